@@ -1,0 +1,47 @@
+"""What sources and extractors hand to a collection."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+REGION = "region"  # the modality of vectors that name none
+SCENE = "scene"  # one vector for the whole image
+BLOB = "blob"  # regions that come as a token and have no vector
+
+Box = tuple[float, float, float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """A part of an image: a vector in the space that `modality` names, or else a blob token.
+
+    `box` is (left, top, right, bottom), in fractions of the upright image.
+    """
+
+    vector: np.ndarray | None
+    modality: str = REGION
+    box: Box | None = None
+    blob: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    """One image as a source gives it: a file to extract, or an id with its regions."""
+
+    place: str  # where it was read, for messages: "tags.csv, line 14"
+    tags: tuple[str, ...] = ()
+    path: Path | None = None  # absolute
+    id: str | None = None
+    regions: tuple[Region, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Problem:
+    """An input that was skipped, and why."""
+
+    place: str
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.cause}"

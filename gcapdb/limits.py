@@ -1,0 +1,13 @@
+"""The largest input that gcapdb accepts. docs/limits.md states the same figures."""
+
+PIXELS = 400_000_000
+SIDECAR_BYTES = 16 * 2**20
+LINE_BYTES = 16 * 2**20
+DOCUMENT_BYTES = 2**30  # a list that has to be parsed whole: COCO JSON, or an unpacked xlsx
+NESTING = 64
+TAGS_PER_IMAGE = 1_000
+TERM_CHARACTERS = 1_000
+ID_CHARACTERS = 2_000
+REGIONS_PER_ITEM = 1_000
+VECTOR_LENGTH = 8_192
+UPLOAD_BYTES = 64 * 2**20
