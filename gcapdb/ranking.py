@@ -1,0 +1,89 @@
+"""The one result type of every method and query."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, NamedTuple, overload
+
+import numpy as np
+
+from gcapdb.items import Box
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Scored(NamedTuple):
+    id: str
+    score: float
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a ranked image or region can be seen."""
+
+    image: str
+    box: Box | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Ranking(Sequence[Scored]):
+    """(id, score) pairs, best first.
+
+    `image` is what was captioned, if anything was. `places` locates ranked images and regions.
+    """
+
+    entries: tuple[Scored, ...]
+    image: str | None = None
+    places: dict[str, Place] = field(default_factory=dict, compare=False)
+    _thumbnail: Callable[[Place], bytes | None] | None = field(default=None, compare=False)
+
+    @property
+    def ids(self) -> list[str]:
+        return [entry.id for entry in self]
+
+    @property
+    def scores(self) -> list[float]:
+        return [entry.score for entry in self]
+
+    def to_pandas(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        frame = pd.DataFrame({"id": self.ids, "score": self.scores})
+        if self.places:
+            frame = frame.join(pd.DataFrame([asdict(self.places[id_]) for id_ in self.ids]))
+        return frame
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __iter__(self) -> Iterator[Scored]:
+        return iter(self.entries)
+
+    @overload
+    def __getitem__(self, index: int) -> Scored: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Scored]: ...
+    def __getitem__(self, index: int | slice) -> Scored | Sequence[Scored]:
+        return self.entries[index]
+
+    def __repr__(self) -> str:
+        return f"Ranking({', '.join(f'{id_!r}: {score:.3g}' for id_, score in self)})"
+
+    def _repr_html_(self) -> str:
+        from gcapdb.pictures import gallery
+
+        draw = self._thumbnail if self.places else None
+        return gallery([(*entry, draw(self.places[entry.id]) if draw else None) for entry in self])
+
+
+def best(scores: np.ndarray, top: int) -> np.ndarray:
+    """The positions of the `top` highest scores above zero; ties go to the lower position."""
+    floor = np.partition(scores, -top)[-top] if 0 < top < len(scores) else 0
+    candidates = np.flatnonzero((scores >= floor) & (scores > 0))
+    return candidates[np.argsort(-scores[candidates], kind="stable")][:top]
+
+
+def rank(names: Sequence[str], scores: np.ndarray, top: int, image: str | None = None) -> Ranking:
+    chosen = best(scores, top)
+    entries = map(Scored, [names[at] for at in chosen.tolist()], scores[chosen].tolist())
+    return Ranking(tuple(entries), image)
