@@ -1,0 +1,172 @@
+"""Finding image files: all of those in a folder, or the one that a list names."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import unquote
+
+from gcapdb.errors import InputError
+from gcapdb.items import Problem
+from gcapdb.sources.tags import shown, storable
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".gif", ".bmp"),
+    *(".avif", ".heic", ".heif", ".hif"),
+)
+_PREVIEW_FOLDERS = re.compile(
+    r"@eadir|@__thumb|@recycle|#recycle|\$recycle\.bin|__macosx|_*thumb(s|nails)|.*\.lrdata", re.I
+)
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def printable(path: Path) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def absolute(path: Path) -> Path:
+    """Links are kept: an image belongs to the folder where its owner sees it."""
+    path = path.absolute()
+    if ".." not in path.parts:
+        return path
+    last = len(path.parts) - path.parts[::-1].index("..")
+    return Path(os.path.realpath(Path(*path.parts[:last])), *path.parts[last:])
+
+
+def fold(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def walk_images(top: Path) -> Iterator[Path | Problem]:
+    """Each folder's images by name, then its subfolders. No folder is entered twice."""
+    # Links wait until the end, so that a folder with two names is read under its real one.
+    folders, links, seen = [top], list[Path](), set()
+    while folders or links:
+        folder = folders.pop() if folders else links.pop(0)
+        real = os.path.realpath(folder)
+        if real in seen:
+            continue
+        seen.add(real)
+        try:
+            with os.scandir(folder) as scan:
+                entries = sorted((e for e in scan if e.name[0] != "."), key=lambda e: e.name)
+        except OSError as error:
+            yield Problem(printable(folder), f"cannot be read ({error.strerror})")
+            continue
+        inner = []
+        for entry in entries:
+            path = folder / entry.name
+            if not os.path.isdir(entry):  # noqa: PTH112  (pathlib raises on some broken links)
+                if is_image_name(entry.name):
+                    yield path
+            elif not _PREVIEW_FOLDERS.fullmatch(entry.name):
+                (links if entry.is_symlink() else inner).append(path)
+        folders.extend(reversed(inner))
+
+
+class Listings:
+    """Folders' contents, each read once, to find a name however it is composed or cased."""
+
+    def __init__(self) -> None:
+        self._folders: dict[Path, dict[str, list[str]]] = {}
+        self._stems: dict[Path, dict[str, list[str]]] = {}
+
+    def spellings(self, folder: Path, name: str) -> list[str]:
+        """The entries of `folder` that `name` may mean: the closest kind of match only."""
+        found = self._entries(folder).get(fold(name), [])
+        if name in found:
+            return [name]
+        composed = unicodedata.normalize("NFC", name)
+        return [n for n in found if unicodedata.normalize("NFC", n) == composed] or found
+
+    def with_stem(self, folder: Path, stem: str) -> list[str]:
+        """The entries of `folder` that are `stem` and one suffix."""
+        if folder not in self._stems:
+            stems = self._stems[folder] = {}
+            for key, names in self._entries(folder).items():
+                stems.setdefault(key.rpartition(".")[0], []).extend(names)
+        return self._stems[folder].get(fold(stem), [])
+
+    def _entries(self, folder: Path) -> dict[str, list[str]]:
+        if folder not in self._folders:
+            entries = self._folders[folder] = {}
+            try:
+                names = sorted(os.listdir(folder))  # noqa: PTH208  (no Path for each entry)
+            except OSError:
+                names = []
+            for name in names:
+                entries.setdefault(fold(name), []).append(name)
+        return self._folders[folder]
+
+
+class Locator:
+    """Turns the names in one list into files."""
+
+    def __init__(self, listing: Path, folders: tuple[Path, ...] = ()) -> None:
+        self._listing = listing
+        self._bases = tuple(map(absolute, (listing.parent, *folders)))
+        self._listings = Listings()
+        self._folders: dict[tuple[Path, str], Path | None] = {}
+
+    def locate(self, name: str) -> Path:
+        path = self.find(storable(name))
+        if path is not None:
+            storable(str(path))
+            return path
+        if not name.strip():
+            raise InputError("no image is named")
+        if re.match(r"https?://", name):
+            raise InputError(f"{shown(name)} is a web address. Download it and list the file.")
+        raise InputError(f"no file {shown(name)} (paths are read relative to {self._listing.name})")
+
+    def find(self, name: str) -> Path | None:
+        for spelling in _readings(name):
+            for base in self._bases:
+                if path := self._file(base, spelling):
+                    return path
+        return None
+
+    def _file(self, base: Path, name: str) -> Path | None:
+        head, slash, leaf = name.rpartition("/")
+        if (base, head + slash) not in self._folders:
+            self._folders[base, head + slash] = self._folder(base, head + slash)
+        folder = self._folders[base, head + slash]
+        if folder is None or not leaf:
+            return None
+        found = self._listings.spellings(folder, leaf) or [
+            n for n in self._listings.with_stem(folder, leaf) if is_image_name(n)
+        ]
+        if len(found) > 1:
+            raise InputError(f"{shown(name)} could be {' or '.join(map(repr, found))}")
+        path = folder / (found[0] if found else leaf)
+        return path if os.path.isfile(path) else None  # noqa: PTH113  (never raises)
+
+    def _folder(self, base: Path, name: str) -> Path | None:
+        written = Path(name)
+        folder = base / written.anchor
+        for part in written.parts[bool(written.anchor) :]:
+            found = self._listings.spellings(folder, part)
+            folder /= found[0] if len(found) == 1 else part
+            if not os.path.isdir(folder):  # noqa: PTH112  (never raises)
+                return None
+        return absolute(folder)
+
+
+def _readings(name: str) -> Iterator[str]:
+    """The POSIX paths that a name may stand for, the most literal first."""
+    yield name
+    name = name.strip().strip('"').replace("\\", "/")
+    yield name
+    if name.startswith("file://"):
+        name = unquote(name.removeprefix("file://"))
+        yield name
+    if name.startswith("~/"):
+        yield f"{Path.home().as_posix()}{name[1:]}"
+    if os.name != "nt" and (foreign := re.match(r"/?[A-Za-z]:/|//", name)):
+        # Written on another machine: the longest tail that lies beside the list.
+        parts = name[foreign.end() :].split("/")
+        yield from ("/".join(parts[start:]) for start in range(len(parts)))

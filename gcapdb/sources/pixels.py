@@ -1,0 +1,148 @@
+"""Image files -> upright 8-bit RGB pixels, no larger than they need to be."""
+
+import math
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import pi_heif
+from PIL import ExifTags, Image
+
+from gcapdb import limits
+from gcapdb.errors import InputError
+
+# Named, so that a file's content cannot choose a decoder such as EPS, which runs a program.
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "HEIF")
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_BAND_PIXELS = 4_000_000
+_LARGE_PIXELS = 50_000_000
+_TOO_LARGE = f"the image has more than {limits.PIXELS:,} pixels. Use a smaller copy."
+_one_large_image = threading.Lock()
+
+pi_heif.register_heif_opener()
+# Pillow's own ceiling would refuse a large scan, and it can only be set for the whole process.
+if Image.MAX_IMAGE_PIXELS is not None and Image.MAX_IMAGE_PIXELS < limits.PIXELS:
+    Image.MAX_IMAGE_PIXELS = limits.PIXELS
+    warnings.filterwarnings("error", category=Image.DecompressionBombWarning)
+
+
+@dataclass(frozen=True)
+class Picture:
+    """`image` may be reduced; `width` and `height` are those of the whole, upright original."""
+
+    image: Image.Image
+    width: int
+    height: int
+
+
+def load_picture(source: Path | BinaryIO, side: int) -> Picture:
+    """Decode as little as keeps `side` * `side` pixels. An InputError gives the cause alone."""
+    with opened(source) as image, ExitStack() as stack:
+        size = image.size
+        drafted = _draft(image, side)
+        if image.width * image.height > _LARGE_PIXELS:
+            stack.enter_context(_one_large_image)  # one per thread would exhaust the memory
+        image.load()
+        # Pillow turns a TIFF upright while it loads it, so the size and turn are read afterwards.
+        width, height = size if drafted else image.size
+        turn = _turn(image)
+        small = _reduced(image, _factor(image, side))
+        image.close()
+    if turn is None:
+        return Picture(small, width, height)
+    if turn >= 5:  # a quarter turn
+        width, height = height, width
+    return Picture(small.transpose(_TURNS[turn]), width, height)
+
+
+@contextmanager
+def opened(source: Path | BinaryIO) -> Iterator[Image.Image]:
+    """The image with its header read. Whatever goes wrong in the block becomes an InputError."""
+    try:
+        with Image.open(source, formats=_FORMATS) as image:
+            if image.width * image.height > limits.PIXELS:
+                raise InputError(_TOO_LARGE)
+            yield image
+    except InputError:
+        raise
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise InputError(_TOO_LARGE) from None
+    except Image.UnidentifiedImageError:
+        raise InputError(
+            "not a readable JPEG, PNG, WebP, TIFF, GIF, BMP, AVIF or HEIC image"
+        ) from None
+    except MemoryError:
+        raise InputError("not enough memory to decode the image. Use a smaller copy.") from None
+    except Exception as error:  # decoders report damage with exceptions of every type
+        if isinstance(error, OSError) and error.strerror:
+            raise InputError(f"cannot be read ({error.strerror})") from error
+        raise InputError(f"the image is damaged ({str(error).strip()})") from error
+
+
+def _factor(image: Image.Image, side: int) -> int:
+    factor = math.isqrt(image.width * image.height // max(side, 1) ** 2)
+    return max(1, min(factor, *image.size))
+
+
+def _draft(image: Image.Image, side: int) -> bool:
+    if image.format not in ("JPEG", "MPO"):
+        return False
+    factor = _factor(image, side)
+    image.draft(None, (image.width // factor, image.height // factor))
+    return True
+
+
+def _turn(image: Image.Image) -> int | None:
+    try:
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+    except Exception:  # damaged EXIF is no reason to lose sound pixels
+        return None
+    return orientation if orientation in _TURNS else None
+
+
+def _reduced(image: Image.Image, factor: int) -> Image.Image:
+    """Convert and shrink band by band, so that a scan is never in memory twice."""
+    small = Image.new("RGB", (-(-image.width // factor), -(-image.height // factor)))
+    levels = _levels(image)
+    rows = max(1, _BAND_PIXELS // (image.width * factor)) * factor
+    for top in range(0, image.height, rows):
+        band = image.crop((0, top, image.width, min(top + rows, image.height)))
+        small.paste(_rgb(band, levels).reduce(factor), (0, top // factor))
+    return small
+
+
+def _levels(image: Image.Image) -> tuple[float, float] | None:
+    """The values of black and white in an image of more than eight bits."""
+    if image.mode.startswith("I;16"):
+        bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, (16,))[0]
+        return 0, 2**bits - 1
+    if image.mode not in ("I", "F"):
+        return None
+    values = np.asarray(image)
+    finite = np.isfinite(values)
+    low, high = values.min(initial=0, where=finite), values.max(initial=1, where=finite)
+    return float(low), float(high)
+
+
+def _rgb(band: Image.Image, levels: tuple[float, float] | None) -> Image.Image:
+    if levels:
+        black, white = levels
+        grey = (np.asarray(band, dtype=np.float64) - black) * (255 / (white - black))
+        band = Image.fromarray(np.nan_to_num(grey).round().clip(0, 255).astype(np.uint8))
+    if band.has_transparency_data:
+        paper = Image.new("RGBA", band.size, "white")
+        band = Image.alpha_composite(paper, band.convert("RGBA"))
+    return band if band.mode == "RGB" else band.convert("RGB")
