@@ -53,7 +53,9 @@ def _twins(old: Corpus, fresh: Corpus, modality: str) -> np.ndarray:
     return np.concatenate([np.arange(len(before or ())), twins])
 
 
-def _interleave(parts: list[tuple[Layer, np.ndarray]], twins: np.ndarray) -> tuple[Layer, np.ndarray]:
+def _interleave(
+    parts: list[tuple[Layer, np.ndarray]], twins: np.ndarray
+) -> tuple[Layer, np.ndarray]:
     owner = np.concatenate([moved[layer.owner] for layer, moved in parts])
     order = np.argsort(owner, kind="stable")[np.count_nonzero(owner < 0) :]
     number = np.concatenate([layer.number for layer, _ in parts])[order]

@@ -1,0 +1,93 @@
+"""DINOv2 features (Oquab et al., 2023): clusters of patch tokens, and one vector for the scene."""
+
+import math
+
+import numpy as np
+import onnxruntime
+from PIL import Image
+from scipy.cluster.hierarchy import fcluster, linkage
+
+from gcapdb.features.weights import load_model
+from gcapdb.items import REGION, SCENE, Box, Region
+from gcapdb.settings import Features
+
+PATCH = 14
+MEAN = np.array([0.485, 0.456, 0.406], np.float32) * 255
+DEVIATION = np.array([0.229, 0.224, 0.225], np.float32) * 255
+MOST_ELONGATED = 4  # a panorama is squeezed to this ratio
+
+
+class Dinov2:
+    name = "dinov2"
+
+    def __init__(self, features: Features) -> None:
+        model, self._grid, self.features = load_model(features)
+        self._patches, self._regions = features.patches or 1, features.regions or 1
+        self.side = math.ceil(PATCH * math.sqrt(self._patches))
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # an image for each core is faster than all cores on one
+        options.log_severity_level = 3
+        self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        self._positions: dict[tuple[int, int], np.ndarray] = {}
+
+    def extract(self, image: Image.Image) -> list[Region]:
+        ratio = min(max(image.width / image.height, 1 / MOST_ELONGATED), MOST_ELONGATED)
+        columns = max(1, round(math.sqrt(self._patches * ratio)))
+        rows = max(1, round(math.sqrt(self._patches / ratio)))
+        resized = image.resize((columns * PATCH, rows * PATCH), Image.Resampling.BICUBIC)
+        taps = self.tokens(np.asarray(resized))
+        # The earlier tap still knows texture, which the last one trades for objects.
+        scene = _unit(np.array([part for tap in taps for part in (tap[0], tap[1:].mean(axis=0))]))
+        patches = _unit(taps[-1][1:])
+        labels = _cluster(patches, self._regions)
+        masks = [labels == label for label in dict.fromkeys(labels.tolist())]
+        return [
+            *(
+                Region(patches[m].mean(axis=0), REGION, _box(m.reshape(rows, columns)))
+                for m in masks
+            ),
+            Region(scene.ravel(), SCENE, (0.0, 0.0, 1.0, 1.0)),
+        ]
+
+    def tokens(self, pixels: np.ndarray) -> list[np.ndarray]:
+        """At each tap, the class token and then the patch tokens, row by row."""
+        rows, columns = pixels.shape[0] // PATCH, pixels.shape[1] // PATCH
+        patches = ((pixels - MEAN) / DEVIATION).reshape(rows, PATCH, columns, PATCH, 3)
+        patches = patches.transpose(0, 2, 4, 1, 3).reshape(1, rows * columns, -1)
+        if (rows, columns) not in self._positions:
+            self._positions[rows, columns] = _resize_positions(self._grid, rows, columns)
+        inputs = {"patches": patches, "positions": self._positions[rows, columns]}
+        return [tap[0] for tap in self._session.run(None, inputs)]
+
+
+def _cluster(patches: np.ndarray, count: int) -> np.ndarray:
+    cosines = (patches @ patches.T)[np.triu_indices(len(patches), 1)]
+    return fcluster(linkage(np.sqrt(np.maximum(2 - 2 * cosines, 0)), "ward"), count, "maxclust")
+
+
+def _box(mask: np.ndarray) -> Box:
+    (rows, columns), (height, width) = np.nonzero(mask), mask.shape
+    left, right = columns.min() / width, (columns.max() + 1) / width
+    top, bottom = rows.min() / height, (rows.max() + 1) / height
+    return float(left), float(top), float(right), float(bottom)
+
+
+def _resize_positions(grid: np.ndarray, rows: int, columns: int) -> np.ndarray:
+    down = _bicubic(len(grid), rows) @ grid.reshape(len(grid), -1)
+    across = _bicubic(len(grid), columns) @ down.reshape(rows, len(grid), -1)
+    return across.reshape(1, rows * columns, -1).astype(np.float32)
+
+
+def _bicubic(old: int, new: int, a: float = -0.75) -> np.ndarray:
+    """The resampling matrix that the model was trained with; Pillow's has a = -0.5 and smooths."""
+    centres = (np.arange(new) + 0.5) * old / new - 0.5
+    taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
+    d = np.abs(centres[:, None] - taps)
+    weights = np.where(d <= 1, ((a + 2) * d - a - 3) * d**2 + 1, a * (((d - 5) * d + 8) * d - 4))
+    matrix = np.zeros((new, old))
+    np.add.at(matrix, (np.arange(new)[:, None], taps.clip(0, old - 1)), weights)
+    return matrix
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)

@@ -1,0 +1,81 @@
+"""All that is fitted to a collection, and stays put until the next refit."""
+
+import io
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from gcapdb.graph.cells import EXACT_REGIONS, Cells
+from gcapdb.graph.corpus import Corpus
+from gcapdb.graph.scaling import Scaling, fit_scaling
+from gcapdb.settings import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """One modality's part, with the counts of regions that it was fitted on."""
+
+    scaling: Scaling
+    cells: Cells | None
+    core: int
+    total: int
+
+    def outgrown(self, core: int, total: int) -> bool:
+        return core >= 2 * self.core if core else total >= 2 * self.total
+
+
+Fit = dict[str, Fitted]
+
+
+def fit_and_scale(raw: Corpus, settings: Settings) -> tuple[Fit, Corpus]:
+    fit, vectors = {}, {}
+    for name, layer in raw.vector_layers.items():
+        modality = settings.modality(name)
+        core = np.flatnonzero(raw.core[layer.owner])
+        if len(np.unique(layer.owner[core])) >= settings.small_core:
+            scaling = fit_scaling(layer.values, core, modality, raw.tags[layer.owner[core]])
+        else:
+            scaling = fit_scaling(layer.values, np.arange(len(layer)), modality)
+        vectors[name] = scaling(layer.values)
+        cells = Cells.fit(vectors[name], core, modality.k) if len(core) > EXACT_REGIONS else None
+        fit[name] = Fitted(scaling, cells, len(core), len(layer))
+    return fit, raw.with_vectors(vectors)
+
+
+def scale(raw: Corpus, fit: Fit) -> Corpus:
+    """The corpus in the fitted spaces, less the modalities that have none."""
+    known = {
+        name: x for name, x in raw.layers.items() if name in fit or name not in raw.vector_layers
+    }
+    vectors = {name: fit[name].scaling(known[name].values) for name in known.keys() & fit.keys()}
+    return Corpus(raw.ids, raw.terms, raw.tags, known).with_vectors(vectors)
+
+
+def fit_to_bytes(fit: Fit) -> bytes:
+    """An npz archive: `modalities`, and `<n>.<field>` for the nth of them."""
+    arrays: dict[str, Any] = {"modalities": np.array(list(fit), str)}
+    for n, fitted in enumerate(fit.values()):
+        parts = vars(fitted.scaling) | (vars(fitted.cells) if fitted.cells else {})
+        parts |= {"core": fitted.core, "total": fitted.total}
+        arrays |= {f"{n}.{name}": value for name, value in parts.items() if value is not None}
+    buffer = io.BytesIO()
+    np.savez(buffer, **arrays)
+    return buffer.getvalue()
+
+
+def fit_from_bytes(data: bytes) -> Fit:
+    with np.load(io.BytesIO(data)) as archive:
+        arrays = {name: archive[name] for name in archive}
+
+    def read(n: int, kind: Any) -> Any:
+        found = {f.name: arrays.get(f"{n}.{f.name}") for f in fields(kind)}
+        given = {name: x if x.ndim else x.item() for name, x in found.items() if x is not None}
+        return kind(**given) if given else None
+
+    return {
+        name: Fitted(
+            read(n, Scaling), read(n, Cells), int(arrays[f"{n}.core"]), int(arrays[f"{n}.total"])
+        )
+        for n, name in enumerate(arrays["modalities"].tolist())
+    }

@@ -1,0 +1,98 @@
+"""One revision of a collection in memory: its scaled corpus and all that follows from it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from gcapdb.graph.corpus import Corpus
+from gcapdb.graph.fit import Fit, fit_and_scale, scale
+from gcapdb.graph.links import Space
+from gcapdb.graph.matrix import Attachment, Matrix
+from gcapdb.graph.merge import merge
+from gcapdb.graph.search import Links
+from gcapdb.graph.walk import Shelf, Walk
+from gcapdb.settings import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    settings: Settings
+    fit: Fit
+    corpus: Corpus
+    spaces: dict[str, Space]  # by modality
+    centres: dict[str, np.ndarray] = field(default_factory=dict)  # of blobs, by clustering
+    shelf: Shelf | None = None
+
+    @classmethod
+    def build(cls, raw: Corpus, settings: Settings) -> "Graph":
+        return cls.link(settings, *fit_and_scale(raw, settings))
+
+    @classmethod
+    def link(cls, settings: Settings, fit: Fit, corpus: Corpus) -> "Graph":
+        spaces = {name: _space(settings, fit, corpus, name) for name in corpus.vector_layers}
+        return cls(settings, fit, corpus, spaces)
+
+    def updated(self, touched: Collection[str], fresh: Corpus) -> "Graph":
+        """The graph after the `touched` images went, or changed to their raw `fresh` version."""
+        merged = merge(self.corpus, touched, self.scale(fresh))
+        corpus, spaces = merged.corpus, {}
+        for name, layer in corpus.vector_layers.items():
+            if name in self.spaces:
+                core, previous = corpus.core[layer.owner], merged.previous[name]
+                spaces[name] = self.spaces[name].updated(layer.values, core, previous)
+            else:
+                spaces[name] = _space(self.settings, self.fit, corpus, name)
+        return replace(self, corpus=corpus, spaces=spaces, shelf=None)
+
+    @property
+    def outgrown(self) -> bool:
+        """Whether the core has doubled since the fit."""
+        return any(
+            self.fit[name].outgrown(int(space.core.sum()), len(space.core))
+            for name, space in self.spaces.items()
+        )
+
+    @cached_property
+    def matrix(self) -> Matrix:
+        links = {name: space.links for name, space in self.spaces.items()}
+        return Matrix(self.corpus, links, self.settings)
+
+    @cached_property
+    def walk(self) -> Walk:
+        return Walk(self.matrix, self.corpus.frequency, self.shelf)
+
+    def scale(self, raw: Corpus) -> Corpus:
+        return scale(raw, self.fit)
+
+    def neighbours(self, queries: Corpus) -> dict[str, Links]:
+        """The links of scaled queries."""
+        return {
+            name: space.index.nearest(queries.layers[name].values, space.k)
+            for name, space in self.spaces.items()
+            if name in queries.layers
+        }
+
+    def attach(self, queries: Corpus) -> Attachment:
+        return self.matrix.attach(queries, self.neighbours(queries))
+
+    def attach_stored(self, images: np.ndarray) -> Attachment:
+        """The stored images at these ascending positions, as if they were new.
+
+        A tagged one links to other images' regions only, or it would be handed its own tags.
+        """
+        queries, links = self.corpus.select(images), {}
+        for name in queries.vector_layers:
+            layer, space = self.corpus.layers[name], self.spaces[name]
+            rows = np.flatnonzero(np.isin(layer.owner, images))
+            links[name] = space.links.take(rows)
+            tagged = np.flatnonzero(space.core[rows])
+            if len(tagged):
+                links[name].put(tagged, space.foreign_links(rows[tagged], layer.owner))
+        return self.matrix.attach(queries, links)
+
+
+def _space(settings: Settings, fit: Fit, corpus: Corpus, name: str) -> Space:
+    layer, k = corpus.layers[name], settings.modality(name).k
+    return Space.build(layer.values, corpus.core[layer.owner], k, fit[name].cells)

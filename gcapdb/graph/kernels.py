@@ -1,0 +1,211 @@
+"""The fast solver's compiled loops. Importing this module loads numba, which takes a moment.
+
+With W the weights, D their row sums, a = 1-c and x = u/D, the walk is `(D - aW) x = c v`. A push
+at node i moves its residual r into x, and hands `a w x` to the residual of each neighbour. Once
+every `r/D` is under ε, x is short of the truth by at most ε/c everywhere.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+# The columns of Scratch.state, side by side so that a visit to a node reads one cache line.
+RESIDUAL, X, DEGREE, MARK = range(4)
+UNSEEN, SEEN, QUEUED = range(3)
+
+
+class Rows(NamedTuple):
+    """A CSR matrix."""
+
+    indptr: np.ndarray
+    indices: np.ndarray
+    data: np.ndarray
+
+
+class Scratch(NamedTuple):
+    """Working memory for one walk at a time, left clean after each."""
+
+    state: np.ndarray
+    degree: np.ndarray
+    seen: np.ndarray
+    queue: np.ndarray
+
+    @classmethod
+    def sized(cls, degree: np.ndarray) -> "Scratch":
+        state = np.zeros((len(degree), 4))
+        state[:, DEGREE] = degree
+        return cls(state, degree, *np.zeros((2, len(degree) + 1), np.int32))
+
+
+class Stars(NamedTuple):
+    """An attachment's images, each the centre of its regions, and where the walks restart."""
+
+    regions: np.ndarray  # image i has the regions from regions[i] up to regions[i + 1]
+    hold: np.ndarray
+    links: Rows
+    image_start: np.ndarray
+    region_start: np.ndarray
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def sweep(weights: Rows, onward: np.ndarray, table: np.ndarray, terms: int) -> None:
+    """One Gauss-Seidel round of `table = I[:, terms] + a D⁻¹ W table`, in place.
+
+    A table of one column takes the sum over all terms.
+    """
+    width = table.shape[1]
+    row = np.empty(width, table.dtype)
+    for node in range(len(table)):
+        row[:] = 0
+        for edge in range(weights.indptr[node], weights.indptr[node + 1]):
+            weight, other = weights.data[edge], table[weights.indices[edge]]
+            for column in range(width):
+                row[column] += weight * other[column]
+        for column in range(width):
+            table[node, column] = onward[node] * row[column]
+        if node < terms:
+            table[node, min(node, width - 1)] += 1
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def push_walks(
+    weights: Rows,
+    scratch: Scratch,
+    stars: Stars,
+    group: int,
+    restart: float,
+    worth: np.ndarray,
+    tolerance: float,
+    arrived: np.ndarray,
+) -> np.ndarray:
+    """The net flow along each link into the core, for one walk from each `group` images.
+
+    The flows' errors, weighted by the `worth` of their nodes, stay within `tolerance` of their
+    total. If `arrived` has a column for each term, walks end at terms, and are counted there.
+    """
+    state, links = scratch.state, stars.links
+    flow = np.zeros(len(links.data))
+    x = np.zeros(len(stars.hold))
+    for walk in range((len(stars.regions) - 1) // group):
+        first, last = stars.regions[walk * group], stars.regions[(walk + 1) * group]
+        ends = links.indices[links.indptr[first] : links.indptr[last]]
+        seen, capacity = 0, 0.0
+        for edge in range(links.indptr[first], links.indptr[last]):
+            node = links.indices[edge]
+            seen = _see(scratch, seen, node)
+            state[node, DEGREE] += links.data[edge]
+            capacity += links.data[edge] * worth[node]
+        pushed = capacity > 0
+        while pushed:
+            for image in range(walk * group, (walk + 1) * group):
+                _settle_star(state, stars, image, restart, x)
+            total = 0.0
+            for region in range(first, last):
+                for edge in range(links.indptr[region], links.indptr[region + 1]):
+                    node = links.indices[edge]
+                    back = state[node, X] + state[node, RESIDUAL] / state[node, DEGREE]
+                    flow[edge] = links.data[edge] * ((1 - restart) * x[region] - back)
+                    total += flow[edge] * worth[node]
+            epsilon = max(tolerance * restart * total / capacity, 1e-18)
+            seen, pushed = _drain(weights, scratch, seen, ends, restart, epsilon, arrived.shape[1])
+        if arrived.shape[1]:
+            _collect(weights, scratch, seen, restart, arrived[walk])
+        for node in scratch.seen[:seen]:
+            state[node, RESIDUAL] = state[node, X] = state[node, MARK] = 0
+        for node in ends:
+            state[node, DEGREE] = scratch.degree[node]
+    return flow
+
+
+@njit(cache=True, inline="always")
+def _see(scratch: Scratch, seen: int, node: int) -> int:
+    if scratch.state[node, MARK] == UNSEEN:
+        scratch.state[node, MARK] = SEEN
+        scratch.seen[seen] = node
+        seen += 1
+    return seen
+
+
+@njit(cache=True, fastmath=True)
+def _settle_star(
+    state: np.ndarray, stars: Stars, image: int, restart: float, x: np.ndarray
+) -> None:
+    """Solves one image and its regions exactly, given the core, and passes on what changed."""
+    a, links = 1 - restart, stars.links
+    first, last = stars.regions[image], stars.regions[image + 1]
+    inflow, degree = np.empty(last - first), np.empty(last - first)
+    above, below = restart * stars.image_start[image], 0.0
+    for at, region in enumerate(range(first, last)):
+        hold = stars.hold[region]
+        inflow[at], degree[at] = restart * stars.region_start[region], hold
+        for edge in range(links.indptr[region], links.indptr[region + 1]):
+            inflow[at] += a * links.data[edge] * state[links.indices[edge], X]
+            degree[at] += links.data[edge]
+        above += a * hold * inflow[at] / degree[at]
+        below += hold - (a * hold) ** 2 / degree[at]
+    for at, region in enumerate(range(first, last)):
+        new = (inflow[at] + a * stars.hold[region] * above / below) / degree[at]
+        for edge in range(links.indptr[region], links.indptr[region + 1]):
+            state[links.indices[edge], RESIDUAL] += a * links.data[edge] * (new - x[region])
+        x[region] = new
+
+
+@njit(cache=True, fastmath=True)
+def _drain(
+    weights: Rows,
+    scratch: Scratch,
+    seen: int,
+    ends: np.ndarray,
+    restart: float,
+    epsilon: float,
+    sinks: int,
+) -> tuple[int, bool]:
+    """Pushes until no node past the first `sinks` is over `epsilon`. Tells whether any was."""
+    state, queue, visited = scratch.state, scratch.queue, scratch.seen
+    indptr, indices, data = weights
+    head = tail = 0
+    # The ends go first; then whatever an earlier, larger epsilon left behind.
+    for nodes in (ends, visited[:seen]):
+        for node in nodes:
+            over = state[node, RESIDUAL] > epsilon * state[node, DEGREE]
+            if over and state[node, MARK] != QUEUED and node >= sinks:
+                state[node, MARK] = QUEUED
+                queue[tail] = node
+                tail += 1
+    pushed = tail > 0
+    while head != tail:
+        node = queue[head]
+        head = head + 1 if head + 1 < len(queue) else 0
+        step = state[node, RESIDUAL] / state[node, DEGREE]
+        state[node, X] += step
+        state[node, RESIDUAL], state[node, MARK] = 0, SEEN
+        step *= 1 - restart
+        for edge in range(np.uint64(indptr[node]), np.uint64(indptr[node + 1])):
+            other = np.uint32(indices[edge])
+            mark = state[other, MARK]
+            residual = state[other, RESIDUAL] + step * data[edge]
+            state[other, RESIDUAL] = residual
+            visited[seen] = other
+            seen += mark == UNSEEN
+            state[other, MARK] = max(mark, SEEN)
+            if residual > epsilon * state[other, DEGREE] and mark != QUEUED and other >= sinks:
+                state[other, MARK] = QUEUED
+                queue[tail] = other
+                tail = tail + 1 if tail + 1 < len(queue) else 0
+    return seen, pushed
+
+
+@njit(cache=True, fastmath=True)
+def _collect(weights: Rows, scratch: Scratch, seen: int, restart: float, terms: np.ndarray) -> None:
+    """Counts what has reached the terms, or is one step from them."""
+    for node in scratch.seen[:seen]:
+        residual = scratch.state[node, RESIDUAL]
+        if node < len(terms):
+            terms[node] += residual
+            continue
+        step = (1 - restart) * residual / scratch.state[node, DEGREE]
+        for edge in range(weights.indptr[node], weights.indptr[node + 1]):
+            if weights.indices[edge] >= len(terms):
+                break  # rows are sorted, and the terms come first
+            terms[weights.indices[edge]] += step * weights.data[edge]

@@ -1,0 +1,141 @@
+"""The core as a weighted sparse matrix, and queries as attachments to it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from gcapdb.graph.corpus import Corpus
+from gcapdb.graph.search import NOBODY, Links
+from gcapdb.items import BLOB
+from gcapdb.settings import Modality, Settings
+
+
+@dataclass(frozen=True, eq=False)
+class Attachment:
+    """Images outside the core: each has a node, tied to its regions, which link into the core."""
+
+    images: int
+    owner: np.ndarray  # each region's image, ascending
+    number: np.ndarray  # its number within that image
+    hold: np.ndarray  # the weight of the edge between the two
+    links: sparse.csr_array  # regions × core nodes
+
+    def select(self, images: np.ndarray) -> "Attachment":
+        """The images at these ascending positions."""
+        rows = np.flatnonzero(np.isin(self.owner, images))
+        owner = np.searchsorted(images, self.owner[rows])
+        return Attachment(len(images), owner, self.number[rows], self.hold[rows], self.links[rows])
+
+    def joined(self, other: "Attachment") -> "Attachment":
+        return Attachment(
+            self.images + other.images,
+            np.concatenate([self.owner, other.owner + self.images]),
+            np.concatenate([self.number, other.number]),
+            np.concatenate([self.hold, other.hold]),
+            sparse.vstack([self.links, other.links], format="csr"),
+        )
+
+    @cached_property
+    def holds(self) -> sparse.csr_array:
+        """Images × regions."""
+        regions = len(self.owner)
+        return sparse.csr_array(
+            (self.hold, (self.owner, np.arange(regions))), (self.images, regions)
+        )
+
+    def onto(self, core: sparse.csr_array) -> sparse.csr_array:
+        """The whole graph: the core's nodes, then these images, then their regions."""
+        size, links = core.shape[0] + self.images + len(self.owner), self.links.tocoo()
+        first = size - len(self.owner)
+        rows = first + np.concatenate([links.row, np.arange(len(self.owner))])
+        columns = np.concatenate([links.col, core.shape[0] + self.owner])
+        edges = (np.concatenate([links.data, self.hold]), (np.int32(rows), np.int32(columns)))
+        half = sparse.csr_array(edges, (size, size), dtype=core.dtype)
+        indptr = np.pad(core.indptr, (0, size - core.shape[0]), mode="edge")
+        return sparse.csr_array((core.data, core.indices, indptr), (size, size)) + (half + half.T)
+
+
+class Matrix:
+    """The core's symmetric weights. Nodes are the terms, images, regions by modality, and blobs."""
+
+    def __init__(self, corpus: Corpus, links: Mapping[str, Links], settings: Settings) -> None:
+        self.settings = settings
+        self.terms = self.size = len(corpus.terms)
+        # From a row of the corpus to its node, or NOBODY outside the core.
+        self.image_node = self._number(corpus.core)
+        self.region_node = {
+            modality: self._number(corpus.core[layer.owner])
+            for modality, layer in corpus.layers.items()
+        }
+        tokens = corpus.layers.get(BLOB)
+        self.blobs = np.unique(tokens.values[corpus.core[tokens.owner]] if tokens else [])
+        self.blob_node = self._number(np.ones(len(self.blobs), bool))
+        self.weights = self._assemble(corpus, links)
+
+    def attach(self, queries: Corpus, links: Mapping[str, Links]) -> Attachment:
+        """The queries, whose regions have these links. Regions that link nowhere are left out."""
+        none = np.zeros(0, np.int32)
+        parts = [(none, none, none, sparse.csr_array((0, self.size), dtype=np.float32))]
+        for modality, layer in queries.layers.items():
+            if modality in self.region_node:
+                rows = self._rows(*self._reach(modality, layer.values, links.get(modality)))
+                hold = np.full(len(layer), self.settings.modality(modality).weight)
+                parts.append((layer.owner, layer.number, hold, rows))
+        owner, number, hold = (np.concatenate([part[n] for part in parts]) for n in range(3))
+        stacked = sparse.vstack([part[3] for part in parts], format="csr")
+        order = np.lexsort((number, owner))
+        order = order[np.diff(stacked.indptr)[order] > 0]
+        return Attachment(len(queries), owner[order], number[order], hold[order], stacked[order])
+
+    def _number(self, present: np.ndarray) -> np.ndarray:
+        nodes = np.where(present, self.size + np.cumsum(present) - 1, NOBODY).astype(np.int32)
+        self.size += int(present.sum())
+        return nodes
+
+    def _assemble(self, corpus: Corpus, links: Mapping[str, Links]) -> sparse.csr_array:
+        tags = corpus.tags[np.flatnonzero(corpus.core)]
+        blocks = [
+            sparse.csr_array((self.terms, self.size), dtype=np.float32),
+            sparse.csr_array((tags.data, tags.indices, tags.indptr), (tags.shape[0], self.size)),
+        ]
+        for modality, layer in corpus.layers.items():
+            rows = np.flatnonzero(corpus.core[layer.owner])
+            if modality == BLOB:
+                nodes, weights = self._reach(modality, layer.values[rows], None)
+            else:
+                nodes, weights = self._reach(modality, rows, links[modality].take(rows))
+            hold = np.full(len(rows), self.settings.modality(modality).weight, np.float32)
+            nodes = np.column_stack([self.image_node[layer.owner[rows]], nodes])
+            blocks.append(self._rows(nodes, np.column_stack([hold, weights])))
+        blocks.append(sparse.csr_array((len(self.blobs), self.size), dtype=np.float32))
+        directed = sparse.vstack(blocks, format="csr")
+        # Two regions that choose each other share one edge, with the larger weight.
+        return directed.maximum(directed.T.tocsr())
+
+    def _reach(
+        self, modality: str, values: np.ndarray, links: Links | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes that each region leads to, and the weights of those edges."""
+        if links is None:
+            at = np.searchsorted(self.blobs, values.astype(str)) if len(self.blobs) else 0
+            known = np.isin(values, self.blobs)
+            nodes = np.where(known, self.size - len(self.blobs) + at, NOBODY)[:, None]
+            return nodes, np.ones(nodes.shape, np.float32)
+        nodes = np.append(self.region_node[modality], np.int32(NOBODY))[links.near]
+        return nodes, link_weights(links, self.settings.modality(modality))
+
+    def _rows(self, nodes: np.ndarray, weights: np.ndarray) -> sparse.csr_array:
+        real = (nodes != NOBODY) & (weights > 0)
+        indptr = np.concatenate([[0], np.cumsum(real.sum(axis=1))]).astype(np.int32)
+        entries = (weights[real], nodes[real].astype(np.int32, copy=False), indptr)
+        return sparse.csr_array(entries, (len(nodes), self.size))
+
+
+def link_weights(links: Links, modality: Modality) -> np.ndarray:
+    """`link_weight · exp(-sharpness · (d² - d₁²))`, d₁ being the distance to the nearest."""
+    squares = np.square(np.where(links.near == NOBODY, 0, links.distance))
+    excess = np.maximum(squares - squares[:, :1], 0)
+    return np.float32(modality.link_weight) * np.exp(np.float32(-modality.sharpness) * excess)

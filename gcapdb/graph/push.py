@@ -1,0 +1,115 @@
+"""The fast solver: local pushes around the query, finished with the term table.
+
+A query changes only the few dozen rows S of the core that it links to. So with G the inverse of
+the core's `D - aW`, the core's solution is `G[:, S] s`, where s is the net flow along the query's
+links. Pushes give s, and `D[terms] G[terms, :]`, the term table, is the same for every query.
+"""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from gcapdb.graph.kernels import Rows, Scratch, Stars, push_walks, sweep
+from gcapdb.graph.matrix import Attachment
+from gcapdb.graph.power import ROUNDS, TOLERANCE
+
+TABLE_SHARE = 0.1  # of the tolerance; the pushes get the rest
+LOCAL_TOLERANCE = 2e-3
+
+
+class Pusher:
+    """Walks on one matrix, whose first `terms` nodes are the terms. Not for two threads at once."""
+
+    def __init__(
+        self, weights: sparse.csr_array, degree: np.ndarray, terms: int, restart: float
+    ) -> None:
+        weights.sort_indices()
+        self.weights = weights
+        self.degree = degree
+        self.terms = terms
+        self.restart = restart
+        self._rows = _rows(weights)
+        self._scratch = Scratch.sized(degree)
+        self._even = np.ones(len(degree), np.float32)
+
+    def term_table(self) -> np.ndarray:
+        """Nodes × terms, each row within its share of the tolerance."""
+        onward = ((1 - self.restart) / self.degree).astype(np.float32)
+        table = np.zeros((len(onward), self.terms), np.float32)
+        # Entries only grow, so a row's error is what its sum still lacks: one column tells.
+        goal, sums = np.zeros((2, len(onward), 1))
+        for _ in range(min(ROUNDS, int(np.log(1e-12) / np.log1p(-self.restart)) + 4)):
+            sweep(self._rows, onward, goal, self.terms)
+        while (sums < goal * (1 - TABLE_SHARE * TOLERANCE)).any():
+            sweep(self._rows, onward, sums, self.terms)
+            sweep(self._rows, onward, table, self.terms)
+        return table
+
+    def flows(
+        self,
+        query: Attachment,
+        group: int = 1,
+        worth: np.ndarray | None = None,
+        tolerance: float = (1 - 2 * TABLE_SHARE) * TOLERANCE,
+        region_start: np.ndarray | None = None,
+    ) -> sparse.csr_array:
+        """Walks × nodes: s for each `group` images, restarting at them or at `region_start`."""
+        stars = _stars(query, group, region_start)
+        worth = self._even if worth is None else worth
+        flow = self._push(stars, group, worth, tolerance, np.zeros((0, 0)))
+        entries = (
+            flow.astype(np.float32),
+            query.links.indices,
+            query.links.indptr[stars.regions[::group]],
+        )
+        return sparse.csr_array(entries, (query.images // group, len(self.degree)))
+
+    def local_scores(self, query: Attachment, group: int = 1) -> np.ndarray:
+        """Term scores with no table, in a time that does not grow with the graph.
+
+        Pushing on from a term would visit every image that has it. So walks stop at terms, and
+        go on from there by co-occurrence alone: term, image, term.
+        """
+        arrived = np.zeros((query.images // group, self.terms))
+        self._push(_stars(query, group, None), group, self._even, LOCAL_TOLERANCE, arrived)
+        step = arrived.T
+        scores = step.copy()
+        for _ in range(2):
+            step = self._between_terms @ step
+            scores += step
+        return scores.T
+
+    @cached_property
+    def _between_terms(self) -> sparse.csr_array:
+        tags, onward = self.weights[: self.terms], (1 - self.restart) / self.degree
+        there = sparse.csr_array(
+            (tags.data * onward[tags.indices], tags.indices, tags.indptr), tags.shape
+        )
+        return (there @ tags.T).multiply(onward[: self.terms]).tocsr()
+
+    def _push(
+        self, stars: Stars, group: int, worth: np.ndarray, tolerance: float, arrived: np.ndarray
+    ) -> np.ndarray:
+        return push_walks(
+            self._rows, self._scratch, stars, group, self.restart, worth, tolerance, arrived
+        )
+
+
+def _rows(matrix: sparse.csr_array) -> Rows:
+    # One set of dtypes, so that numba compiles each loop once.
+    return Rows(
+        matrix.indptr.astype(np.int32, copy=False),
+        matrix.indices.astype(np.int32, copy=False),
+        matrix.data.astype(np.float32, copy=False),
+    )
+
+
+def _stars(query: Attachment, group: int, region_start: np.ndarray | None) -> Stars:
+    return Stars(
+        np.searchsorted(query.owner, np.arange(query.images + 1)),
+        query.hold.astype(np.float64, copy=False),
+        _rows(query.links),
+        np.full(query.images, 1 / group if region_start is None else 0.0),
+        np.zeros(len(query.owner)) if region_start is None else region_start,
+    )

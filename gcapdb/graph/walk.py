@@ -1,0 +1,90 @@
+"""Term scores for attached images, from whichever solver is cheapest for the job."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+from gcapdb.graph.matrix import Attachment, Matrix
+from gcapdb.graph.power import degrees, steady_state
+
+if TYPE_CHECKING:
+    from gcapdb.graph.push import Pusher
+
+TABLE_BYTES = 512 * 2**20
+TERMS_PER_QUERY = 16  # one power iteration costs about as much as this many columns of a table
+FEW_EDGES = 2_000_000  # power iteration on so many, over all queries, beats loading numba
+
+
+class Shelf(Protocol):
+    """Keeps an array that belongs to this matrix from one process to the next."""
+
+    def __call__(self, name: str, make: Callable[[], np.ndarray]) -> np.ndarray: ...
+
+
+class Walk:
+    def __init__(self, matrix: Matrix, frequency: np.ndarray, shelf: Shelf | None = None) -> None:
+        self.matrix = matrix
+        self.restart = matrix.settings.restart
+        self.correction = frequency.astype(np.float64) ** -matrix.settings.rarity
+        self._shelf = shelf
+        self._asked = 0
+
+    @cached_property
+    def degree(self) -> np.ndarray:
+        return degrees(self.matrix.weights)
+
+    @cached_property
+    def pusher(self) -> "Pusher":
+        from gcapdb.graph.push import Pusher
+
+        return Pusher(self.matrix.weights, self.degree, self.matrix.terms, self.restart)
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        """Nodes × terms: the scores that one unit of flow into each node leads to."""
+
+        def make() -> np.ndarray:
+            table = self.pusher.term_table()
+            table *= self.correction.astype(np.float32)
+            return table
+
+        return self._shelf("table", make) if self._shelf else make()
+
+    def scores(
+        self, query: Attachment, *, exact: bool = False, together: bool = False
+    ) -> np.ndarray:
+        """Walks × terms: one walk from each image, attached alone, or one from all `together`."""
+        group = query.images if together else 1
+        if exact:
+            return self.by_power(query, group, exact=True)
+        self._asked += query.images // group
+        few = self._asked * self.matrix.weights.nnz <= FEW_EDGES
+        if 4 * self.matrix.size * self.matrix.terms > TABLE_BYTES:
+            return self.by_pushes(query, group)
+        if "table" not in vars(self) and (few or self._asked * TERMS_PER_QUERY < self.matrix.terms):
+            return self.by_power(query, group)
+        return self.by_table(query, group)
+
+    def by_table(self, query: Attachment, group: int = 1) -> np.ndarray:
+        return self.pusher.flows(query, group, self._worth) @ self.table
+
+    def by_pushes(self, query: Attachment, group: int = 1) -> np.ndarray:
+        return self.pusher.local_scores(query, group) * self.correction
+
+    def by_power(self, query: Attachment, group: int = 1, *, exact: bool = False) -> np.ndarray:
+        scores = np.zeros((query.images // group, self.matrix.terms))
+        for walk in range(len(scores)):
+            part = query.select(np.arange(walk * group, (walk + 1) * group))
+            whole = part.onto(self.matrix.weights)
+            start, wanted = np.zeros((2, whole.shape[0]), np.float64 if exact else np.float32)
+            start[self.matrix.size : self.matrix.size + group] = 1 / group
+            wanted[: self.matrix.terms] = self.correction
+            state = steady_state(whole, start, self.restart, None if exact else wanted)
+            scores[walk] = state[: self.matrix.terms] * self.correction
+        return scores
+
+    @cached_property
+    def _worth(self) -> np.ndarray:
+        return self.table.sum(axis=1)

@@ -1,0 +1,122 @@
+"""A collection's settings, which it keeps when the defaults change."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal
+
+from gcapdb.errors import InputError
+from gcapdb.items import BLOB, REGION, SCENE
+
+MOST_LINKS = 1_000
+
+
+@dataclass(frozen=True)
+class Modality:
+    """How the vectors of one space are scaled and linked. The defaults are the paper's.
+
+    A link weighs `link_weight · exp(-sharpness · (d² - d₁²))`, where d is its length and d₁ that
+    of the same region's shortest link.
+    """
+
+    k: int = 3  # links from each region
+    weight: float = 1.0  # of the edge between an image and each of its regions
+    link_weight: float = 1.0
+    sharpness: float = 0.0
+    metric: Literal["euclidean", "cosine"] = "euclidean"
+    scaling: Literal["none", "zscore", "whiten"] = "zscore"
+    dimensions: int = 128  # the most that whitening keeps
+    guidance: float = 0.0  # the weight of what the tags teach the metric; for cosine only
+
+    def __post_init__(self) -> None:
+        _require(isinstance(self.k, int) and 1 <= self.k <= MOST_LINKS, f"k from 1 to {MOST_LINKS}")
+        _require(self.dimensions >= 1, "at least one dimension")
+        _require(all(0 < x < math.inf for x in (self.weight, self.link_weight)), "weights above 0")
+        _require(self.sharpness >= 0 and self.guidance >= 0, "sharpness and guidance of 0 or more")
+        _require(self.metric in ("euclidean", "cosine"), "the metric 'euclidean' or 'cosine'")
+        _require(
+            self.scaling in ("none", "zscore", "whiten"), "scaling 'none', 'zscore' or 'whiten'"
+        )
+        _require(self.metric == "cosine" or not self.guidance, "the cosine metric for guidance")
+
+
+@dataclass(frozen=True)
+class Features:
+    """All that the vectors of image files depend on."""
+
+    name: str
+    patches: int | None = None  # the input size
+    regions: int | None = None
+    precision: str | None = None
+    weights: str | None = None  # SHA-256, known once the model has been used
+
+
+@dataclass(frozen=True)
+class Settings:
+    preset: str
+    features: Features
+    restart: float
+    rarity: float = 0.0  # term scores are divided by (images with the term) ** rarity
+    small_core: int = 1  # with fewer tagged images, scaling is fitted on the untagged too
+    dtype: str = "<f4"  # of stored vectors
+    modalities: Mapping[str, Modality] = field(default_factory=dict)
+    other: Modality = Modality()  # for a modality that is not named above
+    lengths: Mapping[str, int] = field(default_factory=dict)  # of each modality's vectors
+    root: str | None = None  # the folder that image ids are relative to
+
+    def __post_init__(self) -> None:
+        _require(0.01 <= self.restart < 1, "a restart probability of at least 0.01 and under 1")
+
+    def modality(self, name: str) -> Modality:
+        return self.modalities.get(name, Modality() if name == BLOB else self.other)
+
+    def with_k(self, k: int) -> "Settings":
+        modalities = {name: replace(old, k=k) for name, old in self.modalities.items()}
+        return replace(self, modalities=modalities, other=replace(self.other, k=k))
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), sort_keys=True)
+
+    @classmethod
+    def from_json(cls, text: str) -> "Settings":
+        fields: dict[str, Any] = json.loads(text)
+        fields["features"] = Features(**fields["features"])
+        fields["other"] = Modality(**fields["other"])
+        fields["modalities"] = {name: Modality(**x) for name, x in fields["modalities"].items()}
+        return cls(**fields)
+
+
+def _require(holds: bool, what: str) -> None:
+    if not holds:
+        raise InputError(f"the settings need {what}")
+
+
+CLASSIC = Features("classic")
+DINOV2 = Features("dinov2", patches=176, regions=6, precision="int8")
+FEATURES = {features.name: features for features in (CLASSIC, DINOV2)}
+PRESETS = ("default", "paper")
+
+# Chosen on validation cuts of Corel5k and UC Merced; docs/accuracy.md has the method.
+_EMBEDDING = Modality(k=10, link_weight=0.3, sharpness=6, metric="cosine", scaling="whiten")
+_SCENE = replace(_EMBEDDING, k=20, weight=6, sharpness=7, dimensions=384, guidance=1.5)
+_MEASUREMENTS = Modality(k=10, link_weight=0.3)
+
+
+def preset(name: str = "default", features: str | None = None) -> Settings:
+    """The settings that a new collection starts with."""
+    _require(name in PRESETS, f"the preset 'default' or 'paper', not {name!r}")
+    features = features or (CLASSIC if name == "paper" else DINOV2).name
+    chosen = FEATURES.get(features, Features(features))
+    if name == "paper":
+        return Settings(name, chosen, restart=0.66)
+    regions = _MEASUREMENTS if chosen == CLASSIC else _EMBEDDING
+    return Settings(
+        name,
+        chosen,
+        restart=0.8,
+        rarity=0.15,
+        small_core=200,
+        modalities={REGION: regions, SCENE: _SCENE},
+        other=regions,
+    )
