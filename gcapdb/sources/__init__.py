@@ -1,7 +1,7 @@
 """Users' files -> items. Each reader is imported when a source needs it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from gcapdb.errors import InputError
@@ -9,12 +9,13 @@ from gcapdb.items import Item, Problem
 from gcapdb.sources.files import absolute, is_image_name, printable, walk_images
 from gcapdb.sources.options import ReadOptions
 from gcapdb.sources.rows import merged
-from gcapdb.sources.tags import storable
+from gcapdb.sources.tags import clean_tags, storable
 
 __all__ = ["ReadOptions", "is_list", "read_source"]
 
 _JSON = (".jsonl", ".ndjson", ".json")
-_LISTS = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".arff", *_JSON)
+_WORKBOOKS = (".xlsx", ".xlsm")
+_LISTS = (".csv", ".tsv", ".tab", ".txt", ".arff", *_WORKBOOKS, *_JSON)
 
 
 def is_list(source: Path) -> bool:
@@ -28,24 +29,34 @@ def read_source(source: Path, options: ReadOptions) -> Iterator[Item | Problem]:
     Raises InputError if the source cannot be used at all.
     """
     try:
-        if source.is_dir():
-            os.scandir(source).close()
-            yield from _read_images(walk_images(source), options)
-        elif not source.exists():
-            raise InputError(f"{printable(source)}: no such file or folder")
-        elif not source.is_file():
-            raise InputError(f"{printable(source)}: not a regular file. Save it as one first.")
-        elif is_list(source):
-            yield from merged(_read_list(source, options))
-        elif is_image_name(source.name) or _is_image(source):
-            yield from _read_images(iter([source]), options)
-        else:
-            raise InputError(
-                f"{printable(source)}: neither an image nor a list of images. "
-                "Save a list as .csv, .tsv, .xlsx, .jsonl, .json or .arff."
-            )
+        yield from _reader(source, options)
+    except InputError as error:
+        joint = ", " if str(error).startswith("line ") else ": "
+        raise InputError(f"{printable(source)}{joint}{error}") from error
     except OSError as error:
         raise InputError(f"{printable(source)}: cannot be read ({error.strerror})") from error
+    except MemoryError:
+        raise InputError(f"{printable(source)}: too large for the memory. Split it.") from None
+
+
+def _reader(source: Path, options: ReadOptions) -> Iterator[Item | Problem]:
+    if options.separator == "":
+        raise InputError("--separator is empty. Give the text between two tags, such as ';'.")
+    if source.is_dir():
+        os.scandir(source).close()
+        return _read_images(walk_images(source), options)
+    if not source.exists():
+        raise InputError("no such file or folder")
+    if not source.is_file():
+        raise InputError("not a regular file. Save it as one first.")
+    if is_list(source):
+        return merged(_read_list(source, options))
+    if is_image_name(source.name) or _is_image(source):
+        return _read_images([source], options)
+    raise InputError(
+        "neither an image nor a list of images. "
+        "Save a list as .csv, .tsv, .xlsx, .jsonl, .json or .arff."
+    )
 
 
 def _is_image(path: Path) -> bool:
@@ -59,25 +70,41 @@ def _is_image(path: Path) -> bool:
 
 
 def _read_list(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
-    if path.suffix.lower() in _JSON:
+    suffix = path.suffix.lower()
+    if suffix in _JSON:
         from gcapdb.sources.records import read_json
 
         return read_json(path, options)
-    from gcapdb.sources.tables import read_table
+    if suffix == ".arff":
+        from gcapdb.sources.arff import read_arff
 
-    return read_table(path, options)
+        return read_arff(path, options)
+    with path.open("rb") as file:
+        zipped = file.read(4) == b"PK\3\4"
+    if zipped or suffix in _WORKBOOKS:
+        from gcapdb.sources.workbooks import read_workbook
+
+        return read_workbook(path, options)
+    from gcapdb.sources.delimited import read_delimited
+
+    return read_delimited(path, options)
 
 
-def _read_images(paths: Iterator[Path | Problem], options: ReadOptions) -> Iterator[Item | Problem]:
+def _read_images(paths: Iterable[Path | Problem], options: ReadOptions) -> Iterator[Item | Problem]:
     for path in paths:
-        if isinstance(path, Problem):
-            yield path
-            continue
-        place, path = printable(path), absolute(path)
-        try:
-            storable(str(path))
-            if not os.path.isfile(path):  # noqa: PTH113  (never raises)
-                raise InputError("a broken link, or not a regular file")
-            yield Item(place, (), path)
-        except InputError as error:
-            yield Problem(place, str(error))
+        yield path if isinstance(path, Problem) else _read_image(path, options)
+
+
+def _read_image(path: Path, options: ReadOptions) -> Item | Problem:
+    place, path = printable(path), absolute(path)
+    try:
+        storable(str(path))
+        if not os.path.isfile(path):  # noqa: PTH113  (never raises)
+            raise InputError("a broken link, or not a regular file")
+        if not options.keywords:
+            return Item(place, (), path)
+        from gcapdb.sources.photos import photo_keywords
+
+        return Item(place, clean_tags(photo_keywords(path, options).given(), options.ignore), path)
+    except InputError as error:
+        return Problem(place, str(error))

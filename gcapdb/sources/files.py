@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
+from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.items import Problem
 from gcapdb.sources.tags import shown, storable
@@ -41,6 +42,20 @@ def fold(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
+def read_whole(path: Path, limit: int) -> bytes:
+    """An InputError gives the cause alone."""
+    try:
+        check_size(path.stat().st_size, limit)
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot be read ({error.strerror})") from error
+
+
+def check_size(size: int, limit: int = limits.DOCUMENT_BYTES) -> None:
+    if size > limit:
+        raise InputError(f"is larger than the limit of {limit // 2**20} MiB")
+
+
 def walk_images(top: Path) -> Iterator[Path | Problem]:
     """Each folder's images by name, then its subfolders. No folder is entered twice."""
     # Links wait until the end, so that a folder with two names is read under its real one.
@@ -57,7 +72,7 @@ def walk_images(top: Path) -> Iterator[Path | Problem]:
         except OSError as error:
             yield Problem(printable(folder), f"cannot be read ({error.strerror})")
             continue
-        inner = []
+        inner: list[Path] = []
         for entry in entries:
             path = folder / entry.name
             if not os.path.isdir(entry):  # noqa: PTH112  (pathlib raises on some broken links)

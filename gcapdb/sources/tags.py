@@ -18,13 +18,25 @@ def clean_tags(texts: Iterable[str], ignore: Sequence[str] = ()) -> tuple[str, .
     ignored = _matcher((*TOOL_TAGS, *ignore))
     names: dict[str, str] = {}
     for text in texts:
-        name = term_name(storable(text, "tag", limits.TERM_CHARACTERS))
-        key = term_key(name)
-        if key and not ignored.match(key):
-            names.setdefault(key, name)
-        if len(names) > limits.TAGS_PER_IMAGE:
-            raise InputError(f"more than {limits.TAGS_PER_IMAGE:,} tags on one image")
+        key = term_key(storable(text, "tag", limits.TERM_CHARACTERS))
+        if key and key not in names and not ignored.match(key):
+            names[key] = storable(term_name(text), "tag", limits.TERM_CHARACTERS)
+            check_tag_count(len(names))
     return tuple(names.values())
+
+
+def check_tag_count(count: int) -> None:
+    if count > limits.TAGS_PER_IMAGE:
+        raise InputError(f"more than {limits.TAGS_PER_IMAGE:,} tags on one image")
+
+
+def by_key(texts: Iterable[str]) -> dict[str, str]:
+    """Each term's key and its first spelling."""
+    names: dict[str, str] = {}
+    for text in texts:
+        if key := term_key(text):
+            names.setdefault(key, term_name(text))
+    return names
 
 
 def storable(text: str, what: str = "name", longest: int = limits.ID_CHARACTERS) -> str:

@@ -1,0 +1,87 @@
+"""The rows of a table -> items."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from gcapdb.errors import InputError
+from gcapdb.items import Item, Problem
+from gcapdb.sources.columns import FLAGS, Columns, choose_columns
+from gcapdb.sources.files import Locator
+from gcapdb.sources.headings import heading
+from gcapdb.sources.options import ReadOptions
+from gcapdb.sources.rows import blob_regions
+from gcapdb.sources.separators import choose_separator, split_tags
+from gcapdb.sources.tables import Row, Table
+from gcapdb.sources.tags import clean_tags, shown, storable
+
+
+def table_items(path: Path, table: Table, options: ReadOptions) -> Iterator[Item | Problem]:
+    if not table.header and not table.rows:
+        raise InputError("is empty. A table needs the columns 'image' and 'tags'.")
+    locator = Locator(path)
+    columns = choose_columns(table, locator, options)
+    reader = _RowReader(table, columns, *_tag_layout(table, columns, options))
+    for number, row in enumerate(table.rows, 1):
+        try:
+            tags = clean_tags(reader.tags(row), options.ignore)
+            name = f"{path.name}:{number}" if columns.image is None else row.cell(columns.image)
+            if columns.blobs is None:
+                yield Item(row.place, tags, locator.locate(name))
+            else:
+                tokens = re.findall(r"""[^\s;,|\[\]"']+""", row.cell(columns.blobs))
+                name = storable(name or f"{path.name}:{number}")
+                yield Item(row.place, tags, id=name, regions=blob_regions(tokens))
+        except InputError as error:
+            yield Problem(row.place, str(error))
+
+
+@dataclass(frozen=True)
+class _RowReader:
+    table: Table
+    columns: Columns
+    separator: str
+    spills: bool  # the cells after the last named column are more tags
+
+    def tags(self, row: Row) -> list[str]:
+        if row.fault:
+            raise InputError(row.fault)
+        header = self.table.header
+        if header and not self.spills and any(row.cells[len(header) :]):
+            raise InputError(
+                f"{len(row.cells)} cells under {len(header)} headings. "
+                "Put quotes around a cell that holds the table's delimiter."
+            )
+        if self.columns.flags:
+            return [header[n] for n in self.columns.tags if self._flag(row, n)]
+        cells = [row.cell(n) for n in self.columns.tags]
+        if self.spills:
+            cells += row.cells[self.columns.tags[-1] + 1 :]
+        return [tag for cell in cells for tag in split_tags(cell, self.separator)]
+
+    def _flag(self, row: Row, column: int) -> bool:
+        flag = FLAGS.get(row.cell(column).casefold())
+        if flag is None:
+            name = shown(self.table.name(column))
+            raise InputError(f"the column {name} holds {shown(row.cell(column))}, not 0 or 1")
+        return flag
+
+
+def _tag_layout(table: Table, columns: Columns, options: ReadOptions) -> tuple[str, bool]:
+    """The separator within a cell, and whether tags run on into the next cells."""
+    if columns.flags or not columns.tags:
+        return ";", False
+    cells = [cell for column in columns.tags for cell in table.values(column)]
+    separator = options.separator or choose_separator(cells, _one_tag_each(table, columns))
+    last = bool(table.header) and not any(table.header[columns.tags[-1] + 1 :])
+    return separator, last and not any(separator in cell for cell in cells)
+
+
+def _one_tag_each(table: Table, columns: Columns) -> bool:
+    if len(columns.tags) > 1 or "hierarchical" in heading(table.name(columns.tags[0])):
+        return True
+    if columns.image is None:
+        return False
+    pairs = {(row.cell(columns.image), row.cell(columns.tags[0])) for row in table.rows}
+    return len(pairs) > 1.1 * len({name for name, _ in pairs})

@@ -1,0 +1,126 @@
+"""The keyword fields of an XMP packet, read and changed with all else left as it is."""
+
+import codecs
+from typing import Any
+
+from lxml import etree
+
+from gcapdb.errors import InputError
+from gcapdb.sources.keywords import Keywords
+from gcapdb.sources.markup import parse_xml
+
+_RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
+# A field of Keywords -> its usual prefix, its namespace, its name and its kind of list.
+_FIELDS = {
+    "flat": ("dc", "http://purl.org/dc/elements/1.1/", "subject", "Bag"),
+    "nested": ("lr", "http://ns.adobe.com/lightroom/1.0/", "hierarchicalSubject", "Bag"),
+    "digikam": ("digiKam", "http://www.digikam.org/ns/1.0/", "TagsList", "Seq"),
+    "machine": ("gcapdb", "urn:gcapdb:xmp:1/", "machineTerms", "Bag"),
+}
+_TAGS = {field: f"{{{space}}}{name}" for field, (_, space, name, _) in _FIELDS.items()}
+EMPTY = f"""<x:xmpmeta xmlns:x="adobe:ns:meta/">
+ <rdf:RDF xmlns:rdf="{_RDF[1:-1]}">
+  <rdf:Description rdf:about=""/>
+ </rdf:RDF>
+</x:xmpmeta>""".encode()
+
+
+class Packet:
+    """An InputError from any method gives the cause alone."""
+
+    def __init__(self, data: bytes) -> None:
+        self._root = parse_xml(_trimmed(data))
+        self._rdf: Any = next(self._root.iter(f"{_RDF}RDF"), None)
+        if self._rdf is None:
+            if self._root.tag != "{adobe:ns:meta/}xmpmeta" or len(self._root):
+                raise InputError("is XML, but not XMP")
+            self._rdf = etree.SubElement(self._root, f"{_RDF}RDF", nsmap={"rdf": _RDF[1:-1]})
+
+    def keywords(self) -> Keywords | None:
+        """None if there is no keyword field, which is not the same as an empty one."""
+        if not any(map(self._has, ("flat", "nested", "digikam"))):
+            return None
+        return Keywords(**{field: self._values(field) for field in _FIELDS})
+
+    def set_keywords(self, keywords: Keywords) -> None:
+        for field in _FIELDS:
+            values = getattr(keywords, field)
+            if self._has(field):
+                if values != self._values(field):
+                    self._write(field, values)
+            elif field == "flat" or (values and field != "digikam"):
+                self._write(field, values)
+
+    def to_bytes(self) -> bytes:
+        return etree.tostring(self._root.getroottree(), encoding="utf-8") + b"\n"
+
+    def _descriptions(self) -> list[Any]:
+        # Only the top level: a field deeper down describes something else, such as a placed image.
+        return list(self._rdf.iterchildren(etree.Element))
+
+    def _has(self, field: str) -> bool:
+        tag = _TAGS[field]
+        return any(tag in d.attrib or d.find(tag) is not None for d in self._descriptions())
+
+    def _values(self, field: str) -> tuple[str, ...]:
+        texts = []
+        for description in self._descriptions():
+            texts.append(description.get(_TAGS[field], ""))
+            for element in description.iterchildren(_TAGS[field]):
+                texts += map(_text, list(element.iter(f"{_RDF}li")) or [element])
+        return tuple(text for text in texts if text.strip())
+
+    def _write(self, field: str, values: tuple[str, ...]) -> None:
+        holder = self._only_list(field)
+        entries = {_text(entry): entry for entry in holder.iterchildren(f"{_RDF}li")}
+        del holder[:]
+        for value in values:
+            entry = entries.pop(value, None)  # reused, for the qualifiers that it may have
+            if entry is None:
+                entry = etree.Element(f"{_RDF}li")
+                entry.text = value
+            holder.append(entry)
+        holder.text = None
+        etree.indent(holder.getparent(), " ", level=3)
+
+    def _only_list(self, field: str) -> Any:
+        """The field's Bag or Seq. Its other forms and repeats, already read, are dropped."""
+        prefix, space, _, kind = _FIELDS[field]
+        tag, found = _TAGS[field], None
+        for description in self._descriptions():
+            description.attrib.pop(tag, None)
+            for element in description.findall(tag):
+                kinds = [child.tag for child in element]
+                if found is None and kinds in ([f"{_RDF}Bag"], [f"{_RDF}Seq"]):
+                    found = element[0]
+                    element.text = None
+                else:
+                    description.remove(element)
+        if found is not None:
+            return found
+        if not self._descriptions():
+            etree.SubElement(self._rdf, f"{_RDF}Description", {f"{_RDF}about": ""})
+        description = self._descriptions()[0]
+        if len(description):
+            description[-1].tail = "\n   "
+        else:
+            description.text = "\n   "
+        element = etree.SubElement(description, tag, nsmap={prefix: space})
+        element.tail = "\n  "
+        return etree.SubElement(element, _RDF + kind)
+
+
+def _text(entry: Any) -> str:
+    qualified = entry.find(f".//{_RDF}value")
+    if qualified is None:
+        for element in entry.iter(etree.Element):
+            if value := element.get(f"{_RDF}value"):
+                return str(value)
+    return "".join((entry if qualified is None else qualified).itertext())
+
+
+def _trimmed(data: bytes) -> bytes:
+    """Writers pad a packet with NULs, and editors put blank lines before its declaration."""
+    if b"\0" in data[:4] or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data
+    return data.removeprefix(codecs.BOM_UTF8).strip(b"\0\x1a \t\r\n")
