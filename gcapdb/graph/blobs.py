@@ -1,0 +1,198 @@
+"""Blob tokens: clusters of region vectors, which make a vocabulary for what images show."""
+
+import itertools
+
+import numpy as np
+
+from gcapdb.errors import InputError
+from gcapdb.graph.corpus import Corpus
+from gcapdb.items import REGION, SCENE
+
+GMEANS = "gmeans"
+KMEANS = "kmeans"
+SEED = 2004
+ROUNDS = 20  # of k-means
+SAMPLE = 200_000  # centres are fitted on at most this many regions
+MOST_BLOBS = 4_096  # where G-means stops, on data that never looks normal
+SMALLEST_TESTED = 16  # fewer regions tell the normality test too little
+CRITICAL = 1.8692  # the Anderson-Darling statistic at a significance of 0.0001
+CELLS = 2**22  # distances held at once
+
+
+def clustering_name(count: int | None) -> str:
+    if count is not None and count < 1:
+        raise InputError(f"The number of blobs must be 1 or more, not {count}.")
+    return GMEANS if count is None else f"{KMEANS}{count}"
+
+
+def clustered_modality(corpus: Corpus) -> str | None:
+    """The modality that blobs are made from: parts of images if there are any, else scenes."""
+    return min(corpus.vector_layers, key=lambda m: (m != REGION, m == SCENE, m), default=None)
+
+
+def find_centres(corpus: Corpus, clustering: str) -> np.ndarray:
+    """The centre of each blob, from the regions of tagged images alone."""
+    modality = clustered_modality(corpus)
+    if modality is None:
+        raise InputError("Blobs are made from vectors, and this collection has none.")
+    layer = corpus.layers[modality]
+    rows = np.flatnonzero(corpus.core[layer.owner])
+    if not len(rows):
+        raise InputError(f"No tagged image has {modality!r} vectors to make blobs from. Tag some.")
+    if len(rows) > SAMPLE:
+        rows = np.sort(np.random.default_rng(SEED).choice(rows, SAMPLE, replace=False))
+    if clustering == GMEANS:
+        return gmeans(layer.values[rows])
+    return kmeans(layer.values[rows], int(clustering.removeprefix(KMEANS)))
+
+
+def assign(vectors: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Each vector's nearest centre, whatever else is in the batch; ties go to the lower one."""
+    centres = centres.astype(np.float64)
+    blobs = np.empty(len(vectors), np.int32)
+    step = max(1, CELLS // max(centres.shape))
+    for start in range(0, len(vectors), step):
+        blobs[start : start + step] = _nearest(vectors[start : start + step], centres)
+    return blobs
+
+
+def _nearest(vectors: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    vectors = vectors.astype(np.float64)
+    lengths = np.square(centres).sum(axis=1)
+    distances = vectors @ (-2 * centres.T)
+    distances += lengths
+    nearest = distances.argmin(axis=1)
+    # A matrix product's rounding varies with its shape, so close calls are settled one by one.
+    slack = 1e-10 * (lengths.max() + np.square(vectors).sum(axis=1))
+    close = distances <= (distances.min(axis=1) + slack)[:, None]
+    for row in np.flatnonzero(np.count_nonzero(close, axis=1) > 1):
+        rivals = np.flatnonzero(close[row])
+        nearest[row] = rivals[np.square(centres[rivals] - vectors[row]).sum(axis=1).argmin()]
+    return nearest
+
+
+def kmeans(vectors: np.ndarray, count: int) -> np.ndarray:
+    """`count` centres, or fewer if the vectors do not have that many distinct values."""
+    distinct = np.unique(vectors, axis=0)
+    if len(distinct) <= count:
+        return distinct.astype(np.float32)
+    points, mean = _centred(vectors)
+    start = distinct[np.random.default_rng(SEED).choice(len(distinct), count, replace=False)]
+    return _refine(points, start - mean, ROUNDS)[0] + mean
+
+
+def gmeans(vectors: np.ndarray) -> np.ndarray:
+    """As many centres as it takes for every cluster to look normal (Hamerly and Elkan, 2003).
+
+    Each round halves the clusters that fail the test, and then runs k-means on all of them.
+    """
+    from threadpoolctl import threadpool_limits
+
+    points, mean = _centred(vectors)
+    centres, blobs = np.zeros_like(points[:1]), np.zeros(len(points), int)
+    for change, direction in (_split_all, 1), (_join_all, -1):
+        while True:
+            count = len(centres)
+            with threadpool_limits(1):  # threads only slow down thousands of tiny problems
+                changed = change(_members(points, blobs), centres)
+            if len(changed) != count:
+                centres, blobs = _refine(points, changed, ROUNDS // 2)
+            if (len(centres) - count) * direction <= 0:
+                break
+    return centres + mean
+
+
+def anderson_darling(sample: np.ndarray) -> float:
+    """How far a sample is from normal, corrected for its estimated mean and variance."""
+    from scipy.special import log_ndtr
+
+    n = len(sample)
+    z = np.sort((sample - sample.mean()) / sample.std(ddof=1))
+    statistic = -n - np.arange(1, 2 * n, 2) @ (log_ndtr(z) + log_ndtr(-z[::-1])) / n
+    return float(statistic * (1 + 4 / n - 25 / n**2))
+
+
+def _centred(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    # FAISS expands |x - c|² in float32, which loses small gaps far from the origin.
+    mean = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
+    return np.ascontiguousarray(vectors - mean, np.float32), mean
+
+
+def _members(points: np.ndarray, blobs: np.ndarray) -> list[np.ndarray]:
+    return np.split(points[np.argsort(blobs, kind="stable")], np.cumsum(np.bincount(blobs))[:-1])
+
+
+def _split_all(clusters: list[np.ndarray], centres: np.ndarray) -> np.ndarray:
+    room, split = MOST_BLOBS - len(centres), []
+    for members, centre in zip(clusters, centres):
+        halves = _halves(members) if room else None
+        room -= halves is not None
+        split.append(centre if halves is None else halves)
+    return np.vstack(split)
+
+
+def _join_all(clusters: list[np.ndarray], centres: np.ndarray) -> np.ndarray:
+    """Rejoins nearest neighbours that are normal together: early rounds cut through clusters."""
+    from scipy.spatial.distance import cdist
+
+    distances = cdist(centres, centres)
+    np.fill_diagonal(distances, np.inf)
+    nearest, joined = distances.argmin(axis=1), dict(enumerate(centres))
+    for one, other in enumerate(nearest.tolist()):
+        if one < other and nearest[other] == one:
+            members = np.vstack([clusters[one], clusters[other]])
+            if len(members) >= SMALLEST_TESTED and _halves(members) is None:
+                joined[one] = members.mean(axis=0)
+                del joined[other]
+    return np.vstack(list(joined.values()))
+
+
+def _halves(members: np.ndarray) -> np.ndarray | None:
+    """The two centres that 2-means finds, unless the cluster looks normal along their axis.
+
+    One part of the members gives the axis and the other is tested, both ways round. In many
+    dimensions even a normal sample has two humps along an axis that was fitted to it.
+    """
+    if len(members) < SMALLEST_TESTED:
+        return None
+    points, mean = _centred(np.random.default_rng(SEED).permutation(members))
+    for fitted, tested in itertools.permutations(np.array_split(points, 2)):
+        halves = _two_means(fitted)
+        projected = tested @ (halves[0] - halves[-1]).astype(np.float64)
+        if np.ptp(projected) and anderson_darling(projected) > CRITICAL:
+            return halves + mean
+    return None
+
+
+def _two_means(members: np.ndarray) -> np.ndarray:
+    if (members == members[0]).all():
+        return members[:1]
+    points, mean = _centred(members)
+    reach = _main_axis(points) * np.sqrt(2 / np.pi)
+    return _refine(points, np.stack([reach, -reach]), ROUNDS // 2)[0] + mean
+
+
+def _main_axis(points: np.ndarray) -> np.ndarray:
+    """Roughly the first principal component, one deviation long."""
+    axis = points[np.square(points).sum(axis=1).argmax()].astype(np.float64)
+    for _ in range(8):
+        axis = (points @ axis) @ points
+        axis /= np.linalg.norm(axis) or 1
+    return axis * (points @ axis).std()
+
+
+def _refine(points: np.ndarray, start: np.ndarray, rounds: int) -> tuple[np.ndarray, np.ndarray]:
+    """k-means from `start`: the centres that have members, and each point's centre."""
+    import faiss
+
+    model = faiss.Kmeans(
+        points.shape[1],
+        len(start),
+        niter=rounds,
+        seed=SEED,
+        min_points_per_centroid=1,
+        max_points_per_centroid=len(points),
+    )
+    model.train(points, init_centroids=np.ascontiguousarray(start, np.float32))
+    used, blobs = np.unique(model.assign(points)[1], return_inverse=True)
+    return np.asarray(model.centroids)[used], blobs

@@ -1,0 +1,74 @@
+"""Captioning with a translation table."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import sparse
+
+from gcapdb.graph.blobs import clustered_modality, find_centres
+from gcapdb.graph.corpus import Corpus
+from gcapdb.items import BLOB
+from gcapdb.methods import UNWEIGHTED, WEIGHTED_TABLES, tables
+from gcapdb.methods.protocol import Unsuited
+from gcapdb.methods.tokens import FoundBlobs, GivenBlobs, clustering_for, tagged_with
+
+if TYPE_CHECKING:
+    from gcapdb.graph.graph import Graph
+
+FORMULAS = {
+    "corr": tables.corr,
+    "cos": tables.cos,
+    "svdcorr": tables.svdcorr,
+    "svdcos": tables.svdcos,
+    "em": tables.em,
+}
+DENSE_CELLS = 100_000_000  # the largest dense matrix that a decomposition may hold
+
+
+class Translation:
+    """Scores are T q: the table times the image's raw blob counts."""
+
+    def __init__(self, name: str, graph: "Graph", count: int | None = None) -> None:
+        core = graph.corpus
+        if not core.core.all():
+            core = core.select(np.flatnonzero(core.core))
+        self._blobs = _blobs(name, graph, count)
+        terms, blobs = core.tags.astype(np.float64), self._blobs.counts(core)
+        if name.startswith("svd"):
+            _check_size(name, len(core), len(core.terms), blobs.shape[1])
+        if name in WEIGHTED_TABLES:
+            terms, blobs = tables.uniqueness_weighted(terms), tables.uniqueness_weighted(blobs)
+        table = FORMULAS[name.removesuffix(UNWEIGHTED)](terms, blobs)
+        self._by_blob = table.T.tocsr() if sparse.issparse(table) else table.T.copy()
+
+    def scores(self, queries: Corpus) -> np.ndarray:
+        scores = self._blobs.counts(queries) @ self._by_blob
+        return scores.toarray() if sparse.issparse(scores) else scores
+
+
+def _blobs(name: str, graph: "Graph", count: int | None) -> GivenBlobs | FoundBlobs:
+    corpus = graph.corpus
+    clustering, modality = clustering_for(corpus, count), clustered_modality(corpus)
+    if clustering and modality:
+        if clustering not in graph.centres:
+            graph.centres[clustering] = find_centres(corpus, clustering)
+        return FoundBlobs(modality, graph.centres[clustering])
+    if not tagged_with(corpus, BLOB):
+        raise Unsuited(
+            f"{name} translates blobs into terms, and no tagged image has regions to make blobs "
+            "from. Add tagged images that have regions, or use the method prior."
+        )
+    if count is not None:
+        raise Unsuited(
+            f"{name} cannot make {count} blobs: this collection's blobs came as tokens, with no "
+            "vectors to cluster. Leave out the number of blobs."
+        )
+    return GivenBlobs.of(corpus)
+
+
+def _check_size(name: str, images: int, terms: int, blobs: int) -> None:
+    if max(min(images, terms + blobs) * (terms + blobs), terms * blobs) > DENSE_CELLS:
+        raise Unsuited(
+            f"{name} would need too much memory to decompose {images:,} images by {terms:,} terms "
+            f"and {blobs:,} blobs. Use {name.removeprefix('svd')}, which stays sparse."
+        )
