@@ -1,0 +1,7 @@
+// The terms with the most images.
+:param top => 20;
+
+MATCH (i:Image)-[:HAS_TERM]->(t:Term)
+RETURN t.name AS term, count(i) AS images
+ORDER BY images DESC, term
+LIMIT $top;

@@ -1,0 +1,12 @@
+// Images with the same content, under different ids.
+:param top => 100;
+
+MATCH (i:Image)
+WHERE i.digest IS NOT NULL
+WITH i.digest AS digest, min(i.id) AS original, count(i) AS copies
+WHERE copies > 1
+MATCH (twin:Image)
+WHERE twin.digest = digest AND twin.id <> original
+RETURN original AS image, twin.id AS duplicate
+ORDER BY image, duplicate
+LIMIT $top;
