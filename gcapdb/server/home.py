@@ -31,6 +31,7 @@ db.checkpoint.interval.time=1m
 db.tx_log.preallocate=false
 db.tx_log.rotation.size=64m
 db.tx_log.rotation.retention_policy=keep_none
+internal.dbms.bolt.netty_server_shutdown_quiet_period=0
 """
 
 
