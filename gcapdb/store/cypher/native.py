@@ -2,6 +2,7 @@
 
 import secrets
 import threading
+import time
 from collections.abc import Mapping
 from concurrent.futures import Future, wait
 from contextlib import suppress
@@ -41,11 +42,14 @@ def query(
 ) -> Rows:
     statement = guard.checked(text, parameters, PROCEDURES)
     run = _Run(driver, database, statement, guard.seconds(timeout))
+    deadline = time.monotonic() + timeout
     try:
         # The driver cannot be interrupted while it waits, so it waits on another thread.
         threading.Thread(target=run.fetch, daemon=True).start()
-        if not wait([run.rows], run.timeout).done:
-            raise guard.overtime(timeout)
+        # Short waits, since Ctrl-C does not break into a wait on every platform.
+        while not wait([run.rows], 0.1).done:
+            if time.monotonic() > deadline:
+                raise guard.overtime(timeout)
     except BaseException:
         run.give_up()
         raise
@@ -62,7 +66,7 @@ class _Run:
         self._driver, self._database, self._statement = driver, database, statement
         self._mark = secrets.token_hex(8)
         self._given_up = False
-        self.timeout = timeout
+        self._timeout = timeout
         self.rows: Future[Rows] = Future()
 
     def fetch(self) -> None:
@@ -87,7 +91,7 @@ class _Run:
         text, parameters = self._statement.text, self._statement.parameters
         with self._session() as session:
             # Never committed: leaving the session rolls it back.
-            transaction = session.begin_transaction({"gcapdb": self._mark}, self.timeout)
+            transaction = session.begin_transaction({"gcapdb": self._mark}, self._timeout)
             result = transaction.run(text, parameters)
             rows = []
             for record in result:

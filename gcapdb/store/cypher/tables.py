@@ -12,16 +12,15 @@ from gcapdb.store.protocol import Store
 from gcapdb.store.records import GIVEN, REJECTED, blob_id
 from gcapdb.terms import term_key
 
-BATCH = 200_000
+BATCH = 100_000
 
 # The first column of a node is its key.
 _NODES = {
-    "Collection": "uuid STRING, format INT64, revision STRING, settings STRING, fit STRING, "
-    "pending BOOL",
+    "Collection": "uuid STRING, format INT64, revision STRING, settings STRING, pending BOOL",
     "Image": "id STRING, path STRING, width INT64, height INT64, bytes INT64, mtime INT64, "
     "digest STRING, listed STRING",
     "Term": "key STRING, name STRING",
-    "Region": "id STRING, modality STRING, vector BLOB, box DOUBLE[]",
+    "Region": "id STRING, modality STRING, vector BLOB, box DOUBLE[], token STRING",
     "Blob": "id STRING, clustering STRING, centre BLOB",
 }
 _RELATIONSHIPS = {
@@ -49,7 +48,8 @@ def steps(store: Store) -> Iterator[Step]:
     for name, columns in _RELATIONSHIPS.items():
         yield f"CREATE REL TABLE {name}({columns})", b""
     if header := store.header():
-        yield from _copies("Collection", [astuple(header)])
+        row = header.uuid, header.format, header.revision, header.settings, header.pending
+        yield from _copies("Collection", [row])
         yield from _images_and_terms(store)
         yield from _regions_and_blobs(store)
 
@@ -73,7 +73,7 @@ def _regions_and_blobs(store: Store) -> Iterator[Step]:
             owners[region.id] = region.image
             if region.token is not None:
                 members.append((region.id, blob_id(GIVEN, region.token)))
-            yield region.id, region.modality, region.vector, region.box
+            yield region.id, region.modality, region.vector, region.box, region.token
 
     def links() -> Iterator[tuple[Any, ...]]:
         for link in store.links():
@@ -86,15 +86,15 @@ def _regions_and_blobs(store: Store) -> Iterator[Step]:
 
     blobs = {blob.id: blob for blob in store.blobs()}
     yield from _copies("Blob", map(astuple, blobs.values()))
-    yield from _copies("Region", regions(), BATCH // 4)
+    yield from _copies("Region", regions())
     yield from _copies("HAS_REGION", ((image, region) for region, image in owners.items()))
     yield from _copies("NEAR", links())
     yield from _copies("IN_BLOB", (row for row in members if row[1] in blobs))
 
 
-def _copies(name: str, rows: Iterable[tuple[Any, ...]], batch: int = BATCH) -> Iterator[Step]:
+def _copies(name: str, rows: Iterable[tuple[Any, ...]]) -> Iterator[Step]:
     types, rest = _column_types(name), iter(rows)
-    while chunk := list(islice(rest, batch)):
+    while chunk := list(islice(rest, BATCH)):
         columns = enumerate(zip(zip(*chunk), types, strict=True))
         table = pa.table({f"c{n}": pa.array(values, kind) for n, (values, kind) in columns})
         sink = pa.BufferOutputStream()

@@ -1,0 +1,384 @@
+"""Cypher on both stores, against values computed in Python from the same records."""
+
+import os
+import re
+import signal
+import threading
+from collections import Counter
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+import psutil
+import pytest
+
+from gcapdb.errors import InputError
+from gcapdb.store import open_store
+from gcapdb.store.cypher import guard, mirror
+from gcapdb.store.cypher.named import named_queries, named_query
+from gcapdb.store.records import (
+    FORMAT,
+    BlobRecord,
+    Change,
+    FileFacts,
+    Header,
+    ImageRecord,
+    LinkRecord,
+    RegionRecord,
+)
+
+ROOT = Path(__file__).parents[1]
+HOSTILE = "O'Brien\"}) DELETE n //"
+WORDS = ["Tiger", "grass", "Straße", HOSTILE, "2024", "sky", "sea", "beach", "[1, 2]", "palm"]
+RUNAWAYS = [
+    "UNWIND range(1, 100000) AS a UNWIND range(1, 100000) AS b UNWIND range(1, 100000) AS c "
+    "WITH a, b, c WHERE a + b + c < 0 RETURN count(*) AS n",
+    "UNWIND range(1, 100000000000) AS a WITH a WHERE a < 0 RETURN count(*) AS n",
+]
+
+
+def random_graph():
+    """Each image takes its tags from a stretch of WORDS, so that some terms are far apart."""
+    rng = np.random.default_rng(0)
+    images = []
+    for n in range(60):
+        start = int(rng.integers(len(WORDS) - 1))
+        words = rng.permutation(WORDS[start : start + 3]).tolist()
+        verdicts = {word: str(rng.choice(["file", "user", "accepted"])) for word in words[:2]}
+        verdicts = {} if n % 4 == 0 else verdicts
+        verdicts |= dict.fromkeys(words[2:] if n % 3 == 0 else [], "rejected")
+        verdicts |= {"rare": "file"} if n in (1, 2) else {}
+        facts = FileFacts(f"/p/{n}.jpg", 4, 3, 99, 2**60 + n, f"d{n % 55}")
+        images.append(ImageRecord(f"{n}.jpg", facts, verdicts))
+    regions = [
+        RegionRecord(image.id, n, "region", rng.bytes(8), (0.0, 0.25, 0.5, 1.0))
+        for image in images
+        for n in range(3)
+    ]
+    core = [r.id for r in regions if int(r.image.removesuffix(".jpg")) % 4]
+    links = [
+        LinkRecord(
+            region.id,
+            rng.choice([other for other in core if other != region.id], 3, replace=False).tolist(),
+            (np.sort(rng.integers(64, size=3)) / 16).tolist(),
+            [f"gmeans:{rng.integers(4)}"],
+        )
+        for region in regions
+    ]
+    return Change(
+        Header("uuid", FORMAT, "first", "{}"),
+        images=[*images, ImageRecord("tokens:1", verdicts={"sky": "file"})],
+        regions=[*regions, RegionRecord("tokens:1", 0, "blob", None, token="7")],
+        blobs=[BlobRecord(f"gmeans:{n}", "gmeans", rng.bytes(8)) for n in range(4)],
+        links=links,
+    )
+
+
+GRAPH = random_graph()
+TAGS = {image.id: image.tags for image in GRAPH.images}
+VERDICTS = {image.id: image.verdicts for image in GRAPH.images}
+OWNER = {region.id: region.image for region in GRAPH.regions}
+NEAR = [(k.region, n, d) for k in GRAPH.links for n, d in zip(k.near, k.distances)]
+
+
+@pytest.fixture
+def store(db):
+    with closing(open_store(db)) as store:
+        with store.writing():
+            store.commit(GRAPH)
+        yield store
+
+
+def ask(store, text, **parameters):
+    return store.cypher(text, parameters, 60)
+
+
+def named(store, name, **parameters):
+    query = named_query(name)
+    return store.cypher(query.text[store.dialect], query.bind(parameters), 60)
+
+
+def images_of(term):
+    return sorted(image for image, tags in TAGS.items() if term in tags)
+
+
+def commonest(things):
+    return sorted(Counter(things).items(), key=lambda pair: (-pair[1], pair[0]))
+
+
+def term_images(term, top=100):
+    return [(image, VERDICTS[image][term]) for image in images_of(term)][:top]
+
+
+def image_terms(image):
+    return [(term, VERDICTS[image][term], len(images_of(term))) for term in TAGS[image]]
+
+
+def common_terms(top=20):
+    return commonest(term for tags in TAGS.values() for term in tags)[:top]
+
+
+def rare_terms(most=2):
+    rare = sorted((count, term) for term, count in common_terms() if count <= most)
+    return [(term, count, images_of(term)[0]) for count, term in rare]
+
+
+def rejected_terms():
+    return commonest(term for image in GRAPH.images for term in image.rejected)
+
+
+def co_occurring_terms(term):
+    others = commonest(t for image in images_of(term) for t in TAGS[image] if t != term)
+    return [(other, count, count / len(images_of(term))) for other, count in others]
+
+
+def term_path(term, other, top=5):
+    graph = nx.Graph((image, tag) for image, tags in TAGS.items() for tag in tags)
+    paths = nx.all_shortest_paths(graph, term, other)
+    return sorted((" > ".join(p), len(p) // 2) for p in paths if 1 < len(p) <= 7)[:top]
+
+
+def region_neighbours(region):
+    links = [(near, distance) for start, near, distance in NEAR if start == region]
+    return [(rank, near, OWNER[near], d) for rank, (near, d) in enumerate(links, 1)]
+
+
+def image_neighbours(image):
+    links = [(OWNER[b], d) for a, b, d in NEAR if OWNER[a] == image != OWNER[b]]
+    counts = commonest(other for other, _ in links)
+    return [(other, n, min(d for o, d in links if o == other)) for other, n in counts]
+
+
+def hub_regions():
+    return [(r, OWNER[r], "region", n) for r, n in commonest(b for _, b, _ in NEAR)][:20]
+
+
+def untagged_near_term(term):
+    pairs = [(OWNER[a], OWNER[b]) for a, b, _ in NEAR]
+    return commonest(a for a, b in pairs if not TAGS[a] and term in TAGS[b])
+
+
+def blob_terms(blob):
+    images = {OWNER[link.region] for link in GRAPH.links if blob in link.blobs}
+    images |= {region.image for region in GRAPH.regions if blob == f"given:{region.token}"}
+    return commonest(term for image in images for term in TAGS[image])
+
+
+def duplicate_images():
+    return sorted(tuple(sorted([f"{n}.jpg", f"{n + 55}.jpg"])) for n in range(5))
+
+
+CASES = [
+    *((term_images, {"term": term}) for term in WORDS),
+    (term_images, {"term": "sky", "top": 3}),
+    *((image_terms, {"image": f"{n}.jpg"}) for n in range(1, 4)),
+    (common_terms, {}),
+    (common_terms, {"top": 4}),
+    (rare_terms, {}),
+    (rare_terms, {"most": 9}),
+    (rejected_terms, {}),
+    *((co_occurring_terms, {"term": term}) for term in WORDS),
+    *((term_path, {"term": "Straße", "other": other, "top": 1000}) for other in WORDS),
+    (term_path, {"term": "Tiger", "other": "palm"}),
+    *((region_neighbours, {"region": f"{n}.jpg#1"}) for n in range(3)),
+    *((image_neighbours, {"image": f"{n}.jpg"}) for n in range(8)),
+    (hub_regions, {}),
+    *((untagged_near_term, {"term": term}) for term in WORDS),
+    *((blob_terms, {"blob": blob}) for blob in ("gmeans:0", "gmeans:3", "given:7", "given:8")),
+    (duplicate_images, {}),
+]
+
+
+def test_every_named_query_gives_the_rows_computed_in_python(store):
+    answered = set()
+    for oracle, parameters in CASES:
+        name = oracle.__name__.replace("_", "-")
+        rows = [tuple(row.values()) for row in named(store, name, **parameters)]
+        assert rows == oracle(**parameters), (name, parameters)
+        answered |= {name} if rows else set()
+    assert answered == set(named_queries())
+
+
+def test_graph_values_come_as_plain_python(store):
+    (row,) = ask(
+        store,
+        "MATCH p = (i:Image {id: 'tokens:1'})-[h:HAS_TERM]->(t:Term), (r:Region {id: '0.jpg#0'}) "
+        "RETURN p, h, r, {terms: [t]} AS nested",
+    )
+    sky, tag = {"key": "sky", "name": "sky"}, {"origin": "file"}
+    region = {"id": "0.jpg#0", "modality": "region", "vector": GRAPH.regions[0].vector}
+    assert row == {
+        "p": [{"id": "tokens:1", "listed": "{}"}, tag, sky],
+        "h": tag,
+        "r": region | {"box": [0, 0.25, 0.5, 1]},
+        "nested": {"terms": [sky]},
+    }
+    (row,) = ask(store, "MATCH (i:Image) RETURN sum(i.width) AS w, max(i.mtime) AS t")
+    assert repr(row) == repr({"w": 240, "t": 2**60 + 59})
+    assert ask(store, "RETURN date('2020-01-02') AS day") == [{"day": "2020-01-02"}]
+    steps = "MATCH (:Image {id: 'tokens:1'})-[hs:HAS_TERM*1..1]->(:Term) RETURN hs"
+    assert ask(store, steps) == [{"hs": [tag]}]
+
+
+def test_parameters_keep_their_values(store):
+    for value in HOSTILE, "[1, 2]", "", -3, 2**62, 0.5, True, None, b"\0\xff", ["a"], {"a": 1}:
+        assert ask(store, "RETURN $v AS v", v=value) == [{"v": value}]
+    assert ask(store, "RETURN $n*$n AS a, 1-$m AS b", n=np.int64(100), m=-2) == [
+        {"a": 10_000, "b": 3}
+    ]
+    with pytest.raises(InputError, match=r"\$v, which has no value"):
+        ask(store, "RETURN $v AS v")
+    for value in 2**64, object(), {1: 2}, "\udc80":
+        with pytest.raises(InputError, match="cannot take"):
+            ask(store, "RETURN $v AS v", v=value)
+
+
+def test_writes_files_and_administration_are_refused(store, tmp_path):
+    table, out = tmp_path / "secret.csv", tmp_path / "out.csv"
+    table.write_text("a\n1\n")
+    for text in [
+        "CREATE (:Term {key: 'new', name: 'new'})",
+        "MATCH (t:Term) DETACH DELETE t",
+        "MATCH (t:Term) SET t.name = 'x' RETURN t",
+        "MATCH (t:Term {key: 'absent'}) SET t.name = 'x'",
+        "WITH 1 AS one MERGE (t:Term {key: 'new'})",
+        "RETURN 1 AS one; MATCH (t:Term) DETACH DELETE t",
+        f"COPY (MATCH (t:Term) RETURN t.key) TO '{out}'",
+        f"EXPORT DATABASE '{out}'",
+        f"ATTACH '{out}' AS other (dbtype lbug)",
+        f"WITH 1 AS one LOAD FROM '{table}' RETURN *",
+        f"WITH 1 AS one lOaD/**/WITH HEADERS (a INT64) FROM '{table}' RETURN *",
+        f"WITH 1 AS one // note\nLOAD CSV FROM '{table.as_uri()}' AS row RETURN row",
+        f"WITH 1 AS one CALL read_csv_serial('{table}') RETURN *",
+        "CALL threads = 1",
+        "CALL `dbms`.listConfig()",
+        "RETURN apoc.version() AS v",
+        "SHOW USERS",
+        "DROP TABLE NEAR",
+        "COMMIT",
+    ]:
+        with pytest.raises(InputError, match=r"refused|several statements"):
+            ask(store, text)
+    assert not out.exists()
+    assert [tuple(row.values()) for row in named(store, "common-terms")] == common_terms()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "INSTALL json",
+        "/* RETURN */ LOAD EXTENSION json",
+        "WITH 1 AS a \\u004cOAD CSV FROM 'x' AS row RETURN row",
+        "WITH 'a\\u0027 AS a LOAD CSV FROM \\u0027x' AS row RETURN row",
+        "WITH 1 AS a WHERE a = 1e0LOAD CSV FROM 'x' AS row RETURN row",
+        "WITH 1 AS a LOAD\u180eFROM 'x' RETURN *",
+        "WITH 1 AS with CALL dbms . listConfig",
+        "RETURN 'open",
+        "RETURN 1 /* open",
+        " // nothing\n;",
+    ],
+)
+def test_the_guard_is_not_misled_by_spelling(text):
+    with pytest.raises(InputError):
+        guard.checked(text, {}, ())
+
+
+def test_forbidden_words_in_strings_comments_and_names_are_only_words(store):
+    for text, row in {
+        "RETURN 'a; LOAD CSV \\' CALL x.y()' AS s;": {"s": "a; LOAD CSV ' CALL x.y()"},
+        "// DELETE; it's\nRETURN /* COPY ' TO **/ 'http://' AS s /* ; */": {"s": "http://"},
+        "WITH 1 AS load, 2 AS copy RETURN load, copy AS `CALL x; y`": {"load": 1, "CALL x; y": 2},
+        "WITH {call: 1} AS m WITH m.call AS call RETURN call ORDER BY call": {"call": 1},
+        "RETURN '$absent' AS s": {"s": "$absent"},
+    }.items():
+        assert ask(store, text) == [row]
+
+
+def test_a_mistake_gets_the_engines_message_and_the_next_query_runs(store):
+    for text in "RETURN 1 +", "RETURN 1 / 0 AS x", "RETURN nobody", "RETURN 1 AS a, 2 AS a":
+        with pytest.raises(InputError, match=r"query failed: \S|two columns"):
+            ask(store, text)
+    assert ask(store, "MATCH (c:Collection) RETURN c.revision AS r") == [{"r": "first"}]
+
+
+def test_a_query_sees_the_latest_commit(store):
+    count = "MATCH (:Image)-[:HAS_REGION]->(:Region)-[n:NEAR]->(:Region) RETURN count(n) AS n"
+    assert ask(store, count) == [{"n": len(NEAR)}]
+    with store.writing():
+        store.commit(Change(replace(GRAPH.header, revision="next", pending=True), ["1.jpg"]))
+    left = [link for link in NEAR if "1.jpg" not in (OWNER[link[0]], OWNER[link[1]])]
+    assert ask(store, count) == [{"n": len(left)}]
+
+
+def engines():
+    found = psutil.process_iter(["ppid", "cmdline"])
+    ours = (process for process in found if process.info["ppid"] == os.getpid())
+    return {p.pid for p in ours if mirror.engine.__file__ in (p.info["cmdline"] or ())}
+
+
+def assert_nothing_runs_on(store, earlier):
+    if store.dialect == "neo4j":
+        running = store._link.read("SHOW TRANSACTIONS YIELD currentQuery")
+        assert not any("UNWIND range" in text for (text,) in running)
+    else:
+        assert engines() <= earlier
+    assert ask(store, "RETURN 1 AS one") == [{"one": 1}]
+
+
+@pytest.mark.parametrize("text", RUNAWAYS, ids=["product", "range"])
+def test_a_runaway_query_stops_at_the_time_limit(store, text):
+    earlier = engines()
+    with pytest.raises(InputError, match=r"(time|memory) limit"):
+        store.cypher(text, {}, 0.5)
+    assert_nothing_runs_on(store, earlier)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="sends a POSIX signal")
+def test_a_runaway_query_stops_on_ctrl_c(store):
+    earlier = engines()
+    ask(store, "RETURN 1 AS one")
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    timer = threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT])
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            timer.start()
+            store.cypher(RUNAWAYS[0], {}, 600)
+    finally:
+        timer.cancel()
+        signal.signal(signal.SIGINT, handler)
+    assert_nothing_runs_on(store, earlier)
+
+
+def test_a_copy_is_loaded_in_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr(mirror.tables, "BATCH", 50)
+    with closing(open_store(tmp_path / "a.gcap")) as store:
+        with store.writing():
+            store.commit(GRAPH)
+        rows = ask(store, "MATCH (a:Region)-[n:NEAR]->(b:Region) RETURN a.id, b.id, n.distance")
+    assert sorted(tuple(row.values()) for row in rows) == sorted(NEAR)
+
+
+def test_a_named_query_explains_its_parameters():
+    query = named_query("term-images")
+    assert query.bind({"term": 2024, "top": "3"}) == {"term": "2024", "top": 3}
+    assert query.bind({"term": " STRASSE "}) == {"term": "strasse", "top": 100}
+    for given, message in [
+        ({}, "needs the parameter 'term'"),
+        ({"term": "a", "tpo": 1}, "no parameter 'tpo'. It takes term, top"),
+        ({"term": "a", "top": -1}, "is a count"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            query.bind(given)
+    with pytest.raises(InputError, match="Did you mean 'term-images'"):
+        named_query("term_images")
+
+
+def test_each_file_sets_the_parameters_it_uses_and_is_in_the_manual():
+    manual = (ROOT / "docs/cypher.md").read_text()
+    for name, query in named_queries().items():
+        for text in query.text.values():
+            assert set(re.findall(r"\$(\w+)", text)) == set(query.parameters)
+        listed = (f"`{k}`" if v is None else f"`{k}={v}`" for k, v in query.parameters.items())
+        assert f"| `{name}` | {', '.join(listed)} |" in manual
