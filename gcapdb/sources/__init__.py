@@ -8,7 +8,6 @@ from gcapdb.errors import InputError
 from gcapdb.items import Item, Problem
 from gcapdb.sources.files import absolute, is_image_name, printable, walk_images
 from gcapdb.sources.options import ReadOptions
-from gcapdb.sources.rows import merged
 from gcapdb.sources.tags import clean_tags, storable
 
 __all__ = ["ReadOptions", "is_list", "read_source"]
@@ -50,7 +49,7 @@ def _reader(source: Path, options: ReadOptions) -> Iterator[Item | Problem]:
     if not source.is_file():
         raise InputError("not a regular file. Save it as one first.")
     if is_list(source):
-        return merged(_read_list(source, options))
+        return _read_list(source, options)
     if is_image_name(source.name) or _is_image(source):
         return _read_images([source], options)
     raise InputError(

@@ -3,19 +3,32 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from gcapdb.errors import InputError
 from gcapdb.sources.files import Locator, is_image_name
-from gcapdb.sources.headings import BLOBS, FACTS, ID, IMAGE, KINDS, TAGS, heading, is_named
+from gcapdb.sources.headings import (
+    BLOBS,
+    COUNTER,
+    FACTS,
+    FOLDER,
+    ID,
+    IMAGE,
+    KINDS,
+    PRESENT,
+    TAGS,
+    heading,
+    is_named,
+)
 from gcapdb.sources.options import ReadOptions
 from gcapdb.sources.tables import HEAD_ROWS, Table
 from gcapdb.sources.tags import shown
 
-FLAGS = {
-    **dict.fromkeys(("1", "1.0", "1,0", "1.00", "true", "yes", "y", "x", "✓", "✔"), True),
+_FLAGS = {
+    **dict.fromkeys(("1", "true", "yes", "y", "x", "✓", "✔"), True),
     **dict.fromkeys(("wahr", "ja", "vrai", "oui", "verdadero", "sí"), True),
-    **dict.fromkeys(("", "0", "0.0", "0,0", "0.00", "-1", "-", "false", "no", "n"), False),
+    **dict.fromkeys(("", "0", "-", "false", "no", "n"), False),
     **dict.fromkeys(("falsch", "nein", "faux", "non", "falso"), False),
 }
 
@@ -25,7 +38,9 @@ class Columns:
     image: int | None
     blobs: int | None
     tags: tuple[int, ...]
-    flags: bool = False  # each tags column is named after a tag, and says yes or no
+    flags: bool  # each tags column is named after a tag, and says yes or no
+    folder: int | None  # where the image is, if its own cell gives the name alone
+    present: int | None  # says whether the row's tag applies
 
 
 def choose_columns(table: Table, locator: Locator, options: ReadOptions) -> Columns:
@@ -37,24 +52,46 @@ def choose_columns(table: Table, locator: Locator, options: ReadOptions) -> Colu
         image = next(iter(_named(table, IMAGE, everything) + _named(table, ID, everything)), None)
     else:
         image = _image_column(table, locator)
-    if options.tags_column is not None:
-        return Columns(image, blobs, (_given(table, options.tags_column, "--tags-column"),))
     others = [n for n in range(table.width()) if n not in (image, blobs)]
-    if not table.header:
-        return Columns(image, blobs, _unnamed_tags(table, others))
-    others = [n for n in others if table.name(n)]
-    flags = [n for n in others if _holds_flags(table, n) and heading(table.name(n)) != "id"]
-    texts = [n for n in others if n not in flags or not table.values(n)]
-    if named := _named_tags(table, texts if len(flags) > 1 else others):
-        return Columns(image, blobs, named)
+    tags: tuple[int, ...]
+    if options.tags_column is not None:
+        tags, flags = (_given(table, options.tags_column, "--tags-column"),), False
+    elif table.header:
+        tags, flags = _tags_columns(table, [n for n in others if table.name(n)])
+    else:
+        tags, flags = _unnamed_tags(table, others), False
+    others = sorted(set(others).difference(tags))
+    present = (n for n in _named(table, PRESENT, others) if _holds_flags(table, n))
+    folder = next(iter(_named(table, FOLDER, others)), None)
+    return Columns(image, blobs, tags, flags, folder, next(present, None))
+
+
+@lru_cache(maxsize=1024)
+def read_flag(cell: str) -> bool | None:
+    """Whether a cell says yes or no. None if it says neither."""
+    try:
+        return {1.0: True, 0.0: False, -1.0: False}.get(float(cell.replace(",", ".")))
+    except ValueError:
+        return _FLAGS.get(cell.casefold())
+
+
+def _tags_columns(table: Table, columns: list[int]) -> tuple[tuple[int, ...], bool]:
+    """By their headings, else as a block of flags, else the only one left."""
+    flags = [n for n in columns if _holds_flags(table, n)]
+    texts = sorted(set(columns).difference(flags))
+    if named := _named_tags(table, texts if len(flags) > 1 else columns):
+        return named, False
+    empty = _named(table, TAGS, texts)
     texts = [n for n in texts if _may_hold_tags(table, n)]
-    flags = [n for n in flags if not is_named(FACTS, table.name(n)) or len(flags) > 2]
-    if len(flags) > len(texts):
-        strays = [n for n in texts if any(v.casefold() in FLAGS for v in table.values(n))]
-        return Columns(image, blobs, tuple(sorted(flags + strays)), flags=True)
+    if flags == _named(table, FACTS, flags):
+        flags = []
+    if len(flags) > max(2 * len(texts), len(empty)):
+        return tuple(flags), True
+    if empty:
+        return tuple(empty), False
     if len(texts) + len(flags) > 1 or (texts and not _reads_as_tags(table.values(texts[0]))):
         raise _unclear(table, sorted(texts + flags), "holds the tags", "--tags-column")
-    return Columns(image, blobs, tuple(texts))
+    return tuple(texts), False
 
 
 def _given(table: Table, name: str, flag: str) -> int:
@@ -100,18 +137,22 @@ def found(locator: Locator, name: str) -> Path | None:
 
 
 def _holds_flags(table: Table, column: int) -> bool:
+    """A few other values are mistakes, for their rows to report. They must not hide the column."""
     values = table.values(column)
-    odd = {value for value in set(values) if value.casefold() not in FLAGS}
-    return not odd or 4 * sum(value in odd for value in values) < len(values)
+    odd = [value for value in values if read_flag(value) is None]
+    name = table.name(column)
+    if is_named(COUNTER, name) or (odd and (is_named(TAGS, name) or is_named(FACTS, name))):
+        return False
+    return len(odd) < len(values) and (2 * len(odd) <= len(values) or len(set(odd)) == 1)
 
 
 def _named_tags(table: Table, columns: Sequence[int]) -> tuple[int, ...]:
-    named = _named(table, TAGS, columns) or _named(table, KINDS, columns)
-    filled = [n for n in named if table.values(n)]
+    columns = [n for n in columns if table.values(n)]
+    filled = _named(table, TAGS, columns) or _named(table, KINDS, columns)
     series = {heading(table.name(n)).rstrip("0123456789") for n in filled}  # 'Tag 1', 'Tag 2'
     if len(series) > 1 and len({tuple(table.values(n)) for n in filled}) > 1:
         raise _unclear(table, filled, "holds the tags", "--tags-column")
-    return tuple(named)
+    return tuple(filled)
 
 
 def _may_hold_tags(table: Table, column: int) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
+from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.items import Item, Problem
 from gcapdb.sources.columns import found
@@ -55,6 +56,8 @@ def _rows(lines: Sequence[str], delimiter: str, file: str) -> Iterator[Row]:
         try:
             check_line(lines[start])
             cells, used = _record(lines, start, delimiter)
+            if len(cells) > limits.COLUMNS:
+                raise InputError(f"more than {limits.COLUMNS:,} cells in one row")
             if any(cells := [_unguarded(cell.strip()) for cell in cells]):
                 yield Row(place, cells)
         except InputError as error:
@@ -66,8 +69,8 @@ def _rows(lines: Sequence[str], delimiter: str, file: str) -> Iterator[Row]:
 def _record(lines: Sequence[str], start: int, delimiter: str) -> tuple[list[str], int]:
     line = lines[start]
     if '"' not in line and delimiter != " ":
-        return line.split(delimiter), 1
-    rest = (lines[n] for n in range(start, len(lines)))
+        return line.split(delimiter, limits.COLUMNS), 1
+    rest = (lines[n] for n in range(start, min(len(lines), start + limits.TAGS_PER_IMAGE)))
     padding = f'" +(?={re.escape(delimiter)}|$)'
     for source in (rest, [re.sub(padding, '"', line)]):
         reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=True)

@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -126,9 +126,10 @@ class Locator:
         self._bases = tuple(map(absolute, (listing.parent, *folders)))
         self._listings = Listings()
         self._folders: dict[tuple[Path, str], Path | None] = {}
+        self._foreign: dict[Path, str] = {}
 
     def locate(self, name: str) -> Path:
-        path = self.find(storable(name))
+        path = self._find(storable(name))
         if path is not None:
             storable(str(path))
             return path
@@ -138,12 +139,26 @@ class Locator:
             raise InputError(f"{shown(name)} is a web address. Download it and list the file.")
         raise InputError(f"no file {shown(name)} (paths are read relative to {self._listing.name})")
 
-    def find(self, name: str) -> Path | None:
-        for spelling in _readings(name):
-            for base in self._bases:
-                if path := self._file(base, spelling):
-                    return path
-        return None
+    def _find(self, name: str) -> Path | None:
+        readings = list(_readings(name))
+        if path := self._first(readings):
+            return path
+        written = readings[-1]
+        if not (drive := re.match(r"/?[A-Za-z]:/|//", written)):
+            return None
+        # Written on another machine: the longest tail that lies beside the list.
+        parts = written[drive.end() :].split("/")
+        path = self._first("/".join(parts[start:]) for start in range(len(parts)))
+        if path and fold(other := self._foreign.setdefault(path, written)) != fold(written):
+            raise InputError(
+                f"{shown(written)} and {shown(other)} both lead to {shown(path.name)}. "
+                f"Make the paths relative to {self._listing.name}."
+            )
+        return path
+
+    def _first(self, names: Iterable[str]) -> Path | None:
+        paths = (self._file(base, name) for name in names for base in self._bases)
+        return next(filter(None, paths), None)
 
     def _file(self, base: Path, name: str) -> Path | None:
         head, slash, leaf = name.rpartition("/")
@@ -181,7 +196,3 @@ def _readings(name: str) -> Iterator[str]:
         yield name
     if name.startswith("~/"):
         yield f"{Path.home().as_posix()}{name[1:]}"
-    if os.name != "nt" and (foreign := re.match(r"/?[A-Za-z]:/|//", name)):
-        # Written on another machine: the longest tail that lies beside the list.
-        parts = name[foreign.end() :].split("/")
-        yield from ("/".join(parts[start:]) for start in range(len(parts)))

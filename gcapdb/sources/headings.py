@@ -18,11 +18,14 @@ KINDS = re.compile(
     r"(xmp|dc|hierarchical)?subjects?|class(es|name|names)?|categor(y|ies)(name|names)?"
     r"|kategorien?|annotations?|words?|objects|topics?"
 )
+FOLDER = re.compile("folder|directory|dir|ordner")
+PRESENT = re.compile("present|value|confidence")  # 0 beside a tag says that it does not apply
+COUNTER = re.compile(r"id|index|no|nr|row|number|unnamed\d*|rating|stars")
 # Never taken for the tags, unless the user says so.
 FACTS = re.compile(
-    r"|id|index|no|nr|row|number|unnamed\d*|.*(date|time|timestamp|url|size)|datum|created|modified"
-    r"|taken|year|width|height|bytes|rating|stars|notes?|comments?|remarks?|author|photographer"
-    r"|creator|camera|licen[cs]e|copyright|source|split|folder|directory|score|confidence"
+    rf"|{COUNTER.pattern}|{FOLDER.pattern}|.*(date|time|timestamp|url|size)|datum|created|modified"
+    r"|taken|year|width|height|bytes|notes?|comments?|remarks?|author|photographer"
+    r"|creator|camera|licen[cs]e|copyright|source|split|score|confidence"
 )
 
 

@@ -1,7 +1,7 @@
 """The keyword fields that photo tools write, and the terms that they amount to."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gcapdb.sources.tags import by_key
 from gcapdb.terms import LEVEL, term_key
@@ -36,34 +36,25 @@ class Keywords:
         self, tags: Iterable[str], machine: Iterable[str], gone: Iterable[str]
     ) -> "Keywords":
         """The fields with terms added and removed, and every other entry as it was."""
-        before, marked = self.terms(), by_key(self.machine)
-        given, guessed, removed = by_key(tags), by_key(machine), by_key(gone)
-        added = {key: name for key, name in (guessed | given).items() if key not in before}
-        after = {key: name for key, name in (before | added).items() if key not in removed}
-        marks = {
-            key: name
-            for key, name in after.items()
-            if key not in given and (key in marked or key in added)
-        }
+        before, given, removed = self.terms(), by_key(tags), by_key(gone)
+        offered = by_key([*given.values(), *machine])
+        new = {key: offered[key] for key in offered if key not in before and key not in removed}
+        after = {key: name for key, name in before.items() if key not in removed} | new
+        marked = by_key(self.machine).keys() & before.keys()
+        unreviewed = (marked | new.keys()) & (after.keys() - given.keys())
+        marks = tuple(name for key, name in after.items() if key in unreviewed)
         if after == before:
-            same = marks.keys() == marked.keys() & before.keys()
-            return (
-                self if same else Keywords(self.flat, self.nested, self.digikam, (*marks.values(),))
-            )
-        new = [name for key, name in after.items() if key in added]
-        kept = zip(self.digikam, self.digikam_terms())
-        digikam = [path for path, term in kept if term_key(term) in after]
-        return Keywords(
-            self._flat(after),
-            self._nested(after),
-            _joined(digikam, map(slashed, new)),
-            (*marks.values(),),
-        )
+            return self if unreviewed == marked else replace(self, machine=marks)
+        paths = zip(self.digikam, self.digikam_terms())
+        kept = [path for path, term in paths if term_key(term) in after]
+        digikam = _joined(kept, map(slashed, new.values()))
+        return Keywords(self._flat(after, new), self._nested(after), digikam, marks)
 
-    def _flat(self, terms: dict[str, str]) -> tuple[str, ...]:
+    def _flat(self, terms: dict[str, str], new: Collection[str]) -> tuple[str, ...]:
         allowed = terms.keys() | part_keys(terms)
         kept = [text for text in self.flat if term_key(text) in allowed]
-        return _joined(kept, (name.rpartition(LEVEL)[2] for name in terms.values()))
+        due = (name for key, name in terms.items() if key in new or LEVEL not in key)
+        return _joined(kept, (name.rpartition(LEVEL)[2] for name in due))
 
     def _nested(self, terms: dict[str, str]) -> tuple[str, ...]:
         kept = [text for text in self.nested if term_key(text) in terms]

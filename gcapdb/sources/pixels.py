@@ -33,6 +33,8 @@ _TOO_LARGE = f"the image has more than {limits.PIXELS:,} pixels. Use a smaller c
 _one_large_image = threading.Lock()
 
 pi_heif.register_heif_opener()
+# Pillow's remarks on odd EXIF name no file, and the user can do nothing about them.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg)ImagePlugin")
 # Pillow's own ceiling would refuse a large scan, and it can only be set for the whole process.
 if Image.MAX_IMAGE_PIXELS is not None and Image.MAX_IMAGE_PIXELS < limits.PIXELS:
     Image.MAX_IMAGE_PIXELS = limits.PIXELS
@@ -70,12 +72,18 @@ def load_picture(source: Path | BinaryIO, side: int) -> Picture:
 
 @contextmanager
 def opened(source: Path | BinaryIO) -> Iterator[Image.Image]:
-    """The image with its header read. Whatever goes wrong in the block becomes an InputError."""
+    """The image with its header read."""
+    with translated_errors(), Image.open(source, formats=_FORMATS) as image:
+        if image.width * image.height > limits.PIXELS:
+            raise InputError(_TOO_LARGE)
+        yield image
+
+
+@contextmanager
+def translated_errors() -> Iterator[None]:
+    """Whatever goes wrong with an image file in the block becomes an InputError."""
     try:
-        with Image.open(source, formats=_FORMATS) as image:
-            if image.width * image.height > limits.PIXELS:
-                raise InputError(_TOO_LARGE)
-            yield image
+        yield
     except InputError:
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):

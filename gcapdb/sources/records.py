@@ -1,11 +1,13 @@
 """JSON objects, one for each image -> items. Hugging Face's metadata.jsonl is such a list."""
 
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.items import Item, Problem
 from gcapdb.sources.coco import BULK, coco_items, is_coco
@@ -13,6 +15,7 @@ from gcapdb.sources.documents import parse_json
 from gcapdb.sources.files import is_image_name, printable
 from gcapdb.sources.headings import ID, IMAGE, KINDS, TAGS, heading, is_named
 from gcapdb.sources.options import ReadOptions
+from gcapdb.sources.rows import merged
 from gcapdb.sources.separators import choose_separator, split_tags, tag_texts
 from gcapdb.sources.table_items import table_items
 from gcapdb.sources.tables import Row, Table
@@ -21,7 +24,6 @@ from gcapdb.sources.text import check_line, read_lines, read_text
 from gcapdb.sources.vectors import read_regions
 
 _Record = tuple[str, Any]  # a place, and what was parsed there
-_KEYS = 10_000
 _SHAPE = 'a row must be an object such as {"image": "a.jpg", "tags": ["sky"]}'
 
 
@@ -31,7 +33,7 @@ def read_json(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
         return _items(path, _line_records(path, options), options)
     document = parse_json(read_text(path, options.encoding), skip=BULK)
     if is_coco(document):
-        return coco_items(path, document, options)
+        return merged(coco_items(path, document, options))
     rows = enumerate(_document_rows(document), 1)
     return _items(path, ((f"{file}, entry {n}", row) for n, row in rows), options)
 
@@ -153,8 +155,8 @@ def _file_items(
                 header.append(key.strip())
                 cells.append("")
             cells[column] = _cell(value) or cells[column]
-        if len(header) > _KEYS:
-            raise InputError(f"its rows have more than {_KEYS:,} different keys")
+        if len(header) > limits.COLUMNS:
+            raise InputError(f"its rows have more than {limits.COLUMNS:,} different keys")
         rows.append(Row(place, cells))
     if not header:
         raise InputError(_SHAPE)
@@ -169,4 +171,7 @@ def _cell(value: Any) -> str:
     if isinstance(value, list):
         # The empty text first makes any list read as one, and so be checked if it is the tags.
         return json.dumps(["", *value], ensure_ascii=False) if value else ""
+    if isinstance(value, float):
+        # pandas writes NaN for nothing. 1.10 has lost its spelling, so it cannot be a tag.
+        return "" if math.isnan(value) else str(int(value)) if value in (0, 1) else _cell([value])
     return "" if value is None else str(value).strip()

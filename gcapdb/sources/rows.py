@@ -11,19 +11,24 @@ from gcapdb.sources.tags import clean_tags, storable
 
 
 def merged(entries: Iterable[Item | Problem]) -> Iterator[Item | Problem]:
-    """Items that name one file become one. They come last, since any row may add a tag."""
-    files: dict[Path, list[Item]] = {}
+    """Items of one image become one. They come last, since any row may add a tag."""
+    images: dict[Path | str | None, list[Item]] = {}
     for entry in entries:
-        if isinstance(entry, Item) and entry.path is not None:
-            files.setdefault(entry.path, []).append(entry)
+        if isinstance(entry, Item):
+            images.setdefault(entry.path or entry.id, []).append(entry)
         else:
             yield entry
-    for first, *others in files.values():
+    for items in images.values():
         try:
-            tags = (tag for item in (first, *others) for tag in item.tags)
-            yield replace(first, tags=clean_tags(tags)) if others else first
+            yield _joined(items) if len(items) > 1 else items[0]
         except InputError as error:
-            yield Problem(first.place, str(error))
+            yield Problem(items[0].place, str(error))
+
+
+def _joined(items: list[Item]) -> Item:
+    if len({tuple(region.blob for region in item.regions or ()) for item in items}) > 1:
+        raise InputError("another row gives this image other blobs")
+    return replace(items[0], tags=clean_tags(tag for item in items for tag in item.tags))
 
 
 def blob_regions(tokens: Sequence[str]) -> tuple[Region, ...]:

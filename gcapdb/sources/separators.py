@@ -11,13 +11,13 @@ from gcapdb.errors import InputError
 from gcapdb.sources.tags import shown
 from gcapdb.terms import LEVEL, term_key
 
-_LIST = re.compile(r"""\[\s*(["'].*|[-\d].*,.*|)\]""", re.DOTALL)
+_LIST = re.compile(r"""(?=.*\]\Z)\[\s*+(["'\]]|[-\d][^,]*+,)""", re.DOTALL)  # but not '[draft]'
 _COMMA = re.compile(r"(?<!\d),|,(?!\d)")  # not the one in '1,5'
 
 
 def split_tags(cell: str, separator: str) -> list[str]:
     """A cell is tags between separators or line ends, or a list as JSON or Python writes one."""
-    if _LIST.fullmatch(cell):
+    if _LIST.match(cell):
         return _listed(cell)
     return [tag for line in cell.split("\n") for tag in line.split(separator)]
 
@@ -27,7 +27,7 @@ def choose_separator(cells: Sequence[str], one_each: bool = False) -> str:
 
     `one_each` says that the table has a row or a column for each tag.
     """
-    texts = [cell for cell in cells if cell and not _LIST.fullmatch(cell)]
+    texts = [cell for cell in cells if cell and not _LIST.match(cell)]
     if any(";" in text or "\n" in text for text in texts):
         return ";"
     for separator, divides in ((",", _commas_divide), (LEVEL, _bars_divide)):
@@ -39,12 +39,20 @@ def choose_separator(cells: Sequence[str], one_each: bool = False) -> str:
             raise _unclear(several[0], separator)
         if verdict:
             return separator
-    for separator in "\t/ ":
-        # A few words in many combinations are lists, not that many different terms.
-        several = sorted({text for text in texts if separator in text})
-        if several and (separator == "\t" or len(set(texts)) > len(_parts(texts, separator))):
-            raise _unclear(several[0], separator)
+    if not one_each:
+        _refuse_other_lists(set(texts))
     return ";"
+
+
+def _refuse_other_lists(texts: set[str]) -> None:
+    for separator in ("\t", "；", "，", "、", " / ", "/", " "):
+        several = sorted(text for text in texts if separator in text)
+        if not several:
+            continue
+        # A few words in many combinations are lists, not that many different terms.
+        combined = len(texts) > len(_parts(list(texts), separator))
+        if combined or (separator not in ("/", " ") and 2 * len(several) >= len(texts)):
+            raise _unclear(several[0], separator)
 
 
 def _commas_divide(several: list[str], texts: list[str]) -> bool | None:
@@ -70,7 +78,8 @@ def _bars_divide(several: list[str], texts: list[str]) -> bool | None:
     if _later_parts(several, LEVEL) & {term_key(text) for text in texts}:
         return True if lower else None
     roots = {term_key(text.partition(LEVEL)[0]) for text in several}
-    return None if lower and len(roots) == len(set(several)) else False
+    usual = len(roots) > 1 and 2 * len(several) > len(texts)
+    return None if (lower or usual) and len(roots) == len(set(several)) else False
 
 
 def _crossing(texts: list[str], separator: str) -> bool:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gcapdb.errors import InputError
-from gcapdb.items import Item, Problem
-from gcapdb.sources.columns import FLAGS, Columns, choose_columns
+from gcapdb.items import Item, Problem, Region
+from gcapdb.sources.columns import Columns, choose_columns, found, read_flag
 from gcapdb.sources.files import Locator
 from gcapdb.sources.headings import heading
 from gcapdb.sources.options import ReadOptions
-from gcapdb.sources.rows import blob_regions
+from gcapdb.sources.rows import blob_regions, merged
 from gcapdb.sources.separators import choose_separator, split_tags
 from gcapdb.sources.tables import Row, Table
 from gcapdb.sources.tags import clean_tags, shown, storable
@@ -23,18 +23,34 @@ def table_items(path: Path, table: Table, options: ReadOptions) -> Iterator[Item
     locator = Locator(path)
     columns = choose_columns(table, locator, options)
     reader = _RowReader(table, columns, *_tag_layout(table, columns, options))
-    for number, row in enumerate(table.rows, 1):
+    entries = _items(path, reader, locator, options)
+    return entries if columns.image is None else merged(entries)
+
+
+def _items(
+    path: Path, reader: "_RowReader", locator: Locator, options: ReadOptions
+) -> Iterator[Item | Problem]:
+    columns = reader.columns
+    for number, row in enumerate(reader.table.rows, 1):
         try:
             tags = clean_tags(reader.tags(row), options.ignore)
-            name = f"{path.name}:{number}" if columns.image is None else row.cell(columns.image)
+            name = "" if columns.image is None else row.cell(columns.image)
             if columns.blobs is None:
-                yield Item(row.place, tags, locator.locate(name))
+                folder = "" if columns.folder is None else row.cell(columns.folder)
+                inside = found(locator, f"{folder}/{name}") if folder else None
+                yield Item(row.place, tags, inside or locator.locate(name))
             else:
-                tokens = re.findall(r"""[^\s;,|\[\]"']+""", row.cell(columns.blobs))
                 name = storable(name or f"{path.name}:{number}")
-                yield Item(row.place, tags, id=name, regions=blob_regions(tokens))
+                yield Item(row.place, tags, id=name, regions=_blobs(row.cell(columns.blobs)))
         except InputError as error:
             yield Problem(row.place, str(error))
+
+
+def _blobs(cell: str) -> tuple[Region, ...]:
+    tokens = re.findall(r"""[^\s;,|\[\]"']+""", cell)
+    if odd := next((token for token in tokens if not token[0].isalnum()), None):
+        raise InputError(f"{shown(odd)} is not a blob. Write them as numbers or names, like 17;42.")
+    return blob_regions(tokens)
 
 
 @dataclass(frozen=True)
@@ -55,13 +71,16 @@ class _RowReader:
             )
         if self.columns.flags:
             return [header[n] for n in self.columns.tags if self._flag(row, n)]
+        present = "" if self.columns.present is None else row.cell(self.columns.present)
+        if present and read_flag(present) is False:
+            return []
         cells = [row.cell(n) for n in self.columns.tags]
         if self.spills:
             cells += row.cells[self.columns.tags[-1] + 1 :]
         return [tag for cell in cells for tag in split_tags(cell, self.separator)]
 
     def _flag(self, row: Row, column: int) -> bool:
-        flag = FLAGS.get(row.cell(column).casefold())
+        flag = read_flag(row.cell(column))
         if flag is None:
             name = shown(self.table.name(column))
             raise InputError(f"the column {name} holds {shown(row.cell(column))}, not 0 or 1")

@@ -23,10 +23,12 @@ _MARKS = (
     (codecs.BOM_UTF8, "utf-8"),
 )
 _LEGACY = (
-    *("cp1252", "mac_roman", "cp850", "cp1250", "cp1251", "cp1253", "cp1255", "cp1256"),
+    *("cp1252", "mac_roman", "cp850", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256"),
     *("cp932", "gb18030", "big5", "cp949"),
 )
 _SIGNS = set("\xa0‘’“”„«»–—…€£¥©®™°§·•×¿¡½¼²³µºª´")
+# How the Mac's, Central European and Turkish letters look when they are read as western ones.
+_HARDLY_WESTERN = re.compile(r"[šžŠŽŸðýþÐÝÞ]|[ìù]\w|õ[^e]")
 _WORD = re.compile(r"[A-Za-z\x80-\U0010ffff]+")
 
 
@@ -113,7 +115,7 @@ def _legacy(data: bytes) -> str:
             continue
         words = {word for word in _WORD.findall(text) if not word.isascii()}
         if 20 * sum(not _is_word(word) for word in words) <= len(words):
-            if encoding == "cp1252" and not set(text) & set("šžŠŽŸ"):  # the Mac's ö, é, ä and ü
+            if encoding == "cp1252" and not _HARDLY_WESTERN.search(text):
                 return encoding
             readings.setdefault(" ".join(sorted(words)), encoding)
     if len(readings) == 1:
@@ -153,4 +155,4 @@ def _is_word(word: str) -> bool:
     if any(a.islower() and b.isupper() and not (a + b).isascii() for a, b in pairwise(bare)):
         return False
     accented = sum(not c.isascii() for c in letters)
-    return scripts != {"LATIN"} or accented < 3 or accented < len(letters)
+    return scripts != {"LATIN"} or accented < 2 or accented < len(letters)

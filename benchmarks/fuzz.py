@@ -1,0 +1,220 @@
+"""Feed the readers mutated files, and report anything they raise that is not a GcapError.
+
+    python benchmarks/fuzz.py table --minutes 10
+
+Each round depends only on the seed and its own number. An input that fails is saved, and the
+exit status is then 1.
+"""
+
+import argparse
+import io
+import itertools
+import json
+import random
+import sys
+import tempfile
+import time
+import traceback
+import zipfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+from PIL import Image
+
+from gcapdb import limits
+from gcapdb.errors import GcapError
+from gcapdb.items import Item
+from gcapdb.sources import ReadOptions, read_source
+from gcapdb.sources.sidecars import write_sidecar
+from gcapdb.terms import term_key, term_name
+
+XMP = """<?xpacket begin="" id="W5M0MpCehiHzreSzNTczkc9d"?><x:xmpmeta xmlns:x="adobe:ns:meta/">
+<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
+<rdf:Description rdf:about="" xmlns:dc="http://purl.org/dc/elements/1.1/"
+ xmlns:lr="http://ns.adobe.com/lightroom/1.0/" xmlns:d="http://www.digikam.org/ns/1.0/"
+ xmlns:g="urn:gcapdb:xmp:1/">
+<dc:subject><rdf:Bag>
+<rdf:li>sky</rdf:li>
+<rdf:li>Föhr</rdf:li>
+<rdf:li><rdf:value>guess</rdf:value></rdf:li>
+</rdf:Bag></dc:subject>
+<lr:hierarchicalSubject><rdf:Bag><rdf:li>Trip|Föhr</rdf:li></rdf:Bag></lr:hierarchicalSubject>
+<d:TagsList><rdf:Seq><rdf:li>Trip/Föhr</rdf:li><rdf:li>AC/DC</rdf:li></rdf:Seq></d:TagsList>
+<g:machineTerms><rdf:Bag><rdf:li>guess</rdf:li></rdf:Bag></g:machineTerms>
+</rdf:Description></rdf:RDF></x:xmpmeta><?xpacket end="w"?>""".encode()
+LABELS = b'<labels><label name="sky"/>\n<label name="Big Ben"/></labels>'
+ARFF = """@relation r
+@attribute C1 {0,1}
+@attribute C2 numeric
+@attribute sky {0,1}
+@attribute 'Big Ben' {1,0}
+@data
+1,2,0,1
+{0 1,2 1} % é
+""".encode()
+COCO = {
+    "images": [{"id": 1, "file_name": "a.jpg"}, {"id": 2, "file_name": "b.jpg"}],
+    "categories": [{"id": 1, "name": "sky"}],
+    "annotations": [{"image_id": 1, "category_id": 1, "bbox": [0, 0, 1, 1]}],
+}
+TABLES = (
+    'image,tags\na.jpg,sky;Föhr\nb.jpg,"Smith, John;Trip|2024"\n',
+    "My photos\n\nFile;Keyword\n.\\a.jpg;sky\na.jpg;café, sun\nb;'=1\n",
+    "id\timage\tsky\tsun\n1\ta.jpg\t1\t0\n2\tb.jpg\tx\t\n",
+    "sep=,\nfile_name,labels\na.jpg,\"['sky', 'sun']\"\n",
+    "blobs,tags\n1;2;3,sky|sun\n4,sun|sea\n",
+    "a.jpg,небо,sun\nb.jpg,sea\n",
+)
+RECORDS = (
+    '{"image": "x", "tags": ["sky", "é"], "regions": [[0.1, 2], [3, 4e5]]}\n'
+    '{"image": 7, "tags": "sky;sun", "regions": {"audio": [[1]], "scene": [2, 3]}}\n',
+    '{"file_name": "a.jpg", "text": "sky, sun"}\n{"file_name": "b.jpg", "objects": {"label": [1]}}',
+    '[{"image": "a.jpg", "tags": ["sky"]},\n{"image": "b.jpg", "tags": null}]',
+    '{"a.jpg": ["sky"], "b.jpg": {"tags": "sun"}}',
+    json.dumps(COCO, indent=1),
+)
+TOKENS = [
+    *(bytes([byte]) for byte in b"\0\t\n\r \"#%&',-./:;<=>?@[\\]{|}~\x1a\x80\xff"),
+    *b'null true NaN -1 1e999 1.5 [] {} "" \\ud800 \\u0000 .. ~/ C:\\ file:// %00'.split(),
+    *b"image tags regions blobs a.jpg @data &e; &#0; <!--c--> <?p?> <![CDATA[ <rdf:li/>".split(),
+    *(b"\xef\xbb\xbf", b"\xff\xfe", b"\xed\xa0\x80", "²٣İß\u2028\u0344".encode(), b"9" * 5000),
+    *(b'<!DOCTYPE x [<!ENTITY e "e">]>', b'<?xml version="1.0" encoding="shift_jis"?>'),
+]
+OPTIONS = [
+    *[ReadOptions()] * 12,
+    *(ReadOptions(encoding=name) for name in ("utf-16", "cp932", "utf-7")),
+    ReadOptions(image_column="1", tags_column="2"),
+    ReadOptions(tags_column="tags", separator=" ", ignore=("s*", "[")),
+]
+
+
+def samples(reader: str) -> list[tuple[str, bytes]]:
+    """Sound files to start from, by name."""
+    if reader == "table":
+        encodings = ("utf-8", "utf-8", "utf-16", "cp1252", "cp1251")
+        texts = [text.encode(code, "replace") for text in TABLES for code in encodings]
+        return [*(("t.csv", text) for text in texts), ("t.xlsx", workbook())]
+    if reader == "jsonl":
+        return [(name, text.encode()) for name in ("t.jsonl", "t.json") for text in RECORDS]
+    if reader == "arff":
+        return [*[("t.arff", ARFF)] * 4, ("t.xml", LABELS)]
+    return [*[("a.xmp", XMP)] * 6, *map(photo, ("JPEG", "WEBP", "TIFF"))]
+
+
+def workbook() -> bytes:
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for row in (["image", "tags"], ["a.jpg", "sky;sun"], ["b.jpg", 1.1]):
+        book.active.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+def photo(kind: str) -> tuple[str, bytes]:
+    file = io.BytesIO()
+    metadata = {"tiffinfo": {700: XMP}} if kind == "TIFF" else {"xmp": XMP}
+    Image.new("RGB", (2, 2)).save(file, kind, **metadata)
+    return f"c.{kind.lower()}", file.getvalue()
+
+
+def mutate(data: bytes, rng: random.Random) -> bytes:
+    for _ in range(rng.choice((1, 1, 1, 2, 3, 8))):
+        start = rng.randrange(len(data) + 1)
+        end = min(len(data), start + rng.choice((0, 0, 1, 1, 2, 5, 20, 200)))
+        lines = data.splitlines(keepends=True) or [b""]
+        if rng.random() < 0.15:
+            lines[rng.randrange(len(lines))] = rng.choice(lines) * rng.randrange(3)
+            data = b"".join(lines)
+            continue
+        repeated = data[start:end] * rng.choice((2, 2, 70, 1100))
+        token = rng.choice(TOKENS)
+        piece = rng.choice((b"", token, token, token, rng.randbytes(end - start), repeated))
+        data = (data[:start] + piece + data[end:])[: 2**18]
+    return data
+
+
+def mutate_workbook(data: bytes, rng: random.Random) -> bytes:
+    """One part at a time, since a change to the archive itself only fails its checksum."""
+    file = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(data)) as old, zipfile.ZipFile(file, "w") as new:
+        chosen = rng.choice([name for name in old.namelist() if name.startswith("xl/")])
+        for name in old.namelist():
+            new.writestr(name, mutate(old.read(name), rng) if name == chosen else old.read(name))
+    return file.getvalue()
+
+
+def check(item: Item) -> None:
+    """What the store relies on."""
+    assert (item.path is None) != (item.id is None or item.regions is None)
+    assert item.path is None or (item.path.is_absolute() and item.path.is_file())
+    assert b"\0" not in "".join([item.id or str(item.path), *item.tags]).encode()
+    assert len({term_key(tag) for tag in item.tags}) == len(item.tags) <= limits.TAGS_PER_IMAGE
+    assert all(tag and tag == term_name(tag) for tag in item.tags)
+    for region in item.regions or ():
+        assert region.blob or (region.vector.ndim == 1 and np.isfinite(region.vector).all())
+
+
+def exercise(path: Path, options: ReadOptions) -> str:
+    source = path.with_name({"a.xmp": "a.jpg", "t.xml": "t.arff"}.get(path.name, path.name))
+    entries = list(read_source(source, options))
+    items = [entry for entry in entries if isinstance(entry, Item)]
+    for item in items:
+        check(item)
+    if path.suffix == ".xmp" and items:
+        before = {term_key(tag) for tag in next(read_source(source, ReadOptions())).tags}
+        change = (["New|one"], ["Guessed"], ["sky"])
+        write_sidecar(source, *change)
+        after = {term_key(tag) for tag in next(read_source(source, ReadOptions())).tags}
+        assert after == before - {"sky"} | {"new|one"}
+        assert write_sidecar(source, *change) is None
+    return "read" if len(items) == len(entries) else "skipped rows"
+
+
+def run_round(folder: Path, name: str, data: bytes, options: ReadOptions) -> str:
+    for file, content in {"t.arff": ARFF, "t.xml": LABELS, name: data}.items():
+        (folder / file).write_bytes(content)
+    try:
+        return exercise(folder / name, options)
+    except GcapError:
+        return "refused"
+
+
+def fuzz(reader: str, minutes: float, seed: int, folder: Path) -> Counter[str]:
+    for name in ("a.jpg", "b.jpg"):
+        Image.new("RGB", (2, 2)).save(folder / name)
+    seeds, outcomes, seen = samples(reader), Counter[str](), set()
+    deadline = time.monotonic() + 60 * minutes
+    for number in itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.count()):
+        rng = random.Random(f"{seed}:{number}")
+        name, data = rng.choice(seeds)
+        data = (mutate_workbook if name.endswith(".xlsx") else mutate)(data, rng)
+        try:
+            outcomes[run_round(folder, name, data, rng.choice(OPTIONS))] += 1
+        except Exception as error:
+            outcomes["failed"] += 1
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            if (frame.filename, frame.lineno) not in seen:
+                seen.add((frame.filename, frame.lineno))
+                kept = Path(tempfile.mkdtemp(prefix="gcapdb-fuzz-")) / name
+                kept.write_bytes(data)
+                print(f"round {number} failed on {kept}\n{traceback.format_exc()}", flush=True)
+    return outcomes
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("reader", choices=("table", "jsonl", "arff", "xmp"))
+    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as top:
+        folder = Path(top) / "photos"
+        folder.mkdir()
+        outcomes = fuzz(arguments.reader, arguments.minutes, arguments.seed, folder)
+    print(f"{arguments.reader}: {outcomes.total():,} inputs, {dict(sorted(outcomes.items()))}")
+    return int(outcomes["failed"] > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

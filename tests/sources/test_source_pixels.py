@@ -1,0 +1,143 @@
+import io
+import struct
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from gcapdb.errors import InputError
+from gcapdb.sources import ReadOptions, read_source
+from gcapdb.sources.pixels import load_picture
+
+RED, GREEN, BLUE, BLACK = (250, 0, 0), (0, 250, 0), (0, 0, 250), (0, 0, 0)
+CORNERS = np.array([[RED, GREEN], [BLUE, BLACK]], dtype=np.uint8)
+UPRIGHT = CORNERS.repeat(32, axis=0).repeat(48, axis=1)
+# What a camera stores, from EXIF's definition of where row 0 and column 0 lie.
+STORED = {
+    1: UPRIGHT,
+    2: UPRIGHT[:, ::-1],
+    3: UPRIGHT[::-1, ::-1],
+    4: UPRIGHT[::-1],
+    5: UPRIGHT.swapaxes(0, 1),
+    6: UPRIGHT[:, ::-1].swapaxes(0, 1),
+    7: UPRIGHT[::-1, ::-1].swapaxes(0, 1),
+    8: UPRIGHT[::-1].swapaxes(0, 1),
+}
+
+
+def saved(image, kind, **options):
+    file = io.BytesIO()
+    image.save(file, kind, **options)
+    file.seek(0)
+    return file
+
+
+def assert_corners(picture, expected=CORNERS):
+    pixels = np.asarray(picture.image).astype(int)
+    height, width, _ = pixels.shape
+    corners = pixels[np.ix_([height // 4, 3 * height // 4], [width // 4, 3 * width // 4])]
+    assert picture.image.mode == "RGB"
+    assert np.abs(corners - expected).max() < 20
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP", "AVIF"])
+@pytest.mark.parametrize("orientation", STORED)
+def test_every_rotation_comes_out_upright(tmp_path, kind, orientation):
+    exif = Image.Exif()
+    exif[274] = orientation
+    path = tmp_path / "photo"
+    Image.fromarray(STORED[orientation]).save(path, kind, exif=exif)
+    picture = load_picture(path, 32)
+    assert (picture.width, picture.height, picture.image.size) == (96, 64, (48, 32))
+    assert_corners(picture)
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind"),
+    [("CMYK", "JPEG"), ("CMYK", "TIFF"), ("P", "GIF"), ("P", "PNG"), ("RGB", "BMP")],
+)
+def test_colour_modes_keep_their_colours(mode, kind):
+    assert_corners(load_picture(saved(Image.fromarray(UPRIGHT).convert(mode), kind), 16))
+
+
+def test_heic_is_turned_once_and_has_its_keywords():
+    # STORED[6], saved with pillow-heif's encoder: 'sky' is in its XMP, 'sun' in its EXIF.
+    path = Path(__file__).with_name("corners.heic")
+    picture = load_picture(path, 16)
+    assert (picture.width, picture.height) == (96, 64)
+    assert_corners(picture)
+    assert [item.tags for item in read_source(path, ReadOptions())] == [("sky", "sun")]
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        (np.array([[0, 257 * 64, 65535]], dtype="<u2"), "PNG"),
+        (np.array([[0, 257 * 64, 65535]], dtype=">u2"), "TIFF"),
+        (np.array([[0, 64_000, 255_000]], dtype=np.int32), "TIFF"),
+        (np.array([[np.nan, 64 / 255, 1]], dtype=np.float32), "TIFF"),
+        (np.array([[0, 64, 255]], dtype=np.uint8), "PNG"),
+    ],
+)
+def test_deep_grey_is_scaled_not_clipped(values, kind):
+    picture = load_picture(saved(Image.fromarray(values), kind), 224)
+    assert np.asarray(picture.image)[0].tolist() == [[0] * 3, [64] * 3, [255] * 3]
+
+
+@pytest.mark.parametrize(
+    ("mode", "options"), [("RGBA", {}), ("LA", {}), ("P", {"transparency": 0})]
+)
+def test_transparency_shows_white(mode, options):
+    picture = load_picture(saved(Image.new(mode, (3, 2)), "PNG", **options), 224)
+    assert (np.asarray(picture.image) == 255).all()
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+@pytest.mark.parametrize("size", [(1, 1), (3, 5000), (447, 449), (1601, 1203), (4000, 130)])
+def test_reduction_keeps_the_area_asked_for(kind, size):
+    picture = load_picture(saved(Image.new("L", size), kind), 100)
+    area = picture.image.width * picture.image.height
+    assert (picture.width, picture.height) == size
+    assert min(size[0] * size[1], 100**2) <= area < 4.2 * 100**2
+
+
+def test_reducing_in_bands_equals_reducing_at_once():
+    image = Image.fromarray(np.random.default_rng(0).integers(256, size=(2301, 2003), dtype="u1"))
+    picture = load_picture(saved(image, "BMP"), 300)
+    assert picture.image.tobytes() == image.reduce(7).convert("RGB").tobytes()
+
+
+def test_threads_get_the_same_pixels():
+    data = saved(Image.fromarray(UPRIGHT), "JPEG").read()
+    with ThreadPoolExecutor(4) as pool:
+        pictures = list(pool.map(lambda _: load_picture(io.BytesIO(data), 32), range(16)))
+    assert len({picture.image.tobytes() for picture in pictures}) == 1
+
+
+def test_a_scan_of_200_megapixels_loads():
+    picture = load_picture(saved(Image.new("1", (16_400, 12_300), 1), "PNG"), 224)
+    assert (picture.width, picture.height) == (16_400, 12_300)
+    assert picture.image.getextrema() == ((255, 255),) * 3
+
+
+@pytest.mark.parametrize("side", [20_001, 100_000])
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_too_many_pixels_are_refused_from_the_header(side):
+    data = saved(Image.new("RGB", (1, 1)), "PNG").read()
+    header = b"IHDR" + struct.pack(">II", side, side) + data[24:29]
+    data = data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:]
+    with pytest.raises(InputError, match="more than 400,000,000 pixels"):
+        load_picture(io.BytesIO(data), 224)
+
+
+def test_unreadable_files_give_their_cause(tmp_path):
+    whole = saved(Image.fromarray(UPRIGHT), "JPEG").read()
+    with pytest.raises(InputError, match=r"damaged.*truncated"):
+        load_picture(io.BytesIO(whole[:-60]), 224)
+    with pytest.raises(InputError, match="not a readable JPEG"):
+        load_picture(saved(Image.new("RGB", (4, 4)), "EPS"), 224)
+    with pytest.raises(InputError, match="No such file"):
+        load_picture(tmp_path / "gone.jpg", 224)
