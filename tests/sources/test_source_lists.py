@@ -1,6 +1,8 @@
 import json
+import re
 import unicodedata
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -399,3 +401,14 @@ def test_an_arff_needs_a_sound_header_and_its_labels(read, tags, tmp_path):
     assert tags(None, "t.arff", labels=tmp_path / "img/l.xml") == {"t.arff:1": ("sky",)}
     with pytest.raises(InputError, match="'sky', which is not an attribute"):
         read(HEADER.replace("sky", "sun"), "t.arff", labels=tmp_path / "img/l.xml")
+
+
+def test_the_manual_states_every_limit():
+    manual = (Path(__file__).parents[2] / "docs/limits.md").read_text("utf-8")
+    figures = [
+        f"{value // 2**20} MiB" if name.endswith("BYTES") else f"{value:,}"
+        for name, value in vars(limits).items()
+        if name.isupper()
+    ]
+    stated = re.findall(r"^\| [^|]+ \| (\d[^|]*) \|$", manual, re.MULTILINE)
+    assert sorted(stated) == sorted(figures)
