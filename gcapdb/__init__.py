@@ -1,0 +1,71 @@
+"""gcapdb tags images in their owner's own vocabulary. Start with `gcapdb.open`."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+from gcapdb.errors import GcapError, InputError, StoreError
+
+if TYPE_CHECKING:
+    from gcapdb.collection import Collection
+    from gcapdb.features import Extractor
+    from gcapdb.items import Region
+    from gcapdb.ranking import Ranking
+    from gcapdb.settings import Modality
+    from gcapdb.sources.options import ReadOptions
+
+__all__ = [
+    "Collection",
+    "Extractor",
+    "GcapError",
+    "InputError",
+    "Modality",
+    "Ranking",
+    "ReadOptions",
+    "Region",
+    "StoreError",
+    "open",
+]
+
+# Imported on use, so that `gcapdb --help` does not wait for numpy.
+_HOMES = {
+    "Collection": "collection",
+    "Extractor": "features",
+    "Modality": "settings",
+    "Ranking": "ranking",
+    "ReadOptions": "sources.options",
+    "Region": "items",
+}
+
+
+def open(
+    location: str | os.PathLike[str] | None = None,
+    *,
+    auth: tuple[str, str] | None = None,
+    extractor: "Extractor | None" = None,
+    progress: bool = False,
+) -> "Collection":
+    """The collection in a file or at a Neo4j address. The first `add` creates it.
+
+    `location` defaults to GCAPDB_DB, else collection.gcap, and `auth` to NEO4J_USERNAME and
+    NEO4J_PASSWORD. `extractor` is your own in place of the built-in features. With `progress`,
+    long work shows on stderr.
+    """
+    from gcapdb.collection import Collection
+    from gcapdb.progress import Progress, ShownProgress
+    from gcapdb.store import open_store
+    from gcapdb.workspace import Workspace
+
+    store = open_store(location or os.environ.get("GCAPDB_DB") or "collection.gcap", auth)
+    try:
+        store.header()  # refuses what is no collection of ours at once
+    except GcapError:
+        store.close()
+        raise
+    return Collection(Workspace(store, ShownProgress() if progress else Progress(), extractor))
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gcapdb' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"gcapdb.{_HOMES[name]}"), name)

@@ -35,6 +35,10 @@ class Item:
     id: str | None = None
     regions: tuple[Region, ...] | None = None
 
+    def problem(self, cause: Exception) -> "Problem":
+        named = self.path is None or self.path.name in self.place
+        return Problem(self.place, str(cause) if named else f"{self.path}: {cause}")
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -42,6 +46,11 @@ class Problem:
 
     place: str
     cause: str
+
+    @classmethod
+    def of(cls, error: Exception) -> "Problem":
+        """From an error whose message begins with the place."""
+        return cls(*str(error).partition(": ")[::2])
 
     def __str__(self) -> str:
         return f"{self.place}: {self.cause}"

@@ -12,6 +12,11 @@ from gcapdb.items import BLOB, REGION, SCENE
 MOST_LINKS = 1_000
 
 
+def _require(holds: bool, what: str) -> None:
+    if not holds:
+        raise InputError(f"the settings need {what}")
+
+
 @dataclass(frozen=True)
 class Modality:
     """How the vectors of one space are scaled and linked. The defaults are the paper's.
@@ -87,11 +92,6 @@ class Settings:
         return cls(**fields)
 
 
-def _require(holds: bool, what: str) -> None:
-    if not holds:
-        raise InputError(f"the settings need {what}")
-
-
 CLASSIC = Features("classic")
 DINOV2 = Features("dinov2", patches=176, regions=6, precision="int8")
 FEATURES = {features.name: features for features in (CLASSIC, DINOV2)}
@@ -99,7 +99,9 @@ PRESETS = ("default", "paper")
 
 # Chosen on validation cuts of Corel5k and UC Merced; docs/accuracy.md has the method.
 _EMBEDDING = Modality(k=10, link_weight=0.3, sharpness=6, metric="cosine", scaling="whiten")
-_SCENE = replace(_EMBEDDING, k=20, weight=6, sharpness=7, dimensions=384, guidance=1.5)
+_SCENE = replace(
+    _EMBEDDING, k=20, weight=12, link_weight=1, sharpness=7, dimensions=384, guidance=1.5
+)
 _MEASUREMENTS = Modality(k=10, link_weight=0.3)
 
 
@@ -115,7 +117,7 @@ def preset(name: str = "default", features: str | None = None) -> Settings:
         name,
         chosen,
         restart=0.8,
-        rarity=0.15,
+        rarity=0.05,
         small_core=200,
         modalities={REGION: regions, SCENE: _SCENE},
         other=regions,

@@ -72,7 +72,7 @@ def _assemble(source: Path, features: Features) -> tuple[bytes, np.ndarray]:
     try:
         with replacing(_cached_path(features)) as file:
             np.save(file, grid)
-            np.save(file, zlib.crc32(model, zlib.crc32(grid)))
+            np.save(file, zlib.crc32(model, zlib.crc32(grid.data)))
             file.write(model)
     except OSError:
         pass  # without a cache the model is assembled again next time

@@ -29,13 +29,14 @@ class Cells:
         sample = vectors[random.permutation(core)[: 40 * count]]
         means = faiss.Kmeans(vectors.shape[1], count, niter=8, seed=0, min_points_per_centroid=1)
         means.train(sample)
+        centres = np.asarray(means.centroids)
 
         asked = random.permutation(core)[:SAMPLE]
         true = Index(vectors, core).nearest(vectors[asked], k, asked).near
-        homes = cls(means.centroids, 1).home(vectors[true.ravel()]).reshape(true.shape)
-        turn = np.argsort(faiss.knn(vectors[asked], means.centroids, count)[1])
+        homes = cls(centres, 1).home(vectors[true.ravel()]).reshape(true.shape)
+        turn = np.argsort(faiss.knn(vectors[asked], centres, count)[1])
         needed = np.take_along_axis(turn, homes, axis=1) + 1
-        return cls(means.centroids, min(count, max(8, int(np.quantile(needed, RECALL)) + 1)))
+        return cls(centres, min(count, max(8, int(np.quantile(needed, RECALL)) + 1)))
 
     def home(self, vectors: np.ndarray) -> np.ndarray:
         return faiss.knn(vectors, self.centres, 1)[1][:, 0].astype(np.int32)

@@ -4,12 +4,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
+from typing import Literal
 
 import numpy as np
 from scipy import sparse
 
 from gcapdb.items import BLOB, Region
 from gcapdb.terms import term_key
+
+Only = Literal["tagged", "untagged"] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +89,10 @@ class Corpus:
     def vector_layers(self) -> dict[str, Layer]:
         return {modality: layer for modality, layer in self.layers.items() if modality != BLOB}
 
+    def having(self, only: Only) -> np.ndarray:
+        """Which images are tagged, or untagged, or with None either."""
+        return np.ones(len(self), bool) if only is None else self.core == (only == "tagged")
+
     def tag_numbers(self, image: int) -> np.ndarray:
         return self.tags.indices[self.tags.indptr[image] : self.tags.indptr[image + 1]]
 
@@ -126,4 +133,4 @@ def tag_matrix(tags: Sequence[Iterable[str]]) -> tuple[list[str], sparse.csr_arr
 
 def drop_unused(terms: Sequence[str], tags: sparse.csr_array) -> tuple[list[str], sparse.csr_array]:
     used = np.flatnonzero(np.bincount(tags.indices, minlength=len(terms)))
-    return [terms[term] for term in used], tags[:, used]
+    return [terms[term] for term in used.tolist()], tags[:, used]

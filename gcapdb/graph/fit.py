@@ -1,6 +1,7 @@
 """All that is fitted to a collection, and stays put until the next refit."""
 
 import io
+from collections import Counter
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -21,9 +22,6 @@ class Fitted:
     core: int
     total: int
 
-    def outgrown(self, core: int, total: int) -> bool:
-        return core >= 2 * self.core if core else total >= 2 * self.total
-
 
 Fit = dict[str, Fitted]
 
@@ -41,6 +39,26 @@ def fit_and_scale(raw: Corpus, settings: Settings) -> tuple[Fit, Corpus]:
         cells = Cells.fit(vectors[name], core, modality.k) if len(core) > EXACT_REGIONS else None
         fit[name] = Fitted(scaling, cells, len(core), len(layer))
     return fit, raw.with_vectors(vectors)
+
+
+def region_counts(corpus: Corpus, images: list[int] | None = None) -> Counter[tuple[str, str]]:
+    """For each modality, the "core" and "total" regions of these images, or of all."""
+    counts: Counter[tuple[str, str]] = Counter()
+    for name, layer in corpus.vector_layers.items():
+        owner = layer.owner if images is None else layer.owner[np.isin(layer.owner, images)]
+        counts[name, "core"], counts[name, "total"] = int(corpus.core[owner].sum()), len(owner)
+    return counts
+
+
+def outgrown(fit: Fit, counts: Counter[tuple[str, str]]) -> bool:
+    """Whether a modality is new, or its core has doubled; with no core, whether it has doubled."""
+    for name in {name for name, _ in +counts}:
+        core, total = counts[name, "core"], counts[name, "total"]
+        if name not in fit or (
+            core >= 2 * fit[name].core if core else total >= 2 * fit[name].total
+        ):
+            return True
+    return False
 
 
 def scale(raw: Corpus, fit: Fit) -> Corpus:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from gcapdb.graph.corpus import Corpus
-from gcapdb.graph.fit import Fit, fit_and_scale, scale
+from gcapdb.graph.fit import Fit, fit_and_scale, outgrown, region_counts, scale
 from gcapdb.graph.links import Space
 from gcapdb.graph.matrix import Attachment, Matrix
 from gcapdb.graph.merge import merge
@@ -46,13 +46,13 @@ class Graph:
                 spaces[name] = _space(self.settings, self.fit, corpus, name)
         return replace(self, corpus=corpus, spaces=spaces, shelf=None)
 
-    @property
-    def outgrown(self) -> bool:
-        """Whether the core has doubled since the fit."""
-        return any(
-            self.fit[name].outgrown(int(space.core.sum()), len(space.core))
-            for name, space in self.spaces.items()
-        )
+    def outgrown(self, touched: Collection[str], fresh: Corpus) -> bool:
+        """Whether that update would call for a refit."""
+        gone = [self.corpus.position[id_] for id_ in touched if id_ in self.corpus.position]
+        sizes = region_counts(self.corpus)
+        sizes.subtract(region_counts(self.corpus, gone))
+        sizes.update(region_counts(fresh))
+        return outgrown(self.fit, sizes)
 
     @cached_property
     def matrix(self) -> Matrix:
@@ -78,7 +78,10 @@ class Graph:
         return self.matrix.attach(queries, self.neighbours(queries))
 
     def attach_stored(self, images: np.ndarray) -> Attachment:
-        """The stored images at these ascending positions, as if they were new.
+        return self.matrix.attach(*self.as_queries(images))
+
+    def as_queries(self, images: np.ndarray) -> tuple[Corpus, dict[str, Links]]:
+        """The stored images at these ascending positions, and their links, as if they were new.
 
         A tagged one links to other images' regions only, or it would be handed its own tags.
         """
@@ -90,7 +93,7 @@ class Graph:
             tagged = np.flatnonzero(space.core[rows])
             if len(tagged):
                 links[name].put(tagged, space.foreign_links(rows[tagged], layer.owner))
-        return self.matrix.attach(queries, links)
+        return queries, links
 
 
 def _space(settings: Settings, fit: Fit, corpus: Corpus, name: str) -> Space:

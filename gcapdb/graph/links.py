@@ -59,7 +59,7 @@ class Space:
 
     def foreign_links(self, rows: np.ndarray, owner: np.ndarray) -> Links:
         """For each of `rows`, the k nearest core regions of other images."""
-        found = self.index.nearest(self.vectors[rows], self.k + np.bincount(owner[rows]).max())
+        found = self.index.nearest(self.vectors[rows], self.k + int(np.bincount(owner[rows]).max()))
         own = owner[found.near] == owner[rows, None]
         found.near[own], found.distance[own] = NOBODY, np.inf
         return Links.best_of(found.near, found.distance, self.k)

@@ -5,6 +5,7 @@ the core's `D - aW`, the core's solution is `G[:, S] s`, where s is the net flow
 links. Pushes give s, and `D[terms] G[terms, :]`, the term table, is the same for every query.
 """
 
+import threading
 from functools import cached_property
 
 import numpy as np
@@ -19,7 +20,7 @@ LOCAL_TOLERANCE = 2e-3
 
 
 class Pusher:
-    """Walks on one matrix, whose first `terms` nodes are the terms. Not for two threads at once."""
+    """Walks on one matrix, whose first `terms` nodes are the terms."""
 
     def __init__(
         self, weights: sparse.csr_array, degree: np.ndarray, terms: int, restart: float
@@ -31,6 +32,7 @@ class Pusher:
         self.restart = restart
         self._rows = _rows(weights)
         self._scratch = Scratch.sized(degree)
+        self._scratch_lock = threading.Lock()
         self._even = np.ones(len(degree), np.float32)
 
     def term_table(self) -> np.ndarray:
@@ -91,9 +93,10 @@ class Pusher:
     def _push(
         self, stars: Stars, group: int, worth: np.ndarray, tolerance: float, arrived: np.ndarray
     ) -> np.ndarray:
-        return push_walks(
-            self._rows, self._scratch, stars, group, self.restart, worth, tolerance, arrived
-        )
+        with self._scratch_lock:
+            return push_walks(
+                self._rows, self._scratch, stars, group, self.restart, worth, tolerance, arrived
+            )
 
 
 def _rows(matrix: sparse.csr_array) -> Rows:

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
+from gcapdb.errors import StoreError
 from gcapdb.store.records import (
+    FORMAT,
     BlobRecord,
     Change,
     Counts,
@@ -14,7 +16,6 @@ from gcapdb.store.records import (
     RegionRecord,
 )
 
-JOURNAL_LENGTH = 1_000  # commits that a reader can lag behind without a full export
 WRITER_WAIT = 60.0  # seconds that a writer waits for its turn
 
 
@@ -35,10 +36,10 @@ class Store(Protocol):
     def commit(self, change: Change) -> None:
         """Applies all of `change` or none. Terms and given blobs live while something uses them."""
 
-    def touched_since(self, revision: str) -> set[str] | None:
-        """The images changed after `revision`; None if the journal does not hold that revision."""
-
     def images(self, ids: Sequence[str] | None = None) -> Iterator[ImageRecord]: ...
+
+    def ids_with(self, digests: Sequence[str]) -> list[str]:
+        """The images that have one of these digests."""
 
     def regions(self, images: Sequence[str] | None = None) -> Iterator[RegionRecord]: ...
 
@@ -65,3 +66,18 @@ class Store(Protocol):
     def dialect(self) -> str: ...
 
     def close(self) -> None: ...
+
+
+def require_known_format(name: str, found: object) -> None:
+    if found != FORMAT:
+        raise StoreError(
+            f"{name}: the collection has format {found}, and this gcapdb reads format {FORMAT}. "
+            "Upgrade gcapdb to open it."
+        )
+
+
+def busy(name: str) -> StoreError:
+    return StoreError(
+        f"{name}: another writer has had the collection for over {WRITER_WAIT:g} seconds. "
+        "Try again when it has finished."
+    )

@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-import numpy as np
-
 from gcapdb.items import Box
 
 FORMAT = 1
@@ -26,6 +24,7 @@ class Header:
     settings: str  # JSON
     fit: str = ""  # names the stored scaling; empty before the first fit
     pending: bool = False  # stored links may lag behind the images
+    journal: str = "[]"  # JSON: [revision, images touched next] for the latest commits
 
 
 @dataclass(frozen=True)
@@ -87,13 +86,10 @@ class BlobRecord:
     clustering: str
     centre: bytes | None  # little-endian float32 in the scaled space; None for a given blob
 
-    def vector(self) -> np.ndarray:
-        return np.frombuffer(self.centre or b"", "<f4")
-
 
 @dataclass(frozen=True)
 class Change:
-    """One atomic commit. Applying it twice gives the same store as applying it once."""
+    """One atomic commit."""
 
     header: Header
     removed: Sequence[str] = ()  # images that go, with their regions and links
@@ -124,3 +120,8 @@ def region_id(image: str, number: int) -> str:
 
 def blob_id(clustering: str, name: str | int) -> str:
     return f"{clustering}:{name}"
+
+
+def split_region_id(region: str) -> tuple[str, int]:
+    image, _, number = region.rpartition("#")
+    return image, int(number)

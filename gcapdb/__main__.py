@@ -1,0 +1,3 @@
+from gcapdb.cli import main
+
+main(prog_name="gcapdb")

@@ -1,0 +1,42 @@
+"""The command line: a thin layer over the client. Heavy imports wait for a command."""
+
+import logging
+from typing import Any
+
+import click
+
+from gcapdb.cli import asking, changing, keeping, running
+from gcapdb.cli.output import printable
+from gcapdb.errors import GcapError
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly, as under `| head`
+        except (GcapError, OSError) as error:
+            raise click.ClickException(printable(str(error))) from error
+        except MemoryError:
+            raise click.ClickException("out of memory; the collection is whole") from None
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(f"Warning: {printable(record.getMessage())}", err=True)
+
+
+@click.group(
+    cls=_Commands,
+    commands=[*changing.COMMANDS, *asking.COMMANDS, *keeping.COMMANDS, *running.COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+)
+@click.version_option(package_name="gcapdb")
+def main() -> None:
+    """Tags images in your own vocabulary, from the ones that you have tagged."""
+    logging.getLogger("gcapdb").handlers = [_Warnings(logging.WARNING)]
+    logging.getLogger("neo4j").setLevel(logging.CRITICAL)  # its failures reach us as errors

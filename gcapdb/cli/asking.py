@@ -1,0 +1,222 @@
+"""Commands that put questions to a collection."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import gcapdb
+from gcapdb.cli import options
+from gcapdb.cli.output import Skips, emit, emit_captions, say
+
+if TYPE_CHECKING:
+    from gcapdb import Collection
+
+EXPLAINED_IMAGES = 10  # in a table
+_METHODS = "gcap, corr, cos, svdcorr, svdcos, em, knn, 2pknn or prior"
+
+
+def _methods(ctx: click.Context, parameter: click.Parameter, value: str) -> str:
+    from gcapdb.methods import method_names
+
+    try:
+        return ",".join(method_names(value))
+    except gcapdb.InputError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+@click.command()
+@options.sources
+@options.collection
+@options.format_
+@options.top(5)
+@click.option("--method", default="gcap", callback=_methods, help=f"{_METHODS}.")
+@options.exact
+@options.blobs
+@click.option("--group", is_flag=True, help="One caption for all the images together.")
+@options.reading
+def caption(
+    photos: Collection,
+    sources: tuple[str, ...],
+    format_: str,
+    method: str,
+    blobs: int | None,
+    group: bool,
+    **rest: Any,
+) -> None:
+    """The best terms for new images, which are not stored."""
+    if group and method != "gcap":
+        raise click.UsageError("--group is a walk, so it needs --method gcap.")
+    with Skips() as skipped:
+        if group:
+            emit_captions([photos.caption_group(*sources, skipped=skipped, **rest)], format_)
+        else:
+            captions = photos.captions(
+                *sources, method=method, blobs=blobs, skipped=skipped, **rest
+            )
+            emit_captions(captions, format_)
+
+
+@click.command()
+@click.argument("images", nargs=-1, metavar="[IMAGE]...")
+@options.collection
+@options.format_
+@click.option(
+    "--min-confidence", type=options.confidence, default=0.5, help="0.8 is about 4 in 5 right."
+)
+@options.top(10)
+@options.only
+@click.option("--accept", is_flag=True, help="Store these suggestions as tags.")
+def suggest(
+    photos: Collection, images: tuple[str, ...], format_: str, accept: bool, **rest: Any
+) -> None:
+    """Terms that stored images lack, with their probability."""
+    found = photos.suggest(*images, **rest)
+    emit_captions(found, format_, "confidence")
+    if not found:
+        say(f"Nothing to suggest at a confidence of {rest['min_confidence']:g} or more.")
+    elif accept:
+        photos.accept(*found)
+        say(f"Accepted {sum(map(len, found))} terms on {len(found)} images.")
+
+
+@click.command()
+@options.collection
+@options.format_
+@options.top(20)
+def audit(photos: Collection, format_: str, top: int) -> None:
+    """The tags most likely to be wrong."""
+    emit(map(asdict, photos.audit(top=top)), format_, ["image", "term", "confidence"])
+
+
+@click.command()
+@options.collection
+@options.format_
+@click.option("--term", multiple=True)
+@click.option("--image", multiple=True, help="A stored image, or a new file.")
+@click.option("--region", multiple=True, help="As in 'photo.jpg#2'.")
+@click.option("--find", type=click.Choice(["terms", "images", "regions"]), default="images")
+@options.top(10)
+@options.only
+@click.option("--modality", help="Which regions.")
+@options.exact
+def similar(photos: Collection, format_: str, **query: Any) -> None:
+    """What goes with some terms, images or regions."""
+    if not (query["term"] or query["image"] or query["region"]):
+        raise click.UsageError("Give at least one --term, --image or --region.")
+    found = photos.similar(**query)
+    rows = [entry._asdict() for entry in found]
+    if query["find"] == "regions":
+        rows = [row | asdict(found.places[row["id"]]) for row in rows]
+    emit(rows, format_, () if rows else ["id", "score"])
+
+
+@click.command()
+@click.argument("image")
+@click.argument("term")
+@options.collection
+@options.format_
+@click.option("--picture", type=options.new_file, help="Draw the region pairs in this PNG file.")
+def explain(photos: Collection, image: str, term: str, format_: str, picture: Path | None) -> None:
+    """The tagged images that a term's score came through."""
+    why = photos.explain(image, term)
+    say(f"{why.term!r} scores {why.score:.3g} for {why.image}, through {len(why.evidence)} images.")
+    rows = [asdict(each) | {"fraction": each.share / why.score} for each in why.evidence]
+    if format_ == "table":
+        for row, each in zip(rows, why.evidence[:EXPLAINED_IMAGES]):
+            ends = [(p.region.rpartition("#")[2], p.match.rpartition("#")[2]) for p in each.pairs]
+            row["pairs"] = [f"#{ours} to #{theirs}" for ours, theirs in ends]
+        rows = rows[:EXPLAINED_IMAGES]
+    emit(rows, format_, ["image", "share", "fraction", "pairs"])
+    if picture:
+        why.save(picture)
+
+
+@click.command()
+@click.argument("source", required=False)
+@options.collection
+@options.format_
+@click.option(
+    "--method", default="gcap", callback=_methods, help=f"'all', or any of {_METHODS}, with commas."
+)
+@options.exact
+@options.blobs
+@click.option("--holdout", type=float, help="With no SOURCE, the share to test on.  [default: 0.2]")
+@click.option("--folds", type=int, help="With no SOURCE, test on each of so many folds.")
+@click.option("--seed", type=int, default=0)
+@click.option("--report", type=options.new_file, help="Also write this HTML page.")
+@options.reading
+def evaluate(photos: Collection, source: str | None, format_: str, **rest: Any) -> None:
+    """Measure methods on a tagged SOURCE, or on held-out images."""
+    with Skips() as skipped:
+        rows = [each.row() for each in photos.evaluate(source, skipped=skipped, **rest)]
+        if format_ == "table":
+            for row in rows:
+                row["95% interval"] = f"{row['accuracy_low']:.3f} to {row['accuracy_high']:.3f}"
+        columns = [
+            "method",
+            "images",
+            "accuracy",
+            "95% interval",
+            "precision",
+            "recall",
+            "f1",
+            "n_plus",
+        ]
+        emit(rows, format_, columns)
+
+
+@click.command()
+@click.argument("query", required=False)
+@options.database
+@options.format_
+@click.option("--named", metavar="NAME", help="One of the queries that ship with gcapdb.")
+@click.option("--list", "list_", is_flag=True, help="Show the named queries.")
+@click.option(
+    "--param", multiple=True, metavar="K=V", help="V is read as JSON if it can be, else as text."
+)
+@click.option("--timeout", type=click.FloatRange(0, min_open=True), default=60, help="In seconds.")
+def cypher(
+    query: str | None,
+    db: str | None,
+    format_: str,
+    named: str | None,
+    list_: bool,
+    param: tuple[str, ...],
+    timeout: float,
+) -> None:
+    """Run a Cypher query that only reads."""
+    if [query is not None, named is not None, list_].count(True) != 1:
+        raise click.UsageError("Give a QUERY, --named NAME or --list.")
+    if list_:
+        from gcapdb.store.cypher.named import named_queries
+
+        known = named_queries().values()
+        emit(
+            (
+                {"name": q.name, "parameters": list(q.parameters), "summary": q.summary}
+                for q in known
+            ),
+            format_,
+        )
+        return
+    if any("=" not in pair for pair in param):
+        raise click.BadParameter("a parameter looks like term=tiger", param_hint="--param")
+    texts = dict(pair.split("=", 1) for pair in param)
+    values = texts if named else {name: _value(text) for name, text in texts.items()}
+    with gcapdb.open(db, progress=True) as photos:
+        emit(photos.cypher(query, values, named=named, timeout=timeout), format_)
+
+
+def _value(text: str) -> Any:
+    try:
+        return json.loads(text, parse_constant=str)
+    except (ValueError, RecursionError):
+        return text
+
+
+COMMANDS = [caption, suggest, audit, similar, explain, evaluate, cypher]

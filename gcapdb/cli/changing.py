@@ -1,0 +1,88 @@
+"""Commands that change a collection's images and tags."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gcapdb.cli import options
+from gcapdb.cli.output import Skips, emit, say
+
+if TYPE_CHECKING:
+    from gcapdb import Collection
+
+image = click.argument("image")
+terms = click.argument("terms", nargs=-1, required=True, metavar="TERM...")
+
+
+@click.command()
+@click.argument("sources", nargs=-1, metavar="SOURCE...")
+@options.collection
+@options.format_
+@click.option("--preset", type=click.Choice(["default", "paper"]))
+@options.features
+@options.k
+@options.restart
+@click.option("--root", metavar="FOLDER", help="Where the photos are, or have moved to.")
+@click.option("--prune", is_flag=True, help="Remove the images whose files are gone.")
+@options.reading
+def add(photos: Collection, sources: tuple[str, ...], format_: str, **settings: Any) -> None:
+    """Add images with their tags, or follow what changed.
+
+    A SOURCE is an image, a folder, or a file that lists images. The first add fixes the preset
+    and the features.
+    """
+    if not sources and settings["root"] is None:
+        raise click.UsageError("Give an image, a folder, or a file that lists images.")
+    done = photos.add(*sources, **settings)
+    with Skips() as skipped:
+        for problem in done.problems:
+            skipped(problem)
+        for id_ in done.missing:
+            say(f"{'Removed' if done.removed else 'Missing'} {id_}: its file is gone")
+        if done.missing and not done.removed:
+            say("Missing images stay in the collection until you add with --prune.")
+        counts = {name: n for name, n in asdict(done).items() if isinstance(n, int)}
+        emit([counts | {"missing": len(done.missing), "skipped": skipped.count}], format_)
+        if sources and not any(counts.values()) and not skipped.count:
+            say("No images were found there.")
+
+
+@click.command()
+@image
+@terms
+@options.collection
+def tag(photos: Collection, image: str, terms: tuple[str, ...]) -> None:
+    """Give a stored image terms."""
+    photos.tag(image, *terms)
+
+
+@click.command()
+@image
+@terms
+@options.collection
+def untag(photos: Collection, image: str, terms: tuple[str, ...]) -> None:
+    """Take terms off a stored image, for good."""
+    photos.untag(image, *terms)
+
+
+@click.command()
+@image
+@terms
+@options.collection
+def reject(photos: Collection, image: str, terms: tuple[str, ...]) -> None:
+    """Stop terms from being suggested for an image."""
+    photos.reject(image, *terms)
+
+
+@click.command()
+@click.argument("images", nargs=-1, required=True, metavar="IMAGE...")
+@options.collection
+def remove(photos: Collection, images: tuple[str, ...]) -> None:
+    """Remove images from the collection. Their files stay."""
+    photos.remove(*images)
+
+
+COMMANDS = [add, tag, untag, reject, remove]

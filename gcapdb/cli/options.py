@@ -1,0 +1,81 @@
+"""Options that several commands share."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+import gcapdb
+
+Command = Callable[..., None]
+
+database = click.option(
+    "--db",
+    metavar="LOCATION",
+    help="A file, or neo4j://host:7687.  [default: GCAPDB_DB, else collection.gcap]",
+)
+format_ = click.option(
+    "--format", "format_", type=click.Choice(["table", "csv", "jsonl"]), default="table"
+)
+exact = click.option("--exact", is_flag=True, help="Iterate the walk until it has settled.")
+blobs = click.option(
+    "--blobs",
+    type=click.IntRange(1),
+    help="For the translation tables.  [default: found by G-means]",
+)
+only = click.option("--only", type=click.Choice(["tagged", "untagged"]), help="Which images.")
+k = click.option("--k", type=click.IntRange(1), help="Links from each region.")
+restart = click.option(
+    "--restart",
+    type=click.FloatRange(0.01, 1, max_open=True),
+    help="The walk's restart probability.",
+)
+features = click.option("--features", type=click.Choice(["dinov2", "classic"]))
+sources = click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+new_file = click.Path(dir_okay=False, path_type=Path)
+confidence = click.FloatRange(0, 1)
+
+_READING = {
+    "image_column": "The column that names the images.",
+    "tags_column": "The column that holds the tags.",
+    "separator": "What stands between two tags.",
+    "encoding": "A list's text encoding.",
+    "sheet": "A workbook's sheet.",
+}
+
+
+def top(default: int) -> Callable[[Command], Command]:
+    return click.option("--top", type=click.IntRange(1), default=default, help="How many at most.")
+
+
+def collection(command: Command) -> Command:
+    """Adds --db, and passes the open collection as the first argument."""
+
+    @database
+    @functools.wraps(command)
+    def run(db: str | None, **arguments: Any) -> None:
+        with gcapdb.open(db, progress=True) as photos:
+            command(photos, **arguments)
+
+    return run
+
+
+def reading(command: Command) -> Command:
+    """Adds the options that settle how a source is read, and passes them as `options`."""
+
+    @click.option(
+        "--labels", type=click.Path(path_type=Path), help="An ARFF file's XML label list."
+    )
+    @click.option(
+        "--ignore", multiple=True, metavar="PATTERN", help="Tags to pass over: 'private|*'."
+    )
+    @functools.wraps(command)
+    def run(*positional: Any, **arguments: Any) -> None:
+        chosen = {name: arguments.pop(name) for name in (*_READING, "labels", "ignore")}
+        command(*positional, options=gcapdb.ReadOptions(**chosen), **arguments)
+
+    for name, text in reversed(_READING.items()):
+        click.option(f"--{name.replace('_', '-')}", help=text)(run)
+    return run

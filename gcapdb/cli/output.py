@@ -1,0 +1,121 @@
+"""Results on stdout, as a table, CSV or JSON Lines; everything else on stderr."""
+
+import csv
+import io
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from gcapdb.ranking import Ranking
+
+Row = Mapping[str, Any]
+
+_CONTROLS = re.compile("[\0-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
+
+
+def emit(rows: Iterable[Row], format_: str, columns: Sequence[str] = ()) -> None:
+    """`columns` picks what a table shows, and heads a CSV that has no rows."""
+    if format_ == "jsonl":
+        for row in rows:
+            click.echo(json.dumps(row, default=_plain))
+    elif format_ == "csv":
+        _emit_csv(iter(rows), columns)
+    elif rows := list(rows):
+        _emit_table(rows, columns or list(rows[0]))
+
+
+def emit_captions(captions: Iterable["Ranking"], format_: str, measure: str = "score") -> None:
+    """CSV has a row for each term, so that a spreadsheet can sort and filter by it."""
+    rows: Iterable[Row]
+    if format_ == "csv":
+        rows = ({"image": c.image, "term": term, measure: x} for c in captions for term, x in c)
+        emit(rows, format_, ["image", "term", measure])
+    elif format_ == "jsonl":
+        rows = (
+            {"image": c.image, "terms": [{"term": term, "score": x, measure: x} for term, x in c]}
+            for c in captions
+        )
+        emit(rows, format_)
+    else:
+        style = ".0%" if measure == "confidence" else ".2g"
+        rows = ({"image": c.image, "terms": [f"{t} ({x:{style}})" for t, x in c]} for c in captions)
+        emit(rows, format_)
+
+
+def say(message: object) -> None:
+    click.echo(printable(str(message)), err=True)
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a tag cannot steer the terminal."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+class Skips:
+    """Names each input that is skipped, and makes the command end with status 1."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def __call__(self, problem: object) -> None:
+        self.count += 1
+        say(f"Skipped {problem}")
+
+    def __enter__(self) -> "Skips":
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        if self.count and kind is None:
+            sys.exit(1)
+
+
+def _emit_table(rows: Sequence[Row], columns: Sequence[str]) -> None:
+    from tabulate import tabulate
+
+    cells = [[printable(_shown(row.get(column))) for column in columns] for row in rows]
+    sides = ["right" if type(rows[0].get(column)) in (int, float) else "left" for column in columns]
+    click.echo(tabulate(cells, columns, disable_numparse=True, colalign=sides))
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.3f}" if abs(value) >= 0.1 else f"{value:.3g}"
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_shown, value))
+    if isinstance(value, Mapping):
+        return ", ".join(f"{key}: {_shown(part)}" for key, part in value.items())
+    if isinstance(value, bytes):
+        return f"<{len(value)} bytes>"
+    return "" if value is None else str(value)
+
+
+def _emit_csv(rows: Iterator[Row], columns: Sequence[str]) -> None:
+    first = list(islice(rows, 1))
+    header = list(first[0] if first else columns)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", newline="")
+    writer = csv.writer(sys.stdout)
+    if header:
+        writer.writerow(map(_cell, header))
+    writer.writerows([_cell(row.get(column)) for column in header] for row in chain(first, rows))
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list | tuple) and all(isinstance(x, str) and ";" not in x for x in value):
+        value = ";".join(value)
+    elif isinstance(value, list | tuple | Mapping):
+        value = json.dumps(value, ensure_ascii=False, default=_plain)
+    elif isinstance(value, bytes):
+        value = value.hex()
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def _plain(value: object) -> str:
+    return value.hex() if isinstance(value, bytes) else str(value)

@@ -1,0 +1,1 @@
+"""From sources to stored images, or to queries."""

@@ -1,0 +1,31 @@
+"""From a file to its image id, and back."""
+
+import os
+import unicodedata
+from pathlib import Path
+
+from gcapdb.store.records import ImageRecord
+
+
+def absolute(path: str | os.PathLike[str]) -> Path:
+    """With links left as they are, so that a linked folder keeps its name in ids."""
+    return Path(os.path.normpath(Path(path).expanduser().absolute()))
+
+
+def image_id(path: Path, root: str | None) -> str:
+    """The POSIX path relative to the root, or the absolute one for a file outside it."""
+    if root and path.is_relative_to(root):
+        path = path.relative_to(root)
+    elif root and (real := path.parent.resolve() / path.name).is_relative_to(Path(root).resolve()):
+        path = real.relative_to(Path(root).resolve())
+    return unicodedata.normalize("NFC", path.as_posix())
+
+
+def locate(image: ImageRecord, root: str | None) -> Path | None:
+    """The image's file, under the root or else where it last was; None if it is in neither."""
+    if image.facts.path is None:
+        return None
+    for path in Path(root or "", image.id), Path(image.facts.path):
+        if os.path.isfile(path):  # noqa: PTH113  (never raises)
+            return path
+    return None

@@ -1,0 +1,108 @@
+"""Terms that images probably lack, and tags that they probably should not have."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gcapdb.evaluation.calibration import Calibration, Guesses, Lessons, Trial, trials
+from gcapdb.graph.graph import Graph
+from gcapdb.progress import Progress
+from gcapdb.ranking import Ranking, rank
+from gcapdb.state.load import read_corpus
+from gcapdb.state.replica import Replica
+from gcapdb.terms import term_key
+
+BATCH = 512
+DRIFT = 0.1  # the share by which the number of tags may move before trials are run again
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """A tag, and the probability that it would have been given had it been left to the graph."""
+
+    image: str
+    term: str
+    confidence: float
+
+
+class Suggester:
+    def __init__(self, replica: Replica, progress: Progress) -> None:
+        self.replica = replica
+        self.progress = progress
+        self._calibration: tuple[Graph, Calibration] | None = None
+        self._doubts: tuple[Graph, list[Doubt]] | None = None
+
+    def suggest(
+        self, graph: Graph, images: np.ndarray, top: int, floor: float
+    ) -> Iterator[Ranking]:
+        """For the images at these ascending positions. Never a term that has a verdict there."""
+        calibration, corpus = self.calibration(graph), graph.corpus
+        column = {key: n for n, key in enumerate(corpus.keys)}
+        for start in range(0, len(images), BATCH):
+            queries, links = graph.as_queries(images[start : start + BATCH])
+            guesses = Guesses.about(graph, queries, links)
+            pairs = guesses.candidates()
+            confidence = np.zeros_like(guesses.scores)
+            confidence[pairs] = calibration(guesses.clues(*pairs))
+            confidence[guesses.strangeness > calibration.horizon] = 0
+            confidence[confidence < floor] = 0
+            for image in self.replica.store.images(queries.ids):
+                settled = [column[key] for key in map(term_key, image.verdicts) if key in column]
+                confidence[queries.position[image.id], settled] = 0
+            yield from (
+                rank(corpus.terms, row, top, id_) for id_, row in zip(queries.ids, confidence)
+            )
+
+    def calibration(self, graph: Graph) -> Calibration:
+        def learn() -> np.ndarray:
+            lessons = Lessons()
+            for trial in self._trials(graph, every_image=False):
+                lessons.add(trial)
+            return lessons.calibration().to_array()
+
+        if self._calibration is None or _drifted(self._calibration[0], graph):
+            array = graph.shelf("calibration", learn) if graph.shelf else learn()
+            self._calibration = graph, Calibration.from_array(array)
+        return self._calibration[1]
+
+    def audit(self, graph: Graph, top: int) -> list[Doubt]:
+        """Least likely first. A tag that someone accepted has been looked at, and is left out."""
+        if self._doubts is None or _drifted(self._doubts[0], graph):
+            self._doubts = graph, self._judge(graph)
+        standing = {
+            (image.id, term)
+            for image in self.replica.store.images()
+            for term, verdict in image.verdicts.items()
+            if verdict in ("file", "user")
+        }
+        return [doubt for doubt in self._doubts[1] if (doubt.image, doubt.term) in standing][:top]
+
+    def _judge(self, graph: Graph) -> list[Doubt]:
+        lessons, clues = Lessons(), []
+        tags: list[tuple[str, str]] = []
+        for trial in self._trials(graph, every_image=True):
+            lessons.add(trial)
+            # An image that links nowhere gives no evidence against its tags.
+            images, terms = np.nonzero(
+                trial.truth & trial.guesses.scores.any(axis=1, keepdims=True)
+            )
+            clues.append(trial.guesses.clues(images, terms))
+            tags += [(trial.images[image], trial.terms[term]) for image, term in zip(images, terms)]
+        confidence = lessons.calibration()(np.concatenate(clues))
+        doubts = [Doubt(*tag, each) for tag, each in zip(tags, confidence.tolist())]
+        return sorted(doubts, key=lambda doubt: doubt.confidence)
+
+    def _trials(self, graph: Graph, *, every_image: bool) -> Iterator[Trial]:
+        with self.progress.stage("Testing on held-out images") as advance:
+            raw = self.replica.consistently(
+                lambda _: read_corpus(self.replica.store, graph.settings)
+            )
+            for trial in trials(raw, graph.settings, every_image=every_image):
+                yield trial
+                advance(len(trial.images))
+
+
+def _drifted(then: Graph, now: Graph) -> bool:
+    tags = then.corpus.tags.nnz
+    return then.fit is not now.fit or abs(now.corpus.tags.nnz - tags) > DRIFT * tags

@@ -1,0 +1,1 @@
+"""Between the store and memory: loading, caching, writing and checking a collection."""

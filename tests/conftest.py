@@ -1,0 +1,77 @@
+import os
+import socket
+
+import neo4j
+import pytest
+
+import gcapdb
+from gcapdb.server import LocalServer, local_password, missing_tools
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_environment(tmp_path_factory):
+    """Keeps the tests away from the user's collections, passwords and caches."""
+    from gcapdb.folders import cache_folder
+
+    cache = tmp_path_factory.mktemp("cache")
+    for name in "neo4j", "models":  # downloads, which are worth sharing
+        cache_folder(name).mkdir(parents=True, exist_ok=True)
+        (cache / name).symlink_to(cache_folder(name))
+    with pytest.MonkeyPatch.context() as patch:
+        for name in "GCAPDB_DB", "GCAPDB_NEO4J_HOME", "NEO4J_USERNAME", "NEO4J_PASSWORD":
+            patch.delenv(name, raising=False)
+        patch.setenv("GCAPDB_CACHE", str(cache))
+        yield
+
+
+@pytest.fixture(scope="session")
+def neo4j_server(own_environment, tmp_path_factory):
+    if missing := missing_tools():
+        reason = f"the Neo4j tests need {' and '.join(missing)}"
+        if os.environ.get("CI") == "true":
+            pytest.fail(reason)
+        pytest.skip(reason)
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    server = LocalServer(tmp_path_factory.mktemp("neo4j"), port)
+    server.start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def by_hand(neo4j_server):
+    """Runs any Cypher on the test server, as someone in Neo4j Browser would."""
+    auth = ("neo4j", local_password(neo4j_server.uri))
+    with neo4j.GraphDatabase.driver(neo4j_server.uri, auth=auth) as driver:
+        yield lambda query, **parameters: driver.execute_query(query, parameters).records
+
+
+@pytest.fixture
+def neo4j_db(neo4j_server, by_hand):
+    by_hand("MATCH (n) DETACH DELETE n")
+    return neo4j_server.uri
+
+
+@pytest.fixture
+def file_db(tmp_path):
+    return str(tmp_path / "photos.gcap")
+
+
+@pytest.fixture(params=["file", "neo4j"])
+def db(request):
+    """An empty location on each store in turn."""
+    return request.getfixturevalue(f"{request.param}_db")
+
+
+@pytest.fixture
+def photos(db):
+    with gcapdb.open(db) as collection:
+        yield collection
+
+
+@pytest.fixture
+def file_photos(file_db):
+    with gcapdb.open(file_db) as collection:
+        yield collection
