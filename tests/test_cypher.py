@@ -1,5 +1,6 @@
 """Cypher on both stores, against values computed in Python from the same records."""
 
+import json
 import os
 import re
 import signal
@@ -95,11 +96,6 @@ def ask(store, text, **parameters):
     return store.cypher(text, parameters, 60)
 
 
-def named(store, name, **parameters):
-    query = named_query(name)
-    return store.cypher(query.text[store.dialect], query.bind(parameters), 60)
-
-
 def images_of(term):
     return sorted(image for image, tags in TAGS.items() if term in tags)
 
@@ -191,14 +187,36 @@ CASES = [
 ]
 
 
-def test_every_named_query_gives_the_rows_computed_in_python(store):
+def test_every_named_query_gives_the_rows_computed_in_python(store, photos):
     answered = set()
     for oracle, parameters in CASES:
         name = oracle.__name__.replace("_", "-")
-        rows = [tuple(row.values()) for row in named(store, name, **parameters)]
+        rows = [tuple(row.values()) for row in photos.cypher(None, parameters, named=name)]
         assert rows == oracle(**parameters), (name, parameters)
         answered |= {name} if rows else set()
     assert answered == set(named_queries())
+
+
+def test_a_hostile_term_is_stored_queried_and_exported_as_text(photos, tmp_path):
+    items = [
+        {"image": "a", "tags": [HOSTILE, "sky"], "regions": [[0, 0]]},
+        {"image": "b", "tags": ["sky"], "regions": [[9, 9]]},
+        {"image": "c", "tags": [], "regions": [[0, 1]]},
+    ]
+    source = tmp_path / "items.jsonl"
+    source.write_text("\n".join(map(json.dumps, items)))
+    photos.add(source, preset="paper", k=1)
+    for name, rows in {
+        "term-images": [{"image": "a", "origin": "file"}],
+        "co-occurring-terms": [{"term": "sky", "images": 1, "share": 1}],
+        "untagged-near-term": [{"image": "c", "links": 1}],
+    }.items():
+        assert photos.cypher(named=name, parameters={"term": HOSTILE.upper()}) == rows
+    free = "MATCH (t:Term) WHERE t.name = $name RETURN t.name AS name"
+    assert photos.cypher(free, {"name": HOSTILE}) == [{"name": HOSTILE}]
+    assert {row["image"]: sorted(row["tags"]) for row in photos.export()} == {
+        item["image"]: item["tags"] for item in items
+    }
 
 
 def test_graph_values_come_as_plain_python(store):
@@ -262,7 +280,7 @@ def test_writes_files_and_administration_are_refused(store, tmp_path):
         with pytest.raises(InputError, match=r"refused|several statements"):
             ask(store, text)
     assert not out.exists()
-    assert [tuple(row.values()) for row in named(store, "common-terms")] == common_terms()
+    assert {image.id: image.verdicts for image in store.images()} == VERDICTS
 
 
 @pytest.mark.parametrize(

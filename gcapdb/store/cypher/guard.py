@@ -139,7 +139,10 @@ def _check_reach(code: list[Token], position: int, procedures: Collection[str]) 
     if words[0] == "CALL":
         name = _dotted_name(code, position + 1)
         if name and name not in procedures and not _AFTER_A_NAME.fullmatch(name.upper()):
-            raise refusal(f"CALL {name}")
+            raise InputError(
+                f"CALL {name} is refused. On this store, only the procedures that describe "
+                f"the graph may be called: {', '.join(procedures)}."
+            )
     elif words[0] == "(":
         start = position - 1
         while start >= 2 and code[start - 1].text == "." and _is_name(code[start - 2]):
