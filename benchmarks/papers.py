@@ -1,0 +1,202 @@
+"""Redoes the experiments of both papers, and prints the tables of docs/papers.md.
+
+python benchmarks/papers.py DATA [--plots FOLDER]
+
+DATA holds corel16k/001 to 010 and corel5k, each with train.csv and test.csv.
+"""
+
+import argparse
+import hashlib
+import inspect
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from gcapdb.atomic import replacing
+from gcapdb.errors import GcapError
+from gcapdb.evaluation import Evaluation, evaluate
+from gcapdb.features import classic
+from gcapdb.folders import cache_folder
+from gcapdb.graph.corpus import Corpus
+from gcapdb.graph.graph import Graph
+from gcapdb.items import Item, Problem, Region
+from gcapdb.methods import TABLES, UNWEIGHTED, WEIGHTED_TABLES, MethodOptions
+from gcapdb.settings import preset
+from gcapdb.sources import ReadOptions, read_source
+from gcapdb.sources.pixels import load_picture
+
+PAPER = preset("paper")
+SETS = [f"{number:03}" for number in range(1, 11)]
+FIVE_TABLES = (*WEIGHTED_TABLES, "em")
+RESTARTS = (0.1, 0.2, 0.35, 0.5, 0.66, 0.8, 0.9)
+NEIGHBOURS = (1, 2, 3, 5, 10, 20)
+
+Results = dict[str, Evaluation]
+
+
+def load(table: Path) -> Corpus:
+    """A list of blob tokens, or of photos, which get the classic features."""
+    items = []
+    for item in read_source(table, ReadOptions(keywords=False)):
+        if isinstance(item, Problem):
+            raise GcapError(str(item))
+        items.append(item)
+    if items[0].path is None:
+        ids, regions = [item.id for item in items], [item.regions for item in items]
+    else:
+        items.sort(key=lambda item: str(item.path))
+        ids, regions = [item.path.name for item in items], features(items)
+    return Corpus.of(ids, [item.tags for item in items], regions)
+
+
+def features(items: list[Item]) -> list[list[Region]]:
+    """Each photo's regions, cached until the photos or the extractor change."""
+    paths = [item.path for item in items]
+    state = [(str(path), path.stat().st_mtime_ns) for path in paths], inspect.getsource(classic)
+    cached = cache_folder("benchmarks") / f"{hashlib.sha256(repr(state).encode()).hexdigest()}.npz"
+    if not cached.exists():
+        note(f"Extracting the features of {len(paths):,} photos, once.")
+        with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
+            vectors = list(pool.map(extract, paths, chunksize=50))
+        with replacing(cached) as file:
+            np.savez(file, vectors=np.vstack(vectors), counts=list(map(len, vectors)))
+    with np.load(cached) as stored:
+        images = np.split(stored["vectors"], np.cumsum(stored["counts"])[:-1])
+    return [[Region(vector) for vector in image] for image in images]
+
+
+def extract(path: Path) -> np.ndarray:
+    extractor = classic.Classic()
+    regions = extractor.extract(load_picture(path, extractor.side).image)
+    return np.array([region.vector for region in regions], np.float32)
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def show(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print(f"\n### {title}\n")
+    for row in (header, ["---"] * len(header), *rows):
+        cells = (f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row)
+        print("|", " | ".join(cells), "|", flush=True)
+
+
+def run(graph: Graph, test: Corpus, methods: Sequence[str], blobs: int | None = None) -> Results:
+    results = evaluate(graph, test, methods, MethodOptions(blobs=blobs), note)
+    return {result.method: result for result in results}
+
+
+def ten_sets(folder: Path) -> None:
+    sets = []
+    for name in SETS:
+        graph = Graph.build(load(folder / name / "train.csv"), PAPER)
+        sets.append(run(graph, load(folder / name / "test.csv"), ["gcap", *TABLES, "prior"]))
+
+    def over_sets(method: str, measure: str = "accuracy") -> np.ndarray:
+        return np.array([getattr(results[method], measure) for results in sets])
+
+    def mean(method: str, measure: str = "accuracy", digits: int = 4) -> str:
+        return f"{over_sets(method, measure).mean():.{digits}f}"
+
+    methods = ["gcap", *FIVE_TABLES, "prior"]
+    show(
+        "The ten Corel sets: accuracy",
+        ["method", *SETS, "mean", "variance"],
+        ([m, *over_sets(m), mean(m), f"{over_sets(m).var(ddof=1):.5f}"] for m in methods),
+    )
+    show(
+        "Weighted against unweighted: mean accuracy",
+        ["method", "weighted", "unweighted"],
+        ([m, mean(m), mean(m + UNWEIGHTED)] for m in WEIGHTED_TABLES),
+    )
+    show(
+        "Words predicted, recall and precision: means of the ten sets",
+        ["method", "words predicted", "recall", "precision"],
+        ([m, mean(m, "n_plus", 1), mean(m, "recall"), mean(m, "precision")] for m in methods),
+    )
+
+
+def photos(graph: Graph, test: Corpus) -> None:
+    adaptive = run(graph, test, ["all"])
+    found = len(graph.centres["gmeans"])
+    fixed = {count: run(graph, test, FIVE_TABLES, count) for count in (found, 500, 1000, 2000)}
+    show(
+        "The Corel5k photos",
+        ["method", "accuracy", "95% interval", "precision", "recall", "F1", "N+"],
+        (
+            [name, r.accuracy, interval(r), r.precision, r.recall, r.f1, r.n_plus]
+            for name, r in adaptive.items()
+        ),
+    )
+    show(
+        "Adaptive against 500 blobs: accuracy on the Corel5k photos",
+        ["method", f"G-means, {found}", *(f"k-means, {count}" for count in fixed)],
+        ([m, *(r[m].accuracy for r in (adaptive, *fixed.values()))] for m in FIVE_TABLES),
+    )
+
+
+def interval(result: Evaluation) -> str:
+    return "{:.3f}–{:.3f}".format(*result.intervals["accuracy"])
+
+
+def against_restart(graph: Graph, test: Corpus) -> list[Evaluation]:
+    graphs = (replace(graph, settings=replace(PAPER, restart=c)) for c in RESTARTS)
+    return [run(each, test, ["gcap"])["gcap"] for each in graphs]
+
+
+def against_k(graph: Graph, test: Corpus) -> list[Evaluation]:
+    graphs = (Graph.link(PAPER.with_k(k), graph.fit, graph.corpus) for k in NEIGHBOURS)
+    return [run(each, test, ["gcap"])["gcap"] for each in graphs]
+
+
+def plot(path: Path, label: str, xs: Sequence[float], lines: dict[str, list[Evaluation]]) -> None:
+    import matplotlib as mpl
+    from matplotlib.figure import Figure
+
+    rows = ([name, *(result.accuracy for result in results)] for name, results in lines.items())
+    show(f"GCap's accuracy against {label}", ["data", *map(str, xs)], rows)
+    figure = Figure(figsize=(5, 3.2), layout="constrained")
+    axes = figure.subplots()
+    for name, results in lines.items():
+        axes.plot(xs, [result.accuracy for result in results], marker="o", label=name)
+        axes.fill_between(xs, *zip(*(r.intervals["accuracy"] for r in results)), alpha=0.15)
+    axes.set(xlabel=label, ylabel="accuracy", xticks=xs, ylim=(0, 0.5))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis="y", alpha=0.3)
+    axes.legend(loc="lower right", frameon=False)
+    with mpl.rc_context({"svg.hashsalt": "gcapdb"}), replacing(path) as file:
+        figure.savefig(file, format="svg", metadata={"Date": None})
+
+
+def main(data: Path, plots: Path) -> None:
+    train, test = load(data / "corel5k/train.csv"), load(data / "corel5k/test.csv")
+    start = time.perf_counter()
+    ten_sets(data / "corel16k")
+    graph = Graph.build(train, PAPER)
+    photos(graph, test)
+    tokens = Graph.build(load(data / "corel16k/006/train.csv"), PAPER)
+    lines = {
+        "Corel5k photos": against_restart(graph, test),
+        "set 006, blob tokens": against_restart(tokens, load(data / "corel16k/006/test.csv")),
+    }
+    plot(plots / "gcap-restart.svg", "restart probability c", RESTARTS, lines)
+    lines = {"Corel5k photos": against_k(graph, test)}
+    plot(plots / "gcap-neighbours.svg", "neighbours k", NEIGHBOURS, lines)
+    note(f"{time.perf_counter() - start:.0f} s without feature extraction; plots are in {plots}.")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path, help="the folder that holds corel16k and corel5k")
+    parser.add_argument("--plots", type=Path, default=Path(__file__).parents[1] / "docs/img")
+    try:
+        main(**vars(parser.parse_args()))
+    except GcapError as error:
+        sys.exit(str(error))
