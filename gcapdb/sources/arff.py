@@ -81,6 +81,8 @@ def _read_attribute(line: str) -> _Attribute:
     name, kind = match[1], match[2].partition("%")[0].strip()
     if name[0] in "'\"":
         name = re.sub(r"\\(.)", r"\1", name[1:-1])
+    if not term_name(name):
+        raise InputError("an attribute has an empty name")
     if kind.lower() in ("numeric", "integer", "real"):
         return _Attribute(term_name(name), None)
     if kind.startswith("{") and kind.endswith("}"):

@@ -395,6 +395,8 @@ def test_a_broken_arff_line_is_named_by_its_number(read, tmp_path, row):
 def test_an_arff_needs_a_sound_header_and_its_labels(read, tags, tmp_path):
     with pytest.raises(InputError, match=r"t\.arff, line 3: .*'C2'"):
         read(HEADER.replace("numeric", "string"), "t.arff")
+    with pytest.raises(InputError, match=r"line 2: .*empty name"):
+        read(HEADER.replace("C1", "''"), "t.arff")
     with pytest.raises(InputError, match="--labels"):
         read(HEADER + "{2 1}", "t.arff")
     (tmp_path / "img/l.xml").write_text(LABELS)
