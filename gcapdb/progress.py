@@ -1,6 +1,8 @@
 """How long work tells of itself."""
 
 import logging
+import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -17,21 +19,38 @@ class Progress:
 
 
 class ShownProgress(Progress):
-    """A bar on stderr for each stage that lasts over a second."""
+    """On stderr, once a stage has lasted a moment: a bar, or in a log a line now and then."""
 
     @contextmanager
     def stage(self, title: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-        import sys
+        done, over = 0, threading.Event()
 
-        from tqdm import tqdm
+        def advance(amount: int) -> None:
+            nonlocal done
+            done += amount
 
-        live = sys.stderr.isatty()  # a log file gets a line now and then, not a flicker
-        with tqdm(
-            desc=title,
-            total=total,
-            unit="",
-            delay=1 if live else 5,
-            mininterval=0.2 if live else 15,
-            leave=not live,
-        ) as bar:
-            yield bar.update
+        def show_lines() -> None:
+            while not over.wait(10):
+                count = f": {done:,}" + (f" of {total:,}" if total else "") if done else ""
+                print(f"{title}{count}", file=sys.stderr, flush=True)
+
+        def show_bar() -> None:
+            if over.wait(1):
+                return
+            from tqdm import tqdm
+
+            with tqdm(desc=title, total=total, initial=done, unit="", leave=False) as bar:
+                while not over.wait(0.2):
+                    bar.bar_format = None if done else "{desc} [{elapsed}]"
+                    bar.update(done - bar.n)
+                    bar.refresh()
+
+        shower = threading.Thread(
+            target=show_bar if sys.stderr.isatty() else show_lines, daemon=True
+        )
+        shower.start()
+        try:
+            yield advance
+        finally:
+            over.set()
+            shower.join()

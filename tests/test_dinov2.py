@@ -1,0 +1,103 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+from safetensors.numpy import load_file
+from scipy.special import erf, softmax
+from skimage import data
+
+import gcapdb
+from gcapdb.features import dinov2, weights
+from gcapdb.settings import DINOV2
+
+
+@pytest.fixture(scope="module")
+def model():
+    return dinov2.Dinov2(DINOV2)
+
+
+def plain_forward(w, pixels):
+    """The transformer in numpy, from the publisher's weights."""
+
+    def linear(x, name):
+        return x @ w[f"{name}.weight"].T + w[f"{name}.bias"]
+
+    def norm(x, name):
+        z = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-6)
+        return z * w[f"{name}.weight"] + w[f"{name}.bias"]
+
+    x = (pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    rows, columns = len(x) // 14, x.shape[1] // 14
+    name, positions = (
+        "embeddings.patch_embeddings.projection",
+        w["embeddings.position_embeddings"][0],
+    )
+    x = np.einsum(
+        "rycxk,dkyx->rcd", x.reshape(rows, 14, columns, 14, 3), w[f"{name}.weight"], optimize=True
+    )
+    resized = dinov2._resize_positions(positions[1:].reshape(37, 37, -1), rows, columns)[0]
+    x = np.vstack(
+        [
+            w["embeddings.cls_token"][0] + positions[0],
+            x.reshape(-1, 384) + w[f"{name}.bias"] + resized,
+        ]
+    )
+    for block in (f"encoder.layer.{n}" for n in range(12)):
+        q, k, v = (
+            linear(norm(x, f"{block}.norm1"), f"{block}.attention.attention.{part}").reshape(
+                -1, 6, 64
+            )
+            for part in ("query", "key", "value")
+        )
+        mixed = np.einsum("hij,jhd->ihd", softmax(np.einsum("ihd,jhd->hij", q, k) / 8, axis=2), v)
+        x += (
+            linear(mixed.reshape(-1, 384), f"{block}.attention.output.dense")
+            * w[f"{block}.layer_scale1.lambda1"]
+        )
+        h = linear(norm(x, f"{block}.norm2"), f"{block}.mlp.fc1")
+        x += (
+            linear(h * (1 + erf(h / 2**0.5)) / 2, f"{block}.mlp.fc2")
+            * w[f"{block}.layer_scale2.lambda1"]
+        )
+    return norm(x, "layernorm")
+
+
+def test_the_assembled_model_equals_a_plain_forward_pass(model):
+    pixels = np.asarray(Image.fromarray(data.chelsea()).resize((84, 56)))
+    true = plain_forward(load_file(weights._find_weights()), pixels)
+    assert dinov2.Dinov2(replace(DINOV2, precision="fp32")).tokens(pixels)[-1] == pytest.approx(
+        true, abs=1e-3
+    )
+    rough = model.tokens(pixels)[-1]
+    assert (dinov2._unit(rough) * dinov2._unit(true)).sum(axis=1).mean() > 0.98
+
+
+def test_bicubic_resizing_has_the_models_coefficient():
+    # Halfway between samples, a = -0.75 gives these four weights.
+    assert dinov2._bicubic(8, 4)[1, 1:5] == pytest.approx(np.array([-3, 19, 19, -3]) / 32)
+    assert dinov2._bicubic(5, 5) == pytest.approx(np.eye(5))
+
+
+@pytest.mark.parametrize("size", [(1, 1), (10, 5), (3000, 8), (300, 200)])
+def test_any_shape_gives_finite_regions_and_one_scene(model, size):
+    regions = model.extract(Image.fromarray(data.coffee()).resize(size))
+    assert [region.modality for region in regions] == ["region"] * 6 + ["scene"]
+    for region in regions:
+        left, top, right, bottom = region.box
+        assert np.isfinite(region.vector).all()
+        assert 0 <= left < right <= 1 and 0 <= top < bottom <= 1
+
+
+def test_a_model_that_is_not_there_names_the_way_out(monkeypatch, tmp_path):
+    monkeypatch.setenv("GCAPDB_MODEL_DIR", str(tmp_path))
+    with pytest.raises(gcapdb.GcapError, match="--features classic"):
+        dinov2.Dinov2(DINOV2)
+    (tmp_path / "model.safetensors").write_text("not weights")
+    with pytest.raises(gcapdb.GcapError, match="--features classic"):
+        dinov2.Dinov2(DINOV2)
+
+
+def test_other_weights_than_the_collections_are_refused():
+    with pytest.raises(gcapdb.InputError, match="not the weights that this collection"):
+        dinov2.Dinov2(replace(DINOV2, weights="0" * 64))

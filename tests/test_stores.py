@@ -1,0 +1,197 @@
+"""The contract that both stores keep."""
+
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from made_up import random_rows
+
+import gcapdb
+from gcapdb.store import open_store, protocol
+from gcapdb.store.records import (
+    FORMAT,
+    BlobRecord,
+    Change,
+    Counts,
+    FileFacts,
+    Header,
+    ImageRecord,
+    LinkRecord,
+    RegionRecord,
+)
+
+HOSTILE = "O'Brien\"}) DELETE n //"
+HEADER = Header("uuid", FORMAT, "first", "{}", "fit", True, "[]")
+FACTS = FileFacts("/photos/a.jpg", 4, 3, 99, 1_700_000_000_123_456_789, "digest")
+IMAGES = [
+    ImageRecord("a#1", FACTS, {"Föhr": "file", HOSTILE: "user", "no": "rejected"}, {"": ["Föhr"]}),
+    ImageRecord("b", verdicts={"Föhr": "accepted"}),
+]
+REGIONS = [
+    RegionRecord("a#1", 0, "region", b"\0\1\2\xff", (0.0, 0.25, 0.5, 1.0)),
+    RegionRecord("a#1", 1, "region", b"\0\0\0\0"),
+    RegionRecord("b", 0, "blob", None, token="7"),
+]
+BLOBS = [BlobRecord("gmeans:0", "gmeans", b"\0\0\x80?")]
+LINKS = [LinkRecord("a#1#0", ["b#0", "a#1#1"], [0.5, 1.5], ["gmeans:0"])]
+
+
+@pytest.fixture
+def store(db):
+    with closing(open_store(db)) as opened:
+        yield opened
+
+
+def commit(store, revision, **parts):
+    with store.writing():
+        store.commit(Change(replace(HEADER, revision=revision), **parts))
+
+
+@pytest.fixture
+def filled(store):
+    commit(store, "first", images=IMAGES, regions=REGIONS, scaling=b"fit", blobs=BLOBS, links=LINKS)
+    return store
+
+
+def by_id(records):
+    return sorted(records, key=lambda record: record.id)
+
+
+def links(store):
+    return [replace(link, distances=list(link.distances)) for link in store.links()]
+
+
+def test_a_new_store_is_empty_and_writing_nothing_leaves_it_so(store):
+    with store.writing():
+        pass
+    assert (store.header(), store.scaling(), store.counts()) == (None, None, Counts())
+    assert [*store.images(), *store.regions(), *store.links(), *store.blobs()] == []
+
+
+def test_what_is_committed_comes_back(filled):
+    assert filled.header() == HEADER
+    assert by_id(filled.images()) == IMAGES
+    assert list(filled.images(["b", "unknown"])) == IMAGES[1:]
+    assert by_id(filled.regions()) == REGIONS
+    assert list(filled.regions(["b"])) == REGIONS[2:]
+    assert links(filled) == LINKS
+    assert by_id(filled.blobs()) == [BlobRecord("given:7", "given", None), *BLOBS]
+    assert filled.ids_with(["digest", "other"]) == ["a#1"]
+    assert (filled.scaling(), filled.faults()) == (b"fit", [])
+    assert filled.counts() == Counts(images=2, tagged=2, regions=3, terms=2, links=2, blobs=2)
+
+
+def test_overwriting_an_image_keeps_its_regions_and_the_first_spelling(filled):
+    commit(filled, "second", images=[ImageRecord("a#1", verdicts={"FÖHR": "user"})])
+    assert list(filled.images(["a#1"])) == [ImageRecord("a#1", verdicts={"Föhr": "user"})]
+    assert (by_id(filled.regions()), links(filled), filled.faults()) == (REGIONS, LINKS, [])
+
+
+def test_links_replace_what_the_region_had(filled):
+    new = LinkRecord("a#1#0", ["a#1#1"], [2.0], [])
+    commit(filled, "second", links=[new])
+    assert links(filled) == [new]
+    commit(filled, "third", links=[LinkRecord("a#1#0", [], [])])
+    assert links(filled) == []
+
+
+def test_removal_leaves_nothing_behind(filled):
+    commit(filled, "second", removed=["a#1", "b"], blobs=[])
+    assert (filled.counts(), filled.faults()) == (Counts(), [])
+
+
+def test_a_commit_that_fails_late_changes_nothing(filled):
+    with pytest.raises((TypeError, ValueError, gcapdb.StoreError)):
+        commit(filled, "second", removed=["b"], links=[LinkRecord("a#1#0", [object()], [1.0])])
+    assert (filled.header(), by_id(filled.images()), links(filled)) == (HEADER, IMAGES, LINKS)
+
+
+def test_a_second_writer_is_told_who_is_in_the_way(filled, db, monkeypatch):
+    monkeypatch.setattr(protocol, "WRITER_WAIT", 0.2)
+    with closing(open_store(db)) as other:
+        with filled.writing(), pytest.raises(gcapdb.StoreError, match="another writer"):
+            commit(other, "second")
+        commit(other, "second")
+    assert filled.header().revision == "second"
+
+
+def test_a_newer_format_is_refused(store, db):
+    with store.writing():
+        store.commit(Change(replace(HEADER, format=FORMAT + 1)))
+    with pytest.raises(gcapdb.StoreError, match="format 2.*Upgrade"):
+        gcapdb.open(db)
+
+
+@pytest.mark.parametrize("kind", ["text", "database", "newer"])
+def test_a_file_that_cannot_be_ours_is_refused_untouched(file_db, tmp_path, kind):
+    if kind == "text":
+        Path(file_db).write_text("a letter\n" * 50)
+    else:
+        if kind == "newer":
+            with gcapdb.open(file_db) as photos:
+                photos.add(random_rows(3))
+        with closing(sqlite3.connect(file_db)) as other:
+            other.executescript("CREATE TABLE t (x); PRAGMA user_version = 2")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(gcapdb.StoreError, match="format 2" if kind == "newer" else "not a gcapdb"):
+        gcapdb.open(file_db).add(random_rows(3))
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("label", ["Image", "Term", "Collection"])
+def test_neo4j_with_other_data_under_our_labels_is_refused(neo4j_db, by_hand, label):
+    by_hand(f"CREATE (:{label} {{title: 'theirs'}})")
+    with pytest.raises(gcapdb.StoreError, match=f"other data labelled :{label}"):
+        gcapdb.open(neo4j_db).add(random_rows(3))
+    assert len(by_hand("MATCH (n) RETURN n")) == 1
+
+
+def test_neo4j_data_under_other_labels_is_left_alone(neo4j_db, by_hand):
+    by_hand("CREATE (:Person)")
+    with gcapdb.open(neo4j_db) as photos:
+        photos.add(random_rows(5))
+        photos.rebuild()
+    assert len(by_hand("MATCH (n:Person) RETURN n")) == 1
+
+
+def test_a_writer_that_lost_its_lease_cannot_commit(neo4j_db, by_hand):
+    with closing(open_store(neo4j_db)) as store, store.writing():
+        by_hand("MATCH (c:Collection) SET c.lease = 'another'")
+        with pytest.raises(gcapdb.StoreError, match="took over"):
+            store.commit(Change(HEADER, images=IMAGES))
+    assert by_hand("MATCH (i:Image) RETURN i") == []
+
+
+def test_passwords_stay_out_of_messages(neo4j_db):
+    with pytest.raises(gcapdb.StoreError, match="wrong user name or password") as wrong:
+        gcapdb.open(neo4j_db, auth=("neo4j", "hunter2-secret"))
+    with pytest.raises(gcapdb.InputError, match="NEO4J_PASSWORD") as inline:
+        gcapdb.open(neo4j_db.replace("//", "//neo4j:hunter2-secret@"))
+    assert "hunter2" not in f"{wrong.value} {inline.value}"
+
+
+def test_a_copy_to_neo4j_and_back_is_whole(file_photos, neo4j_db, tmp_path):
+    queries = random_rows(5, 1, prefix="q")
+    file_photos.add(random_rows(40), random_rows(5, 2, prefix="u", tagged=False))
+    file_photos.reject("u000", "t1")
+    file_photos.caption(queries[0], method="corr", blobs=4)
+    file_photos.copy(neo4j_db)
+    with gcapdb.open(neo4j_db) as there, gcapdb.open(tmp_path / "back.gcap") as back:
+        there.copy(tmp_path / "back.gcap")
+        for photos in there, back:
+            assert (photos.info(), photos.export()) == (file_photos.info(), file_photos.export())
+            assert list(photos.captions(queries)) == list(file_photos.captions(queries))
+            assert photos.check() == []
+
+
+def test_a_copy_never_overwrites_a_collection(photos, db, tmp_path):
+    photos.add(random_rows(5))
+    photos.copy(tmp_path / "backup.gcap")
+    photos.copy(tmp_path / "backup.gcap")  # the same revision: nothing left to do
+    photos.remove("i000")
+    with pytest.raises(gcapdb.StoreError, match="collection here already"):
+        photos.copy(tmp_path / "backup.gcap")
+    with pytest.raises(gcapdb.StoreError, match="collection itself"):
+        photos.copy(db)

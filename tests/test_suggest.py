@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+from made_up import COLOURS, draw, random_rows
+
+import gcapdb
+
+ROWS = random_rows(300, terms=12)
+HIDDEN = random_rows(200, 1, prefix="u", terms=12)
+
+
+def untagged(rows):
+    return [row | {"tags": []} for row in rows]
+
+
+def test_confidence_is_about_the_share_that_is_right(file_photos):
+    file_photos.add(ROWS, untagged(HIDDEN))
+    truth = {row["image"]: row["tags"] for row in HIDDEN}
+    found = file_photos.suggest(min_confidence=0.1, only="untagged")
+    confidence, right = np.array([(x, t in truth[s.image]) for s in found for t, x in s]).T
+    for low, high in (0.1, 0.4), (0.4, 0.8), (0.8, 1):
+        band = (low <= confidence) & (confidence <= high)
+        assert band.sum() > 40
+        assert right[band].mean() == pytest.approx(confidence[band].mean(), abs=0.12)
+
+
+def test_suggestions_teach_nothing_until_accepted_and_stay_away_once_rejected(photos):
+    photos.add(ROWS[:80], untagged(HIDDEN[:10]))
+    before = photos.export()
+    first, second, *_ = photos.suggest(only="untagged")
+    assert photos.export() == before
+    photos.reject(first.image, first.ids[0])
+    photos.accept(second)
+    again = {each.image: each.ids for each in photos.suggest(min_confidence=0)}
+    assert first.ids[0] not in again[first.image]
+    assert not set(second.ids) & set(again[second.image])
+    assert photos.info()["tagged"] == 81
+
+
+def test_a_tagged_image_is_offered_the_term_that_it_lacks(file_photos):
+    rows = [row | {"tags": [*row["tags"], *(f"also {t}" for t in row["tags"])]} for row in ROWS]
+    lacking = next(row for row in rows if len(row["regions"]) == 1)
+    lost = lacking["tags"].pop()
+    file_photos.add(rows)
+    assert file_photos.suggest(lacking["image"])[0].ids[0] == lost
+
+
+def test_an_image_unlike_any_known_gets_nothing(file_photos):
+    file_photos.add(ROWS, {"image": "alien", "regions": [[40, -40, 40, 40]]})
+    assert file_photos.suggest("alien", min_confidence=0) == []
+
+
+def test_too_few_tags_are_said_to_be_too_few(file_photos):
+    file_photos.add(ROWS[:5], untagged(HIDDEN[:5]))
+    with pytest.raises(gcapdb.InputError, match="too few tags to calibrate"):
+        file_photos.suggest()
+
+
+def test_audit_finds_planted_tags_and_passes_over_accepted_ones(file_photos):
+    planted = {
+        (row["image"], next(t for t in ("t0", "t5", "t9", "t3", "t7") if t not in row["tags"]))
+        for row in ROWS[:10]
+    }
+    file_photos.add(
+        [r | {"tags": r["tags"] + [t for i, t in planted if i == r["image"]]} for r in ROWS]
+    )
+    doubts = file_photos.audit(top=15)
+    assert len({(doubt.image, doubt.term) for doubt in doubts} & planted) >= 7
+    file_photos.accept(gcapdb.Ranking(((doubts[0].term, 1.0),), doubts[0].image))
+    assert file_photos.audit(top=14) == doubts[1:]
+
+
+def test_unreviewed_terms_in_sidecars_are_not_learnt_by_a_sync(file_photos, tmp_path):
+    rows = [
+        {"image": draw(tmp_path / f"{c}{n}.png", c, n), "tags": [c] * (n > 0)}
+        for c in COLOURS
+        for n in range(9)
+    ]
+    file_photos.add(rows, features="classic", root=tmp_path)
+    written = file_photos.write_xmp(min_confidence=0.5).sidecars
+    guessed = [name for name in written if "0" in name]
+    assert guessed
+    assert all(name[:-5] in written[name].read_text() for name in guessed)
+    file_photos.add(tmp_path)
+    assert file_photos.info()["tagged"] == 24
