@@ -1,7 +1,5 @@
 """Blob tokens: clusters of region vectors, which make a vocabulary for what images show."""
 
-import itertools
-
 import numpy as np
 
 from gcapdb.errors import InputError
@@ -12,10 +10,12 @@ GMEANS = "gmeans"
 KMEANS = "kmeans"
 SEED = 2004
 ROUNDS = 20  # of k-means
-SAMPLE = 200_000  # centres are fitted on at most this many regions
+SAMPLE = 100_000  # centres are fitted on at most this many regions
 MOST_BLOBS = 4_096  # where G-means stops, on data that never looks normal
 SMALLEST_TESTED = 16  # fewer regions tell the normality test too little
 CRITICAL = 1.8692  # the Anderson-Darling statistic at a significance of 0.0001
+USUAL = 0.385  # that statistic's mean on normal samples
+SIMULATIONS = 3
 CELLS = 2**22  # distances held at once
 
 
@@ -96,7 +96,7 @@ def gmeans(vectors: np.ndarray) -> np.ndarray:
             with threadpool_limits(1):  # threads only slow down thousands of tiny problems
                 changed = change(_members(points, blobs), centres)
             if len(changed) != count:
-                centres, blobs = _refine(points, changed, ROUNDS // 2)
+                centres, blobs = _refine(points, changed, ROUNDS // 4)
             if (len(centres) - count) * direction <= 0:
                 break
     return centres + mean
@@ -148,28 +148,36 @@ def _join_all(clusters: list[np.ndarray], centres: np.ndarray) -> np.ndarray:
 
 
 def _halves(members: np.ndarray) -> np.ndarray | None:
-    """The two centres that 2-means finds, unless the cluster looks normal along their axis.
-
-    One part of the members gives the axis and the other is tested, both ways round. In many
-    dimensions even a normal sample has two humps along an axis that was fitted to it.
-    """
-    if len(members) < SMALLEST_TESTED:
+    """The two centres that 2-means finds, unless the cluster looks normal along their axis."""
+    if len(members) < SMALLEST_TESTED or (members == members[0]).all():
         return None
-    points, mean = _centred(np.random.default_rng(SEED).permutation(members))
-    for fitted, tested in itertools.permutations(np.array_split(points, 2)):
-        halves = _two_means(fitted)
-        projected = tested @ (halves[0] - halves[-1]).astype(np.float64)
-        if np.ptp(projected) and anderson_darling(projected) > CRITICAL:
-            return halves + mean
+    points, mean = _centred(members)
+    halves, statistic = _bisect(points)
+    if statistic > CRITICAL and statistic > CRITICAL * _inflation(points):
+        return halves + mean
     return None
 
 
-def _two_means(members: np.ndarray) -> np.ndarray:
-    if (members == members[0]).all():
-        return members[:1]
-    points, mean = _centred(members)
+def _bisect(points: np.ndarray) -> tuple[np.ndarray, float]:
+    """2-means on centred points, and the test's statistic along the line between its centres."""
     reach = _main_axis(points) * np.sqrt(2 / np.pi)
-    return _refine(points, np.stack([reach, -reach]), ROUNDS // 2)[0] + mean
+    halves, _ = _refine(points, np.stack([reach, -reach]), ROUNDS // 2)
+    projected = points @ (halves[0] - halves[-1]).astype(np.float64)
+    return halves, anderson_darling(projected) if np.ptp(projected) else 0.0
+
+
+def _inflation(points: np.ndarray) -> float:
+    """How many times its usual size the statistic gets on normal samples shaped like `points`.
+
+    In many dimensions even a normal sample has two humps along an axis that was fitted to it:
+    uncorrected, the test cuts one Gaussian in 128 dimensions into dozens of blobs.
+    """
+    count, dimensions = points.shape
+    gram = points.T @ points if count > dimensions else points @ points.T
+    spread = np.sqrt(np.linalg.eigvalsh(gram).clip(min=0) / count)
+    random = np.random.default_rng(SEED)
+    samples = (random.standard_normal((count, len(spread))) * spread for _ in range(SIMULATIONS))
+    return float(np.mean([_bisect(_centred(sample)[0])[1] for sample in samples])) / USUAL
 
 
 def _main_axis(points: np.ndarray) -> np.ndarray:
