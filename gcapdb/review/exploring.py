@@ -1,0 +1,99 @@
+"""Searches, and the evidence for a term."""
+
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from gcapdb.errors import InputError
+from gcapdb.evaluation.calibration import FEWEST_IMAGES
+from gcapdb.graph.corpus import Only
+from gcapdb.graph.graph import Graph
+from gcapdb.intake.asking import corpus_of
+from gcapdb.items import Item
+from gcapdb.queries import lookup
+from gcapdb.queries.similar import Search, Start
+from gcapdb.review.likeness import nearest_first
+from gcapdb.review.tiles import Json, tiles
+from gcapdb.workspace import Workspace
+
+RELATED_TERMS = 15
+EVIDENCE = 8
+WHOLE = (0, 0, 1, 1)
+
+
+def start_at(
+    space: Workspace,
+    graph: Graph,
+    terms: list[str],
+    images: list[str],
+    regions: list[str],
+    dropped: Item | None,
+) -> Start:
+    _require_stored(graph, images)
+    start = Start()
+    if terms or images or regions or dropped is None:
+        start = lookup.start_at(space, graph, terms, images, regions)
+    return replace(start, new=graph.scale(corpus_of([dropped]))) if dropped else start
+
+
+def search(space: Workspace, graph: Graph, start: Start, only: Only, top: int) -> Json:
+    corpus = graph.corpus
+    walk = Search(graph, start) if corpus.terms else None
+    if walk and start.regions:
+        regions = space.store.regions([corpus.ids[start.regions[0][0]]])
+        modality = next((r.modality for r in regions if r.number == start.regions[0][1]), None)
+        places = lookup.ranked(space, walk, "regions", top, only, modality).places.values()
+        ids, extras = [place.image for place in places], [{"box": place.box} for place in places]
+    elif walk and (start.terms or corpus.core.sum() >= FEWEST_IMAGES or not graph.spaces):
+        ids, extras = walk.images(top, only).ids, None
+    else:
+        ids, extras = _look_alikes(graph, start, only)[:top], None
+    return {
+        "tiles": tiles(space.store, ids, extras),
+        "more": len(ids) == top,
+        "related": walk.terms(RELATED_TERMS).entries if walk else [],
+    }
+
+
+def with_regions(space: Workspace, graph: Graph, image: str) -> Json:
+    """An image's tile, with the parts of it that a search can start from."""
+    _require_stored(graph, [image])
+    regions = sorted(space.store.regions([image]), key=lambda region: region.number)
+    parts = [{"id": r.id, "box": r.box} for r in regions if r.box not in (None, WHOLE)]
+    return {
+        "tiles": tiles(space.store, [image], [{"regions": parts if graph.corpus.terms else []}])
+    }
+
+
+def why(space: Workspace, graph: Graph, image: str, term: str) -> Json:
+    _require_stored(graph, [image])
+    found = lookup.explained(space, image, term)
+    shown = found.evidence[:EVIDENCE]
+    extras = [
+        {
+            "share": each.share / found.score,
+            "pairs": [asdict(pair) | {"share": pair.share / found.score} for pair in each.pairs],
+        }
+        for each in shown
+    ]
+    return {
+        "term": found.term,
+        "tiles": tiles(space.store, [image]),
+        "evidence": tiles(space.store, [each.image for each in shown], extras),
+        "others": len(found.evidence) - len(shown),
+    }
+
+
+def _look_alikes(graph: Graph, start: Start, only: Only) -> list[str]:
+    """While few images are tagged, all links end at those few and tell nothing apart."""
+    corpus, own = graph.corpus, np.unique([*start.images, *(image for image, _ in start.regions)])
+    queries = [corpus.select(own.astype(int)), *([start.new] if start.new else [])]
+    order = nearest_first(corpus, queries)
+    return [corpus.ids[image] for image in order[corpus.having(only)[order] & ~np.isin(order, own)]]
+
+
+def _require_stored(graph: Graph, images: list[str]) -> None:
+    """The look-ups would take any other name for a path, and read that file."""
+    for image in images:
+        if image not in graph.corpus.position:
+            raise InputError(f"{image!r} is not an image in this collection")
