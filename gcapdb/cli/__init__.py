@@ -1,6 +1,7 @@
 """The command line: a thin layer over the client. Heavy imports wait for a command."""
 
 import logging
+import os
 from typing import Any
 
 import click
@@ -38,5 +39,7 @@ class _Warnings(logging.Handler):
 @click.version_option(package_name="gcapdb")
 def main() -> None:
     """Tags images in your own vocabulary, from the ones that you have tagged."""
+    # Idle FAISS threads would otherwise spin, and take the cores from numpy's and from other work.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     logging.getLogger("gcapdb").handlers = [_Warnings(logging.WARNING)]
     logging.getLogger("neo4j").setLevel(logging.CRITICAL)  # its failures reach us as errors

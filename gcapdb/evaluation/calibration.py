@@ -32,13 +32,13 @@ class Guesses:
     """What a graph makes of some images, with nothing of them in it."""
 
     scores: np.ndarray  # images × terms
-    frequency: np.ndarray  # of each term
+    frequency: np.ndarray  # the share of tagged images that have each term
     strangeness: np.ndarray  # each image's distance from what the graph knows
 
     @classmethod
     def about(cls, graph: Graph, queries: Corpus, links: dict[str, Links]) -> "Guesses":
         scores = graph.walk.by_pushes(graph.matrix.attach(queries, links))
-        return cls(scores, graph.corpus.frequency, _strangeness(queries, links))
+        return cls(scores, graph.corpus.frequency / graph.corpus.core.sum(), _strangeness(queries, links))
 
     def candidates(self) -> tuple[np.ndarray, np.ndarray]:
         """The (image, term) pairs worth a probability."""

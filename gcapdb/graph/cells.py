@@ -10,7 +10,7 @@ from functools import cached_property
 import faiss
 import numpy as np
 
-from gcapdb.graph.search import NOBODY, Index
+from gcapdb.graph.search import NOBODY, Index, knn
 
 EXACT_REGIONS = 100_000  # a layer whose core is larger at a fit gets cells
 RECALL = 0.99  # of the links, on a sample, from which the number of probes follows
@@ -34,12 +34,12 @@ class Cells:
         asked = random.permutation(core)[:SAMPLE]
         true = Index(vectors, core).nearest(vectors[asked], k, asked).near
         homes = cls(centres, 1).home(vectors[true.ravel()]).reshape(true.shape)
-        turn = np.argsort(faiss.knn(vectors[asked], centres, count)[1])
+        turn = np.argsort(knn(vectors[asked], centres, count)[1])
         needed = np.take_along_axis(turn, homes, axis=1) + 1
         return cls(centres, min(count, max(8, int(np.quantile(needed, RECALL)) + 1)))
 
     def home(self, vectors: np.ndarray) -> np.ndarray:
-        return faiss.knn(vectors, self.centres, 1)[1][:, 0].astype(np.int32)
+        return knn(vectors, self.centres, 1)[1][:, 0].astype(np.int32)
 
 
 class CellIndex(Index):
@@ -53,7 +53,7 @@ class CellIndex(Index):
         self.homes = homes
 
     def candidates(self, queries: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-        probed = faiss.knn(queries, self.cells.centres, self.cells.probes)[1].ravel()
+        probed = knn(queries, self.cells.centres, self.cells.probes)[1].ravel()
         askers = _groups(np.arange(len(probed)) // self.cells.probes, probed)
         heap = faiss.ResultHeap(len(queries), width)
         for cell, asking in askers.items():

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from gcapdb.graph.cells import EXACT_REGIONS, Cells
 from gcapdb.graph.corpus import Corpus
@@ -31,10 +32,12 @@ def fit_and_scale(raw: Corpus, settings: Settings) -> tuple[Fit, Corpus]:
     for name, layer in raw.vector_layers.items():
         modality = settings.modality(name)
         core = np.flatnonzero(raw.core[layer.owner])
-        if len(np.unique(layer.owner[core])) >= settings.small_core:
-            scaling = fit_scaling(layer.values, core, modality, raw.tags[layer.owner[core]])
-        else:
-            scaling = fit_scaling(layer.values, np.arange(len(layer)), modality)
+        # On one thread: LAPACK's threads wait on each other, and crawl when the machine is busy.
+        with threadpool_limits(1, "blas"):
+            if len(np.unique(layer.owner[core])) >= settings.small_core:
+                scaling = fit_scaling(layer.values, core, modality, raw.tags[layer.owner[core]])
+            else:
+                scaling = fit_scaling(layer.values, np.arange(len(layer)), modality)
         vectors[name] = scaling(layer.values)
         cells = Cells.fit(vectors[name], core, modality.k) if len(core) > EXACT_REGIONS else None
         fit[name] = Fitted(scaling, cells, len(core), len(layer))

@@ -46,16 +46,21 @@ class Attachment:
             (self.hold, (self.owner, np.arange(regions))), (self.images, regions)
         )
 
+    def edges(self, dtype: np.dtype) -> sparse.coo_array:
+        """Both ways, among the core's nodes, then these images, then their regions."""
+        core, links = self.links.shape[1], self.links.tocoo()
+        first, regions = core + self.images, np.arange(len(self.owner))
+        ours = (first + np.concatenate([links.row, regions])).astype(np.int32)
+        theirs = np.concatenate([links.col, core + self.owner]).astype(np.int32)
+        weights = np.tile(np.concatenate([links.data, self.hold]), 2).astype(dtype)
+        size = first + len(regions)
+        return sparse.coo_array((weights, (np.r_[ours, theirs], np.r_[theirs, ours])), (size, size))
+
     def onto(self, core: sparse.csr_array) -> sparse.csr_array:
-        """The whole graph: the core's nodes, then these images, then their regions."""
-        size, links = core.shape[0] + self.images + len(self.owner), self.links.tocoo()
-        first = size - len(self.owner)
-        rows = first + np.concatenate([links.row, np.arange(len(self.owner))])
-        columns = np.concatenate([links.col, core.shape[0] + self.owner])
-        edges = (np.concatenate([links.data, self.hold]), (np.int32(rows), np.int32(columns)))
-        half = sparse.csr_array(edges, (size, size), dtype=core.dtype)
-        indptr = np.pad(core.indptr, (0, size - core.shape[0]), mode="edge")
-        return sparse.csr_array((core.data, core.indices, indptr), (size, size)) + (half + half.T)
+        """The whole graph: the core's weights and these edges."""
+        edges = self.edges(core.dtype)
+        indptr = np.pad(core.indptr, (0, edges.shape[0] - core.shape[0]), mode="edge")
+        return sparse.csr_array((core.data, core.indices, indptr), edges.shape) + edges.tocsr()
 
 
 class Matrix:

@@ -95,15 +95,17 @@ def _whitening(sample: np.ndarray, dimensions: int, unit: bool) -> Scaling:
         return Scaling(np.zeros(length), np.ones(length), unit)
     centred = sample - mean.astype(np.float32)
     centred /= max(np.abs(centred).max(), np.float32(1e-30))
-    if count < length:
-        _, spread, axes = np.linalg.svd(centred, full_matrices=False)
-        variance, axes = np.square(spread), axes.T
-    else:
-        variance, axes = np.linalg.eigh(centred.T @ centred)
-        variance, axes = variance[::-1], axes[:, ::-1]
-    kept = min(dimensions, count - 1, length)
-    floored = np.maximum(variance[:kept] / max(variance[0], 1e-30), 1e-4)
-    return Scaling(mean, (axes[:, :kept] / floored**0.25).astype(np.float32), unit)
+    variance, axes = _principal_axes(centred, min(dimensions, count - 1))
+    floored = np.maximum(variance / max(variance[0], 1e-30), 1e-4)
+    return Scaling(mean, (axes / floored**0.25).astype(np.float32), unit)
+
+
+def _principal_axes(rows: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """The largest squared singular values, and their right vectors as columns."""
+    wide = rows.shape[0] < rows.shape[1]
+    squares, axes = np.linalg.eigh(rows @ rows.T if wide else rows.T @ rows)
+    squares, axes = squares[::-1][:most], axes[:, ::-1][:, :most]
+    return squares, np.linalg.qr(rows.T @ np.ascontiguousarray(axes))[0] if wide else axes
 
 
 def _regress(scaled: np.ndarray, tags: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
@@ -121,8 +123,8 @@ def _regress(scaled: np.ndarray, tags: sparse.csr_array) -> tuple[np.ndarray, np
     penalty = _kernel(landmarks, landmarks) + 1e-3 * np.eye(len(landmarks))
     weights = np.linalg.solve(gram + RIDGE * penalty, target)
     predicted = _kernel(landmarks, landmarks) @ weights.astype(np.float32)
-    directions = np.linalg.svd(predicted, full_matrices=False)[2][:GUIDE_DIMENSIONS]
-    return landmarks, (weights @ directions.T).astype(np.float32)
+    _, directions = _principal_axes(predicted, GUIDE_DIMENSIONS)
+    return landmarks, (weights @ directions).astype(np.float32)
 
 
 def _kernel(vectors: np.ndarray, landmarks: np.ndarray) -> np.ndarray:

@@ -14,6 +14,20 @@ NOBODY = -1  # fills the places of neighbours that do not exist, as in FAISS
 SPARE = 4  # candidates beyond k, which settle most near-ties in one pass
 BATCH_NUMBERS = 2**21
 ROUNDING = 1e-5  # bounds FAISS's float32 error, relative to the squared norms
+SMALL_JOB = 10**8  # multiplications, below which waking other threads costs more than it saves
+
+# FAISS turns to BLAS at this many query numbers. Its own default is up to four times slower here.
+faiss.cvar.distance_compute_blas_threshold = 4_096
+
+
+def knn(queries: np.ndarray, vectors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rough squared distances to the nearest `vectors`, ascending, and their rows."""
+    threads = faiss.omp_get_max_threads()
+    faiss.omp_set_num_threads(1 if len(queries) * vectors.size < SMALL_JOB else threads)
+    try:
+        return faiss.knn(queries, vectors, count)
+    finally:
+        faiss.omp_set_num_threads(threads)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,8 +89,8 @@ class Index:
         return _within(queries, radius, self.candidates(queries, 1)[0][:, 0])
 
     def candidates(self, queries: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-        """Rough squared distances, ascending, and the rows at those distances."""
-        squares, found = faiss.knn(queries, self._packed, width)
+        """As `knn`, among the members."""
+        squares, found = knn(queries, self._packed, width)
         return squares, np.where(found < 0, NOBODY, self.members[found])
 
     @cached_property

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from gcapdb.graph.matrix import Attachment, Matrix
-from gcapdb.graph.power import degrees, steady_state
+from gcapdb.graph.power import Operator, degrees, steady_state
 
 if TYPE_CHECKING:
     from gcapdb.graph.push import Pusher
@@ -30,10 +30,19 @@ class Walk:
         self.correction = frequency.astype(np.float64) ** -matrix.settings.rarity
         self._shelf = shelf
         self._asked = 0
+        self._operators: dict[bool, Operator] = {}
 
     @cached_property
     def degree(self) -> np.ndarray:
         return degrees(self.matrix.weights)
+
+    def operator(self, query: Attachment | None = None, *, exact: bool = False) -> Operator:
+        """The core, with the query attached if there is one."""
+        if exact not in self._operators:
+            weights = self.matrix.weights
+            self._operators[exact] = Operator(weights.astype(np.float64) if exact else weights)
+        core = self._operators[exact]
+        return core.plus(query.edges(core.degree.dtype)) if query else core
 
     @cached_property
     def pusher(self) -> "Pusher":
@@ -77,8 +86,8 @@ class Walk:
         scores = np.zeros((query.images // group, self.matrix.terms))
         for walk in range(len(scores)):
             part = query.select(np.arange(walk * group, (walk + 1) * group))
-            whole = part.onto(self.matrix.weights)
-            start, wanted = np.zeros((2, whole.shape[0]), np.float64 if exact else np.float32)
+            whole = self.operator(part, exact=exact)
+            start, wanted = np.zeros((2, len(whole.degree)), whole.degree.dtype)
             start[self.matrix.size : self.matrix.size + group] = 1 / group
             wanted[: self.matrix.terms] = self.correction
             state = steady_state(whole, start, self.restart, None if exact else wanted)

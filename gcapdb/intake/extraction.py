@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
+from threadpoolctl import threadpool_limits
+
 from gcapdb.errors import InputError
 from gcapdb.features import Extractor, load_extractor
 from gcapdb.items import Region
@@ -70,8 +72,6 @@ def on_all_cores(work: Callable[[T], R], values: Sequence[T]) -> Iterator[R | In
     if len(values) < 2:
         yield from map(attempt, values)
         return
-    from threadpoolctl import threadpool_limits
-
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(cores) as pool:
         yield from pool.map(attempt, values)

@@ -14,7 +14,7 @@ import numpy as np
 
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.matrix import Attachment
-from gcapdb.graph.power import degrees, steady_state
+from gcapdb.graph.power import steady_state
 from gcapdb.items import Box
 from gcapdb.store.records import region_id
 
@@ -64,8 +64,8 @@ class Explanation:
 
 def explain(graph: Graph, query: Attachment, name: str, term: int) -> Explanation:
     matrix, corpus, onward = graph.matrix, graph.corpus, 1 - graph.settings.restart
-    whole = query.onto(matrix.weights).astype(np.float64)
-    degree, start = degrees(whole), np.zeros(whole.shape[0])
+    whole = graph.walk.operator(query, exact=True)
+    degree, start = whole.degree, np.zeros(len(whole.degree))
     start[matrix.size] = 1
     x = steady_state(whole, start, 1 - onward) / np.maximum(degree, 1e-300)
     scale = onward * graph.walk.correction[term]

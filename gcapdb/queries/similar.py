@@ -9,7 +9,7 @@ from gcapdb.errors import InputError
 from gcapdb.graph.corpus import Corpus, Only
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.matrix import Attachment
-from gcapdb.graph.power import TOLERANCE, degrees, steady_state
+from gcapdb.graph.power import TOLERANCE, steady_state
 from gcapdb.ranking import Ranking, Scored, best, rank
 from gcapdb.store.records import region_id
 
@@ -40,13 +40,12 @@ class Search:
         named = np.unique([*start.images, *(image for image, _ in start.regions)]).astype(int)
         self._guests = named[~self.corpus.core[named]]
         self._attached = None
-        self.weights, self.degree = self.matrix.weights, graph.walk.degree
         if len(self._guests) or start.new:
             self._attached = graph.attach_stored(self._guests)
             if start.new:
                 self._attached = self._attached.joined(graph.attach(start.new))
-            self.weights = self._attached.onto(self.weights)
-            self.degree = degrees(self.weights)
+        self._operator = graph.walk.operator(self._attached, exact=exact)
+        self.degree = self._operator.degree
         self._restart = self._restart_vector()
 
     def terms(self, top: int) -> Ranking:
@@ -146,9 +145,7 @@ class Search:
         # Untagged images hang far from the restart, on nodes that no ranked mass vouches for.
         exact = self.exact or reach_all
         restart = self.graph.settings.restart
-        return steady_state(
-            self.weights, self._restart, restart, None if exact else wanted, self.degree
-        )
+        return steady_state(self._operator, self._restart, restart, None if exact else wanted)
 
     def _shortlist(
         self, images: np.ndarray, state: np.ndarray, top: int
@@ -189,7 +186,8 @@ class Search:
 
         if self._attached is None:
             return self.graph.walk.pusher
-        return Pusher(self.weights, self.degree, self.matrix.terms, self.graph.settings.restart)
+        weights = self._attached.onto(self.matrix.weights)
+        return Pusher(weights, self.degree, self.matrix.terms, self.graph.settings.restart)
 
 
 def _keys(owner: np.ndarray | int, number: np.ndarray | int) -> np.ndarray:

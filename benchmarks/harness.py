@@ -1,0 +1,100 @@
+"""What the benchmarks share: the data sets as collections, a stopwatch and a table."""
+
+import argparse
+import socket
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import gcapdb
+from gcapdb.cli.output import emit
+from gcapdb.folders import cache_folder
+from gcapdb.graph.corpus import Corpus
+from gcapdb.server import LocalServer
+from gcapdb.settings import Settings
+from gcapdb.state.load import read_corpus
+from gcapdb.state.replica import Replica
+from gcapdb.store import open_store
+
+# Each set's tables within the data folder, and its preset.
+SETS = {
+    "paper": ("corel5k/{}.csv", "paper"),
+    "corel5k": ("corel5k/{}260.csv", "default"),
+    "ucmerced": ("ucmerced/{}.csv", "default"),
+}
+
+
+def run_tables(description: str | None, tables: Mapping[str, Callable[[Path], Iterable[dict]]]) -> None:
+    """The command line of a benchmark: the data folder, and which of its tables to make."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="the folder that holds corel5k and ucmerced")
+    parser.add_argument("tables", nargs="*", help=f"any of {', '.join(tables)}; by default all")
+    arguments = parser.parse_args()
+    for name in arguments.tables or tables:
+        show(name, tables[name](arguments.data.absolute()))
+
+
+def show(title: str, rows: Iterable[dict]) -> None:
+    print(f"\n{title}", flush=True)
+    emit(rows, "table")
+
+
+def collection(data: Path, name: str, split: str = "train") -> Path:
+    """The split as a collection in the cache folder, so that its features are extracted once."""
+    table, preset = SETS[name]
+    path = cache_folder("benchmarks") / f"{name}-{split}.gcap"
+    with gcapdb.open(path, progress=True) as photos:
+        for problem in photos.add(data / table.format(split), preset=preset).problems:
+            raise SystemExit(str(problem))
+    return path
+
+
+def vectors(data: Path, name: str, split: str = "train") -> tuple[Corpus, Settings]:
+    with closing(open_store(collection(data, name, split))) as store:
+        settings = Replica(store).settings()
+        return read_corpus(store, settings), settings
+
+
+def rows_of(corpus: Corpus, *, tagged: bool = True) -> Iterator[dict]:
+    for image, id_ in enumerate(corpus.ids):
+        regions = {name: layer.values[layer.rows_of(image)] for name, layer in corpus.layers.items()}
+        yield {"image": id_, "tags": corpus.tags_of(image) if tagged else [], "regions": regions}
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def neo4j_server() -> Iterator[LocalServer]:
+    with scratch() as home:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            server = LocalServer(home, probe.getsockname()[1])
+        server.start()
+        try:
+            yield server
+        finally:
+            server.stop()
+
+
+def seconds(work: Callable[[], Any], repeats: int = 1) -> float:
+    """The best of some runs."""
+    best = np.inf
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        best = min(best, time.perf_counter() - start)
+    return best
+
+
+def top_five_agreement(found: np.ndarray, true: np.ndarray) -> float:
+    """The share of the five terms returned that are among the true five, or tie with the fifth."""
+    fifth = np.sort(true)[:, -5, None] * (1 - 1e-6)
+    return float((np.take_along_axis(true, np.argsort(-found)[:, :5], axis=1) >= fifth).mean())

@@ -1,0 +1,102 @@
+"""Whole commands, beside bare scripts that do the least possible: python benchmarks/pipeline.py DATA"""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from harness import collection, rows_of, run_tables, scratch, seconds, vectors
+from PIL import Image
+
+import gcapdb
+from gcapdb.features.dinov2 import Dinov2
+from gcapdb.features.weights import load_model
+from gcapdb.settings import DINOV2
+
+LARGE_PHOTOS = 200
+
+BARE_CAPTION = """
+import sys, faiss, numpy as np, onnxruntime, scipy.cluster.hierarchy, scipy.sparse
+from PIL import Image
+pixels = np.asarray(Image.open(sys.argv[2]).resize((224, 154)), np.float32)
+inputs = {"patches": pixels.reshape(1, 176, -1), "positions": np.zeros((1, 176, 384), np.float32)}
+onnxruntime.InferenceSession(sys.argv[1]).run(None, inputs)
+"""
+
+
+def add(data: Path) -> Iterator[dict]:
+    """Corel photos enlarged to 12 megapixels, with noise, so that files have a camera's size."""
+    model = Dinov2(DINOV2)
+    noise = np.random.default_rng(0).integers(12, size=(3000, 4000, 3), dtype=np.uint8)
+
+    def enlarge(source: Path) -> Path:
+        pixels = np.asarray(Image.open(source).resize((4000, 3000)))
+        Image.fromarray(np.minimum(pixels, 244) + noise).save(folder / source.name, quality=90)
+        return folder / source.name
+
+    def bare(path: Path) -> None:
+        image = Image.open(path)
+        image.draft("RGB", (210, 154))
+        model.tokens(np.asarray(image.resize((210, 154))))
+
+    def ours() -> None:
+        with scratch() as other, gcapdb.open(other / "photos.gcap") as photos:
+            photos.add(folder)
+
+    with scratch() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
+        files = list(pool.map(enlarge, sorted((data / "corel5k/images").iterdir())[:LARGE_PHOTOS]))
+        least, taken = seconds(lambda: list(pool.map(bare, files)), 2), seconds(ours, 2)
+        yield {
+            "MB a file": files[0].stat().st_size / 1e6,
+            "bare, a second": len(files) / least,
+            "add, a second": len(files) / taken,
+            "share": least / taken,
+        }
+
+
+def caption(data: Path) -> Iterator[dict]:
+    db, photo = collection(data, "corel5k"), data / "corel5k/images/1001.jpeg"
+    with scratch() as folder:
+        (folder / "model.onnx").write_bytes(load_model(DINOV2)[0])
+        least = _command(7, "-c", BARE_CAPTION, folder / "model.onnx", photo)
+        taken = _command(7, "-m", "gcapdb", "caption", photo, "--db", db)
+    yield {"bare, s": least, "gcapdb caption, s": taken, "ratio": taken / least}
+
+
+def sync(data: Path) -> Iterator[dict]:
+    with scratch() as folder:
+        add = ("-m", "gcapdb", "add", data / "corel5k/train260.csv", "--db", folder / "photos.gcap")
+        first, again = _command(1, *add), _command(3, *add)
+    yield {"first add, s": first, "again, s": again, "share": again / first}
+
+
+def change(data: Path) -> Iterator[dict]:
+    """One change and then a caption, in an open client on Corel5k, beside a rebuild."""
+    test = vectors(data, "corel5k", "test")[0]
+    tagged, untagged = list(rows_of(test)), list(rows_of(test, tagged=False))
+    with scratch() as folder:
+        with gcapdb.open(collection(data, "corel5k")) as original:
+            original.copy(folder / "photos.gcap")
+        with gcapdb.open(folder / "photos.gcap") as photos:
+            photos.add(untagged[:20])
+            rebuild = seconds(photos.rebuild)
+            changes = {
+                "add": lambda n: photos.add(tagged[20 + n]),
+                "first tag": lambda n: photos.tag(test.ids[n], "sky"),
+            }
+            for name, make in changes.items():
+                times = [seconds(lambda n=n, make=make: (make(n), photos.caption(tagged[-1]))) for n in range(11)]
+                taken = float(np.median(times))
+                yield {"change": name, "ms": 1e3 * taken, "rebuild, s": rebuild, "share": taken / rebuild}
+
+
+def _command(repeats: int, *arguments: str | Path) -> float:
+    command = [sys.executable, *arguments]
+    return seconds(lambda: subprocess.run(command, check=True, capture_output=True), repeats)
+
+
+if __name__ == "__main__":
+    run_tables(__doc__, {table.__name__: table for table in (add, caption, sync, change)})
