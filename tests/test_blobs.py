@@ -39,7 +39,9 @@ def test_gmeans_finds_separated_gaussians(count, size, dimensions, seed):
     assert cdist(centres, found).min(axis=1).max() < 4 * np.sqrt(dimensions / size)
 
 
-@pytest.mark.parametrize(("size", "dimensions"), [(2000, 1), (2000, 2), (500, 30), (7000, 64), (300, 384)])
+@pytest.mark.parametrize(
+    ("size", "dimensions"), [(2000, 1), (2000, 2), (500, 30), (7000, 64), (300, 384)]
+)
 def test_gmeans_leaves_one_gaussian_whole(size, dimensions):
     _, points = gaussians(1, size, dimensions)
     stretched = points * np.linspace(5, 1, dimensions, dtype=np.float32)

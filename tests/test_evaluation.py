@@ -239,3 +239,39 @@ def test_a_report_that_cannot_be_written_is_named(tmp_path):
     (tmp_path / "report.html").mkdir()
     with pytest.raises(InputError, match=r"report\.html: the report cannot be written"):
         report_of(tmp_path, [measure("gcap", [Prediction("a", ("a",), ())])])
+
+
+def as_jsonl(path, corpus, images):
+    layer = corpus.layers["region"]
+    lines = (
+        {
+            "image": corpus.ids[image],
+            "tags": corpus.tags_of(image),
+            "regions": layer.values[layer.rows_of(image)].tolist(),
+        }
+        for image in images
+    )
+    path.write_text("\n".join(map(json.dumps, lines)))
+    return path
+
+
+def test_either_store_gives_the_rows_of_a_graph_built_in_memory(photos, tmp_path):
+    raw, train, test = noisy(), np.arange(40), np.arange(40, 60)
+    photos.add(as_jsonl(tmp_path / "train.jsonl", raw, train), preset="paper")
+    options, graph = MethodOptions(exact=True, blobs=8), Graph.build(raw.select(train), PAPER)
+    expected = evaluate(graph, raw.select(test), "all", options, print)
+    source = as_jsonl(tmp_path / "test.jsonl", raw, test)
+    assert photos.evaluate(source, method="all", exact=True, blobs=8) == expected
+    expected = cross_validate(raw.select(train), PAPER, "all", options, print, folds=2)
+    assert photos.evaluate(method="all", exact=True, blobs=8, folds=2) == expected
+
+
+def test_blobs_are_stored_on_first_use_and_new_regions_get_theirs(photos, tmp_path):
+    raw = noisy()
+    later = as_jsonl(tmp_path / "later.jsonl", raw, range(50, 60))
+    photos.add(as_jsonl(tmp_path / "first.jsonl", raw, range(50)), preset="paper")
+    query = "MATCH (r:Region)-[:IN_BLOB]->(b:Blob) RETURN count(r) AS r, count(DISTINCT b) AS b"
+    photos.evaluate(later, method="em", blobs=8)
+    assert list(photos.cypher(query)) == [{"r": 100, "b": 8}]
+    photos.add(later)
+    assert list(photos.cypher(query)) == [{"r": 120, "b": 8}]

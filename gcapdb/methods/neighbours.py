@@ -54,7 +54,7 @@ class Vote(ABC):
 class Knn(Vote):
     """The k nearest images vote."""
 
-    def __init__(self, corpus: Corpus, k: int = 20, sharpness: float = 7.0) -> None:
+    def __init__(self, corpus: Corpus, k: int = 20, sharpness: float = 8.0) -> None:
         super().__init__("knn", corpus, k, sharpness)
 
     def _voters(self, gaps: np.ndarray) -> np.ndarray:
@@ -67,7 +67,7 @@ class TwoPassKnn(Vote):
     Verma and Jawahar's 2PKNN (2012), without their learned metric.
     """
 
-    def __init__(self, corpus: Corpus, k: int = 4, sharpness: float = 7.0) -> None:
+    def __init__(self, corpus: Corpus, k: int = 8, sharpness: float = 6.0) -> None:
         super().__init__("2pknn", corpus, k, sharpness)
         by_term = self._tags.tocsc()
         groups = np.split(by_term.indices, by_term.indptr[1:-1])
