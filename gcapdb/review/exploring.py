@@ -12,6 +12,7 @@ from gcapdb.intake.asking import corpus_of
 from gcapdb.items import Item
 from gcapdb.queries import lookup
 from gcapdb.queries.similar import Search, Start
+from gcapdb.ranking import Place
 from gcapdb.review.likeness import nearest_first
 from gcapdb.review.tiles import Json, tiles
 from gcapdb.workspace import Workspace
@@ -40,9 +41,7 @@ def search(space: Workspace, graph: Graph, start: Start, only: Only, top: int) -
     corpus = graph.corpus
     walk = Search(graph, start) if corpus.terms else None
     if walk and start.regions:
-        regions = space.store.regions([corpus.ids[start.regions[0][0]]])
-        modality = next((r.modality for r in regions if r.number == start.regions[0][1]), None)
-        places = lookup.ranked(space, walk, "regions", top, only, modality).places.values()
+        places = _like_region(space, walk, only, top)
         ids, extras = [place.image for place in places], [{"box": place.box} for place in places]
     elif walk and (start.terms or corpus.core.sum() >= FEWEST_IMAGES or not graph.spaces):
         ids, extras = walk.images(top, only).ids, None
@@ -82,6 +81,15 @@ def why(space: Workspace, graph: Graph, image: str, term: str) -> Json:
         "evidence": tiles(space.store, [each.image for each in shown], extras),
         "others": len(found.evidence) - len(shown),
     }
+
+
+def _like_region(space: Workspace, walk: Search, only: Only, top: int) -> list[Place]:
+    """Regions of its kind in other images. Those of its own are near, whatever they show."""
+    row, number = walk.start.regions[0]
+    image = walk.corpus.ids[row]
+    own = {region.number: region.modality for region in space.store.regions([image])}
+    found = lookup.ranked(space, walk, "regions", top + len(own), only, own.get(number))
+    return [place for place in found.places.values() if place.image != image][:top]
 
 
 def _look_alikes(graph: Graph, start: Start, only: Only) -> list[str]:

@@ -44,13 +44,13 @@ class Proposer:
         ids = [id_ for each in lists for id_ in each[:top]]
         found = self._confidences(space, graph, ids, CANDIDATES)
         if found is None:
-            more, extras = any(len(each) > top for each in lists), [{"confidence": None}] * len(ids)
+            likely, more = {}, any(len(each) > top for each in lists)
         else:
             likely = {id_: terms[name] for id_, terms in found.items() if name in terms}
+            # The walk's order is only roughly that of confidence, so a list's whole tail decides.
             more = any(likely.keys() & each[top * 3 // 4 :] for each in lists if len(each) > top)
             ids = sorted(likely, key=lambda id_: -likely[id_])
-            extras = [{"confidence": likely[id_]} for id_ in ids]  # type: ignore[dict-item]
-        shown = tiles(space.store, ids, extras)
+        shown = tiles(space.store, ids, [{"confidence": likely.get(id_)} for id_ in ids])
         return {"term": name, "calibrated": found is not None, "more": more, "tiles": shown}
 
     def _confidences(

@@ -43,8 +43,10 @@ function candidates(body, term, only) {
     async onclick() {
       const ids = chosen.ids();
       chosen.set(() => false);
-      if (await decide(ids, term, verdict)) grid.classList.add("stale");
-      else chosen.set((item) => ids.includes(item.dataset.id));
+      grid.classList.add("stale");
+      if (await decide(ids, term, verdict)) return;
+      grid.classList.remove("stale");
+      chosen.set((item) => ids.includes(item.dataset.id));
     },
   }, label);
   const verdicts = [verdictButton("button.primary", "Accept", "a", "accepted"), verdictButton("button", "Reject", "r", "rejected")];
@@ -72,12 +74,12 @@ function candidates(body, term, only) {
   async function update() {
     const answer = await load();
     if (!answer) return;
-    const kept = new Set(chosen.ids());
+    const before = new Map(all(".item", grid).map((item) => [item.dataset.id, item]));
     const focused = all(".item", grid).indexOf(document.activeElement.closest(".item"));
     const scrolled = scrollY;
-    tiles = answer.tiles;
+    ({ tiles, term } = answer); // the address may give the term by its last part alone
     likely.hidden = !answer.calibrated;
-    fill(grid, tiles.map((tile) => candidate(tile, term, kept.has(tile.id))));
+    fill(grid, tiles.map((tile) => candidate(tile, term, before.get(tile.id))));
     const none = empty(`No candidates for ${quoted(term)}`, "No other image looks likely to deserve it.");
     const foot = answer.more && 2 * top < collection.limits.results && h("div.pager.foot", {}, more);
     fill(body, tiles.length ? [!answer.calibrated && uncalibrated(), actions, grid, foot] : none);
@@ -90,8 +92,9 @@ function candidates(body, term, only) {
   return update;
 }
 
-function candidate(tile, term, checked) {
-  return checkbox(tile, checked,
+/** An item that is there already keeps its picture and its selection. */
+function candidate(tile, term, item = checkbox(tile, false)) {
+  return fill(item, $(".stage", item),
     h("div.caption", {},
       h("strong", {}, tile.confidence === null ? "guess" : percent(tile.confidence)),
       h("button.text.end", { "data-key": "w", tabindex: -1, onclick: () => showWhy(tile.id, term) }, "Why"),

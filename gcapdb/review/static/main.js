@@ -22,7 +22,7 @@ function show() {
   const [name, query] = location.hash.slice(1).split(/\?(.*)/);
   if (!VIEWS.has(name)) return location.replace(collection.tagged ? "#review" : "#start");
   const parameters = new URLSearchParams(query);
-  const root = h(`div.view.${name}`);
+  const root = h("div.view");
   fill($("main"), root);
   scrollTo(0, 0);
   for (const dialog of all("dialog")) dialog.close();
@@ -47,7 +47,7 @@ async function refresh() {
 function showCounts() {
   const { name, images, tagged } = collection;
   document.title = `${name} · gcapdb`;
-  $("#counts").textContent = `${name} · ${tagged.toLocaleString("en")} of ${count(images, "image")} tagged`;
+  fill($("#counts"), h("span", {}, `${name} · `), `${tagged.toLocaleString("en")} of ${images.toLocaleString("en")} tagged`);
 }
 
 function showArrivals() {
@@ -66,7 +66,9 @@ events.addEventListener("back", show);
 $("#undo").onclick = undo;
 $("#show-keys").onclick = () => $("#keys").showModal();
 $("#hide-keys").onclick = () => $("#keys").close();
-for (const dialog of all("dialog")) dialog.onclick = (event) => event.target === dialog && dialog.close();
+for (const dialog of all("dialog")) {
+  dialog.addEventListener("click", (event) => event.target === dialog && dialog.close());
+}
 new ResizeObserver(() => {
   document.documentElement.style.setProperty("--header", `${$("header").offsetHeight}px`);
 }).observe($("header"));

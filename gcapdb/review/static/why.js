@@ -51,8 +51,7 @@ function evidence(tile, { term, evidence, others }) {
 
 function pair(tile, match) {
   const parts = match.pairs.filter((each) => isPart(each.box) || isPart(each.match_box)).slice(0, MARKED);
-  const whole = match.pairs.find((each) => each.box && !isPart(each.box) && !isPart(each.match_box))
-    ?? match.pairs.find((each) => !each.box && tile.file);
+  const whole = match.pairs.find((each) => each.box && !isPart(each.box) && !isPart(each.match_box));
   const marks = (side) => parts.map((each, n) => each[side] && mark(each[side], `span.colour-${n}`));
   return h("figure.card", {},
     h("div.sides", {}, picture(tile, { marks: marks("box") }), searchLink(match, picture(match, { marks: marks("match_box") }))),

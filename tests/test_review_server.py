@@ -1,0 +1,151 @@
+"""What the review page's server refuses, and what it keeps."""
+
+import http.client
+import io
+import json
+import os
+from contextlib import closing
+from urllib.parse import quote, urlsplit
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import gcapdb
+from gcapdb.folders import cache_folder
+from gcapdb.limits import UPLOAD_BYTES
+from gcapdb.review import thumbnails
+from gcapdb.review.server import running
+
+DECISION = {"decisions": [{"image": "a.png", "term": "cat", "verdict": "user"}]}
+
+
+class Client:
+    def __init__(self, url):
+        self.address = urlsplit(url).netloc
+
+    def send(self, method, path, body=None, headers=()):
+        with closing(http.client.HTTPConnection(self.address)) as connection:
+            connection.request(method, path, body, dict(headers))
+            response = connection.getresponse()
+            return response.status, response.read(), response.headers
+
+    def ask(self, name, body, **changes):
+        headers = {"Origin": f"http://{self.address}", "Content-Type": "application/json"} | changes
+        given = {name: value for name, value in headers.items() if value}
+        status, text, _ = self.send("POST", f"/api/{name}", json.dumps(body), given)
+        return status, json.loads(text)
+
+
+@pytest.fixture
+def client(file_db, file_photos, tmp_path):
+    for name, colour in ("a", "red"), ("b", "blue"), ("private", "green"):
+        Image.new("RGB", (40, 30), colour).save(tmp_path / f"{name}.png")
+    file_photos.add(tmp_path / "a.png", tmp_path / "b.png", features="classic")
+    file_photos.tag("b.png", "sea")
+    with running(file_db, 0) as server:
+        yield Client(server.url)
+
+
+def test_another_site_can_neither_read_nor_change_the_collection(client, file_photos):
+    before = file_photos.export()
+    for headers in (
+        {"Origin": "http://site.example"},
+        {"Origin": "http://127.0.0.1"},
+        {"Origin": "null"},
+        {"Origin": None},
+        {"Host": "site.example", "Origin": "http://site.example"},
+        {"Host": "localhost.site.example", "Origin": "http://localhost.site.example"},
+    ):
+        assert client.ask("decide", DECISION, **headers)[0] == 403
+        assert client.ask("summary", {}, **headers)[0] == 403
+    for headers in {"Sec-Fetch-Site": "cross-site"}, {"Host": "site.example"}:
+        assert client.send("GET", "/picture?id=a.png", headers=headers)[0] == 403
+    assert file_photos.export() == before
+    assert "frame-ancestors 'none'" in client.send("GET", "/")[2]["Content-Security-Policy"]
+    assert client.ask("decide", DECISION)[0] == 200
+    assert file_photos.export()[0]["tags"] == ["cat"]
+
+
+def test_only_images_of_the_collection_are_read(client, tmp_path):
+    assert client.send("GET", "/picture?id=a.png")[0] == 200
+    for name in "private.png", str(tmp_path / "private.png"), f"../{tmp_path.name}/private.png":
+        assert client.send("GET", f"/picture?id={quote(name)}")[0] == 404
+        assert client.ask("search", {"images": [name]})[0] == 400
+        assert client.ask("why", {"image": name, "term": "sea"})[0] == 400
+
+
+def test_an_upload_past_the_limit_is_refused_before_it_is_read(client):
+    headers = {"Origin": f"http://{client.address}", "Content-Length": str(UPLOAD_BYTES + 1)}
+    assert client.send("POST", "/api/drop", headers=headers)[0] == 413
+
+
+def test_a_malformed_request_gets_a_reason(client):
+    for name, body in (
+        ("cards", []),
+        ("cards", {"images": "a.png"}),
+        ("cards", {"images": ["\ud800"]}),
+        ("search", {}),
+        ("search", {"terms": ["sea"], "top": 0}),
+        ("search", {"terms": ["sea"], "only": []}),
+        ("search", {"regions": ["a.png#99"]}),
+        ("search", {"dropped": "forgotten"}),
+        ("candidates", {"term": "land"}),
+        ("decide", {"decisions": [1]}),
+        ("decide", {"decisions": [{"image": "a.png", "term": "cat"}]}),
+        ("decide", {"decisions": [{"image": "a.png", "term": " ", "verdict": "user"}]}),
+        ("decide", {"decisions": [{"image": "c.png", "term": "cat", "verdict": "user"}]}),
+    ):
+        status, answer = client.ask(name, body)
+        assert (status, list(answer)) == (400, ["error"]), body
+
+
+def test_thumbnails_are_cached_until_the_file_changes(client, tmp_path):
+    thumbnails.evict(room=0)
+    _, data, headers = client.send("GET", "/picture?id=a.png")
+    (cached,) = cache_folder("thumbnails").iterdir()
+    assert cached.read_bytes() == data
+    again = {"If-None-Match": headers["ETag"]}
+    assert client.send("GET", "/picture?id=a.png", headers=again)[0] == 304
+
+    os.utime(cached, (0, 0))
+    Image.new("RGB", (1000, 500), "white").save(tmp_path / "a.png")
+    _, data, _ = client.send("GET", "/picture?id=a.png", headers=again)
+    assert Image.open(io.BytesIO(data)).size == (480, 240)
+    thumbnails.evict(room=len(data))
+    assert [path.read_bytes() for path in cache_folder("thumbnails").iterdir()] == [data]
+
+
+def test_look_alikes_without_tags_are_the_nearest_vectors(file_db, file_photos):
+    places = np.random.default_rng(0).normal(size=30)
+    file_photos.add({"image": f"{n:02}", "regions": [[x]]} for n, x in enumerate(places))
+    with running(file_db, 0) as server:
+        _, answer = Client(server.url).ask("search", {"images": ["00"], "top": 5})
+    nearest = np.argsort(abs(places - places[0]))[1:6]
+    assert [tile["id"] for tile in answer["tiles"]] == [f"{n:02}" for n in nearest]
+
+
+@pytest.mark.parametrize("rows", ["blobs,tags\n1 2,sky\n2 3,sea\n1 3,\n", "blobs,tags\n1 2,\n"])
+def test_a_collection_with_no_files_or_vectors_has_every_view(file_db, file_photos, tmp_path, rows):
+    (tmp_path / "set.csv").write_text(rows)
+    file_photos.add(tmp_path / "set.csv")
+    last = file_photos.export()[-1]["image"]
+    with running(file_db, 0) as server:
+        client = Client(server.url)
+        assert client.ask("cards", {"images": [last]})[1]["tiles"][0]["file"] is False
+        assert client.ask("groups", {})[1]["groups"][0][0]["id"] == last
+        assert client.ask("search", {"images": [last]})[0] == 200
+        assert client.ask("doubts", {})[0] == 400
+        file_photos.remove(*(row["image"] for row in file_photos.export()))
+        assert client.ask("summary", {})[1]["images"] == 0
+        assert client.ask("groups", {})[1] == {"groups": []}
+        assert client.ask("cards", {"images": [last]})[1]["tiles"] == []
+
+
+def test_a_taken_port_and_a_missing_collection_are_plain_errors(client, file_db, tmp_path):
+    port = int(client.address.split(":")[1])
+    with pytest.raises(gcapdb.GcapError, match=f"port {port} is taken"), running(file_db, port):
+        pass
+    missing = str(tmp_path / "none.gcap")
+    with pytest.raises(gcapdb.InputError, match="no collection here"), running(missing, 0):
+        pass
