@@ -39,7 +39,13 @@ def few_tags(data: Path) -> Iterator[dict]:
                 found = evaluate(graph, test, ["gcap", "knn"], MethodOptions(), print)
                 results.append([len(graph.corpus), *(each.accuracy for each in found)])
             images, gcap, knn = np.mean(results, axis=0).tolist()
-            yield {"set": name, "per term": count, "images": round(images), "gcap": gcap, "knn": knn}
+            yield {
+                "set": name,
+                "per term": count,
+                "images": round(images),
+                "gcap": gcap,
+                "knn": knn,
+            }
 
 
 def _draw(corpus: Corpus, count: int, seed: int) -> np.ndarray:

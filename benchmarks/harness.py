@@ -29,7 +29,9 @@ SETS = {
 }
 
 
-def run_tables(description: str | None, tables: Mapping[str, Callable[[Path], Iterable[dict]]]) -> None:
+def run_tables(
+    description: str | None, tables: Mapping[str, Callable[[Path], Iterable[dict]]]
+) -> None:
     """The command line of a benchmark: the data folder, and which of its tables to make."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="the folder that holds corel5k and ucmerced")
@@ -62,7 +64,9 @@ def vectors(data: Path, name: str, split: str = "train") -> tuple[Corpus, Settin
 
 def rows_of(corpus: Corpus, *, tagged: bool = True) -> Iterator[dict]:
     for image, id_ in enumerate(corpus.ids):
-        regions = {name: layer.values[layer.rows_of(image)] for name, layer in corpus.layers.items()}
+        regions = {
+            name: layer.values[layer.rows_of(image)] for name, layer in corpus.layers.items()
+        }
         yield {"image": id_, "tags": corpus.tags_of(image) if tagged else [], "regions": regions}
 
 

@@ -88,9 +88,17 @@ def change(data: Path) -> Iterator[dict]:
                 "first tag": lambda n: photos.tag(test.ids[n], "sky"),
             }
             for name, make in changes.items():
-                times = [seconds(lambda n=n, make=make: (make(n), photos.caption(tagged[-1]))) for n in range(11)]
+                times = [
+                    seconds(lambda n=n, make=make: (make(n), photos.caption(tagged[-1])))
+                    for n in range(11)
+                ]
                 taken = float(np.median(times))
-                yield {"change": name, "ms": 1e3 * taken, "rebuild, s": rebuild, "share": taken / rebuild}
+                yield {
+                    "change": name,
+                    "ms": 1e3 * taken,
+                    "rebuild, s": rebuild,
+                    "share": taken / rebuild,
+                }
 
 
 def _command(repeats: int, *arguments: str | Path) -> float:

@@ -43,7 +43,9 @@ def generate(count: int, seed: int) -> Iterator[dict]:
         terms[1::2] += terms[0] % THEMES - terms[1::2] % THEMES
         shown = np.resize(terms, REGIONS)
         mix = random.standard_normal((REGIONS, 1, LOOKS), np.float32)
-        regions = centres[shown] + (mix @ looks[shown % THEMES])[:, 0] + 0.4 * normal(random, REGIONS)
+        regions = (
+            centres[shown] + (mix @ looks[shown % THEMES])[:, 0] + 0.4 * normal(random, REGIONS)
+        )
         yield {
             "image": f"{seed}/{number:06}",
             "tags": [f"term {term}" for term in terms],
@@ -54,7 +56,9 @@ def generate(count: int, seed: int) -> Iterator[dict]:
 def link_recall(graph: Graph) -> float:
     space = graph.spaces["region"]
     rows = np.random.default_rng(1).choice(len(space.core), 2_000, replace=False)
-    true = Index(space.vectors, np.flatnonzero(space.core)).nearest(space.vectors[rows], space.k, rows)
+    true = Index(space.vectors, np.flatnonzero(space.core)).nearest(
+        space.vectors[rows], space.k, rows
+    )
     return float((true.near[:, :, None] == space.links.near[rows][:, None]).any(axis=2).mean())
 
 
@@ -65,13 +69,22 @@ def measure(size: int, location: str) -> dict:
         build = seconds(lambda: photos.add(generate(size, 1))) - generating
         photos.caption(queries[0])
         caption = np.median([seconds(lambda row=row: photos.caption(row)) for row in queries])
-        change = np.median([seconds(lambda row=row: (photos.add(row), photos.caption(queries[0]))) for row in generate(3, 3)])
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        change = np.median(
+            [
+                seconds(lambda row=row: (photos.add(row), photos.caption(queries[0])))
+                for row in generate(3, 3)
+            ]
+        )
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+            1 if sys.platform == "darwin" else 1024
+        )
 
         space = photos._space
         graph = space.replica.graph()
         attached = graph.attach(graph.scale(corpus_of(space.asker(graph).all([queries]))))
-        agreement = top_five_agreement(graph.walk.scores(attached), graph.walk.scores(attached, exact=True))
+        agreement = top_five_agreement(
+            graph.walk.scores(attached), graph.walk.scores(attached, exact=True)
+        )
         recall, terms = link_recall(graph), len(graph.corpus.terms)
         del graph
         row = {

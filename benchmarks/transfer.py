@@ -38,7 +38,8 @@ def bare_loads(file: Path) -> dict[str, list]:
         ],
         "MATCH (r:Region {id: row[0]}) UNWIND row[1] AS link MATCH (o:Region {id: link[0]}) "
         "CREATE (r)-[:NEAR {rank: link[1], distance: link[2]}]->(o)": [
-            (row.region, list(zip(row.near, range(1, len(row.near) + 1), row.distances))) for row in links
+            (row.region, list(zip(row.near, range(1, len(row.near) + 1), row.distances)))
+            for row in links
         ],
     }
 
@@ -48,7 +49,9 @@ def transfer(data: Path) -> Iterator[dict]:
     loads = bare_loads(file)
     with (
         neo4j_server() as server,
-        neo4j.GraphDatabase.driver(server.uri, auth=("neo4j", local_password(server.uri))) as driver,
+        neo4j.GraphDatabase.driver(
+            server.uri, auth=("neo4j", local_password(server.uri))
+        ) as driver,
         driver.session() as session,
         gcapdb.open(file) as photos,
         closing(open_store(server.uri)) as store,
@@ -72,7 +75,10 @@ def transfer(data: Path) -> Iterator[dict]:
             seconds(lambda: [session.run(query).values() for query in EXPORTS], 3),
             seconds(lambda: replica.export(replica.header(), replica.settings()), 3),
         )
-    for work, (bare, ours) in {"load": (times[bare_load], times[our_load]), "export": exports}.items():
+    for work, (bare, ours) in {
+        "load": (times[bare_load], times[our_load]),
+        "export": exports,
+    }.items():
         yield {"work": work, "bare, s": bare, "gcapdb, s": ours, "ratio": ours / bare}
 
 

@@ -74,7 +74,9 @@ def new_image(data: Path) -> Iterator[dict]:
     some = np.linspace(0, len(test) - 1, RIVAL_QUERIES).astype(int)
     wholes = [queries.select(some[[n]]).onto(graph.matrix.weights) for n in range(len(some))]
 
-    def rival(make: Callable[..., Solver], *more: int, count: int = len(some)) -> tuple[float, float]:
+    def rival(
+        make: Callable[..., Solver], *more: int, count: int = len(some)
+    ) -> tuple[float, float]:
         solvers = [make(whole, graph.matrix.size, walk.restart, *more) for whole in wholes[:count]]
         found = np.array([solve()[:terms] for solve in solvers])
         time = np.mean([seconds(solve, 3) for solve in solvers])
@@ -92,7 +94,10 @@ def new_image(data: Path) -> Iterator[dict]:
         "networkx": rival(by_networkx, count=1),
     }
     singles = [queries.select(np.array([n])) for n in range(len(test))]
-    timings["gcapdb, one call each"] = seconds(lambda: list(map(walk.by_table, singles)), 5) / len(test), our_error
+    timings["gcapdb, one call each"] = (
+        seconds(lambda: list(map(walk.by_table, singles)), 5) / len(test),
+        our_error,
+    )
 
     def from_vectors() -> list:
         return [rank(graph.corpus.terms, row, 5) for row in Gcap(graph).scores(graph.scale(test))]
@@ -118,9 +123,19 @@ def similar(data: Path) -> Iterator[dict]:
             kind, _, name = start.partition(":")
             ask = functools.partial(photos.similar, **{kind: name}, find=find)
             true, found = dict(ask(top=len(labels), exact=True)), dict(ask(top=len(labels)))
-            error = errors(np.array([found.get(id_, 0) for id_ in true]), np.array([*true.values()]))
-            ours, theirs = seconds(ask, 20), seconds(by_igraph(weights, labels.index(start), 0.66), 10)
-            yield {"query": f"{kind} to {find}", "ms": 1e3 * ours, "error": float(error), "igraph's over it": theirs / ours}
+            error = errors(
+                np.array([found.get(id_, 0) for id_ in true]), np.array([*true.values()])
+            )
+            ours, theirs = (
+                seconds(ask, 20),
+                seconds(by_igraph(weights, labels.index(start), 0.66), 10),
+            )
+            yield {
+                "query": f"{kind} to {find}",
+                "ms": 1e3 * ours,
+                "error": float(error),
+                "igraph's over it": theirs / ours,
+            }
 
 
 if __name__ == "__main__":

@@ -1,6 +1,9 @@
 import os
 import socket
 
+# As the command line does, and before FAISS loads: spinning threads starve the servers under test.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 import neo4j
 import pytest
 

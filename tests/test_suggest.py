@@ -3,9 +3,10 @@ import pytest
 from made_up import COLOURS, draw, random_rows
 
 import gcapdb
+from gcapdb.ranking import Scored
 
-ROWS = random_rows(300, terms=12)
-HIDDEN = random_rows(200, 1, prefix="u", terms=12)
+ROWS = random_rows(300, terms=12, length=6)
+HIDDEN = random_rows(200, 1, prefix="u", terms=12, length=6)
 
 
 def untagged(rows):
@@ -45,7 +46,7 @@ def test_a_tagged_image_is_offered_the_term_that_it_lacks(file_photos):
 
 
 def test_an_image_unlike_any_known_gets_nothing(file_photos):
-    file_photos.add(ROWS, {"image": "alien", "regions": [[40, -40, 40, 40]]})
+    file_photos.add(ROWS, {"image": "alien", "regions": [[40, -40] * 3]})
     assert file_photos.suggest("alien", min_confidence=0) == []
 
 
@@ -65,7 +66,7 @@ def test_audit_finds_planted_tags_and_passes_over_accepted_ones(file_photos):
     )
     doubts = file_photos.audit(top=15)
     assert len({(doubt.image, doubt.term) for doubt in doubts} & planted) >= 7
-    file_photos.accept(gcapdb.Ranking(((doubts[0].term, 1.0),), doubts[0].image))
+    file_photos.accept(gcapdb.Ranking((Scored(doubts[0].term, 1.0),), doubts[0].image))
     assert file_photos.audit(top=14) == doubts[1:]
 
 

@@ -38,7 +38,9 @@ class Guesses:
     @classmethod
     def about(cls, graph: Graph, queries: Corpus, links: dict[str, Links]) -> "Guesses":
         scores = graph.walk.by_pushes(graph.matrix.attach(queries, links))
-        return cls(scores, graph.corpus.frequency / graph.corpus.core.sum(), _strangeness(queries, links))
+        return cls(
+            scores, graph.corpus.frequency / graph.corpus.core.sum(), _strangeness(queries, links)
+        )
 
     def candidates(self) -> tuple[np.ndarray, np.ndarray]:
         """The (image, term) pairs worth a probability."""

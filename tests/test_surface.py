@@ -1,0 +1,53 @@
+"""What a program may rely on. Lines are added to surface.txt, and never changed or removed."""
+
+import dataclasses
+import inspect
+from pathlib import Path
+
+import click
+
+import gcapdb
+from gcapdb.cli import main
+from gcapdb.evaluation import Evaluation
+from gcapdb.intake.sync import Added
+from gcapdb.intake.write_back import Written
+from gcapdb.items import Problem
+from gcapdb.queries.explain import Evidence, Explanation, Pair
+from gcapdb.queries.suggestions import Doubt
+from gcapdb.ranking import Place
+
+RETURNED = [Added, Problem, Written, Explanation, Evidence, Pair, Doubt, Place, Evaluation]
+
+
+def parameters(name, function):
+    yield name
+    for place, each in enumerate(inspect.signature(function).parameters.values()):
+        where = "keyword" if each.kind == each.KEYWORD_ONLY else place
+        default = "" if each.default is each.empty else f"={each.default!r}"
+        if each.name != "self" and not each.name.startswith("_"):
+            yield f"{name} {where}: {'*' * (each.kind == each.VAR_POSITIONAL)}{each.name}{default}"
+
+
+def members(kind):
+    fields = [f.name for f in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+    for name in dict.fromkeys([*fields, *vars(kind)]):
+        if not name.startswith("_"):
+            value, full = getattr(kind, name, None), f"{kind.__name__}.{name}"
+            yield from parameters(full, value) if inspect.isfunction(value) else [full]
+
+
+def surface():
+    yield from (f"gcapdb.{name}" for name in gcapdb.__all__)
+    for name in "open", "Modality", "ReadOptions", "Region":
+        yield from parameters(name, getattr(gcapdb, name))
+    for kind in gcapdb.Collection, gcapdb.Extractor, gcapdb.Ranking, *RETURNED:
+        yield from members(kind)
+    for name, command in main.commands.items():
+        flags = [p.opts + p.secondary_opts for p in command.params if isinstance(p, click.Option)]
+        arguments = [p.name.upper() for p in command.params if isinstance(p, click.Argument)]
+        yield " ".join(["gcapdb", name, *arguments])
+        yield from (f"gcapdb {name} {flag}" for group in flags for flag in group)
+
+
+def test_the_public_surface_is_the_pinned_one():
+    assert set(surface()) == set(Path(__file__).with_name("surface.txt").read_text().splitlines())
