@@ -116,13 +116,16 @@ def test_thumbnails_are_cached_until_the_file_changes(client, tmp_path):
     assert [path.read_bytes() for path in cache_folder("thumbnails").iterdir()] == [data]
 
 
-def test_look_alikes_without_tags_are_the_nearest_vectors(file_db, file_photos):
+def test_look_alikes_with_few_tags_are_the_nearest_vectors(file_db, file_photos):
     places = np.random.default_rng(0).normal(size=30)
     file_photos.add({"image": f"{n:02}", "regions": [[x]]} for n, x in enumerate(places))
     with running(file_db, 0) as server:
-        _, answer = Client(server.url).ask("search", {"images": ["00"], "top": 5})
-    nearest = np.argsort(abs(places - places[0]))[1:6]
-    assert [tile["id"] for tile in answer["tiles"]] == [f"{n:02}" for n in nearest]
+        _, found = Client(server.url).ask("search", {"images": ["00"], "top": 5})
+        file_photos.tag("00", "first")
+        _, candidates = Client(server.url).ask("candidates", {"term": "first", "top": 5})
+    nearest = [f"{n:02}" for n in np.argsort(abs(places - places[0]))[1:6]]
+    assert [tile["id"] for tile in found["tiles"]] == nearest
+    assert [tile["id"] for tile in candidates["tiles"]] == nearest
 
 
 @pytest.mark.parametrize("rows", ["blobs,tags\n1 2,sky\n2 3,sea\n1 3,\n", "blobs,tags\n1 2,\n"])

@@ -5,7 +5,6 @@ from dataclasses import asdict, replace
 import numpy as np
 
 from gcapdb.errors import InputError
-from gcapdb.evaluation.calibration import FEWEST_IMAGES
 from gcapdb.graph.corpus import Only
 from gcapdb.graph.graph import Graph
 from gcapdb.intake.asking import corpus_of
@@ -13,7 +12,7 @@ from gcapdb.items import Item
 from gcapdb.queries import lookup
 from gcapdb.queries.similar import Search, Start
 from gcapdb.ranking import Place
-from gcapdb.review.likeness import nearest_first
+from gcapdb.review.likeness import look_alikes, too_few_to_walk
 from gcapdb.review.tiles import Json, tiles
 from gcapdb.workspace import Workspace
 
@@ -43,10 +42,11 @@ def search(space: Workspace, graph: Graph, start: Start, only: Only, top: int) -
     if walk and start.regions:
         places = _like_region(space, walk, only, top)
         ids, extras = [place.image for place in places], [{"box": place.box} for place in places]
-    elif walk and (start.terms or corpus.core.sum() >= FEWEST_IMAGES or not graph.spaces):
+    elif walk and (start.terms or not too_few_to_walk(graph)):
         ids, extras = walk.images(top, only).ids, None
     else:
-        ids, extras = _look_alikes(graph, start, only)[:top], None
+        own = np.unique([*start.images, *(image for image, _ in start.regions)]).astype(int)
+        ids, extras = look_alikes(corpus, own, start.new, only)[:top], None
     return {
         "tiles": tiles(space.store, ids, extras),
         "more": len(ids) == top,
@@ -90,14 +90,6 @@ def _like_region(space: Workspace, walk: Search, only: Only, top: int) -> list[P
     own = {region.number: region.modality for region in space.store.regions([image])}
     found = lookup.ranked(space, walk, "regions", top + len(own), only, own.get(number))
     return [place for place in found.places.values() if place.image != image][:top]
-
-
-def _look_alikes(graph: Graph, start: Start, only: Only) -> list[str]:
-    """While few images are tagged, all links end at those few and tell nothing apart."""
-    corpus, own = graph.corpus, np.unique([*start.images, *(image for image, _ in start.regions)])
-    queries = [corpus.select(own.astype(int)), *([start.new] if start.new else [])]
-    order = nearest_first(corpus, queries)
-    return [corpus.ids[image] for image in order[corpus.having(only)[order] & ~np.isin(order, own)]]
 
 
 def _require_stored(graph: Graph, images: list[str]) -> None:

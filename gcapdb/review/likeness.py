@@ -6,7 +6,9 @@ import numpy as np
 from scipy import sparse
 from scipy.cluster.vq import kmeans2
 
-from gcapdb.graph.corpus import Corpus
+from gcapdb.evaluation.calibration import FEWEST_IMAGES
+from gcapdb.graph.corpus import Corpus, Only
+from gcapdb.graph.graph import Graph
 from gcapdb.items import REGION, SCENE
 
 GROUPS = 8
@@ -27,7 +29,7 @@ def signatures(corpus: Corpus, modality: str) -> tuple[np.ndarray, np.ndarray]:
     return images, means @ layer.values
 
 
-def nearest_first(corpus: Corpus, queries: list[Corpus]) -> np.ndarray:
+def _nearest_first(corpus: Corpus, queries: list[Corpus]) -> np.ndarray:
     """The images, by their distance from the mean of the scaled queries."""
     modality = modality_of(corpus) or ""
     own = [signatures(query, modality)[1] for query in queries if modality in query.layers]
@@ -35,6 +37,17 @@ def nearest_first(corpus: Corpus, queries: list[Corpus]) -> np.ndarray:
         return np.zeros(0, int)
     images, vectors = signatures(corpus, modality)
     return images[_by_distance(vectors, np.vstack(own).mean(axis=0))]
+
+
+def look_alikes(corpus: Corpus, images: np.ndarray, new: Corpus | None, only: Only) -> list[str]:
+    """Other images, nearest first to the stored ones at these ascending positions and the new."""
+    order = _nearest_first(corpus, [corpus.select(images), *([new] if new else [])])
+    return [corpus.ids[n] for n in order[corpus.having(only)[order] & ~np.isin(order, images)]]
+
+
+def too_few_to_walk(graph: Graph) -> bool:
+    """While few images are tagged, all links end at those few and tell little apart."""
+    return bool(graph.spaces) and graph.corpus.core.sum() < FEWEST_IMAGES
 
 
 def varied_groups(corpus: Corpus, seed: int) -> list[np.ndarray]:

@@ -9,6 +9,7 @@ from gcapdb.graph.corpus import Only
 from gcapdb.graph.graph import Graph
 from gcapdb.queries.similar import Search, Start
 from gcapdb.ranking import rank
+from gcapdb.review.likeness import look_alikes, too_few_to_walk
 from gcapdb.review.tiles import Json, tiles
 from gcapdb.terms import find_term, term_key
 from gcapdb.workspace import Workspace
@@ -88,11 +89,18 @@ def _undecided(space: Workspace, search: Search, term: int, only: Only, top: int
     if only == "tagged":
         reach += int(search.corpus.frequency[term])
     while True:
-        ids = search.images(reach, only).ids
+        ids = _nearest(search, term, only, reach)
         settled = {i.id for i in space.store.images(ids) if key in map(term_key, i.verdicts)}
         if len(ids) < reach or len(ids) - len(settled) >= top:
             return [id_ for id_ in ids if id_ not in settled][:top]
         reach *= 2
+
+
+def _nearest(search: Search, term: int, only: Only, top: int) -> list[str]:
+    if too_few_to_walk(search.graph):
+        carriers = np.sort(search.corpus.tags[:, [term]].nonzero()[0])
+        return look_alikes(search.corpus, carriers, None, only)[:top]
+    return search.images(top, only).ids
 
 
 def _positions(graph: Graph, ids: Sequence[str]) -> np.ndarray:

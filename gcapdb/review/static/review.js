@@ -24,11 +24,14 @@ export async function review(root, parameters) {
   }
 
   const cards = new Map();
+  let rows = 1;
   const load = latestOnly(() => ask("cards", { images: ids }));
   async function update() {
     const answer = await load();
     if (!answer) return;
     fill(note, !answer.calibrated && collection.terms.length > 0 && uncalibrated());
+    rows = Math.max(rows, ...answer.tiles.map((tile) => tile.suggestions.length));
+    body.style.setProperty("--rows", rows);
     if (!cards.size) {
       for (const tile of answer.tiles) cards.set(tile.id, card(tile));
       fill(body, h("div.grid.wide", {}, [...cards.values()]), h("div.pager.foot", {}, pages()));
