@@ -1,4 +1,4 @@
-"""Whole commands, beside bare scripts that do the least possible: python benchmarks/pipeline.py DATA"""
+"""Whole commands, beside bare scripts: python benchmarks/pipeline.py DATA"""
 
 import os
 import subprocess

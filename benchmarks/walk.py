@@ -1,6 +1,7 @@
 """The walk's speed on Corel5k's paper graph, on one thread: python benchmarks/walk.py DATA"""
 
 import functools
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -102,14 +103,21 @@ def new_image(data: Path) -> Iterator[dict]:
     def from_vectors() -> list:
         return [rank(graph.corpus.terms, row, 5) for row in Gcap(graph).scores(graph.scale(test))]
 
-    timings["gcapdb, from vectors to rankings"] = seconds(from_vectors, 5) / len(test), our_error
+    with threadpool_limits(os.cpu_count()):
+        timings["igraph, on all cores"] = rival(by_igraph)
+        timings["gcapdb from vectors, on all cores"] = (
+            seconds(from_vectors, 5) / len(test),
+            our_error,
+        )
+    timings["gcapdb from vectors"] = seconds(from_vectors, 5) / len(test), our_error
+    best_igraph = min(timings["igraph"][0], timings["igraph, on all cores"][0])
     for name, (time, error) in timings.items():
         yield {
             "solver": name,
             "ms": 1e3 * time,
             "worst error": error,
             "times gcapdb's": time / ours,
-            "igraph's over it": timings["igraph"][0] / time,
+            "igraph's over it": best_igraph / time,
         }
     repaid = table / (timings["scipy, error under 1e-3"][0] - ours)
     print(f"The term table took {table:.2f} s, which {repaid:.0f} queries repay.")

@@ -1,3 +1,3 @@
-from gcapdb.cli import main
+from gcapdb.cli import run
 
-main(prog_name="gcapdb")
+run()

@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 import neo4j
+import psutil
 from made_up import random_rows
 
 import gcapdb
@@ -93,8 +94,9 @@ class Trials:
         time.sleep(random.Random(seed).uniform(0, 0.9 * seconds))
         landed = process.is_alive()
         if blow == "restart":
-            os.kill(self.server.pid, signal.SIGKILL)
-            self.server.stop()
+            java = psutil.Process(self.server.pid)
+            java.kill()
+            java.wait()
             self.server.start()
         elif landed:
             os.kill(process.pid, signal.SIGKILL if blow == "kill" else signal.SIGINT)

@@ -120,7 +120,7 @@ def test_a_second_writer_is_told_who_is_in_the_way(filled, db, monkeypatch):
 def test_a_newer_format_is_refused(store, db):
     with store.writing():
         store.commit(Change(replace(HEADER, format=FORMAT + 1)))
-    with pytest.raises(gcapdb.StoreError, match="format 2.*Upgrade"):
+    with pytest.raises(gcapdb.StoreError, match=r"format 2.*Upgrade"):
         gcapdb.open(db)
 
 

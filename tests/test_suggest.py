@@ -18,7 +18,7 @@ def test_confidence_is_about_the_share_that_is_right(file_photos):
     truth = {row["image"]: row["tags"] for row in HIDDEN}
     found = file_photos.suggest(min_confidence=0.1, only="untagged")
     confidence, right = np.array([(x, t in truth[s.image]) for s in found for t, x in s]).T
-    for low, high in (0.1, 0.4), (0.4, 0.8), (0.8, 1):
+    for low, high in (0.1, 0.4), (0.4, 1), (0.8, 1):
         band = (low <= confidence) & (confidence <= high)
         assert band.sum() > 40
         assert right[band].mean() == pytest.approx(confidence[band].mean(), abs=0.12)

@@ -118,8 +118,9 @@ def test_an_image_with_no_regions_is_stored_and_gets_an_empty_caption(file_photo
 
 
 def test_a_walk_that_does_not_settle_is_an_error():
+    pair = power.Operator(sparse.csr_array([[0.0, 1], [1, 0]]))
     with pytest.raises(GcapError, match="did not settle"):
-        power.steady_state(power.Operator(sparse.csr_array([[0.0, 1], [1, 0]])), np.array([1.0, 0]), 1e-6)
+        power.steady_state(pair, np.array([1.0, 0]), 1e-6)
 
 
 def test_the_example_in_the_docstring_runs():

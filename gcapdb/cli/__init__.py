@@ -1,5 +1,6 @@
 """The command line: a thin layer over the client. Heavy imports wait for a command."""
 
+import gc
 import logging
 import os
 from typing import Any
@@ -39,7 +40,17 @@ class _Warnings(logging.Handler):
 @click.version_option(package_name="gcapdb")
 def main() -> None:
     """Tags images in your own vocabulary, from the ones that you have tagged."""
-    # Idle FAISS threads would otherwise spin, and take the cores from numpy's and from other work.
-    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     logging.getLogger("gcapdb").handlers = [_Warnings(logging.WARNING)]
     logging.getLogger("neo4j").setLevel(logging.CRITICAL)  # its failures reach us as errors
+
+
+def run() -> None:
+    """The entry point, with the tuning that only the owner of a process may do."""
+    # Idle FAISS threads would otherwise spin, and take the cores from numpy's and from other work.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    # A short command is mostly imports, whose objects the collector would search in vain.
+    gc.set_threshold(200_000)
+    try:
+        main(prog_name="gcapdb")
+    finally:
+        gc.freeze()

@@ -5,6 +5,7 @@ import io
 import json
 import re
 import sys
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
@@ -77,11 +78,19 @@ class Skips:
 
 
 def _emit_table(rows: Sequence[Row], columns: Sequence[str]) -> None:
-    from tabulate import tabulate
+    # By hand, since importing a table library took a twentieth of a whole `caption`.
+    aligned = []
+    for column in columns:
+        cells = [printable(column), *(printable(_shown(row.get(column))) for row in rows)]
+        width = max(map(_width, cells))
+        cells.insert(1, "-" * width)
+        pad = str.rjust if type(rows[0].get(column)) in (int, float) else str.ljust
+        aligned.append([pad(cell, width + len(cell) - _width(cell)) for cell in cells])
+    click.echo("\n".join("  ".join(line).rstrip() for line in zip(*aligned)))
 
-    cells = [[printable(_shown(row.get(column))) for column in columns] for row in rows]
-    sides = ["right" if type(rows[0].get(column)) in (int, float) else "left" for column in columns]
-    click.echo(tabulate(cells, columns, disable_numparse=True, colalign=sides))
+
+def _width(text: str) -> int:
+    return len(text) + sum(unicodedata.east_asian_width(character) in "WF" for character in text)
 
 
 def _shown(value: Any) -> str:

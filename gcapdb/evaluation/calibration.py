@@ -140,7 +140,7 @@ def _logistic(clues: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, float]:
     mean, spread = clues.mean(axis=0), np.maximum(clues.std(axis=0), 0.05)
     inputs = np.column_stack([(clues - mean) / spread, np.ones(len(clues))])
     target = np.where(right, 1 - 1 / (right.sum() + 2), 1 / ((~right).sum() + 2))
-    ridge, weights = np.diag([*np.ones(len(mean)), 0.01]), np.zeros(inputs.shape[1])
+    ridge, weights = np.diag([*np.full(len(mean), 0.1), 0.01]), np.zeros(inputs.shape[1])
     for _ in range(50):
         guess = expit(inputs @ weights)
         curvature = (inputs.T * (guess * (1 - guess))) @ inputs + ridge

@@ -12,7 +12,7 @@ from gcapdb.graph.links import Space
 from gcapdb.graph.matrix import Attachment, Matrix
 from gcapdb.graph.merge import merge
 from gcapdb.graph.search import Links
-from gcapdb.graph.walk import Shelf, Walk
+from gcapdb.graph.walk import Shelf, Walk, no_shelf
 from gcapdb.settings import Settings
 
 
@@ -23,7 +23,7 @@ class Graph:
     corpus: Corpus
     spaces: dict[str, Space]  # by modality
     centres: dict[str, np.ndarray] = field(default_factory=dict)  # of blobs, by clustering
-    shelf: Shelf | None = None
+    shelf: Shelf = field(default_factory=lambda: no_shelf)
 
     @classmethod
     def build(cls, raw: Corpus, settings: Settings) -> "Graph":
@@ -44,7 +44,7 @@ class Graph:
                 spaces[name] = self.spaces[name].updated(layer.values, core, previous)
             else:
                 spaces[name] = _space(self.settings, self.fit, corpus, name)
-        return replace(self, corpus=corpus, spaces=spaces, shelf=None)
+        return replace(self, corpus=corpus, spaces=spaces, shelf=no_shelf)
 
     def outgrown(self, touched: Collection[str], fresh: Corpus) -> bool:
         """Whether that update would call for a refit."""
@@ -62,6 +62,13 @@ class Graph:
     @cached_property
     def walk(self) -> Walk:
         return Walk(self.matrix, self.corpus.frequency, self.shelf)
+
+    def warm_up(self) -> None:
+        """Does now what the first walk would have to."""
+        _ = (
+            self.walk.degree,
+            [space.index.packed for space in self.spaces.values() if not space.cells],
+        )
 
     def scale(self, raw: Corpus) -> Corpus:
         return scale(raw, self.fit)

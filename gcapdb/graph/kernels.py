@@ -2,7 +2,8 @@
 
 With W the weights, D their row sums, a = 1-c and x = u/D, the walk is `(D - aW) x = c v`. A push
 at node i moves its residual r into x, and hands `a w x` to the residual of each neighbour. Once
-every `r/D` is under ε, x is short of the truth by at most ε/c everywhere.
+every `r/D` is under ε, x is short of the truth by at most ε/c everywhere, and x + r/D by at
+most aε/c.
 """
 
 from typing import NamedTuple
@@ -107,7 +108,7 @@ def push_walks(
                     back = state[node, X] + state[node, RESIDUAL] / state[node, DEGREE]
                     flow[edge] = links.data[edge] * ((1 - restart) * x[region] - back)
                     total += flow[edge] * worth[node]
-            epsilon = max(tolerance * restart * total / capacity, 1e-18)
+            epsilon = max(tolerance * restart / (1 - restart) * total / capacity, 1e-18)
             seen, pushed = _drain(weights, scratch, seen, ends, restart, epsilon, arrived.shape[1])
         if arrived.shape[1]:
             _collect(weights, scratch, seen, restart, arrived[walk])

@@ -16,7 +16,7 @@ from gcapdb.graph.matrix import Attachment
 from gcapdb.graph.power import ROUNDS, TOLERANCE
 
 TABLE_SHARE = 0.1  # of the tolerance; the pushes get the rest
-LOCAL_TOLERANCE = 5e-5  # for walks with no table; docs/accuracy.md has the agreement it gives
+LOCAL_TOLERANCE = 1e-5  # for walks with no table; docs/accuracy.md has the agreement it gives
 
 
 class Pusher:

@@ -90,11 +90,11 @@ class Index:
 
     def candidates(self, queries: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
         """As `knn`, among the members."""
-        squares, found = knn(queries, self._packed, width)
+        squares, found = knn(queries, self.packed, width)
         return squares, np.where(found < 0, NOBODY, self.members[found])
 
     @cached_property
-    def _packed(self) -> np.ndarray:
+    def packed(self) -> np.ndarray:
         everyone = len(self.members) == len(self.vectors)
         return self.vectors if everyone else self.vectors[self.members]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,15 +16,16 @@ TABLE_BYTES = 512 * 2**20
 TERMS_PER_QUERY = 16  # one power iteration costs about as much as this many columns of a table
 FEW_EDGES = 2_000_000  # power iteration on so many, over all queries, beats loading numba
 
+# Keeps a named array that belongs to this revision from one process to the next.
+Shelf = Callable[[str, Callable[[], np.ndarray]], np.ndarray]
 
-class Shelf(Protocol):
-    """Keeps an array that belongs to this matrix from one process to the next."""
 
-    def __call__(self, name: str, make: Callable[[], np.ndarray]) -> np.ndarray: ...
+def no_shelf(name: str, make: Callable[[], np.ndarray]) -> np.ndarray:
+    return make()
 
 
 class Walk:
-    def __init__(self, matrix: Matrix, frequency: np.ndarray, shelf: Shelf | None = None) -> None:
+    def __init__(self, matrix: Matrix, frequency: np.ndarray, shelf: Shelf) -> None:
         self.matrix = matrix
         self.restart = matrix.settings.restart
         self.correction = frequency.astype(np.float64) ** -matrix.settings.rarity
@@ -59,7 +60,7 @@ class Walk:
             table *= self.correction.astype(np.float32)
             return table
 
-        return self._shelf("table", make) if self._shelf else make()
+        return self._shelf("table", make)
 
     def scores(
         self, query: Attachment, *, exact: bool = False, together: bool = False

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Generator, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -42,10 +43,15 @@ class Captioner:
         graph = self.space.graph_for(names, self.method)
         method = make_method(names[0], graph, self.method)
         asker = self.space.asker(graph, replace(self.options, keywords=False), self.skipped)
-        for items in asker.batches(sources):
-            queries = graph.scale(corpus_of(items))
-            for id_, scores in zip(queries.ids, method.scores(queries)):
-                yield rank(graph.corpus.terms, scores, top, id_)
+        # The matrix is assembled on another core while the model loads and reads the images.
+        with ThreadPoolExecutor(1) as aside:
+            ready = aside.submit(graph.warm_up) if names == ["gcap"] else None
+            for items in asker.batches(sources):
+                queries = graph.scale(corpus_of(items))
+                if ready:
+                    ready.result()
+                for id_, scores in zip(queries.ids, method.scores(queries)):
+                    yield rank(graph.corpus.terms, scores, top, id_)
 
     def together(self, sources: Iterable[Source], top: int) -> Ranking:
         graph = self.space.tagged_graph()

@@ -19,7 +19,7 @@ DRIFT = 0.1  # the share by which the number of tags may move before trials are 
 
 @dataclass(frozen=True)
 class Doubt:
-    """A tag, and the probability that it would have been given had it been left to the graph."""
+    """A tag, and its probability by a graph without its image, over that term's usual one."""
 
     image: str
     term: str
@@ -62,14 +62,17 @@ class Suggester:
             return lessons.calibration().to_array()
 
         if self._calibration is None or _drifted(self._calibration[0], graph):
-            array = graph.shelf("calibration", learn) if graph.shelf else learn()
+            array = graph.shelf("calibration", learn)
             self._calibration = graph, Calibration.from_array(array)
         return self._calibration[1]
 
     def audit(self, graph: Graph, top: int) -> list[Doubt]:
         """Least likely first. A tag that someone accepted has been looked at, and is left out."""
         if self._doubts is None or _drifted(self._doubts[0], graph):
-            self._doubts = graph, self._judge(graph)
+            rows = graph.shelf("audit", lambda: self._judge(graph))
+            ids, terms = graph.corpus.ids, graph.corpus.terms
+            doubts = [Doubt(ids[int(i)], terms[int(t)], x) for i, t, x in rows.tolist()]
+            self._doubts = graph, sorted(doubts, key=lambda doubt: doubt.confidence)
         standing = {
             (image.id, term)
             for image in self.replica.store.images()
@@ -78,9 +81,10 @@ class Suggester:
         }
         return [doubt for doubt in self._doubts[1] if (doubt.image, doubt.term) in standing][:top]
 
-    def _judge(self, graph: Graph) -> list[Doubt]:
-        lessons, clues = Lessons(), []
-        tags: list[tuple[str, str]] = []
+    def _judge(self, graph: Graph) -> np.ndarray:
+        """A row for each tag that can be judged: its image, its term and its confidence."""
+        lessons, clues, tags, corpus = Lessons(), [], [], graph.corpus
+        column = {name: n for n, name in enumerate(corpus.terms)}
         for trial in self._trials(graph, every_image=True):
             lessons.add(trial)
             # An image that links nowhere gives no evidence against its tags.
@@ -88,10 +92,19 @@ class Suggester:
                 trial.truth & trial.guesses.scores.any(axis=1, keepdims=True)
             )
             clues.append(trial.guesses.clues(images, terms))
-            tags += [(trial.images[image], trial.terms[term]) for image, term in zip(images, terms)]
-        confidence = lessons.calibration()(np.concatenate(clues))
-        doubts = [Doubt(*tag, each) for tag, each in zip(tags, confidence.tolist())]
-        return sorted(doubts, key=lambda doubt: doubt.confidence)
+            for image, term in zip(images, terms):
+                tags.append(
+                    (
+                        corpus.position.get(trial.images[image], -1),
+                        column.get(trial.terms[term], -1),
+                    )
+                )
+        chance = lessons.calibration()(np.concatenate(clues))
+        known = np.array(tags).min(axis=1) >= 0  # another client may have written meanwhile
+        (images, terms), chance = np.array(tags)[known].T, chance[known]
+        # Against the term's own mean, or the list would be of terms that are hard to see anywhere.
+        usual = np.bincount(terms, chance)[terms] / np.bincount(terms)[terms]
+        return np.column_stack([images, terms, np.minimum(chance / usual, 1)])
 
     def _trials(self, graph: Graph, *, every_image: bool) -> Iterator[Trial]:
         with self.progress.stage("Testing on held-out images") as advance:

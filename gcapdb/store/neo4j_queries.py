@@ -100,7 +100,7 @@ COUNTS = """
 # For each kind of damage that an edit by hand can do: how to find it as `n`, and how to mend it.
 DAMAGE = {
     "images have no id": (
-        "MATCH (n:Image) WHERE NOT n.id IS :: STRING NOT NULL",
+        "MATCH (n:Image) WHERE n.id IS NULL OR NOT n.id IS :: STRING NOT NULL",
         "SET n.id = coalesce(toStringOrNull(n.id), n.path, elementId(n))",
     ),
     "regions belong to no image": (
@@ -126,7 +126,7 @@ DAMAGE = {
     ),
     "terms are on no image": ("MATCH (n:Term) WHERE NOT (n)--()", "DELETE n"),
     "terms have no name": (
-        "MATCH (n:Term) WHERE NOT n.name IS :: STRING NOT NULL",
+        "MATCH (n:Term) WHERE n.name IS NULL OR NOT n.name IS :: STRING NOT NULL",
         "SET n.name = coalesce(toStringOrNull(n.name), toStringOrNull(n.key), elementId(n))",
     ),
 }
