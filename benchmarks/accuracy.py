@@ -5,15 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from harness import rows_of, run_tables, scratch, top_five_agreement, vectors
+from harness import collection, rows_of, run_tables, scratch, top_five_agreement, vectors
 from sklearn.metrics import average_precision_score
 
 import gcapdb
 from gcapdb.evaluation import evaluate
+from gcapdb.features.dinov2 import Dinov2
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
 from gcapdb.methods import MethodOptions, make_method
 from gcapdb.queries.similar import Search, Start
+from gcapdb.settings import DINOV2
 
 DEFAULT_SETS = ("corel5k", "ucmerced")
 DRAWS = 3
@@ -104,6 +106,19 @@ def audit(data: Path) -> Iterator[dict]:
     yield {"planted": len(planted), "among the top 100": found}
 
 
+def precision(data: Path) -> Iterator[dict]:
+    """The int8 model against fp32, by five folds of the training images. Extracts them anew."""
+    name, table = "ucmerced", data / "ucmerced/train.csv"
+    with scratch() as folder:
+        full = gcapdb.open(
+            folder / "fp32.gcap", extractor=Dinov2(replace(DINOV2, precision="fp32"))
+        )
+        full.add(table)
+        for kind, photos in {"int8": gcapdb.open(collection(data, name)), "fp32": full}.items():
+            with photos:
+                yield {"set": name, "model": kind, "accuracy": photos.evaluate(folds=5)[0].accuracy}
+
+
 def pushes(data: Path) -> Iterator[dict]:
     """How the solver for collections too large for a term table agrees with the exact one."""
     for name in ("paper", *DEFAULT_SETS):
@@ -114,5 +129,5 @@ def pushes(data: Path) -> Iterator[dict]:
 
 
 if __name__ == "__main__":
-    tables = [captions, few_tags, search, suggestions, audit, pushes]
+    tables = [captions, few_tags, search, suggestions, audit, pushes, precision]
     run_tables(__doc__, {table.__name__: table for table in tables})

@@ -11,8 +11,9 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import harness
 import numpy as np
-from papers import FIVE_TABLES, PAPER, load, show
+from papers import FIVE_TABLES, show
 
 from gcapdb.errors import GcapError
 from gcapdb.graph.blobs import GMEANS, assign, find_centres, kmeans
@@ -39,7 +40,7 @@ def peak_megabytes() -> float:
 
 
 def main(data: Path) -> None:
-    graph = Graph.build(load(data / "corel5k/train.csv"), PAPER)
+    graph = Graph.build(*harness.vectors(data, "paper"))
     vectors = graph.corpus.layers[REGION].values
 
     def error(centres: np.ndarray) -> float:

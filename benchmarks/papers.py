@@ -6,30 +6,25 @@ DATA holds corel16k/001 to 010 and corel5k, each with train.csv and test.csv.
 """
 
 import argparse
-import hashlib
-import inspect
 import sys
 import time
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from harness import vectors
 
 from gcapdb.atomic import replacing
 from gcapdb.errors import GcapError
 from gcapdb.evaluation import Evaluation, evaluate
-from gcapdb.features import classic
-from gcapdb.folders import cache_folder
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
-from gcapdb.items import Item, Problem, Region
+from gcapdb.intake.asking import corpus_of
+from gcapdb.items import Problem
 from gcapdb.methods import TABLES, UNWEIGHTED, WEIGHTED_TABLES, MethodOptions
 from gcapdb.settings import preset
 from gcapdb.sources import ReadOptions, read_source
-from gcapdb.sources.pixels import load_picture
 
 PAPER = preset("paper")
 SETS = [f"{number:03}" for number in range(1, 11)]
@@ -41,40 +36,12 @@ Results = dict[str, Evaluation]
 
 
 def load(table: Path) -> Corpus:
-    """A list of blob tokens, or of photos, which get the classic features."""
-    items = []
-    for item in read_source(table, ReadOptions(keywords=False)):
+    """A list of blob tokens."""
+    items = list(read_source(table, ReadOptions()))
+    for item in items:
         if isinstance(item, Problem):
             raise GcapError(str(item))
-        items.append(item)
-    if items[0].path is None:
-        ids, regions = [item.id for item in items], [item.regions for item in items]
-    else:
-        items.sort(key=lambda item: str(item.path))
-        ids, regions = [item.path.name for item in items], features(items)
-    return Corpus.of(ids, [item.tags for item in items], regions)
-
-
-def features(items: list[Item]) -> list[list[Region]]:
-    """Each photo's regions, cached until the photos or the extractor change."""
-    paths = [item.path for item in items]
-    state = [(str(path), path.stat().st_mtime_ns) for path in paths], inspect.getsource(classic)
-    cached = cache_folder("benchmarks") / f"{hashlib.sha256(repr(state).encode()).hexdigest()}.npz"
-    if not cached.exists():
-        note(f"Extracting the features of {len(paths):,} photos, once.")
-        with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
-            vectors = list(pool.map(extract, paths, chunksize=50))
-        with replacing(cached) as file:
-            np.savez(file, vectors=np.vstack(vectors), counts=list(map(len, vectors)))
-    with np.load(cached) as stored:
-        images = np.split(stored["vectors"], np.cumsum(stored["counts"])[:-1])
-    return [[Region(vector) for vector in image] for image in images]
-
-
-def extract(path: Path) -> np.ndarray:
-    extractor = classic.Classic()
-    regions = extractor.extract(load_picture(path, extractor.side).image)
-    return np.array([region.vector for region in regions], np.float32)
+    return corpus_of(items)
 
 
 def note(text: str) -> None:
@@ -176,7 +143,7 @@ def plot(path: Path, label: str, xs: Sequence[float], lines: dict[str, list[Eval
 
 
 def main(data: Path, plots: Path) -> None:
-    train, test = load(data / "corel5k/train.csv"), load(data / "corel5k/test.csv")
+    train, test = (vectors(data, "paper", split)[0] for split in ("train", "test"))
     start = time.perf_counter()
     ten_sets(data / "corel16k")
     graph = Graph.build(train, PAPER)

@@ -1,5 +1,6 @@
 """Whole commands, beside bare scripts: python benchmarks/pipeline.py DATA"""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -102,6 +103,7 @@ def change(data: Path) -> Iterator[dict]:
 
 
 def _command(repeats: int, *arguments: str | Path) -> float:
+    compileall.compile_dir(Path(gcapdb.__file__).parent, quiet=1)  # as an install does
     command = [sys.executable, *arguments]
     return seconds(lambda: subprocess.run(command, check=True, capture_output=True), repeats)
 

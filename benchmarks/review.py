@@ -1,29 +1,29 @@
 """Times the review page from accepting a tag to fresh suggestions, against a rebuild.
 
-python benchmarks/review.py COLLECTION
+python benchmarks/review.py DATA
 
-It works on a copy, through the page's own server and with the requests that the page makes. Each
+It works on Corel5k, through the page's own server and with the requests that the page makes. Each
 tag is an untagged image's first, which is the dearest kind: it moves the image into the core.
 """
 
-import argparse
 import http.client
 import json
-import os
-import statistics
 import sys
-import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+
+import numpy as np
+from harness import collection, rows_of, run_tables, scratch, seconds, vectors
 
 import gcapdb
 from gcapdb.review.server import running
 
 PAGE = 20  # images, as on the page
 PAGES = 2
-REBUILDS = 3
+REBUILDS = 2
 
 
 def ask(url: str, name: str, **body: Any) -> dict[str, Any]:
@@ -40,16 +40,16 @@ def ask(url: str, name: str, **body: Any) -> dict[str, Any]:
 
 def accept_each(url: str, page: list[str]) -> list[tuple[float, float]]:
     """The seconds to store each image's best suggestion, and then to renew the whole page's."""
-    seconds, cards = [], ask(url, "cards", images=page)["tiles"]
+    times, cards = [], ask(url, "cards", images=page)["tiles"]
     for place, image in enumerate(page):
         if suggestions := cards[place]["suggestions"]:
             term, start = suggestions[0]["term"], time.perf_counter()
             ask(url, "decide", decisions=[{"image": image, "term": term, "verdict": "accepted"}])
             stored = time.perf_counter()
             cards = ask(url, "cards", images=page)["tiles"]
-            seconds.append((stored - start, time.perf_counter() - stored))
+            times.append((stored - start, time.perf_counter() - stored))
             assert cards[place]["tags"] == [term]
-    return seconds
+    return times
 
 
 def time_accepts(db: str) -> list[tuple[float, float]]:
@@ -60,39 +60,25 @@ def time_accepts(db: str) -> list[tuple[float, float]]:
         return [each for page in pages for each in accept_each(server.url, page)]
 
 
-def time_rebuild(db: str) -> float:
-    with gcapdb.open(db) as photos:
-        start = time.perf_counter()
-        photos.rebuild()
-        return time.perf_counter() - start
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("collection", help="with tagged images, and some untagged ones")
-    source = parser.parse_args().collection
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["GCAPDB_CACHE"], db = folder, str(Path(folder, "copy.gcap"))
-        with gcapdb.open(source) as photos:
-            info = photos.info()
-            photos.copy(db)
-        if not (accepts := time_accepts(db)):
-            sys.exit(f"{source}: no untagged image has a suggestion. Add some untagged images.")
-        rebuild = statistics.median(time_rebuild(db) for _ in range(REBUILDS))
-    totals = [sum(each) for each in accepts]
-    print(f"{info['images']:,} images, {info['tagged']:,} tagged; {len(totals)} tags accepted")
-    for label, seconds in {
-        "store the tag, median": statistics.median(each[0] for each in accepts),
-        f"suggest for {PAGE} images, median": statistics.median(each[1] for each in accepts),
-        "accept to fresh suggestions, median": statistics.median(totals),
-        "accept to fresh suggestions, slowest": max(totals),
-        f"rebuild, median of {REBUILDS}": rebuild,
+def accept(data: Path) -> Iterator[dict]:
+    test = vectors(data, "corel5k", "test")[0]
+    with scratch() as folder:
+        db = str(folder / "photos.gcap")
+        with gcapdb.open(collection(data, "corel5k")) as original:
+            original.copy(db)
+        with gcapdb.open(db) as photos:
+            photos.add(rows_of(test, tagged=False))
+            stores, suggests = np.transpose(time_accepts(db))
+            rebuild = seconds(photos.rebuild, REBUILDS)
+    for step, taken in {
+        "store the tag, median": np.median(stores),
+        f"suggest for {PAGE} images, median": np.median(suggests),
+        "both, median": np.median(stores + suggests),
+        f"both, slowest of {len(stores)}": max(stores + suggests),
+        "rebuild": rebuild,
     }.items():
-        print(f"{label:<38}{seconds:8.3f} s {seconds / rebuild:8.2%}")
+        yield {"step": step, "s": float(taken), "share of a rebuild": float(taken / rebuild)}
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except gcapdb.GcapError as error:
-        sys.exit(str(error))
+    run_tables(__doc__, {"accept": accept})

@@ -100,12 +100,12 @@ class Collection:
 
     def tag(self, image: PathLike, *terms: str) -> None:
         """Gives a stored image these terms, which count at once and survive every sync."""
-        id_ = self._space.require_id(image)
+        (id_,) = self._space.require_ids([image])
         self._space.decide({(id_, term): "user" for term in terms})
 
     def untag(self, image: PathLike, *terms: str) -> None:
         """Takes terms off an image. Neither a sync nor a suggestion brings them back."""
-        id_ = self._space.require_id(image)
+        (id_,) = self._space.require_ids([image])
         self._space.decide({(id_, self._space.tag_on(id_, term)): REJECTED for term in terms})
 
     def accept(self, *suggestions: Ranking) -> None:
@@ -116,15 +116,13 @@ class Collection:
 
     def reject(self, image: PathLike, *terms: str) -> None:
         """Stops these terms from being suggested for an image."""
-        id_, corpus = self._space.require_id(image), self._replica.graph().corpus
+        (id_,), corpus = self._space.require_ids([image]), self._replica.graph().corpus
         names = [corpus.terms[find_term(term, corpus.keys)] for term in terms]
         self._space.decide({(id_, name): REJECTED for name in names})
 
     def remove(self, *images: PathLike) -> None:
-        """Removes images from the collection. Their files stay."""
-        ids = [self._space.require_id(image) for image in images]
-        with writing(self._replica, self._space.progress) as writer:
-            writer.remove(ids)
+        """Removes images, but not their files. An unknown one raises after the rest have gone."""
+        self._space.remove(images)
 
     def rebuild(
         self,
@@ -263,7 +261,7 @@ class Collection:
         """
         if not 0 <= min_confidence <= 1:
             raise InputError(f"a confidence lies between 0 and 1, which {min_confidence} does not")
-        ids, graph = [self._space.require_id(image) for image in images], self._space.tagged_graph()
+        ids, graph = self._space.require_ids(images), self._space.tagged_graph()
         chosen = graph.corpus.having(only)
         if ids:
             chosen &= np.isin(graph.corpus.ids, ids)
@@ -337,7 +335,7 @@ class Collection:
         """
         from gcapdb.intake.write_back import write_back
 
-        ids = [self._space.require_id(image) for image in images]
+        ids = self._space.require_ids(images)
         guesses = (
             [] if min_confidence is None else self.suggest(*ids, min_confidence=min_confidence)
         )
@@ -370,7 +368,7 @@ class Collection:
             around = [
                 ("term", corpus.terms[find_term(name, corpus.keys)]) for name in _several(term)
             ]
-            around += [("image", self._space.require_id(name)) for name in _several(image)]
+            around += [("image", id_) for id_ in self._space.require_ids(_several(image))]
             around += [("region", name) for name in _several(region)]
             return export.to_networkx(self._store, graph, around, radius)
 

@@ -29,6 +29,7 @@ from gcapdb.terms import find_term, term_key
 if TYPE_CHECKING:
     from gcapdb.queries.suggestions import Suggester
 
+Name = str | os.PathLike[str]  # a stored image's id or path
 Decisions = Mapping[tuple[str, str], Verdict | None]  # by image id and term
 
 
@@ -79,23 +80,30 @@ class Workspace:
             skipped,
         )
 
-    def stored_id(self, image: str | os.PathLike[str]) -> str | None:
-        """The id of the stored image that this id or path names."""
-        name = os.fspath(image)
-        ids = [
-            name,
-            unicodedata.normalize("NFC", name),
-            image_id(absolute(name), self.replica.settings().root),
+    def stored_ids(self, images: Sequence[Name]) -> list[str | None]:
+        """For each id or path, the id of the stored image that it names."""
+        root = self.replica.settings().root
+        readings = [
+            (name, unicodedata.normalize("NFC", name), image_id(absolute(name), root))
+            for name in map(os.fspath, images)
         ]
-        found = {record.id for record in self.store.images([i for i in ids if _is_text(i)])}
-        return next((id_ for id_ in ids if id_ in found), None)
+        asked = [id_ for ids in readings for id_ in ids if _is_text(id_)]
+        found = {record.id for record in self.store.images(asked)}
+        return [next((id_ for id_ in ids if id_ in found), None) for ids in readings]
 
-    def require_id(self, image: str | os.PathLike[str]) -> str:
-        if (id_ := self.stored_id(image)) is None:
-            raise InputError(
-                f"{os.fspath(image)!r} is not an image in this collection. See 'gcapdb export'."
-            )
-        return id_
+    def require_ids(self, images: Sequence[Name]) -> list[str]:
+        ids = self.stored_ids(images)
+        if None in ids:
+            raise not_stored(images[ids.index(None)])
+        return list(filter(None, ids))
+
+    def remove(self, images: Sequence[Name]) -> None:
+        """Removes those that are stored, so that a second run finishes an interrupted first."""
+        with writing(self.replica, self.progress) as writer:
+            ids, resumed = self.stored_ids(images), writer.header.pending
+            writer.remove(filter(None, ids))
+        if None in ids and not resumed:
+            raise not_stored(images[ids.index(None)])
 
     def record(self, id_: str) -> ImageRecord | None:
         return next(iter(list(self.store.images([id_]))), None)
@@ -125,12 +133,17 @@ class Workspace:
         with writing(self.replica, self.progress) as writer:
             old = {image.id: image for image in self.store.images(list(by_image))}
             if gone := by_image.keys() - old.keys():
-                raise InputError(f"{min(gone)!r} is not an image in this collection")
+                raise not_stored(min(gone))
             new = [decided(old[id_], terms) for id_, terms in by_image.items()]
             if any(len(image.tags) > TAGS_PER_IMAGE for image in new):
                 raise InputError(f"an image can have at most {TAGS_PER_IMAGE:,} tags")
             writer.put([image for image in new if image != old[image.id]])
         return {(id_, term): verdict_on(old[id_], term) for id_, term in decisions}
+
+
+def not_stored(image: Name) -> InputError:
+    name = os.fspath(image)
+    return InputError(f"{name!r} is not an image in this collection. 'gcapdb export' lists them.")
 
 
 def _clean_term(term: str) -> str:

@@ -11,6 +11,7 @@ import socket
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import neo4j
@@ -45,7 +46,8 @@ def perform(job, db, folder):
         elif job == "rebuild":
             photos.rebuild(k=4)
         elif job == "remove":
-            photos.remove(*(row["image"] for row in photos.export() if row["image"][0] == "m"))
+            with suppress(gcapdb.InputError):  # they may all be gone already
+                photos.remove(*(row["image"] for row in MORE[:250]))
         else:
             photos.add(MORE)
 

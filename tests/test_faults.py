@@ -1,9 +1,11 @@
 import resource
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Event
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -65,6 +67,21 @@ def test_after_ctrl_c_stored_images_are_not_extracted_again(file_db, tmp_path):
         extractor.calls = 0
         assert photos.add(tmp_path / "album").unchanged == 200
     assert extractor.calls == 60
+
+
+def test_a_killed_write_xmp_leaves_whole_sidecars_and_a_rerun_writes_the_rest(
+    file_photos, file_db, tmp_path
+):
+    rows = [{"image": draw(tmp_path / f"{n}.png", "red", n), "tags": [f"t{n}"]} for n in range(150)]
+    file_photos.add(rows, features="classic", root=tmp_path)
+    with subprocess.Popen([sys.executable, "-m", "gcapdb", "write-xmp", "--db", file_db]) as victim:
+        while victim.poll() is None and not any(tmp_path.glob("*.xmp")):
+            time.sleep(0.001)
+        victim.kill()
+    written = list(tmp_path.glob("*.xmp"))
+    for sidecar in written:
+        assert f"t{sidecar.name.split('.')[0]}" in ElementTree.parse(sidecar).getroot().itertext()
+    assert len(file_photos.write_xmp().sidecars) == 150 - len(written) < 150
 
 
 def test_four_writers_and_four_readers_lose_no_tag(photos, db):

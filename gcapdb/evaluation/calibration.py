@@ -1,61 +1,14 @@
 """From scores to probabilities, learnt on tagged images that were held out of the graph."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit
 
-from gcapdb.errors import InputError
-from gcapdb.evaluation.splits import split
-from gcapdb.graph.corpus import Corpus
-from gcapdb.graph.graph import Graph
-from gcapdb.graph.search import Links
-from gcapdb.items import SCENE
-from gcapdb.settings import Settings
+from gcapdb.evaluation.guesses import WAY_OUT, TooFewTags, Trial
 
-FEWEST_IMAGES = 20
 FEWEST_HITS = 10
-ENOUGH_IMAGES = 800
-CANDIDATES = 25  # terms for each image; the rest are too unlikely to matter
-FOLDS = 5
 FAMILIAR = 0.99  # the share of held-out images that sets how far a stranger is
-_WAY_OUT = "Tag more, or use 'gcapdb caption' for plain scores."
-
-
-class TooFewTags(InputError):
-    """The collection cannot yet tell how often its suggestions are right."""
-
-
-@dataclass(frozen=True, eq=False)
-class Guesses:
-    """What a graph makes of some images, with nothing of them in it."""
-
-    scores: np.ndarray  # images × terms
-    frequency: np.ndarray  # the share of tagged images that have each term
-    strangeness: np.ndarray  # each image's distance from what the graph knows
-
-    @classmethod
-    def about(cls, graph: Graph, queries: Corpus, links: dict[str, Links]) -> "Guesses":
-        scores = graph.walk.by_pushes(graph.matrix.attach(queries, links))
-        return cls(
-            scores, graph.corpus.frequency / graph.corpus.core.sum(), _strangeness(queries, links)
-        )
-
-    def candidates(self) -> tuple[np.ndarray, np.ndarray]:
-        """The (image, term) pairs worth a probability."""
-        count = min(CANDIDATES, self.scores.shape[1])
-        terms = np.argpartition(-self.scores, count - 1, axis=1)[:, :count].ravel()
-        images = np.repeat(np.arange(len(self.scores)), count)
-        scored = self.scores[images, terms] > 0
-        return images[scored], terms[scored]
-
-    def clues(self, images: np.ndarray, terms: np.ndarray) -> np.ndarray:
-        score, tiny = self.scores[images, terms], 1e-300
-        of_best = score / (self.scores.max(axis=1)[images] + tiny)
-        of_all = score / (self.scores.sum(axis=1)[images] + tiny)
-        logs = np.log([of_best + 1e-5, of_all + 1e-6, self.frequency[terms]])
-        return np.column_stack([of_best, of_all, *logs, self.strangeness[images]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,42 +30,6 @@ class Calibration:
         return cls(array[:-2], *array[-2:])
 
 
-@dataclass(frozen=True, eq=False)
-class Trial:
-    """Guesses about held-out images, beside their true tags."""
-
-    images: list[str]
-    terms: list[str]
-    guesses: Guesses
-    truth: np.ndarray
-
-
-def trials(raw: Corpus, settings: Settings, *, every_image: bool) -> Iterator[Trial]:
-    """Each fold's images leak into no link and no scaling of the graph that guesses at them."""
-    core = np.flatnonzero(raw.core)
-    if len(core) < FEWEST_IMAGES or len(raw.terms) < 2:
-        raise TooFewTags(
-            f"too few tags to calibrate: it takes {FEWEST_IMAGES} tagged images and 2 terms, "
-            f"and there are {len(core)} and {len(raw.terms)}. {_WAY_OUT}"
-        )
-    column, done = {key: n for n, key in enumerate(raw.keys)}, 0
-    others = np.arange(len(raw)) if len(core) < 2 * settings.small_core else core
-    for held in split(core, folds=FOLDS, seed=0):
-        held = held if every_image else _thinned(held, 2 * ENOUGH_IMAGES)
-        rest = np.setdiff1d(others, held)
-        graph = Graph.build(raw.select(_thinned_untagged(rest, raw)), settings)
-        terms = np.array([column[key] for key in graph.corpus.keys])
-        for part in np.array_split(held, -(-len(held) // ENOUGH_IMAGES)):
-            queries = graph.scale(raw.select(part))
-            guesses = Guesses.about(graph, queries, graph.neighbours(queries))
-            yield Trial(
-                queries.ids, graph.corpus.terms, guesses, raw.tags[part][:, terms].toarray() > 0
-            )
-        done += len(held)
-        if done >= ENOUGH_IMAGES and not every_image:
-            return
-
-
 class Lessons:
     """What trials teach, gathered one at a time so that their dense scores need not be kept."""
 
@@ -129,7 +46,7 @@ class Lessons:
         clues, right, strangeness = map(np.concatenate, zip(*self._parts))
         if right.sum() < FEWEST_HITS:
             raise TooFewTags(
-                f"too few tags to calibrate: each term needs several images. {_WAY_OUT}"
+                f"too few tags to calibrate: each term needs several images. {WAY_OUT}"
             )
         far, usual = np.quantile(strangeness, [FAMILIAR, 0.5])
         return Calibration(*_logistic(clues, right), far + (far - usual) / 4)
@@ -147,24 +64,3 @@ def _logistic(clues: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, float]:
         step = np.linalg.solve(curvature, inputs.T @ (guess - target) + ridge @ weights)
         weights -= step / max(1, np.abs(step).max())
     return weights[:-1] / spread, weights[-1] - weights[:-1] @ (mean / spread)
-
-
-def _strangeness(queries: Corpus, links: dict[str, Links]) -> np.ndarray:
-    """The mean distance from an image's scene, or else its regions, to the nearest known."""
-    total, count = np.zeros((2, len(queries)))
-    for name in [SCENE] if SCENE in links else links:
-        nearest, owner = links[name].distance[:, 0], queries.layers[name].owner
-        found = np.isfinite(nearest)
-        total += np.bincount(owner[found], nearest[found], len(queries))
-        count += np.bincount(owner[found], minlength=len(queries))
-    return total / np.maximum(count, 1)
-
-
-def _thinned(images: np.ndarray, most: int) -> np.ndarray:
-    return np.sort(np.random.default_rng(0).permutation(images)[:most])
-
-
-def _thinned_untagged(images: np.ndarray, raw: Corpus) -> np.ndarray:
-    """Untagged images only serve the scaling of a small core, for which a sample will do."""
-    tagged = raw.core[images]
-    return np.union1d(images[tagged], _thinned(images[~tagged], 2 * ENOUGH_IMAGES))

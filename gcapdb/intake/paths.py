@@ -4,12 +4,12 @@ import os
 import unicodedata
 from pathlib import Path
 
+from gcapdb.sources import files
 from gcapdb.store.records import ImageRecord
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:
-    """With links left as they are, so that a linked folder keeps its name in ids."""
-    return Path(os.path.normpath(Path(path).expanduser().absolute()))
+    return files.absolute(Path(os.path.expanduser(path)))  # noqa: PTH111  (never raises)
 
 
 def image_id(path: Path, root: str | None) -> str:

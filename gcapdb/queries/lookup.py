@@ -121,7 +121,7 @@ def _draw(space: Workspace, file: Path | None, explanation: Explanation) -> byte
 
 def _stored_or_new(space: Workspace, graph: Graph, image: Picture) -> int | list[Item]:
     if isinstance(image, str | os.PathLike):
-        id_ = image if image in graph.corpus.position else space.stored_id(image)
+        id_ = image if image in graph.corpus.position else space.stored_ids([image])[0]
         if id_ in graph.corpus.position:
             return graph.corpus.position[str(id_)]
         if not os.path.exists(Path(image).expanduser()):  # noqa: PTH110  (never raises)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gcapdb.evaluation.calibration import Calibration, Guesses, Lessons, Trial, trials
+from gcapdb.evaluation.calibration import Calibration, Lessons
+from gcapdb.evaluation.guesses import Guesses, Trial, trials
 from gcapdb.graph.graph import Graph
 from gcapdb.progress import Progress
 from gcapdb.ranking import Ranking, rank

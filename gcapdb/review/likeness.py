@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.cluster.vq import kmeans2
 
-from gcapdb.evaluation.calibration import FEWEST_IMAGES
+from gcapdb.evaluation.guesses import FEWEST_IMAGES
 from gcapdb.graph.corpus import Corpus, Only
 from gcapdb.graph.graph import Graph
 from gcapdb.items import REGION, SCENE

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gcapdb.evaluation.calibration import CANDIDATES, FEWEST_IMAGES, TooFewTags
+from gcapdb.evaluation.guesses import CANDIDATES, FEWEST_IMAGES, TooFewTags
 from gcapdb.graph.corpus import Only
 from gcapdb.graph.graph import Graph
 from gcapdb.queries.similar import Search, Start

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import PurePath
 
 from gcapdb.errors import InputError
-from gcapdb.evaluation.calibration import FEWEST_IMAGES, TooFewTags
+from gcapdb.evaluation.guesses import FEWEST_IMAGES, TooFewTags
 from gcapdb.limits import UPLOAD_BYTES
 from gcapdb.review import exploring
 from gcapdb.review.asked import MOST, Asked

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from gcapdb.batches import batches
-from gcapdb.graph.blobs import find_centres
+from gcapdb.graph.blobs import clustered_modality, find_centres
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.fit import fit_and_scale, fit_to_bytes, outgrown, region_counts, scale
 from gcapdb.graph.graph import Graph
@@ -90,7 +90,8 @@ class Writer:
         with self.progress.stage("Fitting and linking"):
             raw = load.read_corpus(self.store, self.settings)
             fit = {} if refit else load.read_fit(self.store)
-            if refit or outgrown(fit, region_counts(raw)):
+            # The blobs' modality may be the one that has gone, so that takes a refit too.
+            if refit or outgrown(fit, region_counts(raw)) or fit.keys() - raw.layers.keys():
                 fit, corpus = fit_and_scale(raw, self.settings)
                 centres = self._centres_for(corpus)
             else:
@@ -112,8 +113,10 @@ class Writer:
         return sorted({blob.clustering for blob in self.store.blobs() if blob.centre} - {GIVEN})
 
     def _centres_for(self, corpus: Corpus) -> dict[str, np.ndarray]:
-        tagged = any(corpus.core[layer.owner].any() for layer in corpus.vector_layers.values())
-        return {name: find_centres(corpus, name) for name in self._clusterings() if tagged}
+        name = clustered_modality(corpus)
+        if name is None or not corpus.core[corpus.layers[name].owner].any():
+            return {}
+        return {clustering: find_centres(corpus, clustering) for clustering in self._clusterings()}
 
     def _link_changes(self) -> bool:
         """Writes only the links that changed, unless all must be found again."""
@@ -124,6 +127,8 @@ class Writer:
         if before.graph.outgrown(self._touched, fresh):
             return False
         graph = replace(before.graph, settings=self.settings).updated(self._touched, fresh)
+        if graph.spaces.keys() != before.graph.spaces.keys():
+            return False
         stale = rows.stale_rows(before.graph, graph, self._rewritten)
         self._store_links(graph, stale, before.uncached + len(self._touched))
         return True
