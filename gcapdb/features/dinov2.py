@@ -66,10 +66,12 @@ def _cluster(patches: np.ndarray, count: int) -> np.ndarray:
 
 
 def _box(mask: np.ndarray) -> Box:
+    """Around most of a cluster: a few stray patches would stretch it over the whole image."""
     (rows, columns), (height, width) = np.nonzero(mask), mask.shape
-    left, right = columns.min() / width, (columns.max() + 1) / width
-    top, bottom = rows.min() / height, (rows.max() + 1) / height
-    return float(left), float(top), float(right), float(bottom)
+    (left, top), (right, bottom) = np.quantile(
+        [columns, rows], [0.1, 0.9], 1, method="nearest"
+    ).tolist()
+    return left / width, top / height, (right + 1) / width, (bottom + 1) / height
 
 
 def _resize_positions(grid: np.ndarray, rows: int, columns: int) -> np.ndarray:

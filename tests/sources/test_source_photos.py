@@ -20,8 +20,6 @@ from gcapdb.sources.sidecars import write_sidecar
 needs_exiftool = pytest.mark.skipif(
     not shutil.which("exiftool") and os.environ.get("CI") != "true", reason="needs exiftool"
 )
-    not shutil.which("exiftool") and os.environ.get("CI") != "true", reason="needs exiftool"
-)
 AS_TYPED = ["007", "1.10", "NA", "AC/DC", "Smith, John", "Föhr", "<b> & 'c'"]
 HISTORY = """<!-- kept --><xmp:Rating>4</xmp:Rating><odd:thing odd:n="1">mine</odd:thing>
 <darktable:history><rdf:Seq><rdf:li darktable:operation="exposure"/></rdf:Seq>
