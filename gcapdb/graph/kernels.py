@@ -79,6 +79,7 @@ def push_walks(
     worth: np.ndarray,
     tolerance: float,
     arrived: np.ndarray,
+    images_end: int,
 ) -> np.ndarray:
     """The net flow along each link into the core, for one walk from each `group` images.
 
@@ -111,7 +112,7 @@ def push_walks(
             epsilon = max(tolerance * restart / (1 - restart) * total / capacity, 1e-18)
             seen, pushed = _drain(weights, scratch, seen, ends, restart, epsilon, arrived.shape[1])
         if arrived.shape[1]:
-            _collect(weights, scratch, seen, restart, arrived[walk])
+            _collect(weights, scratch, seen, restart, arrived[walk], images_end)
         for node in scratch.seen[:seen]:
             state[node, RESIDUAL] = state[node, X] = state[node, MARK] = 0
         for node in ends:
@@ -198,15 +199,16 @@ def _drain(
 
 
 @njit(cache=True, fastmath=True)
-def _collect(weights: Rows, scratch: Scratch, seen: int, restart: float, terms: np.ndarray) -> None:
-    """Counts what has reached the terms, or is one step from them."""
+def _collect(
+    weights: Rows, scratch: Scratch, seen: int, restart: float, terms: np.ndarray, images_end: int
+) -> None:
+    """Counts what has reached the terms, or the images, whose nodes come next."""
     for node in scratch.seen[:seen]:
         residual = scratch.state[node, RESIDUAL]
         if node < len(terms):
             terms[node] += residual
-            continue
-        step = (1 - restart) * residual / scratch.state[node, DEGREE]
-        for edge in range(weights.indptr[node], weights.indptr[node + 1]):
-            if weights.indices[edge] >= len(terms):
-                break  # rows are sorted, and the terms come first
-            terms[weights.indices[edge]] += step * weights.data[edge]
+        elif node < images_end:
+            step = (1 - restart) * residual / scratch.state[node, DEGREE]
+            for edge in range(weights.indptr[node], weights.indptr[node + 1]):
+                if weights.indices[edge] < len(terms):
+                    terms[weights.indices[edge]] += step * weights.data[edge]

@@ -118,7 +118,7 @@ class Matrix:
         blocks.append(sparse.csr_array((len(self.blobs), self.size), dtype=np.float32))
         directed = sparse.vstack(blocks, format="csr")
         # Two regions that choose each other share one edge, with the larger weight.
-        return directed.maximum(directed.T.tocsr()).T.tocsr()  # transposing sorts the rows
+        return directed.maximum(directed.T.tocsr())
 
     def _reach(
         self, modality: str, values: np.ndarray, links: Links | None

@@ -25,12 +25,12 @@ class Pusher:
     def __init__(
         self, weights: sparse.csr_array, degree: np.ndarray, terms: int, restart: float
     ) -> None:
-        weights.sort_indices()
         self.weights = weights
         self.degree = degree
         self.terms = terms
         self.restart = restart
         self._rows = _rows(weights)
+        self._images_end = int(weights.indices[: weights.indptr[terms]].max(initial=0)) + 1
         self._scratch = Scratch.sized(degree)
         self._scratch_lock = threading.Lock()
         self._even = np.ones(len(degree), np.float32)
@@ -95,7 +95,15 @@ class Pusher:
     ) -> np.ndarray:
         with self._scratch_lock:
             return push_walks(
-                self._rows, self._scratch, stars, group, self.restart, worth, tolerance, arrived
+                self._rows,
+                self._scratch,
+                stars,
+                group,
+                self.restart,
+                worth,
+                tolerance,
+                arrived,
+                self._images_end,
             )
 
 
