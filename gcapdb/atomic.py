@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from gcapdb.errors import InputError
+
 
 @contextmanager
 def replacing(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
@@ -28,3 +30,18 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def save_output(path: Path, data: bytes, signature: bytes) -> None:
+    """Replaces an earlier output, known by the `signature` near its start, but no other file."""
+    try:
+        if path.exists():
+            with path.open("rb") as file:
+                start = file.read(1_000)
+            if start and signature.lower() not in start.lower():
+                raise InputError(f"{path}: there is another file by this name. Choose a new one.")
+        with replacing(path) as output:
+            output.write(data)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"{path}: cannot be written ({cause})") from error

@@ -12,6 +12,7 @@ import numpy as np
 from gcapdb.errors import InputError
 from gcapdb.graph.corpus import Only
 from gcapdb.intake.asking import Skipped
+from gcapdb.intake.moves import check_new_root
 from gcapdb.intake.paths import absolute
 from gcapdb.intake.reading import Source, flattened
 from gcapdb.intake.setup import Wishes
@@ -94,6 +95,7 @@ class Collection:
         with writing(self._replica, self._space.progress, wishes.for_new()) as writer:
             writer.settings = wishes.granted_by(writer.settings)
             if root is not None:
+                check_new_root(self._store, absolute(root))
                 writer.settings = replace(writer.settings, root=str(absolute(root)))
             sync = Sync(writer, self._space.extraction, options or ReadOptions())
             return sync.run(flattened(sources), prune)
@@ -118,6 +120,8 @@ class Collection:
         """Stops these terms from being suggested for an image."""
         (id_,), corpus = self._space.require_ids([image]), self._replica.graph().corpus
         names = [corpus.terms[find_term(term, corpus.keys)] for term in terms]
+        if given := set(names) & set(corpus.tags_of(corpus.position[id_])):
+            raise InputError(f"{min(given)!r} is a tag of {id_!r} already; untag takes it off")
         self._space.decide({(id_, name): REJECTED for name in names})
 
     def remove(self, *images: PathLike) -> None:

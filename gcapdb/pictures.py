@@ -9,7 +9,6 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageFont
 from PIL.PngImagePlugin import PngInfo
 
-from gcapdb.atomic import replacing
 from gcapdb.errors import InputError
 from gcapdb.items import Box
 from gcapdb.sources.pixels import load_picture
@@ -68,17 +67,6 @@ def pair_sheet(title: str, pairs: Sequence[tuple[View, View, str]]) -> bytes:
                 draw.text((x + SIDE / 2, y + SIDE / 2), "no picture", "grey", font, "mm")
         draw.text((GAP + 2 * step, y + SIDE / 2), text, "black", font, "lm")
     return _encoded(sheet, "PNG")
-
-
-def save_png(path: Path, data: bytes) -> None:
-    """Replaces an earlier picture of gcapdb's, but never a file of the user's."""
-    try:
-        if path.exists() and SIGNATURE not in path.read_bytes()[:200]:
-            raise InputError(f"{path}: there is another file by this name. Choose a new one.")
-        with replacing(path) as file:
-            file.write(data)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written ({error.strerror})") from error
 
 
 def _encoded(image: Image.Image, format_: str) -> bytes:

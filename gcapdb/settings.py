@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
@@ -68,6 +68,7 @@ class Settings:
     modalities: Mapping[str, Modality] = field(default_factory=dict)
     other: Modality = Modality()  # for a modality that is not named above
     lengths: Mapping[str, int] = field(default_factory=dict)  # of each modality's vectors
+    ignore: Sequence[str] = ()  # patterns of tags that sources may not give
     root: str | None = None  # the folder that image ids are relative to
 
     def __post_init__(self) -> None:

@@ -89,6 +89,12 @@ class Workspace:
         ]
         asked = [id_ for ids in readings for id_ in ids if _is_text(id_)]
         found = {record.id for record in self.store.images(asked)}
+        for name, _, by_path in readings:
+            if name != by_path and {name, by_path} <= found:
+                raise InputError(
+                    f"{name!r} is one image's id, and from here the path of {by_path!r}. "
+                    "Give the absolute path."
+                )
         return [next((id_ for id_ in ids if id_ in found), None) for ids in readings]
 
     def require_ids(self, images: Sequence[Name]) -> list[str]:
@@ -103,7 +109,8 @@ class Workspace:
             ids, resumed = self.stored_ids(images), writer.header.pending
             writer.remove(filter(None, ids))
         if None in ids and not resumed:
-            raise not_stored(images[ids.index(None)])
+            also = " The others were removed." if any(ids) else ""
+            raise InputError(f"{not_stored(images[ids.index(None)])}{also}")
 
     def record(self, id_: str) -> ImageRecord | None:
         return next(iter(list(self.store.images([id_]))), None)
@@ -149,8 +156,10 @@ def not_stored(image: Name) -> InputError:
 def _clean_term(term: str) -> str:
     try:
         (name,) = clean_tags([term], ())
-    except ValueError:
-        raise InputError(f"{term!r} cannot be a term: it is blank, or a tool's own tag") from None
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{term!r} cannot be a term: it is not text, blank, or a tool's own tag"
+        ) from None
     return name
 
 

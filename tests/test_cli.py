@@ -57,6 +57,7 @@ def test_the_main_job_on_both_stores(run, lines, db, monkeypatch, tmp_path):
     (info,) = lines("info")
     assert (info["images"], info["terms"], info["links"]) == (11, 4, 3 * info["regions"])
     assert "flatters" in run("evaluate", "train.csv").stderr
+    assert "another file" in run("evaluate", "test.csv", "--report", "red1.jpg", status=1).stderr
     run("check")
 
 

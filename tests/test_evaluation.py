@@ -237,7 +237,7 @@ def test_the_report_keeps_terms_and_ids_as_text(tmp_path):
 
 def test_a_report_that_cannot_be_written_is_named(tmp_path):
     (tmp_path / "report.html").mkdir()
-    with pytest.raises(InputError, match=r"report\.html: the report cannot be written"):
+    with pytest.raises(InputError, match=r"report\.html: cannot be written"):
         report_of(tmp_path, [measure("gcap", [Prediction("a", ("a",), ())])])
 
 

@@ -50,6 +50,22 @@ def test_an_image_unlike_any_known_gets_nothing(file_photos):
     assert file_photos.suggest("alien", min_confidence=0) == []
 
 
+@pytest.mark.parametrize("at_once", [True, False])
+def test_a_small_collection_of_embeddings_tells_kin_from_strangers(file_photos, at_once):
+    random = np.random.default_rng(0)
+    kinds = random.normal(size=(4, 600))
+
+    def row(id_, kind, *tags):
+        return {"image": id_, "tags": tags, "regions": {"scene": [random.normal(kinds[kind])]}}
+
+    tagged = [row(f"i{n}", n % 3, f"t{n % 3}") for n in range(60)]
+    new = [row(f"new{kind}", kind) for kind in range(4)]
+    file_photos.add(tagged + new * at_once)
+    file_photos.add(new)
+    found = {each.image: each.ids for each in file_photos.suggest(only="untagged")}
+    assert found == {"new0": ["t0"], "new1": ["t1"], "new2": ["t2"]}
+
+
 def test_too_few_tags_are_said_to_be_too_few(file_photos):
     file_photos.add(ROWS[:5], untagged(HIDDEN[:5]))
     with pytest.raises(gcapdb.InputError, match="too few tags to calibrate"):

@@ -103,7 +103,7 @@ def test_a_moved_file_keeps_its_tags_and_a_copy_is_a_new_image(album, extractor,
     assert {(row["width"], row["height"]) for row in album.export()} == {(64, 48)}
 
 
-def test_the_root_can_follow_the_whole_folder(album, extractor, folder):
+def test_the_root_can_be_told_where_the_folder_went(album, extractor, folder):
     before, moved = tags(album), folder.rename(folder.with_name("elsewhere"))
     assert album.add(moved, root=moved).missing == ()
     assert (tags(album), extractor.calls) == (before, [])
@@ -121,6 +121,68 @@ def test_a_folder_that_is_not_mounted_prunes_nothing(album, folder):
     shutil.rmtree(folder)
     done = album.add(folder, prune=True)
     assert (done.removed, len(done.problems), len(tags(album))) == (0, 1, 6)
+
+
+def test_renumbered_files_keep_their_own_tags(album, extractor, folder):
+    album.tag("red0.png", "first")
+    album.tag("red1.png", "second")
+    (folder / "red1.png").rename(folder / "a.png")
+    (folder / "red0.png").rename(folder / "red1.png")
+    draw(folder / "red0.png", "red", 77)
+    done = album.add(folder)
+    assert (done.moved, done.added, done.missing, len(extractor.calls)) == (2, 1, (), 1)
+    found = [tags(album)[name] for name in ("red0.png", "red1.png", "a.png")]
+    assert found == [["red"], ["first", "red"], ["second"]]
+
+
+def test_a_renamed_root_is_found_and_a_wrong_one_refused(album, folder):
+    other = draw(folder.with_name("other") / "red0.png", "blue", 77).parent
+    with pytest.raises(gcapdb.InputError, match="have not moved here"):
+        album.add(other, root=other)
+    before = tags(album)
+    album.add(folder.rename(folder.with_name("renamed")))
+    assert tags(album) == before
+
+
+def test_pruning_spares_an_empty_mount_point_and_hands_tags_to_a_copy(album, folder):
+    album.tag("red0.png", "mine")
+    shutil.copy(folder / "red0.png", folder / "copy.png")
+    album.add(folder)
+    (folder / "red0.png").unlink()
+    assert (album.add(folder, prune=True).removed, tags(album)["copy.png"]) == (1, ["mine"])
+    shutil.rmtree(folder)
+    folder.mkdir()
+    assert album.add(folder, prune=True).removed == 0
+
+
+def test_our_own_sidecar_does_not_undo_an_untag(album, folder):
+    album.tag("red0.png", "dog")
+    assert list(album.write_xmp().sidecars) == ["red0.png"]
+    album.untag("red0.png", "dog")
+    album.add(folder)
+    assert tags(album)["red0.png"] == ["red"]
+
+
+def test_ignored_tags_stay_ignored(album, folder):
+    album.add(folder, options=gcapdb.ReadOptions(ignore=("gr*",)))
+    album.add(folder)
+    assert tags(album)["green0.png"] == []
+
+
+def test_a_name_that_fits_two_images_is_refused(album, folder, monkeypatch):
+    album.add(draw(folder / "sub" / "red0.png", "blue", 77))
+    monkeypatch.chdir(folder / "sub")
+    with pytest.raises(gcapdb.InputError, match="absolute path"):
+        album.remove("red0.png")
+
+
+def test_rows_that_would_share_an_id_are_reported(file_photos, tmp_path):
+    for name, row in ("a", "1;2,sky"), ("b", "3,sea"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "d.csv").write_text(f"blobs,tags\n{row}\n")
+    twice = [{"image": "x", "tags": [tag], "regions": [[1]]} for tag in "pq"]
+    done = file_photos.add(tmp_path / "a/d.csv", tmp_path / "b/d.csv", twice)
+    assert (len(done.problems), tags(file_photos)) == (2, {"d.csv:1": ["sky"], "x": ["p"]})
 
 
 def test_each_source_keeps_its_own_tags(album, folder):

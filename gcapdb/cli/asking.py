@@ -76,12 +76,12 @@ def suggest(
 ) -> None:
     """Terms that stored images lack, with their probability."""
     found = photos.suggest(*images, **rest)
-    emit_captions(found, format_, "confidence")
     if not found:
         say(f"Nothing to suggest at a confidence of {rest['min_confidence']:g} or more.")
     elif accept:
         photos.accept(*found)
         say(f"Accepted {sum(map(len, found))} terms on {len(found)} images.")
+    emit_captions(found, format_, "confidence")
 
 
 @click.command()

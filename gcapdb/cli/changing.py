@@ -25,7 +25,7 @@ terms = click.argument("terms", nargs=-1, required=True, metavar="TERM...")
 @options.features
 @options.k
 @options.restart
-@click.option("--root", metavar="FOLDER", help="Where the photos are, or have moved to.")
+@click.option("--root", metavar="FOLDER", help="The folder that the photos have moved to.")
 @click.option("--prune", is_flag=True, help="Remove the images whose files are gone.")
 @options.reading
 def add(photos: Collection, sources: tuple[str, ...], format_: str, **settings: Any) -> None:

@@ -69,7 +69,10 @@ def reading(command: Command) -> Command:
         "--labels", type=click.Path(path_type=Path), help="An ARFF file's XML label list."
     )
     @click.option(
-        "--ignore", multiple=True, metavar="PATTERN", help="Tags to pass over: 'private|*'."
+        "--ignore",
+        multiple=True,
+        metavar="PATTERN",
+        help="Tags to pass over, as in 'private|*'; add remembers them.",
     )
     @functools.wraps(command)
     def run(*positional: Any, **arguments: Any) -> None:

@@ -1,17 +1,17 @@
 """What a graph makes of images that it has never seen, such as held-out ones."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gcapdb.errors import InputError
 from gcapdb.evaluation.splits import split
 from gcapdb.graph.corpus import Corpus
+from gcapdb.graph.fit import fit_and_scale, scale
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.search import Links
 from gcapdb.items import SCENE
-from gcapdb.settings import Settings
 
 FEWEST_IMAGES = 20
 ENOUGH_IMAGES = 800
@@ -65,8 +65,8 @@ class Trial:
     truth: np.ndarray
 
 
-def trials(raw: Corpus, settings: Settings, *, every_image: bool) -> Iterator[Trial]:
-    """Each fold's images leak into no link and no scaling of the graph that guesses at them."""
+def trials(raw: Corpus, model: Graph, *, every_image: bool) -> Iterator[Trial]:
+    """Each fold's tags leak into nothing of the graph that guesses at them, built like `model`."""
     core = np.flatnonzero(raw.core)
     if len(core) < FEWEST_IMAGES or len(raw.terms) < 2:
         raise TooFewTags(
@@ -74,11 +74,9 @@ def trials(raw: Corpus, settings: Settings, *, every_image: bool) -> Iterator[Tr
             f"and there are {len(core)} and {len(raw.terms)}. {WAY_OUT}"
         )
     column, done = {key: n for n, key in enumerate(raw.keys)}, 0
-    others = np.arange(len(raw)) if len(core) < 2 * settings.small_core else core
     for held in split(core, folds=FOLDS, seed=0):
         held = held if every_image else _thinned(held, 2 * ENOUGH_IMAGES)
-        rest = np.setdiff1d(others, held)
-        graph = Graph.build(raw.select(_thinned_untagged(rest, raw)), settings)
+        graph = _without(held, raw, model)
         terms = np.array([column[key] for key in graph.corpus.keys])
         for part in np.array_split(held, -(-len(held) // ENOUGH_IMAGES)):
             queries = graph.scale(raw.select(part))
@@ -106,7 +104,13 @@ def _thinned(images: np.ndarray, most: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).permutation(images)[:most])
 
 
-def _thinned_untagged(images: np.ndarray, raw: Corpus) -> np.ndarray:
-    """Untagged images only serve the scaling of a small core, for which a sample will do."""
-    tagged = raw.core[images]
-    return np.union1d(images[tagged], _thinned(images[~tagged], 2 * ENOUGH_IMAGES))
+def _without(held: np.ndarray, raw: Corpus, model: Graph) -> Graph:
+    rest = np.setdiff1d(np.flatnonzero(raw.core), held)
+    if all(fitted.core >= model.settings.small_core for fitted in model.fit.values()):
+        return Graph.build(raw.select(rest), replace(model.settings, small_core=1))
+    # A small core's scaling was fitted on the untagged too, so the held-out stand among those.
+    untagged = _thinned(np.flatnonzero(~raw.core), 2 * ENOUGH_IMAGES)
+    sample = raw.select(np.union1d(np.flatnonzero(raw.core), untagged))
+    settings = replace(model.settings, small_core=len(raw) + 1)
+    fit, _ = fit_and_scale(sample, settings)
+    return Graph.link(settings, fit, scale(raw.select(rest), fit))

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gcapdb.atomic import replacing
-from gcapdb.errors import InputError
+from gcapdb.atomic import save_output
 from gcapdb.evaluation.measures import CONFIDENCE, MEASURES, Evaluation, Prediction
 
 SAMPLES = 12
@@ -28,14 +27,7 @@ class Sample:
 def write_report(path: Path | str, evaluations: Sequence[Evaluation], thumbnail: Thumbnail) -> None:
     """`evaluations` come from one run. `thumbnail` gives JPEG bytes for an image id, or None."""
     page = _render(_with_floor(evaluations), thumbnail)
-    try:
-        with replacing(Path(path)) as file:
-            file.write(page.encode(errors="replace"))
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(
-            f"{path}: the report cannot be written ({cause}). Name a file in a writable folder."
-        ) from error
+    save_output(Path(path), page.encode(errors="replace"), b"<!doctype html")
 
 
 def _with_floor(evaluations: Sequence[Evaluation]) -> list[Evaluation]:

@@ -90,12 +90,13 @@ def _whitening(sample: np.ndarray, dimensions: int, unit: bool) -> Scaling:
     """PCA, with each axis divided by the fourth root of its variance."""
     count, length = sample.shape
     mean = sample.mean(axis=0, dtype=np.float64)
-    if count < 3:
-        # So few span no space: centring on them would erase the differences among the rest.
-        return Scaling(np.zeros(length), np.ones(length), unit)
+    if count < 2 * min(dimensions, length):
+        # Whitening so few would set them all equally far apart, and hide whatever is new in a
+        # later image. Under three, even their mean says too little.
+        return Scaling(mean * (count >= 3), np.ones(length), unit)
     centred = sample - mean.astype(np.float32)
     centred /= max(np.abs(centred).max(), np.float32(1e-30))
-    variance, axes = _principal_axes(centred, min(dimensions, count - 1))
+    variance, axes = _principal_axes(centred, dimensions)
     floored = np.maximum(variance / max(variance[0], 1e-30), 1e-4)
     return Scaling(mean, (axes / floored**0.25).astype(np.float32), unit)
 

@@ -45,7 +45,7 @@ def read_items(source: Path | Iterable[Row], options: ReadOptions) -> Iterator[I
 
 def _item(place: str, row: Row, options: ReadOptions) -> Item:
     name, tags, regions = (
-        storable(str(row.get("image", ""))),
+        storable(str("" if row.get("image") is None else row["image"])),
         row.get("tags") or (),
         row.get("regions"),
     )

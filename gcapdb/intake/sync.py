@@ -1,22 +1,23 @@
 """Adding sources, which for images that are already stored means following their changes."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gcapdb.batches import batches
 from gcapdb.errors import InputError
+from gcapdb.intake import moves
+from gcapdb.intake.entries import Entry, cheap_facts, file_digest
 from gcapdb.intake.extraction import Extracted, Extraction, on_all_cores
-from gcapdb.intake.paths import absolute, image_id, locate
+from gcapdb.intake.paths import absolute, image_id, is_gone
 from gcapdb.intake.reading import Row, read_items
 from gcapdb.intake.vectors import conformed, with_lengths
 from gcapdb.intake.verdicts import KEYWORDS, synced
-from gcapdb.items import Item, Problem, Region
+from gcapdb.items import Problem, Region
 from gcapdb.sources import ReadOptions, is_list
 from gcapdb.state.writer import IMAGES_PER_COMMIT, Writer
-from gcapdb.store.records import FileFacts, ImageRecord, RegionRecord
+from gcapdb.store.records import ImageRecord, RegionRecord
 
 ROWS = "<rows>"  # the source of tags that a program passes in
 
@@ -34,42 +35,32 @@ class Added:
     problems: tuple[Problem, ...] = ()
 
 
-@dataclass
-class _Entry:
-    """An item on its way into the store."""
-
-    item: Item
-    source: str
-    id: str
-    stored: ImageRecord | None = None  # under this id, or under the one that it moved from
-    facts: FileFacts = field(default_factory=FileFacts)
-    regions: Sequence[Region] | None = None  # None while the stored ones will do
-    failed: bool = False
-
-    @property
-    def is_fresh(self) -> bool:
-        return self.stored is None or self.stored.facts.digest != self.facts.digest
-
-
 class Sync:
     def __init__(self, writer: Writer, extraction: Extraction, options: ReadOptions) -> None:
         self.writer = writer
         self.store = writer.store
         self.extraction = extraction
-        self.options = options
+        if options.ignore:
+            writer.settings = replace(writer.settings, ignore=list(filter(None, options.ignore)))
+        self.options = replace(options, ignore=tuple(writer.settings.ignore))
         self._counts: Counter[str] = Counter()
         self._problems: list[Problem] = []
         self._folders: list[Path] = []
         self._lists: set[str] = set()
+        self._empty: list[Path] = []  # folders, which may be drives that are not mounted
 
     def run(self, sources: Iterable[Path | Iterable[Row]], prune: bool) -> Added:
         with self.writer.progress.stage("Adding images") as advance:
+            waiting = []
             for batch in _distinct_batches(self._entries(sources)):
-                self._add(batch, advance)
+                waiting += self._add(batch, advance, patient=True)
+            # In one commit, because each may take the name that another leaves.
+            movers = moves.untangle(self.store, self._root, waiting)
+            self._put(movers)
+            for batch in _distinct_batches(e for e in waiting if not e.has_moved):
+                self._add(batch, advance, patient=False)
         missing = self._missing()
-        if prune:
-            self.writer.remove(missing)
-        removed = len(missing) if prune else 0
+        removed = self._prune(missing) if prune else 0
         problems = tuple(self._problems)
         return Added(**self._counts, removed=removed, missing=missing, problems=problems)
 
@@ -77,75 +68,82 @@ class Sync:
     def _root(self) -> str | None:
         return self.writer.settings.root
 
-    def _entries(self, sources: Iterable[Path | Iterable[Row]]) -> Iterator[_Entry]:
+    def _entries(self, sources: Iterable[Path | Iterable[Row]]) -> Iterator[Entry]:
         for source in sources:
             try:
                 yield from self._entries_of(source)
             except InputError as error:
                 self._problems.append(Problem.of(error))
 
-    def _entries_of(self, source: Path | Iterable[Row]) -> Iterator[_Entry]:
-        name = ROWS
+    def _entries_of(self, source: Path | Iterable[Row]) -> Iterator[Entry]:
+        name, seen = ROWS, set()
         if isinstance(source, Path):
             path = absolute(source)
-            if self._root is None and path.exists():
-                root = path if path.is_dir() else path.parent
-                self.writer.settings = replace(self.writer.settings, root=str(root))
+            self._find_root(path)
             name = image_id(path, self._root) if is_list(path) else KEYWORDS
         for item in read_items(source, self.options):
             if isinstance(item, Problem):
                 self._problems.append(item)
+            elif (id_ := item.id or image_id(absolute(item.path or ""), self._root)) in seen:
+                self._problems.append(
+                    Problem(item.place, f"{id_!r} was given earlier in this source")
+                )
             else:
-                yield _Entry(item, name, item.id or image_id(absolute(item.path or ""), self._root))
+                seen.add(id_)
+                yield Entry(item, name, id_)
         if name != KEYWORDS:
             self._lists.add(name)
         elif path.is_dir():
             self._folders.append(path)
+            self._empty += [] if seen else [path]
 
-    def _add(self, entries: list[_Entry], advance: Callable[[int], None]) -> None:
+    def _find_root(self, source: Path) -> None:
+        """The first source's folder is the root, and a later one's if the root has moved there."""
+        if source.exists() and not (self._root and Path(self._root).exists()):
+            folder = source if source.is_dir() else source.parent
+            if self._root is None or moves.holds_the_images(self.store, folder):
+                self.writer.settings = replace(self.writer.settings, root=str(folder))
+
+    def _add(
+        self, entries: list[Entry], advance: Callable[[int], None], patient: bool
+    ) -> list[Entry]:
+        """If `patient`, returns the files that may have swapped names, in place of adding them."""
         stored = {image.id: image for image in self.store.images([e.id for e in entries])}
         for entry in entries:
             entry.stored = stored.get(entry.id)
         self._examine(entries)
-        self._follow_moves([e for e in entries if not e.failed and not e.stored and e.item.path])
+        files = [e for e in entries if patient and not e.failed and e.item.path and e.is_fresh]
+        waiting = [entry for entry in files if entry.stored]
+        waiting += moves.follow_moves(self.store, self._root, [e for e in files if not e.stored])
+        entries = [entry for entry in entries if entry not in waiting]
         fresh = [entry for entry in entries if not entry.failed and entry.is_fresh]
         advance(len(entries) - len(fresh))
         self._extract(fresh, advance)
         self._conform([entry for entry in fresh if not entry.failed])
         self._put([entry for entry in entries if not entry.failed])
+        return waiting
 
-    def _examine(self, entries: list[_Entry]) -> None:
+    def _examine(self, entries: list[Entry]) -> None:
         """Sets the facts, hashing only the files whose size or time has changed."""
         for entry in entries:
             try:
-                entry.facts = _cheap_facts(entry)
+                entry.facts = cheap_facts(entry)
             except OSError as error:
                 self._fail(entry, InputError(f"cannot be read ({error.strerror})"))
+            if entry.is_anothers_row:
+                self._fail(
+                    entry,
+                    InputError(f"{entry.id!r} came from another list of this name; rename one"),
+                )
         unsure = [entry for entry in entries if not entry.failed and entry.facts.digest is None]
-        digests = list(on_all_cores(_file_digest, [Path(e.facts.path or "") for e in unsure]))
+        digests = list(on_all_cores(file_digest, [Path(e.facts.path or "") for e in unsure]))
         for entry, digest in zip(unsure, digests):
             if isinstance(digest, InputError):
                 self._fail(entry, digest)
             else:
                 entry.facts = replace(entry.facts, digest=digest)
 
-    def _follow_moves(self, arrivals: list[_Entry]) -> None:
-        if not arrivals:
-            return
-        twins = self.store.ids_with([entry.facts.digest or "" for entry in arrivals])
-        for image in sorted(self.store.images(twins), key=lambda image: image.id):
-            home = locate(image, self._root)
-            if home is None or image_id(home, self._root) != image.id:
-                heirs = [
-                    e for e in arrivals if not e.stored and e.facts.digest == image.facts.digest
-                ]
-                heirs = [entry for entry in heirs if home in (None, entry.item.path)]
-                if heirs:
-                    heirs[0].stored = image
-                    old = image.facts
-                    heirs[0].facts = replace(heirs[0].facts, width=old.width, height=old.height)
-
-    def _extract(self, entries: list[_Entry], advance: Callable[[int], None]) -> None:
+    def _extract(self, entries: list[Entry], advance: Callable[[int], None]) -> None:
         for entry in entries:
             entry.regions = entry.item.regions
         files = [entry for entry in entries if entry.regions is None]
@@ -166,7 +164,7 @@ class Sync:
                 self._fail(entry, result)
             advance(1)
 
-    def _conform(self, entries: list[_Entry]) -> None:
+    def _conform(self, entries: list[Entry]) -> None:
         self.writer.settings = with_lengths(
             self.writer.settings, [e.regions or () for e in entries]
         )
@@ -176,24 +174,24 @@ class Sync:
             except InputError as error:
                 self._fail(entry, error)
 
-    def _put(self, entries: list[_Entry]) -> None:
+    def _put(self, entries: list[Entry]) -> None:
         images, removed = [], []
         regions: list[RegionRecord] = []
         for entry in entries:
             old = entry.stored
             image = replace(old or ImageRecord(entry.id), id=entry.id, facts=entry.facts)
             image = synced(image, entry.source, entry.item.tags)
-            outcome = "added" if not old else "moved" if old.id != entry.id else "updated"
+            outcome = "added" if not old else "moved" if entry.has_moved else "updated"
             self._counts["unchanged" if image == old else outcome] += 1
             if image == old:
                 continue
             images.append(image)
             if entry.regions is not None:
                 regions += _records(entry.id, entry.regions)
-            elif old and outcome == "moved":
+            elif old and entry.has_moved:
                 regions += [replace(r, image=entry.id) for r in self.store.regions([old.id])]
-            if old and (entry.regions is not None or outcome == "moved"):
-                removed.append(old.id)
+            if old and (entry.regions is not None or entry.has_moved):
+                removed += {old.id, entry.id}
         self.writer.put(images, regions, removed)
 
     def _missing(self) -> tuple[str, ...]:
@@ -204,49 +202,32 @@ class Sync:
             )
 
         images = self.store.images() if self._folders or self._lists - {ROWS} else ()
-        gone = (i for i in images if i.facts.path and not locate(i, self._root) and covered(i))
+        gone = (i for i in images if i.facts.path and is_gone(i, self._root) and covered(i))
         return tuple(sorted(image.id for image in gone))
 
-    def _fail(self, entry: _Entry, error: InputError) -> None:
+    def _prune(self, missing: Sequence[str]) -> int:
+        if missing and self._empty:
+            cause = "no image is here, so nothing was pruned. Is the drive mounted?"
+            self._problems += [Problem(str(folder), cause) for folder in self._empty]
+            return 0
+        for ids in batches(missing, IMAGES_PER_COMMIT):
+            self.writer.put(moves.with_bequests(self.store, ids), removed=ids)
+        return len(missing)
+
+    def _fail(self, entry: Entry, error: InputError) -> None:
         entry.failed = True
         self._problems.append(entry.item.problem(error))
 
 
-def _distinct_batches(entries: Iterable[_Entry]) -> Iterator[list[_Entry]]:
+def _distinct_batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
     """An image that two sources name waits for the next commit, where it finds itself stored."""
     for batch in batches(entries, IMAGES_PER_COMMIT):
-        rounds: list[list[_Entry]] = [[] for _ in batch]
+        rounds: list[list[Entry]] = [[] for _ in batch]
         turns: Counter[str] = Counter()
         for entry in batch:
             rounds[turns[entry.id]].append(entry)
             turns[entry.id] += 1
         yield from filter(None, rounds)
-
-
-def _cheap_facts(entry: _Entry) -> FileFacts:
-    """The digest is None if the file has to be read for it."""
-    if entry.item.path is None:
-        digest = hashlib.sha256()
-        for region in entry.item.regions or ():
-            vector = b"" if region.vector is None else region.vector.tobytes()
-            digest.update(
-                repr((region.modality, region.blob, region.box, len(vector))).encode() + vector
-            )
-        return FileFacts(digest=digest.hexdigest())
-    status, old = entry.item.path.stat(), entry.stored.facts if entry.stored else FileFacts()
-    same = (status.st_size, status.st_mtime_ns) == (old.bytes, old.mtime)
-    known = old.digest if same else None
-    return FileFacts(
-        str(entry.item.path), old.width, old.height, status.st_size, status.st_mtime_ns, known
-    )
-
-
-def _file_digest(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise InputError(f"cannot be read ({error.strerror})") from error
 
 
 def _records(image: str, regions: Sequence[Region]) -> list[RegionRecord]:

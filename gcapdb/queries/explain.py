@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from gcapdb.atomic import save_output
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.matrix import Attachment
 from gcapdb.graph.power import steady_state
@@ -53,9 +54,9 @@ class Explanation:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a PNG of the query's regions beside the regions that they matched."""
-        from gcapdb.pictures import save_png
+        from gcapdb.pictures import SIGNATURE
 
-        save_png(Path(path), self._repr_png_())
+        save_output(Path(path), self._repr_png_(), SIGNATURE)
 
     def _repr_png_(self) -> bytes:
         assert self._draw

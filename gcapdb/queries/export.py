@@ -1,5 +1,7 @@
 """The graph, for other libraries."""
 
+import io
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -7,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from gcapdb.atomic import replacing
+from gcapdb.atomic import save_output
 from gcapdb.errors import InputError
 from gcapdb.graph.graph import Graph
 from gcapdb.state.load import region_ids
@@ -17,6 +19,8 @@ from gcapdb.terms import term_key
 
 if TYPE_CHECKING:
     import networkx as nx
+
+_NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 def label(kind: str, id_: str) -> str:
@@ -89,10 +93,9 @@ def _add_stored(whole: "nx.Graph", store: Store) -> None:
 def write_graphml(graph: "nx.Graph", path: Path) -> None:
     import networkx as nx
 
-    if path.exists() and path.suffix.lower() not in (".graphml", ".xml"):
-        raise InputError(f"{path}: there is another file by this name. Choose a .graphml one.")
-    try:
-        with replacing(path) as file:
-            nx.write_graphml(graph, file)
-    except (OSError, ValueError) as error:  # ValueError: a control character, which XML lacks
-        raise InputError(f"{path}: cannot be written ({error})") from error
+    for node, file in graph.nodes(data="path", default=""):
+        if _NOT_XML.search(node + file):
+            raise InputError(f"{node!r} has a control character, which GraphML cannot hold")
+    buffer = io.BytesIO()
+    nx.write_graphml(graph, buffer)
+    save_output(path, buffer.getvalue(), b"<graphml")

@@ -12,6 +12,7 @@ from gcapdb.errors import InputError
 from gcapdb.graph.corpus import Only
 from gcapdb.graph.graph import Graph
 from gcapdb.intake.asking import corpus_of
+from gcapdb.intake.paths import absolute
 from gcapdb.intake.reading import Row
 from gcapdb.items import Item
 from gcapdb.queries.explain import Explanation, explain
@@ -121,10 +122,10 @@ def _draw(space: Workspace, file: Path | None, explanation: Explanation) -> byte
 
 def _stored_or_new(space: Workspace, graph: Graph, image: Picture) -> int | list[Item]:
     if isinstance(image, str | os.PathLike):
-        id_ = image if image in graph.corpus.position else space.stored_ids([image])[0]
+        (id_,) = space.stored_ids([image])
         if id_ in graph.corpus.position:
             return graph.corpus.position[str(id_)]
-        if not os.path.exists(Path(image).expanduser()):  # noqa: PTH110  (never raises)
+        if not os.path.exists(absolute(image)):  # noqa: PTH110  (never raises)
             raise InputError(
                 f"{os.fspath(image)!r} is neither an image in this collection nor a file"
             )

@@ -46,7 +46,7 @@ class Suggester:
             pairs = guesses.candidates()
             confidence = np.zeros_like(guesses.scores)
             confidence[pairs] = calibration(guesses.clues(*pairs))
-            confidence[guesses.strangeness > calibration.horizon] = 0
+            confidence[(guesses.strangeness > calibration.horizon) & ~queries.core] = 0
             confidence[confidence < floor] = 0
             for image in self.replica.store.images(queries.ids):
                 settled = [column[key] for key in map(term_key, image.verdicts) if key in column]
@@ -67,13 +67,17 @@ class Suggester:
             self._calibration = graph, Calibration.from_array(array)
         return self._calibration[1]
 
-    def audit(self, graph: Graph, top: int) -> list[Doubt]:
-        """Least likely first. A tag that someone accepted has been looked at, and is left out."""
-        if self._doubts is None or _drifted(self._doubts[0], graph):
+    def audit(self, graph: Graph, top: int, *, reuse: bool = False) -> list[Doubt]:
+        """Least likely first. A tag that someone accepted has been looked at, and is left out.
+
+        With `reuse`, an earlier revision's judgement serves until the tags have drifted.
+        """
+        if not (reuse and self._doubts and not _drifted(self._doubts[0], graph)):
             rows = graph.shelf("audit", lambda: self._judge(graph))
             ids, terms = graph.corpus.ids, graph.corpus.terms
             doubts = [Doubt(ids[int(i)], terms[int(t)], x) for i, t, x in rows.tolist()]
             self._doubts = graph, sorted(doubts, key=lambda doubt: doubt.confidence)
+        assert self._doubts
         standing = {
             (image.id, term)
             for image in self.replica.store.images()
@@ -112,7 +116,7 @@ class Suggester:
             raw = self.replica.consistently(
                 lambda _: read_corpus(self.replica.store, graph.settings)
             )
-            for trial in trials(raw, graph.settings, every_image=every_image):
+            for trial in trials(raw, graph, every_image=every_image):
                 yield trial
                 advance(len(trial.images))
 

@@ -84,7 +84,7 @@ class Questions:
     def doubts(self, asked: Asked) -> Json:
         with self.desk.reading("audit") as (space, graph):
             try:
-                doubts = space.suggester.audit(graph, asked.count("top"))
+                doubts = space.suggester.audit(graph, asked.count("top"), reuse=True)
             except TooFewTags:
                 raise InputError(
                     f"An audit takes {FEWEST_IMAGES} tagged images, and a few for each term. "

@@ -14,4 +14,4 @@ def open_store(location: str | os.PathLike[str], auth: tuple[str, str] | None = 
         return Neo4jStore(location, auth)
     from gcapdb.store.sqlite import SqliteStore
 
-    return SqliteStore(Path(location).expanduser())
+    return SqliteStore(Path(os.path.expanduser(location)))  # noqa: PTH111  (never raises)

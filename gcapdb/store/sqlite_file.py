@@ -1,5 +1,6 @@
 """Opening a collection's file, and refusing any other file untouched."""
 
+import os
 import sqlite3
 from contextlib import closing
 from importlib.resources import files
@@ -36,7 +37,10 @@ def connect(path: Path) -> sqlite3.Connection | None:
     if application != APPLICATION:
         raise _foreign(path)
     require_known_format(str(path), version)
-    db = sqlite3.connect(path, WRITER_WAIT, isolation_level=None, check_same_thread=False)
+    # WAL needs files beside the database, which a backup on a read-only disk cannot have.
+    frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
+    uri = path.as_uri() + "?immutable=1" * frozen
+    db = sqlite3.connect(uri, WRITER_WAIT, isolation_level=None, check_same_thread=False, uri=True)
     db.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL")
     return db
 
