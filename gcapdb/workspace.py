@@ -85,7 +85,7 @@ class Workspace:
         root = self.replica.settings().root
         readings = [
             (name, unicodedata.normalize("NFC", name), image_id(absolute(name), root))
-            for name in map(os.fspath, images)
+            for name in (os.fspath(image) for image in images)
         ]
         asked = [id_ for ids in readings for id_ in ids if _is_text(id_)]
         found = {record.id for record in self.store.images(asked)}

@@ -8,7 +8,7 @@ from scipy.special import expit
 from gcapdb.evaluation.guesses import WAY_OUT, TooFewTags, Trial
 
 FEWEST_HITS = 10
-FAMILIAR = 0.99  # the share of held-out images that sets how far a stranger is
+FAMILIAR = 0.95  # the share of held-out images that sets how far a stranger is
 
 
 @dataclass(frozen=True, eq=False)

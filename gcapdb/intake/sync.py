@@ -175,7 +175,8 @@ class Sync:
                 self._fail(entry, error)
 
     def _put(self, entries: list[Entry]) -> None:
-        images, removed = [], []
+        images = []
+        removed: list[str] = []
         regions: list[RegionRecord] = []
         for entry in entries:
             old = entry.stored
