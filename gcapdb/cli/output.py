@@ -51,10 +51,10 @@ def emit_captions(captions: Iterable["Ranking"], format_: str, measure: str = "s
 
 
 def say(message: object) -> None:
-    click.echo(printable(str(message)), err=True)
+    click.echo(harmless(str(message)), err=True)
 
 
-def printable(text: str) -> str:
+def harmless(text: str) -> str:
     """With control characters spelt out, so that a tag cannot steer the terminal."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
@@ -81,7 +81,7 @@ def _emit_table(rows: Sequence[Row], columns: Sequence[str]) -> None:
     # By hand, since importing a table library took a twentieth of a whole `caption`.
     aligned = []
     for column in columns:
-        cells = [printable(column), *(printable(_shown(row.get(column))) for row in rows)]
+        cells = [harmless(column), *(harmless(_shown(row.get(column))) for row in rows)]
         width = max(map(_width, cells))
         cells.insert(1, "-" * width)
         pad = str.rjust if type(rows[0].get(column)) in (int, float) else str.ljust

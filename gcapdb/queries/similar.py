@@ -9,12 +9,12 @@ from gcapdb.errors import InputError
 from gcapdb.graph.corpus import Corpus, Only
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.matrix import Attachment
-from gcapdb.graph.power import TOLERANCE, steady_state
-from gcapdb.ranking import Ranking, Scored, best, rank
+from gcapdb.graph.power import steady_state
+from gcapdb.ranking import Ranking, best, rank
 from gcapdb.store.records import region_id
 
 if TYPE_CHECKING:
-    from gcapdb.graph.push import Pusher
+    from gcapdb.graph.alone import Alone
 
 Find = Literal["terms", "images", "regions"]
 
@@ -45,7 +45,6 @@ class Search:
             if start.new:
                 self._attached = self._attached.joined(graph.attach(start.new))
         self._operator = graph.walk.operator(self._attached, exact=exact)
-        self.degree = self._operator.degree
         self._restart = self._restart_vector()
 
     def terms(self, top: int) -> Ranking:
@@ -64,46 +63,48 @@ class Search:
         scores = np.zeros(len(self.corpus))
         scores[inside] = state[nodes[inside]]
         if len(outside):
-            outside, query = self._shortlist(outside, state, top)
-            scores[outside] = self._alone(query, state) * np.bincount(
-                query.owner, query.hold, query.images
-            )
+            alone, outside, query = self._outsiders(outside, state, top)
+            scores[outside] = alone.images(query)
         return rank(self.corpus.ids, scores, top)
 
     def regions(self, top: int, only: Only = None, modality: str | None = None) -> Ranking:
-        if modality is not None and modality not in self.corpus.layers:
-            known = ", ".join(map(repr, self.corpus.layers))
-            raise InputError(f"the collection has no modality {modality!r}; it has {known}")
-        wanted, layers = self._wanted_images(only), self.corpus.layers
-        names = [name for name in layers if modality in (None, name)]
-        if not names:
+        if not (names := self._modalities(modality)):
             return Ranking(())
-        owner = np.concatenate([layers[name].owner for name in names])
-        number = np.concatenate([layers[name].number for name in names])
-        nodes = np.concatenate([self.matrix.region_node[name] for name in names])
+        layers = [self.corpus.layers[name] for name in names]
+        owner = np.concatenate([layer.owner for layer in layers])
+        number = np.concatenate([layer.number for layer in layers])
         keys = _keys(owner, number)
-        if self._attached and len(self._guests):
-            guest = np.flatnonzero(self._attached.owner < len(self._guests))
-            held = _keys(self._guests[self._attached.owner[guest]], self._attached.number[guest])
-            _, at, row = np.intersect1d(keys, held, True, return_indices=True)
-            nodes[at] = self.matrix.size + self._attached.images + guest[row]
-        asked = wanted[owner] & ~np.isin(keys, [_keys(*region) for region in self.start.regions])
+        nodes = self._region_nodes(names, keys)
+        own = np.isin(keys, [_keys(*region) for region in self.start.regions])
+        asked = self._wanted_images(only)[owner] & ~own
         inside = np.flatnonzero(asked & (nodes >= 0))
         outside = np.setdiff1d(owner[asked & (nodes < 0)], self._guests)
         state = self._solve(nodes[inside], reach_all=len(outside) > 0)
         scores = np.zeros(len(keys))
         scores[inside] = state[nodes[inside]]
         if len(outside):
-            outside, query = self._shortlist(outside, state, top)
-            _, at, row = np.intersect1d(
-                keys, _keys(outside[query.owner], query.number), True, return_indices=True
-            )
-            scores[at] = self._regions_alone(query, state)[row]
-        ids = self.corpus.ids
-        chosen = best(scores, top).tolist()
-        return Ranking(
-            tuple(Scored(region_id(ids[owner[n]], number[n]), float(scores[n])) for n in chosen)
-        )
+            alone, outside, query = self._outsiders(outside, state, top)
+            ours, theirs = _shared(keys, _keys(outside[query.owner], query.number))
+            scores[ours] = alone.regions(query)[theirs]
+        chosen = best(scores, top)
+        ids = [region_id(self.corpus.ids[owner[row]], number[row]) for row in chosen]
+        return rank(ids, scores[chosen], top)
+
+    def _modalities(self, modality: str | None) -> list[str]:
+        if modality is not None and modality not in self.corpus.layers:
+            known = ", ".join(map(repr, self.corpus.layers))
+            raise InputError(f"the collection has no modality {modality!r}; it has {known}")
+        return [name for name in self.corpus.layers if modality in (None, name)]
+
+    def _region_nodes(self, modalities: list[str], keys: np.ndarray) -> np.ndarray:
+        """Negative for the regions of untagged images, unless the query has attached them."""
+        nodes = np.concatenate([self.matrix.region_node[name] for name in modalities])
+        if (attached := self._attached) and len(self._guests):
+            rows = np.flatnonzero(attached.owner < len(self._guests))
+            guests = _keys(self._guests[attached.owner[rows]], attached.number[rows])
+            ours, theirs = _shared(keys, guests)
+            nodes[ours] = self.matrix.size + attached.images + rows[theirs]
+        return nodes
 
     def _wanted_images(self, only: Only) -> np.ndarray:
         wanted = self.corpus.having(only)
@@ -115,7 +116,7 @@ class Search:
         nodes = [*self.start.terms, *range(first_new, first_new + len(self.start.new or ()))]
         nodes += [self._image_node(image) for image in self.start.images]
         nodes += [self._region_node(*region) for region in self.start.regions]
-        vector = np.zeros(len(self.degree))
+        vector = np.zeros(len(self._operator.degree))
         vector[nodes] = 1
         return vector / vector.sum()
 
@@ -140,55 +141,36 @@ class Search:
     def _solve(
         self, nodes: np.ndarray, worth: np.ndarray | float = 1, reach_all: bool = False
     ) -> np.ndarray:
-        wanted = np.zeros(len(self.degree), np.float32)
+        wanted = np.zeros(len(self._operator.degree), np.float32)
         wanted[nodes] = worth
         # Untagged images hang far from the restart, on nodes that no ranked mass vouches for.
         exact = self.exact or reach_all
         restart = self.graph.settings.restart
         return steady_state(self._operator, self._restart, restart, None if exact else wanted)
 
-    def _shortlist(
+    def _outsiders(
         self, images: np.ndarray, state: np.ndarray, top: int
-    ) -> tuple[np.ndarray, Attachment]:
-        query, room = self.graph.attach_stored(images), max(SHORTLIST, 10 * top)
-        if self.exact or len(images) <= room:
-            return images, query
-        inflow = query.links @ self._potential(state)[: self.matrix.size]
-        estimate = query.holds @ (inflow / (query.hold + query.links.sum(axis=1)))
-        chosen = np.sort(np.argsort(-estimate, kind="stable")[:room])
-        return images[chosen], query.select(chosen)
-
-    def _alone(
-        self, query: Attachment, state: np.ndarray, start: np.ndarray | None = None
-    ) -> np.ndarray:
-        """u/D at each image, or at its region in `start`, were that image attached alone.
-
-        The system is symmetric, so this is what a walk from there would leave at the restart
-        nodes: its flows into the core, times the core's solution.
-        """
-        tolerance = 1e-10 if self.exact else TOLERANCE / 10
-        flows = self._pusher().flows(query, tolerance=tolerance, region_start=start)
-        return flows @ self._potential(state) / self.graph.settings.restart
-
-    def _regions_alone(self, query: Attachment, state: np.ndarray) -> np.ndarray:
-        place = np.arange(len(query.owner)) - np.searchsorted(query.owner, query.owner)
-        scores = np.zeros(len(place))
-        for turn in range(place.max(initial=-1) + 1):
-            start = place == turn
-            scores[start] = self._alone(query, state, start.astype(float))[query.owner[start]]
-        return scores * (query.hold + query.links.sum(axis=1))
-
-    def _potential(self, state: np.ndarray) -> np.ndarray:
-        return np.divide(state, self.degree, out=np.zeros(len(state)), where=self.degree > 0)
-
-    def _pusher(self) -> "Pusher":
+    ) -> tuple["Alone", np.ndarray, Attachment]:
+        """A scorer for these untagged images, and those worth scoring, with their attachment."""
+        from gcapdb.graph.alone import Alone
         from gcapdb.graph.push import Pusher
 
-        if self._attached is None:
-            return self.graph.walk.pusher
-        weights = self._attached.onto(self.matrix.weights)
-        return Pusher(weights, self.degree, self.matrix.terms, self.graph.settings.restart)
+        pusher = self.graph.walk.pusher
+        if self._attached:
+            weights = self._attached.onto(self.matrix.weights)
+            pusher = Pusher(weights, self._operator.degree, pusher.terms, pusher.restart)
+        alone, query = Alone(pusher, state, self.exact), self.graph.attach_stored(images)
+        room = max(SHORTLIST, 10 * top)
+        if self.exact or len(images) <= room:
+            return alone, images, query
+        chosen = np.sort(np.argsort(-alone.estimates(query), kind="stable")[:room])
+        return alone, images[chosen], query.select(chosen)
 
 
 def _keys(owner: np.ndarray | int, number: np.ndarray | int) -> np.ndarray:
+    """One number for each region, whatever its modality."""
     return np.asarray(owner, np.int64) << 32 | number
+
+
+def _shared(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return np.intersect1d(ours, theirs, assume_unique=True, return_indices=True)[1:]
