@@ -61,7 +61,7 @@ def add(data: Path) -> Iterator[dict]:
 def caption(data: Path) -> Iterator[dict]:
     db, photo = collection(data, "corel5k"), data / "corel5k/images/1001.jpeg"
     with scratch() as folder:
-        (folder / "model.onnx").write_bytes(load_model(DINOV2)[0])
+        (folder / "model.onnx").write_bytes(load_model(Dinov2(DINOV2).features)[0])
         least = _command(7, "-c", BARE_CAPTION, folder / "model.onnx", photo)
         taken = _command(7, "-m", "gcapdb", "caption", photo, "--db", db)
     yield {"bare, s": least, "gcapdb caption, s": taken, "ratio": taken / least}

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Generator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import asdict, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
@@ -12,6 +12,7 @@ import numpy as np
 from gcapdb.errors import InputError
 from gcapdb.graph.corpus import Only
 from gcapdb.intake.asking import Skipped
+from gcapdb.intake.cluster import connected
 from gcapdb.intake.moves import check_new_root
 from gcapdb.intake.paths import absolute
 from gcapdb.intake.reading import Source, flattened
@@ -81,23 +82,29 @@ class Collection:
         modalities: Mapping[str, Modality] | None = None,
         root: PathLike | None = None,
         prune: bool = False,
+        scheduler: str | None = None,
         options: ReadOptions | None = None,
     ) -> Added:
         """Adds new images and follows changes to stored ones. Bad input is skipped and reported.
 
         The first `add` fixes the settings. `root` is the folder that ids are relative to: give it
         again when the photos have moved. `prune` removes the images whose files are gone.
+        `scheduler` is the address of a Dask cluster, whose workers then extract the features.
         """
-        own = self._space.extraction.own
+        local = self._space.extraction
+        own = local.own
         wishes = Wishes(preset, own.name if own else features, k, restart, modalities)
         if root is not None and not absolute(root).is_dir():
             raise InputError(f"{root}: no such folder")
-        with writing(self._replica, self._space.progress, wishes.for_new()) as writer:
+        with (
+            nullcontext(local) if scheduler is None else connected(scheduler, local) as extraction,
+            writing(self._replica, self._space.progress, wishes.for_new()) as writer,
+        ):
             writer.settings = wishes.granted_by(writer.settings)
             if root is not None:
                 check_new_root(self._store, absolute(root))
                 writer.settings = replace(writer.settings, root=str(absolute(root)))
-            sync = Sync(writer, self._space.extraction, options or ReadOptions())
+            sync = Sync(writer, extraction, options or ReadOptions())
             return sync.run(flattened(sources), prune)
 
     def tag(self, image: PathLike, *terms: str) -> None:

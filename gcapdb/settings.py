@@ -53,7 +53,7 @@ class Features:
     name: str
     patches: int | None = None  # the input size
     regions: int | None = None
-    precision: str | None = None
+    precision: str | None = None  # "int8", or "fp32" if the model was first used on a GPU
     weights: str | None = None  # SHA-256, known once the model has been used
 
 
@@ -94,7 +94,7 @@ class Settings:
 
 
 CLASSIC = Features("classic")
-DINOV2 = Features("dinov2", patches=176, regions=6, precision="int8")
+DINOV2 = Features("dinov2", patches=176, regions=6)
 FEATURES = {features.name: features for features in (CLASSIC, DINOV2)}
 PRESETS = ("default", "paper")
 

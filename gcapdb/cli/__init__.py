@@ -41,7 +41,9 @@ class _Warnings(logging.Handler):
 def main() -> None:
     """Tags images in your own vocabulary, from the ones that you have tagged."""
     logging.getLogger("gcapdb").handlers = [_Warnings(logging.WARNING)]
-    logging.getLogger("neo4j").setLevel(logging.CRITICAL)  # its failures reach us as errors
+    # These libraries' failures reach us as errors. Dask would reset a level as it is imported.
+    logging.getLogger("neo4j").setLevel(logging.CRITICAL)
+    logging.getLogger("distributed.client").disabled = True
 
 
 def run() -> None:

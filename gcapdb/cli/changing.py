@@ -27,6 +27,7 @@ terms = click.argument("terms", nargs=-1, required=True, metavar="TERM...")
 @options.restart
 @click.option("--root", metavar="FOLDER", help="The folder that the photos have moved to.")
 @click.option("--prune", is_flag=True, help="Remove the images whose files are gone.")
+@click.option("--scheduler", metavar="ADDRESS", help="Extract features on this Dask cluster.")
 @options.reading
 def add(photos: Collection, sources: tuple[str, ...], format_: str, **settings: Any) -> None:
     """Add images with their tags, or follow what changed.

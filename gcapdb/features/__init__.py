@@ -21,7 +21,7 @@ class Extractor(Protocol):
 
 
 def load_extractor(features: Features) -> tuple[Extractor, Features]:
-    """A built-in extractor, and `features` completed with the hash of its weights."""
+    """A built-in extractor, and `features` completed with its precision and weights."""
     if features.name == "classic":
         from gcapdb.features.classic import Classic
 

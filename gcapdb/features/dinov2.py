@@ -1,12 +1,14 @@
 """DINOv2 features (Oquab et al., 2023): clusters of patch tokens, and one vector for the scene."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import onnxruntime
 from PIL import Image
 from scipy.cluster.hierarchy import fcluster, linkage
 
+from gcapdb.features import gpu
 from gcapdb.features.weights import load_model
 from gcapdb.items import REGION, SCENE, Box, Region
 from gcapdb.settings import Features
@@ -21,13 +23,9 @@ class Dinov2:
     name = "dinov2"
 
     def __init__(self, features: Features) -> None:
-        model, self._grid, self.features = load_model(features)
+        self._session, self._grid, self.features = _start(features)
         self._patches, self._regions = features.patches or 1, features.regions or 1
         self.side = math.ceil(PATCH * math.sqrt(self._patches))
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # an image for each core is faster than all cores on one
-        options.log_severity_level = 3
-        self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         self._positions: dict[tuple[int, int], np.ndarray] = {}
 
     def extract(self, image: Image.Image) -> list[Region]:
@@ -58,6 +56,19 @@ class Dinov2:
             self._positions[rows, columns] = _resize_positions(self._grid, rows, columns)
         inputs = {"patches": patches, "positions": self._positions[rows, columns]}
         return [tap[0] for tap in self._session.run(None, inputs)]
+
+
+def _start(features: Features) -> tuple[onnxruntime.InferenceSession, np.ndarray, Features]:
+    """The GPU has no int8 operators, so it serves the collections that are fp32, or new."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # an image for each core is faster than all cores on one
+    options.log_severity_level = 3
+    if features.precision != "int8" and gpu.is_installed():
+        model, grid, completed = load_model(replace(features, precision="fp32"))
+        if session := gpu.start(model, options):
+            return session, grid, completed
+    model, grid, completed = load_model(replace(features, precision=features.precision or "int8"))
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"]), grid, completed
 
 
 def _cluster(patches: np.ndarray, count: int) -> np.ndarray:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
@@ -45,21 +46,23 @@ class Extraction:
             self._loaded = {features: loaded, loaded[1]: loaded}
         return self._loaded[features]
 
+    def complete(self, features: Features) -> Features:
+        """With what is known only once the model is loaded."""
+        return self.load(features)[1]
+
     def run(
         self, files: Sequence[Path | BinaryIO], features: Features
     ) -> Iterator[Extracted | InputError]:
         """For each file in turn its regions, or the reason that it has none."""
-        if not files:
-            return
-        from gcapdb.sources.pixels import load_picture
+        if files:
+            yield from on_all_cores(partial(extract, self.load(features)[0]), files)
 
-        extractor, _ = self.load(features)
 
-        def extract(file: Path | BinaryIO) -> Extracted:
-            picture = load_picture(file, extractor.side)
-            return Extracted(list(extractor.extract(picture.image)), picture.width, picture.height)
+def extract(extractor: Extractor, file: Path | BinaryIO) -> Extracted:
+    from gcapdb.sources.pixels import load_picture
 
-        yield from on_all_cores(extract, files)
+    picture = load_picture(file, extractor.side)
+    return Extracted(list(extractor.extract(picture.image)), picture.width, picture.height)
 
 
 def on_all_cores(work: Callable[[T], R], values: Sequence[T]) -> Iterator[R | InputError]:

@@ -151,7 +151,7 @@ class Sync:
         if not files:
             return
         settings = self.writer.settings
-        _, features = self.extraction.load(settings.features)
+        features = self.extraction.complete(settings.features)
         # Half precision is finer than the model's own rounding, and halves the store.
         dtype = "<f2" if features.precision and not settings.lengths else settings.dtype
         self.writer.settings = replace(settings, features=features, dtype=dtype)
