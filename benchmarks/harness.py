@@ -5,11 +5,13 @@ import socket
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 import gcapdb
 from gcapdb.cli.output import emit
@@ -74,6 +76,20 @@ def rows_of(corpus: Corpus, *, tagged: bool = True) -> Iterator[dict]:
 def scratch() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         yield Path(folder)
+
+
+@contextmanager
+def large_photos(data: Path, count: int = 200) -> Iterator[list[Path]]:
+    """Corel photos enlarged to 12 megapixels, with noise, so that files have a camera's size."""
+    noise = np.random.default_rng(0).integers(12, size=(3000, 4000, 3), dtype=np.uint8)
+
+    def enlarge(source: Path) -> Path:
+        pixels = np.asarray(Image.open(source).resize((4000, 3000)))
+        Image.fromarray(np.minimum(pixels, 244) + noise).save(folder / source.name, quality=90)
+        return folder / source.name
+
+    with scratch() as folder, ThreadPoolExecutor() as pool:
+        yield list(pool.map(enlarge, sorted((data / "corel5k/images").iterdir())[:count]))
 
 
 @contextmanager

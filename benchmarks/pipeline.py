@@ -9,15 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from harness import collection, rows_of, run_tables, scratch, seconds, vectors
+from harness import collection, large_photos, rows_of, run_tables, scratch, seconds, vectors
 from PIL import Image
 
 import gcapdb
 from gcapdb.features.dinov2 import Dinov2
 from gcapdb.features.weights import load_model
 from gcapdb.settings import DINOV2
-
-LARGE_PHOTOS = 200
 
 BARE_CAPTION = """
 import sys, faiss, numpy as np, onnxruntime, scipy.cluster.hierarchy, scipy.sparse
@@ -29,14 +27,7 @@ onnxruntime.InferenceSession(sys.argv[1]).run(None, inputs)
 
 
 def add(data: Path) -> Iterator[dict]:
-    """Corel photos enlarged to 12 megapixels, with noise, so that files have a camera's size."""
     model = Dinov2(DINOV2)
-    noise = np.random.default_rng(0).integers(12, size=(3000, 4000, 3), dtype=np.uint8)
-
-    def enlarge(source: Path) -> Path:
-        pixels = np.asarray(Image.open(source).resize((4000, 3000)))
-        Image.fromarray(np.minimum(pixels, 244) + noise).save(folder / source.name, quality=90)
-        return folder / source.name
 
     def bare(path: Path) -> None:
         image = Image.open(path)
@@ -45,10 +36,9 @@ def add(data: Path) -> Iterator[dict]:
 
     def ours() -> None:
         with scratch() as other, gcapdb.open(other / "photos.gcap") as photos:
-            photos.add(folder)
+            photos.add(files[0].parent)
 
-    with scratch() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
-        files = list(pool.map(enlarge, sorted((data / "corel5k/images").iterdir())[:LARGE_PHOTOS]))
+    with large_photos(data) as files, ThreadPoolExecutor(os.cpu_count()) as pool:
         least, taken = seconds(lambda: list(pool.map(bare, files)), 2), seconds(ours, 2)
         yield {
             "MB a file": files[0].stat().st_size / 1e6,

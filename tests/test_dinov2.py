@@ -8,13 +8,13 @@ from scipy.special import erf, softmax
 from skimage import data
 
 import gcapdb
-from gcapdb.features import dinov2, weights
+from gcapdb.features import dinov2, gpu, weights
 from gcapdb.settings import DINOV2
 
 
 @pytest.fixture(scope="module")
 def model():
-    return dinov2.Dinov2(DINOV2)
+    return dinov2.Dinov2(replace(DINOV2, precision="int8"))
 
 
 def plain_forward(w, pixels):
@@ -71,6 +71,15 @@ def test_the_assembled_model_equals_a_plain_forward_pass(model):
     )
     rough = model.tokens(pixels)[-1]
     assert (dinov2._unit(rough) * dinov2._unit(true)).sum(axis=1).mean() > 0.98
+
+
+def test_a_new_collection_is_fp32_only_on_a_gpu_and_an_old_one_keeps_its_precision():
+    new = dinov2.Dinov2(DINOV2)
+    on_gpu = gpu.CUDA in new._session.get_providers()
+    assert new.features.precision == ("fp32" if on_gpu else "int8")
+    for precision in "int8", "fp32":
+        stored = replace(new.features, precision=precision)
+        assert dinov2.Dinov2(stored).features == stored
 
 
 def test_bicubic_resizing_has_the_models_coefficient():
