@@ -119,6 +119,8 @@ class Collection:
 
     def accept(self, *suggestions: Ranking) -> None:
         """Turns the terms of these suggestions into tags."""
+        if not all(isinstance(each, Ranking) for each in suggestions):
+            raise InputError("accept takes suggestions one by one: accept(*photos.suggest())")
         self._space.decide(
             {(s.image or "", term): "accepted" for s in suggestions for term in s.ids}
         )
@@ -314,6 +316,7 @@ class Collection:
         return asdict(counts) | {
             "preset": settings.preset,
             "features": settings.features.name,
+            "precision": settings.features.precision,
             "restart": settings.restart,
             "k": {name: settings.modality(name).k for name in settings.lengths},
             "root": settings.root,

@@ -82,6 +82,8 @@ class Workspace:
 
     def stored_ids(self, images: Sequence[Name]) -> list[str | None]:
         """For each id or path, the id of the stored image that it names."""
+        if not all(isinstance(image, str | os.PathLike) for image in images):
+            raise InputError("name each image by its id or path; unpack a list with *")
         root = self.replica.settings().root
         readings = [
             (name, unicodedata.normalize("NFC", name), image_id(absolute(name), root))

@@ -235,3 +235,11 @@ def test_settings_change_through_rebuild_only(file_photos):
     file_photos.rebuild(k=5, restart=0.5)
     info = file_photos.info()
     assert (info["links"], info["restart"]) == (5 * info["regions"], 0.5)
+
+
+@pytest.mark.parametrize("method", ["accept", "remove", "suggest", "write_xmp"])
+def test_a_list_in_place_of_arguments_gets_a_message(file_photos, method):
+    file_photos.add(random_rows(3))
+    with pytest.raises(gcapdb.InputError, match=r"\*"):
+        getattr(file_photos, method)(["i000"])
+    assert file_photos.info()["images"] == 3

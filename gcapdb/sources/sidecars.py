@@ -87,6 +87,8 @@ def _save(path: Path, data: bytes, dry_run: bool) -> None:
     target = Path(os.path.realpath(path))  # a link stays a link
     if target.exists() and not os.access(target, os.W_OK):
         raise InputError(f"its sidecar {path.name} is read-only. Make it writable first.")
+    if not os.access(target.parent, os.W_OK):  # so that a dry run tells of it too
+        raise InputError("its folder is read-only, so no sidecar can be written")
     if not dry_run:
         with replacing(target, durable=True) as file:
             file.write(data)
