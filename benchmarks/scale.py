@@ -72,7 +72,7 @@ def measure(size: int, location: str) -> dict:
         change = np.median(
             [
                 seconds(lambda row=row: (photos.add(row), photos.caption(queries[0])))
-                for row in generate(3, 3)
+                for row in generate(5, 3)
             ]
         )
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (

@@ -12,6 +12,10 @@ from gcapdb.graph.search import NOBODY, Links
 from gcapdb.items import BLOB
 from gcapdb.settings import Modality, Settings
 
+# scipy merges unsorted rows through arrays over all nodes. Past so many, those no longer fit the
+# processor's cache, and sorting the rows first is faster.
+CACHED_NODES = 300_000
+
 
 @dataclass(frozen=True, eq=False)
 class Attachment:
@@ -117,6 +121,8 @@ class Matrix:
             blocks.append(self._rows(nodes, np.column_stack([hold, weights])))
         blocks.append(sparse.csr_array((len(self.blobs), self.size), dtype=np.float32))
         directed = sparse.vstack(blocks, format="csr")
+        if self.size > CACHED_NODES:
+            directed.sort_indices()
         # Two regions that choose each other share one edge, with the larger weight.
         return directed.maximum(directed.T.tocsr())
 

@@ -48,7 +48,7 @@ class Links:
         return cls(np.take_along_axis(near, order, 1), np.take_along_axis(distance, order, 1))
 
     def take(self, rows: np.ndarray) -> "Links":
-        return Links(self.near[rows], self.distance[rows])
+        return Links(self.near.take(rows, axis=0), self.distance.take(rows, axis=0))
 
     def put(self, rows: np.ndarray, links: "Links") -> None:
         self.near[rows], self.distance[rows] = links.near, links.distance

@@ -64,8 +64,7 @@ def stale_rows(old: Graph, new: Graph, rewritten: Collection[str]) -> dict[str, 
             now = np.flatnonzero(np.isin(new.corpus.layers[name].owner, moved))
             row = np.full(len(owner) + 1, NOBODY - 1, np.int32)
             row[kept], row[NOBODY] = now, NOBODY
-            right[now] = (row[old.spaces[name].links.near[kept]] == space.links.near[now]).all(
-                axis=1
-            )
+            stored = row.take(old.spaces[name].links.near.take(kept, axis=0))
+            right[now] = (stored == space.links.near.take(now, axis=0)).all(axis=1)
         stale[name] = np.flatnonzero(~right)
     return stale
