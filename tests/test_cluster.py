@@ -17,6 +17,8 @@ from PIL import Image
 
 import gcapdb
 from gcapdb.intake import cluster
+from gcapdb.intake.extraction import Extraction
+from gcapdb.settings import Features
 from gcapdb.store import open_store
 
 
@@ -164,14 +166,25 @@ def test_a_worker_killed_midway_changes_nothing(dask, folder, file_db):
         assert (adding.result(), contents(file_db)) == added_here(folder, Means())
 
 
-def test_files_too_large_to_travel_are_extracted_here(dask, folder, file_db, monkeypatch):
-    sizes = sorted(path.stat().st_size for path in folder.glob("*.png"))
+def test_files_that_workers_cannot_see_are_sent_or_if_large_extracted_here(
+    dask, folder, monkeypatch
+):
+    (folder / "broken.png").write_text("no picture")
+    monkeypatch.chdir(folder)  # the workers have another folder, so these paths differ for them
+    files = [*sorted(Path().glob("*.png")), Path("missing.png")]
+    draw(dask.folder / files[0], "blue", 99)
+    sizes = sorted(path.stat().st_size for path in files[:-1])
     monkeypatch.setattr(cluster, "TRAVELLING_BYTES", sizes[10])
-    before = sum(dask.tasks_done().values())
-    with gcapdb.open(file_db, extractor=Means()) as photos:
-        done = photos.add(folder, scheduler=dask.address)
-    assert (done, contents(file_db)) == added_here(folder, Means())
-    assert 10 < sum(dask.tasks_done().values()) - before < 30
+    local, before = Extraction(Means()), sum(dask.tasks_done().values())
+
+    def outcomes(extraction):
+        found = extraction.run(files, Features("means"))
+        return [str(x) if isinstance(x, Exception) else [*x.regions[0].vector] for x in found]
+
+    with cluster.connected(dask.address, local) as remote:
+        assert outcomes(remote) == outcomes(local)
+    sent = sum(dask.tasks_done().values()) - before - len(files) - 1
+    assert sent == sum(size <= sizes[10] for size in sizes) < len(sizes)
 
 
 def test_a_file_that_kills_its_workers_is_named_and_skipped(deserted, folder, file_db):

@@ -1,22 +1,21 @@
 """Extraction on the workers of a Dask cluster.
 
-Files travel as bytes, so the workers need neither the photos' folder nor the collection.
+A worker that sees a file at the same path reads it there, and one that does not is sent its bytes.
+No worker opens the collection.
 """
 
-import io
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 from gcapdb.errors import GcapError, InputError
-from gcapdb.features import Extractor
-from gcapdb.intake.extraction import Extracted, Extraction, extract
+from gcapdb.intake import cluster_tasks as tasks
+from gcapdb.intake.extraction import Extracted, Extraction
 from gcapdb.settings import Features
 
 if TYPE_CHECKING:
@@ -25,6 +24,9 @@ if TYPE_CHECKING:
 TRAVELLING_BYTES = 256 * 2**20  # at one time; a larger file is extracted here
 CONNECT_SECONDS = 10
 DESERTED_SECONDS = 60  # for which a cluster may have no worker
+
+# The bytes that were sent for a file, and a function that waits for its outcome.
+Errand = tuple[int, Callable[[], Extracted | InputError]]
 
 
 @contextmanager
@@ -40,42 +42,55 @@ def connected(address: str, local: Extraction) -> Iterator["Cluster"]:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except Exception as error:  # a malformed address fails in many ways
         raise GcapError(f"{address}: no Dask scheduler answers there ({error})") from error
-    quiet = {"distributed.admin.large-graph-warning-threshold": "1 GiB"}
     try:
-        with dask.config.set(quiet):
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 GiB"}):
             yield Cluster(address, client, local)
     finally:
         client.close()
 
 
-class Cluster(Extraction):
+class Cluster:
+    """Stands in for the `local` extraction."""
+
     def __init__(self, address: str, client: "Client", local: Extraction) -> None:
-        super().__init__(local.own)
         self.address = address
         self.client = client
-        self._local = local
+        self.local = local
         self._completed: dict[Features, Features] = {}
         self._check_versions()
         # Sent once, and as a task: scattered data would be lost with the worker that held it.
-        self._own = self.own and self._submit(_itself, self.own)
+        self._own = None
+        if local.own:
+            with self._translated_errors():
+                self._own = client.submit(tasks.keep, local.own, pure=False)
 
     def complete(self, features: Features) -> Features:
         """By a worker, since the workers' weights and GPUs are the ones that count."""
         if features not in self._completed:
-            done = self._result(self._submit(_complete, self._own, features))
+            done = self._result(*self._map(tasks.complete, [features]))
             self._completed = {features: done, done: done}
         return self._completed[features]
 
-    def run(
-        self, files: Sequence[Path | BinaryIO], features: Features
-    ) -> Iterator[Extracted | InputError]:
-        away: deque[tuple[int, Callable[[], Extracted | InputError]]] = deque()
-        for file in files:
-            away.append(self._send(file, features))
-            while sum(size for size, _ in away) > TRAVELLING_BYTES:
-                yield away.popleft()[1]()
-        while away:
-            yield away.popleft()[1]()
+    def run(self, files: Sequence[Path], features: Features) -> Iterator[Extracted | InputError]:
+        stamps = [tasks.Stamp.of(file) for file in files]
+        errands: deque[Errand] = deque()
+        for file, task in zip(files, self._map(tasks.extract_in_place, stamps, features=features)):
+            errands.append(self._follow_up(file, self._outcome(task), features))
+            while errands and not 0 < sum(size for size, _ in errands) <= TRAVELLING_BYTES:
+                yield errands.popleft()[1]()
+        yield from (wait() for _, wait in errands)
+
+    def _follow_up(
+        self, file: Path, outcome: Extracted | InputError | None, features: Features
+    ) -> Errand:
+        if outcome is not None:
+            return 0, lambda: outcome
+        with suppress(OSError):  # the local extraction names the cause
+            if file.stat().st_size <= TRAVELLING_BYTES:
+                data = file.read_bytes()
+                (task,) = self._map(tasks.extract_sent, [data], features=features)
+                return len(data), lambda: self._outcome(task)
+        return 0, lambda: next(self.local.run([file], features))
 
     def _check_versions(self) -> None:
         """Before any task, since a worker dies of one that it cannot import."""
@@ -85,17 +100,11 @@ class Cluster(Extraction):
             if odd := [worker for worker, has in found.items() if has != wanted]:
                 raise GcapError(f"the worker {min(odd)} needs gcapdb {wanted} installed")
 
-    def _send(
-        self, file: Path | BinaryIO, features: Features
-    ) -> tuple[int, Callable[[], Extracted | InputError]]:
-        """The bytes sent, and a function that waits for the file's outcome."""
-        data = _contents(file) if isinstance(file, Path) else None
-        if data is None:
-            return 0, lambda: next(self._local.run([file], features))
-        task = self._submit(_extract, self._own, features, data)
-        return len(data), lambda: self._outcome(task)
+    def _map(self, task: Callable[..., Any], values: list[Any], **shared: Any) -> "list[Future]":
+        with self._translated_errors():
+            return self.client.map(task, values, pure=False, own=self._own, **shared)
 
-    def _outcome(self, task: "Future") -> Extracted | InputError:
+    def _outcome(self, task: "Future") -> Any:
         from distributed import KilledWorker
 
         try:
@@ -105,20 +114,18 @@ class Cluster(Extraction):
                 return InputError("several workers died while they had this file; add it again")
             raise
 
-    def _submit(self, function: Callable[..., Any], *arguments: Any) -> "Future":
-        with self._translated_errors():
-            return self.client.submit(function, *arguments, pure=False)
-
     def _result(self, task: "Future") -> Any:
         """Waits for as long as the cluster has a worker. Dask hands a lost worker's tasks on."""
         with self._translated_errors():
-            manned = time.monotonic()
-            while time.monotonic() - manned < DESERTED_SECONDS:
+            staffed = time.monotonic()
+            while time.monotonic() - staffed < DESERTED_SECONDS:
                 try:
-                    return task.result(timeout=1)
+                    task.exception(timeout=1)  # not `result`: the task may raise a TimeoutError
                 except TimeoutError:
                     if self.client.nthreads():
-                        manned = time.monotonic()
+                        staffed = time.monotonic()
+                else:
+                    return task.result()
             raise GcapError("the scheduler has no worker. Start one, and add again.")
 
     @contextmanager
@@ -135,38 +142,3 @@ class Cluster(Extraction):
             raise GcapError(
                 f"{self.address}: {cause}. Adding again goes on from the images that are stored."
             ) from error
-
-
-def _contents(file: Path) -> bytes | None:
-    """None if it cannot travel."""
-    try:
-        return file.read_bytes() if file.stat().st_size <= TRAVELLING_BYTES else None
-    except OSError:
-        return None
-
-
-# What follows runs on the workers.
-
-_built_in = Extraction()
-_loading = threading.Lock()
-
-
-def _load(own: Extractor | None, features: Features) -> tuple[Extractor, Features]:
-    with _loading:
-        return (Extraction(own) if own else _built_in).load(features)
-
-
-def _complete(own: Extractor | None, features: Features) -> Features:
-    return _load(own, features)[1]
-
-
-def _extract(own: Extractor | None, features: Features, data: bytes) -> Extracted | InputError:
-    extractor, _ = _load(own, features)
-    try:
-        return extract(extractor, io.BytesIO(data))
-    except InputError as error:
-        return error
-
-
-def _itself(extractor: Extractor) -> Extractor:
-    return extractor

@@ -8,6 +8,7 @@ from pathlib import Path
 from gcapdb.batches import batches
 from gcapdb.errors import InputError
 from gcapdb.intake import moves
+from gcapdb.intake.cluster import Cluster
 from gcapdb.intake.entries import Entry, cheap_facts, file_digest
 from gcapdb.intake.extraction import Extracted, Extraction, on_all_cores
 from gcapdb.intake.paths import absolute, image_id, is_gone
@@ -36,7 +37,9 @@ class Added:
 
 
 class Sync:
-    def __init__(self, writer: Writer, extraction: Extraction, options: ReadOptions) -> None:
+    def __init__(
+        self, writer: Writer, extraction: Extraction | Cluster, options: ReadOptions
+    ) -> None:
         self.writer = writer
         self.store = writer.store
         self.extraction = extraction
