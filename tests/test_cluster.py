@@ -207,6 +207,19 @@ def test_a_worker_of_another_version_is_refused(deserted, folder, file_photos):
         file_photos.add(folder, scheduler=deserted.hire(1).address)
 
 
+def test_an_extractor_that_workers_cannot_import_is_named(dask, folder, file_db, monkeypatch):
+    (folder / "only_here.py").write_text("class Mine: name, side = 'mine', 8")
+    monkeypatch.syspath_prepend(folder)
+    from only_here import Mine
+
+    with (
+        gcapdb.open(file_db, extractor=Mine()) as photos,
+        pytest.raises(gcapdb.GcapError, match="No module named 'only_here'"),
+    ):
+        photos.add(folder, scheduler=dask.address)
+    assert len(dask.tasks_done()) == 2
+
+
 def test_a_cluster_without_workers_is_not_waited_for(deserted, folder, file_photos, monkeypatch):
     monkeypatch.setattr(cluster, "DESERTED_SECONDS", 1)
     with pytest.raises(gcapdb.GcapError, match="has no worker"):

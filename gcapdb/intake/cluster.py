@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gcapdb.errors import GcapError, InputError
+from gcapdb.features import Extractor
 from gcapdb.intake import cluster_tasks as tasks
 from gcapdb.intake.extraction import Extracted, Extraction
 from gcapdb.settings import Features
@@ -58,11 +59,7 @@ class Cluster:
         self.local = local
         self._completed: dict[Features, Features] = {}
         self._check_versions()
-        # Sent once, and as a task: scattered data would be lost with the worker that held it.
-        self._own = None
-        if local.own:
-            with self._translated_errors():
-                self._own = client.submit(tasks.keep, local.own, pure=False)
+        self._own = self._share(local.own) if local.own else None
 
     def complete(self, features: Features) -> Features:
         """By a worker, since the workers' weights and GPUs are the ones that count."""
@@ -99,6 +96,14 @@ class Cluster:
             wanted = version("gcapdb")
             if odd := [worker for worker, has in found.items() if has != wanted]:
                 raise GcapError(f"the worker {min(odd)} needs gcapdb {wanted} installed")
+
+    def _share(self, own: Extractor) -> "Future":
+        """Sent once, and as a task: scattered data would be lost with the worker that held it."""
+        import cloudpickle
+
+        # Unpacked within the task, where a module that the worker lacks is an ordinary error.
+        with self._translated_errors():
+            return self.client.submit(cloudpickle.loads, cloudpickle.dumps(own), pure=False)
 
     def _map(self, task: Callable[..., Any], values: list[Any], **shared: Any) -> "list[Future]":
         with self._translated_errors():

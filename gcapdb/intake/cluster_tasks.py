@@ -33,10 +33,6 @@ class Stamp:
         return cls(str(path), status.st_size, status.st_mtime_ns)
 
 
-def keep(own: Extractor) -> Extractor:
-    return own
-
-
 def complete(features: Features, own: Extractor | None) -> Features:
     return _load(features, own)[1]
 
