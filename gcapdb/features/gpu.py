@@ -1,5 +1,6 @@
 """Running a model on an NVIDIA GPU, where onnxruntime's CUDA build is installed."""
 
+import re
 import sys
 from contextlib import redirect_stdout
 
@@ -26,6 +27,7 @@ def start(model: bytes, options: onnxruntime.SessionOptions) -> onnxruntime.Infe
             return session
         cause = "CUDA's libraries did not load"
     except Exception as error:  # onnxruntime's errors have no base of their own
-        cause = " ".join(str(error).split())
+        gist = re.search(r"CUDA failure [^;]*", str(error))  # the rest is C++ signatures
+        cause = gist[0].strip() if gist else str(error)
     log.warning(f"onnxruntime's GPU provider did not start, so the model runs on the CPU: {cause}")
     return None
