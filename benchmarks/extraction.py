@@ -6,38 +6,56 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import psutil
 from harness import large_photos, run_tables, scratch, seconds
+from PIL import Image
 
 import gcapdb
 from gcapdb.features.dinov2 import Dinov2
 from gcapdb.settings import DINOV2
 
 
+class NoModel:
+    """Vectors of DINOv2's shapes, at next to no cost."""
+
+    name, side = "no model", 8
+
+    def extract(self, image: Image.Image) -> list[gcapdb.Region]:
+        numbers = np.random.default_rng(image.getpixel((0, 0))).random((10, 384), np.float32)
+        return [*map(gcapdb.Region, numbers[:6]), gcapdb.Region(numbers[6:].ravel(), "scene")]
+
+
 def cluster(data: Path) -> Iterator[dict]:
-    """One worker process for each core, beside threads. What the workers don't do caps the rate."""
+    """A worker process for each core. With no model, what is left is what workers cannot share."""
     from distributed import LocalCluster
 
+    small = sorted((data / "corel5k/images").iterdir())
     with (
-        large_photos(data) as files,
-        scratch() as folder,
+        large_photos(data) as large,
         LocalCluster(
             n_workers=os.cpu_count(), threads_per_worker=1, dashboard_address=None
         ) as dask,
     ):
-        for name, scheduler in {"local": None, "cluster": dask.scheduler_address}.items():
-            with gcapdb.open(folder / f"{name}.gcap") as photos:
-                photos.add(files[:4], scheduler=scheduler)  # loads the model
-                rest, here, there = files[4:], time.process_time(), _workers_seconds()
-                taken = seconds(lambda rest=rest, to=scheduler: photos.add(rest, scheduler=to))
-                here, there = time.process_time() - here, _workers_seconds() - there
-            yield {
-                "extraction": name,
-                "a second": len(rest) / taken,
-                "client and scheduler, CPU ms": 1e3 * here / len(rest),
-                "workers, CPU ms": 1e3 * there / len(rest),
-                "kB stored": (folder / f"{name}.gcap").stat().st_size / len(files) / 1e3,
-            }
+        yield {"run": "12 megapixels, local"} | _add(large, None)
+        yield {"run": "12 megapixels, cluster"} | _add(large, dask.scheduler_address)
+        yield {"run": "Corel, no model, cluster"} | _add(small, dask.scheduler_address, NoModel())
+
+
+def _add(files: list[Path], scheduler: str | None, extractor: NoModel | None = None) -> dict:
+    first, rest = files[:4], files[4:]
+    with scratch() as folder:
+        with gcapdb.open(folder / "photos.gcap", extractor=extractor) as photos:
+            photos.add(first, scheduler=scheduler)  # loads the model
+            here, there = time.process_time(), _workers_seconds()
+            taken = seconds(lambda: photos.add(rest, scheduler=scheduler))
+            here, there = time.process_time() - here, _workers_seconds() - there
+        return {
+            "a second": len(rest) / taken,
+            "client and scheduler, CPU ms": 1e3 * here / len(rest),
+            "workers, CPU ms": 1e3 * there / len(rest),
+            "kB stored": (folder / "photos.gcap").stat().st_size / len(files) / 1e3,
+        }
 
 
 def _workers_seconds() -> float:
