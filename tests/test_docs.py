@@ -15,7 +15,7 @@ from gcapdb.demo import write_demo_files
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These run until they are stopped, or use a fixed port. They have tests of their own.
-ONLY_PARSED = re.compile(r"neo4j|^review")
+ONLY_PARSED = re.compile(r"neo4j|^review|--scheduler")
 
 
 @pytest.fixture(scope="module")
