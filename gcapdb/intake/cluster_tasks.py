@@ -3,12 +3,13 @@
 import io
 import threading
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 from gcapdb.errors import InputError
 from gcapdb.features import Extractor
-from gcapdb.intake.extraction import Extracted, Extraction, extract
+from gcapdb.intake.extraction import Extracted, Extraction, attempt, extract
 from gcapdb.settings import Features
 
 _built_in = Extraction()
@@ -54,10 +55,7 @@ def _extract(
     file: Path | BinaryIO, features: Features, own: Extractor | None
 ) -> Extracted | InputError:
     extractor, _ = _load(features, own)  # its errors are not the file's, and end the job
-    try:
-        return extract(extractor, file)
-    except InputError as error:
-        return error
+    return attempt(partial(extract, extractor), file)
 
 
 def _load(features: Features, own: Extractor | None) -> tuple[Extractor, Features]:

@@ -65,16 +65,17 @@ def extract(extractor: Extractor, file: Path | BinaryIO) -> Extracted:
     return Extracted(list(extractor.extract(picture.image)), picture.width, picture.height)
 
 
-def on_all_cores(work: Callable[[T], R], values: Sequence[T]) -> Iterator[R | InputError]:
-    def attempt(value: T) -> R | InputError:
-        try:
-            return work(value)
-        except InputError as error:
-            return error
+def attempt(work: Callable[[T], R], value: T) -> R | InputError:
+    try:
+        return work(value)
+    except InputError as error:
+        return error
 
+
+def on_all_cores(work: Callable[[T], R], values: Sequence[T]) -> Iterator[R | InputError]:
     if len(values) < 2:
-        yield from map(attempt, values)
+        yield from map(partial(attempt, work), values)
         return
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(cores) as pool:
-        yield from pool.map(attempt, values)
+        yield from pool.map(partial(attempt, work), values)
