@@ -1,11 +1,11 @@
 import os
-import socket
 
 # As the command line does, and before FAISS loads: spinning threads starve the servers under test.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 import neo4j
 import pytest
+from ports import free_port
 
 import gcapdb
 from gcapdb.server import LocalServer, local_password, missing_tools
@@ -34,10 +34,7 @@ def neo4j_server(own_environment, tmp_path_factory):
         if os.environ.get("CI") == "true":
             pytest.fail(reason)
         pytest.skip(reason)
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    server = LocalServer(tmp_path_factory.mktemp("neo4j"), port)
+    server = LocalServer(tmp_path_factory.mktemp("neo4j"), free_port())
     server.start()
     yield server
     server.stop()

@@ -7,7 +7,6 @@ import multiprocessing
 import os
 import random
 import signal
-import socket
 import sys
 import tempfile
 import time
@@ -17,6 +16,7 @@ from pathlib import Path
 import neo4j
 import psutil
 from made_up import random_rows
+from ports import free_port
 
 import gcapdb
 from gcapdb.server import LocalServer, local_password
@@ -127,8 +127,7 @@ class Trials:
 def long_run(store, blows, folder):
     server = None
     if store == "neo4j":
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            server = LocalServer(folder / "neo4j", probe.getsockname()[1])
+        server = LocalServer(folder / "neo4j", free_port())
         server.start()
     try:
         trials, seed, landed = Trials(folder, server), 0, 0

@@ -14,6 +14,7 @@ import pytest
 from distributed import Client
 from made_up import COLOURS, draw
 from PIL import Image
+from ports import free_port
 
 import gcapdb
 from gcapdb.intake import cluster
@@ -79,11 +80,6 @@ class Means:
         if np.ptp(mean) == 0:
             os._exit(1)
         return [gcapdb.Region(mean)]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def contents(db):

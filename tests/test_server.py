@@ -5,6 +5,7 @@ import stat
 import neo4j
 import psutil
 import pytest
+from ports import free_port
 
 from gcapdb.errors import StoreError
 from gcapdb.server import LocalServer, local_password, missing_tools
@@ -17,11 +18,6 @@ needs_java = pytest.mark.skipif(
 @pytest.fixture(autouse=True)
 def no_password_in_the_environment(monkeypatch):
     monkeypatch.delenv("NEO4J_PASSWORD", raising=False)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def run(uri, password, query):
