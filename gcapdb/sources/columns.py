@@ -117,6 +117,7 @@ def _image_column(table: Table, locator: Locator) -> int:
     listing = {n for row in head for n, cell in enumerate(row.cells) if is_image_name(cell)}
     candidates = sorted({*named, *_named(table, ID, width), *listing.intersection(width)})
     candidates = candidates[:HEAD_ROWS] or list(width[:1])
+    named = [n for n in named if n in candidates]
     files = {n: tuple(found(locator, row.cell(n)) for row in head) for n in candidates}
     counts = {n: sum(path is not None for path in files[n]) for n in candidates}
     most = max(counts.values(), default=0)

@@ -106,6 +106,13 @@ def test_other_encodings_are_read_right_or_asked_for(tags, encoding, words):
         assert "--encoding" in str(error)
 
 
+def test_an_image_column_after_hundreds_of_rivals_is_asked_for(tags):
+    text = "id," * 300 + "image,tags\n" + "1," * 300 + "a.jpg,sky\n"
+    with pytest.raises(InputError, match="--image-column"):
+        tags(text)
+    assert tags(text, image_column="image") == {"a.jpg": ("sky",)}
+
+
 def test_tags_stay_as_typed(tags):
     typed = ["007", "1.10", "NA", "AC/DC", "Smith, John", "Trip|2024|Föhr", "[draft]"]
     rows = "".join(f'a.jpg,"{tag}"\n' for tag in typed)
