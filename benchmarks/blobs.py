@@ -18,7 +18,7 @@ from papers import FIVE_TABLES, show
 from gcapdb.errors import GcapError
 from gcapdb.graph.blobs import GMEANS, assign, find_centres, kmeans
 from gcapdb.graph.graph import Graph
-from gcapdb.items import REGION
+from gcapdb.images import REGION
 from gcapdb.methods import MethodOptions, make_method
 
 REPEATS = 3

@@ -25,10 +25,10 @@ from PIL import Image
 
 from gcapdb import limits
 from gcapdb.errors import GcapError
-from gcapdb.items import Item
+from gcapdb.images import Item
+from gcapdb.media.sidecars import write_sidecar
 from gcapdb.sources import ReadOptions, read_source
-from gcapdb.sources.sidecars import write_sidecar
-from gcapdb.terms import term_key, term_name
+from gcapdb.vocabulary import term_key, term_name
 
 XMP = """<?xpacket begin="" id="W5M0MpCehiHzreSzNTczkc9d"?><x:xmpmeta xmlns:x="adobe:ns:meta/">
 <rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">

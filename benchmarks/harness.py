@@ -15,12 +15,11 @@ from PIL import Image
 
 import gcapdb
 from gcapdb.cli.output import emit
-from gcapdb.folders import cache_folder
+from gcapdb.files import cache_folder
 from gcapdb.graph.corpus import Corpus
-from gcapdb.server import LocalServer
+from gcapdb.local_neo4j import LocalServer
+from gcapdb.replica.reader import Replica, read_corpus
 from gcapdb.settings import Settings
-from gcapdb.state.load import read_corpus
-from gcapdb.state.replica import Replica
 from gcapdb.store import open_store
 
 # Each set's tables within the data folder, and its preset.

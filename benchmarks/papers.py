@@ -15,14 +15,14 @@ from pathlib import Path
 import numpy as np
 from harness import vectors
 
-from gcapdb.atomic import replacing
 from gcapdb.errors import GcapError
 from gcapdb.evaluation import Evaluation, evaluate
+from gcapdb.files import replacing
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
-from gcapdb.intake.asking import corpus_of
-from gcapdb.items import Problem
+from gcapdb.images import Problem
 from gcapdb.methods import TABLES, UNWEIGHTED, WEIGHTED_TABLES, MethodOptions
+from gcapdb.queries.inputs import corpus_of
 from gcapdb.settings import preset
 from gcapdb.sources import ReadOptions, read_source
 

@@ -17,7 +17,7 @@ from harness import neo4j_server, scratch, seconds, show, top_five_agreement
 import gcapdb
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.search import Index
-from gcapdb.intake.asking import corpus_of
+from gcapdb.queries.inputs import corpus_of
 
 TERMS, THEMES, LENGTH, REGIONS, LOOKS = 5_000, 200, 384, 9, 12
 

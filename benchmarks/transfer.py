@@ -12,8 +12,8 @@ from harness import collection, neo4j_server, run_tables, seconds
 
 import gcapdb
 from gcapdb.batches import batches
-from gcapdb.server import local_password
-from gcapdb.state.replica import Replica
+from gcapdb.local_neo4j import local_password
+from gcapdb.replica.reader import Replica
 from gcapdb.store import open_store
 
 WIPE = "MATCH (n) CALL (n) { DETACH DELETE n } IN TRANSACTIONS OF 5000 ROWS"

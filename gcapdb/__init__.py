@@ -9,7 +9,7 @@ from gcapdb.errors import GcapError, InputError, StoreError
 if TYPE_CHECKING:
     from gcapdb.collection import Collection
     from gcapdb.features import Extractor
-    from gcapdb.items import Region
+    from gcapdb.images import Region
     from gcapdb.ranking import Ranking
     from gcapdb.settings import Modality
     from gcapdb.sources.options import ReadOptions
@@ -34,7 +34,7 @@ _HOMES = {
     "Modality": "settings",
     "Ranking": "ranking",
     "ReadOptions": "sources.options",
-    "Region": "items",
+    "Region": "images",
 }
 
 

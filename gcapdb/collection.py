@@ -10,28 +10,27 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from gcapdb.errors import InputError
+from gcapdb.features.dask import connected
+from gcapdb.files import absolute
 from gcapdb.graph.corpus import Only
-from gcapdb.intake.asking import Skipped
-from gcapdb.intake.cluster import connected
-from gcapdb.intake.moves import check_new_root
-from gcapdb.intake.paths import absolute
-from gcapdb.intake.reading import Source, flattened
-from gcapdb.intake.setup import Wishes
-from gcapdb.intake.sync import Added, Sync
+from gcapdb.maintenance import copy, find_faults, mend
 from gcapdb.methods import MethodOptions, method_names
-from gcapdb.queries import export, lookup
-from gcapdb.queries.captions import Captioner
+from gcapdb.queries import interop, lookup
+from gcapdb.queries.caption import Captioner
 from gcapdb.queries.explain import Explanation
+from gcapdb.queries.inputs import Skipped
 from gcapdb.queries.similar import Find, Search
 from gcapdb.ranking import Ranking
+from gcapdb.replica.writer import writing
 from gcapdb.settings import Modality
 from gcapdb.sources import ReadOptions
-from gcapdb.state.check import find_faults, mend
-from gcapdb.state.copy import copy
-from gcapdb.state.writer import writing
+from gcapdb.sources.given import Source, flattened
 from gcapdb.store import open_store
-from gcapdb.store.records import REJECTED, Counts
-from gcapdb.terms import find_term
+from gcapdb.store.protocol import REJECTED, Counts
+from gcapdb.sync.apply import Added, Sync
+from gcapdb.sync.plan import check_new_root
+from gcapdb.sync.setup import Wishes
+from gcapdb.vocabulary import find_term
 from gcapdb.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -39,8 +38,8 @@ if TYPE_CHECKING:
     from scipy import sparse
 
     from gcapdb.evaluation import Evaluation
-    from gcapdb.intake.write_back import Written
-    from gcapdb.queries.suggestions import Doubt
+    from gcapdb.queries.suggest import Doubt
+    from gcapdb.sync.write_back import Written
 
 PathLike = str | os.PathLike[str]
 
@@ -347,7 +346,7 @@ class Collection:
 
         With `min_confidence`, suggestions that reach it go too, marked as the machine's.
         """
-        from gcapdb.intake.write_back import write_back
+        from gcapdb.sync.write_back import write_back
 
         ids = self._space.require_ids(images)
         guesses = (
@@ -364,7 +363,7 @@ class Collection:
 
     def to_scipy(self) -> "tuple[sparse.csr_array, list[str]]":
         """The core's symmetric weights, which the walk runs on, and a label for each node."""
-        return export.to_scipy(self._replica.graph())
+        return interop.to_scipy(self._replica.graph())
 
     def to_networkx(
         self,
@@ -384,7 +383,7 @@ class Collection:
             ]
             around += [("image", id_) for id_ in self._space.require_ids(_several(image))]
             around += [("region", name) for name in _several(region)]
-            return export.to_networkx(self._store, graph, around, radius)
+            return interop.to_networkx(self._store, graph, around, radius)
 
         return self._replica.consistently(read)
 

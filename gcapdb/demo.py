@@ -8,7 +8,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from gcapdb.folders import cache_folder
+from gcapdb.files import cache_folder
 
 # Model-labelled. scikit-image's `skimage.data` credits each photo.
 TAGS = {

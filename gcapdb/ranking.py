@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, overload
 
 import numpy as np
 
-from gcapdb.items import Box
+from gcapdb.images import Box
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -70,7 +70,7 @@ class Ranking(Sequence[Scored]):
         return f"Ranking({', '.join(f'{id_!r}: {score:.3g}' for id_, score in self)})"
 
     def _repr_html_(self) -> str:
-        from gcapdb.pictures import gallery
+        from gcapdb.media.draw import gallery
 
         draw = self._thumbnail if self.places else None
         return gallery([(*entry, draw(self.places[entry.id]) if draw else None) for entry in self])

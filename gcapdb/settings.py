@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from gcapdb.errors import InputError
-from gcapdb.items import BLOB, REGION, SCENE
+from gcapdb.images import BLOB, REGION, SCENE
 
 MOST_LINKS = 1_000
 

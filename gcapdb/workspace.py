@@ -9,25 +9,24 @@ from typing import TYPE_CHECKING
 
 from gcapdb.errors import InputError, StoreError
 from gcapdb.features import Extractor
+from gcapdb.features.extraction import Extraction
+from gcapdb.files import absolute, image_id
 from gcapdb.graph.graph import Graph
-from gcapdb.intake.asking import Asker, Skipped
-from gcapdb.intake.extraction import Extraction
-from gcapdb.intake.paths import absolute, image_id, locate
-from gcapdb.intake.verdicts import decided, verdict_on
-from gcapdb.items import Box
+from gcapdb.images import Box
 from gcapdb.limits import TAGS_PER_IMAGE
 from gcapdb.methods import MethodOptions, needs_clustering
 from gcapdb.progress import Progress, log
+from gcapdb.queries.inputs import Asker, Skipped
+from gcapdb.replica.reader import Replica
+from gcapdb.replica.writer import writing
 from gcapdb.sources import ReadOptions
-from gcapdb.sources.tags import clean_tags
-from gcapdb.state.replica import Replica
-from gcapdb.state.writer import writing
-from gcapdb.store.protocol import Store
-from gcapdb.store.records import ImageRecord, Verdict, split_region_id
-from gcapdb.terms import find_term, term_key
+from gcapdb.store.protocol import ImageRecord, Store, Verdict, split_region_id
+from gcapdb.sync.paths import locate
+from gcapdb.sync.verdicts import decided, verdict_on
+from gcapdb.vocabulary import clean_tags, find_term, term_key
 
 if TYPE_CHECKING:
-    from gcapdb.queries.suggestions import Suggester
+    from gcapdb.queries.suggest import Suggester
 
 Name = str | os.PathLike[str]  # a stored image's id or path
 Decisions = Mapping[tuple[str, str], Verdict | None]  # by image id and term
@@ -44,7 +43,7 @@ class Workspace:
 
     @cached_property
     def suggester(self) -> "Suggester":
-        from gcapdb.queries.suggestions import Suggester
+        from gcapdb.queries.suggest import Suggester
 
         return Suggester(self.replica, self.progress)
 

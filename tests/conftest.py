@@ -8,13 +8,13 @@ import pytest
 from ports import free_port
 
 import gcapdb
-from gcapdb.server import LocalServer, local_password, missing_tools
+from gcapdb.local_neo4j import LocalServer, local_password, missing_tools
 
 
 @pytest.fixture(scope="session", autouse=True)
 def own_environment(tmp_path_factory):
     """Keeps the tests away from the user's collections, passwords and caches."""
-    from gcapdb.folders import cache_folder
+    from gcapdb.files import cache_folder
 
     cache = tmp_path_factory.mktemp("cache")
     for name in "neo4j", "models":  # downloads, which are worth sharing

@@ -19,7 +19,7 @@ from made_up import random_rows
 from ports import free_port
 
 import gcapdb
-from gcapdb.server import LocalServer, local_password
+from gcapdb.local_neo4j import LocalServer, local_password
 
 BASE, MORE, QUERIES = (
     random_rows(150),
@@ -30,7 +30,7 @@ WHOLE = {row["image"]: row for row in BASE + MORE}
 JOBS = ["first add", "add", "refitting add", "remove", "rebuild", "copy"]
 # A server process that has the imports done starts each victim at once.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["gcapdb.collection", "gcapdb.store.neo4j", "gcapdb.server"])
+PROCESSES.set_forkserver_preload(["gcapdb.collection", "gcapdb.store.neo4j", "gcapdb.local_neo4j"])
 
 
 def prepare(job, db, folder):

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from gcapdb.errors import InputError
 from gcapdb.graph import blobs
 from gcapdb.graph.corpus import Corpus
-from gcapdb.items import BLOB, Region
+from gcapdb.images import BLOB, Region
 
 
 def gaussians(count, size, dimensions, seed=0):

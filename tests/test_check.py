@@ -8,7 +8,7 @@ import pytest
 from made_up import random_rows
 
 import gcapdb
-from gcapdb.folders import cache_folder
+from gcapdb.files import cache_folder
 
 ROWS, QUERIES = random_rows(60), random_rows(3, 1, prefix="q")
 
@@ -112,7 +112,7 @@ def test_a_fresh_client_catches_up_from_the_cache_without_a_full_export(photos, 
     photos.add(QUERIES[0] | {"image": "new", "tags": ["novel"]})
     photos.remove("i001")
     with monkeypatch.context() as patch:
-        patch.delattr("gcapdb.state.replica.Replica.export")
+        patch.delattr("gcapdb.replica.reader.Replica.export")
         caught_up = captions(db)
     shutil.rmtree(cache_folder("collections"))
     assert caught_up == captions(db)

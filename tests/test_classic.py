@@ -6,7 +6,7 @@ from PIL import Image
 from skimage import data
 
 from gcapdb.features.classic import Classic
-from gcapdb.items import REGION
+from gcapdb.images import REGION
 
 
 def vectors(image):

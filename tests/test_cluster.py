@@ -17,8 +17,8 @@ from PIL import Image
 from ports import free_port
 
 import gcapdb
-from gcapdb.intake import cluster
-from gcapdb.intake.extraction import Extraction
+from gcapdb.features import dask as cluster
+from gcapdb.features.extraction import Extraction
 from gcapdb.settings import Features
 from gcapdb.store import open_store
 

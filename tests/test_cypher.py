@@ -19,7 +19,7 @@ from gcapdb.errors import InputError
 from gcapdb.store import open_store
 from gcapdb.store.cypher import guard, mirror
 from gcapdb.store.cypher.named import named_queries, named_query
-from gcapdb.store.records import (
+from gcapdb.store.protocol import (
     FORMAT,
     BlobRecord,
     Change,

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gcapdb.server import missing_tools
-from gcapdb.server.java import java_command
+from gcapdb.local_neo4j import missing_tools
+from gcapdb.local_neo4j.java import java_command
 
 ROOT = Path(__file__).parents[1]
 SERVICES = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())["services"]
@@ -30,7 +30,7 @@ def test_the_password_must_come_from_the_environment():
 
 def test_the_image_is_the_release_line_that_the_tests_run():
     line = re.fullmatch(r"neo4j:([\d.]+)-community", SERVICES["neo4j"]["image"])[1]
-    assert f"<version>{line}." in (ROOT / "gcapdb/server/pom.xml").read_text()
+    assert f"<version>{line}." in (ROOT / "gcapdb/local_neo4j/pom.xml").read_text()
 
 
 def test_the_build_gets_all_that_the_wheel_needs():

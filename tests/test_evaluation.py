@@ -9,13 +9,13 @@ from PIL import Image
 from scipy import stats
 
 from gcapdb.errors import InputError
-from gcapdb.evaluation import cross_validate, evaluate, trials
+from gcapdb.evaluation import compare, cross_validate, evaluate
+from gcapdb.evaluation.holdout import split
 from gcapdb.evaluation.measures import MEASURES, Prediction, measure
 from gcapdb.evaluation.report import write_report
-from gcapdb.evaluation.splits import split
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
-from gcapdb.items import BLOB, Region
+from gcapdb.images import BLOB, Region
 from gcapdb.methods import MethodOptions, Unsuited, method_names
 from gcapdb.settings import preset
 
@@ -134,7 +134,7 @@ def test_an_unsuited_method_is_left_out_among_others_and_fails_alone(graph):
 
 def test_the_batch_size_changes_no_result(monkeypatch):
     whole = cross_validate(noisy(), PAPER, "knn,cos", OPTIONS, print, holdout=0.5)
-    monkeypatch.setattr(trials, "BATCH", 4)
+    monkeypatch.setattr(compare, "BATCH", 4)
     assert cross_validate(noisy(), PAPER, "knn,cos", OPTIONS, print, holdout=0.5) == whole
 
 

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 import gcapdb
-from gcapdb.graph.cells import Cells
 from gcapdb.graph.links import Space
-from gcapdb.graph.search import Index
+from gcapdb.graph.search import Cells, Index
 from gcapdb.store import open_store
 
 UNSCALED = {"region": gcapdb.Modality(k=3, scaling="none")}

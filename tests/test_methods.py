@@ -10,7 +10,7 @@ import pytest
 from gcapdb.errors import InputError
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
-from gcapdb.items import BLOB, SCENE, Region
+from gcapdb.images import BLOB, SCENE, Region
 from gcapdb.methods import (
     METHODS,
     TABLES,

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import gcapdb
-from gcapdb.folders import cache_folder
+from gcapdb.files import cache_folder
 from gcapdb.limits import UPLOAD_BYTES
 from gcapdb.review import thumbnails
 from gcapdb.review.server import running

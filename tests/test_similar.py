@@ -9,7 +9,7 @@ from PIL import Image
 
 import gcapdb
 from gcapdb.queries import similar
-from gcapdb.queries.export import write_graphml
+from gcapdb.queries.interop import write_graphml
 
 ROWS = random_rows(30)
 UNTAGGED = random_rows(5, 1, prefix="u", tagged=False)

@@ -10,7 +10,7 @@ from made_up import random_rows
 
 import gcapdb
 from gcapdb.store import open_store, protocol
-from gcapdb.store.records import (
+from gcapdb.store.protocol import (
     FORMAT,
     BlobRecord,
     Change,

@@ -9,12 +9,12 @@ import click
 import gcapdb
 from gcapdb.cli import main
 from gcapdb.evaluation import Evaluation
-from gcapdb.intake.sync import Added
-from gcapdb.intake.write_back import Written
-from gcapdb.items import Problem
+from gcapdb.images import Problem
 from gcapdb.queries.explain import Evidence, Explanation, Pair
-from gcapdb.queries.suggestions import Doubt
+from gcapdb.queries.suggest import Doubt
 from gcapdb.ranking import Place
+from gcapdb.sync.apply import Added
+from gcapdb.sync.write_back import Written
 
 RETURNED = [Added, Problem, Written, Explanation, Evidence, Pair, Doubt, Place, Evaluation]
 

@@ -1,6 +1,6 @@
 """How well methods caption: measures, held-out splits and reports."""
 
+from gcapdb.evaluation.compare import cross_validate, evaluate
 from gcapdb.evaluation.measures import Evaluation
-from gcapdb.evaluation.trials import cross_validate, evaluate
 
 __all__ = ["Evaluation", "cross_validate", "evaluate"]

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gcapdb.atomic import save_output
 from gcapdb.evaluation.measures import CONFIDENCE, MEASURES, Evaluation, Prediction
+from gcapdb.files import save_output
 
 SAMPLES = 12
 OPEN_TERMS = 20

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from gcapdb.errors import InputError
-from gcapdb.items import Region
+from gcapdb.images import Region
 from gcapdb.settings import Features
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from scipy import ndimage, sparse
 from skimage.color import rgb2lab
 from skimage.segmentation import slic
 
-from gcapdb.items import REGION, Region
+from gcapdb.images import REGION, Region
 
 PIXELS = 192 * 128  # texture depends on scale, so every image is brought to this area
 WIDEST = 4.0  # a longer strip is squeezed to this aspect, so that the filters still fit

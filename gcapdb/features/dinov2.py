@@ -10,7 +10,7 @@ from scipy.cluster.hierarchy import fcluster, linkage
 
 from gcapdb.features import gpu
 from gcapdb.features.weights import load_model
-from gcapdb.items import REGION, SCENE, Box, Region
+from gcapdb.images import REGION, SCENE, Box, Region
 from gcapdb.settings import Features
 
 PATCH = 14

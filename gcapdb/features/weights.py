@@ -8,9 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gcapdb.atomic import replacing
 from gcapdb.errors import GcapError, InputError
-from gcapdb.folders import cache_folder
+from gcapdb.files import cache_folder, replacing
 from gcapdb.settings import Features
 
 REPOSITORY = "facebook/dinov2-small"

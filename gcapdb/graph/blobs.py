@@ -4,7 +4,7 @@ import numpy as np
 
 from gcapdb.errors import InputError
 from gcapdb.graph.corpus import Corpus
-from gcapdb.items import REGION, SCENE
+from gcapdb.images import REGION, SCENE
 
 GMEANS = "gmeans"
 KMEANS = "kmeans"

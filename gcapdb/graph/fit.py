@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from gcapdb.graph.cells import EXACT_REGIONS, Cells
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.scaling import Scaling, fit_scaling
+from gcapdb.graph.search import EXACT_REGIONS, Cells
 from gcapdb.settings import Settings
 
 

@@ -6,11 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from gcapdb.graph.corpus import Corpus
+from gcapdb.graph.corpus import Corpus, merge
 from gcapdb.graph.fit import Fit, fit_and_scale, outgrown, region_counts, scale
 from gcapdb.graph.links import Space
 from gcapdb.graph.matrix import Attachment, Matrix
-from gcapdb.graph.merge import merge
 from gcapdb.graph.search import Links
 from gcapdb.graph.walk import Shelf, Walk, no_shelf
 from gcapdb.settings import Settings

@@ -5,8 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gcapdb.graph.cells import EXACT_REGIONS, CellIndex, Cells
-from gcapdb.graph.search import NOBODY, Index, Links
+from gcapdb.graph.search import EXACT_REGIONS, NOBODY, CellIndex, Cells, Index, Links
 
 BATCH = 2**17  # regions searched for at once; bounds the copies of their vectors
 

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.search import NOBODY, Links
-from gcapdb.items import BLOB
+from gcapdb.images import BLOB
 from gcapdb.settings import Modality, Settings
 
 # scipy merges unsorted rows through arrays over all nodes. Past so many, those no longer fit the

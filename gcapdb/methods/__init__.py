@@ -43,7 +43,7 @@ def needs_clustering(name: str, corpus: "Corpus", options: MethodOptions) -> str
     """The clustering whose blobs this method reads; None if it reads given blobs, or none."""
     if name not in TABLES:
         return None
-    from gcapdb.methods.tokens import clustering_for
+    from gcapdb.methods.translation import clustering_for
 
     return clustering_for(corpus, options.blobs)
 

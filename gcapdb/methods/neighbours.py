@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from gcapdb.graph.corpus import Corpus
-from gcapdb.items import REGION, SCENE
+from gcapdb.images import REGION, SCENE
 from gcapdb.methods.protocol import Unsuited
-from gcapdb.methods.tokens import tagged_with
+from gcapdb.methods.translation import tagged_with
 
 CELLS = 2**22  # distances held at once
 TIE = 1e-9  # images this close to the last voter vote too, so that order never decides

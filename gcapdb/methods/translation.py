@@ -1,16 +1,18 @@
 """Captioning with a translation table."""
 
+from __future__ import annotations
+
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
 
-from gcapdb.graph.blobs import clustered_modality, find_centres
+from gcapdb.graph.blobs import assign, clustered_modality, clustering_name, find_centres
 from gcapdb.graph.corpus import Corpus
-from gcapdb.items import BLOB
+from gcapdb.images import BLOB
 from gcapdb.methods import UNWEIGHTED, WEIGHTED_TABLES, tables
 from gcapdb.methods.protocol import Unsuited
-from gcapdb.methods.tokens import FoundBlobs, GivenBlobs, clustering_for, tagged_with
 
 if TYPE_CHECKING:
     from gcapdb.graph.graph import Graph
@@ -28,7 +30,7 @@ DENSE_CELLS = 100_000_000  # the largest dense matrix that a decomposition may h
 class Translation:
     """Scores are T q: the table times the image's raw blob counts."""
 
-    def __init__(self, name: str, graph: "Graph", count: int | None = None) -> None:
+    def __init__(self, name: str, graph: Graph, count: int | None = None) -> None:
         core = graph.corpus
         if not core.core.all():
             core = core.select(np.flatnonzero(core.core))
@@ -46,7 +48,7 @@ class Translation:
         return scores.toarray() if sparse.issparse(scores) else scores
 
 
-def _blobs(name: str, graph: "Graph", count: int | None) -> GivenBlobs | FoundBlobs:
+def _blobs(name: str, graph: Graph, count: int | None) -> GivenBlobs | FoundBlobs:
     corpus = graph.corpus
     clustering, modality = clustering_for(corpus, count), clustered_modality(corpus)
     if clustering and modality:
@@ -72,3 +74,54 @@ def _check_size(name: str, images: int, terms: int, blobs: int) -> None:
             f"{name} would need too much memory to decompose {images:,} images by {terms:,} terms "
             f"and {blobs:,} blobs. Use {name.removeprefix('svd')}, which stays sparse."
         )
+
+
+@dataclass(frozen=True, eq=False)
+class GivenBlobs:
+    tokens: np.ndarray  # sorted
+
+    @classmethod
+    def of(cls, corpus: Corpus) -> GivenBlobs:
+        layer = corpus.layers[BLOB]
+        return cls(np.unique(layer.values[corpus.core[layer.owner]]))
+
+    def counts(self, corpus: Corpus) -> sparse.csr_array:
+        """Images × blobs. A token that no tagged image has is left out."""
+        shape = (len(corpus), len(self.tokens))
+        if (layer := corpus.layers.get(BLOB)) is None:
+            return sparse.csr_array(shape)
+        blobs = np.searchsorted(self.tokens, layer.values).clip(max=len(self.tokens) - 1)
+        known = self.tokens[blobs] == layer.values
+        return _count(layer.owner[known], blobs[known], shape)
+
+
+@dataclass(frozen=True, eq=False)
+class FoundBlobs:
+    modality: str
+    centres: np.ndarray
+
+    def counts(self, corpus: Corpus) -> sparse.csr_array:
+        """Images × blobs."""
+        shape = (len(corpus), len(self.centres))
+        if (layer := corpus.layers.get(self.modality)) is None:
+            return sparse.csr_array(shape)
+        return _count(layer.owner, assign(layer.values, self.centres), shape)
+
+
+def clustering_for(corpus: Corpus, count: int | None) -> str | None:
+    """Given blobs are used unless a count is asked for, or more tagged images have vectors."""
+    with_vectors = tagged_with(corpus, clustered_modality(corpus))
+    if not with_vectors or (count is None and tagged_with(corpus, BLOB) >= with_vectors):
+        return None
+    return clustering_name(count)
+
+
+def tagged_with(corpus: Corpus, modality: str | None) -> int:
+    """How many tagged images have a region of this modality."""
+    if modality is None or modality not in corpus.layers:
+        return 0
+    return int(np.count_nonzero(corpus.core[np.unique(corpus.layers[modality].owner)]))
+
+
+def _count(images: np.ndarray, blobs: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(images)), (images, blobs)), shape)

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import numpy as np
 
-from gcapdb.atomic import save_output
+from gcapdb.files import save_output
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.matrix import Attachment
 from gcapdb.graph.power import steady_state
-from gcapdb.items import Box
-from gcapdb.store.records import region_id
+from gcapdb.images import Box
+from gcapdb.store.protocol import region_id
 
 PAIRS = 5  # listed for each image
 
@@ -54,7 +54,7 @@ class Explanation:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a PNG of the query's regions beside the regions that they matched."""
-        from gcapdb.pictures import SIGNATURE
+        from gcapdb.media.draw import SIGNATURE
 
         save_output(Path(path), self._repr_png_(), SIGNATURE)
 

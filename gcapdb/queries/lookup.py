@@ -9,17 +9,17 @@ from pathlib import Path
 import numpy as np
 
 from gcapdb.errors import InputError
+from gcapdb.files import absolute
 from gcapdb.graph.corpus import Only
 from gcapdb.graph.graph import Graph
-from gcapdb.intake.asking import corpus_of
-from gcapdb.intake.paths import absolute
-from gcapdb.intake.reading import Row
-from gcapdb.items import Item
+from gcapdb.images import Item
 from gcapdb.queries.explain import Explanation, explain
+from gcapdb.queries.inputs import corpus_of
 from gcapdb.queries.similar import Find, Search, Start
 from gcapdb.ranking import Place, Ranking
-from gcapdb.store.records import region_id, split_region_id
-from gcapdb.terms import find_term
+from gcapdb.sources.given import Row
+from gcapdb.store.protocol import region_id, split_region_id
+from gcapdb.vocabulary import find_term
 from gcapdb.workspace import Workspace
 
 Picture = str | os.PathLike[str] | Row  # a stored image's id or path, a new file, or a row
@@ -67,7 +67,7 @@ def ranked(
 
 
 def thumbnail(space: Workspace, place: Place) -> bytes | None:
-    from gcapdb.pictures import jpeg
+    from gcapdb.media.draw import jpeg
 
     return jpeg(space.file_of(place.image), place.box)
 
@@ -100,7 +100,7 @@ def explained(space: Workspace, image: Picture, term: str) -> Explanation:
 
 
 def _draw(space: Workspace, file: Path | None, explanation: Explanation) -> bytes:
-    from gcapdb.pictures import pair_sheet
+    from gcapdb.media.draw import pair_sheet
 
     pairs = [(pair, each.image) for each in explanation.evidence for pair in each.pairs]
     pairs.sort(key=lambda entry: -entry[0].share)

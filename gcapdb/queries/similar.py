@@ -11,10 +11,10 @@ from gcapdb.graph.graph import Graph
 from gcapdb.graph.matrix import Attachment
 from gcapdb.graph.power import steady_state
 from gcapdb.ranking import Ranking, best, rank
-from gcapdb.store.records import region_id
+from gcapdb.store.protocol import region_id
 
 if TYPE_CHECKING:
-    from gcapdb.graph.alone import Alone
+    from gcapdb.graph.push import Alone
 
 Find = Literal["terms", "images", "regions"]
 
@@ -152,8 +152,7 @@ class Search:
         self, images: np.ndarray, state: np.ndarray, top: int
     ) -> tuple["Alone", np.ndarray, Attachment]:
         """A scorer for these untagged images, and those worth scoring, with their attachment."""
-        from gcapdb.graph.alone import Alone
-        from gcapdb.graph.push import Pusher
+        from gcapdb.graph.push import Alone, Pusher
 
         pusher = self.graph.walk.pusher
         if self._attached:

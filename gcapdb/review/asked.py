@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from gcapdb.errors import InputError
 from gcapdb.graph.corpus import Only
-from gcapdb.sources.tags import storable
+from gcapdb.vocabulary import storable
 from gcapdb.workspace import Decisions
 
 MOST = 2_000  # entries in a list, and results asked for

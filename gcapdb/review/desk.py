@@ -8,7 +8,7 @@ from typing import Literal, get_args
 from gcapdb.errors import GcapError
 from gcapdb.graph.graph import Graph
 from gcapdb.progress import Progress
-from gcapdb.state.replica import Revision
+from gcapdb.replica.reader import Revision
 from gcapdb.store import open_store
 from gcapdb.workspace import Decisions, Workspace
 

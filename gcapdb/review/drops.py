@@ -6,13 +6,12 @@ import secrets
 import threading
 
 from gcapdb.errors import InputError
-from gcapdb.intake.extraction import Extraction
-from gcapdb.intake.vectors import conformed
-from gcapdb.items import Item
+from gcapdb.features.extraction import Extraction, conformed
+from gcapdb.images import Item
+from gcapdb.media.decode import load_picture
 from gcapdb.review.thumbnails import SMALL
 from gcapdb.review.tiles import Json
 from gcapdb.settings import Settings
-from gcapdb.sources.pixels import load_picture
 
 KEPT = 16
 

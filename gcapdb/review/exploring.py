@@ -7,9 +7,9 @@ import numpy as np
 from gcapdb.errors import InputError
 from gcapdb.graph.corpus import Only
 from gcapdb.graph.graph import Graph
-from gcapdb.intake.asking import corpus_of
-from gcapdb.items import Item
+from gcapdb.images import Item
 from gcapdb.queries import lookup
+from gcapdb.queries.inputs import corpus_of
 from gcapdb.queries.similar import Search, Start
 from gcapdb.ranking import Place
 from gcapdb.review.likeness import look_alikes, too_few_to_walk

@@ -6,10 +6,10 @@ import numpy as np
 from scipy import sparse
 from scipy.cluster.vq import kmeans2
 
-from gcapdb.evaluation.guesses import FEWEST_IMAGES
 from gcapdb.graph.corpus import Corpus, Only
 from gcapdb.graph.graph import Graph
-from gcapdb.items import REGION, SCENE
+from gcapdb.images import REGION, SCENE
+from gcapdb.queries.calibration import FEWEST_IMAGES
 
 GROUPS = 8
 GROUP_SIZE = 12

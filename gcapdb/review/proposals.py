@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gcapdb.evaluation.guesses import CANDIDATES, FEWEST_IMAGES, TooFewTags
 from gcapdb.graph.corpus import Only
 from gcapdb.graph.graph import Graph
+from gcapdb.queries.calibration import CANDIDATES, FEWEST_IMAGES, TooFewTags
 from gcapdb.queries.similar import Search, Start
 from gcapdb.ranking import rank
 from gcapdb.review.likeness import look_alikes, too_few_to_walk
 from gcapdb.review.tiles import Json, tiles
-from gcapdb.terms import find_term, term_key
+from gcapdb.vocabulary import find_term, term_key
 from gcapdb.workspace import Workspace
 
 SHOWN = 5

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from pathlib import PurePath
 
 from gcapdb.errors import InputError
-from gcapdb.evaluation.guesses import FEWEST_IMAGES, TooFewTags
 from gcapdb.limits import UPLOAD_BYTES
+from gcapdb.queries.calibration import FEWEST_IMAGES, TooFewTags
 from gcapdb.review import exploring
 from gcapdb.review.asked import MOST, Asked
 from gcapdb.review.desk import Desk

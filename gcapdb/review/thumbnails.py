@@ -4,9 +4,8 @@ import hashlib
 from contextlib import suppress
 from pathlib import Path
 
-from gcapdb.atomic import replacing
-from gcapdb.folders import cache_folder
-from gcapdb.pictures import jpeg
+from gcapdb.files import cache_folder, replacing
+from gcapdb.media.draw import jpeg
 
 SMALL, LARGE = 480, 1200
 CACHE_BYTES = 512 * 2**20

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from gcapdb.errors import InputError
-from gcapdb.items import Item, Problem
-from gcapdb.sources.files import absolute, is_image_name, printable, walk_images
+from gcapdb.files import absolute, printable
+from gcapdb.images import Item, Problem
+from gcapdb.sources.files import is_image_name, walk_images
 from gcapdb.sources.options import ReadOptions
-from gcapdb.sources.tags import clean_tags, storable
+from gcapdb.vocabulary import clean_tags, storable
 
 __all__ = ["ReadOptions", "is_list", "read_source"]
 
@@ -59,7 +60,7 @@ def _reader(source: Path, options: ReadOptions) -> Iterator[Item | Problem]:
 
 
 def _is_image(path: Path) -> bool:
-    from gcapdb.sources.pixels import opened
+    from gcapdb.media.decode import opened
 
     try:
         with opened(path):

@@ -7,14 +7,13 @@ from pathlib import Path
 
 from gcapdb import limits
 from gcapdb.errors import InputError
-from gcapdb.items import Item, Problem
-from gcapdb.sources.files import printable
+from gcapdb.files import printable
+from gcapdb.images import Item, Problem
 from gcapdb.sources.mulan import find_labels
 from gcapdb.sources.options import ReadOptions
 from gcapdb.sources.rows import blob_regions, check_region_count
-from gcapdb.sources.tags import clean_tags, shown, storable
 from gcapdb.sources.text import check_line, read_lines
-from gcapdb.terms import term_name
+from gcapdb.vocabulary import clean_tags, shown, storable, term_name
 
 _ATTRIBUTE = re.compile(
     r"""@attribute\s+('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[^\s{'"][^\s{]*+)\s*+(.+)""", re.I

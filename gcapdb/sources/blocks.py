@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 from PIL import ExifTags, Image, IptcImagePlugin
 
 from gcapdb import limits
-from gcapdb.sources.pixels import opened, translated_errors
+from gcapdb.media.decode import opened, translated_errors
 
 _XMP = b"http://ns.adobe.com/xap/1.0/\0"
 _EXTENDED_XMP = b"http://ns.adobe.com/xmp/extension/\0"

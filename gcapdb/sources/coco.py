@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from gcapdb.errors import InputError
-from gcapdb.items import Item, Problem
-from gcapdb.sources.files import Locator, printable
+from gcapdb.files import printable
+from gcapdb.images import Item, Problem
+from gcapdb.sources.files import Locator
 from gcapdb.sources.options import ReadOptions
-from gcapdb.sources.tags import clean_tags, shown
+from gcapdb.vocabulary import clean_tags, shown
 
 BULK = ("segmentation", "keypoints", "bbox")  # most of a COCO file, and of no use for tags
 

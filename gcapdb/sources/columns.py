@@ -23,7 +23,7 @@ from gcapdb.sources.headings import (
 )
 from gcapdb.sources.options import ReadOptions
 from gcapdb.sources.tables import HEAD_ROWS, Table
-from gcapdb.sources.tags import shown
+from gcapdb.vocabulary import shown
 
 _FLAGS = {
     **dict.fromkeys(("1", "true", "yes", "y", "x", "✓", "✔"), True),

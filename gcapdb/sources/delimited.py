@@ -8,9 +8,10 @@ from pathlib import Path
 
 from gcapdb import limits
 from gcapdb.errors import InputError
-from gcapdb.items import Item, Problem
+from gcapdb.files import printable
+from gcapdb.images import Item, Problem
 from gcapdb.sources.columns import found
-from gcapdb.sources.files import Locator, check_size, is_image_name, printable
+from gcapdb.sources.files import Locator, check_size, is_image_name
 from gcapdb.sources.options import ReadOptions
 from gcapdb.sources.table_items import table_items
 from gcapdb.sources.tables import HEAD_ROWS, Row, find_table, header_score

@@ -9,7 +9,7 @@ import numpy as np
 
 from gcapdb import limits
 from gcapdb.errors import InputError
-from gcapdb.sources.tags import shown
+from gcapdb.vocabulary import shown
 
 _STRING = re.compile(rb'"[^"]*"?')
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")

@@ -10,9 +10,8 @@ from gcapdb.errors import InputError
 from gcapdb.sources.blocks import read_blocks
 from gcapdb.sources.files import check_size
 from gcapdb.sources.keywords import Keywords
-from gcapdb.sources.tags import by_key
 from gcapdb.sources.text import western
-from gcapdb.terms import term_key
+from gcapdb.vocabulary import by_key, term_key
 
 _IPTC_BYTES = 64  # where some tools cut a keyword off
 _KEYWORD_FIELD = re.compile(rb":(subject|hierarchicalSubject|TagsList)\b")

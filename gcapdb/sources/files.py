@@ -9,8 +9,9 @@ from urllib.parse import unquote
 
 from gcapdb import limits
 from gcapdb.errors import InputError
-from gcapdb.items import Problem
-from gcapdb.sources.tags import shown, storable
+from gcapdb.files import absolute, printable
+from gcapdb.images import Problem
+from gcapdb.vocabulary import shown, storable
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".gif", ".bmp"),
@@ -23,19 +24,6 @@ _PREVIEW_FOLDERS = re.compile(
 
 def is_image_name(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
-
-
-def printable(path: Path) -> str:
-    return os.fsencode(path).decode(errors="backslashreplace")
-
-
-def absolute(path: Path) -> Path:
-    """Links are kept: an image belongs to the folder where its owner sees it."""
-    path = path.absolute()
-    if ".." not in path.parts:
-        return path
-    last = len(path.parts) - path.parts[::-1].index("..")
-    return Path(os.path.realpath(Path(*path.parts[:last])), *path.parts[last:])
 
 
 def fold(name: str) -> str:

@@ -3,8 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
-from gcapdb.sources.tags import by_key
-from gcapdb.terms import LEVEL, term_key
+from gcapdb.vocabulary import LEVEL, by_key, term_key
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from gcapdb import limits
 from gcapdb.errors import InputError
-from gcapdb.sources.files import printable, read_whole
+from gcapdb.files import printable
+from gcapdb.sources.files import read_whole
 from gcapdb.sources.markup import parse_xml
-from gcapdb.sources.tags import shown
-from gcapdb.terms import term_name
+from gcapdb.vocabulary import shown, term_name
 
 
 def find_labels(arff: Path, attributes: Collection[str], given: Path | None) -> frozenset[str]:

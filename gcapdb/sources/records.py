@@ -9,19 +9,20 @@ from typing import Any
 
 from gcapdb import limits
 from gcapdb.errors import InputError
-from gcapdb.items import Item, Problem
+from gcapdb.files import printable
+from gcapdb.images import Item, Problem
 from gcapdb.sources.coco import BULK, coco_items, is_coco
 from gcapdb.sources.documents import parse_json
-from gcapdb.sources.files import is_image_name, printable
+from gcapdb.sources.files import is_image_name
 from gcapdb.sources.headings import ID, IMAGE, KINDS, TAGS, heading, is_named
 from gcapdb.sources.options import ReadOptions
 from gcapdb.sources.rows import merged
 from gcapdb.sources.separators import choose_separator, split_tags, tag_texts
 from gcapdb.sources.table_items import table_items
 from gcapdb.sources.tables import Row, Table
-from gcapdb.sources.tags import clean_tags, shown, storable
 from gcapdb.sources.text import check_line, read_lines, read_text
 from gcapdb.sources.vectors import read_regions
+from gcapdb.vocabulary import clean_tags, shown, storable
 
 _Record = tuple[str, Any]  # a place, and what was parsed there
 _SHAPE = 'a row must be an object such as {"image": "a.jpg", "tags": ["sky"]}'

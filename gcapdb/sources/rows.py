@@ -6,8 +6,8 @@ from pathlib import Path
 
 from gcapdb import limits
 from gcapdb.errors import InputError
-from gcapdb.items import BLOB, Item, Problem, Region
-from gcapdb.sources.tags import clean_tags, storable
+from gcapdb.images import BLOB, Item, Problem, Region
+from gcapdb.vocabulary import clean_tags, storable
 
 
 def merged(entries: Iterable[Item | Problem]) -> Iterator[Item | Problem]:

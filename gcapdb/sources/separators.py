@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gcapdb.errors import InputError
-from gcapdb.sources.tags import shown
-from gcapdb.terms import LEVEL, term_key
+from gcapdb.vocabulary import LEVEL, shown, term_key
 
 _LIST = re.compile(r"""(?=.*\]\Z)\[\s*+(["'\]]|[-\d][^,]*+,)""", re.DOTALL)  # but not '[draft]'
 _COMMA = re.compile(r"(?<!\d),|,(?!\d)")  # not the one in '1,5'

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gcapdb.errors import InputError
-from gcapdb.items import Item, Problem, Region
+from gcapdb.images import Item, Problem, Region
 from gcapdb.sources.columns import Columns, choose_columns, found, read_flag
 from gcapdb.sources.files import Locator
 from gcapdb.sources.headings import heading
@@ -14,7 +14,7 @@ from gcapdb.sources.options import ReadOptions
 from gcapdb.sources.rows import blob_regions, merged
 from gcapdb.sources.separators import choose_separator, split_tags
 from gcapdb.sources.tables import Row, Table
-from gcapdb.sources.tags import clean_tags, shown, storable
+from gcapdb.vocabulary import clean_tags, shown, storable
 
 
 def table_items(path: Path, table: Table, options: ReadOptions) -> Iterator[Item | Problem]:

@@ -12,7 +12,7 @@ from typing import TextIO
 from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.sources.files import check_size
-from gcapdb.sources.tags import shown
+from gcapdb.vocabulary import shown
 
 _SAMPLE_BYTES = 16 * 2**20
 _MARKS = (

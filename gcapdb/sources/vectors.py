@@ -6,9 +6,9 @@ import numpy as np
 
 from gcapdb import limits
 from gcapdb.errors import InputError
-from gcapdb.items import BLOB, REGION, Region
+from gcapdb.images import BLOB, REGION, Region
 from gcapdb.sources.rows import check_region_count
-from gcapdb.sources.tags import shown, storable
+from gcapdb.vocabulary import shown, storable
 
 
 def read_regions(value: Any) -> tuple[Region, ...]:

@@ -11,8 +11,9 @@ from typing import Any, BinaryIO
 import openpyxl
 
 from gcapdb.errors import InputError
-from gcapdb.items import Item, Problem
-from gcapdb.sources.files import check_size, is_image_name, printable
+from gcapdb.files import printable
+from gcapdb.images import Item, Problem
+from gcapdb.sources.files import check_size, is_image_name
 from gcapdb.sources.markup import refuse_doctype
 from gcapdb.sources.options import ReadOptions
 from gcapdb.sources.table_items import table_items

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from gcapdb.errors import StoreError
 from gcapdb.store import protocol, sqlite_file
-from gcapdb.store.records import (
+from gcapdb.store.protocol import (
     GIVEN,
     BlobRecord,
     Change,
@@ -25,7 +25,7 @@ from gcapdb.store.records import (
     region_id,
     split_region_id,
 )
-from gcapdb.terms import term_key
+from gcapdb.vocabulary import term_key
 
 if TYPE_CHECKING:
     from gcapdb.store.cypher.mirror import Mirror

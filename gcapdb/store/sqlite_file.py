@@ -6,10 +6,9 @@ from contextlib import closing
 from importlib.resources import files
 from pathlib import Path
 
-from gcapdb.atomic import replacing
 from gcapdb.errors import StoreError
-from gcapdb.store.protocol import WRITER_WAIT, require_known_format
-from gcapdb.store.records import FORMAT
+from gcapdb.files import replacing
+from gcapdb.store.protocol import FORMAT, WRITER_WAIT, require_known_format
 
 APPLICATION = int.from_bytes(b"GCAP")
 

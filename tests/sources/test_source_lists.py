@@ -11,7 +11,7 @@ from scipy.io import arff
 
 from gcapdb import limits
 from gcapdb.errors import InputError
-from gcapdb.items import Item
+from gcapdb.images import Item
 from gcapdb.sources import ReadOptions, read_source
 
 CLEAN = {"a.jpg": ("sky", "café"), "b.jpg": ("sky",)}

@@ -13,9 +13,9 @@ from PIL import Image, ImageFile
 
 from gcapdb import limits
 from gcapdb.errors import InputError
-from gcapdb.items import Problem
+from gcapdb.images import Problem
+from gcapdb.media.sidecars import write_sidecar
 from gcapdb.sources import ReadOptions, is_list, read_source
-from gcapdb.sources.sidecars import write_sidecar
 
 needs_exiftool = pytest.mark.skipif(
     not shutil.which("exiftool") and os.environ.get("CI") != "true", reason="needs exiftool"

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from gcapdb.errors import InputError
+from gcapdb.media.decode import load_picture
 from gcapdb.sources import ReadOptions, read_source
-from gcapdb.sources.pixels import load_picture
 
 RED, GREEN, BLUE, BLACK = (250, 0, 0), (0, 250, 0), (0, 0, 250), (0, 0, 0)
 CORNERS = np.array([[RED, GREEN], [BLUE, BLACK]], dtype=np.uint8)

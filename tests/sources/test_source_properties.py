@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from gcapdb.errors import InputError
-from gcapdb.items import Item
+from gcapdb.images import Item
+from gcapdb.media.sidecars import write_sidecar
 from gcapdb.sources import ReadOptions, read_source
-from gcapdb.sources.sidecars import write_sidecar
 
 seeded = settings(
     derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gcapdb.errors import InputError
-from gcapdb.terms import term_key
+from gcapdb.vocabulary import term_key
 
 TERM_PARAMETERS = ("term", "other")  # these are compared with Term.key
 _PARAMETER = re.compile(r"^:param (\w+) => (.*);\n", re.MULTILINE)

@@ -8,9 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from gcapdb.store.protocol import Store
-from gcapdb.store.records import GIVEN, REJECTED, blob_id
-from gcapdb.terms import term_key
+from gcapdb.store.protocol import GIVEN, REJECTED, Store, blob_id
+from gcapdb.vocabulary import term_key
 
 BATCH = 100_000
 

@@ -1,0 +1,171 @@
+"""Commands that maintain or export a collection, and those that start a server or the demo."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import gcapdb
+from gcapdb.cli import options
+from gcapdb.cli.output import Skips, emit, say
+
+if TYPE_CHECKING:
+    from gcapdb import Collection
+
+
+@click.command()
+@options.collection
+@options.format_
+def info(photos: Collection, format_: str) -> None:
+    """Counts and settings."""
+    facts = photos.info()
+    if not facts["images"]:
+        say("The collection is empty. Fill it with 'gcapdb add'.")
+    if format_ == "table":
+        emit([{"fact": name, "value": [value]} for name, value in facts.items()], format_)
+    else:
+        emit([facts], format_)
+
+
+@click.command()
+@options.collection
+@options.format_
+@click.option(
+    "--graphml", type=options.new_file, help="Write the whole graph to this file instead."
+)
+def export(photos: Collection, format_: str, graphml: Path | None) -> None:
+    """List every image with its tags."""
+    if graphml:
+        from gcapdb.queries.interop import write_graphml
+
+        write_graphml(photos.to_networkx(), graphml)
+    else:
+        emit(photos.export(), format_, ["image", "tags", "width", "height"])
+
+
+@click.command("write-xmp")
+@click.argument("images", nargs=-1, metavar="[IMAGE]...")
+@options.collection
+@options.format_
+@click.option(
+    "--min-confidence",
+    type=options.confidence,
+    help="Also write suggestions this sure, marked as the machine's.",
+)
+@click.option("--dry-run", is_flag=True, help="Only list the sidecars that would change.")
+def write_xmp(photos: Collection, images: tuple[str, ...], format_: str, **rest: Any) -> None:
+    """Write tags to XMP sidecars. Image files are never touched."""
+    done = photos.write_xmp(*images, **rest)
+    with Skips() as skipped:
+        for problem in done.problems:
+            skipped(problem)
+        rows = ({"image": id_, "sidecar": str(path)} for id_, path in done.sidecars.items())
+        emit(rows, format_, ["image", "sidecar"])
+        say(f"{len(done.sidecars)} sidecars {'would change' if rest['dry_run'] else 'changed'}.")
+
+
+@click.command()
+@click.argument("source", metavar="FROM")
+@click.argument("target", metavar="TO")
+def copy(source: str, target: str) -> None:
+    """Copy a whole collection to a new file or an empty Neo4j."""
+    with gcapdb.open(source, progress=True) as photos:
+        photos.copy(target)
+
+
+@click.command()
+@options.collection
+@options.k
+@options.restart
+def rebuild(photos: Collection, **settings: Any) -> None:
+    """Fit the scaling and find the links again."""
+    photos.rebuild(**settings)
+
+
+@click.command()
+@options.collection
+@options.format_
+@click.option("--repair", is_flag=True, help="Mend what can be derived.")
+def check(photos: Collection, format_: str, repair: bool) -> None:
+    """Verify links, orphans, vectors and counts."""
+    faults = photos.check(repair=repair)
+    emit(({"fault": fault} for fault in faults), format_, ["fault"])
+    if faults:
+        say(
+            "These faults cannot be mended; restore a backup."
+            if repair
+            else "'gcapdb check --repair' mends what it can."
+        )
+        sys.exit(1)
+    say("The collection is sound.")
+
+
+port = click.IntRange(0, 65_535)
+
+
+@click.command()
+@options.database
+@click.option("--port", type=port, default=8750, help="On 127.0.0.1; 0 takes any free one.")
+@click.option("--browser/--no-browser", default=True, help="Open the page.")
+def review(db: str | None, port: int, browser: bool) -> None:
+    """Accept, reject and explore on a local page."""
+    from gcapdb.review import serve
+
+    serve(db, port, browser=browser, notify=say)
+
+
+@click.command()
+@click.option("--db", metavar="LOCATION", help="Where to keep it.  [default: in the cache folder]")
+@options.format_
+@options.features
+def demo(db: str | None, format_: str, features: str | None) -> None:
+    """Build a small collection, and caption views that it has not seen."""
+    from gcapdb.demo import write_demo_files
+
+    files = write_demo_files()
+    db = db or str(files.folder / f"{features or 'demo'}.gcap")
+    with gcapdb.open(db, progress=True) as photos:
+        if photos.info().get("root", str(files.folder)) != str(files.folder):
+            raise gcapdb.InputError(f"{db}: there is another collection here. Name a new file.")
+        say("Adding tagged views of the photos that ship with scikit-image.")
+        photos.add(files.tagged, features=features)
+        rows = []
+        for caption, truth in zip(photos.captions(list(files.held_out)), files.held_out.values()):
+            terms = caption.ids[: len(truth)]
+            right = f"{len(set(terms) & set(truth))} of {len(truth)}"
+            rows.append({"image": caption.image, "caption": terms, "truth": truth, "right": right})
+        photos.add(list(files.held_out))
+    emit(rows, format_)
+    say(
+        "\nThis shows the workflow, not accuracy: the held-out views are crops of the same photos."
+        f"\nThey are now in the collection, untagged. Try: gcapdb review --db {shlex.quote(db)}"
+    )
+
+
+@click.command()
+@click.argument("action", type=click.Choice(["start", "stop", "status"]))
+@click.option("--home", type=click.Path(file_okay=False, path_type=Path), help="For its data.")
+@click.option("--port", type=port, help="On 127.0.0.1.  [default: the last one used, else 7687]")
+def neo4j(action: str, home: Path | None, port: int | None) -> None:
+    """Run a Neo4j server on this machine. Needs Java and Maven."""
+    from gcapdb.local_neo4j import LocalServer
+
+    server = LocalServer(home, port)
+    if action == "stop":
+        click.echo("Neo4j has stopped." if server.stop() else "Neo4j was not running.")
+        return
+    if action == "start":
+        server.start(say)
+    if not server.running:
+        click.echo("Neo4j is not running.")
+        sys.exit(1)
+    click.echo(f"Neo4j is running at {server.uri}")
+    if server.password_file.exists():
+        say(f"gcapdb finds its password in {server.password_file}")
+
+
+COMMANDS = [info, export, write_xmp, copy, rebuild, check, review, demo, neo4j]

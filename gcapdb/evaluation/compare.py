@@ -1,0 +1,123 @@
+"""Running methods on images whose true terms are known."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gcapdb.errors import InputError
+from gcapdb.evaluation.holdout import split
+from gcapdb.evaluation.measures import TOP, Evaluation, Prediction, measure
+from gcapdb.graph.corpus import Corpus
+from gcapdb.methods import Method, MethodOptions, Unsuited, make_method, method_names
+from gcapdb.ranking import best
+
+if TYPE_CHECKING:
+    from gcapdb.graph.graph import Graph
+    from gcapdb.settings import Settings
+
+BATCH = 512
+FLOOR = "prior"
+
+Notify = Callable[[str], None]
+
+
+def evaluate(
+    graph: "Graph",
+    queries: Corpus,
+    methods: str | Sequence[str],
+    options: MethodOptions,
+    notify: Notify,
+) -> list[Evaluation]:
+    """Each method's results on `queries`, which are unscaled and carry their true tags."""
+    tagged = np.flatnonzero(queries.core)
+    if not len(tagged):
+        raise InputError("No image to evaluate has tags to compare with. Give tagged images.")
+    if len(tagged) < len(queries):
+        notify(f"Left out for having no tags: {len(queries) - len(tagged):,} of the test images.")
+        queries = queries.select(tagged)
+    if seen := _already_tagged(graph.corpus, queries):
+        notify(
+            f"Already tagged in the collection: {seen:,} of the test images, which flatters the "
+            "figures. To test on the collection's own images, hold some out instead."
+        )
+    return _compare([(graph, queries)], methods, options, notify)
+
+
+def cross_validate(
+    raw: Corpus,
+    settings: "Settings",
+    methods: str | Sequence[str],
+    options: MethodOptions,
+    notify: Notify,
+    *,
+    holdout: float | None = None,
+    folds: int | None = None,
+    seed: int = 0,
+) -> list[Evaluation]:
+    """Each method's results on held-out images, pooled over the folds.
+
+    Every round builds a graph afresh without them, so they reach no link, scaling or blob.
+    """
+    from gcapdb.graph.graph import Graph
+
+    parts = split(np.flatnonzero(raw.core), holdout=holdout, folds=folds, seed=seed)
+    rounds = (
+        (Graph.build(_rest(raw, held, settings), settings), raw.select(held)) for held in parts
+    )
+    return _compare(rounds, methods, options, notify)
+
+
+def predict(method: Method, graph: "Graph", queries: Corpus) -> Iterator[Prediction]:
+    """What `caption` would say of each query, beside its true terms."""
+    spelling = dict(zip(queries.keys, queries.terms))
+    names = [spelling.get(key, name) for key, name in zip(graph.corpus.keys, graph.corpus.terms)]
+    for start in range(0, len(queries), BATCH):
+        batch = queries.select(np.arange(start, min(start + BATCH, len(queries))))
+        for image, scores in enumerate(method.scores(graph.scale(batch))):
+            truth = tuple(batch.tags_of(image))
+            chosen = best(scores, max(TOP, len(truth))).tolist()
+            yield Prediction(batch.ids[image], truth, tuple(names[term] for term in chosen))
+
+
+def _rest(raw: Corpus, held: np.ndarray, settings: "Settings") -> Corpus:
+    # Untagged images matter only to the scaling of a small core, and linking them takes time.
+    small = np.count_nonzero(raw.core) - len(held) < settings.small_core
+    return raw.select(np.setdiff1d(np.flatnonzero(raw.core | small), held))
+
+
+def _compare(
+    rounds: Iterable[tuple["Graph", Corpus]],
+    methods: str | Sequence[str],
+    options: MethodOptions,
+    notify: Notify,
+) -> list[Evaluation]:
+    asked = method_names(methods)
+    found: dict[str, list[Prediction]] = {name: [] for name in (*asked, FLOOR)}
+    for graph, queries in rounds:
+        for name in list(found):
+            try:
+                found[name] += predict(make_method(name, graph, options), graph, queries)
+            except Unsuited as reason:
+                del found[name]
+                if not graph.corpus.terms or not found.keys() & asked:
+                    raise
+                notify(f"Left out: {reason}")
+    floor = measure(FLOOR, found[FLOOR])
+    return [
+        floor if name == FLOOR else measure(name, found[name], floor)
+        for name in asked
+        if name in found
+    ]
+
+
+def _already_tagged(corpus: Corpus, queries: Corpus) -> int:
+    """How many queries have the id and the tags of a stored image."""
+    stored = ((image, corpus.position.get(id_)) for image, id_ in enumerate(queries.ids))
+    return sum(
+        _keys(queries, image) == _keys(corpus, twin) for image, twin in stored if twin is not None
+    )
+
+
+def _keys(corpus: Corpus, image: int) -> set[str]:
+    return {corpus.keys[term] for term in corpus.tag_numbers(image)}

@@ -1,0 +1,203 @@
+"""Extraction on the workers of a Dask cluster.
+
+A worker that sees a file at the same path reads it there, and one that does not is sent its bytes.
+No worker opens the collection.
+"""
+
+import io
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from gcapdb.errors import GcapError, InputError
+from gcapdb.features import Extractor
+from gcapdb.features.extraction import Extracted, Extraction, attempt, extract
+from gcapdb.settings import Features
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+TRAVELLING_BYTES = 256 * 2**20  # at one time; a larger file is extracted here
+CONNECT_SECONDS = 10
+DESERTED_SECONDS = 60  # for which a cluster may have no worker
+
+# The bytes that were sent for a file, and a function that waits for its outcome.
+Errand = tuple[int, Callable[[], Extracted | InputError]]
+
+
+@contextmanager
+def connected(address: str, local: Extraction) -> Iterator["Cluster"]:
+    try:
+        import dask
+        from distributed import Client
+    except ImportError:
+        raise GcapError("a scheduler needs Dask: pip install 'gcapdb[dask]'") from None
+    if not address.strip():  # Dask would start a cluster of its own
+        raise InputError("the scheduler's address is empty; give one like tcp://HOST:8786")
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except Exception as error:  # a malformed address fails in many ways
+        raise GcapError(f"{address}: no Dask scheduler answers there ({error})") from error
+    try:
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 GiB"}):
+            yield Cluster(address, client, local)
+    finally:
+        client.close()
+
+
+class Cluster:
+    """Stands in for the `local` extraction."""
+
+    def __init__(self, address: str, client: "Client", local: Extraction) -> None:
+        self.address = address
+        self.client = client
+        self.local = local
+        self._completed: dict[Features, Features] = {}
+        self._check_versions()
+        self._own = self._share(local.own) if local.own else None
+
+    def complete(self, features: Features) -> Features:
+        """By a worker, since the workers' weights and GPUs are the ones that count."""
+        if features not in self._completed:
+            done = self._result(*self._map(complete, [features]))
+            self._completed = {features: done, done: done}
+        return self._completed[features]
+
+    def run(self, files: Sequence[Path], features: Features) -> Iterator[Extracted | InputError]:
+        stamps = [Stamp.of(file) for file in files]
+        errands: deque[Errand] = deque()
+        for file, task in zip(files, self._map(extract_in_place, stamps, features=features)):
+            errands.append(self._follow_up(file, self._outcome(task), features))
+            while errands and not 0 < sum(size for size, _ in errands) <= TRAVELLING_BYTES:
+                yield errands.popleft()[1]()
+        yield from (wait() for _, wait in errands)
+
+    def _follow_up(
+        self, file: Path, outcome: Extracted | InputError | None, features: Features
+    ) -> Errand:
+        if outcome is not None:
+            return 0, lambda: outcome
+        with suppress(OSError):  # the local extraction names the cause
+            if file.stat().st_size <= TRAVELLING_BYTES:
+                data = file.read_bytes()
+                (task,) = self._map(extract_sent, [data], features=features)
+                return len(data), lambda: self._outcome(task)
+        return 0, lambda: next(self.local.run([file], features))
+
+    def _check_versions(self) -> None:
+        """Before any task, since a worker dies of one that it cannot import."""
+        with self._translated_errors():
+            found = self.client.run(version, "gcapdb", on_error="return")
+            wanted = version("gcapdb")
+            if odd := [worker for worker, has in found.items() if has != wanted]:
+                raise GcapError(f"the worker {min(odd)} needs gcapdb {wanted} installed")
+
+    def _share(self, own: Extractor) -> "Future":
+        """Sent once, and as a task: scattered data would be lost with the worker that held it."""
+        import cloudpickle
+
+        # Unpacked within the task, where a module that the worker lacks is an ordinary error.
+        with self._translated_errors():
+            return self.client.submit(cloudpickle.loads, cloudpickle.dumps(own), pure=False)
+
+    def _map(self, task: Callable[..., Any], values: list[Any], **shared: Any) -> "list[Future]":
+        with self._translated_errors():
+            return self.client.map(task, values, pure=False, own=self._own, **shared)
+
+    def _outcome(self, task: "Future") -> Any:
+        from distributed import KilledWorker
+
+        try:
+            return self._result(task)
+        except GcapError as error:
+            if isinstance(error.__cause__, KilledWorker):
+                return InputError("several workers died while they had this file; add it again")
+            raise
+
+    def _result(self, task: "Future") -> Any:
+        """Waits for as long as the cluster has a worker. Dask hands a lost worker's tasks on."""
+        with self._translated_errors():
+            staffed = time.monotonic()
+            while time.monotonic() - staffed < DESERTED_SECONDS:
+                try:
+                    task.exception(timeout=1)  # not `result`: the task may raise a TimeoutError
+                except TimeoutError:
+                    if self.client.nthreads():
+                        staffed = time.monotonic()
+                else:
+                    return task.result()
+            raise GcapError("the scheduler has no worker. Start one, and add again.")
+
+    @contextmanager
+    def _translated_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except GcapError as error:
+            raise GcapError(f"{self.address}: {error}") from error
+        except Exception as error:  # whatever a worker raised, or a connection
+            if isinstance(error, CancelledError) or self.client.status != "running":
+                cause = "the scheduler was lost"
+            else:
+                cause = f"the cluster failed ({type(error).__name__}: {error})"
+            raise GcapError(
+                f"{self.address}: {cause}. Adding again goes on from the images that are stored."
+            ) from error
+
+
+_built_in = Extraction()
+_loading = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """Tells that two machines see the same file, by what tells a sync that one is unchanged."""
+
+    path: str
+    size: int
+    mtime: int
+
+    @classmethod
+    def of(cls, path: Path) -> "Stamp | None":
+        try:
+            with path.open("rb"):  # a worker may see a file, and yet have no right to read it
+                status = path.stat()
+        except OSError:
+            return None
+        return cls(str(path), status.st_size, status.st_mtime_ns)
+
+
+def complete(features: Features, own: Extractor | None) -> Features:
+    return _load(features, own)[1]
+
+
+def extract_in_place(
+    stamp: Stamp | None, features: Features, own: Extractor | None
+) -> Extracted | InputError | None:
+    """None if this worker does not see the file."""
+    if stamp is None or Stamp.of(Path(stamp.path)) != stamp:
+        return None
+    return _extract(Path(stamp.path), features, own)
+
+
+def extract_sent(data: bytes, features: Features, own: Extractor | None) -> Extracted | InputError:
+    return _extract(io.BytesIO(data), features, own)
+
+
+def _extract(
+    file: Path | BinaryIO, features: Features, own: Extractor | None
+) -> Extracted | InputError:
+    extractor, _ = _load(features, own)  # its errors are not the file's, and end the job
+    return attempt(partial(extract, extractor), file)
+
+
+def _load(features: Features, own: Extractor | None) -> tuple[Extractor, Features]:
+    with _loading:
+        return (Extraction(own) if own else _built_in).load(features)

@@ -1,0 +1,1 @@
+"""Image files: their pixels, their keywords, their sidecars, and pictures drawn from them."""

@@ -1,0 +1,76 @@
+"""Thumbnails, and the pictures made of them."""
+
+import base64
+import html
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+from PIL import Image, ImageDraw, ImageFont
+from PIL.PngImagePlugin import PngInfo
+
+from gcapdb.errors import InputError
+from gcapdb.images import Box
+from gcapdb.media.decode import load_picture
+
+SIDE = 192
+MARK = "#ffb000"
+GAP = 12
+SIGNATURE = b"Software\0gcapdb"
+
+View = tuple[Path | None, Box | None]
+
+
+def thumbnail(path: Path | None, box: Box | None = None, side: int = SIDE) -> Image.Image | None:
+    """The image with the box drawn on it; None if there is no file that can be read."""
+    try:
+        image = load_picture(path, side).image if path else None
+    except InputError:
+        return None
+    if image:
+        image.thumbnail((side, side))
+        if box:
+            corners = [x * (size - 1) for x, size in zip(box, image.size * 2)]
+            ImageDraw.Draw(image).rectangle(corners, outline=MARK, width=3)
+    return image
+
+
+def jpeg(path: Path | None, box: Box | None = None, side: int = SIDE) -> bytes | None:
+    image = thumbnail(path, box, side)
+    return _encoded(image, "JPEG") if image else None
+
+
+def gallery(entries: Sequence[tuple[str, float, bytes | None]]) -> str:
+    """HTML for a notebook: each id and score, under its picture if it has one."""
+    cells = []
+    for id_, score, picture in entries:
+        data = base64.b64encode(picture or b"").decode()
+        image = f'<img src="data:image/jpeg;base64,{data}" alt=""><br>' if picture else ""
+        cells.append(f"<div>{image}<b>{html.escape(id_)}</b><br>{score:.3g}</div>")
+    return f'<div style="display:flex;flex-wrap:wrap;gap:1em">{"".join(cells)}</div>'
+
+
+def pair_sheet(title: str, pairs: Sequence[tuple[View, View, str]]) -> bytes:
+    """A PNG with a row for each pair: two views, and the text that goes with them."""
+    font, top, step = ImageFont.load_default(15), 44, SIDE + GAP
+    sheet = Image.new("RGB", (2 * step + 340, top + step * len(pairs)), "white")
+    draw = ImageDraw.Draw(sheet)
+    draw.text((GAP, GAP), title, "black", font)
+    for row, (*views, text) in enumerate(pairs):
+        y = top + row * step
+        for column, view in enumerate(views):
+            x = GAP + column * step
+            draw.rectangle((x, y, x + SIDE - 1, y + SIDE - 1), "#f0f0f0")
+            if image := thumbnail(*view):
+                sheet.paste(image, (x + (SIDE - image.width) // 2, y + (SIDE - image.height) // 2))
+            else:
+                draw.text((x + SIDE / 2, y + SIDE / 2), "no picture", "grey", font, "mm")
+        draw.text((GAP + 2 * step, y + SIDE / 2), text, "black", font, "lm")
+    return _encoded(sheet, "PNG")
+
+
+def _encoded(image: Image.Image, format_: str) -> bytes:
+    buffer, notes = io.BytesIO(), PngInfo()
+    notes.add_text("Software", "gcapdb")
+    image.save(buffer, format_, quality=85, pnginfo=notes)
+    return buffer.getvalue()

@@ -1,0 +1,243 @@
+"""A store's rows, read into arrays."""
+
+import zipfile
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+
+from gcapdb.errors import GcapError, InputError, StoreError
+from gcapdb.graph.corpus import Corpus, Layer, tag_matrix
+from gcapdb.graph.fit import Fit, fit_from_bytes, scale
+from gcapdb.graph.graph import Graph
+from gcapdb.graph.links import Space
+from gcapdb.graph.search import Links
+from gcapdb.images import BLOB
+from gcapdb.replica import journal
+from gcapdb.replica.cache import Cache, pack, unpack
+from gcapdb.settings import Settings
+from gcapdb.store.protocol import GIVEN, Header, RegionRecord, Store, region_id
+
+PAGE = 2_000
+
+
+def read_settings(store: Store, header: Header) -> Settings:
+    try:
+        return Settings.from_json(header.settings)
+    except (ValueError, TypeError, KeyError, AttributeError, GcapError) as error:
+        raise StoreError(f"{store.name}: the settings are damaged; restore a backup") from error
+
+
+def read_corpus(store: Store, settings: Settings, ids: Collection[str] | None = None) -> Corpus:
+    """The raw vectors and tags of the given images, or of all, sorted by id."""
+    tags = {image.id: image.tags for image in store.images(None if ids is None else list(ids))}
+    corpus = Corpus(sorted(tags), *tag_matrix([tags[id_] for id_ in sorted(tags)]), {})
+    places: dict[str, array[int]] = defaultdict(lambda: array("i"))
+    vectors: dict[str, bytearray] = defaultdict(bytearray)
+    tokens = []
+    # Page by page and in order, so that the vectors land in place and are never held twice.
+    for start in range(0, len(corpus), PAGE):
+        regions = store.regions(corpus.ids[start : start + PAGE])
+        for region in sorted(regions, key=lambda region: (region.image, region.number)):
+            if not well_formed(region, settings):
+                raise damaged(store, f"the vector of region {region.id!r}")
+            places[region.modality].extend((corpus.position[region.image], region.number))
+            if region.vector is None:
+                tokens.append(region.token)
+            else:
+                vectors[region.modality] += region.vector
+    for modality in sorted(places):
+        owner, number = np.array(places[modality], np.int32).reshape(-1, 2).T.copy()
+        if modality == BLOB:
+            values = np.array(tokens)
+        else:
+            values = np.frombuffer(vectors[modality], settings.dtype).reshape(len(owner), -1)
+            if not np.isfinite(values.sum(axis=1, dtype=np.float64)).all():
+                raise damaged(store, f"a {modality} vector")
+        corpus.layers[modality] = Layer(owner, number, values)
+    return corpus
+
+
+def well_formed(region: RegionRecord, settings: Settings) -> bool:
+    if region.modality == BLOB:
+        return region.vector is None and isinstance(region.token, str)
+    size = settings.lengths.get(region.modality, -1) * np.dtype(settings.dtype).itemsize
+    return isinstance(region.vector, bytes) and len(region.vector) == size
+
+
+def read_fit(store: Store) -> Fit:
+    data = store.scaling()
+    try:
+        return fit_from_bytes(data) if data else {}
+    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise damaged(store, "the scaling") from error
+
+
+def read_centres(store: Store) -> dict[str, np.ndarray]:
+    found = defaultdict(list)
+    for blob in sorted(store.blobs(), key=lambda blob: (len(blob.id), blob.id)):
+        if blob.clustering != GIVEN:
+            found[blob.clustering].append(blob.centre or b"")
+    try:
+        return {
+            name: np.array([np.frombuffer(c, "<f4") for c in found[name]]) for name in sorted(found)
+        }
+    except (ValueError, TypeError) as error:
+        raise damaged(store, "a blob's centre") from error
+
+
+def read_spaces(store: Store, settings: Settings, fit: Fit, corpus: Corpus) -> dict[str, Space]:
+    """The stored links of a scaled corpus. Links to regions that are gone are passed over."""
+    layers = corpus.vector_layers
+    rows = {name: {id_: n for n, id_ in enumerate(region_ids(corpus, name))} for name in layers}
+    links = {name: Links.none(len(layers[name]), settings.modality(name).k) for name in layers}
+    for record in store.links():
+        for name, row_of in rows.items():
+            if (row := row_of.get(record.region)) is not None:
+                near, distance = links[name].near[row], links[name].distance[row]
+                count = min(len(near), len(record.near), len(record.distances))
+                near[:count] = [row_of.get(id_, -1) for id_ in record.near[:count]]
+                distance[:count] = record.distances[:count]
+    spaces = {}
+    for name, layer in layers.items():
+        cells = fit[name].cells
+        homes = cells.home(layer.values) if cells else None
+        spaces[name] = Space(layer.values, corpus.core[layer.owner], links[name], cells, homes)
+    return spaces
+
+
+def region_ids(corpus: Corpus, modality: str, rows: np.ndarray | slice = slice(None)) -> list[str]:
+    layer = corpus.layers[modality]
+    pairs = zip(layer.owner[rows].tolist(), layer.number[rows].tolist())
+    return [region_id(corpus.ids[owner], number) for owner, number in pairs]
+
+
+def damaged(store: Store, what: str) -> StoreError:
+    return StoreError(f"{store.name}: {what} is damaged. Run 'gcapdb check --repair'.")
+
+
+TRIES = 3
+WORTH_CACHING = 50  # images that a fresh process would have to catch up on
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Revision:
+    uuid: str
+    token: str
+    fit: str | None  # None if the reader fitted the graph itself, ahead of an unfinished write
+    graph: Graph
+    uncached: int = 0  # images touched since the graph was last cached
+
+    def touched_until(self, header: Header) -> set[str] | None:
+        """What must be read to get from here to `header`; None if that is everything."""
+        if self.uuid != header.uuid or (self.fit != header.fit and self.token != header.revision):
+            return None
+        return journal.touched_since(header, self.token)
+
+
+class Replica:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.held: Revision | None = None
+
+    def header(self) -> Header:
+        header = self.store.header()
+        if header is None:
+            raise InputError(
+                f"{self.store.name}: there is no collection here yet. "
+                "Start one with 'gcapdb add', or name another with --db."
+            )
+        return header
+
+    def settings(self) -> Settings:
+        return read_settings(self.store, self.header())
+
+    def graph(self) -> Graph:
+        if self.held is None or self.held.token != self.header().revision:
+            self.hold(self.consistently(self.read))
+        assert self.held
+        return self.held.graph
+
+    def consistently(self, read: Callable[[Header], T]) -> T:
+        """What `read` gives while one revision stands. Past a few tries, writers have to wait."""
+        for _ in range(TRIES):
+            with self.store.reading():
+                header = self.header()
+                try:
+                    result = read(header)
+                except StoreError:
+                    if self.header() == header:
+                        raise
+                else:
+                    if self.header() == header:
+                        return result
+        with self.store.writing():
+            return read(self.header())
+
+    def hold(self, revision: Revision) -> None:
+        cache = Cache(revision.uuid)
+        if revision.uncached >= WORTH_CACHING:
+            cache.write(
+                "graph", revision.token, pack(revision.graph) | {"fitted": revision.fit or ""}
+            )
+            revision = replace(revision, uncached=0)
+        graph = replace(
+            revision.graph, shelf=lambda kind, make: cache.array(kind, revision.token, make)
+        )
+        self.held = replace(revision, graph=graph)
+
+    def read(self, header: Header) -> Revision:
+        settings = read_settings(self.store, header)
+        return (
+            self._catch_up(self.held, header, settings)
+            or self._catch_up(self._cached(header, settings), header, settings)
+            or self.export(header, settings)
+        )
+
+    def export(self, header: Header, settings: Settings) -> Revision:
+        """From the store alone. Links that an unfinished write still owes are found in memory."""
+        self.held = None
+        raw, fit = read_corpus(self.store, settings), read_fit(self.store)
+        if raw.vector_layers.keys() - fit.keys():
+            return Revision(
+                header.uuid, header.revision, None, Graph.build(raw, settings), WORTH_CACHING
+            )
+        corpus = scale(raw, fit)
+        del raw
+        if header.pending:
+            graph = Graph.link(settings, fit, corpus)
+        else:
+            graph = Graph(settings, fit, corpus, read_spaces(self.store, settings, fit, corpus))
+        graph.centres.update(read_centres(self.store))
+        return Revision(header.uuid, header.revision, header.fit, graph, WORTH_CACHING)
+
+    def _cached(self, header: Header, settings: Settings) -> Revision | None:
+        cache = Cache(header.uuid)
+        token = cache.first("graph", journal.revisions(header))
+        if not token or not (arrays := cache.read("graph", token)):
+            return None
+        try:
+            return Revision(
+                header.uuid, token, str(arrays["fitted"]) or None, unpack(arrays, settings)
+            )
+        except KeyError:  # the archive's directory, which has no checksum, lost an entry
+            return None
+
+    def _catch_up(
+        self, base: Revision | None, header: Header, settings: Settings
+    ) -> Revision | None:
+        touched = base.touched_until(header) if base else None
+        if base is None or touched is None:
+            return None
+        graph = replace(base.graph, settings=settings)
+        if touched:
+            fresh = read_corpus(self.store, settings, touched)
+            if fresh.vector_layers.keys() - graph.fit.keys():
+                return None
+            graph = graph.updated(touched, fresh)
+        return Revision(header.uuid, header.revision, base.fit, graph, base.uncached + len(touched))

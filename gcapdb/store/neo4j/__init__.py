@@ -1,0 +1,188 @@
+"""A collection in Neo4j."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import asdict
+from typing import Any
+
+from neo4j import ManagedTransaction
+
+from gcapdb.errors import StoreError
+from gcapdb.store.neo4j import queries
+from gcapdb.store.neo4j.connection import TERM_MS, Link, lease
+from gcapdb.store.protocol import (
+    GIVEN,
+    REJECTED,
+    BlobRecord,
+    Change,
+    Counts,
+    FileFacts,
+    Header,
+    ImageRecord,
+    LinkRecord,
+    RegionRecord,
+    Verdict,
+    blob_id,
+    require_known_format,
+)
+from gcapdb.vocabulary import term_key
+
+PAGE = 500  # images in one read
+
+
+class Neo4jStore:
+    dialect = "neo4j"
+
+    def __init__(self, location: str, auth: tuple[str, str] | None = None) -> None:
+        self._link = Link(location, auth)
+        self.name = self._link.name
+        self._lease: str | None = None
+
+    def header(self) -> Header | None:
+        rows = self._link.read(queries.HEADER)
+        if rows and rows[0][1] not in (None, self._lease):
+            self._link.write(queries.WAIT_FOR_COMMIT)
+            rows = self._link.read(queries.HEADER)
+        if rows and rows[0][0]["uuid"]:
+            require_known_format(self.name, rows[0][0]["format"])
+            return Header(**rows[0][0])
+        for (labels,) in self._link.read(queries.FOREIGN_LABELS):
+            raise StoreError(
+                f"{self.name}: the database holds other data labelled :{':'.join(labels)}, which "
+                "gcapdb would mistake for its own. Use an empty database."
+            )
+        return None
+
+    def reading(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        if self.header() is None:
+            for statement in queries.SCHEMA:
+                self._link.write(statement)
+        try:
+            with lease(self._link) as self._lease:
+                yield
+        finally:
+            self._lease = None
+
+    def commit(self, change: Change) -> None:
+        def work(tx: ManagedTransaction) -> None:
+            held = tx.run(queries.RENEW_LEASE, lease=self._lease, term=TERM_MS).value()
+            if not held:
+                raise StoreError(f"{self.name}: another writer took over. Run the command again.")
+            if held[0] == change.header.revision:
+                return  # the first try got through, and only its answer was lost
+            if change.touched:
+                _write_images(tx, change)
+            _write_derived(tx, change)
+            tx.run(queries.SET_HEADER, header=asdict(change.header), term=TERM_MS).consume()
+
+        self._link.transact(work)
+
+    def images(self, ids: Sequence[str] | None = None) -> Iterator[ImageRecord]:
+        for id_, facts, listed, edges in self._by_image(queries.IMAGE_ROWS, ids):
+            yield ImageRecord(id_, FileFacts(*facts), _verdicts(edges), json.loads(listed or "{}"))
+
+    def ids_with(self, digests: Sequence[str]) -> list[str]:
+        return self._link.read(queries.IDS_WITH, digests=list(digests))[0][0]
+
+    def regions(self, images: Sequence[str] | None = None) -> Iterator[RegionRecord]:
+        for id_, modality, vector, box, token in self._by_image(queries.REGION_ROWS, images):
+            image, _, number = id_.rpartition("#")
+            if number.isdecimal():
+                yield RegionRecord(image, int(number), modality, vector, box and tuple(box), token)
+
+    def links(self) -> Iterator[LinkRecord]:
+        return (LinkRecord(*row) for row in self._by_image(queries.LINK_ROWS, None))
+
+    def blobs(self) -> list[BlobRecord]:
+        return [BlobRecord(*row) for row in self._link.read(queries.BLOBS)]
+
+    def scaling(self) -> bytes | None:
+        return next((row[0] for row in self._link.read(queries.SCALING)), None)
+
+    def counts(self) -> Counts:
+        return Counts(*self._link.read(queries.COUNTS)[0])
+
+    def faults(self) -> list[str]:
+        counts = {
+            what: self._link.read(f"{find} RETURN count(n)")[0][0]
+            for what, (find, _) in queries.DAMAGE.items()
+        }
+        counts["terms have a key that is not their name's"] = len(self._miskeyed())
+        return [f"{count} {what}" for what, count in counts.items() if count]
+
+    def sweep(self) -> None:
+        for find, mend in queries.DAMAGE.values():
+            self._link.write(f"{find} {mend}")
+        for element, key in self._miskeyed().items():
+            self._link.write(queries.REKEY_TERM, element=element, key=key)
+
+    def cypher(self, text: str, parameters: dict[str, Any], timeout: float) -> list[dict[str, Any]]:
+        from gcapdb.store.cypher.native import query
+
+        with self._link.explained():
+            return query(self._link.driver, self._link.database, text, parameters, timeout)
+
+    def close(self) -> None:
+        self._link.driver.close()
+
+    def _by_image(self, query: str, ids: Sequence[str] | None) -> Iterator[list[Any]]:
+        ids = self._link.read(queries.IDS)[0][0] if ids is None else list(dict.fromkeys(ids))
+        for start in range(0, len(ids), PAGE):
+            yield from self._link.read(queries.THESE_IMAGES + query, ids=ids[start : start + PAGE])[
+                0
+            ][0]
+
+    def _miskeyed(self) -> dict[str, str]:
+        terms = self._link.read(queries.TERM_KEYS)
+        return {element: term_key(name) for element, key, name in terms if key != term_key(name)}
+
+
+def _verdicts(edges: list[list[Any]]) -> dict[str, Verdict]:
+    """Reads edges that were made by hand too: a tag with no origin is the user's."""
+    rejected: dict[str, Verdict] = {
+        str(name): REJECTED for name, kind, _ in edges if kind == "REJECTED"
+    }
+    return rejected | {
+        str(name): origin if origin in ("file", "accepted") else "user"
+        for name, kind, origin in edges
+        if kind == "HAS_TERM"
+    }
+
+
+def _unwind(tx: ManagedTransaction, query: str, rows: Sequence[Any]) -> list[Any]:
+    return tx.run(query, rows=list(rows)).value() if rows else []
+
+
+def _write_images(tx: ManagedTransaction, change: Change) -> None:
+    used = _unwind(tx, queries.DROP_VERDICTS, change.touched)
+    _unwind(tx, queries.DROP_IMAGES, change.removed)
+    images = [{"id": i.id, **vars(i.facts), "listed": json.dumps(i.listed)} for i in change.images]
+    _unwind(tx, queries.PUT_IMAGES, images)
+    names = dict.fromkeys(name for image in change.images for name in image.verdicts)
+    _unwind(tx, queries.PUT_TERMS, [(term_key(name), name) for name in names])
+    verdicts = [(i.id, term_key(name), v) for i in change.images for name, v in i.verdicts.items()]
+    _unwind(tx, queries.PUT_TAGS, [row for row in verdicts if row[2] != REJECTED])
+    _unwind(tx, queries.PUT_REJECTIONS, [row for row in verdicts if row[2] == REJECTED])
+    _unwind(tx, queries.DROP_UNUSED_TERMS, used)
+    regions = [(r.image, r.id, r.modality, r.vector, r.box, r.token) for r in change.regions]
+    _unwind(tx, queries.PUT_REGIONS, regions)
+    tokens = [(r.id, blob_id(GIVEN, r.token)) for r in change.regions if r.token is not None]
+    _unwind(tx, queries.PUT_TOKENS, tokens)
+    if change.removed:
+        tx.run(queries.DROP_UNUSED_BLOBS).consume()
+
+
+def _write_derived(tx: ManagedTransaction, change: Change) -> None:
+    if change.scaling is not None:
+        tx.run(queries.SET_SCALING, scaling=change.scaling).consume()
+    if change.blobs is not None:
+        tx.run(queries.DROP_OTHER_BLOBS, ids=[blob.id for blob in change.blobs]).consume()
+        _unwind(tx, queries.PUT_BLOBS, [asdict(blob) for blob in change.blobs])
+    _unwind(tx, queries.DROP_LINKS, [row.region for row in change.links])
+    _unwind(tx, queries.PUT_LINKS, [(row.region, row.near, row.distances) for row in change.links])
+    _unwind(tx, queries.PUT_MEMBERS, [(row.region, row.blobs) for row in change.links if row.blobs])

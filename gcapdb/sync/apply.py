@@ -1,0 +1,243 @@
+"""Adding sources, which for images that are already stored means following their changes."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gcapdb.batches import batches
+from gcapdb.errors import InputError
+from gcapdb.features.dask import Cluster
+from gcapdb.features.extraction import Extracted, Extraction, conformed, on_all_cores, with_lengths
+from gcapdb.files import absolute, image_id
+from gcapdb.images import Problem, Region
+from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer
+from gcapdb.sources import ReadOptions, is_list
+from gcapdb.sources.given import Row, read_items
+from gcapdb.store.protocol import ImageRecord, RegionRecord
+from gcapdb.sync import plan
+from gcapdb.sync.paths import is_gone
+from gcapdb.sync.plan import Entry, cheap_facts, file_digest
+from gcapdb.sync.verdicts import KEYWORDS, synced
+
+ROWS = "<rows>"  # the source of tags that a program passes in
+
+
+@dataclass(frozen=True)
+class Added:
+    """What an `add` did. `missing` has the stored images whose files are gone."""
+
+    added: int = 0
+    updated: int = 0
+    moved: int = 0
+    unchanged: int = 0
+    removed: int = 0
+    missing: tuple[str, ...] = ()
+    problems: tuple[Problem, ...] = ()
+
+
+class Sync:
+    def __init__(
+        self, writer: Writer, extraction: Extraction | Cluster, options: ReadOptions
+    ) -> None:
+        self.writer = writer
+        self.store = writer.store
+        self.extraction = extraction
+        if options.ignore:
+            writer.settings = replace(writer.settings, ignore=list(filter(None, options.ignore)))
+        self.options = replace(options, ignore=tuple(writer.settings.ignore))
+        self._counts: Counter[str] = Counter()
+        self._problems: list[Problem] = []
+        self._folders: list[Path] = []
+        self._lists: set[str] = set()
+        self._empty: list[Path] = []  # folders, which may be drives that are not mounted
+
+    def run(self, sources: Iterable[Path | Iterable[Row]], prune: bool) -> Added:
+        with self.writer.progress.stage("Adding images") as advance:
+            waiting = []
+            for batch in _distinct_batches(self._entries(sources)):
+                waiting += self._add(batch, advance, patient=True)
+            # In one commit, because each may take the name that another leaves.
+            movers = plan.untangle(self.store, self._root, waiting)
+            self._put(movers)
+            for batch in _distinct_batches(e for e in waiting if not e.has_moved):
+                self._add(batch, advance, patient=False)
+        missing = self._missing()
+        removed = self._prune(missing) if prune else 0
+        problems = tuple(self._problems)
+        return Added(**self._counts, removed=removed, missing=missing, problems=problems)
+
+    @property
+    def _root(self) -> str | None:
+        return self.writer.settings.root
+
+    def _entries(self, sources: Iterable[Path | Iterable[Row]]) -> Iterator[Entry]:
+        for source in sources:
+            try:
+                yield from self._entries_of(source)
+            except InputError as error:
+                self._problems.append(Problem.of(error))
+
+    def _entries_of(self, source: Path | Iterable[Row]) -> Iterator[Entry]:
+        name, seen = ROWS, set()
+        if isinstance(source, Path):
+            path = absolute(source)
+            self._find_root(path)
+            name = image_id(path, self._root) if is_list(path) else KEYWORDS
+        for item in read_items(source, self.options):
+            if isinstance(item, Problem):
+                self._problems.append(item)
+            elif (id_ := item.id or image_id(absolute(item.path or ""), self._root)) in seen:
+                self._problems.append(
+                    Problem(item.place, f"{id_!r} was given earlier in this source")
+                )
+            else:
+                seen.add(id_)
+                yield Entry(item, name, id_)
+        if name != KEYWORDS:
+            self._lists.add(name)
+        elif path.is_dir():
+            self._folders.append(path)
+            self._empty += [] if seen else [path]
+
+    def _find_root(self, source: Path) -> None:
+        """The first source's folder is the root, and a later one's if the root has moved there."""
+        if source.exists() and not (self._root and Path(self._root).exists()):
+            folder = source if source.is_dir() else source.parent
+            if self._root is None or plan.holds_the_images(self.store, folder):
+                self.writer.settings = replace(self.writer.settings, root=str(folder))
+
+    def _add(
+        self, entries: list[Entry], advance: Callable[[int], None], patient: bool
+    ) -> list[Entry]:
+        """If `patient`, returns the files that may have swapped names, in place of adding them."""
+        stored = {image.id: image for image in self.store.images([e.id for e in entries])}
+        for entry in entries:
+            entry.stored = stored.get(entry.id)
+        self._examine(entries)
+        files = [e for e in entries if patient and not e.failed and e.item.path and e.is_fresh]
+        waiting = [entry for entry in files if entry.stored]
+        waiting += plan.follow_moves(self.store, self._root, [e for e in files if not e.stored])
+        entries = [entry for entry in entries if entry not in waiting]
+        fresh = [entry for entry in entries if not entry.failed and entry.is_fresh]
+        advance(len(entries) - len(fresh))
+        self._extract(fresh, advance)
+        self._conform([entry for entry in fresh if not entry.failed])
+        self._put([entry for entry in entries if not entry.failed])
+        return waiting
+
+    def _examine(self, entries: list[Entry]) -> None:
+        """Sets the facts, hashing only the files whose size or time has changed."""
+        for entry in entries:
+            try:
+                entry.facts = cheap_facts(entry)
+            except OSError as error:
+                self._fail(entry, InputError(f"cannot be read ({error.strerror})"))
+            if entry.is_anothers_row:
+                self._fail(
+                    entry,
+                    InputError(f"{entry.id!r} came from another list of this name; rename one"),
+                )
+        unsure = [entry for entry in entries if not entry.failed and entry.facts.digest is None]
+        digests = list(on_all_cores(file_digest, [Path(e.facts.path or "") for e in unsure]))
+        for entry, digest in zip(unsure, digests):
+            if isinstance(digest, InputError):
+                self._fail(entry, digest)
+            else:
+                entry.facts = replace(entry.facts, digest=digest)
+
+    def _extract(self, entries: list[Entry], advance: Callable[[int], None]) -> None:
+        for entry in entries:
+            entry.regions = entry.item.regions
+        files = [entry for entry in entries if entry.regions is None]
+        advance(len(entries) - len(files))
+        if not files:
+            return
+        settings = self.writer.settings
+        features = self.extraction.complete(settings.features)
+        # Half precision is finer than the model's own rounding, and halves the store.
+        dtype = "<f2" if features.precision and not settings.lengths else settings.dtype
+        self.writer.settings = replace(settings, features=features, dtype=dtype)
+        results = self.extraction.run([Path(e.facts.path or "") for e in files], features)
+        for result, entry in zip(results, files):
+            if isinstance(result, Extracted):
+                entry.regions = result.regions
+                entry.facts = replace(entry.facts, width=result.width, height=result.height)
+            else:
+                self._fail(entry, result)
+            advance(1)
+
+    def _conform(self, entries: list[Entry]) -> None:
+        self.writer.settings = with_lengths(
+            self.writer.settings, [e.regions or () for e in entries]
+        )
+        for entry in entries:
+            try:
+                entry.regions = conformed(entry.regions or (), self.writer.settings)
+            except InputError as error:
+                self._fail(entry, error)
+
+    def _put(self, entries: list[Entry]) -> None:
+        images = []
+        removed: list[str] = []
+        regions: list[RegionRecord] = []
+        for entry in entries:
+            old = entry.stored
+            image = replace(old or ImageRecord(entry.id), id=entry.id, facts=entry.facts)
+            image = synced(image, entry.source, entry.item.tags)
+            outcome = "added" if not old else "moved" if entry.has_moved else "updated"
+            self._counts["unchanged" if image == old else outcome] += 1
+            if image == old:
+                continue
+            images.append(image)
+            if entry.regions is not None:
+                regions += _records(entry.id, entry.regions)
+            elif old and entry.has_moved:
+                regions += [replace(r, image=entry.id) for r in self.store.regions([old.id])]
+            if old and (entry.regions is not None or entry.has_moved):
+                removed += {old.id, entry.id}
+        self.writer.put(images, regions, removed)
+
+    def _missing(self) -> tuple[str, ...]:
+        def covered(image: ImageRecord) -> bool:
+            home = Path(self._root or "", image.id)
+            return bool(self._lists & image.listed.keys()) or any(
+                map(home.is_relative_to, self._folders)
+            )
+
+        images = self.store.images() if self._folders or self._lists - {ROWS} else ()
+        gone = (i for i in images if i.facts.path and is_gone(i, self._root) and covered(i))
+        return tuple(sorted(image.id for image in gone))
+
+    def _prune(self, missing: Sequence[str]) -> int:
+        if missing and self._empty:
+            cause = "no image is here, so nothing was pruned. Is the drive mounted?"
+            self._problems += [Problem(str(folder), cause) for folder in self._empty]
+            return 0
+        for ids in batches(missing, IMAGES_PER_COMMIT):
+            self.writer.put(plan.with_bequests(self.store, ids), removed=ids)
+        return len(missing)
+
+    def _fail(self, entry: Entry, error: InputError) -> None:
+        entry.failed = True
+        self._problems.append(entry.item.problem(error))
+
+
+def _distinct_batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
+    """An image that two sources name waits for the next commit, where it finds itself stored."""
+    for batch in batches(entries, IMAGES_PER_COMMIT):
+        rounds: list[list[Entry]] = [[] for _ in batch]
+        turns: Counter[str] = Counter()
+        for entry in batch:
+            rounds[turns[entry.id]].append(entry)
+            turns[entry.id] += 1
+        yield from filter(None, rounds)
+
+
+def _records(image: str, regions: Sequence[Region]) -> list[RegionRecord]:
+    return [
+        RegionRecord(
+            image, n, r.modality, None if r.vector is None else r.vector.tobytes(), r.box, r.blob
+        )
+        for n, r in enumerate(regions)
+    ]

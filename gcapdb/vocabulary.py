@@ -1,0 +1,89 @@
+"""Terms are text: when two spellings are one term, and which term a query means."""
+
+import difflib
+import fnmatch
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from functools import cache
+
+from gcapdb import limits
+from gcapdb.errors import InputError
+
+LEVEL = "|"  # between the parts of a hierarchical term, as in 'Trip|2024|Föhr'
+
+
+def term_name(text: str) -> str:
+    return unicodedata.normalize("NFC", text).strip()
+
+
+def term_key(text: str) -> str:
+    return unicodedata.normalize("NFC", term_name(text).casefold())
+
+
+def find_term(text: str, keys: Sequence[str]) -> int:
+    """The position of the term that `text` spells, in full or by its last part alone."""
+    key = term_key(text)
+    if key in keys:
+        return keys.index(key)
+    leaves = {k: k.rpartition(LEVEL)[2].strip() for k in keys}
+    matches = [k for k, leaf in leaves.items() if leaf == key]
+    if len(matches) == 1:
+        return keys.index(matches[0])
+    if matches:
+        raise InputError(f"{text!r} could be {_either(matches)}. Give the whole term.")
+    close = difflib.get_close_matches(key, {*keys, *leaves.values()})
+    hint = f" Did you mean {_either(close)}?" if close else ""
+    raise InputError(f"{text!r} is not a term in this collection.{hint}")
+
+
+def _either(terms: Sequence[str]) -> str:
+    return " or ".join(map(repr, terms))
+
+
+TOOL_TAGS = ("darktable|*", "_digikam_internal_tags_*", "_digikam_root_tag_")
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+def clean_tags(texts: Iterable[str], ignore: Sequence[str] = ()) -> tuple[str, ...]:
+    """The distinct terms among `texts`, each in its first spelling, less the ignored ones."""
+    ignored = _matcher((*TOOL_TAGS, *ignore))
+    names: dict[str, str] = {}
+    for text in texts:
+        key = term_key(storable(text, "tag", limits.TERM_CHARACTERS))
+        if key and key not in names and not ignored.match(key):
+            names[key] = storable(term_name(text), "tag", limits.TERM_CHARACTERS)
+            check_tag_count(len(names))
+    return tuple(names.values())
+
+
+def check_tag_count(count: int) -> None:
+    if count > limits.TAGS_PER_IMAGE:
+        raise InputError(f"more than {limits.TAGS_PER_IMAGE:,} tags on one image")
+
+
+def by_key(texts: Iterable[str]) -> dict[str, str]:
+    """Each term's key and its first spelling."""
+    names: dict[str, str] = {}
+    for text in texts:
+        if key := term_key(text):
+            names.setdefault(key, term_name(text))
+    return names
+
+
+def storable(text: str, what: str = "name", longest: int = limits.ID_CHARACTERS) -> str:
+    if len(text) > longest and len(text.strip()) > longest:
+        raise InputError(f"the {what} {shown(text)} has more than {longest:,} characters")
+    if _UNSTORABLE.search(text):
+        raise InputError(f"the {what} {shown(text)} has a NUL or bytes that are not text")
+    return text
+
+
+def shown(text: str) -> str:
+    """A value quoted for a message."""
+    return repr(text if len(text) <= 80 else text[:77] + "...")
+
+
+@cache
+def _matcher(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(fnmatch.translate(term_key(pattern)) for pattern in patterns))
