@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from gcapdb.images import Region
     from gcapdb.ranking import Ranking
     from gcapdb.settings import Modality
-    from gcapdb.sources.options import ReadOptions
+    from gcapdb.sources import ReadOptions
 
 __all__ = [
     "Collection",
@@ -33,7 +33,7 @@ _HOMES = {
     "Extractor": "features",
     "Modality": "settings",
     "Ranking": "ranking",
-    "ReadOptions": "sources.options",
+    "ReadOptions": "sources",
     "Region": "images",
 }
 

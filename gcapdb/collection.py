@@ -23,8 +23,7 @@ from gcapdb.queries.similar import Find, Search
 from gcapdb.ranking import Ranking
 from gcapdb.replica.writer import writing
 from gcapdb.settings import Modality
-from gcapdb.sources import ReadOptions
-from gcapdb.sources.given import Source, flattened
+from gcapdb.sources import ReadOptions, Source, flattened
 from gcapdb.store import open_store
 from gcapdb.store.protocol import REJECTED, Counts
 from gcapdb.sync.apply import Added, Sync

@@ -14,8 +14,7 @@ from gcapdb.progress import log
 from gcapdb.queries.inputs import Skipped, corpus_of
 from gcapdb.ranking import Ranking, rank
 from gcapdb.replica.reader import read_corpus
-from gcapdb.sources import ReadOptions
-from gcapdb.sources.given import Source
+from gcapdb.sources import ReadOptions, Source
 from gcapdb.workspace import Workspace
 
 if TYPE_CHECKING:

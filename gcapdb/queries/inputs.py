@@ -11,8 +11,7 @@ from gcapdb.graph.corpus import Corpus
 from gcapdb.images import Item, Problem
 from gcapdb.progress import Progress
 from gcapdb.settings import Settings
-from gcapdb.sources import ReadOptions
-from gcapdb.sources.given import Source, flattened, read_items
+from gcapdb.sources import ReadOptions, Source, flattened, read_items
 
 BATCH = 512
 

@@ -17,7 +17,7 @@ from gcapdb.queries.explain import Explanation, explain
 from gcapdb.queries.inputs import corpus_of
 from gcapdb.queries.similar import Find, Search, Start
 from gcapdb.ranking import Place, Ranking
-from gcapdb.sources.given import Row
+from gcapdb.sources import Row
 from gcapdb.store.protocol import region_id, split_region_id
 from gcapdb.vocabulary import find_term
 from gcapdb.workspace import Workspace

@@ -1,8 +1,10 @@
 """Users' files -> items. Each reader is imported when a source needs it."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, groupby
 from pathlib import Path
+from typing import Any
 
 from gcapdb.errors import InputError
 from gcapdb.files import absolute, printable
@@ -11,11 +13,31 @@ from gcapdb.sources.files import is_image_name, walk_images
 from gcapdb.sources.options import ReadOptions
 from gcapdb.vocabulary import clean_tags, storable
 
-__all__ = ["ReadOptions", "is_list", "read_source"]
+__all__ = ["ReadOptions", "Row", "Source", "flattened", "is_list", "read_items", "read_source"]
 
 _JSON = (".jsonl", ".ndjson", ".json")
 _WORKBOOKS = (".xlsx", ".xlsm")
 _LISTS = (".csv", ".tsv", ".tab", ".txt", ".arff", *_WORKBOOKS, *_JSON)
+
+Row = Mapping[str, Any]
+Source = str | os.PathLike[str] | Row | Iterable[str | os.PathLike[str] | Row]
+
+
+def flattened(sources: Iterable[Source]) -> Iterator[Path | Iterable[Row]]:
+    """Each path by itself, and each run of rows together."""
+    single = (str, os.PathLike, Mapping)
+    parts: Iterable[Any] = chain.from_iterable([s] if isinstance(s, single) else s for s in sources)
+    for are_rows, run in groupby(parts, lambda part: isinstance(part, Mapping)):
+        if are_rows:
+            yield run
+        else:
+            yield from (Path(os.path.expanduser(path)) for path in run)  # noqa: PTH111
+
+
+def read_items(source: Path | Iterable[Row], options: ReadOptions) -> Iterator[Item | Problem]:
+    from gcapdb.sources.given import read_rows
+
+    return read_source(source, options) if isinstance(source, Path) else read_rows(source, options)
 
 
 def is_list(source: Path) -> bool:

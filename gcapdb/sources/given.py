@@ -1,38 +1,17 @@
 """Sources as the client takes them: paths, or rows like those of a JSON Lines file."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, groupby
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from gcapdb.errors import InputError
 from gcapdb.files import absolute
 from gcapdb.images import REGION, Item, Problem, Region
-from gcapdb.sources import ReadOptions, read_source
+from gcapdb.sources import ReadOptions, Row
 from gcapdb.vocabulary import clean_tags, storable
 
-Row = Mapping[str, Any]
-Source = str | os.PathLike[str] | Row | Iterable[str | os.PathLike[str] | Row]
 
-
-def flattened(sources: Iterable[Source]) -> Iterator[Path | Iterable[Row]]:
-    """Each path by itself, and each run of rows together."""
-    single = (str, os.PathLike, Mapping)
-    parts: Iterable[Any] = chain.from_iterable([s] if isinstance(s, single) else s for s in sources)
-    for are_rows, run in groupby(parts, lambda part: isinstance(part, Mapping)):
-        if are_rows:
-            yield run
-        else:
-            yield from (Path(os.path.expanduser(path)) for path in run)  # noqa: PTH111
-
-
-def read_items(source: Path | Iterable[Row], options: ReadOptions) -> Iterator[Item | Problem]:
-    if isinstance(source, Path):
-        yield from read_source(source, options)
-        return
+def read_rows(source: Iterable[Row], options: ReadOptions) -> Iterator[Item | Problem]:
     for number, row in enumerate(source, 1):
         place = f"row {number} ({row.get('image')!r})"
         try:

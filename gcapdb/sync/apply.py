@@ -12,8 +12,7 @@ from gcapdb.features.extraction import Extracted, Extraction, conformed, on_all_
 from gcapdb.files import absolute, image_id
 from gcapdb.images import Problem, Region
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer
-from gcapdb.sources import ReadOptions, is_list
-from gcapdb.sources.given import Row, read_items
+from gcapdb.sources import ReadOptions, Row, is_list, read_items
 from gcapdb.store.protocol import ImageRecord, RegionRecord
 from gcapdb.sync import plan
 from gcapdb.sync.paths import is_gone
