@@ -13,8 +13,7 @@ from harness import collection, large_photos, rows_of, run_tables, scratch, seco
 from PIL import Image
 
 import gcapdb
-from gcapdb.features.dinov2 import Dinov2
-from gcapdb.features.weights import load_model
+from gcapdb.features.dinov2 import MODEL, Dinov2
 from gcapdb.settings import DINOV2
 
 BARE_CAPTION = """
@@ -51,7 +50,7 @@ def add(data: Path) -> Iterator[dict]:
 def caption(data: Path) -> Iterator[dict]:
     db, photo = collection(data, "corel5k"), data / "corel5k/images/1001.jpeg"
     with scratch() as folder:
-        (folder / "model.onnx").write_bytes(load_model(Dinov2(DINOV2).features)[0])
+        (folder / "model.onnx").write_bytes(MODEL.load(Dinov2(DINOV2).features)[0])
         least = _command(7, "-c", BARE_CAPTION, folder / "model.onnx", photo)
         taken = _command(7, "-m", "gcapdb", "caption", photo, "--db", db)
     yield {"bare, s": least, "gcapdb caption, s": taken, "ratio": taken / least}

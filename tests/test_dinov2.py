@@ -1,4 +1,9 @@
+import os
+import runpy
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +13,7 @@ from scipy.special import erf, softmax
 from skimage import data
 
 import gcapdb
-from gcapdb.features import dinov2, gpu, weights
+from gcapdb.features import dinov2, onnx
 from gcapdb.settings import DINOV2
 
 
@@ -65,7 +70,7 @@ def plain_forward(w, pixels):
 
 def test_the_assembled_model_equals_a_plain_forward_pass(model):
     pixels = np.asarray(Image.fromarray(data.chelsea()).resize((84, 56)))
-    true = plain_forward(load_file(weights._find_weights()), pixels)
+    true = plain_forward(load_file(dinov2.MODEL.find(onnx.WEIGHTS)), pixels)
     assert dinov2.Dinov2(replace(DINOV2, precision="fp32")).tokens(pixels)[-1] == pytest.approx(
         true, abs=1e-3
     )
@@ -75,7 +80,7 @@ def test_the_assembled_model_equals_a_plain_forward_pass(model):
 
 def test_a_new_collection_is_fp32_only_on_a_gpu_and_an_old_one_keeps_its_precision():
     new = dinov2.Dinov2(DINOV2)
-    on_gpu = gpu.CUDA in new._session.get_providers()
+    on_gpu = onnx.CUDA in new._session.get_providers()
     assert new.features.precision == ("fp32" if on_gpu else "int8")
     for precision in "int8", "fp32":
         stored = replace(new.features, precision=precision)
@@ -100,13 +105,41 @@ def test_any_shape_gives_finite_regions_and_one_scene(model, size):
 
 def test_a_model_that_is_not_there_names_the_way_out(monkeypatch, tmp_path):
     monkeypatch.setenv("GCAPDB_MODEL_DIR", str(tmp_path))
-    with pytest.raises(gcapdb.GcapError, match="--features classic"):
+    with pytest.raises(gcapdb.GcapError, match="features='classic'"):
         dinov2.Dinov2(DINOV2)
     (tmp_path / "model.safetensors").write_text("not weights")
-    with pytest.raises(gcapdb.GcapError, match="--features classic"):
+    with pytest.raises(gcapdb.GcapError, match="features='classic'"):
         dinov2.Dinov2(DINOV2)
 
 
 def test_other_weights_than_the_collections_are_refused():
     with pytest.raises(gcapdb.InputError, match="not the weights that this collection"):
         dinov2.Dinov2(replace(DINOV2, weights="0" * 64))
+
+
+def test_a_cached_graph_serves_only_the_code_that_assembled_it(model, monkeypatch, tmp_path):
+    monkeypatch.setenv("GCAPDB_CACHE", str(tmp_path))
+    usual, _ = dinov2.MODEL.load(model.features)
+    source = Path(dinov2.__file__).read_text("utf-8").replace("TAPS = (9, 12)", "TAPS = (1, 2)")
+    (tmp_path / "edited.py").write_text(source, "utf-8")
+    edited = runpy.run_path(str(tmp_path / "edited.py"))["MODEL"]
+    assert len(edited.load(model.features)[0]) < len(usual) / 2
+
+
+def test_a_damaged_cached_graph_is_assembled_again(model, monkeypatch, tmp_path):
+    monkeypatch.setenv("GCAPDB_CACHE", str(tmp_path))
+    whole, _ = dinov2.MODEL.load(model.features)
+    (cached,) = (tmp_path / "models").iterdir()
+    cached.write_bytes(cached.read_bytes()[:-1])
+    assert dinov2.MODEL.load(model.features)[0] == whole
+
+
+def test_telemetry_is_off_before_the_libraries_load():
+    program = """
+import os, sys, gcapdb.features
+assert not {"onnxruntime", "huggingface_hub"} & set(sys.modules)
+from huggingface_hub.constants import HF_HUB_DISABLE_TELEMETRY
+assert HF_HUB_DISABLE_TELEMETRY and os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+"""
+    environment = {name: value for name, value in os.environ.items() if "TELEMETRY" not in name}
+    subprocess.run([sys.executable, "-c", program], env=environment, check=True)

@@ -1,5 +1,6 @@
 """From pixels to vectors."""
 
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
@@ -9,6 +10,10 @@ from gcapdb.settings import Features
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+# Both libraries read these as they are imported, which only this package's modules do.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 
 class Extractor(Protocol):

@@ -1,29 +1,65 @@
 """DINOv2 features (Oquab et al., 2023): clusters of patch tokens, and one vector for the scene."""
 
 import math
-from dataclasses import replace
+from base64 import b64decode, b64encode
 
 import numpy as np
-import onnxruntime
 from PIL import Image
 from scipy.cluster.hierarchy import fcluster, linkage
 
-from gcapdb.features import gpu
-from gcapdb.features.weights import load_model
+from gcapdb.features.onnx import HEAD_WIDTH, RUNTIME, Model, Network
 from gcapdb.images import REGION, SCENE, Box, Region
 from gcapdb.settings import Features
 
-PATCH = 14
+PATCH, WIDTH = 14, 384
+TAPS = (9, 12)  # counts of blocks, after which the tokens leave through the final layer norm
 MEAN = np.array([0.485, 0.456, 0.406], np.float32) * 255
 DEVIATION = np.array([0.229, 0.224, 0.225], np.float32) * 255
 MOST_ELONGATED = 4  # a panorama is squeezed to this ratio
+
+
+def _assemble(net: Network) -> None:
+    """Positions are an input, so that one graph serves every shape. Their grid is metadata."""
+    name, positions = (
+        "embeddings.patch_embeddings.projection",
+        net["embeddings.position_embeddings"],
+    )
+    net.model.metadata_props.add(key="grid", value=b64encode(positions[0, 1:].tobytes()))
+    patches = net.op("MatMul", net.input("patches"), net[f"{name}.weight"].reshape(WIDTH, -1).T)
+    patches = net.op("Add", net.op("Add", patches, net[f"{name}.bias"]), net.input("positions"))
+    tokens = net.op("Concat", net["embeddings.cls_token"] + positions[:, :1], patches, axis=1)
+    for depth in range(1, max(TAPS) + 1):
+        tokens = _block(net, tokens, f"encoder.layer.{depth - 1}")
+        if depth in TAPS:
+            net.output(net.norm(tokens, "layernorm"))
+
+
+def _block(net: Network, tokens: str, name: str) -> str:
+    normed, attention = net.norm(tokens, f"{name}.norm1"), f"{name}.attention"
+    parts = [net.linear(normed, f"{attention}.attention.{x}") for x in ("query", "key", "value")]
+    mixed = net.op("MultiHeadAttention", *parts, num_heads=WIDTH // HEAD_WIDTH, domain=RUNTIME)
+    mixed = net.linear(mixed, f"{attention}.output.dense", net[f"{name}.layer_scale1.lambda1"])
+    tokens = net.op("Add", tokens, mixed)
+    hidden = net.linear(net.norm(tokens, f"{name}.norm2"), f"{name}.mlp.fc1")
+    hidden = net.op("Gelu", hidden, domain=RUNTIME)
+    hidden = net.linear(hidden, f"{name}.mlp.fc2", net[f"{name}.layer_scale2.lambda1"])
+    return net.op("Add", tokens, hidden)
+
+
+MODEL = Model(
+    "dinov2", "facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056", _assemble
+)
 
 
 class Dinov2:
     name = "dinov2"
 
     def __init__(self, features: Features) -> None:
-        self._session, self._grid, self.features = _start(features)
+        self._session, self.features = MODEL.start(features)
+        grid = np.frombuffer(
+            b64decode(self._session.get_modelmeta().custom_metadata_map["grid"]), np.float32
+        )
+        self._grid = grid.reshape(math.isqrt(len(grid) // WIDTH), -1, WIDTH)
         self._patches, self._regions = features.patches or 1, features.regions or 1
         self.side = math.ceil(PATCH * math.sqrt(self._patches))
         self._positions: dict[tuple[int, int], np.ndarray] = {}
@@ -56,19 +92,6 @@ class Dinov2:
             self._positions[rows, columns] = _resize_positions(self._grid, rows, columns)
         inputs = {"patches": patches, "positions": self._positions[rows, columns]}
         return [tap[0] for tap in self._session.run(None, inputs)]
-
-
-def _start(features: Features) -> tuple[onnxruntime.InferenceSession, np.ndarray, Features]:
-    """The GPU has no int8 operators, so it serves the collections that are fp32, or new."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # an image for each core is faster than all cores on one
-    options.log_severity_level = 3
-    if features.precision != "int8" and gpu.is_installed():
-        model, grid, completed = load_model(replace(features, precision="fp32"))
-        if session := gpu.start(model, options):
-            return session, grid, completed
-    model, grid, completed = load_model(replace(features, precision=features.precision or "int8"))
-    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"]), grid, completed
 
 
 def _cluster(patches: np.ndarray, count: int) -> np.ndarray:
