@@ -338,7 +338,7 @@ def engines():
 
 def assert_nothing_runs_on(store, earlier):
     if store.dialect == "neo4j":
-        running = store._link.read("SHOW TRANSACTIONS YIELD currentQuery")
+        running = store._connection.read("SHOW TRANSACTIONS YIELD currentQuery")
         assert not any("UNWIND range" in text for (text,) in running)
     else:
         assert engines() <= earlier

@@ -1,10 +1,13 @@
 """The contract that both stores keep."""
 
 import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
 import pytest
 from made_up import random_rows
 
@@ -115,6 +118,69 @@ def test_a_second_writer_is_told_who_is_in_the_way(filled, db, monkeypatch):
             commit(other, "second")
         commit(other, "second")
     assert filled.header().revision == "second"
+
+
+def in_a_thread(work, *arguments, **named):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work, *arguments, **named).result()
+
+
+def test_a_thread_that_waits_to_write_disturbs_neither_writer_nor_reader(filled, monkeypatch):
+    monkeypatch.setattr(protocol, "WRITER_WAIT", 0.5)
+    with filled.writing(), ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(commit, filled, "refused")
+        assert in_a_thread(filled.header) == HEADER
+        with pytest.raises(gcapdb.StoreError, match="another writer"):
+            waiting.result()
+        filled.commit(Change(replace(HEADER, revision="second")))
+    assert in_a_thread(filled.header).revision == "second"
+
+
+def test_threads_that_share_a_store_lose_no_update(store):
+    def add_one(_):
+        with store.writing():
+            number = str(store.counts().images)
+            store.commit(Change(replace(HEADER, revision=number), images=[ImageRecord(number)]))
+        return int(number)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(pool.map(add_one, range(20))) == list(range(20))
+
+
+def test_threads_get_the_answers_to_their_own_cypher(filled):
+    def ask(n):
+        return filled.cypher("MATCH (i:Image) RETURN count(i) + $n AS n", {"n": n}, 60)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(ask, range(12))) == [[{"n": n + 2}] for n in range(12)]
+
+
+def test_each_thread_reads_its_own_revision_of_a_file(file_db):
+    with closing(open_store(file_db)) as store:
+        commit(store, "first")
+        with store.reading():
+            assert store.header().revision == "first"
+            in_a_thread(commit, store, "second")
+            assert in_a_thread(store.header).revision == "second"
+            assert store.header().revision == "first"
+        assert store.header().revision == "second"
+
+
+def test_connections_to_a_file_end_with_their_thread_or_the_store(file_db):
+    def is_open():
+        return any(file.path.startswith(file_db) for file in psutil.Process().open_files())
+
+    store = open_store(file_db)
+    writer = threading.Thread(target=commit, args=[store, "first"])
+    writer.start()
+    writer.join()
+    assert not is_open()
+    with ThreadPoolExecutor(1) as pool:
+        for _ in "opened", "reopened":
+            assert pool.submit(store.header).result() == store.header() == HEADER
+            assert is_open()
+            store.close()
+            assert not is_open()
 
 
 def test_a_newer_format_is_refused(store, db):

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from gcapdb.cli import admin, edit, query
-from gcapdb.cli.output import harmless
+from gcapdb.cli.output import escaped, say, with_flags
 from gcapdb.errors import GcapError
 
 
@@ -22,14 +22,14 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly, as under `| head`
         except (GcapError, OSError) as error:
-            raise click.ClickException(harmless(str(error))) from error
+            raise click.ClickException(escaped(with_flags(str(error)))) from error
         except MemoryError:
             raise click.ClickException("out of memory; the collection is whole") from None
 
 
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo(f"Warning: {harmless(record.getMessage())}", err=True)
+        say(f"Warning: {record.getMessage()}")
 
 
 @click.group(

@@ -1,12 +1,15 @@
 """Results on stdout, as a table, CSV or JSON Lines; everything else on stderr."""
 
+import ast
 import csv
 import io
 import json
 import re
+import shlex
 import sys
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +20,9 @@ if TYPE_CHECKING:
 
 Row = Mapping[str, Any]
 
-_CONTROLS = re.compile("[\0-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_CONTROLS = re.compile("[\0-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_ARGUMENT = re.compile(r"`(\w+)(?:=([^`]+))?`")
+_FLAG_NAMES = {"location": "db", "parameters": "param"}  # where they differ from the arguments'
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 
 
@@ -51,11 +56,36 @@ def emit_captions(captions: Iterable["Ranking"], format_: str, measure: str = "s
 
 
 def say(message: object) -> None:
-    click.echo(harmless(str(message)), err=True)
+    click.echo(escaped(with_flags(str(message))), err=True)
 
 
-def harmless(text: str) -> str:
-    """With control characters spelt out, so that a tag cannot steer the terminal."""
+def with_flags(message: str) -> str:
+    """A library message, with `tags_column` as --tags-column and `k=3` as --k 3."""
+    from gcapdb.cli import main
+
+    def flag(argument: re.Match[str]) -> str:
+        name, value = argument.groups()
+        option = "--" + _FLAG_NAMES.get(name, name).replace("_", "-")
+        if value == "False":
+            option = option.replace("--", "--no-")
+        if option not in _flags(main):
+            return argument[0]
+        if value in (None, "True", "False"):
+            return option
+        with suppress(ValueError, SyntaxError):  # a placeholder, such as NAME, stays as it is
+            value = shlex.quote(str(ast.literal_eval(value)))
+        return f"{option} {value}"
+
+    return _ARGUMENT.sub(flag, message)
+
+
+def _flags(command: click.Command) -> set[str]:
+    own = {flag for each in command.params for flag in each.opts + each.secondary_opts}
+    return own.union(*map(_flags, getattr(command, "commands", {}).values()))
+
+
+def escaped(text: str) -> str:
+    """With controls and direction overrides spelt out, so that a tag cannot steer the terminal."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -81,7 +111,7 @@ def _emit_table(rows: Sequence[Row], columns: Sequence[str]) -> None:
     # By hand, since importing a table library took a twentieth of a whole `caption`.
     aligned = []
     for column in columns:
-        cells = [harmless(column), *(harmless(_shown(row.get(column))) for row in rows)]
+        cells = [escaped(column), *(escaped(_shown(row.get(column))) for row in rows)]
         width = max(map(_width, cells))
         cells.insert(1, "-" * width)
         pad = str.rjust if type(rows[0].get(column)) in (int, float) else str.ljust

@@ -133,7 +133,10 @@ WRITER_WAIT = 60.0  # seconds that a writer waits for its turn
 
 
 class Store(Protocol):
-    """A graph of images, regions and terms. Readers give their rows in no particular order."""
+    """A graph of images, regions and terms. Readers give their rows in no particular order.
+
+    Threads may share a store. `reading` and `writing` hold for the thread that entered them.
+    """
 
     name: str  # for messages; never holds a password
 
@@ -144,7 +147,7 @@ class Store(Protocol):
         """Holds one revision still, where the engine can; else the caller compares headers."""
 
     def writing(self) -> AbstractContextManager[None]:
-        """The right to commit, which one writer has at a time, across processes."""
+        """The right to commit, which one writer has at a time, across threads and processes."""
 
     def commit(self, change: Change) -> None:
         """Applies all of `change` or none. Terms and given blobs live while something uses them."""

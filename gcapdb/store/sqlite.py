@@ -1,17 +1,22 @@
 """A collection in one SQLite file."""
 
 import json
+import os
 import sqlite3
 import struct
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import astuple, replace
+from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gcapdb.errors import StoreError
-from gcapdb.store import protocol, sqlite_file
+from gcapdb.files import replacing
+from gcapdb.store import protocol
 from gcapdb.store.protocol import (
+    FORMAT,
     GIVEN,
     BlobRecord,
     Change,
@@ -30,6 +35,8 @@ from gcapdb.vocabulary import term_key
 if TYPE_CHECKING:
     from gcapdb.store.cypher.mirror import Mirror
 
+APPLICATION = int.from_bytes(b"GCAP")
+
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _IMAGES = """
     SELECT id, path, width, height, bytes, mtime, digest, listed, (
@@ -45,13 +52,24 @@ _UNUSED_TERMS = "FROM terms WHERE NOT EXISTS (SELECT 1 FROM verdicts WHERE term 
 _json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
+class _Session:
+    """One thread's connection, which closes when that thread or the store lets go of it."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self.db = db
+
+    def __del__(self) -> None:
+        self.db.close()
+
+
 class SqliteStore:
     dialect = "ladybug"
 
     def __init__(self, path: Path) -> None:
         self.name = str(path)
         self._path = path.resolve()
-        self._connection: sqlite3.Connection | None = None
+        self._thread = threading.local()
+        self._mirror_lock = threading.Lock()
         self._mirror: tuple[Header | None, Mirror] | None = None
 
     def header(self) -> Header | None:
@@ -63,19 +81,19 @@ class SqliteStore:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        db = self._connect()
-        if db is None or db.in_transaction:
+        session = self._session()
+        if session is None or session.db.in_transaction:
             yield
         else:
-            with self._transaction(db, "BEGIN"):
+            with self._transaction(session, "BEGIN"):
                 yield
 
     @contextmanager
     def writing(self) -> Iterator[None]:
         from filelock import FileLock, Timeout
 
-        self._connect()  # refuses a foreign file before a lock appears beside it
-        lock = FileLock(f"{self._path}-lock")
+        self._session()  # refuses a foreign file before a lock appears beside it
+        lock = FileLock(f"{self._path}-lock")  # a new one each time, so it excludes threads too
         with self._explained():
             try:
                 lock.acquire(protocol.WRITER_WAIT, poll_interval=0.01)
@@ -87,10 +105,10 @@ class SqliteStore:
             lock.release()
 
     def commit(self, change: Change) -> None:
-        while (db := self._connect()) is None:
+        while (session := self._session()) is None:
             with self._explained():
-                sqlite_file.create(self._path)
-        with self._transaction(db, "BEGIN IMMEDIATE"):
+                _create(self._path)
+        with self._transaction(session, "BEGIN IMMEDIATE") as db:
             header = astuple(change.header)
             db.execute("REPLACE INTO collection VALUES (1, ?, ?, ?, ?, ?, ?, ?)", header)
             if change.touched:
@@ -137,8 +155,8 @@ class SqliteStore:
         return faults + [f"the term {name!r} is on no image" for (name,) in unused]
 
     def sweep(self) -> None:
-        if db := self._connect():
-            with self._transaction(db, "BEGIN IMMEDIATE"):
+        if session := self._session():
+            with self._transaction(session, "BEGIN IMMEDIATE") as db:
                 db.execute("REINDEX")
                 for table in "verdicts", "regions":
                     db.execute(f"DELETE FROM {table} WHERE image NOT IN (SELECT id FROM images)")
@@ -152,47 +170,54 @@ class SqliteStore:
     def cypher(self, text: str, parameters: dict[str, Any], timeout: float) -> list[dict[str, Any]]:
         from gcapdb.store.cypher.mirror import Mirror
 
-        with self.reading():
-            header = self.header()
-            if self._mirror is None or self._mirror[0] != header:
-                self._close_mirror()
-                self._mirror = header, Mirror(self)
-        return self._mirror[1].query(text, parameters, timeout)
+        with self._mirror_lock:
+            with self.reading():
+                header = self.header()
+                if self._mirror is None or self._mirror[0] != header:
+                    self._close_mirror()
+                    self._mirror = header, Mirror(self)
+            return self._mirror[1].query(text, parameters, timeout)
 
     def close(self) -> None:
-        self._close_mirror()
-        if self._connection:
-            self._connection.close()
-            self._connection = None
+        with self._mirror_lock:
+            self._close_mirror()
+        if own := getattr(self._thread, "session", None):
+            own.db.close()
+        # Closing a connection under a running statement can crash Python. Dropping the sessions
+        # closes the idle ones now, and one that is in use as soon as its thread is done with it.
+        self._thread = threading.local()
 
     def _close_mirror(self) -> None:
         if self._mirror:
             self._mirror[1].close()
             self._mirror = None
 
-    def _connect(self) -> sqlite3.Connection | None:
-        if self._connection is None:
+    def _session(self) -> _Session | None:
+        """The calling thread's, or None while there is no file."""
+        session = getattr(self._thread, "session", None)
+        if session is None:
             with self._explained():
-                self._connection = sqlite_file.connect(self._path)
-        return self._connection
+                if db := _open(self._path):
+                    session = self._thread.session = _Session(db)
+        return session
 
     def _rows(
         self, query: str, column: str = "", ids: Sequence[str] | None = None
     ) -> Iterator[Any]:
-        if db := self._connect():
+        if session := self._session():
             with self._explained():
                 if ids is None:
-                    yield from db.execute(query)
+                    yield from session.db.execute(query)
                 else:
-                    yield from db.execute(
+                    yield from session.db.execute(
                         f"{query} WHERE {column} {_AMONG}", [json.dumps(list(ids))]
                     )
 
     @contextmanager
-    def _transaction(self, db: sqlite3.Connection, begin: str) -> Iterator[None]:
-        with self._explained(), db:
+    def _transaction(self, session: _Session, begin: str) -> Iterator[sqlite3.Connection]:
+        with self._explained(), session.db as db:
             db.execute(begin)
-            yield
+            yield db
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -203,6 +228,56 @@ class SqliteStore:
             raise StoreError(
                 f"{self.name}: {cause}. What was stored before is unchanged."
             ) from error
+
+
+def _open(path: Path) -> sqlite3.Connection | None:
+    """None if there is no file, or an empty one. Any file but ours is refused untouched."""
+    try:
+        if not path.stat().st_size:
+            return None
+    except FileNotFoundError:
+        return None
+    if path.is_dir():
+        raise _foreign(path)
+    # Closing a second descriptor would drop the locks of this process's other connections, so
+    # SQLite reads the header itself: `immutable` neither locks the file nor writes beside it.
+    with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as peek:
+        try:
+            application = peek.execute("PRAGMA application_id").fetchone()[0]
+            version = peek.execute("PRAGMA user_version").fetchone()[0]
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_CORRUPT:
+                raise _foreign(path) from error
+            # A checkpoint is under way, or was cut short; the log has the rest.
+            application, version = APPLICATION, FORMAT
+    if application != APPLICATION:
+        raise _foreign(path)
+    protocol.require_known_format(str(path), version)
+    # WAL needs files beside the database, which a backup on a read-only disk cannot have.
+    frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
+    uri = path.as_uri() + "?immutable=1" * frozen
+    db = sqlite3.connect(
+        uri, protocol.WRITER_WAIT, isolation_level=None, check_same_thread=False, uri=True
+    )
+    db.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL")
+    return db
+
+
+def _create(path: Path) -> None:
+    """Writes the empty tables in one step, so that nobody meets half a schema."""
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.execute("PRAGMA page_size = 16384")
+        db.execute(f"PRAGMA application_id = {APPLICATION}")
+        db.execute(f"PRAGMA user_version = {FORMAT}")
+        db.executescript(files("gcapdb.store").joinpath("schema.sql").read_text("utf-8"))
+        content = bytearray(db.serialize())
+    content[18:20] = b"\2\2"  # the header's mark of WAL mode, which memory cannot be switched to
+    with replacing(path, durable=True) as file:
+        file.write(content)
+
+
+def _foreign(path: Path) -> StoreError:
+    return StoreError(f"{path}: not a gcapdb collection. Name another file with `location`.")
 
 
 def _write_images(db: sqlite3.Connection, change: Change) -> None:

@@ -1,6 +1,7 @@
 """A collection in Neo4j."""
 
 import json
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict
@@ -10,7 +11,7 @@ from neo4j import ManagedTransaction
 
 from gcapdb.errors import StoreError
 from gcapdb.store.neo4j import queries
-from gcapdb.store.neo4j.connection import TERM_MS, Link, lease
+from gcapdb.store.neo4j.connection import LEASE_MS, Connection
 from gcapdb.store.protocol import (
     GIVEN,
     REJECTED,
@@ -31,23 +32,27 @@ from gcapdb.vocabulary import term_key
 PAGE = 500  # images in one read
 
 
+class _Lease(threading.local):
+    token: str | None = None  # set only in the thread that is writing
+
+
 class Neo4jStore:
     dialect = "neo4j"
 
     def __init__(self, location: str, auth: tuple[str, str] | None = None) -> None:
-        self._link = Link(location, auth)
-        self.name = self._link.name
-        self._lease: str | None = None
+        self._connection = Connection(location, auth)
+        self.name = self._connection.name
+        self._lease = _Lease()
 
     def header(self) -> Header | None:
-        rows = self._link.read(queries.HEADER)
-        if rows and rows[0][1] not in (None, self._lease):
-            self._link.write(queries.WAIT_FOR_COMMIT)
-            rows = self._link.read(queries.HEADER)
+        rows = self._connection.read(queries.HEADER)
+        if rows and rows[0][1] not in (None, self._lease.token):
+            self._connection.write(queries.WAIT_FOR_COMMIT)
+            rows = self._connection.read(queries.HEADER)
         if rows and rows[0][0]["uuid"]:
             require_known_format(self.name, rows[0][0]["format"])
             return Header(**rows[0][0])
-        for (labels,) in self._link.read(queries.FOREIGN_LABELS):
+        for (labels,) in self._connection.read(queries.FOREIGN_LABELS):
             raise StoreError(
                 f"{self.name}: the database holds other data labelled :{':'.join(labels)}, which "
                 "gcapdb would mistake for its own. Use an empty database."
@@ -61,16 +66,16 @@ class Neo4jStore:
     def writing(self) -> Iterator[None]:
         if self.header() is None:
             for statement in queries.SCHEMA:
-                self._link.write(statement)
+                self._connection.write(statement)
         try:
-            with lease(self._link) as self._lease:
+            with self._connection.lease() as self._lease.token:
                 yield
         finally:
-            self._lease = None
+            self._lease.token = None
 
     def commit(self, change: Change) -> None:
         def work(tx: ManagedTransaction) -> None:
-            held = tx.run(queries.RENEW_LEASE, lease=self._lease, term=TERM_MS).value()
+            held = tx.run(queries.RENEW_LEASE, lease=self._lease.token, duration=LEASE_MS).value()
             if not held:
                 raise StoreError(f"{self.name}: another writer took over. Run the command again.")
             if held[0] == change.header.revision:
@@ -78,16 +83,16 @@ class Neo4jStore:
             if change.touched:
                 _write_images(tx, change)
             _write_derived(tx, change)
-            tx.run(queries.SET_HEADER, header=asdict(change.header), term=TERM_MS).consume()
+            tx.run(queries.SET_HEADER, header=asdict(change.header), duration=LEASE_MS).consume()
 
-        self._link.transact(work)
+        self._connection.transact(work)
 
     def images(self, ids: Sequence[str] | None = None) -> Iterator[ImageRecord]:
         for id_, facts, listed, edges in self._by_image(queries.IMAGE_ROWS, ids):
             yield ImageRecord(id_, FileFacts(*facts), _verdicts(edges), json.loads(listed or "{}"))
 
     def ids_with(self, digests: Sequence[str]) -> list[str]:
-        return self._link.read(queries.IDS_WITH, digests=list(digests))[0][0]
+        return self._connection.read(queries.IDS_WITH, digests=list(digests))[0][0]
 
     def regions(self, images: Sequence[str] | None = None) -> Iterator[RegionRecord]:
         for id_, modality, vector, box, token in self._by_image(queries.REGION_ROWS, images):
@@ -99,46 +104,47 @@ class Neo4jStore:
         return (LinkRecord(*row) for row in self._by_image(queries.LINK_ROWS, None))
 
     def blobs(self) -> list[BlobRecord]:
-        return [BlobRecord(*row) for row in self._link.read(queries.BLOBS)]
+        return [BlobRecord(*row) for row in self._connection.read(queries.BLOBS)]
 
     def scaling(self) -> bytes | None:
-        return next((row[0] for row in self._link.read(queries.SCALING)), None)
+        return next((row[0] for row in self._connection.read(queries.SCALING)), None)
 
     def counts(self) -> Counts:
-        return Counts(*self._link.read(queries.COUNTS)[0])
+        return Counts(*self._connection.read(queries.COUNTS)[0])
 
     def faults(self) -> list[str]:
         counts = {
-            what: self._link.read(f"{find} RETURN count(n)")[0][0]
+            what: self._connection.read(f"{find} RETURN count(n)")[0][0]
             for what, (find, _) in queries.DAMAGE.items()
         }
         counts["terms have a key that is not their name's"] = len(self._miskeyed())
         return [f"{count} {what}" for what, count in counts.items() if count]
 
     def sweep(self) -> None:
-        for find, mend in queries.DAMAGE.values():
-            self._link.write(f"{find} {mend}")
+        for find, repair in queries.DAMAGE.values():
+            self._connection.write(f"{find} {repair}")
         for element, key in self._miskeyed().items():
-            self._link.write(queries.REKEY_TERM, element=element, key=key)
+            self._connection.write(queries.REKEY_TERM, element=element, key=key)
 
     def cypher(self, text: str, parameters: dict[str, Any], timeout: float) -> list[dict[str, Any]]:
         from gcapdb.store.cypher.native import query
 
-        with self._link.explained():
-            return query(self._link.driver, self._link.database, text, parameters, timeout)
+        with self._connection.explained():
+            return query(
+                self._connection.driver, self._connection.database, text, parameters, timeout
+            )
 
     def close(self) -> None:
-        self._link.driver.close()
+        self._connection.driver.close()
 
     def _by_image(self, query: str, ids: Sequence[str] | None) -> Iterator[list[Any]]:
-        ids = self._link.read(queries.IDS)[0][0] if ids is None else list(dict.fromkeys(ids))
+        ids = self._connection.read(queries.IDS)[0][0] if ids is None else list(dict.fromkeys(ids))
         for start in range(0, len(ids), PAGE):
-            yield from self._link.read(queries.THESE_IMAGES + query, ids=ids[start : start + PAGE])[
-                0
-            ][0]
+            page = ids[start : start + PAGE]
+            yield from self._connection.read(queries.THESE_IMAGES + query, ids=page)[0][0]
 
     def _miskeyed(self) -> dict[str, str]:
-        terms = self._link.read(queries.TERM_KEYS)
+        terms = self._connection.read(queries.TERM_KEYS)
         return {element: term_key(name) for element, key, name in terms if key != term_key(name)}
 
 

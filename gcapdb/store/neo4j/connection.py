@@ -1,4 +1,4 @@
-"""The connection to Neo4j: credentials, retried transactions and plain messages."""
+"""The connection to Neo4j: credentials, retried transactions and the write lease."""
 
 import os
 import secrets
@@ -17,9 +17,10 @@ from gcapdb.store import protocol
 from gcapdb.store.neo4j import queries
 
 SCHEMES = [f"{base}{safety}" for base in ("neo4j", "bolt") for safety in ("", "+s", "+ssc")]
+LEASE_MS = 6_000  # how long a killed writer keeps others out
 
 
-class Link:
+class Connection:
     def __init__(self, location: str, auth: tuple[str, str] | None) -> None:
         uri, self.database = _parse(location)
         self.name = location
@@ -48,6 +49,29 @@ class Link:
         """Runs `work` in one transaction, and again if the connection drops."""
         with self._session() as session:
             return session.execute_write(work)
+
+    @contextmanager
+    def lease(self) -> Iterator[str]:
+        """Yields the token that each commit must show, in case the lease lapsed and was taken."""
+        token, deadline = secrets.token_hex(16), time.monotonic() + protocol.WRITER_WAIT
+        while not self.write(queries.TAKE_LEASE, lease=token, duration=LEASE_MS):
+            if time.monotonic() > deadline:
+                raise protocol.busy(self.name)
+            time.sleep(0.05)
+        done = threading.Event()
+
+        def renew() -> None:
+            while not done.wait(LEASE_MS / 4_000):
+                with suppress(StoreError):  # the next commit reports a server that stays away
+                    self.write(queries.RENEW_LEASE, lease=token, duration=LEASE_MS)
+
+        threading.Thread(target=renew, daemon=True).start()
+        try:
+            yield token
+        finally:
+            done.set()
+            with suppress(StoreError):  # it lapses by itself
+                self.write(queries.END_LEASE, lease=token)
 
     @contextmanager
     def _session(self) -> Iterator[neo4j.Session]:
@@ -95,30 +119,3 @@ def _credentials(uri: str) -> tuple[str, str] | None:
 
     password = os.environ.get("NEO4J_PASSWORD") or local_password(uri)
     return (os.environ.get("NEO4J_USERNAME") or "neo4j", password) if password else None
-
-
-TERM_MS = 6_000
-
-
-@contextmanager
-def lease(link: Link) -> Iterator[str]:
-    """Yields the token that each commit must show, in case the lease lapsed and was taken."""
-    token, deadline = secrets.token_hex(16), time.monotonic() + protocol.WRITER_WAIT
-    while not link.write(queries.TAKE_LEASE, lease=token, term=TERM_MS):
-        if time.monotonic() > deadline:
-            raise protocol.busy(link.name)
-        time.sleep(0.05)
-    done = threading.Event()
-
-    def renew() -> None:
-        while not done.wait(TERM_MS / 4_000):
-            with suppress(StoreError):  # the next commit reports a server that stays away
-                link.write(queries.RENEW_LEASE, lease=token, term=TERM_MS)
-
-    threading.Thread(target=renew, daemon=True).start()
-    try:
-        yield token
-    finally:
-        done.set()
-        with suppress(StoreError):  # it lapses by itself
-            link.write(queries.END_LEASE, lease=token)

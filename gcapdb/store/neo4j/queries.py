@@ -30,13 +30,13 @@ FOREIGN_LABELS = """
 TAKE_LEASE = """
     MERGE (c:Collection {application: 'gcapdb'}) SET c.locked = true REMOVE c.locked WITH c
     WHERE c.lease IS NULL OR c.lease = $lease OR c.expires < timestamp()
-    SET c.lease = $lease, c.expires = timestamp() + $term RETURN true"""
+    SET c.lease = $lease, c.expires = timestamp() + $duration RETURN true"""
 RENEW_LEASE = f"""{_LOCKED} WHERE c.lease = $lease
-    SET c.expires = timestamp() + $term RETURN c.revision"""
+    SET c.expires = timestamp() + $duration RETURN c.revision"""
 END_LEASE = f"""{_LOCKED} WHERE c.lease = $lease
     REMOVE c.lease, c.expires WITH c WHERE c.uuid IS NULL DELETE c"""
 
-SET_HEADER = f"{_OURS} SET c += $header, c.expires = timestamp() + $term"
+SET_HEADER = f"{_OURS} SET c += $header, c.expires = timestamp() + $duration"
 SET_SCALING = f"{_OURS} SET c.scaling = $scaling"
 DROP_VERDICTS = """
     UNWIND $rows AS id MATCH (:Image {id: id})-[v:HAS_TERM|REJECTED]->(t:Term)
@@ -97,7 +97,7 @@ COUNTS = """
     RETURN COUNT { (:Image) }, COUNT { (i:Image) WHERE (i)-[:HAS_TERM]->() }, COUNT { (:Region) },
         COUNT { (t:Term) WHERE ()-[:HAS_TERM]->(t) }, COUNT { ()-[:NEAR]->() }, COUNT { (:Blob) }"""
 
-# For each kind of damage that an edit by hand can do: how to find it as `n`, and how to mend it.
+# For each kind of damage that an edit by hand can do: how to find it as `n`, and how to repair it.
 DAMAGE = {
     "images have no id": (
         "MATCH (n:Image) WHERE n.id IS NULL OR NOT n.id IS :: STRING NOT NULL",
