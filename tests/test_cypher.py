@@ -1,9 +1,12 @@
 """Cypher on both stores, against values computed in Python from the same records."""
 
+import enum
 import json
 import os
 import re
 import signal
+import subprocess
+import sys
 import threading
 from collections import Counter
 from contextlib import closing
@@ -15,9 +18,9 @@ import numpy as np
 import psutil
 import pytest
 
-from gcapdb.errors import InputError
-from gcapdb.store import open_store
-from gcapdb.store.cypher import guard, mirror
+from gcapdb.errors import InputError, StoreError
+from gcapdb.store import cypher, open_store
+from gcapdb.store.cypher import mirror
 from gcapdb.store.cypher.named import named_queries, named_query
 from gcapdb.store.protocol import (
     FORMAT,
@@ -246,6 +249,8 @@ def test_parameters_keep_their_values(store):
     assert ask(store, "RETURN $n*$n AS a, 1-$m AS b", n=np.int64(100), m=-2) == [
         {"a": 10_000, "b": 3}
     ]
+    member = enum.Enum("Local", {"SKY": "sky"}, type=str).SKY
+    assert ask(store, "RETURN $v AS v", v={member: member}) == [{"v": {"sky": "sky"}}]
     with pytest.raises(InputError, match=r"\$v, which has no value"):
         ask(store, "RETURN $v AS v")
     for value in 2**64, object(), {1: 2}, "\udc80":
@@ -300,7 +305,7 @@ def test_writes_files_and_administration_are_refused(store, tmp_path):
 )
 def test_the_guard_is_not_misled_by_spelling(text):
     with pytest.raises(InputError):
-        guard.checked(text, {}, ())
+        cypher.checked(text, {}, 60, ())
 
 
 def test_forbidden_words_in_strings_comments_and_names_are_only_words(store):
@@ -369,8 +374,30 @@ def test_a_runaway_query_stops_on_ctrl_c(store):
     assert_nothing_runs_on(store, earlier)
 
 
+def test_an_engine_that_dies_is_reported_and_replaced(file_db):
+    earlier = engines()
+    with closing(open_store(file_db)) as store:
+        ask(store, "RETURN 1 AS one")
+        (pid,) = engines() - earlier
+        threading.Timer(0.5, psutil.Process(pid).kill).start()
+        with pytest.raises(StoreError, match="engine ended"):
+            ask(store, RUNAWAYS[0])
+        assert_nothing_runs_on(store, earlier)
+
+
+def test_cypher_runs_in_a_daemon_process_of_a_script_with_no_main_guard(file_db, tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import multiprocessing, sys\n"
+        "from gcapdb.store import open_store\n"
+        "multiprocessing.current_process().daemon = True\n"
+        "print(open_store(sys.argv[1]).cypher('RETURN 1 AS one', {}, 60))\n"
+    )
+    assert subprocess.check_output([sys.executable, script, file_db]).strip() == b"[{'one': 1}]"
+
+
 def test_a_copy_is_loaded_in_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr(mirror.tables, "BATCH", 50)
+    monkeypatch.setattr(mirror, "BATCH", 50)
     with closing(open_store(tmp_path / "a.gcap")) as store:
         with store.writing():
             store.commit(GRAPH)

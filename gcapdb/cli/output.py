@@ -7,7 +7,6 @@ import json
 import re
 import shlex
 import sys
-import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, islice
@@ -108,19 +107,15 @@ class Skips:
 
 
 def _emit_table(rows: Sequence[Row], columns: Sequence[str]) -> None:
-    # By hand, since importing a table library took a twentieth of a whole `caption`.
-    aligned = []
-    for column in columns:
-        cells = [escaped(column), *(escaped(_shown(row.get(column))) for row in rows)]
-        width = max(map(_width, cells))
-        cells.insert(1, "-" * width)
-        pad = str.rjust if type(rows[0].get(column)) in (int, float) else str.ljust
-        aligned.append([pad(cell, width + len(cell) - _width(cell)) for cell in cells])
-    click.echo("\n".join("  ".join(line).rstrip() for line in zip(*aligned)))
+    from tabulate import tabulate
 
+    def text(value: Any) -> str:
+        return escaped(_shown(value)).replace("\n", "\\n")
 
-def _width(text: str) -> int:
-    return len(text) + sum(unicodedata.east_asian_width(character) in "WF" for character in text)
+    cells = [[text(row.get(column)) for column in columns] for row in rows]
+    sides = ["right" if type(rows[0].get(c)) in (int, float) else "left" for c in columns]
+    # Without disable_numparse, the tag 007 would be shown as 7.
+    click.echo(tabulate(cells, [*map(text, columns)], disable_numparse=True, colalign=sides))
 
 
 def _shown(value: Any) -> str:

@@ -5,7 +5,6 @@ import re
 import secrets
 import subprocess
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -40,25 +39,13 @@ def memory_share(fraction: float, least: int, most: int) -> int:
     return min(max(int(psutil.virtual_memory().total * fraction) >> 20, least), most)
 
 
-@dataclass(frozen=True)
 class Home:
-    path: Path
-
-    @property
-    def settings(self) -> Path:
-        return self.path / "conf" / "neo4j.conf"
-
-    @property
-    def password_file(self) -> Path:
-        return self.path / "password"
-
-    @property
-    def log(self) -> Path:
-        return self.path / "console.log"
-
-    @property
-    def lock(self) -> Path:
-        return self.path / "gcapdb.lock"
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.settings = path / "conf" / "neo4j.conf"
+        self.password_file = path / "password"
+        self.log = path / "console.log"
+        self.lock = path / "gcapdb.lock"
 
     @property
     def port(self) -> int | None:
@@ -70,14 +57,14 @@ class Home:
     def generated_password(self) -> str | None:
         return _text(self.password_file).strip() or None
 
-    def claim(self) -> None:
+    def create(self) -> None:
         """Make the folder, unless it holds other things, such as someone's own Neo4j."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         ours = self.lock.exists() or _text(self.settings).startswith(_HEADING)
         if not ours and any(self.path.iterdir()):
             raise StoreError(
                 f"{self.path} holds files that are not a gcapdb server's. "
-                "Give --home a new or empty folder."
+                "Give `home` a new or empty folder."
             )
         self.settings.parent.mkdir(exist_ok=True)
         if not self.settings.exists():
@@ -112,13 +99,11 @@ class Home:
                 f"NEO4J_PASSWORD is shorter than the {SHORTEST_PASSWORD} characters that Neo4j "
                 "asks for. Choose a longer one, or unset it to have one generated."
             )
-        self._admin(java, "dbms", "set-initial-password", "--", password)
-
-    def _admin(self, java: list[str], *arguments: str) -> None:
+        arguments = ["org.neo4j.cli.AdminTool", "dbms", "set-initial-password", "--", password]
         # Other users can read a process's arguments, so they go in a private file.
         with tempfile.TemporaryDirectory(dir=self.path) as private:
             listed = Path(private, "arguments")
-            listed.write_text("\n".join(map(_quoted, ["org.neo4j.cli.AdminTool", *arguments])))
+            listed.write_text("\n".join(map(_quoted, arguments)))
             done = subprocess.run(
                 [*java, "-XX:TieredStopAtLevel=1", f"@{listed}"],
                 env=self.environment(),
@@ -126,10 +111,9 @@ class Home:
                 capture_output=True,
                 text=True,
                 errors="replace",
-                check=False,
             )
         if done.returncode:
-            cause = done.stderr.replace(arguments[-1], "***").strip().partition("\n")[0]
+            cause = done.stderr.replace(password, "***").strip().partition("\n")[0]
             raise StoreError(f"Neo4j could not set its password in {self.path}: {cause}")
 
     def environment(self) -> dict[str, str]:
@@ -139,8 +123,8 @@ class Home:
 
 def _quoted(argument: str) -> str:
     """One argument as a Java argument file spells it."""
-    escapes = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"}
-    return '"' + "".join(escapes.get(c, c) for c in argument) + '"'
+    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"})
+    return f'"{argument.translate(escapes)}"'
 
 
 def _text(path: Path) -> str:

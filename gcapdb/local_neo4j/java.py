@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable
-from importlib import resources
 from pathlib import Path
 
 from filelock import FileLock
@@ -16,15 +15,14 @@ from gcapdb.errors import StoreError
 from gcapdb.files import cache_folder
 
 OLDEST_JAVA = 17
-JAVA = f"Java {OLDEST_JAVA} or later"
-MAVEN = "Maven"
+_POM = Path(__file__).with_name("pom.xml")
 
 
 def missing_tools() -> list[str]:
     """What has to be installed before a server can start. Maven is needed only once."""
-    missing = [] if _java_version() >= OLDEST_JAVA else [JAVA]
+    missing = [] if _java_version() >= OLDEST_JAVA else [f"Java {OLDEST_JAVA} or later"]
     if not _jar_folder().is_dir() and not shutil.which("mvn"):
-        missing.append(MAVEN)
+        missing.append("Maven")
     return missing
 
 
@@ -46,19 +44,15 @@ def _java() -> str:
 
 def _java_version() -> int:
     try:
-        answer = subprocess.run([_java(), "-version"], capture_output=True, check=False)
+        answer = subprocess.run([_java(), "-version"], capture_output=True)
     except OSError:
         return 0
     found = re.search(rb'version "(\d+)', answer.stderr)
     return int(found[1]) if found else 0
 
 
-def _pom() -> bytes:
-    return (resources.files("gcapdb.local_neo4j") / "pom.xml").read_bytes()
-
-
 def _jar_folder() -> Path:
-    return cache_folder("neo4j").absolute() / hashlib.sha256(_pom()).hexdigest()[:12]
+    return cache_folder("neo4j").absolute() / hashlib.sha256(_POM.read_bytes()).hexdigest()[:12]
 
 
 def _fetched_jars(notify: Callable[[str], None]) -> Path:
@@ -77,7 +71,7 @@ def _fetched_jars(notify: Callable[[str], None]) -> Path:
 
 
 def _run_maven(folder: Path) -> None:
-    (folder / "pom.xml").write_bytes(_pom())
+    shutil.copy(_POM, folder)
     done = subprocess.run(
         [shutil.which("mvn") or "mvn", "--batch-mode", "--quiet", "dependency:copy-dependencies"],
         cwd=folder,
@@ -86,7 +80,6 @@ def _run_maven(folder: Path) -> None:
         stderr=subprocess.STDOUT,
         text=True,
         errors="replace",
-        check=False,
     )
     if done.returncode:
         cause = re.sub(r"\x1b\[\d*m", "", done.stdout).strip().partition("\n")[0]

@@ -70,7 +70,7 @@ class SqliteStore:
         self._path = path.resolve()
         self._thread = threading.local()
         self._mirror_lock = threading.Lock()
-        self._mirror: tuple[Header | None, Mirror] | None = None
+        self._mirror: Mirror | None = None
 
     def header(self) -> Header | None:
         columns = "uuid, format, revision, settings, fit, pending, journal"
@@ -94,7 +94,7 @@ class SqliteStore:
 
         self._session()  # refuses a foreign file before a lock appears beside it
         lock = FileLock(f"{self._path}-lock")  # a new one each time, so it excludes threads too
-        with self._explained():
+        with self._as_store_errors():
             try:
                 lock.acquire(protocol.WRITER_WAIT, poll_interval=0.01)
             except Timeout:
@@ -106,7 +106,7 @@ class SqliteStore:
 
     def commit(self, change: Change) -> None:
         while (session := self._session()) is None:
-            with self._explained():
+            with self._as_store_errors():
                 _create(self._path)
         with self._transaction(session, "BEGIN IMMEDIATE") as db:
             header = astuple(change.header)
@@ -172,11 +172,10 @@ class SqliteStore:
 
         with self._mirror_lock:
             with self.reading():
-                header = self.header()
-                if self._mirror is None or self._mirror[0] != header:
+                if self._mirror and not self._mirror.is_current(self):
                     self._close_mirror()
-                    self._mirror = header, Mirror(self)
-            return self._mirror[1].query(text, parameters, timeout)
+                self._mirror = self._mirror or Mirror(self)
+            return self._mirror.query(text, parameters, timeout)
 
     def close(self) -> None:
         with self._mirror_lock:
@@ -189,14 +188,14 @@ class SqliteStore:
 
     def _close_mirror(self) -> None:
         if self._mirror:
-            self._mirror[1].close()
+            self._mirror.close()
             self._mirror = None
 
     def _session(self) -> _Session | None:
         """The calling thread's, or None while there is no file."""
         session = getattr(self._thread, "session", None)
         if session is None:
-            with self._explained():
+            with self._as_store_errors():
                 if db := _open(self._path):
                     session = self._thread.session = _Session(db)
         return session
@@ -205,7 +204,7 @@ class SqliteStore:
         self, query: str, column: str = "", ids: Sequence[str] | None = None
     ) -> Iterator[Any]:
         if session := self._session():
-            with self._explained():
+            with self._as_store_errors():
                 if ids is None:
                     yield from session.db.execute(query)
                 else:
@@ -215,12 +214,12 @@ class SqliteStore:
 
     @contextmanager
     def _transaction(self, session: _Session, begin: str) -> Iterator[sqlite3.Connection]:
-        with self._explained(), session.db as db:
+        with self._as_store_errors(), session.db as db:
             db.execute(begin)
             yield db
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_store_errors(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
@@ -254,8 +253,8 @@ def _open(path: Path) -> sqlite3.Connection | None:
         raise _foreign(path)
     protocol.require_known_format(str(path), version)
     # WAL needs files beside the database, which a backup on a read-only disk cannot have.
-    frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
-    uri = path.as_uri() + "?immutable=1" * frozen
+    read_only = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
+    uri = path.as_uri() + "?immutable=1" * read_only
     db = sqlite3.connect(
         uri, protocol.WRITER_WAIT, isolation_level=None, check_same_thread=False, uri=True
     )

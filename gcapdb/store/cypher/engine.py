@@ -1,39 +1,49 @@
-"""LadybugDB in a process of its own, and the messages that pass to and from it.
+"""LadybugDB in a process of its own. It imports nothing from gcapdb, to start quickly.
 
-Run as a script, it reads one JSON request a line and answers each with one JSON line. A request
-to copy rows is followed by their Arrow bytes. It imports nothing from gcapdb, to start quickly.
+It reads the arguments of `_execute` from stdin, and answers with rows or an error's message. The
+pipes carry pickles that these two processes have just made; stored data is only a value in them.
 """
 
-import base64
 import datetime
 import decimal
-import json
 import os
+import pickle
 import signal
 import sys
-from typing import IO, Any
+from typing import Any
 
-_BYTES = "\0bytes"
 _INTERNAL = ("_ID", "_LABEL", "_SRC", "_DST")
 
 
-def encode(message: dict[str, Any]) -> bytes:
-    return json.dumps(message, default=_spelt).encode() + b"\n"
+def _serve(memory: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    requests, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever the engine prints must not pass for an answer
+    import ladybug
+
+    database = ladybug.Database(":memory:", buffer_pool_size=memory, max_db_size=2**32)
+    while True:  # until the parent closes the pipe, and EOFError ends the process
+        request = pickle.load(requests)
+        # Closing a connection also ends its transaction, whether or not the query failed.
+        with ladybug.Connection(database) as connection:
+            try:
+                answer = _execute(connection, **request)
+            except Exception as error:
+                answer = {"error": str(error)}
+        pickle.dump(answer, answers)
+        answers.flush()
 
 
-def decode(line: bytes) -> dict[str, Any]:
-    return json.loads(line, object_hook=lambda d: base64.b64decode(d[_BYTES]) if _BYTES in d else d)
-
-
-def _spelt(value: Any) -> Any:
-    match value:
-        case bytes():
-            return {_BYTES: base64.b64encode(value).decode()}
-        case decimal.Decimal():  # sums of integers
-            return int(value) if value == value.to_integral_value() else float(value)
-        case datetime.date():
-            return value.isoformat()
-    return str(value)
+def _execute(
+    connection: Any, text: str, parameters: dict[str, Any], timeout: float | None
+) -> dict[str, Any]:
+    """A statement with a time limit is a user's, and may only read."""
+    if timeout is not None:
+        # The parent enforces the limit. This one is for a parent that was killed meanwhile.
+        connection.set_query_timeout(int(timeout * 1000) + 2000)
+        connection.execute("BEGIN TRANSACTION READ ONLY")
+    result = connection.execute(text, parameters)
+    return {"columns": result.get_column_names(), "rows": _plain(result.get_all())}
 
 
 def _plain(value: Any) -> Any:
@@ -48,49 +58,15 @@ def _plain(value: Any) -> Any:
             return {k: v for k, v in value.items() if v is not None and k not in _INTERNAL}
         case dict():
             return {str(key): _plain(item) for key, item in value.items()}
-        case list():
+        case list() | tuple():
             return [_plain(item) for item in value]
-    return value
-
-
-def _load(connection: Any, request: dict[str, Any], requests: IO[bytes]) -> dict[str, Any]:
-    import pyarrow as pa
-
-    parameters = {}
-    if size := request["arrow"]:
-        parameters["rows"] = pa.ipc.open_stream(requests.read(size)).read_all()
-    connection.execute(request["text"], parameters)
-    return {}
-
-
-def _read(connection: Any, request: dict[str, Any]) -> dict[str, Any]:
-    # The parent enforces the limit. This one is for a parent that was killed meanwhile.
-    connection.set_query_timeout(int(request["timeout"] * 1000) + 2000)
-    connection.execute("BEGIN TRANSACTION READ ONLY")
-    result = connection.execute(request["text"], request["parameters"])
-    return {"columns": result.get_column_names(), "rows": _plain(result.get_all())}
-
-
-def _serve(memory: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-    requests, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # whatever the engine prints must not pass for an answer
-    import ladybug
-
-    database = ladybug.Database(":memory:", buffer_pool_size=memory, max_db_size=2**32)
-    while line := requests.readline():
-        request = decode(line)
-        # Closing a connection also ends its transaction, whether or not the query failed.
-        with ladybug.Connection(database) as connection:
-            try:
-                if "arrow" in request:
-                    answer = _load(connection, request, requests)
-                else:
-                    answer = _read(connection, request)
-            except Exception as error:
-                answer = {"error": str(error)}
-        answers.write(encode(answer))
-        answers.flush()
+        case decimal.Decimal():  # sums of integers
+            return int(value) if value == value.to_integral_value() else float(value)
+        case datetime.date():
+            return value.isoformat()
+        case None | int() | float() | bytes():
+            return value
+    return str(value)
 
 
 if __name__ == "__main__":

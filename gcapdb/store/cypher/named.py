@@ -38,7 +38,7 @@ class NamedQuery:
             if value is None:
                 raise InputError(
                     f"The query {self.name!r} needs the parameter {name!r}. "
-                    f"Give it with --param {name}=VALUE."
+                    "Give it with `parameters`."
                 )
             # A term such as 2024 may have been read as a number.
             return term_key(str(value)) if name in TERM_PARAMETERS else str(value)

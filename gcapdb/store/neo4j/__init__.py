@@ -127,15 +127,10 @@ class Neo4jStore:
             self._connection.write(queries.REKEY_TERM, element=element, key=key)
 
     def cypher(self, text: str, parameters: dict[str, Any], timeout: float) -> list[dict[str, Any]]:
-        from gcapdb.store.cypher.native import query
-
-        with self._connection.explained():
-            return query(
-                self._connection.driver, self._connection.database, text, parameters, timeout
-            )
+        return self._connection.cypher(text, parameters, timeout)
 
     def close(self) -> None:
-        self._connection.driver.close()
+        self._connection.close()
 
     def _by_image(self, query: str, ids: Sequence[str] | None) -> Iterator[list[Any]]:
         ids = self._connection.read(queries.IDS)[0][0] if ids is None else list(dict.fromkeys(ids))

@@ -1,30 +1,43 @@
-"""The connection to Neo4j: credentials, retried transactions and the write lease."""
+"""The connection to Neo4j: credentials, retried transactions, the write lease, users' Cypher."""
 
 import os
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import neo4j
-from neo4j.exceptions import AuthError, DriverError, Neo4jError, ServiceUnavailable
+from neo4j.exceptions import AuthError, ClientError, DriverError, Neo4jError, ServiceUnavailable
+from neo4j.graph import Node, Path, Relationship
+from neo4j.time import Date, DateTime, Duration, Time
 
 from gcapdb.errors import InputError, StoreError
-from gcapdb.store import protocol
+from gcapdb.store import cypher, protocol
+from gcapdb.store.cypher import Statement
 from gcapdb.store.neo4j import queries
 
 SCHEMES = [f"{base}{safety}" for base in ("neo4j", "bolt") for safety in ("", "+s", "+ssc")]
 LEASE_MS = 6_000  # how long a killed writer keeps others out
+CANCEL_WAIT = 2.0  # seconds for the server to end a cancelled query
+PROCEDURES = (
+    "db.labels",
+    "db.relationshiptypes",
+    "db.propertykeys",
+    "db.schema.visualization",
+    "db.schema.nodetypeproperties",
+    "db.schema.reltypeproperties",
+)
 
 
 class Connection:
     def __init__(self, location: str, auth: tuple[str, str] | None) -> None:
-        uri, self.database = _parse(location)
+        uri, self._database = _parse(location)
         self.name = location
-        self.driver = neo4j.GraphDatabase.driver(
+        self._driver = neo4j.GraphDatabase.driver(
             uri,
             auth=auth or _credentials(uri),
             connection_timeout=10,
@@ -32,10 +45,10 @@ class Connection:
             telemetry_disabled=True,
         )
         try:
-            with self.explained():
-                self.driver.verify_connectivity()
+            with self._as_store_errors():
+                self._driver.verify_connectivity()
         except StoreError:
-            self.driver.close()
+            self._driver.close()
             raise
 
     def read(self, query: str, **parameters: Any) -> list[list[Any]]:
@@ -73,17 +86,67 @@ class Connection:
             with suppress(StoreError):  # it lapses by itself
                 self.write(queries.END_LEASE, lease=token)
 
-    @contextmanager
-    def _session(self) -> Iterator[neo4j.Session]:
-        bookmarks = self.driver.execute_query_bookmark_manager  # in a cluster, read our own writes
+    def cypher(
+        self, text: str, parameters: Mapping[str, Any], timeout: float
+    ) -> list[dict[str, Any]]:
+        statement = cypher.checked(text, parameters, timeout, PROCEDURES)
+        token, deadline = secrets.token_hex(8), time.monotonic() + statement.timeout
+        cancelled = threading.Event()
+        # The driver cannot be interrupted while it waits, so it waits on another thread.
+        rows = _in_background(self._fetch, statement, token, cancelled)
+        try:
+            # Short waits, since Ctrl-C does not break into a wait on every platform.
+            while not wait([rows], 0.1).done:
+                if time.monotonic() > deadline:
+                    raise cypher.timed_out(statement.timeout)
+        except BaseException:
+            cancelled.set()
+            # If this fails, the transaction's own time limit still ends the query.
+            _in_background(self._terminate, token)
+            wait([rows], CANCEL_WAIT)
+            raise
+        return rows.result()
+
+    def close(self) -> None:
+        self._driver.close()
+
+    def _fetch(
+        self, statement: Statement, token: str, cancelled: threading.Event
+    ) -> list[dict[str, Any]]:
         with (
-            self.explained(),
-            self.driver.session(database=self.database, bookmark_manager=bookmarks) as session,
+            self._session(default_access_mode=neo4j.READ_ACCESS) as session,
+            _as_query_errors(statement.timeout),
+        ):
+            # Never committed: leaving the session rolls it back.
+            transaction = session.begin_transaction({"gcapdb": token}, statement.timeout)
+            result = transaction.run(statement.text, statement.parameters)
+            rows = []
+            for record in result:
+                if cancelled.is_set():
+                    return []
+                rows.append({column: _plain(value) for column, value in record.items()})
+            # Read access lets a write pass that happens to match nothing.
+            if result.consume().query_type != "r":
+                raise cypher.refusal("a write")
+            return rows
+
+    def _terminate(self, token: str) -> None:
+        with self._session(default_access_mode=neo4j.READ_ACCESS) as session:
+            session.run(queries.TERMINATE, token=token).consume()
+
+    @contextmanager
+    def _session(self, **config: Any) -> Iterator[neo4j.Session]:
+        bookmarks = self._driver.execute_query_bookmark_manager  # in a cluster, read our own writes
+        with (
+            self._as_store_errors(),
+            self._driver.session(
+                database=self._database, bookmark_manager=bookmarks, **config
+            ) as session,
         ):
             yield session
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
+    def _as_store_errors(self) -> Iterator[None]:
         try:
             yield
         except AuthError as error:
@@ -96,6 +159,54 @@ class Connection:
             ) from error
         except (Neo4jError, DriverError, OSError, ValueError) as error:
             raise StoreError(f"{self.name}: {getattr(error, 'message', None) or error}") from error
+
+
+@contextmanager
+def _as_query_errors(timeout: float) -> Iterator[None]:
+    """Tells a user's mistakes from the server's failures, which pass through."""
+    try:
+        yield
+    except AuthError:
+        raise
+    except Neo4jError as error:
+        code = error.code or ""
+        if "TimedOut" in code:
+            raise cypher.timed_out(timeout) from error
+        if code.endswith("AccessMode"):
+            raise cypher.refusal("a write") from error
+        if isinstance(error, ClientError) or "Memory" in code or ".Statement." in code:
+            raise cypher.failure(str(error.message)) from error
+        raise
+
+
+def _in_background(work: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    """On a daemon thread: an executor's would keep the program from ending."""
+    future: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work(*arguments))
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def _plain(value: Any) -> Any:
+    match value:
+        case Path():
+            steps = [part for step in zip(value.relationships, value.nodes[1:]) for part in step]
+            return _plain([value.start_node, *steps])
+        case Node() | Relationship() | dict():
+            return {key: _plain(item) for key, item in value.items()}
+        case Date() | DateTime() | Time() | Duration():
+            return value.iso_format()
+        case list() | tuple():
+            return [_plain(item) for item in value]
+        case bytearray():
+            return bytes(value)
+    return value
 
 
 def _parse(location: str) -> tuple[str, str | None]:

@@ -36,6 +36,10 @@ RENEW_LEASE = f"""{_LOCKED} WHERE c.lease = $lease
 END_LEASE = f"""{_LOCKED} WHERE c.lease = $lease
     REMOVE c.lease, c.expires WITH c WHERE c.uuid IS NULL DELETE c"""
 
+TERMINATE = """
+    SHOW TRANSACTIONS YIELD transactionId AS id, metaData WHERE metaData.gcapdb = $token
+    TERMINATE TRANSACTIONS id YIELD message RETURN message"""
+
 SET_HEADER = f"{_OURS} SET c += $header, c.expires = timestamp() + $duration"
 SET_SCALING = f"{_OURS} SET c.scaling = $scaling"
 DROP_VERDICTS = """
