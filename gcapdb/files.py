@@ -1,4 +1,4 @@
-"""Paths, the cache folder, and writing a file so that it is there whole or not at all."""
+"""Paths, the cache folder, reading users' text, and writing a file whole or not at all."""
 
 import os
 import secrets
@@ -7,11 +7,20 @@ import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TextIO
 
 import platformdirs
 
+from gcapdb import limits
 from gcapdb.errors import InputError
+
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "mac-roman", "cp850", "cp1250", "cp1251", "cp1253", "cp1255", "cp1256"),
+    *("cp932", "gb18030", "big5", "cp949"),
+)
+# A few accents fit many encodings about equally well, and Excel's is by far the most common.
+_FAVOURED = {"cp1252": 1.3}
 
 
 @contextmanager
@@ -75,3 +84,71 @@ def image_id(path: Path, root: str | None) -> str:
     elif root and (real := path.parent.resolve() / path.name).is_relative_to(Path(root).resolve()):
         path = real.relative_to(Path(root).resolve())
     return unicodedata.normalize("NFC", path.as_posix())
+
+
+def read_whole(path: Path, limit: int) -> bytes:
+    """An InputError gives the cause alone."""
+    try:
+        check_size(path.stat().st_size, limit)
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot be read ({error.strerror})") from error
+
+
+def check_size(size: int, limit: int = limits.DOCUMENT_BYTES) -> None:
+    if size > limit:
+        raise InputError(f"is larger than the limit of {limit // 2**20} MiB")
+
+
+def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
+    """The lines with their ends. One past the limit comes cut short, for `check_line` to refuse.
+
+    Bytes that are not text become lone surrogates, so that they spoil only their own row.
+    """
+    with _opened(path, encoding) as file:
+        while line := file.readline(limits.LINE_BYTES + 1):
+            if len(line) <= limits.LINE_BYTES:
+                yield line.lstrip("\ufeff").rstrip("\x1a")
+                continue
+            yield line
+            while line and not line.endswith("\n"):
+                line = file.readline(limits.LINE_BYTES)
+
+
+def read_text(path: Path, encoding: str | None) -> str:
+    check_size(path.stat().st_size)
+    with _opened(path, encoding) as file:
+        return file.read().lstrip("\ufeff").rstrip("\x1a")
+
+
+def check_line(line: str) -> None:
+    if len(line) > limits.LINE_BYTES:
+        raise InputError(f"longer than the limit of {limits.LINE_BYTES // 2**20} MiB for a line")
+
+
+@contextmanager
+def _opened(path: Path, encoding: str | None) -> Iterator[TextIO]:
+    encoding = encoding or _encoding(path)
+    try:
+        with path.open(encoding=encoding, errors="surrogateescape") as file:
+            yield file
+    except LookupError:
+        raise InputError(f"`encoding={encoding!r}` is unknown. Try utf-8 or cp1252.") from None
+    except UnicodeError:
+        raise InputError(f"is not {encoding} text throughout. Name another `encoding`.") from None
+
+
+def _encoding(path: Path) -> str:
+    import chardet
+
+    with path.open("rb") as file:
+        start = file.read(min(path.stat().st_size, limits.LINE_BYTES))
+    guesses = chardet.detect_all(
+        start,
+        ignore_threshold=True,
+        max_bytes=limits.LINE_BYTES,
+        include_encodings=_ENCODINGS,
+        compat_names=False,
+    )
+    best = max(guesses, key=lambda g: g["confidence"] * _FAVOURED.get(str(g["encoding"]), 1))
+    return best["encoding"] or "utf-8"

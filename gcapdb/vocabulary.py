@@ -1,11 +1,15 @@
 """Terms are text: when two spellings are one term, and which term a query means."""
 
+import ast
 import difflib
 import fnmatch
+import json
 import re
 import unicodedata
+import warnings
 from collections.abc import Iterable, Sequence
 from functools import cache
+from typing import Any
 
 from gcapdb import limits
 from gcapdb.errors import InputError
@@ -42,6 +46,8 @@ def _either(terms: Sequence[str]) -> str:
 
 
 TOOL_TAGS = ("darktable|*", "_digikam_internal_tags_*", "_digikam_root_tag_")
+# A list as JSON or Python writes one, but not '[draft]'.
+TAG_LIST = re.compile(r"""(?=.*\]\Z)\[\s*+(["'\]]|[-\d][^,]*+,)""", re.DOTALL)
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -55,6 +61,31 @@ def clean_tags(texts: Iterable[str], ignore: Sequence[str] = ()) -> tuple[str, .
             names[key] = storable(term_name(text), "tag", limits.TERM_CHARACTERS)
             check_tag_count(len(names))
     return tuple(names.values())
+
+
+def split_tags(cell: str, separator: str) -> list[str]:
+    """A cell is tags between separators or line ends, or a list as JSON or Python writes one."""
+    if TAG_LIST.match(cell):
+        return _listed(cell)
+    return [tag for line in cell.split("\n") for tag in line.split(separator)]
+
+
+def _listed(cell: str) -> list[str]:
+    try:
+        try:
+            values = json.loads(cell, parse_float=str, parse_int=str)
+        except ValueError:
+            with warnings.catch_warnings(action="ignore"):
+                values = ast.literal_eval(cell) if len(cell) < 2**17 else None
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        values = None
+    return tag_texts(values if isinstance(values, list) else [cell, None])
+
+
+def tag_texts(values: list[Any]) -> list[str]:
+    if not all(type(value) in (str, int) for value in values):
+        raise InputError('the tags are not a plain list of texts, such as ["sky", "1.10"]')
+    return [str(value) for value in values]
 
 
 def check_tag_count(count: int) -> None:

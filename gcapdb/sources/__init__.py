@@ -1,17 +1,15 @@
-"""Users' files -> items. Each reader is imported when a source needs it."""
+"""Users' files and rows -> items. Each reader is imported when a source needs it."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
 from gcapdb.errors import InputError
-from gcapdb.files import absolute, printable
+from gcapdb.files import printable
 from gcapdb.images import Item, Problem
-from gcapdb.sources.files import is_image_name, walk_images
-from gcapdb.sources.options import ReadOptions
-from gcapdb.vocabulary import clean_tags, storable
 
 __all__ = ["ReadOptions", "Row", "Source", "flattened", "is_list", "read_items", "read_source"]
 
@@ -23,21 +21,54 @@ Row = Mapping[str, Any]
 Source = str | os.PathLike[str] | Row | Iterable[str | os.PathLike[str] | Row]
 
 
+@dataclass(frozen=True)
+class ReadOptions:
+    """What a user can say about a source when gcapdb cannot tell by itself."""
+
+    image_column: str | None = None
+    tags_column: str | None = None
+    separator: str | None = None  # between the tags of one cell
+    encoding: str | None = None
+    ignore: tuple[str, ...] = ()  # glob patterns of tags to drop
+    labels: Path | None = None  # Mulan's XML list of an ARFF file's labels
+    sheet: str | None = None
+    keywords: bool = True  # False leaves image files' keywords unread
+
+
 def flattened(sources: Iterable[Source]) -> Iterator[Path | Iterable[Row]]:
     """Each path by itself, and each run of rows together."""
-    single = (str, os.PathLike, Mapping)
-    parts: Iterable[Any] = chain.from_iterable([s] if isinstance(s, single) else s for s in sources)
+    parts = chain.from_iterable(map(_parts, sources))
     for are_rows, run in groupby(parts, lambda part: isinstance(part, Mapping)):
         if are_rows:
             yield run
         else:
-            yield from (Path(os.path.expanduser(path)) for path in run)  # noqa: PTH111
+            yield from map(_path, run)
+
+
+def _parts(source: Any) -> Iterable[Any]:
+    if hasattr(source, "itertuples"):  # a pandas DataFrame
+        named_index = source.index.name is not None and source.index.name not in source.columns
+        return (source.reset_index() if named_index else source).to_dict("records")
+    several = isinstance(source, Iterable) and not hasattr(source, "read")  # an open file is not
+    return source if several and not isinstance(source, str | bytes | Mapping) else [source]
+
+
+def _path(part: Any) -> Path:
+    if not isinstance(part, str | os.PathLike):
+        raise InputError(
+            f"a source cannot be of the type {type(part).__name__}. Give the path of an image, a "
+            "folder or a list, or rows such as {'image': 'a.jpg', 'tags': ['sky']}."
+        )
+    return Path(os.path.expanduser(os.fsdecode(part)))  # noqa: PTH111  (never raises)
 
 
 def read_items(source: Path | Iterable[Row], options: ReadOptions) -> Iterator[Item | Problem]:
-    from gcapdb.sources.given import read_rows
+    """As `read_source`, for a path or for rows like those of a JSON Lines file."""
+    if isinstance(source, Path):
+        return read_source(source, options)
+    from gcapdb.sources.json import read_rows
 
-    return read_source(source, options) if isinstance(source, Path) else read_rows(source, options)
+    return read_rows(source, options)
 
 
 def is_list(source: Path) -> bool:
@@ -62,39 +93,35 @@ def read_source(source: Path, options: ReadOptions) -> Iterator[Item | Problem]:
 
 
 def _reader(source: Path, options: ReadOptions) -> Iterator[Item | Problem]:
-    if options.separator == "":
-        raise InputError("--separator is empty. Give the text between two tags, such as ';'.")
+    from gcapdb.sources import folder
+
+    check_separator(options)
     if source.is_dir():
         os.scandir(source).close()
-        return _read_images(walk_images(source), options)
+        return folder.read_folder(source, options)
     if not source.exists():
         raise InputError("no such file or folder")
     if not source.is_file():
         raise InputError("not a regular file. Save it as one first.")
     if is_list(source):
         return _read_list(source, options)
-    if is_image_name(source.name) or _is_image(source):
-        return _read_images([source], options)
+    if folder.is_image(source):
+        return iter([folder.read_image(source, options)])
     raise InputError(
         "neither an image nor a list of images. "
         "Save a list as .csv, .tsv, .xlsx, .jsonl, .json or .arff."
     )
 
 
-def _is_image(path: Path) -> bool:
-    from gcapdb.media.decode import opened
-
-    try:
-        with opened(path):
-            return True
-    except InputError:
-        return False
+def check_separator(options: ReadOptions) -> None:
+    if options.separator == "":
+        raise InputError("`separator` is empty. Give the text between two tags, such as ';'.")
 
 
 def _read_list(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
     suffix = path.suffix.lower()
     if suffix in _JSON:
-        from gcapdb.sources.records import read_json
+        from gcapdb.sources.json import read_json
 
         return read_json(path, options)
     if suffix == ".arff":
@@ -104,29 +131,9 @@ def _read_list(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
     with path.open("rb") as file:
         zipped = file.read(4) == b"PK\3\4"
     if zipped or suffix in _WORKBOOKS:
-        from gcapdb.sources.workbooks import read_workbook
+        from gcapdb.sources.workbook import read_workbook
 
         return read_workbook(path, options)
-    from gcapdb.sources.delimited import read_delimited
+    from gcapdb.sources.table import read_delimited
 
     return read_delimited(path, options)
-
-
-def _read_images(paths: Iterable[Path | Problem], options: ReadOptions) -> Iterator[Item | Problem]:
-    for path in paths:
-        yield path if isinstance(path, Problem) else _read_image(path, options)
-
-
-def _read_image(path: Path, options: ReadOptions) -> Item | Problem:
-    place, path = printable(path), absolute(path)
-    try:
-        storable(str(path))
-        if not os.path.isfile(path):  # noqa: PTH113  (never raises)
-            raise InputError("a broken link, or not a regular file")
-        if not options.keywords:
-            return Item(place, (), path)
-        from gcapdb.sources.photos import photo_keywords
-
-        return Item(place, clean_tags(photo_keywords(path, options).given(), options.ignore), path)
-    except InputError as error:
-        return Problem(place, str(error))

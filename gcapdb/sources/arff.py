@@ -1,18 +1,18 @@
 """Mulan's ARFF files, dense or sparse -> items with blob tokens."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from gcapdb import limits
 from gcapdb.errors import InputError
-from gcapdb.files import printable
+from gcapdb.files import check_line, printable, read_lines, read_whole
 from gcapdb.images import Item, Problem
-from gcapdb.sources.mulan import find_labels
-from gcapdb.sources.options import ReadOptions
-from gcapdb.sources.rows import blob_regions, check_region_count
-from gcapdb.sources.text import check_line, read_lines
+from gcapdb.media.xmp import parse_xml
+from gcapdb.sources import ReadOptions
+from gcapdb.sources.table import blob_regions, check_region_count
 from gcapdb.vocabulary import clean_tags, shown, storable, term_name
 
 _ATTRIBUTE = re.compile(
@@ -31,7 +31,7 @@ class _Attribute:
 def read_arff(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
     lines = _content(path, options)
     attributes = _read_header(lines)
-    labels = find_labels(path, {attribute.name for attribute in attributes}, options.labels)
+    labels = _find_labels(path, {attribute.name for attribute in attributes}, options.labels)
     blobs = _blob_names([a.name for a in attributes if a.name not in labels])
     defaults = {n: a.counts[0] for n, a in enumerate(attributes) if a.counts and a.counts[0]}
     file = printable(path)
@@ -143,3 +143,35 @@ def _count(text: str) -> int | None:
     text = text.strip().strip("'\"").lower()
     whole = re.fullmatch(r"([0-9]{1,9})(\.0*)?", text)
     return int(whole[1]) if whole else _WORDS.get(text)
+
+
+def _find_labels(arff: Path, attributes: Collection[str], given: Path | None) -> frozenset[str]:
+    """The labels in the XML file `given`, else in the one beside the ARFF that fits its attributes."""
+    if given is not None:
+        return _read_labels(given, attributes)
+    beside = sorted(p for p in arff.parent.iterdir() if p.suffix.lower() == ".xml" and p.is_file())
+    namesakes = [p for p in beside if arff.stem.casefold().startswith(p.stem.casefold())]
+    if namesakes:
+        return _read_labels(max(namesakes, key=lambda path: len(path.stem)), attributes)
+    fitting = set()
+    for path in beside:
+        with suppress(InputError):
+            fitting.add(_read_labels(path, attributes))
+    if len(fitting) != 1:
+        count = "several XML label lists fit it" if fitting else "no XML label list beside it fits"
+        raise InputError(f"{count}. Name Mulan's XML file with `labels`.")
+    return fitting.pop()
+
+
+def _read_labels(path: Path, attributes: Collection[str]) -> frozenset[str]:
+    try:
+        root = parse_xml(read_whole(path, limits.SIDECAR_BYTES).lstrip())
+        labels = frozenset(term_name(label.get("name", "")) for label in root.iter("{*}label"))
+        if not labels:
+            raise InputError("has no <label> elements")
+        if unknown := sorted(labels.difference(attributes)):
+            raise InputError(f"has the label {shown(unknown[0])}, which is not an attribute")
+    except InputError as error:
+        cause = f"the label list {printable(path)} {error}. Name another with `labels`."
+        raise InputError(cause) from error
+    return labels

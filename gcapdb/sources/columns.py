@@ -1,36 +1,137 @@
-"""Which column of a table names the image, and which ones hold its tags."""
+"""Where a table's header is, which column names the image, and which ones hold its tags."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
+from itertools import islice
 
 from gcapdb.errors import InputError
-from gcapdb.sources.files import Locator, is_image_name
-from gcapdb.sources.headings import (
-    BLOBS,
-    COUNTER,
-    FACTS,
-    FOLDER,
-    ID,
-    IMAGE,
-    KINDS,
-    PRESENT,
-    TAGS,
-    heading,
-    is_named,
-)
-from gcapdb.sources.options import ReadOptions
-from gcapdb.sources.tables import HEAD_ROWS, Table
+from gcapdb.media import is_image_name
+from gcapdb.sources import ReadOptions
+from gcapdb.sources.folder import Locator
 from gcapdb.vocabulary import shown
 
+HEAD_ROWS = 100  # how far down the header is looked for, and how many rows are sampled
+
+# The names that people give to the columns of a table, or the keys of a JSON row.
+_IMAGE = "image|img|photo|picture|pic|foto|bild|imagen|immagine"
+_FILE = "file|filename|filepath|path|datei|dateiname|pfad|fichier|archivo|bestand"
+IMAGE = re.compile(f"({_IMAGE})s?(name|id)?|({_IMAGE}|source|relative|full)?({_FILE})s?")
+ID = re.compile("id|name|key")
+BLOBS = re.compile("blobs?")
+TAGS = re.compile(
+    r"(xmp|iptc|dc|xp|image|photo)?(tag|keyword|label|term)s?(list|name|names)?\d*"
+    r"|(schlag|stich)(wort|worter|worte)\d*|motscles?|etiquetas?|palabrasclave|trefwoorden"
+)
+# Taken for the tags only when no column has a name from the list above.
+KINDS = re.compile(
+    r"(xmp|dc|hierarchical)?subjects?|class(es|name|names)?|categor(y|ies)(name|names)?"
+    r"|kategorien?|annotations?|words?|objects|topics?"
+)
+FOLDER = re.compile("folder|directory|dir|ordner")
+PRESENT = re.compile("present|value|confidence")  # 0 beside a tag says that it does not apply
+COUNTER = re.compile(r"id|index|no|nr|row|number|unnamed\d*|rating|stars")
+# Never taken for the tags, unless the user says so.
+FACTS = re.compile(
+    rf"|{COUNTER.pattern}|{FOLDER.pattern}|.*(date|time|timestamp|url|size)|datum|created|modified"
+    r"|taken|year|width|height|bytes|notes?|comments?|remarks?|author|photographer"
+    r"|creator|camera|licen[cs]e|copyright|source|split|score|confidence"
+)
 _FLAGS = {
     **dict.fromkeys(("1", "true", "yes", "y", "x", "✓", "✔"), True),
     **dict.fromkeys(("wahr", "ja", "vrai", "oui", "verdadero", "sí"), True),
     **dict.fromkeys(("", "0", "-", "false", "no", "n"), False),
     **dict.fromkeys(("falsch", "nein", "faux", "non", "falso"), False),
 }
+
+
+@dataclass(frozen=True, slots=True)
+class TableRow:
+    place: str
+    cells: Sequence[str]
+    fault: str | None = None  # why the row could not be divided into cells
+
+    def cell(self, column: int | None) -> str:
+        return self.cells[column] if column is not None and column < len(self.cells) else ""
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]  # empty if there is none
+    rows: Sequence[TableRow]
+    keyed: bool = False  # made of JSON rows, each of which has its meaning alone
+
+    def name(self, column: int) -> str:
+        return self.header[column] if column < len(self.header) else ""
+
+    def width(self) -> int:
+        return len(self.header) or max((len(row.cells) for row in self.rows), default=0)
+
+    def values(self, column: int) -> list[str]:
+        return [cell for row in self.rows if (cell := row.cell(column))]
+
+
+def find_table(rows: Sequence[TableRow], options: ReadOptions) -> Table:
+    """The table below any title rows, without empty rows, comments and repeats of the header."""
+    rows = [row for row in rows if row.fault or any(row.cells)]
+    start, headed = _find_start(rows[:HEAD_ROWS], options)
+    header = list(rows[start].cells) if headed else []
+    if header:
+        header[0] = header[0].removeprefix("#").strip() or header[0]
+    body = islice(rows, start + headed, None)
+    return Table(header, [row for row in body if row.fault or not _is_aside(row, header)])
+
+
+def header_score(cells: Sequence[str], options: ReadOptions) -> int:
+    """Two for a name of the image column, and one for a name of the tags column."""
+    names = {heading(cell) for cell in cells[:1000]} - {""}
+    image = heading(options.image_column or "") in names or any(
+        is_named(IMAGE, name) or is_named(BLOBS, name) for name in names
+    )
+    tags = heading(options.tags_column or "") in names or any(
+        is_named(TAGS, name) or is_named(KINDS, name) for name in names
+    )
+    return 2 * image + tags
+
+
+def _find_start(rows: Sequence[TableRow], options: ReadOptions) -> tuple[int, bool]:
+    """The first row of the table, and whether it is a header."""
+    listing = (n for n, row in enumerate(rows) if any(map(is_image_name, row.cells)))
+    first = next(listing, len(rows))
+    scores = [header_score(row.cells, options) for row in rows[:first]]
+    if 3 in scores:
+        return scores.index(3), True
+    wide = [n for n in range(first) if sum(map(bool, rows[n].cells)) > 1]
+    named = [n for n in wide if scores[n]] or [n for n in range(first) if scores[n] > 1]
+    if named:
+        return max(named, key=lambda n: (scores[n], sum(map(bool, rows[n].cells)), n)), True
+    if first == len(rows):
+        return (wide[0], True) if wide else (0, False)
+    if first - 1 in wide:
+        return first - 1, True
+    while first and rows[first - 1].fault:
+        first -= 1
+    return first, False
+
+
+def _is_aside(row: TableRow, header: Sequence[str]) -> bool:
+    if row.cells == header:
+        return True
+    alone = not any(row.cells[1:])
+    return alone and row.cells[0].startswith("#") and not is_image_name(row.cells[0])
+
+
+@lru_cache(maxsize=4096)
+def heading(text: str) -> str:
+    """'File name', 'file_name' and 'FILENAME' are one heading. A note in brackets is dropped."""
+    bare = re.sub(r"(?<=.)[(\[][^()\[\]]*[)\]]", "", text[:200])
+    return "".join(c for c in unicodedata.normalize("NFKD", bare).casefold() if c.isalnum())
+
+
+def is_named(pattern: re.Pattern[str], text: str) -> bool:
+    return pattern.fullmatch(heading(text)) is not None
 
 
 @dataclass(frozen=True)
@@ -46,7 +147,7 @@ class Columns:
 def choose_columns(table: Table, locator: Locator, options: ReadOptions) -> Columns:
     blobs = next(iter(_named(table, BLOBS, range(len(table.header)))), None)
     if options.image_column is not None:
-        image: int | None = _given(table, options.image_column, "--image-column")
+        image: int | None = _given(table, options.image_column, "image_column")
     elif blobs is not None:
         everything = range(table.width())
         image = next(iter(_named(table, IMAGE, everything) + _named(table, ID, everything)), None)
@@ -55,7 +156,7 @@ def choose_columns(table: Table, locator: Locator, options: ReadOptions) -> Colu
     others = [n for n in range(table.width()) if n not in (image, blobs)]
     tags: tuple[int, ...]
     if options.tags_column is not None:
-        tags, flags = (_given(table, options.tags_column, "--tags-column"),), False
+        tags, flags = (_given(table, options.tags_column, "tags_column"),), False
     elif table.header:
         tags, flags = _tags_columns(table, [n for n in others if table.name(n)])
     else:
@@ -79,22 +180,27 @@ def _tags_columns(table: Table, columns: list[int]) -> tuple[tuple[int, ...], bo
     """By their headings, else as a block of flags, else the only one left."""
     flags = [n for n in columns if _holds_flags(table, n)]
     texts = sorted(set(columns).difference(flags))
+    empty = [n for n in _named(table, TAGS, texts) if not table.values(n)]
+    # An empty 'tags' column is not passed over: its first tag would change all the other rows.
     if named := _named_tags(table, texts if len(flags) > 1 else columns):
+        if empty and not _named(table, TAGS, named):
+            raise unclear_tags(table, [*empty, *named])
         return named, False
-    empty = _named(table, TAGS, texts)
     texts = [n for n in texts if _may_hold_tags(table, n)]
     if flags == _named(table, FACTS, flags):
         flags = []
     if len(flags) > max(2 * len(texts), len(empty)):
+        if "tags" in (heading(table.name(n)) for n in empty):
+            raise unclear_tags(table, [*empty, *flags])
         return tuple(flags), True
     if empty:
         return tuple(empty), False
     if len(texts) + len(flags) > 1 or (texts and not _reads_as_tags(table.values(texts[0]))):
-        raise _unclear(table, sorted(texts + flags), "holds the tags", "--tags-column")
+        raise unclear_tags(table, sorted(texts + flags))
     return tuple(texts), False
 
 
-def _given(table: Table, name: str, flag: str) -> int:
+def _given(table: Table, name: str, option: str) -> int:
     for spell in (str.strip, heading):
         found = [n for n, text in enumerate(table.header) if spell(text) == spell(name) != ""]
         if found:
@@ -102,7 +208,7 @@ def _given(table: Table, name: str, flag: str) -> int:
     if name.isdecimal() and len(name) < 9 and 1 <= int(name) <= table.width():
         return int(name) - 1
     columns = _listed(table, range(table.width()))
-    raise InputError(f"{flag} {name!r} is not one of its columns, which are {columns}")
+    raise InputError(f"`{option}={name!r}` is not one of its columns, which are {columns}")
 
 
 def _named(table: Table, pattern: re.Pattern[str], columns: Sequence[int]) -> list[int]:
@@ -118,7 +224,7 @@ def _image_column(table: Table, locator: Locator) -> int:
     candidates = sorted({*named, *_named(table, ID, width), *listing.intersection(width)})
     candidates = candidates[:HEAD_ROWS] or list(width[:1])
     named = [n for n in named if n in candidates]
-    files = {n: tuple(found(locator, row.cell(n)) for row in head) for n in candidates}
+    files = {n: tuple(locator.found(row.cell(n)) for row in head) for n in candidates}
     counts = {n: sum(path is not None for path in files[n]) for n in candidates}
     most = max(counts.values(), default=0)
     best = [n for n in candidates if counts[n] and 2 * counts[n] > most]
@@ -127,14 +233,7 @@ def _image_column(table: Table, locator: Locator) -> int:
     best.sort(key=lambda n: -counts[n])
     if best and not any(a and b and a != b for n in best for a, b in zip(files[best[0]], files[n])):
         return best[0]
-    raise _unclear(table, best or width, "names the image files", "--image-column")
-
-
-def found(locator: Locator, name: str) -> Path | None:
-    try:
-        return locator.locate(name)
-    except InputError:
-        return None
+    raise _unclear(table, best or width, "names the image files", "image_column")
 
 
 def _holds_flags(table: Table, column: int) -> bool:
@@ -152,7 +251,7 @@ def _named_tags(table: Table, columns: Sequence[int]) -> tuple[int, ...]:
     filled = _named(table, TAGS, columns) or _named(table, KINDS, columns)
     series = {heading(table.name(n)).rstrip("0123456789") for n in filled}  # 'Tag 1', 'Tag 2'
     if len(series) > 1 and len({tuple(table.values(n)) for n in filled}) > 1:
-        raise _unclear(table, filled, "holds the tags", "--tags-column")
+        raise unclear_tags(table, filled)
     return tuple(filled)
 
 
@@ -178,13 +277,17 @@ def _unnamed_tags(table: Table, columns: list[int]) -> tuple[int, ...]:
     if len(columns) > 1 and (
         len(counts) == 1 or not all(_reads_as_tags(table.values(n)) for n in columns[:HEAD_ROWS])
     ):
-        raise _unclear(table, columns, "holds the tags", "--tags-column")
+        raise unclear_tags(table, columns)
     return tuple(columns)
 
 
-def _unclear(table: Table, columns: Sequence[int], role: str, flag: str) -> InputError:
+def unclear_tags(table: Table, columns: Sequence[int]) -> InputError:
+    return _unclear(table, columns, "holds the tags", "tags_column")
+
+
+def _unclear(table: Table, columns: Sequence[int], role: str, option: str) -> InputError:
     choices = f": {_listed(table, columns)}" if columns else ""
-    return InputError(f"cannot tell which column {role}. Name it with {flag}{choices}.")
+    return InputError(f"cannot tell which column {role}. Name it with `{option}`{choices}.")
 
 
 def _listed(table: Table, columns: Sequence[int]) -> str:

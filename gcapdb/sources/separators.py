@@ -1,46 +1,163 @@
-"""Which character divides the tags of a cell, and the tags that a cell holds."""
+"""Which character divides the tags of a cell.
 
-import ast
-import json
+A cell is read by what the rows down to its own show, or else by the first row below that settles
+the doubt. So a row that is added never changes how another is read.
+"""
+
 import re
-import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 
 from gcapdb.errors import InputError
-from gcapdb.vocabulary import LEVEL, shown, term_key
+from gcapdb.vocabulary import LEVEL, TAG_LIST, shown, term_key
 
-_LIST = re.compile(r"""(?=.*\]\Z)\[\s*+(["'\]]|[-\d][^,]*+,)""", re.DOTALL)  # but not '[draft]'
 _COMMA = re.compile(r"(?<!\d),|,(?!\d)")  # not the one in '1,5'
+_FEW = 5  # one cell like 'Smith, John' in more than this many is a name
 
 
-def split_tags(cell: str, separator: str) -> list[str]:
-    """A cell is tags between separators or line ends, or a list as JSON or Python writes one."""
-    if _LIST.match(cell):
-        return _listed(cell)
-    return [tag for line in cell.split("\n") for tag in line.split(separator)]
+def own_separator(cell: str) -> str:
+    """The separator of a cell that is read alone. If in doubt, it is one tag."""
+    return "," if _mark(cell) == "," and not _is_name(cell) else ";"
 
 
-def choose_separator(cells: Sequence[str], one_each: bool = False) -> str:
-    """A semicolon, unless the cells have none and show that another character is in use.
+def choose_separators(
+    rows: Iterable[tuple[str, Sequence[str]]], *, alone: bool, hierarchical: bool
+) -> dict[str, str]:
+    """The separator of each cell that has commas or bars. A row is an image and its tags cells.
 
-    `one_each` says that the table has a row or a column for each tag.
+    With `alone`, each cell has its own separator, and the other rows can only raise a doubt.
     """
-    texts = [cell for cell in cells if cell and not _LIST.match(cell)]
-    if any(";" in text or "\n" in text for text in texts):
+    column = _Column(hierarchical)
+    chosen: dict[str, str] = {}
+    waiting: dict[str, list[str]] = {",": [], LEVEL: []}
+    for image, cells in rows:
+        for cell in cells:
+            if (mark := column.add(image, cell)) in waiting and cell not in chosen:
+                waiting[mark].append(cell)
+                if alone:
+                    chosen[cell] = own_separator(waiting[mark].pop())
+        for mark, doubtful in waiting.items():
+            if doubtful and (divides := column.divides(mark)) is not None:
+                chosen.update(dict.fromkeys(doubtful, mark if divides else ";"))
+                doubtful.clear()
+    for mark, doubtful in waiting.items():
+        whole = (cell for cell in chosen if chosen[cell] == ";" and _mark(cell) == mark)
+        for cell in doubtful or (cell for cell in whole if column.contradicts(cell, mark)):
+            raise _unclear(cell, mark)
+    if not (column.separator or column.one_each() or hierarchical or LEVEL in chosen.values()):
+        _refuse_other_lists(column.texts)
+    return chosen
+
+
+@dataclass
+class _Parts:
+    """The parts of the cells that have one mark, by their place in the cell."""
+
+    cells: int = 0
+    texts: set[str] = field(default_factory=set)
+    first: set[str] = field(default_factory=set)
+    later: set[str] = field(default_factory=set)
+    lower: bool = True  # no cell has a capital
+    crossing: bool = False  # a part is first in one cell and later in another
+    single: bool = False  # a later part is also a whole cell
+
+
+class _Column:
+    """What the tags cells so far show about the way they are written."""
+
+    def __init__(self, hierarchical: bool) -> None:
+        self.separator = ""  # of the first cell that is plainly a list
+        self.texts: set[str] = set()
+        self._hierarchical = hierarchical
+        self._cells = 0
+        self._singles: set[str] = set()
+        self._lower = False  # whether some single tag is in lower case
+        self._images: set[str] = set()
+        self._pairs: set[tuple[str, str]] = set()
+        self._parts = {",": _Parts(), LEVEL: _Parts()}
+
+    def add(self, image: str, cell: str) -> str:
+        """Returns the cell's mark."""
+        if not cell or TAG_LIST.match(cell):
+            return ""
+        mark = _mark(cell)
+        self._cells += 1
+        self.texts.add(cell)
+        self._images.add(image)
+        self._pairs.add((image, cell))
+        if mark == ";":
+            self.separator = self.separator or ";"
+        elif mark:
+            self._add_parts(self._parts[mark], cell, mark)
+        else:
+            self._singles.add(key := term_key(cell))
+            self._lower |= cell[0].islower()
+            for parts in self._parts.values():
+                parts.single |= key in parts.later
+        return mark
+
+    def _add_parts(self, parts: _Parts, cell: str, mark: str) -> None:
+        first, *others = map(term_key, cell.split(mark))
+        later = set(others) - {""}
+        parts.cells += 1
+        parts.texts.add(cell)
+        parts.first.add(first)
+        parts.later |= later
+        parts.lower &= cell.islower()
+        parts.crossing |= first in parts.later or not later.isdisjoint(parts.first)
+        parts.single |= not later.isdisjoint(self._singles)
+        if mark == "," and (parts.crossing or not _is_name(cell)):
+            self.separator = self.separator or ","
+
+    def one_each(self) -> bool:
+        """Whether the table has a row or a column for each tag."""
+        return len(self._pairs) > 1.1 * len(self._images)
+
+    def divides(self, mark: str) -> bool | None:
+        """Whether `mark` is between tags rather than inside one. None if that is still unclear."""
+        parts = self._parts[mark]
+        usual = 2 * parts.cells > self._cells
+        if self._inside_tags(mark):
+            return False
+        if mark == ",":
+            if self.separator:
+                return True
+            # Among tags in lower case, capitals show a name.
+            rare = _FEW * parts.cells < self._cells or (self._lower and not usual)
+            return False if rare and not parts.single else None
+        # In a hierarchy a part keeps its level, and the few roots recur.
+        if parts.crossing or parts.single:
+            return True if parts.lower or (parts.crossing and usual) else None
+        roots = len(parts.first)
+        return (
+            None if (parts.lower or (usual and roots > 1)) and roots == len(parts.texts) else False
+        )
+
+    def contradicts(self, cell: str, mark: str) -> bool:
+        """Whether the parts of a cell that was kept whole turn out to change places, as tags do."""
+        parts = self._parts[mark]
+        moving = (key in parts.first and key in parts.later for key in _parts([cell], mark))
+        return not self._inside_tags(mark) and any(moving)
+
+    def _inside_tags(self, mark: str) -> bool:
+        if mark == LEVEL:
+            return bool(self.separator) or self._hierarchical or self.one_each()
+        rare = 2 * self._parts[mark].cells <= self._cells
+        return self.separator == ";" or (rare and self.one_each())
+
+
+def _mark(cell: str) -> str:
+    """The character that may divide the cell: the first that it has of ; , and |."""
+    if ";" in cell or "\n" in cell:
         return ";"
-    for separator, divides in ((",", _commas_divide), (LEVEL, _bars_divide)):
-        several = [t for t in texts if (_COMMA.search(t) if separator == "," else separator in t)]
-        if not several or (one_each and (separator == LEVEL or 2 * len(several) <= len(texts))):
-            continue
-        verdict = divides(several, texts)
-        if verdict is None:
-            raise _unclear(several[0], separator)
-        if verdict:
-            return separator
-    if not one_each:
-        _refuse_other_lists(set(texts))
-    return ";"
+    return "," if _COMMA.search(cell) else LEVEL if LEVEL in cell else ""
+
+
+def _is_name(text: str) -> bool:
+    """Whether it is written as 'Smith, John' is."""
+    return text.count(", ") == text.count(",") == 1 and not any(
+        part[:1].islower() for part in text.split(", ")
+    )
 
 
 def _refuse_other_lists(texts: set[str]) -> None:
@@ -49,72 +166,17 @@ def _refuse_other_lists(texts: set[str]) -> None:
         if not several:
             continue
         # A few words in many combinations are lists, not that many different terms.
-        combined = len(texts) > len(_parts(list(texts), separator))
+        combined = len(texts) > len(_parts(texts, separator))
         if combined or (separator not in ("/", " ") and 2 * len(several) >= len(texts)):
             raise _unclear(several[0], separator)
 
 
-def _commas_divide(several: list[str], texts: list[str]) -> bool | None:
-    names = all(_is_name(text) for text in several)  # as 'Smith, John' is
-    if not names or _crossing(several, ","):
-        return True
-    if _parts(several, ",") & {term_key(text) for text in texts}:
-        return None
-    return False if 2 * len(several) <= len(texts) or len(set(several)) == 1 else None
-
-
-def _is_name(text: str) -> bool:
-    return text.count(", ") == text.count(",") == 1 and not any(
-        part[:1].islower() for part in text.split(", ")
-    )
-
-
-def _bars_divide(several: list[str], texts: list[str]) -> bool | None:
-    """In a hierarchy a part keeps its level, and the few roots recur."""
-    lower = all(text.islower() for text in several)
-    if _crossing(several, LEVEL):
-        return True if lower or 2 * len(several) > len(texts) else None
-    if _later_parts(several, LEVEL) & {term_key(text) for text in texts}:
-        return True if lower else None
-    roots = {term_key(text.partition(LEVEL)[0]) for text in several}
-    usual = len(roots) > 1 and 2 * len(several) > len(texts)
-    return None if (lower or usual) and len(roots) == len(set(several)) else False
-
-
-def _crossing(texts: list[str], separator: str) -> bool:
-    """Whether some part comes first in one cell and later in another."""
-    firsts = {term_key(text.partition(separator)[0]) for text in texts}
-    return bool(firsts & _later_parts(texts, separator))
-
-
-def _later_parts(texts: list[str], separator: str) -> set[str]:
-    return _parts([text.partition(separator)[2] for text in texts], separator)
-
-
-def _parts(texts: list[str], separator: str) -> set[str]:
-    return {term_key(part) for text in set(texts) for part in text.split(separator)} - {""}
+def _parts(texts: Collection[str], separator: str) -> set[str]:
+    return {term_key(part) for text in texts for part in text.split(separator)} - {""}
 
 
 def _unclear(cell: str, separator: str) -> InputError:
     return InputError(
         f"{shown(cell)} may be one tag or several. "
-        f"Give --separator {separator!r} to split it, or --separator ';' to keep it whole."
+        f"Give `separator={separator!r}` to split it, or `separator=';'` to keep it whole."
     )
-
-
-def _listed(cell: str) -> list[str]:
-    try:
-        try:
-            values = json.loads(cell, parse_float=str, parse_int=str)
-        except ValueError:
-            with warnings.catch_warnings(action="ignore"):
-                values = ast.literal_eval(cell) if len(cell) < 2**17 else None
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        values = None
-    return tag_texts(values if isinstance(values, list) else [cell, None])
-
-
-def tag_texts(values: list[Any]) -> list[str]:
-    if not all(type(value) in (str, int) for value in values):
-        raise InputError('the tags are not a plain list of texts, such as ["sky", "1.10"]')
-    return [str(value) for value in values]

@@ -8,7 +8,7 @@ from pathlib import Path
 from gcapdb.batches import batches
 from gcapdb.errors import InputError
 from gcapdb.images import Problem
-from gcapdb.media.sidecars import write_sidecar
+from gcapdb.media.keywords import write_sidecar
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, writing
 from gcapdb.store.protocol import ImageRecord
 from gcapdb.sync.paths import locate

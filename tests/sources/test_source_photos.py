@@ -14,7 +14,7 @@ from PIL import Image, ImageFile
 from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.images import Problem
-from gcapdb.media.sidecars import write_sidecar
+from gcapdb.media.keywords import write_sidecar
 from gcapdb.sources import ReadOptions, is_list, read_source
 
 needs_exiftool = pytest.mark.skipif(
@@ -113,7 +113,7 @@ def test_lists_are_told_from_images_and_folders(tmp_path, image):
 def test_reading_one_photo_imports_no_list_reader(image):
     code = f"""import sys, pathlib, gcapdb.sources as s
 assert len(list(s.read_source(pathlib.Path({str(image)!r}), s.ReadOptions()))) == 1
-assert not {{'lxml', 'openpyxl', 'charset_normalizer'}} & sys.modules.keys()"""
+assert not {{'lxml', 'openpyxl', 'chardet'}} & sys.modules.keys()"""
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

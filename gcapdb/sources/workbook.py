@@ -11,13 +11,13 @@ from typing import Any, BinaryIO
 import openpyxl
 
 from gcapdb.errors import InputError
-from gcapdb.files import printable
+from gcapdb.files import check_size, printable
 from gcapdb.images import Item, Problem
-from gcapdb.sources.files import check_size, is_image_name
-from gcapdb.sources.markup import refuse_doctype
-from gcapdb.sources.options import ReadOptions
-from gcapdb.sources.table_items import table_items
-from gcapdb.sources.tables import HEAD_ROWS, Row, Table, find_table, header_score
+from gcapdb.media import is_image_name
+from gcapdb.media.xmp import refuse_doctype
+from gcapdb.sources import ReadOptions
+from gcapdb.sources.columns import HEAD_ROWS, Table, TableRow, find_table, header_score
+from gcapdb.sources.table import table_items
 
 _EXCEL_ROWS = 2**20
 
@@ -48,7 +48,7 @@ def _check_archive(file: BinaryIO) -> None:
                     refuse_doctype(stream)
 
 
-def _read_sheets(file: BinaryIO, place: str, wanted: str | None) -> dict[str, list[Row]]:
+def _read_sheets(file: BinaryIO, place: str, wanted: str | None) -> dict[str, list[TableRow]]:
     book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
     if wanted is None:
         sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
@@ -56,11 +56,11 @@ def _read_sheets(file: BinaryIO, place: str, wanted: str | None) -> dict[str, li
         sheets = [s for s in book.worksheets if s.title.casefold() == wanted.casefold()]
         if not sheets:
             names = ", ".join(map(repr, book.sheetnames))
-            raise InputError(f"--sheet {wanted!r} is not one of its sheets, which are {names}")
+            raise InputError(f"`sheet={wanted!r}` is not one of its sheets, which are {names}")
     return {sheet.title: list(_rows(sheet, f"{place}, sheet {sheet.title!r}")) for sheet in sheets}
 
 
-def _rows(sheet: Any, place: str) -> Iterator[Row]:
+def _rows(sheet: Any, place: str) -> Iterator[TableRow]:
     sheet.reset_dimensions()  # programs other than Excel state them wrongly
     for number, cells in enumerate(sheet.iter_rows(), 1):
         if number > _EXCEL_ROWS:
@@ -69,7 +69,7 @@ def _rows(sheet: Any, place: str) -> Iterator[Row]:
         while texts and not texts[-1]:
             texts.pop()
         if texts:
-            yield Row(f"{place}, row {number}", texts)
+            yield TableRow(f"{place}, row {number}", texts)
 
 
 def _text(cell: Any) -> str:
@@ -92,7 +92,7 @@ def _choose(tables: dict[str, Table], options: ReadOptions) -> Table:
     if len(choices) > 1:
         names = ", ".join(map(repr, choices))
         raise InputError(
-            f"cannot tell which sheet lists the images. Name it with --sheet: {names}."
+            f"cannot tell which sheet lists the images. Name it with `sheet`: {names}."
         )
     return next(iter(choices.values()), Table((), ()))
 

@@ -1,13 +1,21 @@
-"""The keyword fields of an XMP packet, read and changed with all else left as it is."""
+"""XMP packets and sidecars: their keyword fields, read and changed with all else left as it is."""
 
 import codecs
-from typing import Any
+import io
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+from xml.parsers import expat
 
 from lxml import etree
 
+from gcapdb import limits
 from gcapdb.errors import InputError
-from gcapdb.sources.keywords import Keywords
-from gcapdb.sources.markup import parse_xml
+from gcapdb.files import check_size, read_whole, replacing
+from gcapdb.vocabulary import shown
 
 _RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
 # A field of Keywords -> its usual prefix, its namespace, its name and its kind of list.
@@ -18,17 +26,20 @@ _FIELDS = {
     "machine": ("gcapdb", "urn:gcapdb:xmp:1/", "machineTerms", "Bag"),
 }
 _TAGS = {field: f"{{{space}}}{name}" for field, (_, space, name, _) in _FIELDS.items()}
-EMPTY = f"""<x:xmpmeta xmlns:x="adobe:ns:meta/">
+_EMPTY = f"""<x:xmpmeta xmlns:x="adobe:ns:meta/">
  <rdf:RDF xmlns:rdf="{_RDF[1:-1]}">
   <rdf:Description rdf:about=""/>
  </rdf:RDF>
 </x:xmpmeta>""".encode()
+_NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_DOCTYPE = "has a DOCTYPE, whose entities gcapdb does not expand"
+_TOO_DEEP = f"is nested more than {limits.NESTING} levels deep"
 
 
 class Packet:
     """An InputError from any method gives the cause alone."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes = _EMPTY) -> None:
         self._root = parse_xml(_trimmed(data))
         self._rdf: Any = next(self._root.iter(f"{_RDF}RDF"), None)
         if self._rdf is None:
@@ -36,15 +47,14 @@ class Packet:
                 raise InputError("is XML, but not XMP")
             self._rdf = etree.SubElement(self._root, f"{_RDF}RDF", nsmap={"rdf": _RDF[1:-1]})
 
-    def keywords(self) -> Keywords | None:
-        """None if there is no keyword field, which is not the same as an empty one."""
+    def fields(self) -> dict[str, tuple[str, ...]]:
+        """Nothing if there is no keyword field, which is not the same as an empty one."""
         if not any(map(self._has, ("flat", "nested", "digikam"))):
-            return None
-        return Keywords(**{field: self._values(field) for field in _FIELDS})
+            return {}
+        return {field: self._values(field) for field in _FIELDS}
 
-    def set_keywords(self, keywords: Keywords) -> None:
-        for field in _FIELDS:
-            values = getattr(keywords, field)
+    def set_fields(self, fields: Mapping[str, tuple[str, ...]]) -> None:
+        for field, values in fields.items():
             if self._has(field):
                 if values != self._values(field):
                     self._write(field, values)
@@ -77,6 +87,8 @@ class Packet:
         for value in values:
             entry = entries.pop(value, None)  # reused, for the qualifiers that it may have
             if entry is None:
+                if _NOT_XML.search(value):
+                    raise InputError(f"the tag {shown(value)} has a character that XMP cannot hold")
                 entry = etree.Element(f"{_RDF}li")
                 entry.text = value
             holder.append(entry)
@@ -124,3 +136,65 @@ def _trimmed(data: bytes) -> bytes:
     if b"\0" in data[:4] or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data
     return data.removeprefix(codecs.BOM_UTF8).strip(b"\0\x1a \t\r\n")
+
+
+def read_sidecar(path: Path) -> Packet:
+    try:
+        return Packet(read_whole(path, limits.SIDECAR_BYTES))
+    except InputError as error:
+        raise InputError(f"its sidecar {path.name} {error}. Repair it or move it away.") from error
+
+
+def save_sidecar(path: Path, packet: Packet, dry_run: bool) -> None:
+    data = packet.to_bytes()
+    try:
+        check_size(len(data), limits.SIDECAR_BYTES)
+    except InputError as error:
+        raise InputError(f"its sidecar {path.name}, with these tags, {error}") from error
+    target = Path(os.path.realpath(path))  # a link stays a link
+    if target.exists() and not os.access(target, os.W_OK):
+        raise InputError(f"its sidecar {path.name} is read-only. Make it writable first.")
+    if not os.access(target.parent, os.W_OK):  # so that a dry run tells of it too
+        raise InputError("its folder is read-only, so no sidecar can be written")
+    if not dry_run:
+        with replacing(target, durable=True) as file:
+            file.write(data)
+
+
+def parse_xml(data: bytes) -> Any:
+    """The root element. An InputError gives the cause alone."""
+    refuse_doctype(io.BytesIO(data))
+    parser = etree.XMLParser(resolve_entities=False, no_network=True, huge_tree=True)
+    try:
+        root = etree.fromstring(data, parser)
+    except etree.XMLSyntaxError as error:
+        deep = "depth" in error.msg
+        raise InputError(_TOO_DEEP if deep else f"is not well-formed XML ({error.msg})") from error
+    if root.getroottree().docinfo.doctype:  # in an encoding that expat does not know
+        raise InputError(_DOCTYPE)
+    if root.xpath(f"boolean({'/*' * (limits.NESTING + 1)})"):
+        raise InputError(_TOO_DEEP)
+    return root
+
+
+def refuse_doctype(stream: IO[bytes]) -> None:
+    """Reads no further than the root's tag, and leaves other faults to the real parser."""
+
+    def doctype(*_: object) -> None:
+        raise InputError(_DOCTYPE)
+
+    def element(*_: object) -> None:
+        raise _RootReached
+
+    parser = expat.ParserCreate()
+    parser.StartDoctypeDeclHandler = doctype
+    parser.StartElementHandler = element
+    with suppress(_RootReached, expat.ExpatError, ValueError, LookupError):
+        size = 2048
+        while chunk := stream.read(size):
+            parser.Parse(chunk)
+            size = min(2 * size, 2**24)  # expat scans an unfinished token anew for each chunk
+
+
+class _RootReached(Exception):
+    pass

@@ -1,4 +1,4 @@
-"""Finding image files: all of those in a folder, or the one that a list names."""
+"""Image files: all of those in a folder, or the one that a list names."""
 
 import os
 import re
@@ -7,44 +7,19 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
-from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.files import absolute, printable
-from gcapdb.images import Problem
-from gcapdb.vocabulary import shown, storable
+from gcapdb.images import Item, Problem
+from gcapdb.media import is_image_name
+from gcapdb.sources import ReadOptions
+from gcapdb.vocabulary import clean_tags, shown, storable
 
-IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".gif", ".bmp"),
-    *(".avif", ".heic", ".heif", ".hif"),
-)
 _PREVIEW_FOLDERS = re.compile(
     r"@eadir|@__thumb|@recycle|#recycle|\$recycle\.bin|__macosx|_*thumb(s|nails)|.*\.lrdata", re.I
 )
 
 
-def is_image_name(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES)
-
-
-def fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
-
-
-def read_whole(path: Path, limit: int) -> bytes:
-    """An InputError gives the cause alone."""
-    try:
-        check_size(path.stat().st_size, limit)
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot be read ({error.strerror})") from error
-
-
-def check_size(size: int, limit: int = limits.DOCUMENT_BYTES) -> None:
-    if size > limit:
-        raise InputError(f"is larger than the limit of {limit // 2**20} MiB")
-
-
-def walk_images(top: Path) -> Iterator[Path | Problem]:
+def read_folder(top: Path, options: ReadOptions) -> Iterator[Item | Problem]:
     """Each folder's images by name, then its subfolders. No folder is entered twice."""
     # Links wait until the end, so that a folder with two names is read under its real one.
     folders, links, seen = [top], list[Path](), set()
@@ -65,13 +40,41 @@ def walk_images(top: Path) -> Iterator[Path | Problem]:
             path = folder / entry.name
             if not os.path.isdir(entry):  # noqa: PTH112  (pathlib raises on some broken links)
                 if is_image_name(entry.name):
-                    yield path
+                    yield read_image(path, options)
             elif not _PREVIEW_FOLDERS.fullmatch(entry.name):
                 (links if entry.is_symlink() else inner).append(path)
         folders.extend(reversed(inner))
 
 
-class Listings:
+def read_image(path: Path, options: ReadOptions) -> Item | Problem:
+    place, path = printable(path), absolute(path)
+    try:
+        storable(str(path))
+        if not os.path.isfile(path):  # noqa: PTH113  (never raises)
+            raise InputError("a broken link, or not a regular file")
+        if not options.keywords:
+            return Item(place, (), path)
+        from gcapdb.media.keywords import read_keywords
+
+        keywords = read_keywords(path, options.separator, options.encoding)
+        return Item(place, clean_tags(keywords.given(), options.ignore), path)
+    except InputError as error:
+        return Problem(place, str(error))
+
+
+def is_image(path: Path) -> bool:
+    if is_image_name(path.name):
+        return True
+    from gcapdb.media.decode import opened
+
+    try:
+        with opened(path):
+            return True
+    except InputError:
+        return False
+
+
+class _Listings:
     """Folders' contents, each read once, to find a name however it is composed or cased."""
 
     def __init__(self) -> None:
@@ -80,7 +83,7 @@ class Listings:
 
     def spellings(self, folder: Path, name: str) -> list[str]:
         """The entries of `folder` that `name` may mean: the closest kind of match only."""
-        found = self._entries(folder).get(fold(name), [])
+        found = self._entries(folder).get(_fold(name), [])
         if name in found:
             return [name]
         composed = unicodedata.normalize("NFC", name)
@@ -92,7 +95,7 @@ class Listings:
             stems = self._stems[folder] = {}
             for key, names in self._entries(folder).items():
                 stems.setdefault(key.rpartition(".")[0], []).extend(names)
-        return self._stems[folder].get(fold(stem), [])
+        return self._stems[folder].get(_fold(stem), [])
 
     def _entries(self, folder: Path) -> dict[str, list[str]]:
         if folder not in self._folders:
@@ -102,17 +105,17 @@ class Listings:
             except OSError:
                 names = []
             for name in names:
-                entries.setdefault(fold(name), []).append(name)
+                entries.setdefault(_fold(name), []).append(name)
         return self._folders[folder]
 
 
 class Locator:
-    """Turns the names in one list into files."""
+    """Turns the names in one list into files. Rows from Python have no `listing`."""
 
-    def __init__(self, listing: Path, folders: tuple[Path, ...] = ()) -> None:
-        self._listing = listing
-        self._bases = tuple(map(absolute, (listing.parent, *folders)))
-        self._listings = Listings()
+    def __init__(self, listing: Path | None, folders: tuple[Path, ...] = ()) -> None:
+        self._origin = listing.name if listing else "the working directory"
+        self._bases = tuple(map(absolute, (listing.parent if listing else "", *folders)))
+        self._listings = _Listings()
         self._folders: dict[tuple[Path, str], Path | None] = {}
         self._foreign: dict[Path, str] = {}
 
@@ -125,7 +128,13 @@ class Locator:
             raise InputError("no image is named")
         if re.match(r"https?://", name):
             raise InputError(f"{shown(name)} is a web address. Download it and list the file.")
-        raise InputError(f"no file {shown(name)} (paths are read relative to {self._listing.name})")
+        raise InputError(f"no file {shown(name)} (paths are read relative to {self._origin})")
+
+    def found(self, name: str) -> Path | None:
+        try:
+            return self.locate(name)
+        except InputError:
+            return None
 
     def _find(self, name: str) -> Path | None:
         readings = list(_readings(name))
@@ -137,10 +146,10 @@ class Locator:
         # Written on another machine: the longest tail that lies beside the list.
         parts = written[drive.end() :].split("/")
         path = self._first("/".join(parts[start:]) for start in range(len(parts)))
-        if path and fold(other := self._foreign.setdefault(path, written)) != fold(written):
+        if path and _fold(other := self._foreign.setdefault(path, written)) != _fold(written):
             raise InputError(
                 f"{shown(written)} and {shown(other)} both lead to {shown(path.name)}. "
-                f"Make the paths relative to {self._listing.name}."
+                f"Make the paths relative to {self._origin}."
             )
         return path
 
@@ -184,3 +193,7 @@ def _readings(name: str) -> Iterator[str]:
         yield name
     if name.startswith("~/"):
         yield f"{Path.home().as_posix()}{name[1:]}"
+
+
+def _fold(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

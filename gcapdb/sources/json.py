@@ -1,0 +1,421 @@
+"""JSON Lines, JSON and rows from Python -> items. A row means the same in all three."""
+
+import json
+import math
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
+from contextlib import suppress
+from dataclasses import replace
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gcapdb import limits
+from gcapdb.errors import InputError
+from gcapdb.files import check_line, printable, read_lines, read_text
+from gcapdb.images import BLOB, REGION, Item, Problem, Region
+from gcapdb.media import is_image_name
+from gcapdb.sources import ReadOptions, Row, check_separator
+from gcapdb.sources.columns import (
+    ID,
+    IMAGE,
+    KINDS,
+    TAGS,
+    Table,
+    TableRow,
+    choose_columns,
+    heading,
+    is_named,
+    unclear_tags,
+)
+from gcapdb.sources.folder import Locator
+from gcapdb.sources.separators import own_separator
+from gcapdb.sources.table import check_region_count, merged, numbered_id, table_items
+from gcapdb.vocabulary import clean_tags, shown, split_tags, storable, tag_texts
+
+_Record = tuple[str, Any]  # a place, and what was parsed there
+_SHAPE = 'a row must be an object such as {"image": "a.jpg", "tags": ["sky"]}'
+_BULK = ("segmentation", "keypoints", "bbox")  # most of a COCO file, and of no use for tags
+_STRING = re.compile(rb'"[^"]*"?')
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_NOT_STRUCTURE = _NOT_BRACKETS.replace(b'"', b"")
+
+
+def read_json(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
+    file = printable(path)
+    if not _is_document(path, options):
+        return _items(path, _line_records(path, options), options)
+    document = _parse(read_text(path, options.encoding), skip=_BULK)
+    if _is_coco(document):
+        return merged(_coco_items(path, document, options))
+    rows = enumerate(_document_rows(document), 1)
+    return _items(path, ((f"{file}, entry {n}", row) for n, row in rows), options)
+
+
+def read_rows(rows: Iterable[Row], options: ReadOptions) -> Iterator[Item | Problem]:
+    """Rows from Python, whose paths are relative to the working directory."""
+    try:
+        check_separator(options)
+        yield from _items(None, map(_python_record, enumerate(rows, 1)), options)
+    except InputError as error:
+        raise InputError(f"the rows: {error}") from error
+
+
+def _python_record(numbered: tuple[int, Row]) -> _Record | Problem:
+    number, row = numbered
+    place = f"row {number}"
+    try:
+        # Vectors stay as they are: a list of their numbers would be many times as large and slow.
+        fields = {str(k): v if heading(str(k)) == "regions" else _plain(v) for k, v in row.items()}
+    except InputError as error:
+        return Problem(place, str(error))
+    return f"{place} ({fields['image']!r})" if "image" in fields else place, fields
+
+
+def _plain(value: Any, depth: int = 0) -> Any:
+    """A Python value as JSON would hold it."""
+    if depth > limits.NESTING:
+        raise InputError(f"nested more than {limits.NESTING} levels deep")
+    if hasattr(value, "tolist"):  # numpy's arrays and numbers
+        value = value.tolist()
+    if value is None or isinstance(value, bool | float):
+        return value
+    if isinstance(value, str):
+        return str.__str__(value)  # the text itself, also of an Enum
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, Mapping):
+        return {str(key): _plain(inner, depth + 1) for key, inner in value.items()}
+    if isinstance(value, bytes) or hasattr(value, "getpixel"):
+        return [None]  # pixels are neither a name nor a tag, and under other keys they are unused
+    if isinstance(value, Iterable):
+        values = [_plain(inner, depth + 1) for inner in value]
+        return sorted(values, key=str) if isinstance(value, set | frozenset) else values
+    return value if type(value) is int else str(value)
+
+
+def _is_document(path: Path, options: ReadOptions) -> bool:
+    """Whether the file is one JSON value. Suffixes are mixed up too often to settle it."""
+    lines = (line.strip() for line in read_lines(path, options.encoding) if line.strip())
+    first = next(lines, "")
+    if not first:
+        raise InputError(f"is empty, but {_SHAPE}")
+    if first in ("[", "{") or re.match(r"\[\s*\{", first):
+        return True
+    if path.suffix.lower() != ".json":
+        return False
+    return not (first.endswith("}") and next(lines, "").startswith("{"))
+
+
+def _document_rows(document: Any) -> list[Any]:
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else [document]
+    if document and all(map(is_image_name, document)):
+        return [
+            {**value, "image": name} if isinstance(value, dict) else {"image": name, "tags": value}
+            for name, value in document.items()
+        ]
+    lists = [v for v in document.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
+    if len(lists) > 1:
+        raise InputError("has several lists, and is not COCO's images, annotations and categories")
+    return lists[0] if lists else [document]
+
+
+def _line_records(path: Path, options: ReadOptions) -> Iterator[_Record | Problem]:
+    file = printable(path)
+    for number, line in enumerate(read_lines(path, options.encoding), 1):
+        place = f"{file}, line {number}"
+        try:
+            check_line(line)
+            text = line.strip().removesuffix(",")
+            if text and not text.startswith(("#", "//")):
+                yield place, _parse(text)
+        except InputError as error:
+            yield Problem(place, str(error))
+
+
+def _items(
+    path: Path | None, records: Iterable[_Record | Problem], options: ReadOptions
+) -> Iterator[Item | Problem]:
+    """Rows with vectors stream through. Those that name files are read as one table."""
+    files: list[_Record] = []
+    for number, record in enumerate(records, 1):
+        if isinstance(record, Problem):
+            yield record
+            continue
+        place, row = record
+        try:
+            if not isinstance(row, dict):
+                raise InputError(_SHAPE)
+            regions = next((v for key, v in row.items() if heading(key) == "regions"), None)
+            if _is_missing(regions):
+                if isinstance(row.get("image"), list):
+                    raise InputError("'image' must give an id or a path. Save pixels as a file.")
+                files.append(record)
+            else:
+                name = _id(row, options) or numbered_id(path, number)
+                tags = clean_tags(_tags(row, options), options.ignore)
+                yield Item(place, tags, id=storable(name), regions=_regions(regions))
+        except InputError as error:
+            yield Problem(place, str(error))
+    if files:
+        yield from _file_items(path, files, options)
+
+
+def _id(row: dict[str, Any], options: ReadOptions) -> str | None:
+    keys = _keys(row, options.image_column, IMAGE, ID)
+    if not keys:
+        if options.image_column is not None:
+            raise InputError(f"no key {options.image_column!r}, which `image_column` names")
+        return None
+    value = row[min(keys, key=lambda key: heading(key) != "image")]
+    if type(value) not in (str, int) or not str(value).strip():
+        raise InputError(f"{shown(keys[0])} must be the image's name, as text")
+    return str(value).strip()
+
+
+def _tags(row: dict[str, Any], options: ReadOptions) -> list[str]:
+    keys = _keys(row, options.tags_column, TAGS, KINDS)
+    if not keys:
+        others = [k for k, v in row.items() if isinstance(v, list) and v and isinstance(v[0], str)]
+        if others and options.tags_column is not None:
+            raise InputError(f"no key {options.tags_column!r}, which `tags_column` names")
+        keys = others
+    if len(keys) > 1 and "tags" not in keys:
+        names = ", ".join(map(shown, keys[:12]))
+        raise InputError(
+            f"cannot tell which key holds the tags. Name it with `tags_column`: {names}."
+        )
+    value = row["tags" if len(keys) > 1 else keys[0]] if keys else None
+    if isinstance(value, str):
+        return split_tags(value, options.separator or own_separator(value))
+    return [] if _is_missing(value) else tag_texts(value if isinstance(value, list) else [value])
+
+
+def _is_missing(value: Any) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))  # as pandas has it
+
+
+def _keys(row: dict[str, Any], given: str | None, *patterns: re.Pattern[str]) -> list[str]:
+    if given is not None:
+        return [given] if given in row else [key for key in row if heading(key) == heading(given)]
+    found = ([key for key in row if is_named(pattern, key)] for pattern in patterns)
+    return next(filter(None, found), [])
+
+
+def _regions(value: Any) -> tuple[Region, ...]:
+    """`value` is a list of vectors, one vector, or a map from modality to either."""
+    regions: list[Region] = []
+    for modality, vectors in (value if isinstance(value, Mapping) else {REGION: value}).items():
+        named = isinstance(modality, str) and storable(modality, "modality").strip()
+        if not named or modality == BLOB:
+            raise InputError(f"{shown(str(modality))} cannot name a modality. Choose another name.")
+        if not _is_sequence(vectors):
+            raise InputError("'regions' must hold lists of numbers, such as [[0.1, 0.2]]")
+        vectors = np.asarray(vectors) if hasattr(vectors, "__array__") else list(vectors)
+        if len(vectors) and not _is_sequence(vectors[0]):
+            vectors = [vectors]
+        check_region_count(len(regions) + len(vectors))
+        found = [_vector(numbers) for numbers in vectors]
+        if len(lengths := sorted({len(vector) for vector in found})) > 1:
+            raise InputError(
+                f"the {shown(modality)} vectors differ in length ({lengths[0]} and {lengths[-1]})"
+            )
+        regions += (Region(vector, modality) for vector in found)
+    return tuple(regions)
+
+
+def _is_sequence(value: Any) -> bool:
+    iterable = isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
+    return iterable and not isinstance(value, str | bytes | Mapping | Set)
+
+
+def _vector(numbers: Any) -> np.ndarray:
+    numeric = isinstance(numbers, np.ndarray) and numbers.ndim == 1 and numbers.dtype.kind in "biuf"
+    if not numeric:
+        numbers = list(numbers) if _is_sequence(numbers) else []
+        for kind in set(map(type, numbers)):
+            if kind is bool or not issubclass(kind, Real):
+                odd = next(n for n in numbers if type(n) is kind)
+                found = "null or NaN" if odd is None else shown(str(odd))
+                raise InputError(f"a vector holds {found} where a number belongs")
+    if not len(numbers):
+        raise InputError("a vector must be a list of one or more numbers")
+    if len(numbers) > limits.VECTOR_LENGTH:
+        raise InputError(f"a vector has more than {limits.VECTOR_LENGTH:,} numbers")
+    with suppress(OverflowError), np.errstate(over="ignore"):
+        vector = np.array(numbers, dtype=np.float32)
+        if np.isfinite(vector).all():
+            return vector
+    raise InputError("a vector holds NaN, infinity or a number too large for float32")
+
+
+def _file_items(
+    path: Path | None, records: list[_Record], options: ReadOptions
+) -> Iterator[Item | Problem]:
+    columns: dict[str, int] = {}
+    header: list[str] = []
+    rows = []
+    first_tagged = None
+    for place, record in records:
+        if options.tags_column is None:
+            record = _with_tags_key(record)
+            if first_tagged is None and "tags" in record:
+                first_tagged = len(rows)
+        cells = [""] * len(header)
+        for key, value in record.items():
+            column = columns.setdefault(key.strip().casefold(), len(header))
+            if column == len(header):
+                header.append(key.strip())
+                cells.append("")
+            cells[column] = _cell(value) or cells[column]
+        if len(header) > limits.COLUMNS:
+            raise InputError(f"its rows have more than {limits.COLUMNS:,} different keys")
+        rows.append(TableRow(place, cells))
+    if not header:
+        raise InputError(_SHAPE)
+    table = Table(header, rows, keyed=True)
+    if first_tagged is not None:
+        _refuse_other_tags(path, table, first_tagged, options)
+        options = replace(options, tags_column=header[columns["tags"]])
+    return table_items(path, table, options)
+
+
+def _with_tags_key(row: dict[str, Any]) -> dict[str, Any]:
+    """A row's one key for tags becomes 'tags', so that rows need not agree on the name."""
+    keys = _keys(row, None, TAGS, KINDS)
+    if "tags" in row or len(keys) != 1 or keys[0][-1].isdigit():  # 'Tag 1' has others beside it
+        return row
+    if not isinstance(row[keys[0]], str | list | dict):  # it may be one of the 0/1 keys
+        return row
+    return {"tags" if key == keys[0] else key: value for key, value in row.items()}
+
+
+def _refuse_other_tags(path: Path | None, table: Table, count: int, options: ReadOptions) -> None:
+    """The `count` rows before the first with 'tags' must not lose the tags of another key."""
+    header = ["" if name.casefold() == "tags" else name for name in table.header]
+    try:
+        others = choose_columns(Table(header, table.rows[:count]), Locator(path), options).tags
+    except InputError:
+        return
+    if any(row.cell(n) for row in table.rows[:count] for n in others):
+        raise unclear_tags(table, [*others, header.index("")])
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, dict):
+        # Hugging Face keeps an image's name under 'path', and objects' classes beside their boxes.
+        inner = _keys(value, None, TAGS, KINDS, IMAGE)
+        return _cell(value[inner[0]] if inner else [value])
+    if isinstance(value, list):
+        # The empty text first makes any list read as one, and so be checked if it is the tags.
+        return json.dumps(["", *value], ensure_ascii=False) if value else ""
+    if isinstance(value, float):
+        # pandas writes NaN for nothing. 1.10 has lost its spelling, so it cannot be a tag.
+        return "" if math.isnan(value) else str(int(value)) if value in (0, 1) else _cell([value])
+    return "" if value is None else str(value).strip()
+
+
+def _is_coco(document: Any) -> bool:
+    keys = document.keys() if isinstance(document, dict) else set()
+    return "images" in keys and bool(keys & {"annotations", "categories"})
+
+
+def _coco_items(path: Path, document: Any, options: ReadOptions) -> Iterator[Item | Problem]:
+    """Each image, tagged with the categories of its annotations."""
+    file, images = printable(path), _section(document, "images")
+    annotations = _section(document, "annotations")
+    names = _category_names(document)
+    if annotations and not names:
+        raise InputError("has no 'categories'. Use COCO's instances file, not its captions.")
+    counts = Counter(_field(image, "id") for image in images)
+    categories: dict[str, list[str]] = defaultdict(list)
+    for number, annotation in enumerate(annotations, 1):
+        owner = _field(annotation, "image_id")
+        if owner not in counts or not owner:
+            yield Problem(f"{file}, annotation {number}", f"no image has the id {shown(owner)}")
+            continue
+        parts = _section(annotation, "segments_info") or [annotation]
+        categories[owner] += (_field(part, "category_id") for part in parts)
+    locator = Locator(path, _image_folders(path))
+    for number, image in enumerate(images, 1):
+        place, key = f"{file}, image {number}", _field(image, "id")
+        try:
+            if not key or counts[key] > 1:
+                raise InputError("its 'id' is missing, or another image has it too")
+            if unknown := [c for c in categories[key] if c not in names]:
+                raise InputError(f"no named category has the id {shown(unknown[0])}")
+            tags = clean_tags((names[c] for c in categories[key]), options.ignore)
+            yield Item(place, tags, locator.locate(_field(image, "file_name")))
+        except InputError as error:
+            yield Problem(place, str(error))
+
+
+def _category_names(document: Any) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for category in _section(document, "categories"):
+        key, name = _field(category, "id"), _field(category, "name")
+        if key and name and names.setdefault(key, name) != name:
+            raise InputError(f"two categories have the id {shown(key)}")
+    return names
+
+
+def _section(document: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    entries = document.get(key) or []
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise InputError(f"{key!r} must be a list of objects, as in COCO")
+    return entries
+
+
+def _field(entry: dict[str, Any], key: str) -> str:
+    value = entry.get(key)
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return str(value).strip() if type(value) in (str, int) else ""
+
+
+def _image_folders(path: Path) -> tuple[Path, ...]:
+    """Where COCO itself and the labelling tools put the images of 'instances_val2017.json'."""
+    split = path.stem.rpartition("_")[2]
+    names = (split, f"images/{split}", "images", "data", "")
+    return tuple(base / name for base in (path.parent, path.parent / "..") for name in names)
+
+
+def _parse(text: str, skip: Collection[str] = ()) -> Any:
+    """`skip` names keys to drop while parsing, to save memory. Errors give the cause alone."""
+
+    def build(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        values = dict(pairs)
+        if len(values) < len(pairs):
+            seen: dict[str, Any] = {}
+            for key, value in pairs:
+                if seen.setdefault(key, value) != value:
+                    raise InputError(f"the key {shown(key)} is given twice")
+        for key in skip:
+            values.pop(key, None)
+        return values
+
+    _check_nesting(text)
+    try:
+        return json.loads(text, object_pairs_hook=build, strict=False)
+    except json.JSONDecodeError as error:
+        line = f"line {error.lineno}, " if "\n" in text.strip() else ""
+        raise InputError(f"not valid JSON ({error.msg}: {line}column {error.colno})") from error
+    except ValueError as error:
+        raise InputError("a number has thousands of digits") from error
+
+
+def _check_nesting(text: str) -> None:
+    if text.count("[") + text.count("{") <= limits.NESTING:
+        return
+    data = text.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
+    outside = _STRING.sub(b"", data.translate(None, _NOT_STRUCTURE).replace(b'""', b""))
+    steps = np.frombuffer(outside.translate(_STEPS), dtype=np.int8)
+    # int8 overflows, but only after the running depth has passed the limit.
+    if steps.cumsum(dtype=np.int8).max(initial=0) > limits.NESTING:
+        raise InputError(f"nested more than {limits.NESTING} levels deep")
