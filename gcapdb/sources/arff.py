@@ -146,7 +146,7 @@ def _count(text: str) -> int | None:
 
 
 def _find_labels(arff: Path, attributes: Collection[str], given: Path | None) -> frozenset[str]:
-    """The labels in the XML file `given`, else in the one beside the ARFF that fits its attributes."""
+    """The labels in the XML file `given`, else in the one beside the ARFF that fits it."""
     if given is not None:
         return _read_labels(given, attributes)
     beside = sorted(p for p in arff.parent.iterdir() if p.suffix.lower() == ".xml" and p.is_file())

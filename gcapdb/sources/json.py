@@ -260,7 +260,7 @@ def _file_items(
 ) -> Iterator[Item | Problem]:
     columns: dict[str, int] = {}
     header: list[str] = []
-    rows = []
+    rows: list[TableRow] = []
     first_tagged = None
     for place, record in records:
         if options.tags_column is None:

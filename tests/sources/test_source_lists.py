@@ -87,28 +87,40 @@ def test_encodings_are_recognised(tags, encoding):
 @pytest.mark.parametrize(
     ("encoding", "words"),
     [
-        ("mac_roman", "café;Föhr;Straße"),
-        ("cp850", "café;Föhr;Straße"),
+        *(("cp1252", words) for words in ("é", "niño;España", "crème brûlée", "più;città", "5 €")),
+        *(("utf-8", words) for words in ("é", "небо", "½×€©", "😀")),
+        ("utf-16-le", "東京;さくら"),
         ("cp1250", "Łódź;żółw;pająk"),
         ("cp1250", "kočka;řeka;město"),
-        ("cp1254", "ağaç;ışık"),
         ("cp1251", "собака;небо;Москва;солнце"),
+        ("cp1253", "θάλασσα;ουρανός;ήλιος"),
         ("cp932", "東京;さくら;ねこ"),
         ("gb18030", "天空;太阳;北京"),
+        ("big5", "天空;太陽;臺北"),
     ],
 )
-def test_other_encodings_are_read_right_or_asked_for(tags, encoding, words):
-    data, expected = f"image,tags\na.jpg,{words}\n".encode(encoding), tuple(words.split(";"))
-    assert tags(data, encoding=encoding) == {"a.jpg": expected}
-    try:
-        assert tags(data) == {"a.jpg": expected}
-    except InputError as error:
-        assert "--encoding" in str(error)
+def test_one_row_is_enough_to_recognise_an_encoding(tags, encoding, words):
+    data = f"image,tags\na.jpg,{words}\n".encode(encoding)
+    assert tags(data) == {"a.jpg": tuple(words.split(";"))}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_come_late(tags, encoding):
+    text = "image,tags\n" + f"# {'remark ' * 1000}\n" * 90 + "a.jpg,sky;café\nb.jpg,sky\n"
+    assert tags(text.encode(encoding)) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("encoding", "word"), [("mac_roman", "café"), ("cp850", "Föhr"), ("cp1254", "ağaç")]
+)
+def test_a_given_encoding_overrules_the_guess(tags, encoding, word):
+    data = f"image,tags\na.jpg,{word}\n".encode(encoding)
+    assert tags(data, encoding=encoding) == {"a.jpg": (word,)}
 
 
 def test_an_image_column_after_hundreds_of_rivals_is_asked_for(tags):
     text = "id," * 300 + "image,tags\n" + "1," * 300 + "a.jpg,sky\n"
-    with pytest.raises(InputError, match="--image-column"):
+    with pytest.raises(InputError, match="`image_column`"):
         tags(text)
     assert tags(text, image_column="image") == {"a.jpg": ("sky",)}
 
@@ -127,6 +139,41 @@ def test_a_guard_against_formulas_is_taken_off(tags):
     assert found == {"a.jpg": ("=1+1", "sky"), "b.jpg": ("'tis",)}
 
 
+@pytest.mark.parametrize(
+    ("text", "expected", "row", "added"),
+    [
+        ('image,tags\na.jpg,"sky, sun"', ("sky", "sun"), "d.jpg,cat; dog", ("cat", "dog")),
+        ("image,tags\na.jpg,sky|sun\nb.jpg,sun|sea", ("sky", "sun"), "d.jpg,x;y", ("x", "y")),
+        ("image,tags\na.jpg,sky|sun\nb.jpg,sun|sea", ("sky", "sun"), 'd.jpg,"x, y"', ("x", "y")),
+        ('image,tags\na.jpg,"Smith, Jo"\nb.jpg,sky', ("Smith, Jo",), 'd.jpg,"x, y"', ("x", "y")),
+        ('image,tags\nb.jpg,sky;sun\na.jpg,"red, hot"', ("red, hot",), "d.jpg,cat", ("cat",)),
+        ("image,tags\na.jpg,sky,sun", ("sky", "sun"), "d.jpg,cat;dog", ("cat", "dog")),
+        ("a.jpg,sky", ("sky",), "image,tags\nd.jpg,cat", ("cat",)),
+        ("a.jpg;sky", ("sky",), "b.jpg,x\nc.jpg,y\nd.jpg;cat", ("cat",)),
+    ],
+)
+def test_a_new_row_does_not_change_how_the_old_ones_are_read(read, text, expected, row, added):
+    before, after = (
+        {item.path.name: item.tags for item in read(content)[0]}
+        for content in (text, f"{text}\n{row}")
+    )
+    assert before["a.jpg"] == expected
+    assert after == before | {"d.jpg": added}
+
+
+def test_a_doubtful_cell_waits_for_a_row_that_settles_it(tags):
+    start = 'image,tags\na.jpg,"Sky, Sun"\nb.jpg,Dog\n'
+    assert tags(start + 'c.jpg,"Sea, Boat, Sand"')["a.jpg"] == ("Sky", "Sun")
+    assert tags(start + "c.jpg,Sea;Boat")["a.jpg"] == ("Sky, Sun",)
+
+
+def test_a_new_key_does_not_take_the_tags_of_old_json_rows(tags):
+    new = '\n{"image": "b.jpg", "tags": ["sky"]}'
+    assert tags('{"image": "a.jpg", "category": "sky;café"}' + new, "t.jsonl") == CLEAN
+    with pytest.raises(InputError, match="`tags_column`: 'text', 'tags'"):
+        tags('{"image": "a.jpg", "text": "sky;café"}' + new, "t.jsonl")
+
+
 def test_bars_divide_tags_when_they_cannot_be_levels(tags):
     assert tags("image,tags\na.jpg,sky|sun\nb.jpg,sun|sea")["a.jpg"] == ("sky", "sun")
 
@@ -135,6 +182,8 @@ def test_bars_divide_tags_when_they_cannot_be_levels(tags):
     ("text", "option", "value", "expected"),
     [
         ("image,tags,keywords\na.jpg,sky,sun", "tags_column", "Keywords", ("sun",)),
+        ("image,tags,Category\na.jpg,,sea", "tags_column", "Category", ("sea",)),
+        ("image,tags\na.jpg,Sky|Sun\nb.jpg,Sun|Sea", "separator", "|", ("Sky", "Sun")),
         ("image,mood,place\na.jpg,calm,sea", "tags_column", "place", ("sea",)),
         ("image,text\na.jpg,a dog on a bench", "tags_column", "text", ("a dog on a bench",)),
         ("a.jpg,2024-01-01,sky\nb.jpg,2024-01-02,sun", "tags_column", "3", ("sky",)),
@@ -145,7 +194,7 @@ def test_bars_divide_tags_when_they_cannot_be_levels(tags):
     ],
 )
 def test_an_ambiguity_names_the_option_that_settles_it(tags, text, option, value, expected):
-    with pytest.raises(InputError, match=rf"t\.csv: .*--{option.replace('_', '-')}"):
+    with pytest.raises(InputError, match=rf"t\.csv: .*`{option}"):
         tags(text)
     assert tags(text, **{option: value})["a.jpg"] == expected
 
@@ -155,7 +204,7 @@ def test_an_ambiguity_names_the_option_that_settles_it(tags, text, option, value
     [("tags_column", "x"), ("image_column", "9"), ("encoding", "hex"), ("separator", "")],
 )
 def test_an_option_that_cannot_apply_is_named(tags, option, value):
-    with pytest.raises(InputError, match=f"--{option.replace('_', '-')}"):
+    with pytest.raises(InputError, match=f"`{option}"):
         tags("image,tags\na.jpg,sky", **{option: value})
 
 
@@ -179,7 +228,8 @@ def test_an_option_that_cannot_apply_is_named(tags, option, value):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_row_is_named_and_the_rest_is_read(read, row, cause):
-    items, [problem] = read("image,tags\na.jpg,sky;café\n\n".encode() + row + b"\nb.jpg,sky\n")
+    data = "image,tags\na.jpg,sky;café\n\n".encode() + row + b"\nb.jpg,sky\n"
+    items, [problem] = read(data, encoding="utf-8")
     assert {item.path.name: item.tags for item in items} == CLEAN
     assert "t.csv, line 4: " in problem
     assert cause in problem
@@ -237,7 +287,7 @@ def test_a_workbook_is_read_as_excel_shows_it(tags, tmp_path):
 
 def test_two_sheets_of_images_need_a_choice(tags, tmp_path):
     workbook(tmp_path / "t.xlsx", One=[["a.jpg", "sky"]], Two=[["b.jpg", "sun"]])
-    with pytest.raises(InputError, match="--sheet: 'One', 'Two'"):
+    with pytest.raises(InputError, match="`sheet`: 'One', 'Two'"):
         tags(None, "t.xlsx")
     assert tags(None, "t.xlsx", sheet="two") == {"b.jpg": ("sun",)}
 
@@ -404,7 +454,7 @@ def test_an_arff_needs_a_sound_header_and_its_labels(read, tags, tmp_path):
         read(HEADER.replace("numeric", "string"), "t.arff")
     with pytest.raises(InputError, match=r"line 2: .*empty name"):
         read(HEADER.replace("C1", "''"), "t.arff")
-    with pytest.raises(InputError, match="--labels"):
+    with pytest.raises(InputError, match="`labels`"):
         read(HEADER + "{2 1}", "t.arff")
     (tmp_path / "img/l.xml").write_text(LABELS)
     assert tags(None, "t.arff", labels=tmp_path / "img/l.xml") == {"t.arff:1": ("sky",)}

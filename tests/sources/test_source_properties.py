@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import unicodedata
+from contextlib import suppress
 from xml.sax.saxutils import quoteattr
 
 import numpy as np
@@ -58,6 +59,30 @@ def test_a_table_is_read_back(folder, rows, delimiter, quoting, encoding, header
     (folder / "t.csv").write_bytes(text.getvalue().encode(encoding))
     found = [(item.path.name, list(item.tags)) for item in read(folder / "t.csv")]
     assert found == [(f"{n}.jpg", tags) for n, tags in enumerate(rows)]
+
+
+CELLS = [
+    *("", "sky", "Sun", "sky;sun", "sky, sun", "Sky, Sun", "Sun, Sea", "Smith, John", "sky sun"),
+    *("sky|sun", "sun|sea", "sky|sea", "Trip|2024", "Sun|Trip", "sky\nsun", "['sky']", "1"),
+]
+
+
+@seeded
+@given(
+    cells=st.lists(st.sampled_from(CELLS), min_size=2, max_size=5),
+    header=st.sampled_from([[], [("image", "tags")], [("image", "Motive")]]),
+    delimiter=st.sampled_from(",;\t"),
+)
+def test_a_row_has_one_reading_however_many_follow(folder, cells, header, delimiter):
+    readings = {}
+    for count in range(1, len(cells) + 1):
+        with (folder / "t.csv").open("w", newline="") as file:
+            rows = ((f"{n}.jpg", cell) for n, cell in enumerate(cells[:count]))
+            csv.writer(file, delimiter=delimiter).writerows([*header, *rows])
+        with suppress(InputError):  # a list in doubt is not read at all
+            for item in read(folder / "t.csv"):
+                if isinstance(item, Item):
+                    assert readings.setdefault(item.path, item.tags) == item.tags
 
 
 vector = st.lists(
