@@ -143,7 +143,8 @@ def _emit_csv(rows: Iterator[Row], columns: Sequence[str]) -> None:
 
 def _cell(value: Any) -> Any:
     if isinstance(value, list | tuple) and all(isinstance(x, str) and ";" not in x for x in value):
-        value = ";".join(value)
+        # The semicolon keeps a lone tag such as 'red, white' whole when the table is read again.
+        value = ";".join(value) + (";" if len(value) == 1 and "," in value[0] else "")
     elif isinstance(value, list | tuple | Mapping):
         value = json.dumps(value, ensure_ascii=False, default=_plain)
     elif isinstance(value, bytes):

@@ -243,7 +243,7 @@ def _vector(numbers: Any) -> np.ndarray:
             if kind is bool or not issubclass(kind, Real):
                 odd = next(n for n in numbers if type(n) is kind)
                 found = "null or NaN" if odd is None else shown(str(odd))
-                raise InputError(f"a vector holds {found} where a number belongs")
+                raise InputError(f"the vectors hold {found} where a number belongs")
     if not len(numbers):
         raise InputError("a vector must be a list of one or more numbers")
     if len(numbers) > limits.VECTOR_LENGTH:

@@ -224,4 +224,4 @@ def blob_regions(tokens: Sequence[str]) -> tuple[Region, ...]:
 
 def check_region_count(count: int) -> None:
     if count > limits.REGIONS_PER_ITEM:
-        raise InputError(f"more than {limits.REGIONS_PER_ITEM:,} regions in one image")
+        raise InputError(f"more than the limit of {limits.REGIONS_PER_ITEM:,} regions in one image")
