@@ -130,6 +130,7 @@ def heading(text: str) -> str:
     return "".join(c for c in unicodedata.normalize("NFKD", bare).casefold() if c.isalnum())
 
 
+@lru_cache(maxsize=4096)
 def is_named(pattern: re.Pattern[str], text: str) -> bool:
     return pattern.fullmatch(heading(text)) is not None
 

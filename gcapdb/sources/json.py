@@ -83,7 +83,7 @@ def _plain(value: Any, depth: int = 0) -> Any:
         raise InputError(f"nested more than {limits.NESTING} levels deep")
     if hasattr(value, "tolist"):  # numpy's arrays and numbers
         value = value.tolist()
-    if value is None or isinstance(value, bool | float):
+    if value is None or type(value) in (str, int, bool) or isinstance(value, float):
         return value
     if isinstance(value, str):
         return str.__str__(value)  # the text itself, also of an Enum
@@ -96,7 +96,7 @@ def _plain(value: Any, depth: int = 0) -> Any:
     if isinstance(value, Iterable):
         values = [_plain(inner, depth + 1) for inner in value]
         return sorted(values, key=str) if isinstance(value, set | frozenset) else values
-    return value if type(value) is int else str(value)
+    return str(value)
 
 
 def _is_document(path: Path, options: ReadOptions) -> bool:
@@ -221,12 +221,12 @@ def _regions(value: Any) -> tuple[Region, ...]:
         if len(vectors) and not _is_sequence(vectors[0]):
             vectors = [vectors]
         check_region_count(len(regions) + len(vectors))
-        found = [_vector(numbers) for numbers in vectors]
-        if len(lengths := sorted({len(vector) for vector in found})) > 1:
+        found = [_numbers(vector) for vector in vectors]
+        if len(lengths := sorted(set(map(len, found)))) > 1:
             raise InputError(
                 f"the {shown(modality)} vectors differ in length ({lengths[0]} and {lengths[-1]})"
             )
-        regions += (Region(vector, modality) for vector in found)
+        regions += (Region(vector, modality) for vector in _float32(found))
     return tuple(regions)
 
 
@@ -235,7 +235,7 @@ def _is_sequence(value: Any) -> bool:
     return iterable and not isinstance(value, str | bytes | Mapping | Set)
 
 
-def _vector(numbers: Any) -> np.ndarray:
+def _numbers(numbers: Any) -> Collection[Any]:
     numeric = isinstance(numbers, np.ndarray) and numbers.ndim == 1 and numbers.dtype.kind in "biuf"
     if not numeric:
         numbers = list(numbers) if _is_sequence(numbers) else []
@@ -248,10 +248,14 @@ def _vector(numbers: Any) -> np.ndarray:
         raise InputError("a vector must be a list of one or more numbers")
     if len(numbers) > limits.VECTOR_LENGTH:
         raise InputError(f"a vector has more than {limits.VECTOR_LENGTH:,} numbers")
+    return numbers
+
+
+def _float32(vectors: list[Collection[Any]]) -> np.ndarray:
     with suppress(OverflowError), np.errstate(over="ignore"):
-        vector = np.array(numbers, dtype=np.float32)
-        if np.isfinite(vector).all():
-            return vector
+        matrix = np.array(vectors, dtype=np.float32)
+        if np.isfinite(matrix).all():
+            return matrix
     raise InputError("a vector holds NaN, infinity or a number too large for float32")
 
 
