@@ -22,7 +22,6 @@ from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
 from gcapdb.images import Problem
 from gcapdb.methods import TABLES, UNWEIGHTED, WEIGHTED_TABLES, MethodOptions
-from gcapdb.queries.inputs import corpus_of
 from gcapdb.settings import preset
 from gcapdb.sources import ReadOptions, read_source
 
@@ -41,7 +40,7 @@ def load(table: Path) -> Corpus:
     for item in items:
         if isinstance(item, Problem):
             raise GcapError(str(item))
-    return corpus_of(items)
+    return Corpus.of_items(items)
 
 
 def note(text: str) -> None:

@@ -53,7 +53,7 @@ def accept_each(url: str, page: list[str]) -> list[tuple[float, float]]:
 
 
 def time_accepts(db: str) -> list[tuple[float, float]]:
-    with running(db, 0) as server:
+    with gcapdb.open(db) as photos, running(photos, 0) as server:
         images = ask(server.url, "images")
         untagged = [id_ for id_, tagged in zip(images["ids"], images["tagged"]) if not tagged]
         pages = [untagged[n * PAGE : (n + 1) * PAGE] for n in range(PAGES)]

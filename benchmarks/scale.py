@@ -15,9 +15,9 @@ import numpy as np
 from harness import neo4j_server, scratch, seconds, show, top_five_agreement
 
 import gcapdb
+from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.search import Index
-from gcapdb.queries.inputs import corpus_of
 
 TERMS, THEMES, LENGTH, REGIONS, LOOKS = 5_000, 200, 384, 9, 12
 
@@ -79,9 +79,8 @@ def measure(size: int, location: str) -> dict:
             1 if sys.platform == "darwin" else 1024
         )
 
-        space = photos._space
-        graph = space.replica.graph()
-        attached = graph.attach(graph.scale(corpus_of(space.asker(graph).all([queries]))))
+        graph = photos._replica.graph()
+        attached = graph.attach(graph.scale(Corpus.of_items(photos._inputs.all(graph, queries))))
         agreement = top_five_agreement(
             graph.walk.scores(attached), graph.walk.scores(attached, exact=True)
         )

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 import gcapdb
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
-from gcapdb.methods.gcap import Gcap
+from gcapdb.methods import Gcap
 from gcapdb.ranking import rank
 
 RIVAL_QUERIES = 10  # each needs its own copy of the graph, made outside the timing

@@ -8,33 +8,67 @@ from gcapdb.errors import GcapError, InputError, StoreError
 
 if TYPE_CHECKING:
     from gcapdb.collection import Collection
+    from gcapdb.evaluation import Evaluation
     from gcapdb.features import Extractor
-    from gcapdb.images import Region
-    from gcapdb.ranking import Ranking
+    from gcapdb.images import Problem, Region
+    from gcapdb.queries.explain import Evidence, Explanation, Pair
+    from gcapdb.queries.suggest import Doubt
+    from gcapdb.ranking import Place, Ranking, Scored
+    from gcapdb.replica.lookup import StoredImage
+    from gcapdb.review.server import serve
     from gcapdb.settings import Modality
     from gcapdb.sources import ReadOptions
+    from gcapdb.sync.apply import Added
+    from gcapdb.sync.write_back import Written
+    from gcapdb.vocabulary import Term
 
 __all__ = [
+    "Added",
     "Collection",
+    "Doubt",
+    "Evaluation",
+    "Evidence",
+    "Explanation",
     "Extractor",
     "GcapError",
     "InputError",
     "Modality",
+    "Pair",
+    "Place",
+    "Problem",
     "Ranking",
     "ReadOptions",
     "Region",
+    "Scored",
     "StoreError",
+    "StoredImage",
+    "Term",
+    "Written",
     "open",
+    "serve",
 ]
 
 # Imported on use, so that `gcapdb --help` does not wait for numpy.
 _HOMES = {
+    "Added": "sync.apply",
     "Collection": "collection",
+    "Doubt": "queries.suggest",
+    "Evaluation": "evaluation",
+    "Evidence": "queries.explain",
+    "Explanation": "queries.explain",
     "Extractor": "features",
     "Modality": "settings",
+    "Pair": "queries.explain",
+    "Place": "ranking",
+    "Problem": "images",
     "Ranking": "ranking",
     "ReadOptions": "sources",
     "Region": "images",
+    "Scored": "ranking",
+    "StoredImage": "replica.lookup",
+    "Term": "vocabulary",
+    "Written": "sync.write_back",
+    "serve": "review.server",
 }
 
 
@@ -54,7 +88,6 @@ def open(
     from gcapdb.collection import Collection
     from gcapdb.progress import Progress, ShownProgress
     from gcapdb.store import open_store
-    from gcapdb.workspace import Workspace
 
     store = open_store(location or os.environ.get("GCAPDB_DB") or "collection.gcap", auth)
     try:
@@ -62,7 +95,7 @@ def open(
     except GcapError:
         store.close()
         raise
-    return Collection(Workspace(store, ShownProgress() if progress else Progress(), extractor))
+    return Collection(store, ShownProgress() if progress else Progress(), extractor)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,60 +1,80 @@
 """The client. It composes the other parts, and holds no algorithm."""
 
 import os
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Self
+from numbers import Integral, Real
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, cast, get_args
 
 import numpy as np
 
-from gcapdb.errors import InputError
+from gcapdb import maintenance
+from gcapdb.errors import InputError, closest, require_one_of
+from gcapdb.evaluation import Evaluation
+from gcapdb.features import Extractor
 from gcapdb.features.dask import connected
+from gcapdb.features.extraction import Extraction
 from gcapdb.files import absolute
-from gcapdb.graph.corpus import Only
-from gcapdb.maintenance import copy, find_faults, mend
+from gcapdb.graph.corpus import Corpus, Only
+from gcapdb.images import Pixels, Region
 from gcapdb.methods import MethodOptions, method_names
-from gcapdb.queries import interop, lookup
-from gcapdb.queries.caption import Captioner
-from gcapdb.queries.explain import Explanation
-from gcapdb.queries.inputs import Skipped
-from gcapdb.queries.similar import Find, Search
+from gcapdb.progress import Progress
+from gcapdb.queries import caption, interop
+from gcapdb.queries.explain import Explanation, explain
+from gcapdb.queries.inputs import Inputs, Picture, Skipped, is_in_memory
+from gcapdb.queries.look_alikes import look_alikes, varied_groups
+from gcapdb.queries.similar import Find, similar, with_places
+from gcapdb.queries.suggest import Doubt, Suggester
 from gcapdb.ranking import Ranking
+from gcapdb.replica import lookup
+from gcapdb.replica.lookup import Name, StoredImage
+from gcapdb.replica.reader import Replica
 from gcapdb.replica.writer import writing
-from gcapdb.settings import Modality
-from gcapdb.sources import ReadOptions, Source, flattened
+from gcapdb.settings import FEATURES, Modalities, Overrides
+from gcapdb.sources import ReadOptions, Source
 from gcapdb.store import open_store
-from gcapdb.store.protocol import REJECTED, Counts
-from gcapdb.sync.apply import Added, Sync
-from gcapdb.sync.plan import check_new_root
-from gcapdb.sync.setup import Wishes
-from gcapdb.vocabulary import find_term
-from gcapdb.workspace import Workspace
+from gcapdb.store.protocol import REJECTED, Counts, Header, ImageRecord, Store
+from gcapdb.sync import apply, verdicts
+from gcapdb.sync.apply import Added
+from gcapdb.sync.verdicts import Decisions
+from gcapdb.vocabulary import Term, find_term
 
 if TYPE_CHECKING:
     import networkx as nx
     from scipy import sparse
 
-    from gcapdb.evaluation import Evaluation
-    from gcapdb.queries.suggest import Doubt
     from gcapdb.sync.write_back import Written
 
 PathLike = str | os.PathLike[str]
 
 
 class Collection:
-    """Images, regions and terms in one store; `gcapdb.open` makes one. Use one for each thread.
+    """Images, regions and terms in one store; `gcapdb.open` makes one. Threads may share it.
 
     A source is an image, a folder, a file that lists images, a row such as
     `{"image": "id", "tags": [...], "regions": [[...], ...]}`, or an iterable of those. A stored
     image is named by its id or its path. Every call sees what other clients have written.
     """
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._space = workspace
-        self._store = workspace.store
-        self._replica = workspace.replica
+    def __init__(self, store: Store, progress: Progress, extractor: Extractor | None) -> None:
+        self._store = store
+        self._replica = Replica(store, progress)
+        self._extraction = Extraction(extractor)
+        self._inputs = Inputs(self._replica, self._extraction)
+        self._suggester = Suggester(self._replica)
+
+    @property
+    def location(self) -> str:
+        return self._store.name
+
+    @property
+    def revision(self) -> str:
+        """A token that changes with every write, by any client."""
+        return self._replica.header().revision
 
     def close(self) -> None:
         self._store.close()
@@ -77,7 +97,7 @@ class Collection:
         features: str | None = None,
         k: int | None = None,
         restart: float | None = None,
-        modalities: Mapping[str, Modality] | None = None,
+        modalities: Modalities | None = None,
         root: PathLike | None = None,
         prune: bool = False,
         scheduler: str | None = None,
@@ -89,72 +109,76 @@ class Collection:
         again when the photos have moved. `prune` removes the images whose files are gone.
         `scheduler` is the address of a Dask cluster, whose workers then extract the features.
         """
-        local = self._space.extraction
-        own = local.own
-        wishes = Wishes(preset, own.name if own else features, k, restart, modalities)
+        local = self._extraction
+        if features not in (None, *FEATURES) and not local.own and closest(str(features), FEATURES):
+            require_one_of(features, FEATURES, "kind of features")  # other names label own vectors
         if root is not None and not absolute(root).is_dir():
             raise InputError(f"{root}: no such folder")
-        with (
-            nullcontext(local) if scheduler is None else connected(scheduler, local) as extraction,
-            writing(self._replica, self._space.progress, wishes.for_new()) as writer,
-        ):
-            writer.settings = wishes.granted_by(writer.settings)
-            if root is not None:
-                check_new_root(self._store, absolute(root))
-                writer.settings = replace(writer.settings, root=str(absolute(root)))
-            sync = Sync(writer, extraction, options or ReadOptions())
-            return sync.run(flattened(sources), prune)
+        features = local.own.name if local.own else features
+        overrides = Overrides(preset, features, k, restart, modalities)
+        folder, options = None if root is None else absolute(root), options or ReadOptions()
+        with nullcontext(local) if scheduler is None else connected(scheduler, local) as extraction:
+            return apply.add(self._replica, extraction, sources, overrides, options, folder, prune)
 
-    def tag(self, image: PathLike, *terms: str) -> None:
+    def decide(self, decisions: Decisions) -> Decisions:
+        """Stores a verdict for each (image id, term), all or none.
+
+        A verdict is "user" (a tag), "accepted", "rejected", or None to forget the pair. Returns
+        the earlier verdicts: deciding those takes the change back.
+        """
+        return verdicts.decide(self._replica, decisions)
+
+    def tag(self, image: Name, *terms: str) -> None:
         """Gives a stored image these terms, which count at once and survive every sync."""
-        (id_,) = self._space.require_ids([image])
-        self._space.decide({(id_, term): "user" for term in terms})
+        id_ = self._record(image).id
+        self.decide({(id_, term): "user" for term in terms})
 
-    def untag(self, image: PathLike, *terms: str) -> None:
+    def untag(self, image: Name, *terms: str) -> None:
         """Takes terms off an image. Neither a sync nor a suggestion brings them back."""
-        (id_,) = self._space.require_ids([image])
-        self._space.decide({(id_, self._space.tag_on(id_, term)): REJECTED for term in terms})
+        record = self._record(image)
+        self.decide({(record.id, verdicts.tag_on(record, term)): REJECTED for term in terms})
 
     def accept(self, *suggestions: Ranking) -> None:
         """Turns the terms of these suggestions into tags."""
         if not all(isinstance(each, Ranking) for each in suggestions):
             raise InputError("accept takes suggestions one by one: accept(*photos.suggest())")
-        self._space.decide(
-            {(s.image or "", term): "accepted" for s in suggestions for term in s.ids}
-        )
+        self.decide({(s.image or "", term): "accepted" for s in suggestions for term in s.ids})
 
-    def reject(self, image: PathLike, *terms: str) -> None:
+    def reject(self, image: Name, *terms: str) -> None:
         """Stops these terms from being suggested for an image."""
-        (id_,), corpus = self._space.require_ids([image]), self._replica.graph().corpus
+        record, corpus = self._record(image), self._replica.graph().corpus
         names = [corpus.terms[find_term(term, corpus.keys)] for term in terms]
-        if given := set(names) & set(corpus.tags_of(corpus.position[id_])):
-            raise InputError(f"{min(given)!r} is a tag of {id_!r} already; untag takes it off")
-        self._space.decide({(id_, name): REJECTED for name in names})
+        if given := set(names) & set(record.tags):
+            raise InputError(
+                f"{min(given)!r} is a tag of {record.id!r} already; untag takes it off"
+            )
+        self.decide({(record.id, name): REJECTED for name in names})
 
-    def remove(self, *images: PathLike) -> None:
+    def remove(self, *images: Name) -> None:
         """Removes images, but not their files. An unknown one raises after the rest have gone."""
-        self._space.remove(images)
+        apply.remove(self._replica, images)
 
     def rebuild(
         self,
         *,
         k: int | None = None,
         restart: float | None = None,
-        modalities: Mapping[str, Modality] | None = None,
+        modalities: Modalities | None = None,
     ) -> None:
         """Fits and links again from the stored vectors, with any new settings."""
-        with writing(self._replica, self._space.progress) as writer:
-            settings = Wishes(k=k, restart=restart, modalities=modalities).applied_to(
-                writer.settings
-            )
-            mend(writer)
+        overrides = Overrides(k=k, restart=restart, modalities=modalities)
+        with writing(self._replica) as writer:
+            for name in overrides.unknown_modalities(writer.settings):
+                require_one_of(name, writer.settings.lengths, "modality")
+            settings = overrides.applied_to(writer.settings)
+            maintenance.repair(writer)
             writer.settings = settings
             writer.relink(refit=True)
 
     def check(self, *, repair: bool = False) -> list[str]:
         """The faults that the collection has; with `repair`, those left after a rebuild."""
-        with self._space.progress.stage("Checking"):
-            faults = self._replica.consistently(lambda header: find_faults(self._replica, header))
+        with self._replica.progress.stage("Checking"):
+            faults = self._replica.consistently(partial(maintenance.find_faults, self._replica))
         if repair and (faults or self._replica.header().pending):
             self.rebuild()
             return self.check()
@@ -164,7 +188,7 @@ class Collection:
 
     def caption(
         self,
-        image: Source,
+        image: Source | Picture,
         *,
         top: int = 5,
         method: str = "gcap",
@@ -182,7 +206,7 @@ class Collection:
 
     def captions(
         self,
-        *sources: Source,
+        *sources: Source | Picture,
         top: int = 5,
         method: str = "gcap",
         exact: bool = False,
@@ -191,21 +215,20 @@ class Collection:
         skipped: Skipped | None = None,
     ) -> Generator[Ranking, None, None]:
         """A caption for each image. Bad input goes to `skipped`, or without it is an error."""
-        captioner = Captioner(self._space, MethodOptions(exact, blobs), options, skipped)
-        return captioner.each(sources, method, _count(top))
+        inputs = self._reading(replace(options or ReadOptions(), keywords=False), skipped)
+        return caption.captions(inputs, sources, method, MethodOptions(exact, blobs), _count(top))
 
     def caption_group(
         self,
-        *sources: Source,
+        *sources: Source | Picture,
         top: int = 5,
         exact: bool = False,
         options: ReadOptions | None = None,
         skipped: Skipped | None = None,
     ) -> Ranking:
         """One caption for all the images together."""
-        return Captioner(self._space, MethodOptions(exact), options, skipped).together(
-            sources, _count(top)
-        )
+        inputs = self._reading(replace(options or ReadOptions(), keywords=False), skipped)
+        return caption.group_caption(inputs, sources, exact, _count(top))
 
     def evaluate(
         self,
@@ -220,24 +243,26 @@ class Collection:
         report: PathLike | None = None,
         options: ReadOptions | None = None,
         skipped: Skipped | None = None,
-    ) -> "list[Evaluation]":
+    ) -> list[Evaluation]:
         """Each method's measures on a tagged source, or on held-out images of the collection."""
-        captioner = Captioner(self._space, MethodOptions(exact, blobs), options, skipped)
+        names, chosen = method_names(method), MethodOptions(exact, blobs)
+        files: dict[str | None, Path | None] = {}
         if source is None:
-            evaluations = captioner.cross_validate(method_names(method), holdout, folds, seed)
+            found = caption.evaluate_held_out(self._replica, names, chosen, holdout, folds, seed)
         elif holdout is None and folds is None:
-            evaluations = captioner.evaluate(source, method_names(method))
+            inputs = self._reading(options or ReadOptions(), skipped)
+            found, files = caption.evaluate_source(inputs, source, names, chosen)
         else:
             raise InputError("give a source to test on, or hold images out, but not both")
         if report is not None:
-            captioner.report(report, evaluations)
-        return evaluations
+            caption.report(self._replica, Path(report), found, files)
+        return found
 
     def similar(
         self,
         *,
         term: str | Sequence[str] = (),
-        image: lookup.Picture | Sequence[lookup.Picture] = (),
+        image: Picture | Sequence[Picture] = (),
         region: str | Sequence[str] = (),
         find: Find = "images",
         top: int = 10,
@@ -249,41 +274,94 @@ class Collection:
 
         `only` keeps tagged or untagged images, and `modality` the regions of one modality.
         """
-        if find not in ("terms", "images", "regions") or only not in (None, "tagged", "untagged"):
-            raise InputError("find 'terms', 'images' or 'regions', and only 'tagged' or 'untagged'")
-        graph = self._space.tagged_graph()
-        start = lookup.start_at(
-            self._space, graph, _several(term), _several(image), _several(region)
-        )
-        return lookup.ranked(
-            self._space, Search(graph, start, exact), find, _count(top), only, modality
-        )
+        require_one_of(find, get_args(Find), "value of `find`")
+        start = _several(term), _several(image), _several(region)
+        return similar(self._inputs, *start, find, _count(top), _only(only), modality, exact)
 
-    def explain(self, image: lookup.Picture, term: str) -> Explanation:
+    def look_alikes(self, *images: Picture, top: int = 10, only: Only = None) -> Ranking:
+        """The stored images nearest to these, by their vectors alone. It needs no tags."""
+        graph = self._replica.graph()
+        stored, new = self._inputs.resolve(graph, images)
+        scaled = graph.scale(Corpus.of_items(new)) if new else None
+        found = look_alikes(graph.corpus, stored, scaled, _only(only), _count(top))
+        return with_places(self._replica, found)
+
+    def groups(self, *, seed: int = 0) -> list[list[str]]:
+        """A few varied groups of untagged look-alikes: a place to start tagging."""
+        corpus = self._replica.graph().corpus
+        return [[corpus.ids[image] for image in group] for group in varied_groups(corpus, seed)]
+
+    def explain(self, image: Picture, term: str) -> Explanation:
         """The tagged images and region pairs that the term's score for this image came through."""
-        return lookup.explained(self._space, image, term)
+        return explain(self._inputs, image, term)
 
     def suggest(
-        self, *images: PathLike, min_confidence: float = 0.5, top: int = 10, only: Only = None
+        self,
+        *images: Name,
+        min_confidence: float = 0.5,
+        top: int = 10,
+        only: Only = None,
+        guess: bool = False,
     ) -> list[Ranking]:
         """New terms for these stored images, or for all, scored by probability.
 
-        Images with nothing to suggest are left out. Nothing is stored until `accept`.
+        Images with nothing to suggest are left out. Nothing is stored until `accept`. With
+        `guess`, too few tags to calibrate are no error: the terms come marked `uncalibrated`.
         """
-        if not 0 <= min_confidence <= 1:
-            raise InputError(f"a confidence lies between 0 and 1, which {min_confidence} does not")
-        ids, graph = self._space.require_ids(images), self._space.tagged_graph()
-        chosen = graph.corpus.having(only)
+        floor, top = _confidence(min_confidence), _count(top)
+        ids, graph = lookup.require_ids(self._replica, images), self._replica.tagged_graph()
+        position = graph.corpus.position
+        chosen = np.flatnonzero(graph.corpus.having(_only(only)))
         if ids:
-            chosen &= np.isin(graph.corpus.ids, ids)
-        found = self._space.suggester.suggest(
-            graph, np.flatnonzero(chosen), _count(top), min_confidence
-        )
-        return list(filter(None, found))
+            chosen = np.intersect1d(chosen, [position[id_] for id_ in ids if id_ in position])
+        return list(filter(None, self._suggester.suggest(graph, chosen, top, floor, guess)))
 
-    def audit(self, *, top: int = 20) -> "list[Doubt]":
+    def candidates(
+        self, term: str, *, min_confidence: float = 0.5, top: int = 10, only: Only = None
+    ) -> Ranking:
+        """The stored images that most probably lack this term, scored by probability."""
+        graph, floor = self._replica.tagged_graph(), _confidence(min_confidence)
+        number = find_term(term, graph.corpus.keys)
+        found = self._suggester.candidates(graph, number, _only(only), _count(top), floor)
+        return with_places(self._replica, found)
+
+    def audit(self, *, top: int = 20) -> list[Doubt]:
         """The tags most likely to be wrong, each judged by a graph built without its image."""
-        return self._space.suggester.audit(self._space.tagged_graph(), _count(top))
+        return self._suggester.audit(self._replica.tagged_graph(), _count(top))
+
+    # Reading it
+
+    def find(self, *, only: Only = None) -> list[str]:
+        """The ids of the stored images, in order."""
+        corpus = self._replica.graph().corpus
+        return [corpus.ids[image] for image in np.flatnonzero(corpus.having(_only(only))).tolist()]
+
+    def images(self, *ids: str) -> dict[str, StoredImage]:
+        """What is stored of the images with these ids. An unknown id is left out."""
+        return lookup.stored_images(self._replica, ids)
+
+    def regions(self, image: Picture) -> list[Region]:
+        """The regions of a stored or a new image, in the order of their numbers."""
+        graph = self._replica.graph()
+        stored, new = self._inputs.resolve(graph, [image])
+        if stored:
+            return lookup.stored_regions(self._replica, graph.corpus.ids[stored[0]])
+        return [region for item in new for region in item.regions or ()]
+
+    def thumbnail(self, image: Picture, *, side: int = 480) -> bytes | None:
+        """A JPEG of a stored image, by its id, or of one in memory; None if there is no picture."""
+        from gcapdb.media.draw import cached_jpeg, jpeg
+
+        if is_in_memory(image):
+            return jpeg(cast("Pixels", image), side=side)
+        path = lookup.file_of(self._replica, str(image))
+        return cached_jpeg(path, side) if path else None
+
+    def terms(self, *names: str) -> list[Term]:
+        """The terms that these names spell, or the whole vocabulary."""
+        corpus = self._replica.graph().corpus
+        chosen = [find_term(name, corpus.keys) for name in names] or range(len(corpus.terms))
+        return [Term(corpus.terms[term], int(corpus.frequency[term])) for term in chosen]
 
     def cypher(
         self,
@@ -304,6 +382,16 @@ class Collection:
             chosen = named_query(named)
             query, given = chosen.text[self._store.dialect], chosen.bind(given)
         return self._store.cypher(query or "", given, timeout)
+
+    @staticmethod
+    def named_queries() -> list[dict[str, Any]]:
+        """The `name`, `parameters` and `summary` of each query that ships with gcapdb."""
+        from gcapdb.store.cypher.named import named_queries
+
+        return [
+            {"name": each.name, "parameters": list(each.parameters), "summary": each.summary}
+            for each in named_queries().values()
+        ]
 
     def info(self) -> dict[str, Any]:
         """Counts of what the collection holds, and its main settings."""
@@ -339,7 +427,7 @@ class Collection:
         ]
 
     def write_xmp(
-        self, *images: PathLike, min_confidence: float | None = None, dry_run: bool = False
+        self, *images: Name, min_confidence: float | None = None, dry_run: bool = False
     ) -> "Written":
         """Writes tags to XMP sidecars, never to image files.
 
@@ -347,18 +435,18 @@ class Collection:
         """
         from gcapdb.sync.write_back import write_back
 
-        ids = self._space.require_ids(images)
+        ids = lookup.require_ids(self._replica, images)
         guesses = (
             [] if min_confidence is None else self.suggest(*ids, min_confidence=min_confidence)
         )
         return write_back(
-            self._space, ids or None, {each.image: each.ids for each in guesses}, dry_run
+            self._replica, ids or None, {each.image: each.ids for each in guesses}, dry_run
         )
 
     def copy(self, to: PathLike, *, auth: tuple[str, str] | None = None) -> None:
         """Copies the whole collection to a new file or an empty Neo4j database."""
         with closing(open_store(to, auth)) as target:
-            copy(self._replica, target, self._space.progress)
+            maintenance.copy(self._replica, target)
 
     def to_scipy(self) -> "tuple[sparse.csr_array, list[str]]":
         """The core's symmetric weights, which the walk runs on, and a label for each node."""
@@ -374,24 +462,56 @@ class Collection:
     ) -> "nx.Graph":
         """The whole graph, or the part within `radius` edges of some stored nodes."""
 
-        def read(_: object) -> "nx.Graph":
-            graph = self._replica.graph()
+        def read(header: Header) -> "nx.Graph":
+            graph = self._replica.read(header).graph
             corpus = graph.corpus
             around = [
                 ("term", corpus.terms[find_term(name, corpus.keys)]) for name in _several(term)
             ]
-            around += [("image", id_) for id_ in self._space.require_ids(_several(image))]
+            around += [("image", id_) for id_ in lookup.require_ids(self._replica, _several(image))]
             around += [("region", name) for name in _several(region)]
             return interop.to_networkx(self._store, graph, around, radius)
 
         return self._replica.consistently(read)
 
+    def write_graphml(self, path: PathLike) -> None:
+        """Writes what `to_networkx` gives to a GraphML file."""
+        interop.write_graphml(self.to_networkx(), Path(path))
+
+    def _record(self, image: Name) -> ImageRecord:
+        ids = lookup.require_ids(self._replica, [image])
+        for record in self._store.images(ids):
+            return record
+        raise lookup.not_stored(image)
+
+    def _reading(self, options: ReadOptions, skipped: Skipped | None) -> Inputs:
+        return replace(self._inputs, options=options, skipped=skipped)
+
 
 def _several(value: Any) -> list[Any]:
-    return [value] if isinstance(value, str | os.PathLike | Mapping) else list(value or ())
+    single = isinstance(value, str | os.PathLike | Mapping) or is_in_memory(value)
+    return (
+        []
+        if value is None
+        else list(value)
+        if isinstance(value, Iterable) and not single
+        else [value]
+    )
 
 
 def _count(top: int) -> int:
-    if top < 1:
-        raise InputError(f"top must be at least 1, not {top}")
+    if not isinstance(top, Integral) or top < 1:
+        raise InputError(f"`top` must be a whole number of at least 1, not {top!r}")
     return top
+
+
+def _confidence(value: float) -> float:
+    if not isinstance(value, Real) or not 0 <= value <= 1:
+        raise InputError(f"`min_confidence` must lie between 0 and 1, which {value!r} does not")
+    return value
+
+
+def _only(only: Only) -> Only:
+    if only is not None:
+        require_one_of(only, ("tagged", "untagged"), "value of `only`")
+    return only

@@ -1,5 +1,8 @@
 """Everything gcapdb raises on purpose."""
 
+import difflib
+from collections.abc import Collection
+
 
 class GcapError(Exception):
     """The base of gcapdb's errors. The message names the place, the cause and the way out."""
@@ -11,3 +14,24 @@ class InputError(GcapError):
 
 class StoreError(GcapError):
     """A collection that cannot be reached, read or written."""
+
+
+class Unsuited(InputError):
+    """A method that cannot run on this data."""
+
+
+class TooFewTags(InputError):
+    """The collection cannot yet tell how often its suggestions are right."""
+
+
+def require_one_of(value: object, known: Collection[str], what: str) -> None:
+    if not isinstance(value, str) or value not in known:
+        close = closest(str(value), known)
+        choices = ", ".join(map(repr, known)) or "none"
+        hint = f"Did you mean {close!r}?" if close else f"The choices are: {choices}."
+        raise InputError(f"{value!r} is not a known {what}. {hint}")
+
+
+def closest(text: str, known: Collection[str]) -> str | None:
+    """The known word that `text` may be a slip for."""
+    return next(iter(difflib.get_close_matches(text.lower(), known, 1, 0.7)), None)

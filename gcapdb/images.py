@@ -2,14 +2,19 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 REGION = "region"  # the modality of vectors that name none
 SCENE = "scene"  # one vector for the whole image
 BLOB = "blob"  # regions that come as a token and have no vector
 
 Box = tuple[float, float, float, float]
+Pixels: TypeAlias = "Path | BinaryIO | Image"
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +39,7 @@ class Item:
     path: Path | None = None  # absolute
     id: str | None = None
     regions: tuple[Region, ...] | None = None
+    pixels: "Pixels | None" = None  # a query that has no path
 
     def problem(self, cause: Exception) -> "Problem":
         named = self.path is None or self.path.name in self.place

@@ -1,4 +1,4 @@
-"""The largest input that gcapdb accepts. docs/limits.md states the same figures."""
+"""The bounds on what gcapdb accepts. docs/limits.md states the same figures."""
 
 PIXELS = 400_000_000
 SIDECAR_BYTES = 16 * 2**20
@@ -12,3 +12,4 @@ ID_CHARACTERS = 2_000
 REGIONS_PER_ITEM = 1_000
 VECTOR_LENGTH = 8_192
 UPLOAD_BYTES = 64 * 2**20
+FEWEST_TAGGED = 20  # images, for a confidence or an audit

@@ -1,4 +1,4 @@
-"""Verifying a collection, and repairing what can be derived."""
+"""Verifying a collection, repairing what can be derived, and copying it to another store."""
 
 import hashlib
 import uuid
@@ -11,7 +11,7 @@ import numpy as np
 
 from gcapdb.batches import batches
 from gcapdb.errors import StoreError
-from gcapdb.graph.blobs import assign, clustered_modality
+from gcapdb.graph.blobs import assign
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.links import Space
 from gcapdb.graph.search import NOBODY
@@ -45,17 +45,17 @@ def find_faults(replica: Replica, header: Header) -> list[str]:
     return faults
 
 
-def mend(writer: Writer) -> None:
+def repair(writer: Writer) -> None:
     """Clears the way for a relink. Damaged regions go, and the next add redoes their image."""
     store = writer.store
     store.sweep()
-    hurt = {region.image for region in store.regions() if not _usable(region, writer.settings)}
-    for ids in batches(sorted(hurt), IMAGES_PER_COMMIT):
+    damaged = {region.image for region in store.regions() if not _usable(region, writer.settings)}
+    for ids in batches(sorted(damaged), IMAGES_PER_COMMIT):
         images = [replace(i, facts=replace(i.facts, digest=None)) for i in store.images(ids)]
         regions = [region for region in store.regions(ids) if _usable(region, writer.settings)]
         writer.put(images, regions, ids, relinking=True)
-    if hurt:
-        log.warning(f"{len(hurt)} images lost damaged vectors. Add their sources again.")
+    if damaged:
+        log.warning(f"{len(damaged)} images lost damaged vectors. Add their sources again.")
 
 
 def _usable(region: RegionRecord, settings: Settings) -> bool:
@@ -107,7 +107,7 @@ def _count_faults(store: Store, graph: Graph) -> Iterator[str]:
 
 
 def _blob_faults(store: Store, graph: Graph) -> Iterator[str]:
-    name = clustered_modality(graph.corpus)
+    name = graph.corpus.modality(parts=True)
     if not graph.centres or name is None:
         return
     expected, ids = defaultdict(set), reader.region_ids(graph.corpus, name)
@@ -130,7 +130,7 @@ def _same_content(one: Graph, other: Graph) -> bool:
     return all(np.array_equal(a.layers[name].owner, b.layers[name].owner) for name in a.layers)
 
 
-def copy(source: Replica, target: Store, progress: Progress) -> None:
+def copy(source: Replica, target: Store) -> None:
     """The target must be empty, or hold an unfinished copy of this collection.
 
     A copy's revisions begin with a mark of what was copied, which any other write ends.
@@ -147,7 +147,7 @@ def copy(source: Replica, target: Store, progress: Progress) -> None:
                     f"{target.name}: there is a collection here already. Copy to a new file or "
                     "an empty database."
                 )
-        copier = _Copier(source.store, target, progress)
+        copier = _Copier(source.store, target, source.progress)
         copier.finish(source.consistently(copier.run))
 
 
@@ -174,7 +174,7 @@ class _Copier:
     def finish(self, original: Header) -> None:
         header = self._header(original, _mark(original.revision), pending=original.pending)
         if original.pending:
-            Writer(Replica(self.target), header, self.progress).finish()
+            Writer(Replica(self.target, self.progress), header).finish()
         else:
             self.target.commit(Change(header))
 

@@ -30,12 +30,14 @@ class Ranking(Sequence[Scored]):
     """(id, score) pairs, best first.
 
     `image` is what was captioned, if anything was. `places` locates ranked images and regions.
+    Among suggestions, the scores of the `uncalibrated` ids only rank, and are no probabilities.
     """
 
     entries: tuple[Scored, ...]
     image: str | None = None
     places: dict[str, Place] = field(default_factory=dict, compare=False)
     _thumbnail: Callable[[Place], bytes | None] | None = field(default=None, compare=False)
+    uncalibrated: frozenset[str] = frozenset()
 
     @property
     def ids(self) -> list[str]:

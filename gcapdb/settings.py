@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
-from gcapdb.errors import InputError
+from gcapdb.errors import InputError, require_one_of
 from gcapdb.images import BLOB, REGION, SCENE
 
 MOST_LINKS = 1_000
@@ -44,6 +44,9 @@ class Modality:
             self.scaling in ("none", "zscore", "whiten"), "scaling 'none', 'zscore' or 'whiten'"
         )
         _require(self.metric == "cosine" or not self.guidance, "the cosine metric for guidance")
+
+
+Modalities = Mapping[str, Modality | Mapping[str, Any]]  # a whole Modality, or the fields to change
 
 
 @dataclass(frozen=True)
@@ -108,7 +111,7 @@ _MEASUREMENTS = Modality(k=10, link_weight=0.3)
 
 def preset(name: str = "default", features: str | None = None) -> Settings:
     """The settings that a new collection starts with."""
-    _require(name in PRESETS, f"the preset 'default' or 'paper', not {name!r}")
+    require_one_of(name, PRESETS, "preset")
     features = features or (CLASSIC if name == "paper" else DINOV2).name
     chosen = FEATURES.get(features, Features(features))
     if name == "paper":
@@ -123,3 +126,60 @@ def preset(name: str = "default", features: str | None = None) -> Settings:
         modalities={REGION: regions, SCENE: _SCENE},
         other=regions,
     )
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """The settings that an `add` or a `rebuild` names. None leaves one as it is."""
+
+    preset: str | None = None
+    features: str | None = None
+    k: int | None = None
+    restart: float | None = None
+    modalities: Modalities | None = None
+
+    def for_new(self) -> Settings:
+        return self.applied_to(preset(self.preset or "default", self.features))
+
+    def applied_to(self, settings: Settings) -> Settings:
+        if self.k is not None:
+            settings = settings.with_k(self.k)
+        if self.restart is not None:
+            settings = replace(settings, restart=self.restart)
+        changed = {
+            name: _changed(settings.modality(name), change)
+            for name, change in (self.modalities or {}).items()
+        }
+        return replace(settings, modalities={**settings.modalities, **changed})
+
+    def for_existing(self, settings: Settings) -> Settings:
+        """The stored settings, with any modality that the collection has not met yet."""
+        for what, asked, stored in (
+            ("preset", self.preset, settings.preset),
+            ("features", self.features, settings.features.name),
+        ):
+            if asked not in (None, stored):
+                raise InputError(
+                    f"this collection has the {what} {stored!r}, not {asked!r}, and keeps its "
+                    "settings. Start another at a new `location`."
+                )
+        new = self.applied_to(settings)
+        in_use = any(new.modality(name) != settings.modality(name) for name in settings.lengths)
+        if in_use or new.restart != settings.restart:
+            raise InputError(
+                "this collection was built with another k, restart probability or modality. "
+                "A rebuild changes those."
+            )
+        return new
+
+    def unknown_modalities(self, settings: Settings) -> list[str]:
+        return [name for name in self.modalities or () if name not in (*settings.lengths, BLOB)]
+
+
+def _changed(old: Modality, change: Modality | Mapping[str, Any]) -> Modality:
+    if isinstance(change, Modality):
+        return change
+    _require(isinstance(change, Mapping), "a Modality, or a dictionary of some of its fields")
+    for name in change:
+        require_one_of(name, vars(old), "field of a Modality")
+    return replace(old, **change)

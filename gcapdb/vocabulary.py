@@ -8,6 +8,7 @@ import re
 import unicodedata
 import warnings
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -15,6 +16,12 @@ from gcapdb import limits
 from gcapdb.errors import InputError
 
 LEVEL = "|"  # between the parts of a hierarchical term, as in 'Trip|2024|Föhr'
+
+
+@dataclass(frozen=True)
+class Term:
+    term: str
+    images: int  # how many have it
 
 
 def term_name(text: str) -> str:
@@ -27,6 +34,8 @@ def term_key(text: str) -> str:
 
 def find_term(text: str, keys: Sequence[str]) -> int:
     """The position of the term that `text` spells, in full or by its last part alone."""
+    if not isinstance(text, str):
+        raise InputError(f"a term is text, which {text!r} is not")
     key = term_key(text)
     if key in keys:
         return keys.index(key)

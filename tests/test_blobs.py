@@ -116,7 +116,7 @@ def test_assignment_is_the_nearest_centre_in_any_batch(monkeypatch):
 )
 def test_parts_of_images_are_clustered_before_scenes(modalities, chosen):
     regions = [Region(np.ones(2), name) for name in modalities] + [Region(None, BLOB, blob="7")]
-    assert blobs.clustered_modality(Corpus.of(["a"], [["sky"]], [regions])) == chosen
+    assert Corpus.of(["a"], [["sky"]], [regions]).modality(parts=True) == chosen
 
 
 def test_clustering_needs_tagged_vectors_and_a_positive_count():

@@ -170,7 +170,7 @@ def test_files_that_workers_cannot_see_are_sent_or_if_large_extracted_here(
     files = [*sorted(Path().glob("*.png")), Path("missing.png")]
     draw(dask.folder / files[0], "blue", 99)
     sizes = sorted(path.stat().st_size for path in files[:-1])
-    monkeypatch.setattr(cluster, "TRAVELLING_BYTES", sizes[10])
+    monkeypatch.setattr(cluster, "SENT_BYTES", sizes[10])
     local, before = Extraction(Means()), sum(dask.tasks_done().values())
 
     def outcomes(extraction):
@@ -217,7 +217,7 @@ def test_an_extractor_that_workers_cannot_import_is_named(dask, folder, file_db,
 
 
 def test_a_cluster_without_workers_is_not_waited_for(deserted, folder, file_photos, monkeypatch):
-    monkeypatch.setattr(cluster, "DESERTED_SECONDS", 1)
+    monkeypatch.setattr(cluster, "NO_WORKER_SECONDS", 1)
     with pytest.raises(gcapdb.GcapError, match="has no worker"):
         file_photos.add(folder, scheduler=deserted.address)
 

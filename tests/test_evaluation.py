@@ -1,6 +1,7 @@
 import base64
 import io
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from lxml import html
 from PIL import Image
 from scipy import stats
 
-from gcapdb.errors import InputError
+from gcapdb.errors import InputError, Unsuited
 from gcapdb.evaluation import compare, cross_validate, evaluate
 from gcapdb.evaluation.holdout import split
 from gcapdb.evaluation.measures import MEASURES, Prediction, measure
@@ -16,7 +17,9 @@ from gcapdb.evaluation.report import write_report
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
 from gcapdb.images import BLOB, Region
-from gcapdb.methods import MethodOptions, Unsuited, method_names
+from gcapdb.methods import MethodOptions, method_names
+from gcapdb.queries.calibration import Scores
+from gcapdb.ranking import rank
 from gcapdb.settings import preset
 
 PAPER = preset("paper")
@@ -183,11 +186,21 @@ def test_a_term_that_only_its_own_image_has_is_never_found():
         assert (result.images, result.n_plus) == (9, 0)
 
 
-@pytest.mark.parametrize("name", ["paper", "default"])
-def test_a_held_out_image_reaches_no_link_scaling_or_blob(name):
+def test_held_out_images_are_scored_as_untagged_ones_would_be():
+    raw, settings = noisy(), preset("default")
+    [held] = split(np.flatnonzero(raw.core), holdout=0.3)
+    graph = Graph.build(raw.without_tags(held), settings)
+    for_suggest = Scores.of(graph, *graph.as_queries(held)).values
+    [result] = cross_validate(raw, settings, "gcap", OPTIONS, print, holdout=0.3)
+    expected = [tuple(rank(graph.corpus.terms, row, 5).ids) for row in for_suggest]
+    assert [each.predicted for each in result.predictions] == expected
+
+
+@pytest.mark.parametrize("settings", [PAPER, replace(preset("default"), small_core=50)])
+def test_a_held_out_image_reaches_no_link_scaling_or_blob(settings):
     def captions(raw):
         options = MethodOptions(blobs=8)
-        results = cross_validate(raw, preset(name), "all", options, print, holdout=0.3)
+        results = cross_validate(raw, settings, "all", options, print, holdout=0.3)
         return [result.predictions[1:] for result in results]
 
     def with_outlier(raw, image):

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 import tracemalloc
 from collections import Counter
 from dataclasses import replace
@@ -7,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gcapdb.errors import InputError
+from gcapdb.errors import InputError, Unsuited
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
 from gcapdb.images import BLOB, SCENE, Region
@@ -15,11 +13,11 @@ from gcapdb.methods import (
     METHODS,
     TABLES,
     MethodOptions,
-    Unsuited,
     make_method,
     method_names,
     needs_clustering,
     translation,
+    with_blobs,
 )
 from gcapdb.methods.neighbours import Knn, TwoPassKnn
 from gcapdb.settings import preset
@@ -268,17 +266,13 @@ def test_a_method_says_why_the_data_does_not_suit_it(name, blobs, options, why):
         scores(name, corpus, corpus, **options)
 
 
-def test_tables_make_their_blobs_once_and_use_stored_ones():
+def test_tables_use_the_graphs_blobs_and_never_change_it():
     graph = Graph.build(themed(60, 0), PAPER)
-    make_method("knn", graph, MethodOptions())
-    assert not graph.centres
     make_method("corr", graph, MethodOptions())
-    make_method("corr", graph, MethodOptions(blobs=7))
-    assert {name: len(centres) for name, centres in graph.centres.items()} == {
-        "gmeans": 3,
-        "kmeans7": 7,
-    }
-    graph.centres["gmeans"] = graph.centres["gmeans"][:1]
+    clustered = with_blobs(graph, ["knn", "corr"], MethodOptions())
+    assert not graph.centres
+    assert {name: len(centres) for name, centres in clustered.centres.items()} == {"gmeans": 3}
+    graph = replace(graph, centres={"gmeans": clustered.centres["gmeans"][:1]})
     found = make_method("em", graph, MethodOptions()).scores(graph.scale(themed(3, 1)))
     np.testing.assert_allclose(found, 1)
 
@@ -309,8 +303,3 @@ def test_method_lists_are_split_expanded_and_checked():
 def test_a_bad_number_of_blobs_is_refused(count):
     with pytest.raises(InputError, match="number of blobs"):
         MethodOptions(blobs=count)
-
-
-def test_listing_the_methods_imports_nothing_heavy():
-    code = "import sys, gcapdb.methods; print({'faiss', 'numba', 'scipy'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

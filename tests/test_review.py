@@ -94,7 +94,12 @@ def page(browser):
 @pytest.fixture
 def visit(page):
     with ExitStack() as servers:
-        yield lambda db, view="": page.goto(servers.enter_context(running(db, 0)).url + view)
+
+        def go(db, view=""):
+            photos = servers.enter_context(gcapdb.open(db))
+            page.goto(servers.enter_context(running(photos, 0)).url + view)
+
+        yield go
 
 
 def card(page, image):
@@ -361,7 +366,7 @@ def test_the_page_follows_add_from_a_terminal_and_outlives_its_server(tagged, pa
     page.get_by_label("Accept green").click()
     expect(page.locator("#toast")).to_contain_text("Not saved")
 
-    with running(tagged, urlsplit(url).port):
+    with gcapdb.open(tagged) as photos, running(photos, urlsplit(url).port):
         expect(page.locator("#lost")).to_be_hidden()
         page.get_by_label("Accept green").click()
         expect(tags(page)).to_have_text(["green"])

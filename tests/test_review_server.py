@@ -14,7 +14,7 @@ from PIL import Image
 import gcapdb
 from gcapdb.files import cache_folder
 from gcapdb.limits import UPLOAD_BYTES
-from gcapdb.review import thumbnails
+from gcapdb.media import draw
 from gcapdb.review.server import running
 
 DECISION = {"decisions": [{"image": "a.png", "term": "cat", "verdict": "user"}]}
@@ -38,12 +38,12 @@ class Client:
 
 
 @pytest.fixture
-def client(file_db, file_photos, tmp_path):
+def client(file_photos, tmp_path):
     for name, colour in ("a", "red"), ("b", "blue"), ("private", "green"):
         Image.new("RGB", (40, 30), colour).save(tmp_path / f"{name}.png")
     file_photos.add(tmp_path / "a.png", tmp_path / "b.png", features="classic")
     file_photos.tag("b.png", "sea")
-    with running(file_db, 0) as server:
+    with running(file_photos, 0) as server:
         yield Client(server.url)
 
 
@@ -101,7 +101,7 @@ def test_a_malformed_request_gets_a_reason(client):
 
 
 def test_thumbnails_are_cached_until_the_file_changes(client, tmp_path):
-    thumbnails.evict(room=0)
+    draw.evict(room=0)
     _, data, headers = client.send("GET", "/picture?id=a.png")
     (cached,) = cache_folder("thumbnails").iterdir()
     assert cached.read_bytes() == data
@@ -112,14 +112,14 @@ def test_thumbnails_are_cached_until_the_file_changes(client, tmp_path):
     Image.new("RGB", (1000, 500), "white").save(tmp_path / "a.png")
     _, data, _ = client.send("GET", "/picture?id=a.png", headers=again)
     assert Image.open(io.BytesIO(data)).size == (480, 240)
-    thumbnails.evict(room=len(data))
+    draw.evict(room=len(data))
     assert [path.read_bytes() for path in cache_folder("thumbnails").iterdir()] == [data]
 
 
-def test_look_alikes_with_few_tags_are_the_nearest_vectors(file_db, file_photos):
+def test_look_alikes_with_few_tags_are_the_nearest_vectors(file_photos):
     places = np.random.default_rng(0).normal(size=30)
     file_photos.add({"image": f"{n:02}", "regions": [[x]]} for n, x in enumerate(places))
-    with running(file_db, 0) as server:
+    with running(file_photos, 0) as server:
         _, found = Client(server.url).ask("search", {"images": ["00"], "top": 5})
         file_photos.tag("00", "first")
         _, candidates = Client(server.url).ask("candidates", {"term": "first", "top": 5})
@@ -129,11 +129,11 @@ def test_look_alikes_with_few_tags_are_the_nearest_vectors(file_db, file_photos)
 
 
 @pytest.mark.parametrize("rows", ["blobs,tags\n1 2,sky\n2 3,sea\n1 3,\n", "blobs,tags\n1 2,\n"])
-def test_a_collection_with_no_files_or_vectors_has_every_view(file_db, file_photos, tmp_path, rows):
+def test_a_collection_with_no_files_or_vectors_has_every_view(file_photos, tmp_path, rows):
     (tmp_path / "set.csv").write_text(rows)
     file_photos.add(tmp_path / "set.csv")
     last = file_photos.export()[-1]["image"]
-    with running(file_db, 0) as server:
+    with running(file_photos, 0) as server:
         client = Client(server.url)
         assert client.ask("cards", {"images": [last]})[1]["tiles"][0]["file"] is False
         assert client.ask("groups", {})[1]["groups"][0][0]["id"] == last
@@ -145,10 +145,31 @@ def test_a_collection_with_no_files_or_vectors_has_every_view(file_db, file_phot
         assert client.ask("cards", {"images": [last]})[1]["tiles"] == []
 
 
-def test_a_taken_port_and_a_missing_collection_are_plain_errors(client, file_db, tmp_path):
+def test_a_taken_port_and_a_missing_collection_are_plain_errors(client, file_photos, tmp_path):
     port = int(client.address.split(":")[1])
-    with pytest.raises(gcapdb.GcapError, match=f"port {port} is taken"), running(file_db, port):
+    with pytest.raises(gcapdb.GcapError, match=f"port {port} is taken"), running(file_photos, port):
         pass
-    missing = str(tmp_path / "none.gcap")
-    with pytest.raises(gcapdb.InputError, match="no collection here"), running(missing, 0):
+    missing = gcapdb.open(tmp_path / "none.gcap")
+    with (
+        pytest.raises(gcapdb.InputError, match="no collection here"),
+        running(missing, 0),
+    ):
         pass
+
+
+def test_the_page_searches_with_the_users_own_extractor(file_db, tmp_path):
+    class Means:
+        name, side = "means", 8
+
+        def extract(self, image):
+            return [gcapdb.Region(np.asarray(image).mean(axis=(0, 1)))]
+
+    for colour in "red", "blue", "navy":
+        Image.new("RGB", (40, 30), colour).save(tmp_path / f"{colour}.png")
+    with gcapdb.open(file_db, extractor=Means()) as photos:
+        photos.add(tmp_path / "red.png", tmp_path / "blue.png")
+        with running(photos, 0) as server:
+            client, data = Client(server.url), (tmp_path / "navy.png").read_bytes()
+            answer = client.send("POST", "/api/drop", data, {"Origin": server.url[:-1]})[1]
+            _, found = client.ask("search", {"dropped": json.loads(answer)["token"]})
+    assert [tile["id"] for tile in found["tiles"]] == ["blue.png"]

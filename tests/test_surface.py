@@ -8,15 +8,8 @@ import click
 
 import gcapdb
 from gcapdb.cli import main
-from gcapdb.evaluation import Evaluation
-from gcapdb.images import Problem
-from gcapdb.queries.explain import Evidence, Explanation, Pair
-from gcapdb.queries.suggest import Doubt
-from gcapdb.ranking import Place
-from gcapdb.sync.apply import Added
-from gcapdb.sync.write_back import Written
 
-RETURNED = [Added, Problem, Written, Explanation, Evidence, Pair, Doubt, Place, Evaluation]
+CALLED = ["open", "serve", "Modality", "ReadOptions", "Region"]
 
 
 def parameters(name, function):
@@ -38,10 +31,10 @@ def members(kind):
 
 def surface():
     yield from (f"gcapdb.{name}" for name in gcapdb.__all__)
-    for name in "open", "Modality", "ReadOptions", "Region":
+    for name in CALLED:
         yield from parameters(name, getattr(gcapdb, name))
-    for kind in gcapdb.Collection, gcapdb.Extractor, gcapdb.Ranking, *RETURNED:
-        yield from members(kind)
+    for name in set(gcapdb.__all__) - set(CALLED):
+        yield from members(getattr(gcapdb, name))
     for name, command in main.commands.items():
         flags = [p.opts + p.secondary_opts for p in command.params if isinstance(p, click.Option)]
         arguments = [p.name.upper() for p in command.params if isinstance(p, click.Argument)]

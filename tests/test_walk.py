@@ -125,3 +125,11 @@ def test_a_walk_that_does_not_settle_is_an_error():
 
 def test_the_example_in_the_docstring_runs():
     assert doctest.testmod(power) == (0, 2)
+
+
+def test_a_caption_does_not_depend_on_the_calls_before_it(file_photos):
+    queries = random_rows(200, 1, prefix="q")
+    file_photos.add(random_rows(300))
+    first = file_photos.caption(queries[0])
+    assert len(list(file_photos.captions(queries))) == 200
+    assert file_photos.caption(queries[0]) == first

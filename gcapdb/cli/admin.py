@@ -40,9 +40,7 @@ def info(photos: Collection, format_: str) -> None:
 def export(photos: Collection, format_: str, graphml: Path | None) -> None:
     """List every image with its tags."""
     if graphml:
-        from gcapdb.queries.interop import write_graphml
-
-        write_graphml(photos.to_networkx(), graphml)
+        photos.write_graphml(graphml)
     else:
         emit(photos.export(), format_, ["image", "tags", "width", "height"])
 
@@ -108,14 +106,12 @@ port = click.IntRange(0, 65_535)
 
 
 @click.command()
-@options.database
+@options.collection
 @click.option("--port", type=port, default=8750, help="On 127.0.0.1; 0 takes any free one.")
 @click.option("--browser/--no-browser", default=True, help="Open the page.")
-def review(db: str | None, port: int, browser: bool) -> None:
+def review(photos: Collection, port: int, browser: bool) -> None:
     """Accept, reject and explore on a local page."""
-    from gcapdb.review import serve
-
-    serve(db, port, browser=browser, notify=say)
+    gcapdb.serve(photos, port=port, browser=browser, notify=say)
 
 
 @click.command()

@@ -1,4 +1,4 @@
-"""Commands that put questions to a collection."""
+"""Commands that query a collection."""
 
 from __future__ import annotations
 
@@ -193,16 +193,7 @@ def cypher(
     if [query is not None, named is not None, list_].count(True) != 1:
         raise click.UsageError("Give a QUERY, --named NAME or --list.")
     if list_:
-        from gcapdb.store.cypher.named import named_queries
-
-        known = named_queries().values()
-        emit(
-            (
-                {"name": q.name, "parameters": list(q.parameters), "summary": q.summary}
-                for q in known
-            ),
-            format_,
-        )
+        emit(gcapdb.Collection.named_queries(), format_)
         return
     if any("=" not in pair for pair in param):
         raise click.BadParameter("a parameter looks like term=tiger", param_hint="--param")

@@ -1,20 +1,17 @@
 """Running methods on images whose true terms are known."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gcapdb.errors import InputError
-from gcapdb.evaluation.holdout import split
+from gcapdb.errors import InputError, Unsuited
+from gcapdb.evaluation.holdout import graph_without, split
 from gcapdb.evaluation.measures import TOP, Evaluation, Prediction, measure
 from gcapdb.graph.corpus import Corpus
-from gcapdb.methods import Method, MethodOptions, Unsuited, make_method, method_names
+from gcapdb.graph.graph import Graph
+from gcapdb.methods import Method, MethodOptions, make_method, method_names, with_blobs
 from gcapdb.ranking import best
-
-if TYPE_CHECKING:
-    from gcapdb.graph.graph import Graph
-    from gcapdb.settings import Settings
+from gcapdb.settings import Settings
 
 BATCH = 512
 FLOOR = "prior"
@@ -23,7 +20,7 @@ Notify = Callable[[str], None]
 
 
 def evaluate(
-    graph: "Graph",
+    graph: Graph,
     queries: Corpus,
     methods: str | Sequence[str],
     options: MethodOptions,
@@ -46,7 +43,7 @@ def evaluate(
 
 def cross_validate(
     raw: Corpus,
-    settings: "Settings",
+    settings: Settings,
     methods: str | Sequence[str],
     options: MethodOptions,
     notify: Notify,
@@ -55,20 +52,13 @@ def cross_validate(
     folds: int | None = None,
     seed: int = 0,
 ) -> list[Evaluation]:
-    """Each method's results on held-out images, pooled over the folds.
-
-    Every round builds a graph afresh without them, so they reach no link, scaling or blob.
-    """
-    from gcapdb.graph.graph import Graph
-
+    """Each method's results on held-out images, pooled over the folds."""
     parts = split(np.flatnonzero(raw.core), holdout=holdout, folds=folds, seed=seed)
-    rounds = (
-        (Graph.build(_rest(raw, held, settings), settings), raw.select(held)) for held in parts
-    )
+    rounds = ((graph_without(held, raw, settings), raw.select(held)) for held in parts)
     return _compare(rounds, methods, options, notify)
 
 
-def predict(method: Method, graph: "Graph", queries: Corpus) -> Iterator[Prediction]:
+def predict(method: Method, graph: Graph, queries: Corpus) -> Iterator[Prediction]:
     """What `caption` would say of each query, beside its true terms."""
     spelling = dict(zip(queries.keys, queries.terms))
     names = [spelling.get(key, name) for key, name in zip(graph.corpus.keys, graph.corpus.terms)]
@@ -80,14 +70,8 @@ def predict(method: Method, graph: "Graph", queries: Corpus) -> Iterator[Predict
             yield Prediction(batch.ids[image], truth, tuple(names[term] for term in chosen))
 
 
-def _rest(raw: Corpus, held: np.ndarray, settings: "Settings") -> Corpus:
-    # Untagged images matter only to the scaling of a small core, and linking them takes time.
-    small = np.count_nonzero(raw.core) - len(held) < settings.small_core
-    return raw.select(np.setdiff1d(np.flatnonzero(raw.core | small), held))
-
-
 def _compare(
-    rounds: Iterable[tuple["Graph", Corpus]],
+    rounds: Iterable[tuple[Graph, Corpus]],
     methods: str | Sequence[str],
     options: MethodOptions,
     notify: Notify,
@@ -95,6 +79,7 @@ def _compare(
     asked = method_names(methods)
     found: dict[str, list[Prediction]] = {name: [] for name in (*asked, FLOOR)}
     for graph, queries in rounds:
+        graph = with_blobs(graph, found, options)
         for name in list(found):
             try:
                 found[name] += predict(make_method(name, graph, options), graph, queries)
@@ -112,12 +97,5 @@ def _compare(
 
 
 def _already_tagged(corpus: Corpus, queries: Corpus) -> int:
-    """How many queries have the id and the tags of a stored image."""
-    stored = ((image, corpus.position.get(id_)) for image, id_ in enumerate(queries.ids))
-    return sum(
-        _keys(queries, image) == _keys(corpus, twin) for image, twin in stored if twin is not None
-    )
-
-
-def _keys(corpus: Corpus, image: int) -> set[str]:
-    return {corpus.keys[term] for term in corpus.tag_numbers(image)}
+    stored = [corpus.position[id_] for id_ in queries.ids if id_ in corpus.position]
+    return int(corpus.core[stored].sum())

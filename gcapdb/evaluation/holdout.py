@@ -1,12 +1,18 @@
-"""Seeded ways to set some of a collection's images aside."""
+"""Setting tagged images aside, and the graphs that have not seen their tags."""
 
+from dataclasses import replace
 from numbers import Integral, Real
 
 import numpy as np
 
 from gcapdb.errors import InputError
+from gcapdb.graph.corpus import Corpus
+from gcapdb.graph.fit import fit_and_scale, scale
+from gcapdb.graph.graph import Graph
+from gcapdb.settings import Settings
 
 HOLDOUT = 0.2
+FITTED_UNTAGGED = 1_600  # untagged images that a small core's scaling is fitted on, at most
 
 
 def split(
@@ -22,6 +28,22 @@ def split(
         return [np.sort(fold) for fold in np.array_split(shuffled, folds)]
     count = round(len(images) * (HOLDOUT if holdout is None else holdout))
     return [np.sort(shuffled[: min(max(count, 1), len(images) - 1)])]
+
+
+def graph_without(held: np.ndarray, raw: Corpus, settings: Settings) -> Graph:
+    """The graph that the collection would have if the `held` images were untagged."""
+    rest = np.setdiff1d(np.flatnonzero(raw.core), held)
+    if np.count_nonzero(raw.core) >= settings.small_core:
+        # Holding images out must not change the kind of scaling that is being tested.
+        return Graph.build(raw.select(rest), replace(settings, small_core=1))
+    untagged = sample(np.flatnonzero(~raw.core), FITTED_UNTAGGED)
+    seen = np.union1d(np.flatnonzero(raw.core), untagged)
+    fit, _ = fit_and_scale(raw.without_tags(held).select(seen), settings)
+    return Graph.link(settings, fit, scale(raw.select(rest), fit))
+
+
+def sample(images: np.ndarray, most: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).permutation(images)[:most])
 
 
 def _check(images: int, holdout: float | None, folds: int | None, seed: int) -> None:

@@ -8,7 +8,7 @@ import io
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -25,12 +25,12 @@ from gcapdb.settings import Features
 if TYPE_CHECKING:
     from distributed import Client, Future
 
-TRAVELLING_BYTES = 256 * 2**20  # at one time; a larger file is extracted here
+SENT_BYTES = 256 * 2**20  # at one time; a larger file is extracted here
 CONNECT_SECONDS = 10
-DESERTED_SECONDS = 60  # for which a cluster may have no worker
+NO_WORKER_SECONDS = 60  # for which a cluster may have no worker
 
 # The bytes that were sent for a file, and a function that waits for its outcome.
-Errand = tuple[int, Callable[[], Extracted | InputError]]
+Task = tuple[int, Callable[[], Extracted | InputError]]
 
 
 @contextmanager
@@ -71,25 +71,29 @@ class Cluster:
             self._completed = {features: done, done: done}
         return self._completed[features]
 
-    def run(self, files: Sequence[Path], features: Features) -> Iterator[Extracted | InputError]:
+    def run(
+        self, files: Sequence[Path], features: Features
+    ) -> Generator[Extracted | InputError, None, None]:
+        if not files:
+            return
         stamps = [Stamp.of(file) for file in files]
-        errands: deque[Errand] = deque()
-        for file, task in zip(files, self._map(extract_in_place, stamps, features=features)):
-            errands.append(self._follow_up(file, self._outcome(task), features))
-            while errands and not 0 < sum(size for size, _ in errands) <= TRAVELLING_BYTES:
-                yield errands.popleft()[1]()
-        yield from (wait() for _, wait in errands)
+        tasks: deque[Task] = deque()
+        for file, future in zip(files, self._map(extract_in_place, stamps, features=features)):
+            tasks.append(self._follow_up(file, self._outcome(future), features))
+            while tasks and not 0 < sum(size for size, _ in tasks) <= SENT_BYTES:
+                yield tasks.popleft()[1]()
+        yield from (wait() for _, wait in tasks)
 
     def _follow_up(
         self, file: Path, outcome: Extracted | InputError | None, features: Features
-    ) -> Errand:
+    ) -> Task:
         if outcome is not None:
             return 0, lambda: outcome
         with suppress(OSError):  # the local extraction names the cause
-            if file.stat().st_size <= TRAVELLING_BYTES:
+            if file.stat().st_size <= SENT_BYTES:
                 data = file.read_bytes()
-                (task,) = self._map(extract_sent, [data], features=features)
-                return len(data), lambda: self._outcome(task)
+                (future,) = self._map(extract_sent, [data], features=features)
+                return len(data), lambda: self._outcome(future)
         return 0, lambda: next(self.local.run([file], features))
 
     def _check_versions(self) -> None:
@@ -108,32 +112,32 @@ class Cluster:
         with self._translated_errors():
             return self.client.submit(cloudpickle.loads, cloudpickle.dumps(own), pure=False)
 
-    def _map(self, task: Callable[..., Any], values: list[Any], **shared: Any) -> "list[Future]":
+    def _map(self, work: Callable[..., Any], values: list[Any], **shared: Any) -> "list[Future]":
         with self._translated_errors():
-            return self.client.map(task, values, pure=False, own=self._own, **shared)
+            return self.client.map(work, values, pure=False, own=self._own, **shared)
 
-    def _outcome(self, task: "Future") -> Any:
+    def _outcome(self, future: "Future") -> Any:
         from distributed import KilledWorker
 
         try:
-            return self._result(task)
+            return self._result(future)
         except GcapError as error:
             if isinstance(error.__cause__, KilledWorker):
                 return InputError("several workers died while they had this file; add it again")
             raise
 
-    def _result(self, task: "Future") -> Any:
+    def _result(self, future: "Future") -> Any:
         """Waits for as long as the cluster has a worker. Dask hands a lost worker's tasks on."""
         with self._translated_errors():
-            staffed = time.monotonic()
-            while time.monotonic() - staffed < DESERTED_SECONDS:
+            last_seen = time.monotonic()
+            while time.monotonic() - last_seen < NO_WORKER_SECONDS:
                 try:
-                    task.exception(timeout=1)  # not `result`: the task may raise a TimeoutError
+                    future.exception(timeout=1)  # not `result`: the task may raise a TimeoutError
                 except TimeoutError:
                     if self.client.nthreads():
-                        staffed = time.monotonic()
+                        last_seen = time.monotonic()
                 else:
-                    return task.result()
+                    return future.result()
             raise GcapError("the scheduler has no worker. Start one, and add again.")
 
     @contextmanager
@@ -172,6 +176,9 @@ class Stamp:
         except OSError:
             return None
         return cls(str(path), status.st_size, status.st_mtime_ns)
+
+
+# What the workers run. `own` is the user's extractor, if there is one.
 
 
 def complete(features: Features, own: Extractor | None) -> Features:

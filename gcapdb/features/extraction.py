@@ -1,13 +1,15 @@
-"""Decoding and extracting image files, on all cores."""
+"""From items to regions that a collection can hold: extracting on all cores, and validating."""
 
 import os
+import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -15,8 +17,11 @@ from threadpoolctl import threadpool_limits
 from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.features import Extractor, load_extractor
-from gcapdb.images import BLOB, Region
+from gcapdb.images import BLOB, Item, Pixels, Region
 from gcapdb.settings import Features, Settings
+
+if TYPE_CHECKING:
+    from gcapdb.features.dask import Cluster
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -35,6 +40,7 @@ class Extraction:
     def __init__(self, own: Extractor | None = None) -> None:
         self.own = own
         self._loaded: dict[Features, tuple[Extractor, Features]] = {}
+        self._lock = threading.Lock()
 
     def load(self, features: Features) -> tuple[Extractor, Features]:
         if self.own:
@@ -44,24 +50,54 @@ class Extraction:
                     f"and cannot be mixed with those of {self.own.name!r}"
                 )
             return self.own, features
-        if features not in self._loaded:
-            loaded = load_extractor(features)
-            self._loaded = {features: loaded, loaded[1]: loaded}
-        return self._loaded[features]
+        with self._lock:
+            if features not in self._loaded:
+                loaded = load_extractor(features)
+                self._loaded = {features: loaded, loaded[1]: loaded}
+            return self._loaded[features]
 
     def complete(self, features: Features) -> Features:
         """With what is known only once the model is loaded."""
         return self.load(features)[1]
 
     def run(
-        self, files: Sequence[Path | BinaryIO], features: Features
-    ) -> Iterator[Extracted | InputError]:
+        self, files: Sequence[Pixels], features: Features
+    ) -> Generator[Extracted | InputError, None, None]:
         """For each file in turn its regions, or the reason that it has none."""
         if files:
             yield from on_all_cores(partial(extract, self.load(features)[0]), files)
 
 
-def extract(extractor: Extractor, file: Path | BinaryIO) -> Extracted:
+def extract_items(
+    items: Sequence[Item],
+    extraction: "Extraction | Cluster",
+    settings: Settings,
+    advance: Callable[[int], None],
+    *,
+    adding: bool = False,
+) -> tuple[list[Extracted | InputError], Settings]:
+    """Each item's regions as they would be stored, or the reason that it has none.
+
+    When `adding`, the settings that come back have what these items fix for good: the model's
+    weights and precision, and the length of each new modality.
+    """
+    files = [item.pixels or item.path for item in items if item.regions is None]
+    if files and adding:
+        features = extraction.complete(settings.features)
+        # Half precision is finer than the model's own rounding, and halves the store.
+        dtype = "<f2" if features.precision and not settings.lengths else settings.dtype
+        settings = replace(settings, features=features, dtype=dtype)
+    found = []
+    with closing(extraction.run(cast(list[Path], files), settings.features)) as extracted:
+        for item in items:
+            found.append(next(extracted) if item.regions is None else Extracted(item.regions))
+            advance(1)
+    if adding:
+        return _validated_for_adding(found, settings)
+    return [_validated(each, settings) for each in found], settings
+
+
+def extract(extractor: Extractor, file: Pixels) -> Extracted:
     from gcapdb.media.decode import load_picture
 
     picture = load_picture(file, extractor.side)
@@ -84,27 +120,50 @@ def on_all_cores(work: Callable[[T], R], values: Sequence[T]) -> Iterator[R | In
         yield from pool.map(partial(attempt, work), values)
 
 
-def with_lengths(settings: Settings, items: Iterable[Sequence[Region]]) -> Settings:
-    """Fixes the vector length of each new modality: the commonest, as the first may be wrong."""
-    seen = Counter(
+def _validated_for_adding(
+    found: list[Extracted | InputError], settings: Settings
+) -> tuple[list[Extracted | InputError], Settings]:
+    """A new modality gets its commonest length, as the first may be wrong.
+
+    An item that is refused has no say in it.
+    """
+    shapes = [_lengths(each) for each in found]
+    votes = Counter(
         pair
-        for regions in items
-        for pair in dict.fromkeys(
-            (r.modality, np.size(r.vector)) for r in regions if r.vector is not None
-        )
+        for each, own in zip(found, shapes)
+        if own.keys() - settings.lengths.keys()
+        and isinstance(_validated(each, _with_lengths(settings, own)), Extracted)
+        for pair in own.items()
     )
-    lengths = dict(settings.lengths)
-    for (modality, length), _ in seen.most_common():
-        if 0 < length <= limits.VECTOR_LENGTH and modality != BLOB:
-            lengths.setdefault(modality, int(length))
-    return replace(settings, lengths=lengths)
+    commonest = dict(pair for pair, _ in reversed(votes.most_common()))
+    valid = [
+        _validated(each, _with_lengths(settings, own | commonest))
+        for each, own in zip(found, shapes)
+    ]
+    used = {name: length for each in valid for name, length in _lengths(each).items()}
+    return valid, _with_lengths(settings, used)
 
 
-def conformed(regions: Sequence[Region], settings: Settings) -> list[Region]:
-    """The regions as they would be stored. Raises InputError, with the cause, if they cannot be."""
-    if len(regions) > limits.REGIONS_PER_ITEM:
-        raise InputError(f"{len(regions):,} regions; the limit is {limits.REGIONS_PER_ITEM:,}")
-    return [_conformed(region, settings) for region in regions]
+def _lengths(found: Extracted | InputError) -> dict[str, int]:
+    regions = found.regions if isinstance(found, Extracted) else ()
+    return {r.modality: int(np.size(r.vector)) for r in regions if r.vector is not None}
+
+
+def _with_lengths(settings: Settings, lengths: dict[str, int]) -> Settings:
+    if lengths.keys() <= settings.lengths.keys():
+        return settings
+    return replace(settings, lengths=lengths | dict(settings.lengths))
+
+
+def _validated(found: Extracted | InputError, settings: Settings) -> Extracted | InputError:
+    if isinstance(found, InputError):
+        return found
+    if (count := len(found.regions)) > limits.REGIONS_PER_ITEM:
+        return InputError(f"{count:,} regions; the limit is {limits.REGIONS_PER_ITEM:,}")
+    try:
+        return replace(found, regions=[_conformed(region, settings) for region in found.regions])
+    except InputError as error:
+        return error
 
 
 def _conformed(region: Region, settings: Settings) -> Region:
@@ -112,8 +171,10 @@ def _conformed(region: Region, settings: Settings) -> Region:
         if region.vector is not None or region.blob is None:
             raise InputError(f"a region needs a vector, or else a token in the modality {BLOB!r}")
         return replace(region, modality=BLOB)
-    if np.size(region.vector) > limits.VECTOR_LENGTH:
-        raise InputError(f"a vector is longer than the limit of {limits.VECTOR_LENGTH:,} numbers")
+    if not 0 < np.size(region.vector) <= limits.VECTOR_LENGTH:
+        raise InputError(
+            f"a vector is empty, or over the limit of {limits.VECTOR_LENGTH:,} numbers"
+        )
     if region.modality not in settings.lengths:
         known = ", ".join(map(repr, settings.lengths)) or "none"
         raise InputError(f"the collection has no {region.modality!r} vectors (it has {known})")

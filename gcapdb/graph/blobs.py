@@ -4,7 +4,6 @@ import numpy as np
 
 from gcapdb.errors import InputError
 from gcapdb.graph.corpus import Corpus
-from gcapdb.images import REGION, SCENE
 
 GMEANS = "gmeans"
 KMEANS = "kmeans"
@@ -25,14 +24,9 @@ def clustering_name(count: int | None) -> str:
     return GMEANS if count is None else f"{KMEANS}{count}"
 
 
-def clustered_modality(corpus: Corpus) -> str | None:
-    """The modality that blobs are made from: parts of images if there are any, else scenes."""
-    return min(corpus.vector_layers, key=lambda m: (m != REGION, m == SCENE, m), default=None)
-
-
 def find_centres(corpus: Corpus, clustering: str) -> np.ndarray:
     """The centre of each blob, from the regions of tagged images alone."""
-    modality = clustered_modality(corpus)
+    modality = corpus.modality(parts=True)
     if modality is None:
         raise InputError("Blobs are made from vectors, and this collection has none.")
     layer = corpus.layers[modality]

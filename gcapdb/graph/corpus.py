@@ -1,4 +1,4 @@
-"""Images, their tags and their regions, as arrays."""
+"""Images, their tags and their regions as arrays, and merging changed images into them."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from gcapdb.images import BLOB, Region
+from gcapdb.images import BLOB, REGION, SCENE, Item, Region
 from gcapdb.vocabulary import term_key
 
 Only = Literal["tagged", "untagged"] | None
@@ -28,6 +28,19 @@ class Layer:
 
     def take(self, rows: np.ndarray) -> "Layer":
         return Layer(self.owner[rows], self.number[rows], self.values[rows])
+
+    @cached_property
+    def images(self) -> np.ndarray:
+        """Those that have a region here, ascending."""
+        return self.owner[np.diff(self.owner, prepend=-1) > 0]
+
+    def means(self) -> np.ndarray:
+        """For each of `images`, the mean of its vectors."""
+        if len(self.images) == len(self):
+            return self.values
+        starts = np.searchsorted(self.owner, self.images)
+        counts = np.diff(starts, append=len(self)).astype(np.float32)
+        return np.add.reduceat(self.values, starts, dtype=np.float32) / counts[:, None]
 
     def rows_of(self, image: int) -> np.ndarray:
         return np.arange(*np.searchsorted(self.owner, [image, image + 1]))
@@ -64,6 +77,11 @@ class Corpus:
             layers[modality] = Layer(np.int32(owner), np.int32(numbers), np.array(values))  # type: ignore[arg-type]
         return cls(list(ids), *tag_matrix(tags), layers)
 
+    @classmethod
+    def of_items(cls, items: Sequence[Item]) -> "Corpus":
+        ids, regions = [item.id or "" for item in items], [item.regions or () for item in items]
+        return cls.of(ids, [item.tags for item in items], regions)
+
     def __len__(self) -> int:
         return len(self.ids)
 
@@ -89,6 +107,30 @@ class Corpus:
     def vector_layers(self) -> dict[str, Layer]:
         return {modality: layer for modality, layer in self.layers.items() if modality != BLOB}
 
+    def modality(self, *, parts: bool = False) -> str | None:
+        """The vectors that stand for whole images, or for their `parts`; None if there are none.
+
+        For whole images, the modality that most tagged ones have. Stored blobs are made of the
+        parts, so that choice may not depend on the tags.
+        """
+        if parts:
+            return min(self.vector_layers, key=lambda m: (m != REGION, m == SCENE), default=None)
+        return max(
+            self.vector_layers,
+            key=lambda m: (self.tagged_with(m), m == SCENE, m == REGION),
+            default=None,
+        )
+
+    def tagged_with(self, modality: str | None) -> int:
+        """How many tagged images have a region of this modality."""
+        if modality is None or modality not in self.layers:
+            return 0
+        return int(np.count_nonzero(self.core[self.layers[modality].images]))
+
+    def carriers(self, term: int) -> np.ndarray:
+        """The images that have this term, ascending."""
+        return np.sort(self.tags[:, [term]].nonzero()[0])
+
     def having(self, only: Only) -> np.ndarray:
         """Which images are tagged, or untagged, or with None either."""
         return np.ones(len(self), bool) if only is None else self.core == (only == "tagged")
@@ -110,6 +152,13 @@ class Corpus:
                 layers[modality] = replace(kept, owner=moved[kept.owner])
         ids = [self.ids[image] for image in images]
         return Corpus(ids, *drop_unused(self.terms, self.tags[images]), layers)
+
+    def without_tags(self, images: np.ndarray) -> "Corpus":
+        kept = np.ones(len(self), np.float32)
+        kept[images] = 0
+        tags = sparse.csr_array(self.tags.multiply(kept[:, None]))
+        tags.eliminate_zeros()
+        return Corpus(self.ids, *drop_unused(self.terms, tags), self.layers)
 
     def with_vectors(self, vectors: Mapping[str, np.ndarray]) -> "Corpus":
         changed = {name: replace(self.layers[name], values=new) for name, new in vectors.items()}
@@ -157,9 +206,9 @@ def merge(old: Corpus, touched: Collection[str], fresh: Corpus) -> Merged:
 
     layers, previous = {}, {}
     for modality in sorted(old.layers | fresh.layers):
-        twins = _twins(old, fresh, modality)
+        old_rows = _old_rows(old, fresh, modality)
         parts = [(old.layers.get(modality), old_place), (fresh.layers.get(modality), fresh_place)]
-        layer, rows = _interleave([(x, moved) for x, moved in parts if x is not None], twins)
+        layer, rows = _interleave([(x, moved) for x, moved in parts if x is not None], old_rows)
         if len(layer):
             layers[modality], previous[modality] = layer, rows
     terms, tags = _stack_tags(old, kept, fresh)
@@ -167,27 +216,27 @@ def merge(old: Corpus, touched: Collection[str], fresh: Corpus) -> Merged:
     return Merged(Corpus(ids, *drop_unused(terms, tags[order]), layers), previous)
 
 
-def _twins(old: Corpus, fresh: Corpus, modality: str) -> np.ndarray:
+def _old_rows(old: Corpus, fresh: Corpus, modality: str) -> np.ndarray:
     """For the old regions and then the fresh ones, the old row that has the same vector."""
     before, after = old.layers.get(modality), fresh.layers.get(modality)
-    twins = np.full(len(after or ()), -1)
+    old_rows = np.full(len(after or ()), -1)
     if before is not None and after is not None:
         for image, id_ in enumerate(fresh.ids):
             if id_ in old.position:
                 was, now = before.rows_of(old.position[id_]), after.rows_of(image)
                 if np.array_equal(before.values[was], after.values[now]):
-                    twins[now] = was
-    return np.concatenate([np.arange(len(before or ())), twins])
+                    old_rows[now] = was
+    return np.concatenate([np.arange(len(before or ())), old_rows])
 
 
 def _interleave(
-    parts: list[tuple[Layer, np.ndarray]], twins: np.ndarray
+    parts: list[tuple[Layer, np.ndarray]], old_rows: np.ndarray
 ) -> tuple[Layer, np.ndarray]:
     owner = np.concatenate([moved[layer.owner] for layer, moved in parts])
     order = np.argsort(owner, kind="stable")[np.count_nonzero(owner < 0) :]
     number = np.concatenate([layer.number for layer, _ in parts])[order]
     first, last = parts[0][0].values, parts[-1][0].values
-    rows = twins[order]
+    rows = old_rows[order]
     if np.array_equal(rows, np.arange(len(first))):
         values = first  # only tags changed
     else:

@@ -1,6 +1,6 @@
 """One revision of a collection in memory: its scaled corpus and all that follows from it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -11,18 +11,20 @@ from gcapdb.graph.fit import Fit, fit_and_scale, outgrown, region_counts, scale
 from gcapdb.graph.links import Space
 from gcapdb.graph.matrix import Attachment, Matrix
 from gcapdb.graph.search import Links
-from gcapdb.graph.walk import Shelf, Walk, no_shelf
+from gcapdb.graph.walk import ArrayCache, Walk, no_cache
 from gcapdb.settings import Settings
 
 
 @dataclass(frozen=True, eq=False)
 class Graph:
+    """Never changed in place, so that threads can share one: `updated` gives the next."""
+
     settings: Settings
     fit: Fit
     corpus: Corpus
     spaces: dict[str, Space]  # by modality
-    centres: dict[str, np.ndarray] = field(default_factory=dict)  # of blobs, by clustering
-    shelf: Shelf = field(default_factory=lambda: no_shelf)
+    centres: Mapping[str, np.ndarray] = field(default_factory=dict)  # of blobs, by clustering
+    cache: ArrayCache = field(default_factory=lambda: no_cache)
 
     @classmethod
     def build(cls, raw: Corpus, settings: Settings) -> "Graph":
@@ -43,7 +45,7 @@ class Graph:
                 spaces[name] = self.spaces[name].updated(layer.values, core, previous)
             else:
                 spaces[name] = _space(self.settings, self.fit, corpus, name)
-        return replace(self, corpus=corpus, spaces=spaces, shelf=no_shelf)
+        return replace(self, corpus=corpus, spaces=spaces, cache=no_cache)
 
     def outgrown(self, touched: Collection[str], fresh: Corpus) -> bool:
         """Whether that update would call for a refit."""
@@ -60,14 +62,12 @@ class Graph:
 
     @cached_property
     def walk(self) -> Walk:
-        return Walk(self.matrix, self.corpus.frequency, self.shelf)
+        return Walk(self.matrix, self.corpus.frequency, self.cache)
 
     def warm_up(self) -> None:
         """Does now what the first walk would have to."""
-        _ = (
-            self.walk.degree,
-            [space.index.packed for space in self.spaces.values() if not space.cells],
-        )
+        _ = self.walk.degree
+        _ = [space.index.packed for space in self.spaces.values() if not space.cells]
 
     def scale(self, raw: Corpus) -> Corpus:
         return scale(raw, self.fit)

@@ -128,7 +128,13 @@ def _stars(query: Attachment, group: int, region_start: np.ndarray | None) -> St
 
 
 @dataclass(frozen=True, eq=False)
-class Alone:
+class UntaggedScorer:
+    """What a walk would leave on images outside the graph, were each attached alone.
+
+    The system is symmetric. So u/D at such a node equals what a walk from that node would leave
+    at the restart nodes: its flows into the graph, times the graph's own solution.
+    """
+
     pusher: Pusher
     state: np.ndarray  # u, without these images
     exact: bool

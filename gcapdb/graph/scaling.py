@@ -9,7 +9,7 @@ from gcapdb.settings import Modality
 
 BATCH = 4_096
 SAMPLE = 50_000  # regions that whitening and guidance are fitted on
-ROOMY = 32  # shorter vectors are measurements, not embeddings: their length carries meaning
+SHORTEST_EMBEDDING = 32  # shorter vectors are measurements, whose length carries meaning
 
 LANDMARKS = 2_048
 GUIDE_DIMENSIONS = 128
@@ -65,7 +65,7 @@ def fit_scaling(
         scaling = Scaling(np.zeros(length), np.ones(length), cosine)
     elif modality.scaling == "zscore":
         scaling = _z_scores(vectors, rows, cosine)
-    elif length < ROOMY:
+    elif length < SHORTEST_EMBEDDING:
         # Two z-scored vectors lie about √(2·length) apart, and two unit vectors √2.
         scaling = _z_scores(vectors, rows, False)
         return replace(scaling, transform=scaling.transform / np.sqrt(length))

@@ -127,6 +127,12 @@ SAMPLE = 1_000
 
 @dataclass(frozen=True, eq=False)
 class Cells:
+    """Approximate search for large layers: an inverted file over k-means cells.
+
+    FAISS's own inverted index would hold a second copy of every vector and scan it without BLAS.
+    Here the whole index is one cell number for each region, which is cheap to cache and update.
+    """
+
     centres: np.ndarray
     probes: int  # the nearest cells that a query looks into
 

@@ -1,4 +1,4 @@
-"""Term scores for attached images, from whichever solver is cheapest for the job."""
+"""Term scores for attached images, from the solver that suits the graph and the batch."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -13,24 +13,23 @@ if TYPE_CHECKING:
     from gcapdb.graph.push import Pusher
 
 TABLE_BYTES = 512 * 2**20
-TERMS_PER_QUERY = 16  # one power iteration costs about as much as this many columns of a table
-FEW_EDGES = 2_000_000  # power iteration on so many, over all queries, beats loading numba
+MANY_EDGES = 4_000_000  # past so many, a solver that visits them all keeps a person waiting
+TABLE_QUERIES = 64  # so many power iterations take as long as loading numba and making the table
 
 # Keeps a named array that belongs to this revision from one process to the next.
-Shelf = Callable[[str, Callable[[], np.ndarray]], np.ndarray]
+ArrayCache = Callable[[str, Callable[[], np.ndarray]], np.ndarray]
 
 
-def no_shelf(name: str, make: Callable[[], np.ndarray]) -> np.ndarray:
+def no_cache(name: str, make: Callable[[], np.ndarray]) -> np.ndarray:
     return make()
 
 
 class Walk:
-    def __init__(self, matrix: Matrix, frequency: np.ndarray, shelf: Shelf) -> None:
+    def __init__(self, matrix: Matrix, frequency: np.ndarray, cache: ArrayCache) -> None:
         self.matrix = matrix
         self.restart = matrix.settings.restart
         self.correction = frequency.astype(np.float64) ** -matrix.settings.rarity
-        self._shelf = shelf
-        self._asked = 0
+        self._cache = cache
         self._operators: dict[bool, Operator] = {}
 
     @cached_property
@@ -60,20 +59,18 @@ class Walk:
             table *= self.correction.astype(np.float32)
             return table
 
-        return self._shelf("table", make)
+        return self._cache("table", make)
 
     def scores(
         self, query: Attachment, *, exact: bool = False, together: bool = False
     ) -> np.ndarray:
         """Walks × terms: one walk from each image, attached alone, or one from all `together`."""
-        group = query.images if together else 1
+        group, matrix = query.images if together else 1, self.matrix
         if exact:
             return self.by_power(query, group, exact=True)
-        self._asked += query.images // group
-        few = self._asked * self.matrix.weights.nnz <= FEW_EDGES
-        if 4 * self.matrix.size * self.matrix.terms > TABLE_BYTES:
+        if matrix.weights.nnz > MANY_EDGES or 4 * matrix.size * matrix.terms > TABLE_BYTES:
             return self.by_pushes(query, group)
-        if "table" not in vars(self) and (few or self._asked * TERMS_PER_QUERY < self.matrix.terms):
+        if query.images // group < TABLE_QUERIES:
             return self.by_power(query, group)
         return self.by_table(query, group)
 

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 import numpy as np
 import pi_heif
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 from gcapdb import limits
 from gcapdb.errors import InputError
@@ -50,8 +50,12 @@ class Picture:
     height: int
 
 
-def load_picture(source: Path | BinaryIO, side: int) -> Picture:
+def load_picture(source: Path | BinaryIO | Image.Image, side: int) -> Picture:
     """Decode as little as keeps `side` * `side` pixels. An InputError gives the cause alone."""
+    if isinstance(source, Image.Image):
+        with translated_errors():
+            upright = ImageOps.exif_transpose(source)
+            return Picture(_reduced(upright, _factor(upright, side)), *upright.size)
     with opened(source) as image, ExitStack() as stack:
         size = image.size
         drafted = _draft(image, side)

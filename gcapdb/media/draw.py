@@ -1,27 +1,34 @@
 """Thumbnails, and the pictures made of them."""
 
 import base64
+import hashlib
 import html
 import io
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 from PIL.PngImagePlugin import PngInfo
 
 from gcapdb.errors import InputError
-from gcapdb.images import Box
+from gcapdb.files import cache_folder, replacing
+from gcapdb.images import Box, Pixels
 from gcapdb.media.decode import load_picture
 
 SIDE = 192
 MARK = "#ffb000"
 GAP = 12
+CACHE_BYTES = 512 * 2**20
 SIGNATURE = b"Software\0gcapdb"
 
-View = tuple[Path | None, Box | None]
+View = tuple["Pixels | None", Box | None]
 
 
-def thumbnail(path: Path | None, box: Box | None = None, side: int = SIDE) -> Image.Image | None:
+def thumbnail(
+    path: "Pixels | None", box: Box | None = None, side: int = SIDE
+) -> Image.Image | None:
     """The image with the box drawn on it; None if there is no file that can be read."""
     try:
         image = load_picture(path, side).image if path else None
@@ -35,7 +42,7 @@ def thumbnail(path: Path | None, box: Box | None = None, side: int = SIDE) -> Im
     return image
 
 
-def jpeg(path: Path | None, box: Box | None = None, side: int = SIDE) -> bytes | None:
+def jpeg(path: "Pixels | None", box: Box | None = None, side: int = SIDE) -> bytes | None:
     image = thumbnail(path, box, side)
     return _encoded(image, "JPEG") if image else None
 
@@ -74,3 +81,35 @@ def _encoded(image: Image.Image, format_: str) -> bytes:
     notes.add_text("Software", "gcapdb")
     image.save(buffer, format_, quality=85, pnginfo=notes)
     return buffer.getvalue()
+
+
+def cached_jpeg(path: Path, side: int) -> bytes | None:
+    """A thumbnail, kept on disk under a name for the state of the file."""
+    _evict_once()
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    key = ascii((str(path), status.st_size, status.st_mtime_ns, side))
+    cached = cache_folder("thumbnails") / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.jpg"
+    with suppress(OSError):
+        return cached.read_bytes()
+    if data := jpeg(path, side=side):
+        with suppress(OSError), replacing(cached) as file:  # a full cache only costs time
+            file.write(data)
+    return data
+
+
+@cache
+def _evict_once() -> None:
+    evict()
+
+
+def evict(room: int = CACHE_BYTES) -> None:
+    """Deletes the oldest thumbnails that do not fit."""
+    with suppress(OSError):
+        found = {path: path.stat() for path in cache_folder("thumbnails").glob("*.jpg")}
+        for path in sorted(found, key=lambda path: -found[path].st_mtime):
+            room -= found[path].st_size
+            if room < 0:
+                path.unlink()

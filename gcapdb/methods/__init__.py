@@ -1,32 +1,65 @@
-"""GCap and its rivals, behind one interface. A method's own module is imported on first use."""
+"""GCap and its rivals, behind one interface."""
 
 import difflib
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
 
-from gcapdb.errors import InputError
-from gcapdb.methods.protocol import Method, MethodOptions, Unsuited
+import numpy as np
 
-if TYPE_CHECKING:
-    from gcapdb.graph.corpus import Corpus
-    from gcapdb.graph.graph import Graph
+from gcapdb.errors import InputError, Unsuited
+from gcapdb.graph.blobs import find_centres
+from gcapdb.graph.corpus import Corpus
+from gcapdb.graph.graph import Graph
+from gcapdb.methods.neighbours import Knn, TwoPassKnn
+from gcapdb.methods.translation import UNWEIGHTED, WEIGHTED_TABLES, Translation, clustering_for
 
-__all__ = [
-    "METHODS",
-    "Method",
-    "MethodOptions",
-    "Unsuited",
-    "make_method",
-    "method_names",
-    "needs_clustering",
-]
-
-UNWEIGHTED = "-unweighted"
-WEIGHTED_TABLES = ("corr", "cos", "svdcorr", "svdcos")
 UNWEIGHTED_TABLES = tuple(name + UNWEIGHTED for name in WEIGHTED_TABLES)
 TABLES = (*WEIGHTED_TABLES, "em", *UNWEIGHTED_TABLES)
 ALL = ("gcap", *WEIGHTED_TABLES, "em", "knn", "2pknn", "prior")
 METHODS: tuple[str, ...] = ALL + UNWEIGHTED_TABLES
+
+
+class Method(Protocol):
+    def scores(self, queries: Corpus) -> np.ndarray:
+        """Queries × the collection's terms; a caption is the highest scores above zero.
+
+        The queries' vectors are scaled. Their tags are never read, and no query affects another.
+        """
+
+
+@dataclass(frozen=True)
+class MethodOptions:
+    exact: bool = False  # for gcap: power iteration instead of the fast solver
+    blobs: int | None = None  # for the tables: k-means with this count instead of G-means
+
+    def __post_init__(self) -> None:
+        count = self.blobs
+        if count is not None and (isinstance(count, bool) or not hasattr(count, "__index__")):
+            raise InputError(f"The number of blobs must be a whole number, not {count!r}.")
+        if count is not None and count < 1:
+            raise InputError(f"The number of blobs must be 1 or more, not {count}.")
+
+
+@dataclass(frozen=True)
+class Gcap:
+    """Attaches the query to the graph, and walks from it with restarts."""
+
+    graph: Graph
+    exact: bool = False
+
+    def scores(self, queries: Corpus) -> np.ndarray:
+        return self.graph.walk.scores(self.graph.attach(queries), exact=self.exact)
+
+
+class Prior:
+    """The floor: a term's score is the share of tagged images that have it."""
+
+    def __init__(self, corpus: Corpus) -> None:
+        self._shares = corpus.frequency / np.count_nonzero(corpus.core)
+
+    def scores(self, queries: Corpus) -> np.ndarray:
+        return np.tile(self._shares, (len(queries), 1))
 
 
 def method_names(spec: str | Sequence[str]) -> list[str]:
@@ -39,34 +72,33 @@ def method_names(spec: str | Sequence[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def needs_clustering(name: str, corpus: "Corpus", options: MethodOptions) -> str | None:
+def needs_clustering(name: str, corpus: Corpus, options: MethodOptions) -> str | None:
     """The clustering whose blobs this method reads; None if it reads given blobs, or none."""
-    if name not in TABLES:
-        return None
-    from gcapdb.methods.translation import clustering_for
-
-    return clustering_for(corpus, options.blobs)
+    return clustering_for(corpus, options.blobs) if name in TABLES else None
 
 
-def make_method(name: str, graph: "Graph", options: MethodOptions) -> Method:
+def missing_clusterings(graph: Graph, names: Iterable[str], options: MethodOptions) -> list[str]:
+    wanted = {needs_clustering(name, graph.corpus, options) for name in names}
+    return sorted(filter(None, wanted - graph.centres.keys()))
+
+
+def with_blobs(graph: Graph, names: Iterable[str], options: MethodOptions) -> Graph:
+    """A copy with the blobs that these methods read, found once for all of them."""
+    found = {c: find_centres(graph.corpus, c) for c in missing_clusterings(graph, names, options)}
+    return replace(graph, centres={**graph.centres, **found}) if found else graph
+
+
+def make_method(name: str, graph: Graph, options: MethodOptions) -> Method:
     """The method, ready to score. Raises `Unsuited` if the collection cannot serve it."""
     _known(name)
     if not graph.corpus.terms:
         raise Unsuited(f"{name} has nothing to learn from: no image is tagged. Tag some first.")
     if name == "gcap":
-        from gcapdb.methods.gcap import Gcap
-
         return Gcap(graph, exact=options.exact)
     if name == "prior":
-        from gcapdb.methods.prior import Prior
-
         return Prior(graph.corpus)
     if name in TABLES:
-        from gcapdb.methods.translation import Translation
-
         return Translation(name, graph, options.blobs)
-    from gcapdb.methods.neighbours import Knn, TwoPassKnn
-
     return Knn(graph.corpus) if name == "knn" else TwoPassKnn(graph.corpus)
 
 

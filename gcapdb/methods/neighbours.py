@@ -4,10 +4,8 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from gcapdb.errors import Unsuited
 from gcapdb.graph.corpus import Corpus
-from gcapdb.images import REGION, SCENE
-from gcapdb.methods.protocol import Unsuited
-from gcapdb.methods.translation import tagged_with
 
 CELLS = 2**22  # distances held at once
 TIE = 1e-9  # images this close to the last voter vote too, so that order never decides
@@ -22,9 +20,16 @@ class Vote(ABC):
 
     def __init__(self, name: str, corpus: Corpus, k: int, sharpness: float) -> None:
         self._k, self._sharpness = k, sharpness
-        self._modality = _modality(name, corpus)
-        images, vectors = _image_vectors(corpus, self._modality, corpus.core)
-        self._tags = corpus.tags[images].astype(np.float64)
+        self._modality = corpus.modality() or ""
+        if not corpus.tagged_with(self._modality):
+            raise Unsuited(
+                f"{name} compares vectors, and no tagged image in this collection has any. "
+                "On blob tokens, use gcap or a translation table."
+            )
+        layer = corpus.layers[self._modality]
+        layer = layer.take(np.flatnonzero(corpus.core[layer.owner]))
+        vectors = layer.means().astype(np.float64)
+        self._tags = corpus.tags[layer.images].astype(np.float64)
         self._mean = vectors.mean(axis=0)
         vectors -= self._mean
         lengths = np.einsum("ij,ij->i", vectors, vectors)
@@ -33,8 +38,8 @@ class Vote(ABC):
 
     def scores(self, queries: Corpus) -> np.ndarray:
         scores = np.zeros((len(queries), self._tags.shape[1]))
-        if self._modality in queries.layers:
-            images, vectors = _image_vectors(queries, self._modality, np.ones(len(queries), bool))
+        if layer := queries.layers.get(self._modality):
+            images, vectors = layer.images, layer.means()
             step = max(1, CELLS // len(self._vectors))
             for start in range(0, len(images), step):
                 scores[images[start : start + step]] = self._vote(vectors[start : start + step])
@@ -84,26 +89,3 @@ class TwoPassKnn(Vote):
 def _nearest(gaps: np.ndarray, k: int) -> np.ndarray:
     last = min(k, len(gaps)) - 1
     return gaps <= np.partition(gaps, last, axis=0)[last] + TIE
-
-
-def _modality(name: str, corpus: Corpus) -> str:
-    """The modality that most tagged images have; scenes first, then regions."""
-    having = {modality: tagged_with(corpus, modality) for modality in corpus.vector_layers}
-    if not any(having.values()):
-        raise Unsuited(
-            f"{name} compares vectors, and no tagged image in this collection has any. "
-            "On blob tokens, use gcap or a translation table."
-        )
-    return max(having, key=lambda m: (having[m], m == SCENE, m == REGION))
-
-
-def _image_vectors(
-    corpus: Corpus, modality: str, wanted: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The wanted images that have this modality, and the mean of each one's vectors."""
-    layer = corpus.layers[modality]
-    layer = layer.take(np.flatnonzero(wanted[layer.owner]))
-    images, starts, counts = np.unique(layer.owner, return_index=True, return_counts=True)
-    means = np.add.reduceat(layer.values, starts, dtype=np.float64)
-    means /= counts[:, None]
-    return images, means

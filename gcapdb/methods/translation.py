@@ -1,22 +1,21 @@
-"""Captioning with a translation table."""
+"""Captioning with a translation table, from an image's counts of given or found blobs."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
 
-from gcapdb.graph.blobs import assign, clustered_modality, clustering_name, find_centres
+from gcapdb.errors import Unsuited
+from gcapdb.graph.blobs import assign, clustering_name, find_centres
 from gcapdb.graph.corpus import Corpus
+from gcapdb.graph.graph import Graph
 from gcapdb.images import BLOB
-from gcapdb.methods import UNWEIGHTED, WEIGHTED_TABLES, tables
-from gcapdb.methods.protocol import Unsuited
+from gcapdb.methods import tables
 
-if TYPE_CHECKING:
-    from gcapdb.graph.graph import Graph
-
+UNWEIGHTED = "-unweighted"
+WEIGHTED_TABLES = ("corr", "cos", "svdcorr", "svdcos")
 FORMULAS = {
     "corr": tables.corr,
     "cos": tables.cos,
@@ -50,12 +49,13 @@ class Translation:
 
 def _blobs(name: str, graph: Graph, count: int | None) -> GivenBlobs | FoundBlobs:
     corpus = graph.corpus
-    clustering, modality = clustering_for(corpus, count), clustered_modality(corpus)
+    clustering, modality = clustering_for(corpus, count), corpus.modality(parts=True)
     if clustering and modality:
-        if clustering not in graph.centres:
-            graph.centres[clustering] = find_centres(corpus, clustering)
-        return FoundBlobs(modality, graph.centres[clustering])
-    if not tagged_with(corpus, BLOB):
+        centres = graph.centres.get(clustering)
+        return FoundBlobs(
+            modality, find_centres(corpus, clustering) if centres is None else centres
+        )
+    if not corpus.tagged_with(BLOB):
         raise Unsuited(
             f"{name} translates blobs into terms, and no tagged image has regions to make blobs "
             "from. Add tagged images that have regions, or use the method prior."
@@ -110,17 +110,10 @@ class FoundBlobs:
 
 def clustering_for(corpus: Corpus, count: int | None) -> str | None:
     """Given blobs are used unless a count is asked for, or more tagged images have vectors."""
-    with_vectors = tagged_with(corpus, clustered_modality(corpus))
-    if not with_vectors or (count is None and tagged_with(corpus, BLOB) >= with_vectors):
+    with_vectors = corpus.tagged_with(corpus.modality(parts=True))
+    if not with_vectors or (count is None and corpus.tagged_with(BLOB) >= with_vectors):
         return None
     return clustering_name(count)
-
-
-def tagged_with(corpus: Corpus, modality: str | None) -> int:
-    """How many tagged images have a region of this modality."""
-    if modality is None or modality not in corpus.layers:
-        return 0
-    return int(np.count_nonzero(corpus.core[np.unique(corpus.layers[modality].owner)]))
 
 
 def _count(images: np.ndarray, blobs: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:

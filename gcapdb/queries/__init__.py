@@ -1,1 +1,1 @@
-"""Questions put to a graph, beyond a plain caption."""
+"""The questions that a client puts to a collection."""

@@ -1,105 +1,94 @@
-"""Captioning and evaluating sources with any method."""
+"""Captioning sources with any method, and measuring those captions."""
 
-import os
 from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from gcapdb.errors import InputError
-from gcapdb.methods import MethodOptions, make_method, method_names
-from gcapdb.methods.gcap import Gcap
+from gcapdb.errors import InputError, StoreError
+from gcapdb.evaluation import Evaluation, cross_validate, evaluate
+from gcapdb.evaluation.report import write_report
+from gcapdb.graph.corpus import Corpus
+from gcapdb.graph.graph import Graph
+from gcapdb.methods import MethodOptions, make_method, method_names, missing_clusterings
 from gcapdb.progress import log
-from gcapdb.queries.inputs import Skipped, corpus_of
+from gcapdb.queries.inputs import Inputs, Picture
 from gcapdb.ranking import Ranking, rank
-from gcapdb.replica.reader import read_corpus
-from gcapdb.sources import ReadOptions, Source
-from gcapdb.workspace import Workspace
-
-if TYPE_CHECKING:
-    from gcapdb.evaluation import Evaluation
+from gcapdb.replica.lookup import file_of
+from gcapdb.replica.reader import Replica
+from gcapdb.replica.writer import writing
+from gcapdb.sources import Source
 
 
-class Captioner:
-    def __init__(
-        self,
-        space: Workspace,
-        method: MethodOptions,
-        options: ReadOptions | None,
-        skipped: Skipped | None,
-    ) -> None:
-        self.space, self.method, self.skipped = space, method, skipped
-        self.options = options or ReadOptions()
-        self._files: dict[str | None, Path | None] = {}
+def captions(
+    inputs: Inputs, sources: Iterable[Source | Picture], name: str, options: MethodOptions, top: int
+) -> Generator[Ranking, None, None]:
+    names = method_names(name)
+    if len(names) > 1:
+        raise InputError("a caption comes from one method; evaluate compares several")
+    graph = _graph_for(inputs.replica, names, options)
+    method = make_method(names[0], graph, options)
+    # The matrix is assembled on another core while the model loads and reads the images.
+    with ThreadPoolExecutor(1) as aside:
+        ready = aside.submit(graph.warm_up) if names == ["gcap"] else None
+        for items in inputs.batches(graph, sources):
+            queries = graph.scale(Corpus.of_items(items))
+            if ready:
+                ready.result()
+            for id_, scores in zip(queries.ids, method.scores(queries)):
+                yield rank(graph.corpus.terms, scores, top, id_)
 
-    def each(
-        self, sources: Iterable[Source], name: str, top: int
-    ) -> Generator[Ranking, None, None]:
-        names = method_names(name)
-        if len(names) > 1:
-            raise InputError("a caption comes from one method; evaluate compares several")
-        graph = self.space.graph_for(names, self.method)
-        method = make_method(names[0], graph, self.method)
-        asker = self.space.asker(graph, replace(self.options, keywords=False), self.skipped)
-        # The matrix is assembled on another core while the model loads and reads the images.
-        with ThreadPoolExecutor(1) as aside:
-            ready = aside.submit(graph.warm_up) if names == ["gcap"] else None
-            for items in asker.batches(sources):
-                queries = graph.scale(corpus_of(items))
-                if ready:
-                    ready.result()
-                for id_, scores in zip(queries.ids, method.scores(queries)):
-                    yield rank(graph.corpus.terms, scores, top, id_)
 
-    def together(self, sources: Iterable[Source], top: int) -> Ranking:
-        graph = self.space.tagged_graph()
-        items = self.space.asker(graph, replace(self.options, keywords=False), self.skipped).all(
-            sources
+def group_caption(
+    inputs: Inputs, sources: Iterable[Source | Picture], exact: bool, top: int
+) -> Ranking:
+    graph = inputs.replica.tagged_graph()
+    queries = graph.scale(Corpus.of_items(inputs.all(graph, sources)))
+    (scores,) = graph.walk.scores(graph.attach(queries), exact=exact, together=True)
+    return rank(graph.corpus.terms, scores, top, f"{len(queries)} images")
+
+
+def evaluate_source(
+    inputs: Inputs, source: Source, names: Sequence[str], options: MethodOptions
+) -> tuple[list[Evaluation], dict[str | None, Path | None]]:
+    """Also gives the test images' files, by id."""
+    graph = _graph_for(inputs.replica, names, options)
+    items = inputs.all(graph, [source])
+    evaluations = evaluate(graph, Corpus.of_items(items), names, options, log.warning)
+    return evaluations, {item.id: item.path for item in items}
+
+
+def evaluate_held_out(
+    replica: Replica,
+    names: Sequence[str],
+    options: MethodOptions,
+    holdout: float | None,
+    folds: int | None,
+    seed: int,
+) -> list[Evaluation]:
+    settings, raw = replica.tagged_graph().settings, replica.raw_corpus()
+    with replica.progress.stage("Testing on held-out images"):
+        return cross_validate(
+            raw, settings, names, options, log.warning, holdout=holdout, folds=folds, seed=seed
         )
-        scores = Gcap(graph, self.method.exact).group_scores(graph.scale(corpus_of(items)))
-        return rank(graph.corpus.terms, scores, top, f"{len(items)} images")
 
-    def evaluate(self, source: Source, names: Sequence[str]) -> "list[Evaluation]":
-        from gcapdb.evaluation import evaluate
 
-        graph = self.space.graph_for(names, self.method)
-        items = self.space.asker(graph, self.options, self.skipped).all([source])
-        self._files = {item.id: item.path for item in items}
-        corpus = graph.corpus
-        known = [corpus.position[item.id] for item in items if item.id in corpus.position]
-        if seen := int(corpus.core[known].sum()):
-            log.warning(
-                f"{seen} of these images are tagged in the collection too, which flatters the "
-                "figures. Leave out the source to test on held-out images."
-            )
-        return evaluate(graph, corpus_of(items), names, self.method, log.warning)
+def report(
+    replica: Replica,
+    path: Path,
+    evaluations: list[Evaluation],
+    files: dict[str | None, Path | None],
+) -> None:
+    from gcapdb.media.draw import jpeg
 
-    def cross_validate(
-        self, names: Sequence[str], holdout: float | None, folds: int | None, seed: int
-    ) -> "list[Evaluation]":
-        from gcapdb.evaluation import cross_validate
+    write_report(path, evaluations, lambda id_: jpeg(files.get(id_) or file_of(replica, id_)))
 
-        space, settings = self.space, self.space.tagged_graph().settings
-        raw = space.replica.consistently(lambda _: read_corpus(space.store, settings))
-        with space.progress.stage("Testing on held-out images"):
-            return cross_validate(
-                raw,
-                settings,
-                names,
-                self.method,
-                log.warning,
-                holdout=holdout,
-                folds=folds,
-                seed=seed,
-            )
 
-    def report(self, path: str | os.PathLike[str], evaluations: "list[Evaluation]") -> None:
-        from gcapdb.evaluation.report import write_report
-        from gcapdb.media.draw import jpeg
-
-        write_report(
-            Path(path),
-            evaluations,
-            lambda id_: jpeg(self._files.get(id_) or self.space.file_of(id_)),
-        )
+def _graph_for(replica: Replica, methods: Sequence[str], options: MethodOptions) -> Graph:
+    """The graph, with the blobs that these methods need stored in it."""
+    for clustering in missing_clusterings(replica.tagged_graph(), methods, options):
+        try:
+            with writing(replica) as writer:
+                writer.cluster(clustering)
+        except StoreError as error:
+            log.warning(f"The blobs could not be stored, and last for this run only. {error}")
+    return replica.tagged_graph()

@@ -7,19 +7,27 @@ they last left, splits the score into parts that are never negative.
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from gcapdb.errors import InputError
 from gcapdb.files import save_output
+from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.matrix import Attachment
 from gcapdb.graph.power import steady_state
-from gcapdb.images import Box
+from gcapdb.images import Box, Pixels
+from gcapdb.queries.inputs import Inputs, Picture
+from gcapdb.replica.lookup import boxes, file_of
+from gcapdb.replica.reader import Replica
 from gcapdb.store.protocol import region_id
+from gcapdb.vocabulary import find_term
 
 PAIRS = 5  # listed for each image
+PICTURED_PAIRS = 6
 
 
 @dataclass(frozen=True)
@@ -63,7 +71,33 @@ class Explanation:
         return self._draw(self)
 
 
-def explain(graph: Graph, query: Attachment, name: str, term: int) -> Explanation:
+def explain(inputs: Inputs, image: Picture, term: str) -> Explanation:
+    replica, graph = inputs.replica, inputs.replica.tagged_graph()
+    number, (stored, new) = find_term(term, graph.corpus.keys), inputs.resolve(graph, [image])
+    if stored:
+        name = graph.corpus.ids[stored[0]]
+        query, own = graph.attach_stored(np.array(stored)), boxes(replica, [region_id(name, 0)])
+        pixels: Pixels | None = file_of(replica, name)
+    elif len(new) == 1:
+        name, pixels = new[0].id or "", new[0].pixels or new[0].path
+        query = graph.attach(graph.scale(Corpus.of_items(new)))
+        own = {region_id(name, n): region.box for n, region in enumerate(new[0].regions or ())}
+    else:
+        raise InputError(f"{image} holds {len(new)} images; explain takes one")
+    found = _split_score(graph, query, name, number)
+    theirs = boxes(replica, (pair.match for each in found.evidence for pair in each.pairs))
+
+    def with_boxes(each: Evidence) -> Evidence:
+        pairs = (
+            replace(p, box=own.get(p.region), match_box=theirs.get(p.match)) for p in each.pairs
+        )
+        return replace(each, pairs=tuple(pairs))
+
+    evidence = tuple(map(with_boxes, found.evidence))
+    return replace(found, evidence=evidence, _draw=partial(_draw, replica, pixels))
+
+
+def _split_score(graph: Graph, query: Attachment, name: str, term: int) -> Explanation:
     matrix, corpus, onward = graph.matrix, graph.corpus, 1 - graph.settings.restart
     whole = graph.walk.operator(query, exact=True)
     degree, start = whole.degree, np.zeros(len(whole.degree))
@@ -71,7 +105,7 @@ def explain(graph: Graph, query: Attachment, name: str, term: int) -> Explanatio
     x = steady_state(whole, start, 1 - onward) / np.maximum(degree, 1e-300)
     scale = onward * graph.walk.correction[term]
 
-    carriers = corpus.tags[:, [term]].nonzero()[0]
+    carriers = corpus.carriers(term)
     shares = scale * x[matrix.image_node[carriers]]
     pairs: dict[int, list[Pair]] = {image: [] for image in carriers.tolist()}
     parts = _by_query_region(graph, query, x, degree[: matrix.size])
@@ -107,3 +141,22 @@ def _by_query_region(
         step = factor * (graph.matrix.weights @ step)
         parts += step
     return parts
+
+
+def _draw(replica: Replica, pixels: "Pixels | None", explanation: Explanation) -> bytes:
+    from gcapdb.media.draw import pair_sheet
+
+    pairs = [(pair, each.image) for each in explanation.evidence for pair in each.pairs]
+    pairs.sort(key=lambda entry: -entry[0].share)
+    # Whole scenes carry most of a score, so each region's best pair comes before any second best.
+    firsts = {pair.region: pair for pair, _ in reversed(pairs)}.values()
+    chosen = sorted(pairs, key=lambda entry: entry[0] not in firsts)[:PICTURED_PAIRS]
+    rows = [
+        (
+            (pixels, pair.box),
+            (file_of(replica, image), pair.match_box),
+            f"{pair.match}\n{pair.share / explanation.score:.1%} of the score",
+        )
+        for pair, image in sorted(chosen, key=pairs.index)
+    ]
+    return pair_sheet(f"Why {explanation.term!r} for {explanation.image}", rows)

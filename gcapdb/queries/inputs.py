@@ -1,75 +1,95 @@
-"""Sources as queries, which are never stored."""
+"""The images that a question is about: stored ones, or new ones, which are never stored."""
 
+import io
+import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from typing import Any, BinaryIO
+
+from PIL.Image import Image
 
 from gcapdb.batches import batches
 from gcapdb.errors import InputError
-from gcapdb.features.extraction import Extracted, Extraction, conformed
+from gcapdb.features.extraction import Extraction, extract_items
 from gcapdb.files import absolute, image_id
-from gcapdb.graph.corpus import Corpus
+from gcapdb.graph.graph import Graph
 from gcapdb.images import Item, Problem
-from gcapdb.progress import Progress
-from gcapdb.settings import Settings
-from gcapdb.sources import ReadOptions, Source, flattened, read_items
+from gcapdb.replica.lookup import Name, stored_ids
+from gcapdb.replica.reader import Replica
+from gcapdb.sources import ReadOptions, Row, Source, flattened, read_items
 
 BATCH = 512
 
+Picture = Name | Row | BinaryIO | Image  # a stored image, or one new one
 Skipped = Callable[[Problem], None]
 
 
 @dataclass(frozen=True)
-class Asker:
-    settings: Settings
+class Inputs:
+    replica: Replica
     extraction: Extraction
-    progress: Progress
-    options: ReadOptions
+    options: ReadOptions = field(default_factory=lambda: ReadOptions(keywords=False))
     skipped: Skipped | None = None  # without it, the first problem is an error
 
-    def batches(self, sources: Iterable[Source]) -> Iterator[list[Item]]:
-        """Items that have their id and regions."""
-        with self.progress.stage("Reading images") as advance:
+    def batches(self, graph: Graph, sources: Iterable[Source | Picture]) -> Iterator[list[Item]]:
+        """Items that have their id, and regions that suit this graph."""
+        with self.replica.progress.stage("Reading images") as advance:
             for batch in batches(self._items(sources), BATCH):
-                files = [item.path for item in batch if item.path and item.regions is None]
-                extracted = self.extraction.run(files, self.settings.features)
+                results, _ = extract_items(batch, self.extraction, graph.settings, advance)
                 ready = []
-                for item in batch:
-                    found = next(extracted) if item.regions is None else Extracted(item.regions)
-                    ready += self._completed(item, found)
-                    advance(1)
-                next(extracted, None)  # lets go of the threads
+                for item, found in zip(batch, results):
+                    if isinstance(found, InputError):
+                        self._skip(item.problem(found))
+                    else:
+                        id_ = item.id or image_id(absolute(item.path or ""), graph.settings.root)
+                        ready.append(replace(item, id=id_, regions=tuple(found.regions)))
                 if ready:
                     yield ready
 
-    def all(self, sources: Iterable[Source]) -> list[Item]:
-        items = [item for batch in self.batches(sources) for item in batch]
+    def all(self, graph: Graph, sources: Iterable[Source | Picture]) -> list[Item]:
+        items = [item for batch in self.batches(graph, sources) for item in batch]
         if not items:
             raise InputError("no usable image was given")
         return items
 
-    def _items(self, sources: Iterable[Source]) -> Iterator[Item]:
-        for source in flattened(sources):
-            try:
-                for item in read_items(source, self.options):
-                    if isinstance(item, Problem):
-                        self._skip(item)
-                    else:
-                        yield item
-            except InputError as error:
-                if self.skipped is None:
-                    raise
-                self.skipped(Problem.of(error))
+    def resolve(self, graph: Graph, images: Iterable[Picture]) -> tuple[list[int], list[Item]]:
+        """The positions of the stored images among these, and the items of the new ones."""
+        stored, new = [], []
+        for image in images:
+            if isinstance(image, str | os.PathLike):
+                (id_,) = stored_ids(self.replica, [image])
+                if id_ in graph.corpus.position:
+                    stored.append(graph.corpus.position[str(id_)])
+                    continue
+                if not os.path.exists(absolute(image)):  # noqa: PTH110  (never raises)
+                    raise InputError(
+                        f"{os.fspath(image)!r} is neither an image in this collection nor a file"
+                    )
+            new += self.all(graph, [image])
+        return stored, new
 
-    def _completed(self, item: Item, found: Extracted | InputError) -> list[Item]:
+    def _items(self, sources: Iterable[Any]) -> Iterator[Item]:
+        parts = (part for x in sources for part in (x if isinstance(x, list | tuple) else [x]))
+        for in_memory, run in groupby(parts, is_in_memory):
+            if in_memory:
+                for number, pixels in enumerate(run, 1):
+                    yield Item(f"image {number}", id=f"image {number}", pixels=pixels)
+            else:
+                for source in flattened(run):
+                    yield from self._items_of(source)
+
+    def _items_of(self, source: Any) -> Iterator[Item]:
         try:
-            if isinstance(found, InputError):
-                raise found
-            regions = tuple(conformed(found.regions, self.settings))
+            for item in read_items(source, self.options):
+                if isinstance(item, Problem):
+                    self._skip(item)
+                else:
+                    yield item
         except InputError as error:
-            self._skip(item.problem(error))
-            return []
-        id_ = item.id or image_id(absolute(item.path or ""), self.settings.root)
-        return [Item(item.place, item.tags, item.path, id_, regions)]
+            if self.skipped is None:
+                raise
+            self.skipped(Problem.of(error))
 
     def _skip(self, problem: Problem) -> None:
         if self.skipped is None:
@@ -77,6 +97,6 @@ class Asker:
         self.skipped(problem)
 
 
-def corpus_of(items: list[Item]) -> Corpus:
-    ids, regions = [item.id or "" for item in items], [item.regions or () for item in items]
-    return Corpus.of(ids, [item.tags for item in items], regions)
+def is_in_memory(image: object) -> bool:
+    """Whether it is a PIL image or an open file."""
+    return isinstance(image, Image | io.IOBase)

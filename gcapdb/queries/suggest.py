@@ -1,19 +1,26 @@
 """Terms that images probably lack, and tags that they probably should not have."""
 
+import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gcapdb.errors import TooFewTags
+from gcapdb.graph.corpus import Only
+from gcapdb.graph.fit import Fit
 from gcapdb.graph.graph import Graph
-from gcapdb.progress import Progress
-from gcapdb.queries.calibration import Calibration, Guesses, Lessons, Trial, trials
-from gcapdb.ranking import Ranking, rank
-from gcapdb.replica.reader import Replica, read_corpus
+from gcapdb.limits import FEWEST_TAGGED
+from gcapdb.queries.calibration import Calibration, HeldOut, Scores, hold_out, require_enough_tags
+from gcapdb.queries.look_alikes import look_alikes
+from gcapdb.queries.similar import Search, Start
+from gcapdb.ranking import Ranking, Scored, rank
+from gcapdb.replica.lookup import records
+from gcapdb.replica.reader import Replica
 from gcapdb.vocabulary import term_key
 
 BATCH = 512
-DRIFT = 0.1  # the share by which the number of tags may move before trials are run again
+DRIFT = 0.1  # the share by which the number of tags may move before images are held out again
 
 
 @dataclass(frozen=True)
@@ -26,99 +33,156 @@ class Doubt:
 
 
 class Suggester:
-    def __init__(self, replica: Replica, progress: Progress) -> None:
+    """Keeps its calibration and its audit while the tags stay much the same."""
+
+    def __init__(self, replica: Replica) -> None:
         self.replica = replica
-        self.progress = progress
-        self._calibration: tuple[Graph, Calibration] | None = None
-        self._doubts: tuple[Graph, list[Doubt]] | None = None
+        self._calibration: tuple[_Stamp, Calibration | TooFewTags] | None = None
+        self._doubts: tuple[_Stamp, set[tuple[str, str]], list[Doubt]] | None = None
+        self._calibrating, self._auditing = threading.Lock(), threading.Lock()
 
     def suggest(
-        self, graph: Graph, images: np.ndarray, top: int, floor: float
+        self, graph: Graph, images: np.ndarray, top: int, floor: float, guess: bool
     ) -> Iterator[Ranking]:
         """For the images at these ascending positions. Never a term that has a verdict there."""
-        calibration, corpus = self.calibration(graph), graph.corpus
-        column = {key: n for n, key in enumerate(corpus.keys)}
-        for start in range(0, len(images), BATCH):
-            queries, links = graph.as_queries(images[start : start + BATCH])
-            guesses = Guesses.about(graph, queries, links)
-            pairs = guesses.candidates()
-            confidence = np.zeros_like(guesses.scores)
-            confidence[pairs] = calibration(guesses.clues(*pairs))
-            confidence[(guesses.strangeness > calibration.horizon) & ~queries.core] = 0
-            confidence[confidence < floor] = 0
-            for image in self.replica.store.images(queries.ids):
-                settled = [column[key] for key in map(term_key, image.verdicts) if key in column]
-                confidence[queries.position[image.id], settled] = 0
-            yield from (
-                rank(corpus.terms, row, top, id_) for id_, row in zip(queries.ids, confidence)
-            )
+        calibration = self._calibration_or_none(graph) if guess else self.calibration(graph)
+        for ids, confidences in self._confidences(graph, images, calibration):
+            for id_, row in zip(ids, confidences):
+                found = rank(graph.corpus.terms, np.where(row >= floor, row, 0), top, id_)
+                yield found if calibration else replace(found, uncalibrated=frozenset(found.ids))
+
+    def candidates(self, graph: Graph, term: int, only: Only, top: int, floor: float) -> Ranking:
+        """The images that most probably lack this term."""
+        corpus, calibration = graph.corpus, self._calibration_or_none(graph)
+        # Apart, since images that are tagged already would crowd out the others.
+        kinds: list[Only] = [only] if only else ["untagged", "tagged"]
+        near = [entry for kind in kinds for entry in self._undecided(graph, term, kind, 2 * top)]
+        if calibration is None:
+            return Ranking(tuple(near[:top]), uncalibrated=frozenset(id_ for id_, _ in near[:top]))
+        images = np.sort([corpus.position[id_] for id_, _ in near]).astype(int)
+        scores = np.zeros(len(corpus))
+        for ids, confidences in self._confidences(graph, images, calibration):
+            scores[[corpus.position[id_] for id_ in ids]] = confidences[:, term]
+        return rank(corpus.ids, np.where(scores >= floor, scores, 0), top)
 
     def calibration(self, graph: Graph) -> Calibration:
-        def learn() -> np.ndarray:
-            lessons = Lessons()
-            for trial in self._trials(graph, every_image=False):
-                lessons.add(trial)
-            return lessons.calibration().to_array()
+        def fit() -> np.ndarray:
+            return Calibration.fit(self._hold_out(graph, every_image=False)).to_array()
 
-        if self._calibration is None or _drifted(self._calibration[0], graph):
-            array = graph.shelf("calibration", learn)
-            self._calibration = graph, Calibration.from_array(array)
-        return self._calibration[1]
+        require_enough_tags(graph.corpus)
+        with self._calibrating:
+            stamp, found = self._calibration or (None, None)
+            drift = DRIFT if isinstance(found, Calibration) else 0
+            if not (stamp and found and stamp.holds_for(graph, drift)):
+                try:
+                    found = Calibration.from_array(graph.cache("calibration", fit))
+                except TooFewTags as error:
+                    found = TooFewTags(str(error))
+                self._calibration = _Stamp.of(graph), found
+        if isinstance(found, TooFewTags):
+            raise TooFewTags(str(found))
+        return found
 
-    def audit(self, graph: Graph, top: int, *, reuse: bool = False) -> list[Doubt]:
-        """Least likely first. A tag that someone accepted has been looked at, and is left out.
-
-        With `reuse`, an earlier revision's judgement serves until the tags have drifted.
-        """
-        if not (reuse and self._doubts and not _drifted(self._doubts[0], graph)):
-            rows = graph.shelf("audit", lambda: self._judge(graph))
-            ids, terms = graph.corpus.ids, graph.corpus.terms
-            doubts = [Doubt(ids[int(i)], terms[int(t)], x) for i, t, x in rows.tolist()]
-            self._doubts = graph, sorted(doubts, key=lambda doubt: doubt.confidence)
-        assert self._doubts
-        standing = {
+    def audit(self, graph: Graph, top: int) -> list[Doubt]:
+        """Least likely first. A tag that someone accepted has been looked at, and is left out."""
+        require_enough_tags(graph.corpus)
+        unchecked = {
             (image.id, term)
             for image in self.replica.store.images()
             for term, verdict in image.verdicts.items()
             if verdict in ("file", "user")
         }
-        return [doubt for doubt in self._doubts[1] if (doubt.image, doubt.term) in standing][:top]
+        with self._auditing:
+            stamp, judged, doubts = self._doubts or (None, set(), [])
+            if not (stamp and stamp.holds_for(graph, DRIFT) and unchecked <= judged):
+                rows = graph.cache("audit", lambda: self._judge(graph))
+                ids, terms = graph.corpus.ids, graph.corpus.terms
+                doubts = [Doubt(ids[int(i)], terms[int(t)], x) for i, t, x in rows.tolist()]
+                doubts.sort(key=lambda doubt: doubt.confidence)
+                self._doubts = _Stamp.of(graph), unchecked, doubts
+        return [doubt for doubt in doubts if (doubt.image, doubt.term) in unchecked][:top]
+
+    def _calibration_or_none(self, graph: Graph) -> Calibration | None:
+        try:
+            return self.calibration(graph)
+        except TooFewTags:
+            return None
+
+    def _confidences(
+        self, graph: Graph, images: np.ndarray, calibration: Calibration | None
+    ) -> Iterator[tuple[list[str], np.ndarray]]:
+        """Batches of ids, and their images × terms: probabilities, or else shares of the scores."""
+        column = {key: n for n, key in enumerate(graph.corpus.keys)}
+        for start in range(0, len(images), BATCH):
+            queries, links = graph.as_queries(images[start : start + BATCH])
+            scores = Scores.of(graph, queries, links)
+            if calibration:
+                pairs, confidence = scores.candidates(), np.zeros(scores.values.shape)
+                confidence[pairs] = calibration(scores.features(*pairs))
+                confidence[(scores.distance > calibration.distance_threshold) & ~queries.core] = 0
+            else:
+                confidence = scores.values / np.maximum(scores.values.sum(axis=1)[:, None], 1e-30)
+            for image in self.replica.store.images(queries.ids):
+                settled = [column[key] for key in map(term_key, image.verdicts) if key in column]
+                confidence[queries.position[image.id], settled] = 0
+            yield queries.ids, confidence
+
+    def _undecided(self, graph: Graph, term: int, only: Only, top: int) -> list[Scored]:
+        """The images nearest to a term that have no verdict on it."""
+        corpus, key = graph.corpus, graph.corpus.keys[term]
+        reach = 2 * top + int(corpus.frequency[term])
+        while True:
+            if graph.spaces and corpus.core.sum() < FEWEST_TAGGED:
+                # All links end at the same few images, and tell little apart.
+                near = look_alikes(corpus, corpus.carriers(term).tolist(), None, only, reach)
+            else:
+                near = Search(graph, Start(terms=[term])).images(reach, only)
+            stored = records(self.replica, near.ids)
+            open_ = {id_ for id_, i in stored.items() if key not in map(term_key, i.verdicts)}
+            if len(near) < reach or len(open_) >= top:
+                return [entry for entry in near if entry.id in open_][:top]
+            reach *= 2
 
     def _judge(self, graph: Graph) -> np.ndarray:
         """A row for each tag that can be judged: its image, its term and its confidence."""
-        lessons, clues, tags, corpus = Lessons(), [], [], graph.corpus
+        features, tags, corpus = [], [], graph.corpus
         column = {name: n for n, name in enumerate(corpus.terms)}
-        for trial in self._trials(graph, every_image=True):
-            lessons.add(trial)
+
+        def noting_tags(held: HeldOut) -> HeldOut:
             # An image that links nowhere gives no evidence against its tags.
-            images, terms = np.nonzero(
-                trial.truth & trial.guesses.scores.any(axis=1, keepdims=True)
-            )
-            clues.append(trial.guesses.clues(images, terms))
+            images, terms = np.nonzero(held.truth & held.scores.values.any(axis=1, keepdims=True))
+            features.append(held.scores.features(images, terms))
             for image, term in zip(images, terms):
-                tags.append(
-                    (
-                        corpus.position.get(trial.images[image], -1),
-                        column.get(trial.terms[term], -1),
-                    )
-                )
-        chance = lessons.calibration()(np.concatenate(clues))
+                row = corpus.position.get(held.images[image], -1)
+                tags.append((row, column.get(held.terms[term], -1)))
+            return held
+
+        calibration = Calibration.fit(map(noting_tags, self._hold_out(graph, every_image=True)))
         known = np.array(tags).min(axis=1) >= 0  # another client may have written meanwhile
-        (images, terms), chance = np.array(tags)[known].T, chance[known]
+        (images, terms), chance = np.array(tags)[known].T, calibration(np.vstack(features))[known]
         # Against the term's own mean, or the list would be of terms that are hard to see anywhere.
         usual = np.bincount(terms, chance)[terms] / np.bincount(terms)[terms]
         return np.column_stack([images, terms, np.minimum(chance / usual, 1)])
 
-    def _trials(self, graph: Graph, *, every_image: bool) -> Iterator[Trial]:
-        with self.progress.stage("Testing on held-out images") as advance:
-            raw = self.replica.consistently(
-                lambda _: read_corpus(self.replica.store, graph.settings)
-            )
-            for trial in trials(raw, graph, every_image=every_image):
-                yield trial
-                advance(len(trial.images))
+    def _hold_out(self, graph: Graph, *, every_image: bool) -> Iterator[HeldOut]:
+        with self.replica.progress.stage("Testing on held-out images") as advance:
+            for held in hold_out(
+                self.replica.raw_corpus(), graph.settings, every_image=every_image
+            ):
+                yield held
+                advance(len(held.images))
 
 
-def _drifted(then: Graph, now: Graph) -> bool:
-    tags = then.corpus.tags.nnz
-    return then.fit is not now.fit or abs(now.corpus.tags.nnz - tags) > DRIFT * tags
+@dataclass(frozen=True, eq=False)
+class _Stamp:
+    """What a calibration or an audit was made for, without keeping that graph in memory."""
+
+    fit: Fit
+    tags: int
+
+    @classmethod
+    def of(cls, graph: Graph) -> "_Stamp":
+        return cls(graph.fit, graph.corpus.tags.nnz)
+
+    def holds_for(self, graph: Graph, drift: float) -> bool:
+        return self.fit is graph.fit and abs(graph.corpus.tags.nnz - self.tags) <= drift * self.tags

@@ -1,1 +1,1 @@
-"""Between the store and memory: loading, caching, writing and checking a collection."""
+"""A store's revision in memory: reading it, caching it, and writing the next."""

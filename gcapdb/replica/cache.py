@@ -23,7 +23,7 @@ from gcapdb.graph.links import Space
 from gcapdb.graph.search import Links
 from gcapdb.settings import Settings
 
-VERSION = 1  # raise it whenever the same store would give other arrays
+VERSION = 2  # raise it whenever the same store would give other arrays
 KEPT = 2  # entries of each kind
 IDLE_SECONDS = 30 * 86_400
 

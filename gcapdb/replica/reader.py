@@ -1,5 +1,6 @@
-"""A store's rows, read into arrays."""
+"""A store's graph in memory, kept at the store's revision as cheaply as can be."""
 
+import threading
 import zipfile
 from array import array
 from collections import defaultdict
@@ -16,12 +17,154 @@ from gcapdb.graph.graph import Graph
 from gcapdb.graph.links import Space
 from gcapdb.graph.search import Links
 from gcapdb.images import BLOB
+from gcapdb.progress import Progress
 from gcapdb.replica import journal
 from gcapdb.replica.cache import Cache, pack, unpack
 from gcapdb.settings import Settings
 from gcapdb.store.protocol import GIVEN, Header, RegionRecord, Store, region_id
 
-PAGE = 2_000
+PAGE = 2_000  # images read at once
+TRIES = 3
+WORTH_CACHING = 50  # images that a fresh process would have to catch up on
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Revision:
+    uuid: str
+    token: str
+    fit: str | None  # None if the reader fitted the graph itself, ahead of an unfinished write
+    graph: Graph
+    uncached: int = 0  # images touched since the graph was last cached
+
+    def touched_until(self, header: Header) -> set[str] | None:
+        """What must be read to get from here to `header`; None if that is everything."""
+        if self.uuid != header.uuid or (self.fit != header.fit and self.token != header.revision):
+            return None
+        return journal.touched_since(header, self.token)
+
+
+class Replica:
+    """Threads may share one."""
+
+    def __init__(self, store: Store, progress: Progress | None = None) -> None:
+        self.store = store
+        self.progress = progress or Progress()
+        self.held: Revision | None = None
+        self._catching_up = threading.Lock()
+
+    def header(self) -> Header:
+        header = self.store.header()
+        if header is None:
+            raise InputError(
+                f"{self.store.name}: there is no collection here yet. "
+                "Add images to start one, or name another with `location`."
+            )
+        return header
+
+    def settings(self) -> Settings:
+        return read_settings(self.store, self.header())
+
+    def graph(self) -> Graph:
+        with self._catching_up:
+            held = self.held
+            if held and held.token == self.header().revision:
+                return held.graph
+            del held  # or a full export would find the old graph still in memory
+            return self.hold(self.consistently(self.read))
+
+    def tagged_graph(self) -> Graph:
+        graph = self.graph()
+        if not graph.corpus.terms:
+            raise InputError(
+                f"{self.store.name}: no image is tagged, so there is nothing to learn from. "
+                "Add tagged images, or tag some."
+            )
+        return graph
+
+    def raw_corpus(self) -> Corpus:
+        return self.consistently(lambda _: read_corpus(self.store, self.settings()))
+
+    def consistently(self, read: Callable[[Header], T]) -> T:
+        """What `read` gives while one revision stands. Past a few tries, writers have to wait."""
+        for _ in range(TRIES):
+            with self.store.reading():
+                header = self.header()
+                try:
+                    result = read(header)
+                except StoreError:
+                    if self.header() == header:
+                        raise
+                else:
+                    if self.header() == header:
+                        return result
+        with self.store.writing():
+            return read(self.header())
+
+    def hold(self, revision: Revision) -> Graph:
+        cache = Cache(revision.uuid)
+        if revision.uncached >= WORTH_CACHING:
+            cache.write(
+                "graph", revision.token, pack(revision.graph) | {"fitted": revision.fit or ""}
+            )
+            revision = replace(revision, uncached=0)
+        graph = replace(
+            revision.graph, cache=lambda kind, make: cache.array(kind, revision.token, make)
+        )
+        self.held = replace(revision, graph=graph)
+        return graph
+
+    def read(self, header: Header) -> Revision:
+        settings = read_settings(self.store, header)
+        return (
+            self._catch_up(self.held, header, settings)
+            or self._catch_up(self._cached(header, settings), header, settings)
+            or self.export(header, settings)
+        )
+
+    def export(self, header: Header, settings: Settings) -> Revision:
+        """From the store alone. Links that an unfinished write still owes are found in memory."""
+        self.held = None
+        raw, fit = read_corpus(self.store, settings), read_fit(self.store)
+        if raw.vector_layers.keys() - fit.keys():
+            return Revision(
+                header.uuid, header.revision, None, Graph.build(raw, settings), WORTH_CACHING
+            )
+        corpus = scale(raw, fit)
+        del raw
+        if header.pending:
+            graph = Graph.link(settings, fit, corpus)
+        else:
+            graph = Graph(settings, fit, corpus, read_spaces(self.store, settings, fit, corpus))
+        graph = replace(graph, centres=read_centres(self.store))
+        return Revision(header.uuid, header.revision, header.fit, graph, WORTH_CACHING)
+
+    def _cached(self, header: Header, settings: Settings) -> Revision | None:
+        cache = Cache(header.uuid)
+        token = cache.first("graph", journal.revisions(header))
+        if not token or not (arrays := cache.read("graph", token)):
+            return None
+        try:
+            return Revision(
+                header.uuid, token, str(arrays["fitted"]) or None, unpack(arrays, settings)
+            )
+        except KeyError:  # the archive's directory, which has no checksum, lost an entry
+            return None
+
+    def _catch_up(
+        self, base: Revision | None, header: Header, settings: Settings
+    ) -> Revision | None:
+        touched = base.touched_until(header) if base else None
+        if base is None or touched is None:
+            return None
+        graph = replace(base.graph, settings=settings)
+        if touched:
+            fresh = read_corpus(self.store, settings, touched)
+            if fresh.vector_layers.keys() - graph.fit.keys():
+                return None
+            graph = graph.updated(touched, fresh)
+        return Revision(header.uuid, header.revision, base.fit, graph, base.uncached + len(touched))
 
 
 def read_settings(store: Store, header: Header) -> Settings:
@@ -117,127 +260,3 @@ def region_ids(corpus: Corpus, modality: str, rows: np.ndarray | slice = slice(N
 
 def damaged(store: Store, what: str) -> StoreError:
     return StoreError(f"{store.name}: {what} is damaged. Run 'gcapdb check --repair'.")
-
-
-TRIES = 3
-WORTH_CACHING = 50  # images that a fresh process would have to catch up on
-
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Revision:
-    uuid: str
-    token: str
-    fit: str | None  # None if the reader fitted the graph itself, ahead of an unfinished write
-    graph: Graph
-    uncached: int = 0  # images touched since the graph was last cached
-
-    def touched_until(self, header: Header) -> set[str] | None:
-        """What must be read to get from here to `header`; None if that is everything."""
-        if self.uuid != header.uuid or (self.fit != header.fit and self.token != header.revision):
-            return None
-        return journal.touched_since(header, self.token)
-
-
-class Replica:
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self.held: Revision | None = None
-
-    def header(self) -> Header:
-        header = self.store.header()
-        if header is None:
-            raise InputError(
-                f"{self.store.name}: there is no collection here yet. "
-                "Start one with 'gcapdb add', or name another with --db."
-            )
-        return header
-
-    def settings(self) -> Settings:
-        return read_settings(self.store, self.header())
-
-    def graph(self) -> Graph:
-        if self.held is None or self.held.token != self.header().revision:
-            self.hold(self.consistently(self.read))
-        assert self.held
-        return self.held.graph
-
-    def consistently(self, read: Callable[[Header], T]) -> T:
-        """What `read` gives while one revision stands. Past a few tries, writers have to wait."""
-        for _ in range(TRIES):
-            with self.store.reading():
-                header = self.header()
-                try:
-                    result = read(header)
-                except StoreError:
-                    if self.header() == header:
-                        raise
-                else:
-                    if self.header() == header:
-                        return result
-        with self.store.writing():
-            return read(self.header())
-
-    def hold(self, revision: Revision) -> None:
-        cache = Cache(revision.uuid)
-        if revision.uncached >= WORTH_CACHING:
-            cache.write(
-                "graph", revision.token, pack(revision.graph) | {"fitted": revision.fit or ""}
-            )
-            revision = replace(revision, uncached=0)
-        graph = replace(
-            revision.graph, shelf=lambda kind, make: cache.array(kind, revision.token, make)
-        )
-        self.held = replace(revision, graph=graph)
-
-    def read(self, header: Header) -> Revision:
-        settings = read_settings(self.store, header)
-        return (
-            self._catch_up(self.held, header, settings)
-            or self._catch_up(self._cached(header, settings), header, settings)
-            or self.export(header, settings)
-        )
-
-    def export(self, header: Header, settings: Settings) -> Revision:
-        """From the store alone. Links that an unfinished write still owes are found in memory."""
-        self.held = None
-        raw, fit = read_corpus(self.store, settings), read_fit(self.store)
-        if raw.vector_layers.keys() - fit.keys():
-            return Revision(
-                header.uuid, header.revision, None, Graph.build(raw, settings), WORTH_CACHING
-            )
-        corpus = scale(raw, fit)
-        del raw
-        if header.pending:
-            graph = Graph.link(settings, fit, corpus)
-        else:
-            graph = Graph(settings, fit, corpus, read_spaces(self.store, settings, fit, corpus))
-        graph.centres.update(read_centres(self.store))
-        return Revision(header.uuid, header.revision, header.fit, graph, WORTH_CACHING)
-
-    def _cached(self, header: Header, settings: Settings) -> Revision | None:
-        cache = Cache(header.uuid)
-        token = cache.first("graph", journal.revisions(header))
-        if not token or not (arrays := cache.read("graph", token)):
-            return None
-        try:
-            return Revision(
-                header.uuid, token, str(arrays["fitted"]) or None, unpack(arrays, settings)
-            )
-        except KeyError:  # the archive's directory, which has no checksum, lost an entry
-            return None
-
-    def _catch_up(
-        self, base: Revision | None, header: Header, settings: Settings
-    ) -> Revision | None:
-        touched = base.touched_until(header) if base else None
-        if base is None or touched is None:
-            return None
-        graph = replace(base.graph, settings=settings)
-        if touched:
-            fresh = read_corpus(self.store, settings, touched)
-            if fresh.vector_layers.keys() - graph.fit.keys():
-                return None
-            graph = graph.updated(touched, fresh)
-        return Revision(header.uuid, header.revision, base.fit, graph, base.uncached + len(touched))

@@ -6,7 +6,7 @@ good.
 """
 
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -14,12 +14,11 @@ from typing import Any
 import numpy as np
 
 from gcapdb.batches import batches
-from gcapdb.graph.blobs import assign, clustered_modality, find_centres
+from gcapdb.graph.blobs import assign, find_centres
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.fit import fit_and_scale, fit_to_bytes, outgrown, region_counts, scale
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.search import NOBODY
-from gcapdb.progress import Progress
 from gcapdb.replica import journal, reader
 from gcapdb.replica.reader import WORTH_CACHING, Replica, Revision, region_ids
 from gcapdb.settings import Settings
@@ -40,9 +39,7 @@ LINKED_PER_COMMIT = 5_000
 
 
 @contextmanager
-def writing(
-    replica: Replica, progress: Progress, new: Settings | None = None
-) -> Iterator["Writer"]:
+def writing(replica: Replica, new: Settings | None = None) -> Iterator["Writer"]:
     """The one writer. A collection is started with the settings `new`, if there is none."""
     if new is None:
         replica.header()  # so that a mistyped location is reported, not locked
@@ -51,18 +48,18 @@ def writing(
         if header is None:
             assert new
             header = Header(str(uuid.uuid4()), FORMAT, journal.token(), new.to_json())
-        writer = Writer(replica, header, progress)
+        writer = Writer(replica, header)
         yield writer
         writer.finish()
 
 
 class Writer:
-    def __init__(self, replica: Replica, header: Header, progress: Progress) -> None:
+    def __init__(self, replica: Replica, header: Header) -> None:
         self.replica = replica
         self.store = replica.store
         self.header = header
         self.settings = reader.read_settings(self.store, header)  # stored with the next commit
-        self.progress = progress
+        self.progress = replica.progress
         self._before: Revision | None = None  # whose links are the stored ones
         self._touched: set[str] = set()
         self._rewritten: set[str] = set()
@@ -83,10 +80,6 @@ class Writer:
         self._commit(pending=True, removed=removed, images=images, regions=regions)
         self._touched.update(removed, (image.id for image in images))
         self._rewritten.update(removed)
-
-    def remove(self, ids: Iterable[str]) -> None:
-        for batch in batches(ids, IMAGES_PER_COMMIT):
-            self.put(removed=batch)
 
     def finish(self) -> None:
         if self.header.pending:
@@ -124,7 +117,7 @@ class Writer:
         return sorted({blob.clustering for blob in self.store.blobs() if blob.centre} - {GIVEN})
 
     def _centres_for(self, corpus: Corpus) -> dict[str, np.ndarray]:
-        name = clustered_modality(corpus)
+        name = corpus.modality(parts=True)
         if name is None or not corpus.core[corpus.layers[name].owner].any():
             return {}
         return {clustering: find_centres(corpus, clustering) for clustering in self._clusterings()}
@@ -172,9 +165,6 @@ class Writer:
         self.header = header
 
 
-PAGE = 5_000
-
-
 def link_records(graph: Graph, chosen: Mapping[str, np.ndarray]) -> Iterator[LinkRecord]:
     """For the chosen rows of each modality."""
     for name, space in graph.spaces.items():
@@ -185,10 +175,10 @@ def link_records(graph: Graph, chosen: Mapping[str, np.ndarray]) -> Iterator[Lin
         ids = np.empty(len(named), object)
         ids[needed] = region_ids(graph.corpus, name, needed)
         centres = (
-            graph.centres if graph.centres and name == clustered_modality(graph.corpus) else {}
+            graph.centres if graph.centres and name == graph.corpus.modality(parts=True) else {}
         )
-        for start in range(0, len(rows), PAGE):
-            page = rows[start : start + PAGE]
+        for start in range(0, len(rows), LINKED_PER_COMMIT):
+            page = rows[start : start + LINKED_PER_COMMIT]
             links = space.links.take(page)
             blobs = [
                 [blob_id(clustering, n) for n in assign(space.vectors[page], its).tolist()]

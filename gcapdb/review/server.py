@@ -1,24 +1,60 @@
-"""Listening on the loopback address."""
+"""Serving the page on the loopback address, and keeping other sites out."""
 
 import errno
 import logging
-import os
+import mimetypes
+import re
 import socket
 import threading
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+import webbrowser
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from flask import Flask, Response, abort, request
+from pydantic import ValidationError
 from waitress import create_server, wasyncore
+from werkzeug.exceptions import HTTPException
 
-from gcapdb.errors import GcapError
+from gcapdb import Collection
+from gcapdb.errors import GcapError, InputError
 from gcapdb.limits import UPLOAD_BYTES
-from gcapdb.review.app import make_app
-from gcapdb.review.desk import Desk
+from gcapdb.review.api import ROUTES, Api, Json, Request
 
 ADDRESS = "127.0.0.1"
 THREADS = 12  # a browser opens six connections, so two tabs never queue behind a waiting writer
+SMALL, LARGE = 480, 1200  # the sides of pictures
+# Any port, so that the page works through an SSH tunnel. A rebound DNS name is not among these.
+OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d{1,5})?")
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'"
+    ),
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "private, no-cache",
+}
+
+
+def serve(
+    photos: Collection,
+    *,
+    port: int = 8750,
+    browser: bool = True,
+    notify: Callable[[str], None] = print,
+) -> None:
+    """Serves the review page on 127.0.0.1 until interrupted. Port 0 takes any free one."""
+    with suppress(KeyboardInterrupt), running(photos, port) as server:
+        notify(f"The review page is at {server.url}  (Ctrl+C stops it)")
+        if browser:
+            webbrowser.open(server.url)
+        while server.thread.is_alive():
+            server.thread.join(0.5)  # Windows delivers Ctrl+C only between waits
 
 
 @dataclass(frozen=True)
@@ -26,19 +62,15 @@ class Server:
     url: str
     thread: threading.Thread
 
-    def wait(self) -> None:
-        while self.thread.is_alive():
-            self.thread.join(0.5)  # Windows delivers Ctrl+C only between waits
-
 
 @contextmanager
-def running(db: str | None, port: int) -> Iterator[Server]:
+def running(photos: Collection, port: int) -> Iterator[Server]:
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a page of thumbnails is no news
-    location = db or os.environ.get("GCAPDB_DB") or "collection.gcap"
-    with closing(Desk(location)) as desk, _listener(port) as listener:
+    _ = photos.revision  # refuses a location with no collection
+    with _listener(port) as listener:
         channels: dict[int, Any] = {}
         server = create_server(
-            make_app(desk),
+            _make_app(photos),
             channels,
             sockets=[listener],
             threads=THREADS,
@@ -60,5 +92,71 @@ def _listener(port: int) -> socket.socket:
     except OSError as error:
         cause = "is taken" if error.errno == errno.EADDRINUSE else "cannot be opened"
         raise GcapError(
-            f"port {port} {cause}. Choose another with --port, or any free one with --port 0."
+            f"port {port} {cause}. Choose another with `port`, or any free one with `port=0`."
         ) from error
+
+
+def _make_app(photos: Collection) -> Flask:
+    # The Windows registry may call scripts plain text, which a browser will not run as modules.
+    mimetypes.add_type("text/javascript", ".js")
+    app, api = Flask(__name__), Api(photos)
+    app.config["MAX_CONTENT_LENGTH"] = UPLOAD_BYTES
+    app.before_request(_refuse_other_sites)
+
+    @app.after_request
+    def add_headers(response: Response) -> Response:
+        response.headers.update(HEADERS)
+        return response
+
+    @app.get("/")
+    def page() -> Response:
+        return app.send_static_file("index.html")
+
+    @app.get("/picture")
+    def picture() -> Response:
+        data = photos.thumbnail(
+            request.args["id"], side=LARGE if "large" in request.args else SMALL
+        )
+        if data is None:
+            abort(404, "The collection has no file that can be shown for this image.")
+        response = Response(data, mimetype="image/jpeg")
+        response.add_etag()
+        response.make_conditional(request)
+        return response
+
+    @app.post("/api/drop")
+    def drop() -> Json:
+        return api.drop(request.get_data())
+
+    @app.post(f"/api/<any({', '.join(ROUTES)}):name>")
+    def answer(name: str) -> Json:
+        return getattr(api, name)(Request.model_validate(request.get_json()))
+
+    @app.errorhandler(ValidationError)
+    def malformed(error: ValidationError) -> tuple[Json, int]:
+        first = error.errors()[0]
+        return {"error": f"{'.'.join(map(str, first['loc'])) or 'request'}: {first['msg']}"}, 400
+
+    @app.errorhandler(GcapError)
+    def failed(error: GcapError) -> tuple[Json, int]:
+        return {"error": str(error)}, 400 if isinstance(error, InputError) else 503
+
+    @app.errorhandler(HTTPException)
+    def refused(error: HTTPException) -> tuple[Json, int]:
+        return {"error": error.description}, error.code or 500
+
+    return app
+
+
+def _refuse_other_sites() -> None:
+    """The page has no login, so the browser's word on origins is all."""
+    host = request.headers.get("Host", "")
+    if not OWN_HOST.fullmatch(host):
+        abort(403, "The review page answers only at 127.0.0.1 and localhost.")
+    if request.endpoint == "page":
+        return  # holds nothing of the collection, so a link from anywhere may lead to it
+    own = f"http://{host}"
+    # Browsers leave Origin out of a GET, and tell where that came from in Sec-Fetch-Site.
+    origin = request.headers.get("Origin", own if request.method in ("GET", "HEAD") else None)
+    if origin != own or request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site"):
+        abort(403, "Only the review page itself may ask this.")

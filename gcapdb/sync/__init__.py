@@ -1,1 +1,1 @@
-"""From sources to stored images, or to queries."""
+"""Changing a collection: following sources, storing decisions, and writing tags back."""

@@ -1,4 +1,4 @@
-"""Adding sources, which for images that are already stored means following their changes."""
+"""Adding and removing images. For those that are stored, adding means following their changes."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -6,17 +6,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gcapdb.batches import batches
-from gcapdb.errors import InputError
+from gcapdb.errors import InputError, closest, require_one_of
 from gcapdb.features.dask import Cluster
-from gcapdb.features.extraction import Extracted, Extraction, conformed, on_all_cores, with_lengths
+from gcapdb.features.extraction import Extracted, Extraction, extract_items, on_all_cores
 from gcapdb.files import absolute, image_id
 from gcapdb.images import Problem, Region
-from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer
-from gcapdb.sources import ReadOptions, Row, is_list, read_items
+from gcapdb.progress import log
+from gcapdb.replica.lookup import Name, not_stored, stored_ids
+from gcapdb.replica.reader import Replica
+from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer, writing
+from gcapdb.settings import Overrides
+from gcapdb.sources import ReadOptions, Row, Source, flattened, is_list, read_items
 from gcapdb.store.protocol import ImageRecord, RegionRecord
 from gcapdb.sync import plan
-from gcapdb.sync.paths import is_gone
-from gcapdb.sync.plan import Entry, cheap_facts, file_digest
+from gcapdb.sync.plan import Entry, file_digest, file_facts, is_gone
 from gcapdb.sync.verdicts import KEYWORDS, synced
 
 ROWS = "<rows>"  # the source of tags that a program passes in
@@ -35,13 +38,46 @@ class Added:
     problems: tuple[Problem, ...] = ()
 
 
-class Sync:
+def add(
+    replica: Replica,
+    extraction: Extraction | Cluster,
+    sources: Iterable[Source],
+    overrides: Overrides,
+    options: ReadOptions,
+    root: Path | None,
+    prune: bool,
+) -> Added:
+    with writing(replica, overrides.for_new()) as writer:
+        writer.settings = overrides.for_existing(writer.settings)
+        if root is not None:
+            plan.check_new_root(replica.store, root)
+            writer.settings = replace(writer.settings, root=str(root))
+        return _Sync(writer, extraction, options, overrides).run(flattened(sources), prune)
+
+
+def remove(replica: Replica, images: Sequence[Name]) -> None:
+    """Removes those that are stored, so that a second run finishes an interrupted first."""
+    with writing(replica) as writer:
+        ids, resumed = stored_ids(replica, images), writer.header.pending
+        for batch in batches(filter(None, ids), IMAGES_PER_COMMIT):
+            writer.put(removed=batch)
+    if None in ids and not resumed:
+        also = " The others were removed." if any(ids) else ""
+        raise InputError(f"{not_stored(images[ids.index(None)])}{also}")
+
+
+class _Sync:
     def __init__(
-        self, writer: Writer, extraction: Extraction | Cluster, options: ReadOptions
+        self,
+        writer: Writer,
+        extraction: Extraction | Cluster,
+        options: ReadOptions,
+        overrides: Overrides,
     ) -> None:
         self.writer = writer
         self.store = writer.store
         self.extraction = extraction
+        self.overrides = overrides
         if options.ignore:
             writer.settings = replace(writer.settings, ignore=list(filter(None, options.ignore)))
         self.options = replace(options, ignore=tuple(writer.settings.ignore))
@@ -55,12 +91,14 @@ class Sync:
         with self.writer.progress.stage("Adding images") as advance:
             waiting = []
             for batch in _distinct_batches(self._entries(sources)):
-                waiting += self._add(batch, advance, patient=True)
+                waiting += self._add(batch, advance, defer=True)
             # In one commit, because each may take the name that another leaves.
-            movers = plan.untangle(self.store, self._root, waiting)
-            self._put(movers)
+            moved = plan.follow_swaps(self.store, self._root, waiting)
+            self._put(moved)
             for batch in _distinct_batches(e for e in waiting if not e.has_moved):
-                self._add(batch, advance, patient=False)
+                self._add(batch, advance, defer=False)
+        for name in self.overrides.unknown_modalities(self.writer.settings):
+            log.warning(f"No image has the modality {name!r} yet. Its settings are kept.")
         missing = self._missing()
         removed = self._prune(missing) if prune else 0
         problems = tuple(self._problems)
@@ -103,25 +141,24 @@ class Sync:
         """The first source's folder is the root, and a later one's if the root has moved there."""
         if source.exists() and not (self._root and Path(self._root).exists()):
             folder = source if source.is_dir() else source.parent
-            if self._root is None or plan.holds_the_images(self.store, folder):
+            if self._root is None or plan.is_new_root(self.store, folder):
                 self.writer.settings = replace(self.writer.settings, root=str(folder))
 
     def _add(
-        self, entries: list[Entry], advance: Callable[[int], None], patient: bool
+        self, entries: list[Entry], advance: Callable[[int], None], defer: bool
     ) -> list[Entry]:
-        """If `patient`, returns the files that may have swapped names, in place of adding them."""
+        """If `defer`, returns the files that may have swapped names, in place of adding them."""
         stored = {image.id: image for image in self.store.images([e.id for e in entries])}
         for entry in entries:
             entry.stored = stored.get(entry.id)
         self._examine(entries)
-        files = [e for e in entries if patient and not e.failed and e.item.path and e.is_fresh]
+        files = [e for e in entries if defer and not e.failed and e.item.path and e.is_fresh]
         waiting = [entry for entry in files if entry.stored]
         waiting += plan.follow_moves(self.store, self._root, [e for e in files if not e.stored])
         entries = [entry for entry in entries if entry not in waiting]
         fresh = [entry for entry in entries if not entry.failed and entry.is_fresh]
         advance(len(entries) - len(fresh))
         self._extract(fresh, advance)
-        self._conform([entry for entry in fresh if not entry.failed])
         self._put([entry for entry in entries if not entry.failed])
         return waiting
 
@@ -129,7 +166,7 @@ class Sync:
         """Sets the facts, hashing only the files whose size or time has changed."""
         for entry in entries:
             try:
-                entry.facts = cheap_facts(entry)
+                entry.facts = file_facts(entry)
             except OSError as error:
                 self._fail(entry, InputError(f"cannot be read ({error.strerror})"))
             if entry.is_anothers_row:
@@ -146,35 +183,20 @@ class Sync:
                 entry.facts = replace(entry.facts, digest=digest)
 
     def _extract(self, entries: list[Entry], advance: Callable[[int], None]) -> None:
-        for entry in entries:
-            entry.regions = entry.item.regions
-        files = [entry for entry in entries if entry.regions is None]
-        advance(len(entries) - len(files))
-        if not files:
-            return
-        settings = self.writer.settings
-        features = self.extraction.complete(settings.features)
-        # Half precision is finer than the model's own rounding, and halves the store.
-        dtype = "<f2" if features.precision and not settings.lengths else settings.dtype
-        self.writer.settings = replace(settings, features=features, dtype=dtype)
-        results = self.extraction.run([Path(e.facts.path or "") for e in files], features)
-        for result, entry in zip(results, files):
+        items = [entry.item for entry in entries]
+        results, settings = extract_items(
+            items, self.extraction, self.writer.settings, advance, adding=True
+        )
+        for name in self.overrides.unknown_modalities(settings):
+            if closest(name, settings.lengths.keys() - set(self.overrides.modalities or ())):
+                require_one_of(name, settings.lengths, "modality")
+        self.writer.settings = settings
+        for result, entry in zip(results, entries):
             if isinstance(result, Extracted):
                 entry.regions = result.regions
                 entry.facts = replace(entry.facts, width=result.width, height=result.height)
             else:
                 self._fail(entry, result)
-            advance(1)
-
-    def _conform(self, entries: list[Entry]) -> None:
-        self.writer.settings = with_lengths(
-            self.writer.settings, [e.regions or () for e in entries]
-        )
-        for entry in entries:
-            try:
-                entry.regions = conformed(entry.regions or (), self.writer.settings)
-            except InputError as error:
-                self._fail(entry, error)
 
     def _put(self, entries: list[Entry]) -> None:
         images = []
@@ -214,7 +236,7 @@ class Sync:
             self._problems += [Problem(str(folder), cause) for folder in self._empty]
             return 0
         for ids in batches(missing, IMAGES_PER_COMMIT):
-            self.writer.put(plan.with_bequests(self.store, ids), removed=ids)
+            self.writer.put(plan.with_inherited_verdicts(self.store, ids), removed=ids)
         return len(missing)
 
     def _fail(self, entry: Entry, error: InputError) -> None:

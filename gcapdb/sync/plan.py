@@ -1,6 +1,7 @@
-"""An item on its way into the store, and the facts that tell whether it has changed."""
+"""What each item means for the store: whether it is new, changed, or a stored image that moved."""
 
 import hashlib
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,8 +9,8 @@ from pathlib import Path
 
 from gcapdb.errors import InputError
 from gcapdb.images import Item, Region
+from gcapdb.replica.lookup import locate
 from gcapdb.store.protocol import FileFacts, ImageRecord, Store
-from gcapdb.sync.paths import has_size, is_gone, is_unchanged
 
 
 @dataclass(eq=False)
@@ -37,12 +38,12 @@ class Entry:
         listed = self.stored.listed if self.stored else {}
         return nameless and bool(listed) and self.source not in listed and self.is_fresh
 
-    def inherit(self, donor: ImageRecord) -> None:
-        self.stored = donor
-        self.facts = replace(self.facts, width=donor.facts.width, height=donor.facts.height)
+    def inherit(self, previous: ImageRecord) -> None:
+        self.stored = previous
+        self.facts = replace(self.facts, width=previous.facts.width, height=previous.facts.height)
 
 
-def cheap_facts(entry: Entry) -> FileFacts:
+def file_facts(entry: Entry) -> FileFacts:
     """The digest is None if the file has to be read for it."""
     if entry.item.path is None:
         digest = hashlib.sha256()
@@ -68,51 +69,53 @@ def file_digest(path: Path) -> str:
         raise InputError(f"cannot be read ({error.strerror})") from error
 
 
-def follow_moves(store: Store, root: str | None, arrivals: list[Entry]) -> list[Entry]:
-    """Gives new files the records of vanished twins.
+def follow_moves(store: Store, root: str | None, new: list[Entry]) -> list[Entry]:
+    """Gives new files the records of vanished copies.
 
-    Returns those that must wait until every file has been seen: their twin's name now holds
+    Returns those that must wait until every file has been seen: their copy's name now holds
     something else, as when photos are renumbered.
     """
-    twins, waiting = _twins(store, arrivals), []
-    for entry in arrivals:
-        own = twins[entry.facts.digest]
-        if donor := next((twin for twin in own if is_gone(twin, root)), None):
-            own.remove(donor)
-            entry.inherit(donor)
-        elif not all(is_unchanged(twin, root) for twin in own):
+    copies, waiting = _by_digest(store, new), []
+    for entry in new:
+        own = copies[entry.facts.digest]
+        if previous := next((copy for copy in own if is_gone(copy, root)), None):
+            own.remove(previous)
+            entry.inherit(previous)
+        elif not all(is_unchanged(copy, root) for copy in own):
             waiting.append(entry)
     return waiting
 
 
-def untangle(store: Store, root: str | None, entries: list[Entry]) -> list[Entry]:
+def follow_swaps(store: Store, root: str | None, entries: list[Entry]) -> list[Entry]:
     """Those of the changed and waiting files that are stored images under another name."""
-    vacated, twins, movers = {entry.id for entry in entries}, _twins(store, entries), {}
+    vacated, copies, moved = {entry.id for entry in entries}, _by_digest(store, entries), {}
     for entry in entries:
-        own = twins[entry.facts.digest]
-        donor = next((twin for twin in own if twin.id in vacated or is_gone(twin, root)), None)
-        if donor and entry.id not in movers:
-            own.remove(donor)
-            entry.inherit(donor)
-            movers[entry.id] = entry
-    return list(movers.values())
+        own = copies[entry.facts.digest]
+        previous = next((copy for copy in own if copy.id in vacated or is_gone(copy, root)), None)
+        if previous and entry.id not in moved:
+            own.remove(previous)
+            entry.inherit(previous)
+            moved[entry.id] = entry
+    return list(moved.values())
 
 
-def with_bequests(store: Store, doomed: Iterable[str]) -> list[ImageRecord]:
+def with_inherited_verdicts(store: Store, pruned: Iterable[str]) -> list[ImageRecord]:
     """The surviving copies of images about to be pruned, with what people decided on those."""
-    gone = {image.id: image for image in store.images(list(doomed))}
+    gone = {image.id: image for image in store.images(list(pruned))}
     by_digest = {image.facts.digest or "": image for image in gone.values()}
-    heirs = []
-    for heir in store.images([id_ for id_ in store.ids_with(list(by_digest)) if id_ not in gone]):
-        left = by_digest[heir.facts.digest or ""].verdicts
+    survivors = []
+    for survivor in store.images(
+        [id_ for id_ in store.ids_with(list(by_digest)) if id_ not in gone]
+    ):
+        left = by_digest[survivor.facts.digest or ""].verdicts
         decisions = {
-            term: v for term, v in left.items() if v != "file" and term not in heir.verdicts
+            term: v for term, v in left.items() if v != "file" and term not in survivor.verdicts
         }
-        heirs.append(replace(heir, verdicts={**heir.verdicts, **decisions}))
-    return heirs
+        survivors.append(replace(survivor, verdicts={**survivor.verdicts, **decisions}))
+    return survivors
 
 
-def holds_the_images(store: Store, folder: Path) -> bool:
+def is_new_root(store: Store, folder: Path) -> bool:
     """Whether most of the images under the old root are in this folder too."""
     found = [has_size(folder / image.id, image) for image in _under_root(store)]
     return 2 * sum(found) > len(found)
@@ -124,7 +127,7 @@ def check_new_root(store: Store, root: Path) -> None:
         if has_size(Path(image.facts.path or ""), image) and not has_size(root / image.id, image):
             raise InputError(
                 f"{root}: the photos have not moved here, since {image.id!r} is still at "
-                f"{image.facts.path}. To add another folder, leave out --root."
+                f"{image.facts.path}. To add another folder, leave out `root`."
             )
 
 
@@ -132,10 +135,43 @@ def _under_root(store: Store) -> list[ImageRecord]:
     return [i for i in store.images() if i.facts.path and not Path(i.id).is_absolute()]
 
 
-def _twins(store: Store, entries: list[Entry]) -> dict[str | None, list[ImageRecord]]:
-    twins = defaultdict(list)
+def _by_digest(store: Store, entries: list[Entry]) -> dict[str | None, list[ImageRecord]]:
+    copies = defaultdict(list)
     if entries:
         ids = store.ids_with([entry.facts.digest or "" for entry in entries])
         for image in sorted(store.images(ids), key=lambda image: image.id):
-            twins[image.facts.digest].append(image)
-    return twins
+            copies[image.facts.digest].append(image)
+    return copies
+
+
+def is_gone(image: ImageRecord, root: str | None) -> bool:
+    """Whether the file is surely not there; one that merely cannot be reached is not gone."""
+    for path in Path(root or "", image.id), Path(image.facts.path or ""):
+        try:
+            path.lstat()
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError:
+            pass
+        return False
+    return True
+
+
+def is_unchanged(image: ImageRecord, root: str | None) -> bool:
+    status = _status(locate(image, root))
+    return status is not None and (status.st_size, status.st_mtime_ns) == (
+        image.facts.bytes,
+        image.facts.mtime,
+    )
+
+
+def has_size(path: Path, image: ImageRecord) -> bool:
+    status = _status(path)
+    return status is not None and status.st_size == image.facts.bytes
+
+
+def _status(path: Path | None) -> os.stat_result | None:
+    try:
+        return path.stat() if path else None
+    except OSError:
+        return None

@@ -3,10 +3,17 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from gcapdb.errors import InputError, require_one_of
+from gcapdb.replica.lookup import not_stored, records
+from gcapdb.replica.reader import Replica
+from gcapdb.replica.writer import writing
 from gcapdb.store.protocol import REJECTED, ImageRecord, Verdict
-from gcapdb.vocabulary import term_key
+from gcapdb.vocabulary import check_tag_count, clean_tags, find_term, term_key
 
 KEYWORDS = ""  # the source of tags that an image's own file or sidecar gives
+VERDICTS = ("user", "accepted", "rejected", "file")
+
+Decisions = Mapping[tuple[str, str], Verdict | None]  # by image id and term
 
 
 def synced(image: ImageRecord, source: str, tags: Sequence[str]) -> ImageRecord:
@@ -29,12 +36,49 @@ def synced(image: ImageRecord, source: str, tags: Sequence[str]) -> ImageRecord:
     return replace(image, verdicts=verdicts, listed=listed)
 
 
-def verdict_on(image: ImageRecord, term: str) -> Verdict | None:
+def decide(replica: Replica, decisions: Decisions) -> Decisions:
+    """Stores the verdicts, all or none. Returns the earlier ones, which would undo them."""
+    by_image: dict[str, dict[str, Verdict | None]] = {}
+    for (id_, term), verdict in decisions.items():
+        if verdict is not None:
+            require_one_of(verdict, VERDICTS, "verdict")
+        by_image.setdefault(id_, {})[_clean_term(term)] = verdict
+    with writing(replica) as writer:
+        old = records(replica, by_image)
+        if gone := by_image.keys() - old.keys():
+            raise not_stored(min(gone))
+        new = [_decided(old[id_], terms) for id_, terms in by_image.items()]
+        for image in new:
+            check_tag_count(len(image.tags))
+        writer.put([image for image in new if image != old[image.id]])
+    return {(id_, term): _verdict_on(old[id_], term) for id_, term in decisions}
+
+
+def tag_on(image: ImageRecord, term: str) -> str:
+    """The tag of this image that `term` spells."""
+    try:
+        return image.tags[find_term(term, [term_key(tag) for tag in image.tags])]
+    except InputError:
+        has = ", ".join(map(repr, image.tags)) or "none"
+        raise InputError(f"{term!r} is not one tag of {image.id!r}; its tags are: {has}") from None
+
+
+def _clean_term(term: str) -> str:
+    try:
+        (name,) = clean_tags([term], ())
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{term!r} cannot be a term: it is not text, blank, or a tool's own tag"
+        ) from None
+    return name
+
+
+def _verdict_on(image: ImageRecord, term: str) -> Verdict | None:
     key = term_key(term)
     return next((v for name, v in image.verdicts.items() if term_key(name) == key), None)
 
 
-def decided(image: ImageRecord, decisions: Mapping[str, Verdict | None]) -> ImageRecord:
+def _decided(image: ImageRecord, decisions: Mapping[str, Verdict | None]) -> ImageRecord:
     """The image with these verdicts on terms; None forgets the term."""
     by_key = {
         term_key(name): (name, v) for name, v in [*image.verdicts.items(), *decisions.items()]

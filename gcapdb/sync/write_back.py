@@ -9,11 +9,11 @@ from gcapdb.batches import batches
 from gcapdb.errors import InputError
 from gcapdb.images import Problem
 from gcapdb.media.keywords import write_sidecar
+from gcapdb.replica.lookup import locate
+from gcapdb.replica.reader import Replica
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, writing
 from gcapdb.store.protocol import ImageRecord
-from gcapdb.sync.paths import locate
 from gcapdb.sync.verdicts import KEYWORDS, from_keywords_only, synced
-from gcapdb.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -25,19 +25,17 @@ class Written:
 
 
 def write_back(
-    space: Workspace,
+    replica: Replica,
     ids: Sequence[str] | None,
     machine: Mapping[str | None, Sequence[str]],
     dry_run: bool,
 ) -> Written:
     sidecars, problems = {}, []
     with ExitStack() as stack:
-        writer = None if dry_run else stack.enter_context(writing(space.replica, space.progress))
-        root, images = (
-            space.replica.settings().root,
-            sorted(space.store.images(ids), key=lambda i: i.id),
-        )
-        advance = stack.enter_context(space.progress.stage("Writing sidecars", len(images)))
+        writer = None if dry_run else stack.enter_context(writing(replica))
+        root = replica.settings().root
+        images = sorted(replica.store.images(ids), key=lambda image: image.id)
+        advance = stack.enter_context(replica.progress.stage("Writing sidecars", len(images)))
         for batch in batches(images, IMAGES_PER_COMMIT):
             noted = []
             for image in batch:

@@ -1,0 +1,61 @@
+"""Images that look alike, by their vectors alone. These need no tags."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from gcapdb.graph.corpus import Corpus, Only
+from gcapdb.ranking import Ranking, rank
+
+GROUPS = 8
+GROUP_SIZE = 12
+SAMPLE = 2_000  # images that the groups' centres are fitted on
+
+
+def look_alikes(
+    corpus: Corpus, stored: Sequence[int], new: Corpus | None, only: Only, top: int
+) -> Ranking:
+    """Other images, scored by 1 / (1 + d²), d being the distance to the mean of these."""
+    modality = corpus.modality()
+    queries = [corpus.select(np.unique(stored).astype(int)), *([new] if new else [])]
+    own = [query.layers[modality].means() for query in queries if modality in query.layers]
+    scores = np.zeros(len(corpus))
+    if modality and own:
+        layer = corpus.layers[modality]
+        scores[layer.images] = 1 / (1 + _squares(layer.means(), np.vstack(own).mean(axis=0)))
+    scores[list(stored)] = 0
+    return rank(corpus.ids, scores * corpus.having(only), top)
+
+
+def varied_groups(corpus: Corpus, seed: int) -> list[np.ndarray]:
+    """Untagged images: the most typical of each k-means cluster, and then its look-alikes."""
+    random, modality = np.random.default_rng(seed), corpus.modality()
+    if modality is None:
+        return list(random.permutation(np.flatnonzero(~corpus.core))[:GROUPS, None])
+    layer = corpus.layers[modality]
+    untagged = ~corpus.core[layer.images]
+    images, vectors = layer.images[untagged], layer.means()[untagged]
+    if not len(images):
+        return []
+    centres = _centres(vectors[random.permutation(len(vectors))[:SAMPLE]], random)
+    home = np.argmin(np.square(centres).sum(axis=1) - 2 * vectors @ centres.T, axis=1)
+    groups = []
+    for cluster in sorted(set(home.tolist()), key=lambda cluster: -np.sum(home == cluster)):
+        members = vectors[home == cluster]
+        typical = members[_squares(members, centres[cluster]).argmin()]
+        nearest = np.argsort(_squares(members, typical), kind="stable")[:GROUP_SIZE]
+        groups.append(images[home == cluster][nearest])
+    return groups
+
+
+def _centres(sample: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    from scipy.cluster.vq import kmeans2
+
+    count = min(GROUPS, len(np.unique(sample, axis=0)), -(-len(sample) // 3))
+    with warnings.catch_warnings(action="ignore"):  # an empty cluster is one group fewer
+        return kmeans2(sample.astype(np.float64), count, minit="++", rng=random)[0]
+
+
+def _squares(vectors: np.ndarray, point: np.ndarray) -> np.ndarray:
+    return np.square(vectors - point).sum(axis=1, dtype=np.float64)

@@ -1,0 +1,106 @@
+"""From the names that people give to stored images, and from those to what is stored."""
+
+import os
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gcapdb.errors import InputError
+from gcapdb.files import absolute, image_id
+from gcapdb.images import Box, Region
+from gcapdb.replica.reader import Replica
+from gcapdb.store.protocol import ImageRecord, Verdict, split_region_id
+
+Name = str | os.PathLike[str]  # a stored image's id or path
+
+
+@dataclass(frozen=True)
+class StoredImage:
+    image: str
+    path: str | None  # where its file was last seen; None if it came as vectors
+    tags: list[str]
+    verdicts: dict[str, Verdict]  # on its tags and its rejected terms
+
+
+def stored_ids(replica: Replica, images: Sequence[Name]) -> list[str | None]:
+    """For each id or path, the id of the stored image that it names."""
+    if not all(isinstance(image, str | os.PathLike) for image in images):
+        raise InputError("name each image by its id or path; unpack a list with *")
+    root = replica.settings().root
+    readings = [
+        (name, unicodedata.normalize("NFC", name), image_id(absolute(name), root))
+        for name in (os.fspath(image) for image in images)
+    ]
+    found = records(replica, (id_ for ids in readings for id_ in ids)).keys()
+    for name, _, by_path in readings:
+        if name != by_path and name in found and by_path in found:
+            raise InputError(
+                f"{name!r} is one image's id, and from here the path of {by_path!r}. "
+                "Give the absolute path."
+            )
+    return [next((id_ for id_ in ids if id_ in found), None) for ids in readings]
+
+
+def require_ids(replica: Replica, images: Sequence[Name]) -> list[str]:
+    ids = stored_ids(replica, images)
+    if None in ids:
+        raise not_stored(images[ids.index(None)])
+    return list(filter(None, ids))
+
+
+def not_stored(image: Name) -> InputError:
+    return InputError(f"{os.fspath(image)!r} is not an image in this collection.")
+
+
+def records(replica: Replica, ids: Iterable[str]) -> dict[str, ImageRecord]:
+    """Of those that are stored."""
+    return {image.id: image for image in replica.store.images(list(set(filter(_is_text, ids))))}
+
+
+def stored_images(replica: Replica, ids: Sequence[str]) -> dict[str, StoredImage]:
+    found = records(replica, ids)
+    return {
+        id_: StoredImage(id_, image.facts.path, image.tags, dict(image.verdicts))
+        for id_ in ids
+        if (image := found.get(id_))
+    }
+
+
+def stored_regions(replica: Replica, id_: str) -> list[Region]:
+    dtype = replica.settings().dtype
+    return [
+        Region(
+            np.frombuffer(r.vector, dtype).astype(np.float32) if r.vector else None,
+            r.modality,
+            r.box,
+            r.token,
+        )
+        for r in sorted(replica.store.regions([id_]), key=lambda region: region.number)
+    ]
+
+
+def boxes(replica: Replica, regions: Iterable[str]) -> dict[str, Box | None]:
+    images = sorted({split_region_id(region)[0] for region in regions})
+    return {region.id: region.box for region in replica.store.regions(images)}
+
+
+def file_of(replica: Replica, id_: str) -> Path | None:
+    image = records(replica, [id_]).get(id_)
+    return locate(image, replica.settings().root) if image else None
+
+
+def locate(image: ImageRecord, root: str | None) -> Path | None:
+    """The image's file, under the root or else where it last was; None if it is in neither."""
+    if image.facts.path is None:
+        return None
+    for path in Path(root or "", image.id), Path(image.facts.path):
+        if os.path.isfile(path):  # noqa: PTH113  (never raises)
+            return path
+    return None
+
+
+def _is_text(name: str) -> bool:
+    return not any(unicodedata.category(character) == "Cs" for character in name)
