@@ -172,7 +172,11 @@ class Api:
         """A dropped file is searched with, and never stored."""
         token = secrets.token_hex(8)
         row: Json = {"image": token, "regions": {}}
-        for region in self.photos.regions(io.BytesIO(data)):
+        try:
+            regions = self.photos.regions(io.BytesIO(data))
+        except InputError as error:  # the page knows the file's name, and adds it
+            raise InputError(str(error).removeprefix("image 1: ")) from error
+        for region in regions:
             row["regions"].setdefault(region.modality, []).append(region.vector)
         self._drops = dict([*self._drops.items(), (token, row)][-KEPT_DROPS:])
         # Made here, since a browser cannot show TIFF or HEIC.
