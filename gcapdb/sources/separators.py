@@ -1,7 +1,7 @@
 """Which character divides the tags of a cell.
 
 A cell is read by what the rows down to its own show, or else by the first row below that settles
-the doubt. So a row that is added never changes how another is read.
+the doubt. So a row that is added never changes how another is read: at most, it makes gcapdb ask.
 """
 
 import re
@@ -13,6 +13,7 @@ from gcapdb.vocabulary import LEVEL, TAG_LIST, shown, term_key
 
 _COMMA = re.compile(r"(?<!\d),|,(?!\d)")  # not the one in '1,5'
 _FEW = 5  # one cell like 'Smith, John' in more than this many is a name
+_PROOF = 3  # cells whose parts change places, which overrule the rows above. Fewer raise a doubt
 
 
 def own_separator(cell: str) -> str:
@@ -42,8 +43,11 @@ def choose_separators(
                 doubtful.clear()
     for mark, doubtful in waiting.items():
         whole = (cell for cell in chosen if chosen[cell] == ";" and _mark(cell) == mark)
-        for cell in doubtful or (cell for cell in whole if column.contradicts(cell, mark)):
-            raise _unclear(cell, mark)
+        if column.proves(mark):
+            chosen.update(dict.fromkeys([*doubtful, *whole], mark))
+        else:
+            for cell in doubtful or (cell for cell in whole if column.contradicts(cell, mark)):
+                raise _unclear(cell, mark)
     if not (column.separator or column.one_each() or hierarchical or LEVEL in chosen.values()):
         _refuse_other_lists(column.texts)
     return chosen
@@ -58,7 +62,7 @@ class _Parts:
     first: set[str] = field(default_factory=set)
     later: set[str] = field(default_factory=set)
     lower: bool = True  # no cell has a capital
-    crossing: bool = False  # a part is first in one cell and later in another
+    crossing: int = 0  # cells with a part that is first in one cell and later in another
     single: bool = False  # a later part is also a whole cell
 
 
@@ -104,7 +108,7 @@ class _Column:
         parts.first.add(first)
         parts.later |= later
         parts.lower &= cell.islower()
-        parts.crossing |= first in parts.later or not later.isdisjoint(parts.first)
+        parts.crossing += first in parts.later or not later.isdisjoint(parts.first)
         parts.single |= not later.isdisjoint(self._singles)
         if mark == "," and (parts.crossing or not _is_name(cell)):
             self.separator = self.separator or ","
@@ -132,6 +136,12 @@ class _Column:
         return (
             None if (parts.lower or (usual and roots > 1)) and roots == len(parts.texts) else False
         )
+
+    def proves(self, mark: str) -> bool:
+        """Whether the whole column plainly holds lists, such as 'Action|Comedy'."""
+        parts = self._parts[mark]
+        usual = 2 * parts.cells > self._cells
+        return parts.crossing >= _PROOF and usual and not self._inside_tags(mark)
 
     def contradicts(self, cell: str, mark: str) -> bool:
         """Whether the parts of a cell that was kept whole turn out to change places, as tags do."""
