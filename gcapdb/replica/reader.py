@@ -259,4 +259,4 @@ def region_ids(corpus: Corpus, modality: str, rows: np.ndarray | slice = slice(N
 
 
 def damaged(store: Store, what: str) -> StoreError:
-    return StoreError(f"{store.name}: {what} is damaged. Run 'gcapdb check --repair'.")
+    return StoreError(f"{store.name}: {what} is damaged. Check the collection with `repair=True`.")

@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import unicodedata
-from contextlib import suppress
 from xml.sax.saxutils import quoteattr
 
 import numpy as np
@@ -73,16 +72,18 @@ CELLS = [
     header=st.sampled_from([[], [("image", "tags")], [("image", "Motive")]]),
     delimiter=st.sampled_from(",;\t"),
 )
-def test_a_row_has_one_reading_however_many_follow(folder, cells, header, delimiter):
+def test_a_new_row_keeps_the_others_reading_or_raises_a_doubt(folder, cells, header, delimiter):
     readings = {}
     for count in range(1, len(cells) + 1):
         with (folder / "t.csv").open("w", newline="") as file:
             rows = ((f"{n}.jpg", cell) for n, cell in enumerate(cells[:count]))
             csv.writer(file, delimiter=delimiter).writerows([*header, *rows])
-        with suppress(InputError):  # a list in doubt is not read at all
-            for item in read(folder / "t.csv"):
-                if isinstance(item, Item):
-                    assert readings.setdefault(item.path, item.tags) == item.tags
+        try:
+            items = [item for item in read(folder / "t.csv") if isinstance(item, Item)]
+        except InputError:  # a list in doubt is not read at all, until more rows settle it
+            readings, items = {}, []
+        for item in items:
+            assert readings.setdefault(item.path, item.tags) == item.tags
 
 
 vector = st.lists(
