@@ -7,10 +7,10 @@ import json
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 from gcapdb import limits
 from gcapdb.errors import InputError
@@ -22,6 +22,26 @@ LEVEL = "|"  # between the parts of a hierarchical term, as in 'Trip|2024|Föhr'
 class Term:
     term: str
     images: int  # how many have it
+
+
+@dataclass(frozen=True)
+class TermRecord:
+    """What is stored about a term, besides the images that have it."""
+
+    name: str
+    added: bool = False  # by a person, so it stays when no image has it
+    about: str | None = None  # a description, which the text model reads in place of the name
+    muted: bool = False
+    aliases: tuple[str, ...] = ()  # other names that sources may give for it
+    # Set by gcapdb for a term that says nothing of a picture: one on nearly all, or on one shoot.
+    scope: Literal["blanket", "event"] | None = None
+
+    @property
+    def learned(self) -> bool:
+        return not self.muted and self.scope is None
+
+
+Vocabulary = Mapping[str, TermRecord]  # by key. A term with nothing to record may be left out
 
 
 def term_name(text: str) -> str:

@@ -1,7 +1,7 @@
 """Images, their tags and their regions as arrays, and merging changed images into them."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from typing import Literal
@@ -9,8 +9,8 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from gcapdb.images import BLOB, REGION, SCENE, Item, Region
-from gcapdb.vocabulary import term_key
+from gcapdb.images import BLOB, REGION, SCENE, Details, Item, Region
+from gcapdb.vocabulary import Vocabulary, term_key
 
 Only = Literal["tagged", "untagged"] | None
 
@@ -54,9 +54,11 @@ class Corpus:
     """
 
     ids: list[str]
-    terms: list[str]  # names, sorted by key; each is on some image
+    terms: list[str]  # names, sorted by key; each is on some image, or was added to the vocabulary
     tags: sparse.csr_array  # images × terms, ones
     layers: dict[str, Layer]  # by modality, sorted, none empty
+    details: list[Details]  # for each image
+    vocabulary: Vocabulary = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -75,7 +77,7 @@ class Corpus:
         for modality in sorted(rows):
             owner, numbers, values = zip(*rows[modality])
             layers[modality] = Layer(np.int32(owner), np.int32(numbers), np.array(values))  # type: ignore[arg-type]
-        return cls(list(ids), *tag_matrix(tags), layers)
+        return cls(list(ids), *tag_matrix(tags), layers, [Details()] * len(ids))
 
     @classmethod
     def of_items(cls, items: Sequence[Item]) -> "Corpus":
@@ -94,9 +96,19 @@ class Corpus:
         return [term_key(term) for term in self.terms]
 
     @cached_property
+    def learned(self) -> np.ndarray:
+        """Which terms say something about a picture."""
+        records = (self.vocabulary.get(key) for key in self.keys)
+        return np.array([record is None or record.learned for record in records], bool)
+
+    @cached_property
+    def learned_tags(self) -> sparse.csr_array:
+        return self.tags if self.learned.all() else _masked(self.tags, self.learned)
+
+    @cached_property
     def core(self) -> np.ndarray:
-        """Which images are tagged."""
-        return np.diff(self.tags.indptr) > 0
+        """Which images count as tagged: those with a term that is learned."""
+        return np.diff(self.learned_tags.indptr) > 0
 
     @cached_property
     def frequency(self) -> np.ndarray:
@@ -151,24 +163,30 @@ class Corpus:
             if len(kept):
                 layers[modality] = replace(kept, owner=moved[kept.owner])
         ids = [self.ids[image] for image in images]
-        return Corpus(ids, *drop_unused(self.terms, self.tags[images]), layers)
+        details = [self.details[image] for image in images]
+        return Corpus(ids, self.terms, self.tags[images], layers, details, self.vocabulary).pruned()
 
     def without_tags(self, images: np.ndarray) -> "Corpus":
-        kept = np.ones(len(self), np.float32)
-        kept[images] = 0
-        tags = sparse.csr_array(self.tags.multiply(kept[:, None]))
-        tags.eliminate_zeros()
-        return Corpus(self.ids, *drop_unused(self.terms, tags), self.layers)
+        kept = ~np.isin(np.arange(len(self)), images)
+        return replace(self, tags=_masked(self.tags, kept[:, None])).pruned()
+
+    def pruned(self) -> "Corpus":
+        """Without the terms that are on no image, unless they were added to the vocabulary."""
+        added = [key in self.vocabulary and self.vocabulary[key].added for key in self.keys]
+        used = np.flatnonzero(self.frequency + np.array(added, int))
+        return replace(self, terms=[self.terms[t] for t in used.tolist()], tags=self.tags[:, used])
 
     def with_vectors(self, vectors: Mapping[str, np.ndarray]) -> "Corpus":
         changed = {name: replace(self.layers[name], values=new) for name, new in vectors.items()}
         return replace(self, layers=self.layers | changed)
 
 
-def tag_matrix(tags: Sequence[Iterable[str]]) -> tuple[list[str], sparse.csr_array]:
-    """The vocabulary of these tag lists, and the images × terms matrix."""
+def tag_matrix(
+    tags: Sequence[Iterable[str]], others: Iterable[str] = ()
+) -> tuple[list[str], sparse.csr_array]:
+    """The terms of these tag lists, with some `others`, and the images × terms matrix."""
     lists = [list(row) for row in tags]
-    keys = {name: term_key(name) for name in dict.fromkeys(chain.from_iterable(lists))}
+    keys = {name: term_key(name) for name in dict.fromkeys(chain(*lists, others))}
     names = {key: name for name, key in reversed(keys.items())}
     column = {key: number for number, key in enumerate(sorted(names))}
     rows = [sorted({column[keys[name]] for name in row}) for row in lists]
@@ -180,9 +198,10 @@ def tag_matrix(tags: Sequence[Iterable[str]]) -> tuple[list[str], sparse.csr_arr
     return [names[key] for key in column], matrix
 
 
-def drop_unused(terms: Sequence[str], tags: sparse.csr_array) -> tuple[list[str], sparse.csr_array]:
-    used = np.flatnonzero(np.bincount(tags.indices, minlength=len(terms)))
-    return [terms[term] for term in used.tolist()], tags[:, used]
+def _masked(tags: sparse.csr_array, kept: np.ndarray) -> sparse.csr_array:
+    masked = sparse.csr_array(tags.multiply(kept), dtype=np.float32)
+    masked.eliminate_zeros()
+    return masked
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,7 +212,10 @@ class Merged:
 
 
 def merge(old: Corpus, touched: Collection[str], fresh: Corpus) -> Merged:
-    """`old` with its `touched` images gone, or replaced by their version in `fresh`."""
+    """`old` with its `touched` images gone, or replaced by their version in `fresh`.
+
+    The vocabulary is that of `fresh`.
+    """
     stays = np.ones(len(old), bool)
     stays[[old.position[id_] for id_ in touched if id_ in old.position]] = False
     kept = np.flatnonzero(stays)
@@ -213,7 +235,10 @@ def merge(old: Corpus, touched: Collection[str], fresh: Corpus) -> Merged:
             layers[modality], previous[modality] = layer, rows
     terms, tags = _stack_tags(old, kept, fresh)
     ids = [pool[image] for image in order.tolist()]
-    return Merged(Corpus(ids, *drop_unused(terms, tags[order]), layers), previous)
+    details = [old.details[image] for image in kept.tolist()] + fresh.details
+    details = [details[image] for image in order.tolist()]
+    corpus = Corpus(ids, terms, tags[order], layers, details, fresh.vocabulary)
+    return Merged(corpus.pruned(), previous)
 
 
 def _old_rows(old: Corpus, fresh: Corpus, modality: str) -> np.ndarray:

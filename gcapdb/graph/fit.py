@@ -2,7 +2,7 @@
 
 import io
 from collections import Counter
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,9 @@ def fit_and_scale(raw: Corpus, settings: Settings) -> tuple[Fit, Corpus]:
         # On one thread: LAPACK's threads wait on each other, and crawl when the machine is busy.
         with threadpool_limits(1, "blas"):
             if len(np.unique(layer.owner[core])) >= settings.small_core:
-                scaling = fit_scaling(layer.values, core, modality, raw.tags[layer.owner[core]])
+                scaling = fit_scaling(
+                    layer.values, core, modality, raw.learned_tags[layer.owner[core]]
+                )
             else:
                 scaling = fit_scaling(layer.values, np.arange(len(layer)), modality)
         vectors[name] = scaling(layer.values)
@@ -70,7 +72,7 @@ def scale(raw: Corpus, fit: Fit) -> Corpus:
         name: x for name, x in raw.layers.items() if name in fit or name not in raw.vector_layers
     }
     vectors = {name: fit[name].scaling(known[name].values) for name in known.keys() & fit.keys()}
-    return Corpus(raw.ids, raw.terms, raw.tags, known).with_vectors(vectors)
+    return replace(raw, layers=known).with_vectors(vectors)
 
 
 def fit_to_bytes(fit: Fit) -> bytes:

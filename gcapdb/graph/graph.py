@@ -49,6 +49,9 @@ class Graph:
 
     def outgrown(self, touched: Collection[str], fresh: Corpus) -> bool:
         """Whether that update would call for a refit."""
+        if fresh.vocabulary != self.corpus.vocabulary:  # which may move any image into the core
+            merged = merge(self.corpus, touched, self.scale(fresh)).corpus
+            return outgrown(self.fit, region_counts(merged) | region_counts(fresh))
         gone = [self.corpus.position[id_] for id_ in touched if id_ in self.corpus.position]
         sizes = region_counts(self.corpus)
         sizes.subtract(region_counts(self.corpus, gone))

@@ -105,9 +105,12 @@ class Matrix:
         return nodes
 
     def _assemble(self, corpus: Corpus, links: Mapping[str, Links]) -> sparse.csr_array:
-        tags = corpus.tags[np.flatnonzero(corpus.core)]
+        tags = corpus.learned_tags[np.flatnonzero(corpus.core)]
         blocks = [
-            sparse.csr_array((self.terms, self.size), dtype=np.float32),
+            # A term that no image teaches keeps a loop, so that every node has a degree.
+            self._rows(
+                np.arange(self.terms)[:, None], (tags.sum(axis=0) == 0)[:, None].astype(np.float32)
+            ),
             sparse.csr_array((tags.data, tags.indices, tags.indptr), (tags.shape[0], self.size)),
         ]
         for modality, layer in corpus.layers.items():

@@ -28,7 +28,7 @@ class Walk:
     def __init__(self, matrix: Matrix, frequency: np.ndarray, cache: ArrayCache) -> None:
         self.matrix = matrix
         self.restart = matrix.settings.restart
-        self.correction = frequency.astype(np.float64) ** -matrix.settings.rarity
+        self.correction = np.maximum(frequency, 1.0) ** -matrix.settings.rarity
         self._cache = cache
         self._operators: dict[bool, Operator] = {}
 

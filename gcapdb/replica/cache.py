@@ -21,9 +21,11 @@ from gcapdb.graph.fit import fit_from_bytes, fit_to_bytes
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.links import Space
 from gcapdb.graph.search import Links
+from gcapdb.images import Details
 from gcapdb.settings import Settings
+from gcapdb.vocabulary import TermRecord
 
-VERSION = 2  # raise it whenever the same store would give other arrays
+VERSION = 3  # raise it whenever the same store would give other arrays
 KEPT = 2  # entries of each kind
 IDLE_SECONDS = 30 * 86_400
 
@@ -73,7 +75,9 @@ class Cache:
 
 def pack(graph: Graph) -> Arrays:
     corpus = graph.corpus
-    names = [corpus.ids, corpus.terms, list(corpus.layers), list(graph.centres)]
+    names: list[Any] = [corpus.ids, corpus.terms, list(corpus.layers), list(graph.centres)]
+    names.append([(d.taken, d.facets, d.accepted, d.rejected) for d in corpus.details])
+    names.append({key: vars(record) for key, record in corpus.vocabulary.items()})
     arrays = {
         "names": np.frombuffer(json.dumps(names).encode(), np.uint8),
         "fit": np.frombuffer(fit_to_bytes(graph.fit), np.uint8),
@@ -89,10 +93,14 @@ def pack(graph: Graph) -> Arrays:
 
 
 def unpack(arrays: Arrays, settings: Settings) -> Graph:
-    ids, terms, modalities, clusterings = json.loads(arrays["names"].tobytes())
+    ids, terms, modalities, clusterings, details, records = json.loads(arrays["names"].tobytes())
     fit = fit_from_bytes(arrays["fit"].tobytes())
     entries = (np.ones(len(arrays["tags"]), np.float32), arrays["tags"], arrays["tag_starts"])
-    corpus, spaces = Corpus(ids, terms, sparse.csr_array(entries, (len(ids), len(terms))), {}), {}
+    tags, spaces = sparse.csr_array(entries, (len(ids), len(terms))), {}
+    vocabulary = {
+        key: TermRecord(**x | {"aliases": tuple(x["aliases"])}) for key, x in records.items()
+    }
+    corpus = Corpus(ids, terms, tags, {}, [Details(*each) for each in details], vocabulary)
     for n, name in enumerate(modalities):
         layer = Layer(*(arrays[f"{n}.{part}"] for part in ("owner", "number", "values")))
         corpus.layers[name] = layer

@@ -16,12 +16,21 @@ from gcapdb.graph.fit import Fit, fit_from_bytes, scale
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.links import Space
 from gcapdb.graph.search import Links
-from gcapdb.images import BLOB
+from gcapdb.images import BLOB, Details
 from gcapdb.progress import Progress
 from gcapdb.replica import journal
 from gcapdb.replica.cache import Cache, pack, unpack
 from gcapdb.settings import Settings
-from gcapdb.store.protocol import GIVEN, Header, RegionRecord, Store, region_id
+from gcapdb.store.protocol import (
+    GIVEN,
+    REJECTED,
+    Header,
+    ImageRecord,
+    RegionRecord,
+    Store,
+    region_id,
+)
+from gcapdb.vocabulary import term_key
 
 PAGE = 2_000  # images read at once
 TRIES = 3
@@ -176,8 +185,10 @@ def read_settings(store: Store, header: Header) -> Settings:
 
 def read_corpus(store: Store, settings: Settings, ids: Collection[str] | None = None) -> Corpus:
     """The raw vectors and tags of the given images, or of all, sorted by id."""
-    tags = {image.id: image.tags for image in store.images(None if ids is None else list(ids))}
-    corpus = Corpus(sorted(tags), *tag_matrix([tags[id_] for id_ in sorted(tags)]), {})
+    images = sorted(store.images(None if ids is None else list(ids)), key=lambda image: image.id)
+    terms, tags = tag_matrix([image.tags for image in images])
+    corpus = Corpus([image.id for image in images], terms, tags, {}, list(map(_details, images)))
+    del images
     places: dict[str, array[int]] = defaultdict(lambda: array("i"))
     vectors: dict[str, bytearray] = defaultdict(bytearray)
     tokens = []
@@ -202,6 +213,13 @@ def read_corpus(store: Store, settings: Settings, ids: Collection[str] | None = 
                 raise damaged(store, f"a {modality} vector")
         corpus.layers[modality] = Layer(owner, number, values)
     return corpus
+
+
+def _details(image: ImageRecord) -> Details:
+    def keys(verdict: str) -> list[str]:
+        return [term_key(term) for term, given in image.verdicts.items() if given == verdict]
+
+    return Details(accepted=keys("accepted"), rejected=keys(REJECTED))
 
 
 def well_formed(region: RegionRecord, settings: Settings) -> bool:
