@@ -126,12 +126,15 @@ class Collection:
         A verdict is "user" (a tag), "accepted", "rejected", or None to forget the pair. Returns
         the earlier verdicts: deciding those takes the change back.
         """
+        pairs = decisions if isinstance(decisions, Mapping) else [None]
+        if not all(isinstance(pair, tuple) and len(_texts(pair)) == 2 for pair in pairs):
+            raise InputError('decisions look like {("a.jpg", "cat"): "accepted"}')
         return verdicts.decide(self._replica, decisions)
 
     def tag(self, image: Name, *terms: str) -> None:
         """Gives a stored image these terms, which count at once and survive every sync."""
         id_ = self._record(image).id
-        self.decide({(id_, term): "user" for term in terms})
+        self.decide({(id_, term): "user" for term in _texts(terms)})
 
     def untag(self, image: Name, *terms: str) -> None:
         """Takes terms off an image. Neither a sync nor a suggestion brings them back."""
@@ -338,7 +341,7 @@ class Collection:
 
     def images(self, *ids: str) -> dict[str, StoredImage]:
         """What is stored of the images with these ids. An unknown id is left out."""
-        return lookup.stored_images(self._replica, ids)
+        return lookup.stored_images(self._replica, _texts(ids))
 
     def regions(self, image: Picture) -> list[Region]:
         """The regions of a stored or a new image, in the order of their numbers."""
@@ -497,6 +500,13 @@ def _several(value: Any) -> list[Any]:
         if isinstance(value, Iterable) and not single
         else [value]
     )
+
+
+def _texts(values: Sequence[str]) -> Sequence[str]:
+    for value in values:
+        if not isinstance(value, str):
+            raise InputError(f"expected text, not a {type(value).__name__}; unpack a list with *")
+    return values
 
 
 def _count(top: int) -> int:

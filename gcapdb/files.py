@@ -6,6 +6,7 @@ import shutil
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
@@ -13,6 +14,7 @@ import platformdirs
 
 from gcapdb import limits
 from gcapdb.errors import InputError
+from gcapdb.progress import log
 
 _ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
@@ -151,4 +153,10 @@ def _encoding(path: Path) -> str:
         compat_names=False,
     )
     best = max(guesses, key=lambda g: g["confidence"] * _FAVOURED.get(str(g["encoding"]), 1))
-    return best["encoding"] or "utf-8"
+    encoding = best["encoding"] or "utf-8"
+    if not encoding.lower().startswith(("utf", "ascii")) and path.suffix.lower() != ".txt":
+        _say_once(f"{printable(path)}: read as {encoding}. If accents look wrong, give `encoding`.")
+    return encoding
+
+
+_say_once = lru_cache(1)(log.warning)  # a reader may open its file twice

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from numbers import Real
 from typing import Any, Literal
 
 from gcapdb.errors import InputError, require_one_of
@@ -36,6 +37,8 @@ class Modality:
 
     def __post_init__(self) -> None:
         _require(isinstance(self.k, int) and 1 <= self.k <= MOST_LINKS, f"k from 1 to {MOST_LINKS}")
+        numbers = self.weight, self.link_weight, self.sharpness, self.dimensions, self.guidance
+        _require(all(isinstance(x, Real) for x in numbers), "numbers for a modality's weights")
         _require(self.dimensions >= 1, "at least one dimension")
         _require(all(0 < x < math.inf for x in (self.weight, self.link_weight)), "weights above 0")
         _require(self.sharpness >= 0 and self.guidance >= 0, "sharpness and guidance of 0 or more")
@@ -75,7 +78,10 @@ class Settings:
     root: str | None = None  # the folder that image ids are relative to
 
     def __post_init__(self) -> None:
-        _require(0.01 <= self.restart < 1, "a restart probability of at least 0.01 and under 1")
+        _require(
+            isinstance(self.restart, Real) and 0.01 <= self.restart < 1,
+            "a restart probability of at least 0.01 and under 1",
+        )
 
     def modality(self, name: str) -> Modality:
         return self.modalities.get(name, Modality() if name == BLOB else self.other)
@@ -168,7 +174,7 @@ class Overrides:
         if in_use or new.restart != settings.restart:
             raise InputError(
                 "this collection was built with another k, restart probability or modality. "
-                "A rebuild changes those."
+                "Give the new `k` or `restart` to rebuild."
             )
         return new
 

@@ -55,6 +55,11 @@ def test_a_batch_of_decisions_is_all_or_none_and_can_be_taken_back(file_photos):
         (lambda photos: photos.rebuild(modalities={"region": {"wieght": 2}}), "mean 'weight'"),
         (lambda photos: photos.add(random_rows(1, 5), modalities={"regoin": {}}), "'region'"),
         (lambda photos: photos.caption(random_rows(1)[0], top="5"), "`top`"),
+        (lambda photos: photos.tag("i000", ["a", "b"]), "unpack a list"),
+        (lambda photos: photos.images(["i000"]), "unpack a list"),
+        (lambda photos: photos.decide({"i000": "user"}), "decisions look like"),
+        (lambda photos: photos.rebuild(restart="0.5"), "restart probability"),
+        (lambda photos: photos.rebuild(modalities={"region": {"weight": "2"}}), "numbers"),
     ],
 )
 def test_a_misspelt_value_is_refused_and_changes_nothing(file_photos, call, message):

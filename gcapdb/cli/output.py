@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Row = Mapping[str, Any]
 
 _CONTROLS = re.compile("[\0-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_ARGUMENT = re.compile(r"`(\w+)(?:=([^`]+))?`")
+_ARGUMENT = re.compile(r"""(?<![\w'"])`(\w+)(?:=([^`]+))?`(?![\w'"])""")  # not in a quoted term
 _FLAG_NAMES = {"location": "db", "parameters": "param"}  # where they differ from the arguments'
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 

@@ -38,6 +38,9 @@ class Extraction:
     """Loads the extractor when a file first needs it: vectors and unchanged files never do."""
 
     def __init__(self, own: Extractor | None = None) -> None:
+        usable = all(hasattr(own, part) for part in ("name", "side", "extract"))
+        if own is not None and (isinstance(own, type) or not usable):
+            raise InputError("`extractor` must be an object with a name, a side and extract()")
         self.own = own
         self._loaded: dict[Features, tuple[Extractor, Features]] = {}
         self._lock = threading.Lock()
@@ -101,7 +104,10 @@ def extract(extractor: Extractor, file: Pixels) -> Extracted:
     from gcapdb.media.decode import load_picture
 
     picture = load_picture(file, extractor.side)
-    return Extracted(list(extractor.extract(picture.image)), picture.width, picture.height)
+    regions = list(extractor.extract(picture.image))
+    if not all(isinstance(region, Region) for region in regions):
+        raise InputError(f"the extractor {extractor.name!r} must give a list of gcapdb.Region")
+    return Extracted(regions, picture.width, picture.height)
 
 
 def attempt(work: Callable[[T], R], value: T) -> R | InputError:

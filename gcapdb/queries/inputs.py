@@ -57,6 +57,8 @@ class Inputs:
         """The positions of the stored images among these, and the items of the new ones."""
         stored, new = [], []
         for image in images:
+            if isinstance(image, list | tuple):
+                raise InputError("expected one image, not a list; unpack it with *")
             if isinstance(image, str | os.PathLike):
                 (id_,) = stored_ids(self.replica, [image])
                 if id_ in graph.corpus.position:

@@ -34,6 +34,10 @@ class ReadOptions:
     sheet: str | None = None
     keywords: bool = True  # False leaves image files' keywords unread
 
+    def __post_init__(self) -> None:
+        if isinstance(self.ignore, str):  # or each of its characters would be a pattern
+            object.__setattr__(self, "ignore", (self.ignore,))
+
 
 def flattened(sources: Iterable[Source]) -> Iterator[Path | Iterable[Row]]:
     """Each path by itself, and each run of rows together."""

@@ -183,6 +183,7 @@ def _tags(row: dict[str, Any], options: ReadOptions) -> list[str]:
     keys = _keys(row, options.tags_column, TAGS, KINDS)
     if not keys:
         others = [k for k, v in row.items() if isinstance(v, list) and v and isinstance(v[0], str)]
+        others = [key for key in others if key != "rejected"]  # as in gcapdb's own export
         if others and options.tags_column is not None:
             raise InputError(f"no key {options.tags_column!r}, which `tags_column` names")
         keys = others

@@ -31,19 +31,21 @@ def choose_separators(
     column = _Column(hierarchical)
     chosen: dict[str, str] = {}
     waiting: dict[str, list[str]] = {",": [], LEVEL: []}
+    proven: set[str] = set()
     for image, cells in rows:
         for cell in cells:
             if (mark := column.add(image, cell)) in waiting and cell not in chosen:
                 waiting[mark].append(cell)
                 if alone:
                     chosen[cell] = own_separator(waiting[mark].pop())
+        proven.update(filter(column.proves, waiting))
         for mark, doubtful in waiting.items():
             if doubtful and (divides := column.divides(mark)) is not None:
                 chosen.update(dict.fromkeys(doubtful, mark if divides else ";"))
                 doubtful.clear()
     for mark, doubtful in waiting.items():
         whole = (cell for cell in chosen if chosen[cell] == ";" and _mark(cell) == mark)
-        if column.proves(mark):
+        if mark in proven:
             chosen.update(dict.fromkeys([*doubtful, *whole], mark))
         else:
             for cell in doubtful or (cell for cell in whole if column.contradicts(cell, mark)):
@@ -147,7 +149,7 @@ class _Column:
         """Whether the parts of a cell that was kept whole turn out to change places, as tags do."""
         parts = self._parts[mark]
         moving = (key in parts.first and key in parts.later for key in _parts([cell], mark))
-        return not self._inside_tags(mark) and any(moving)
+        return not self._inside_tags(mark) and (any(moving) or parts.crossing >= _PROOF - 1)
 
     def _inside_tags(self, mark: str) -> bool:
         if mark == LEVEL:
