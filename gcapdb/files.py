@@ -17,7 +17,7 @@ from gcapdb.errors import InputError
 from gcapdb.progress import log
 
 _ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("cp1252", "mac-roman", "cp850", "cp1250", "cp1251", "cp1253", "cp1255", "cp1256"),
     *("cp932", "gb18030", "big5", "cp949"),
 )
@@ -153,8 +153,8 @@ def _encoding(path: Path) -> str:
         compat_names=False,
     )
     best = max(guesses, key=lambda g: g["confidence"] * _FAVOURED.get(str(g["encoding"]), 1))
-    encoding = best["encoding"] or "utf-8"
-    if not encoding.lower().startswith(("utf", "ascii")) and path.suffix.lower() != ".txt":
+    encoding = (best["encoding"] or "ascii").replace("ascii", "utf-8")  # accents may come later
+    if not encoding.startswith("utf") and path.suffix.lower() != ".txt":
         _say_once(f"{printable(path)}: read as {encoding}. If accents look wrong, give `encoding`.")
     return encoding
 

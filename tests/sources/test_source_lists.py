@@ -177,7 +177,7 @@ def test_a_new_key_does_not_take_the_tags_of_old_json_rows(tags):
 def test_bars_divide_tags_when_they_cannot_be_levels(tags):
     assert tags("image,tags\na.jpg,sky|sun\nb.jpg,sun|sea")["a.jpg"] == ("sky", "sun")
     genres = "image,tags\na.jpg,Sky|Sun\nb.jpg,Sun|Sea\nc.jpg,Sea|Sky\nd.jpg,Boat|Sun"
-    for more in "", "\ne.jpg,cat; dog":
+    for more in "", "\nc.jpg,cat; dog":
         assert tags(genres + more)["a.jpg"] == ("Sky", "Sun")
 
 
