@@ -51,6 +51,9 @@ class Item:
     id: str | None = None
     regions: tuple[Region, ...] | None = None
     pixels: "Pixels | None" = None  # a query that has no path
+    people: tuple[str, ...] = ()  # those of its tags that name a face in the picture
+    taken: str | None = None  # a capture time that a row gives, in place of the file's
+    facets: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # () takes a facet off
 
     def problem(self, cause: Exception) -> "Problem":
         named = self.path is None or self.path.name in self.place

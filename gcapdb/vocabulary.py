@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import accumulate
 from typing import Any, Literal
 
 from gcapdb import limits
@@ -52,6 +53,22 @@ def term_key(text: str) -> str:
     return unicodedata.normalize("NFC", term_name(text).casefold())
 
 
+def path_name(text: str) -> str:
+    """A hierarchical keyword in its plain spelling: '/Trip/Rome' and 'Trip | Rome' are 'Trip|Rome'.
+
+    Other text, such as 'AC/DC' or ':|', stays as it is.
+    """
+    name = term_name(text)
+    slashed = LEVEL not in name and name.startswith("/") and "/" in name.strip("/")
+    if not (slashed or LEVEL in name) or not any(map(str.isalnum, name)):
+        return name
+    return LEVEL.join(filter(None, map(str.strip, name.split("/" if slashed else LEVEL))))
+
+
+def path_key(text: str) -> str:
+    return term_key(path_name(text))
+
+
 def find_term(text: str, keys: Sequence[str]) -> int:
     """The position of the term that `text` spells, in full or by its last part alone."""
     if not isinstance(text, str):
@@ -65,9 +82,35 @@ def find_term(text: str, keys: Sequence[str]) -> int:
         return keys.index(matches[0])
     if matches:
         raise InputError(f"{text!r} could be {_either(matches)}. Give the whole term.")
-    close = difflib.get_close_matches(key, {*keys, *leaves.values()})
+    raise _unknown(text, keys)
+
+
+def find_family(text: str, keys: Sequence[str]) -> list[int]:
+    """The positions of the term that `text` spells and of all those below it, ascending.
+
+    A level needs no term of its own, and may be named without the levels above it.
+    """
+    if not isinstance(text, str):
+        raise InputError(f"a term is text, which {text!r} is not")
+    wanted, families = path_key(text), dict[str, list[int]]()
+    for position, key in enumerate(keys):
+        for level in accumulate(path_key(key).split(LEVEL), lambda a, b: a + LEVEL + b):
+            families.setdefault(level, []).append(position)
+    if wanted in families:
+        return families[wanted]
+    matches = [level for level in families if level.endswith(LEVEL + wanted)]
+    if len(matches) == 1:
+        return families[matches[0]]
+    if matches:
+        raise InputError(f"{text!r} could be {_either(matches)}. Give the whole term.")
+    raise _unknown(text, families)
+
+
+def _unknown(text: str, keys: Iterable[str]) -> InputError:
+    names = {name for key in keys for name in (key, key.rpartition(LEVEL)[2].strip())}
+    close = difflib.get_close_matches(term_key(text), names)
     hint = f" Did you mean {_either(close)}?" if close else ""
-    raise InputError(f"{text!r} is not a term in this collection.{hint}")
+    return InputError(f"{text!r} is not a term in this collection.{hint}")
 
 
 def _either(terms: Sequence[str]) -> str:

@@ -1,0 +1,167 @@
+"""Stored images by their terms, names, folders and capture times."""
+
+import fnmatch
+import os
+import re
+import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import date, datetime
+from pathlib import Path
+
+import numpy as np
+
+from gcapdb.errors import InputError, require_one_of
+from gcapdb.files import absolute, image_id
+from gcapdb.graph.corpus import Corpus, Only
+from gcapdb.progress import log
+from gcapdb.vocabulary import find_family, term_key
+
+Folder = str | os.PathLike[str] | None
+When = str | date | None  # '2024', '2024-05', '2024-05-01' or '2024-05-01 09:30'; or a datetime
+
+_PERIOD = re.compile(r"\d{4}(-\d\d(-\d\d(T\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?)?)?", re.ASCII)
+_FIRST_MOMENT = "0001-01-01T00:00:00"
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Which stored images a query is about. `until` includes the whole period that it names."""
+
+    only: Only = None
+    under: Folder = None
+    since: When = None
+    until: When = None
+
+    def __post_init__(self) -> None:
+        if self.only is not None:
+            require_one_of(self.only, ("tagged", "untagged"), "value of `only`")
+        if not isinstance(self.under, str | os.PathLike | None):
+            raise InputError(f"`under` must be a folder's path, not {self.under!r}")
+        since, until = self._periods()
+        if since[: len(until)] > until:
+            raise InputError(f"`since` ({since}) is later than `until` ({until})")
+
+    def __bool__(self) -> bool:
+        return self != Filter()
+
+    def mask(self, corpus: Corpus, root: str | None) -> np.ndarray:
+        """Which images pass. Each call warns of those that a date leaves out for having none."""
+        passing = corpus.having(self.only)
+        if self.under is not None:
+            inside = in_folder(corpus.ids, self.under, root)
+            if not inside.any():
+                raise InputError(f"{os.fspath(self.under)}: no stored image is in this folder")
+            passing = passing & inside
+        since, until = self._periods()
+        if since or until:
+            times = [details.taken or "" for details in corpus.details]
+            dated = np.array([bool(time) for time in times], bool)
+            if undated := np.count_nonzero(passing & ~dated):
+                count = "1 image has" if undated == 1 else f"{undated:,} images have"
+                log.warning(f"{count} no capture time, so the date filter leaves them out.")
+            within = [since <= time and time[: len(until)] <= until for time in times]
+            passing = passing & dated & np.array(within, bool)
+        return passing
+
+    def _periods(self) -> tuple[str, str]:
+        return _period(self.since, "since"), _period(self.until, "until")
+
+
+def _period(when: When, argument: str) -> str:
+    """The start that all ISO times within this year, month, day, minute or second share."""
+    if when is None:
+        return ""
+    # A camera's clock has no time zone.
+    text = str(when.replace(tzinfo=None) if isinstance(when, datetime) else when)
+    text = text.strip().replace(" ", "T")
+    if _PERIOD.fullmatch(text):
+        with suppress(ValueError):
+            datetime.fromisoformat(text + _FIRST_MOMENT[len(text) :])
+            return text
+    raise InputError(
+        f"`{argument}={str(when)!r}` is not a date. Write it as 2024, 2024-05, 2024-05-31 or "
+        "2024-05-31T09:30."
+    )
+
+
+def in_folder(ids: Sequence[str], folder: str | os.PathLike[str], root: str | None) -> np.ndarray:
+    """Which ids lie under a folder, named from the working directory or from the root.
+
+    The folder need not exist, since its drive may be offline.
+    """
+    name = os.fspath(folder)
+    if not name or "\0" in name:
+        return np.zeros(len(ids), bool)
+    from_here = _under(ids, absolute(name), root)
+    if name.partition("/")[0] in (".", ".."):
+        return from_here
+    from_root = _under(ids, absolute(Path(root, name)), root) if root else _starting(ids, name)
+    if from_here.any() and from_root.any() and (from_here != from_root).any():
+        raise InputError(
+            f"{name!r} is a folder both here and in the collection's root. Give the absolute path."
+        )
+    return from_here | from_root
+
+
+def _under(ids: Sequence[str], folder: Path, root: str | None) -> np.ndarray:
+    inside = _starting(ids, folder.as_posix())
+    if root is None:
+        return inside
+    # The folder's own id would not do: it may be a link to the root, or to a folder there.
+    within = Path(image_id(folder / "_", root)).parent
+    if within == Path() or Path(root).is_relative_to(folder):
+        return inside | np.array([not Path(id_).is_absolute() for id_ in ids], bool)
+    return inside | _starting(ids, within.as_posix())
+
+
+def _starting(ids: Sequence[str], folder: str) -> np.ndarray:
+    start = unicodedata.normalize("NFC", folder).rstrip("/") + "/"
+    return np.array([id_.startswith(start) for id_ in ids], bool)
+
+
+def find(
+    corpus: Corpus,
+    root: str | None,
+    terms: Sequence[str],
+    without: Sequence[str],
+    name: str | None,
+    filter_: Filter,
+) -> list[str]:
+    """The ids of the images that have all of `terms` and none of `without`."""
+    passing = replace(filter_, only=None).mask(corpus, root)
+    for term in terms:
+        passing &= _having(corpus, _family(corpus, term))
+    for term in without:
+        passing &= ~_having(corpus, _family(corpus, term))
+    if filter_.only:
+        # Unlike the walk, a person takes an image with only a name or an event for tagged.
+        blanket = {key for key, record in corpus.vocabulary.items() if record.scope == "blanket"}
+        telling = [n for n, key in enumerate(corpus.keys) if key not in blanket]
+        passing &= _having(corpus, telling) == (filter_.only == "tagged")
+    ids = [corpus.ids[image] for image in np.flatnonzero(passing).tolist()]
+    return ids if name is None else _named(ids, name)
+
+
+def _family(corpus: Corpus, term: str) -> list[int]:
+    try:
+        return find_family(term, corpus.keys)
+    except InputError:
+        # A term that the collection knows, but that no image has, is no slip of the pen.
+        rejected = (key for details in corpus.details for key in details.rejected)
+        find_family(term, list({*corpus.keys, *corpus.vocabulary, *rejected}))
+        return []
+
+
+def _having(corpus: Corpus, terms: list[int]) -> np.ndarray:
+    return np.diff(corpus.tags[:, terms].indptr) > 0
+
+
+def _named(ids: list[str], glob: str) -> list[str]:
+    """Those whose file name or whole id matches, in any letter case."""
+    if not isinstance(glob, str):
+        raise InputError(f"`name` must be a pattern such as 'IMG_1*', not {glob!r}")
+    matches = re.compile(fnmatch.translate(term_key(glob))).match
+    keys = map(term_key, ids)
+    return [id_ for id_, key in zip(ids, keys) if matches(key) or matches(key.rpartition("/")[2])]
