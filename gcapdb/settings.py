@@ -104,7 +104,8 @@ class Settings:
 
 CLASSIC = Features("classic")
 DINOV2 = Features("dinov2", patches=176, regions=6)
-FEATURES = {features.name: features for features in (CLASSIC, DINOV2)}
+SIGLIP2 = Features("siglip2", patches=196, regions=6)
+FEATURES = {features.name: features for features in (CLASSIC, DINOV2, SIGLIP2)}
 PRESETS = ("default", "paper")
 
 # Chosen on validation cuts of Corel5k and UC Merced; docs/accuracy.md has the method.

@@ -13,7 +13,8 @@ from scipy.special import erf, softmax
 from skimage import data
 
 import gcapdb
-from gcapdb.features import dinov2, onnx
+from gcapdb.features import dinov2, onnx, weights
+from gcapdb.features.patches import unit
 from gcapdb.settings import DINOV2
 
 
@@ -70,12 +71,12 @@ def plain_forward(w, pixels):
 
 def test_the_assembled_model_equals_a_plain_forward_pass(model):
     pixels = np.asarray(Image.fromarray(data.chelsea()).resize((84, 56)))
-    true = plain_forward(load_file(dinov2.MODEL.find(onnx.WEIGHTS)), pixels)
+    true = plain_forward(load_file(weights.DINOV2.find()), pixels)
     assert dinov2.Dinov2(replace(DINOV2, precision="fp32")).tokens(pixels)[-1] == pytest.approx(
         true, abs=1e-3
     )
     rough = model.tokens(pixels)[-1]
-    assert (dinov2._unit(rough) * dinov2._unit(true)).sum(axis=1).mean() > 0.98
+    assert (unit(rough) * unit(true)).sum(axis=1).mean() > 0.98
 
 
 def test_a_new_collection_is_fp32_only_on_a_gpu_and_an_old_one_keeps_its_precision():

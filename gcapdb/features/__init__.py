@@ -1,4 +1,4 @@
-"""From pixels to vectors."""
+"""From pixels and texts to vectors."""
 
 import os
 from collections.abc import Sequence
@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Protocol
 
 from gcapdb.errors import InputError
 from gcapdb.images import Region
-from gcapdb.settings import Features
+from gcapdb.progress import log
+from gcapdb.settings import DINOV2, SIGLIP2, Features
 
 if TYPE_CHECKING:
+    import numpy as np
     from PIL.Image import Image
 
 # Both libraries read these as they are imported, which only this package's modules do.
@@ -25,6 +27,28 @@ class Extractor(Protocol):
     def extract(self, image: "Image") -> Sequence[Region]: ...
 
 
+class TextEncoder(Protocol):
+    """Puts texts in the space of the images' joint vectors. Threads may share it."""
+
+    width: int  # the joint vector is the first `width` numbers of an image's scene
+
+    def encode(self, texts: Sequence[str]) -> "np.ndarray":
+        """A float32 row of unit length for each text."""
+
+
+def default_features() -> Features:
+    """For a new collection: SigLIP 2, unless only DINOv2 can be had. Downloads nothing."""
+    from gcapdb.features import weights
+
+    if weights.SIGLIP2.can_be_had() or not weights.DINOV2.can_be_had():
+        return SIGLIP2
+    log.warning(
+        f"the weights of {weights.SIGLIP2.repository} are not at hand and cannot be fetched, "
+        "so this collection starts on DINOv2, which has no search by words"
+    )
+    return DINOV2
+
+
 def load_extractor(features: Features) -> tuple[Extractor, Features]:
     """A built-in extractor, and `features` completed with its precision and weights."""
     if features.name == "classic":
@@ -36,7 +60,21 @@ def load_extractor(features: Features) -> tuple[Extractor, Features]:
 
         extractor = Dinov2(features)
         return extractor, extractor.features
+    if features.name == "siglip2":
+        from gcapdb.features.siglip2 import Siglip2
+
+        siglip2 = Siglip2(features)
+        return siglip2, siglip2.features
     raise InputError(
-        f"{features.name!r} is not a built-in extractor ('dinov2' or 'classic'); "
+        f"{features.name!r} is not a built-in extractor ('siglip2', 'dinov2' or 'classic'); "
         "pass yours as gcapdb.open(..., extractor=...)"
     )
+
+
+def load_text_encoder(features: Features) -> TextEncoder | None:
+    """None for features that have no text tower. No weights are read until the first text."""
+    if features.name != "siglip2":
+        return None
+    from gcapdb.features.siglip2 import Siglip2Text
+
+    return Siglip2Text(features)

@@ -5,10 +5,11 @@ from base64 import b64decode, b64encode
 
 import numpy as np
 from PIL import Image
-from scipy.cluster.hierarchy import fcluster, linkage
 
-from gcapdb.features.onnx import HEAD_WIDTH, RUNTIME, Model, Network
-from gcapdb.images import REGION, SCENE, Box, Region
+from gcapdb.features.onnx import RUNTIME, Model, Network
+from gcapdb.features.patches import box, clusters, unit
+from gcapdb.features.weights import DINOV2
+from gcapdb.images import REGION, SCENE, Region
 from gcapdb.settings import Features
 
 PATCH, WIDTH = 14, 384
@@ -36,8 +37,7 @@ def _assemble(net: Network) -> None:
 
 def _block(net: Network, tokens: str, name: str) -> str:
     normed, attention = net.norm(tokens, f"{name}.norm1"), f"{name}.attention"
-    parts = [net.linear(normed, f"{attention}.attention.{x}") for x in ("query", "key", "value")]
-    mixed = net.op("MultiHeadAttention", *parts, num_heads=WIDTH // HEAD_WIDTH, domain=RUNTIME)
+    mixed = net.attention(normed, [f"{attention}.attention.{x}" for x in ("query", "key", "value")])
     mixed = net.linear(mixed, f"{attention}.output.dense", net[f"{name}.layer_scale1.lambda1"])
     tokens = net.op("Add", tokens, mixed)
     hidden = net.linear(net.norm(tokens, f"{name}.norm2"), f"{name}.mlp.fc1")
@@ -46,9 +46,7 @@ def _block(net: Network, tokens: str, name: str) -> str:
     return net.op("Add", tokens, hidden)
 
 
-MODEL = Model(
-    "dinov2", "facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056", _assemble
-)
+MODEL = Model("dinov2", DINOV2, _assemble)
 
 
 class Dinov2:
@@ -71,15 +69,11 @@ class Dinov2:
         resized = image.resize((columns * PATCH, rows * PATCH), Image.Resampling.BICUBIC)
         taps = self.tokens(np.asarray(resized))
         # The earlier tap still knows texture, which the last one trades for objects.
-        scene = _unit(np.array([part for tap in taps for part in (tap[0], tap[1:].mean(axis=0))]))
-        patches = _unit(taps[-1][1:])
-        labels = _cluster(patches, self._regions)
-        masks = [labels == label for label in dict.fromkeys(labels.tolist())]
+        scene = unit(np.array([part for tap in taps for part in (tap[0], tap[1:].mean(axis=0))]))
+        patches = unit(taps[-1][1:]).reshape(rows, columns, WIDTH)
+        masks = clusters(patches, self._regions)
         return [
-            *(
-                Region(patches[m].mean(axis=0), REGION, _box(m.reshape(rows, columns)))
-                for m in masks
-            ),
+            *(Region(patches[mask].mean(axis=0), REGION, box(mask)) for mask in masks),
             Region(scene.ravel(), SCENE, (0.0, 0.0, 1.0, 1.0)),
         ]
 
@@ -92,20 +86,6 @@ class Dinov2:
             self._positions[rows, columns] = _resize_positions(self._grid, rows, columns)
         inputs = {"patches": patches, "positions": self._positions[rows, columns]}
         return [tap[0] for tap in self._session.run(None, inputs)]
-
-
-def _cluster(patches: np.ndarray, count: int) -> np.ndarray:
-    cosines = (patches @ patches.T)[np.triu_indices(len(patches), 1)]
-    return fcluster(linkage(np.sqrt(np.maximum(2 - 2 * cosines, 0)), "ward"), count, "maxclust")
-
-
-def _box(mask: np.ndarray) -> Box:
-    """Around most of a cluster: a few stray patches would stretch it over the whole image."""
-    (rows, columns), (height, width) = np.nonzero(mask), mask.shape
-    (left, top), (right, bottom) = np.quantile(
-        [columns, rows], [0.1, 0.9], 1, method="nearest"
-    ).tolist()
-    return left / width, top / height, (right + 1) / width, (bottom + 1) / height
 
 
 def _resize_positions(grid: np.ndarray, rows: int, columns: int) -> np.ndarray:
@@ -123,7 +103,3 @@ def _bicubic(old: int, new: int, a: float = -0.75) -> np.ndarray:
     matrix = np.zeros((new, old))
     np.add.at(matrix, (np.arange(new)[:, None], taps.clip(0, old - 1)), weights)
     return matrix
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)

@@ -1,12 +1,10 @@
-"""Transformers on onnxruntime: finding their weights, assembling a graph, and starting it."""
+"""Transformers on onnxruntime: assembling a graph from weights, caching it, and starting it."""
 
-import hashlib
 import inspect
-import os
 import re
 import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,19 +15,15 @@ import onnxruntime
 from onnxruntime import InferenceSession, SessionOptions
 from safetensors import SafetensorError, safe_open
 
-from gcapdb.errors import GcapError, InputError
+from gcapdb.errors import InputError
+from gcapdb.features.weights import Weights
 from gcapdb.files import cache_folder, replacing
 from gcapdb.progress import log
 from gcapdb.settings import Features
 
 CUDA = "CUDAExecutionProvider"
 RUNTIME = "com.microsoft"  # onnxruntime's own fused operators
-WEIGHTS = "model.safetensors"
 HEAD_WIDTH = 64
-_WAY_OUT = (
-    f"Put its {WEIGHTS} in a folder and name that in GCAPDB_MODEL_DIR, "
-    "or start the collection with `features='classic'`, which needs no download."
-)
 
 
 class Network:
@@ -65,10 +59,28 @@ class Network:
         scale, bias = self[f"{name}.weight"], self[f"{name}.bias"]
         return self.op("LayerNormalization", tokens, scale, bias, epsilon=1e-6)
 
+    def attention(self, tokens: str, projections: Sequence[str]) -> str:
+        """`projections` names the layers that give queries, keys and values."""
+        heads = len(self[f"{projections[0]}.bias"]) // HEAD_WIDTH
+        parts = [self.linear(tokens, name) for name in projections]
+        return self.op("MultiHeadAttention", *parts, num_heads=heads, domain=RUNTIME)
+
     def linear(self, tokens: str, name: str, gain: np.ndarray | float = 1.0) -> str:
         matrix, bias = self[f"{name}.weight"].T * gain, self[f"{name}.bias"] * gain
         if self.precision == "fp32":
             return self.op("Add", self.op("MatMul", tokens, matrix), bias)
+        return self._int8_product(tokens, matrix, bias)
+
+    def linear_by_token(self, tokens: str, name: str) -> str:
+        """For activations with outliers. int8 has one scale for all tokens, and a single token
+        with a value of 1,000 would round the others to nothing. So each is first scaled down."""
+        if self.precision == "fp32":
+            return self.linear(tokens, name)
+        peaks = self.op("Max", self.op("ReduceMax", tokens, axes=[-1]), np.ones(1, np.float32))
+        product = self._int8_product(self.op("Div", tokens, peaks), self[f"{name}.weight"].T)
+        return self.op("Add", self.op("Mul", product, peaks), self[f"{name}.bias"])
+
+    def _int8_product(self, tokens: str, matrix: np.ndarray, bias: np.ndarray | str = "") -> str:
         # Seven bits, not eight: x86 processors without VNNI would saturate on larger weights.
         step = np.maximum(np.abs(matrix).max(axis=0), 1e-12) / 63
         whole = np.round(matrix / step).astype(np.int8)
@@ -88,14 +100,17 @@ class Model:
     """A publisher's weights, and the function that makes a graph of them."""
 
     name: str
-    repository: str
-    revision: str
+    weights: Weights
     assemble: Callable[[Network], None]
 
-    def start(self, features: Features) -> tuple[InferenceSession, Features]:
+    def start(
+        self, features: Features, all_cores: bool = False
+    ) -> tuple[InferenceSession, Features]:
         """The GPU has no int8 operators, so it serves the collections that are fp32, or new."""
         options = SessionOptions()
-        options.intra_op_num_threads = 1  # an image for each core is faster than all cores on one
+        # Among many images, one for each core is faster than all cores on one.
+        options.intra_op_num_threads = 0 if all_cores else 1
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         options.log_severity_level = 3
         if features.precision != "int8" and CUDA in onnxruntime.get_available_providers():
             model, completed = self.load(replace(features, precision="fp32"))
@@ -108,35 +123,15 @@ class Model:
         """The serialised graph, and `features` with the digest of its weights."""
         if model := self._read_cached(features):
             return model, features
-        weights = self.find(WEIGHTS)
-        with weights.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-        if features.weights not in (None, digest):
-            raise InputError(
-                f"{weights}: not the weights that this collection's vectors came from (SHA-256 "
-                f"{features.weights}). Name the folder that has those in GCAPDB_MODEL_DIR."
-            )
-        features = replace(features, weights=digest)
-        return self._read_cached(features) or self._assemble(weights, features), features
+        path, features = self.weights.verified(features)
+        return self._read_cached(features) or self._assemble(path, features), features
 
-    def find(self, name: str) -> Path:
-        if folder := os.environ.get("GCAPDB_MODEL_DIR"):
-            if not (path := Path(folder).expanduser() / name).is_file():
-                raise InputError(f"{folder}: no weights of {self.repository} here. {_WAY_OUT}")
-            return path
-        from huggingface_hub import hf_hub_download
-
-        try:  # given a commit, it asks the hub only for what its cache lacks
-            return Path(hf_hub_download(self.repository, name, revision=self.revision))
-        except Exception as error:  # the client raises its HTTP library's errors as well as its own
-            cause = type(error).__name__
-            raise GcapError(f"could not fetch {self.repository} ({cause}). {_WAY_OUT}") from error
-
-    def _assemble(self, weights: Path, features: Features) -> bytes:
+    def _assemble(self, path: Path, features: Features) -> bytes:
         try:
-            self.assemble(net := Network(weights, features.precision))
-        except SafetensorError as error:
-            raise InputError(f"{weights}: not {self.repository}. {_WAY_OUT}") from error
+            self.assemble(net := Network(path, features.precision))
+        except (SafetensorError, ValueError) as error:
+            problem = f"not the weights of {self.weights.repository}"
+            raise InputError(f"{path}: {problem}. {self.weights.way_out}") from error
         model = net.model.SerializeToString()
         with suppress(OSError), replacing(self._cached(features)) as file:
             file.writelines([zlib.crc32(model).to_bytes(4), model])
