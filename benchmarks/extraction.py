@@ -1,9 +1,11 @@
-"""Extraction on a Dask cluster and on a GPU: python benchmarks/extraction.py DATA"""
+"""Extraction here, on a Dask cluster and on a GPU: python benchmarks/extraction.py DATA"""
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +14,11 @@ from harness import large_photos, run_tables, scratch, seconds
 from PIL import Image
 
 import gcapdb
-from gcapdb.features.dinov2 import Dinov2
-from gcapdb.settings import DINOV2
+from gcapdb.features import load_extractor, load_text_encoder
+from gcapdb.features.patches import unit
+from gcapdb.settings import DINOV2, SIGLIP2
+
+BARE_SIZES = {SIGLIP2: (224, 224), DINOV2: (224, 154)}  # the input for a Corel photo
 
 
 class NoModel:
@@ -24,6 +29,48 @@ class NoModel:
     def extract(self, image: Image.Image) -> list[gcapdb.Region]:
         numbers = np.random.default_rng(image.getpixel((0, 0))).random((10, 384), np.float32)
         return [*map(gcapdb.Region, numbers[:6]), gcapdb.Region(numbers[6:].ravel(), "scene")]
+
+
+def models(data: Path, count: int = 40) -> Iterator[dict]:
+    """In CPU time for an image. The bare model is given pixels that are decoded already."""
+    files = sorted((data / "corel5k/images").iterdir())
+    files = files[:: len(files) // count][:count]
+    images = [Image.open(file).convert("RGB") for file in files]
+    for features, size in BARE_SIZES.items():
+        pixels = [np.asarray(image.resize(size)) for image in images]
+        fp32, int8 = (load_extractor(replace(features, precision=p))[0] for p in ("fp32", "int8"))
+        slow, fast = (_cpu_seconds(partial(list, map(m.tokens, pixels))) for m in (fp32, int8))
+        with scratch() as folder, gcapdb.open(folder / "photos.gcap", extractor=int8) as photos:
+            photos.add(files[:2])  # imports what it needs
+            add = _cpu_seconds(partial(photos.add, files[2:])) / (count - 2)
+        true, rough = (
+            unit(np.array([model.extract(image)[-1].vector for image in images]))
+            for model in (fp32, int8)
+        )
+        cosines = (true * rough).sum(axis=1)
+        yield {
+            "model": features.name,
+            "fp32, ms": 1e3 * slow / count,
+            "int8, ms": 1e3 * fast / count,
+            "mean cosine of scenes": float(cosines.mean()),
+            "least": float(cosines.min()),
+            "add, ms": 1e3 * add,
+            "share of the bare rate": fast / count / add,
+        }
+
+
+def text(data: Path, count: int = 30) -> Iterator[dict]:
+    encoder = load_text_encoder(SIGLIP2)
+    texts = [f"this is a photo of {number} cats." for number in range(count)]
+    first = _cpu_seconds(lambda: encoder.encode(["cat"]))
+    each = _cpu_seconds(lambda: encoder.encode(texts)) / count
+    yield {"first text, CPU ms": 1e3 * first, "each further text, CPU ms": 1e3 * each}
+
+
+def _cpu_seconds(work: Callable[[], object]) -> float:
+    start = time.process_time()
+    work()
+    return time.process_time() - start
 
 
 def cluster(data: Path) -> Iterator[dict]:
@@ -65,10 +112,12 @@ def _workers_seconds() -> float:
 def gpu(data: Path) -> Iterator[dict]:
     """`add` of 1,000 Corel photos, with the model that a new collection gets and with int8."""
     files = sorted((data / "corel5k/images").iterdir())[:1_000]
-    for model in Dinov2(DINOV2), Dinov2(replace(DINOV2, precision="int8")):
+    for features, precision in product(BARE_SIZES, (None, "int8")):
+        model, _ = load_extractor(replace(features, precision=precision))
         with scratch() as folder, gcapdb.open(folder / "photos.gcap", extractor=model) as photos:
             photos.add(files[:32])
             yield {
+                "model": model.name,
                 "provider": model._session.get_providers()[0],
                 "precision": model.features.precision,
                 "cores": len(os.sched_getaffinity(0)),
@@ -77,4 +126,4 @@ def gpu(data: Path) -> Iterator[dict]:
 
 
 if __name__ == "__main__":
-    run_tables(__doc__, {table.__name__: table for table in (cluster, gpu)})
+    run_tables(__doc__, {table.__name__: table for table in (models, text, cluster, gpu)})

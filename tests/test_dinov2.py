@@ -125,6 +125,7 @@ def test_a_cached_graph_serves_only_the_code_that_assembled_it(model, monkeypatc
     (tmp_path / "edited.py").write_text(source, "utf-8")
     edited = runpy.run_path(str(tmp_path / "edited.py"))["MODEL"]
     assert len(edited.load(model.features)[0]) < len(usual) / 2
+    assert len(list((tmp_path / "models").iterdir())) == 1
 
 
 def test_a_damaged_cached_graph_is_assembled_again(model, monkeypatch, tmp_path):

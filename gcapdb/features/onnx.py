@@ -110,7 +110,8 @@ class Model:
         options = SessionOptions()
         # Among many images, one for each core is faster than all cores on one.
         options.intra_op_num_threads = 0 if all_cores else 1
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # Threads that spin between operators take the cores from whatever else is running.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.log_severity_level = 3
         if features.precision != "int8" and CUDA in onnxruntime.get_available_providers():
             model, completed = self.load(replace(features, precision="fp32"))
@@ -133,8 +134,12 @@ class Model:
             problem = f"not the weights of {self.weights.repository}"
             raise InputError(f"{path}: {problem}. {self.weights.way_out}") from error
         model = net.model.SerializeToString()
-        with suppress(OSError), replacing(self._cached(features)) as file:
-            file.writelines([zlib.crc32(model).to_bytes(4), model])
+        cached = self._cached(features)
+        with suppress(OSError):
+            for outdated in cached.parent.glob(cached.name.rpartition("-")[0] + "-*.model"):
+                outdated.unlink()
+            with replacing(cached) as file:
+                file.writelines([zlib.crc32(model).to_bytes(4), model])
         return model
 
     def _read_cached(self, features: Features) -> bytes | None:

@@ -36,8 +36,8 @@ class Siglip2:
         early, late, joint = self.tokens(np.asarray(resized))
         scene = unit(np.array([joint[0], early.mean(axis=0), late.mean(axis=0)]))
         early, late = (unit(tap).reshape(GRID, GRID, WIDTH) for tap in (early, late))
-        # The last blocks fill many patches with news of the whole image, which scatters their
-        # clusters. So the earlier tap draws the regions, blurred to keep neighbours together.
+        # The last blocks fill many patches with a summary of the whole image, which scatters
+        # their clusters. So the earlier tap is clustered, blurred to keep neighbours together.
         local = unit(early - early.mean(axis=(0, 1)))
         local = unit(ndimage.gaussian_filter(local, BLUR, mode="nearest", axes=(0, 1)))
         return [
@@ -89,7 +89,8 @@ class Siglip2Text:
             self._weights, features = SIGLIP2.verified(self._features)
             path = SIGLIP2.find(TOKENIZER)
             try:
-                self._tokenizer = SentencePieceProcessor(model_proto=path.read_bytes())
+                self._tokenizer = SentencePieceProcessor()
+                self._tokenizer.load_from_serialized_proto(path.read_bytes())
             except (OSError, RuntimeError) as error:
                 raise InputError(f"{path}: not the tokenizer of {SIGLIP2.repository}") from error
             self._session, _ = TEXT_TOWER.start(features, all_cores=True)

@@ -5,7 +5,9 @@ import os
 import sys
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
@@ -53,12 +55,15 @@ class Weights:
             return path
         self._require_hub(file)
         from huggingface_hub import hf_hub_download
+        from tqdm import tqdm
 
         if not self.at_hand():
             print(f"Downloading {self.repository} ({self.size}), once.", file=sys.stderr)
+        # The client's own bar is silent in a log, where a long wait would look like a hang.
+        bar: Any = None if sys.stderr.isatty() else partial(tqdm, mininterval=10)
         try:
             paths = [
-                hf_hub_download(self.repository, name, revision=self.revision)
+                hf_hub_download(self.repository, name, revision=self.revision, tqdm_class=bar)
                 for name in self.files
             ]
         except Exception as error:  # the client raises its HTTP library's errors as well as its own
