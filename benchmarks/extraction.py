@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import psutil
@@ -16,7 +17,7 @@ from PIL import Image
 import gcapdb
 from gcapdb.features import load_extractor, load_text_encoder
 from gcapdb.features.patches import unit
-from gcapdb.settings import DINOV2, SIGLIP2
+from gcapdb.settings import DINOV2, SIGLIP2, Features
 
 BARE_SIZES = {SIGLIP2: (224, 224), DINOV2: (224, 154)}  # the input for a Corel photo
 
@@ -31,32 +32,45 @@ class NoModel:
         return [*map(gcapdb.Region, numbers[:6]), gcapdb.Region(numbers[6:].ravel(), "scene")]
 
 
-def models(data: Path, count: int = 40) -> Iterator[dict]:
-    """In CPU time for an image. The bare model is given pixels that are decoded already."""
+class Timed:
+    """Counts the CPU time that a model spends in its bare network."""
+
+    def __init__(self, features: Features, precision: str) -> None:
+        self.model, _ = load_extractor(replace(features, precision=precision))
+        self.seconds: list[float] = []
+        self._tokens, self.model.tokens = self.model.tokens, self.tokens
+
+    def tokens(self, pixels: np.ndarray) -> list[np.ndarray]:
+        start = time.thread_time()
+        outputs = self._tokens(pixels)
+        self.seconds.append(time.thread_time() - start)
+        return outputs
+
+
+def models(data: Path, count: int = 100) -> Iterator[dict]:
+    """In CPU time for an image. Both sides of each ratio are timed together, under one load."""
     files = sorted((data / "corel5k/images").iterdir())
-    files = files[:: len(files) // count][:count]
-    images = [Image.open(file).convert("RGB") for file in files]
+    first, *files = files[:: len(files) // (count + 1)][: count + 1]
     for features, size in BARE_SIZES.items():
-        pixels = [np.asarray(image.resize(size)) for image in images]
-        fp32, int8 = (load_extractor(replace(features, precision=p))[0] for p in ("fp32", "int8"))
-        slow, fast = (_cpu_seconds(partial(list, map(m.tokens, pixels))) for m in (fp32, int8))
-        with scratch() as folder, gcapdb.open(folder / "photos.gcap", extractor=int8) as photos:
-            photos.add(files[:2])  # imports what it needs
-            add = _cpu_seconds(partial(photos.add, files[2:])) / (count - 2)
-        true, rough = (
-            unit(np.array([model.extract(image)[-1].vector for image in images]))
-            for model in (fp32, int8)
-        )
-        cosines = (true * rough).sum(axis=1)
-        yield {
+        fp32, int8 = Timed(features, "fp32"), Timed(features, "int8")
+        cosines = []
+        for file in files[::4]:
+            pixels = np.asarray(Image.open(file).convert("RGB").resize(size))
+            # SigLIP's joint vector, or DINOv2's class token.
+            true, rough = (unit(model.tokens(pixels)[-1][0]) for model in (fp32, int8))
+            cosines.append(float(true @ rough))
+        row = {
             "model": features.name,
-            "fp32, ms": 1e3 * slow / count,
-            "int8, ms": 1e3 * fast / count,
-            "mean cosine of scenes": float(cosines.mean()),
-            "least": float(cosines.min()),
-            "add, ms": 1e3 * add,
-            "share of the bare rate": fast / count / add,
+            "fp32, ms": 1e3 * fmean(fp32.seconds),
+            "int8, ms": 1e3 * fmean(int8.seconds),
+            "mean cosine": fmean(cosines),
+            "least": min(cosines),
         }
+        with scratch() as folder, gcapdb.open(folder / "a.gcap", extractor=int8.model) as photos:
+            photos.add(first)  # imports what it needs
+            add = _cpu_seconds(partial(photos.add, files)) / count
+        bare = fmean(int8.seconds[-count:])
+        yield row | {"add, ms": 1e3 * add, "share of the bare rate": bare / add}
 
 
 def text(data: Path, count: int = 30) -> Iterator[dict]:

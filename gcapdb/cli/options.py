@@ -32,7 +32,7 @@ restart = click.option(
     type=click.FloatRange(0.01, 1, max_open=True),
     help="The walk's restart probability.",
 )
-features = click.option("--features", type=click.Choice(["dinov2", "classic"]))
+features = click.option("--features", type=click.Choice(["siglip2", "dinov2", "classic"]))
 sources = click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 new_file = click.Path(dir_okay=False, path_type=Path)
 confidence = click.FloatRange(0, 1)

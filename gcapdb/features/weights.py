@@ -5,7 +5,6 @@ import os
 import sys
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -55,12 +54,17 @@ class Weights:
             return path
         self._require_hub(file)
         from huggingface_hub import hf_hub_download
-        from tqdm import tqdm
+        from huggingface_hub.utils.tqdm import tqdm
+
+        class LoggedBar(tqdm):
+            """The client's own is silent in a log, where a long wait would look like a hang."""
+
+            def __init__(self, **options: Any) -> None:
+                super().__init__(**options | {"disable": False, "mininterval": 10})
 
         if not self.at_hand():
             print(f"Downloading {self.repository} ({self.size}), once.", file=sys.stderr)
-        # The client's own bar is silent in a log, where a long wait would look like a hang.
-        bar: Any = None if sys.stderr.isatty() else partial(tqdm, mininterval=10)
+        bar = None if sys.stderr.isatty() else LoggedBar
         try:
             paths = [
                 hf_hub_download(self.repository, name, revision=self.revision, tqdm_class=bar)
