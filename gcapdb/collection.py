@@ -39,6 +39,7 @@ from gcapdb.sources import ReadOptions, Source
 from gcapdb.store import open_store
 from gcapdb.store.protocol import REJECTED, Counts, Header, ImageRecord, Store
 from gcapdb.sync import apply, verdicts
+from gcapdb.sync import terms as edit_terms
 from gcapdb.sync.apply import Added
 from gcapdb.sync.verdicts import Decisions
 from gcapdb.vocabulary import Term, find_term
@@ -156,6 +157,14 @@ class Collection:
                 f"{min(given)!r} is a tag of {record.id!r} already; untag takes it off"
             )
         self.decide({(record.id, name): REJECTED for name in names})
+
+    def add_terms(self, *terms: str, about: str | None = None) -> list[Term]:
+        """Adds terms to the vocabulary, where they stay even if no image has them.
+
+        `about` says what they mean, in words that the text model reads in place of their names.
+        """
+        edit_terms.add(self._replica, terms, about)
+        return self.terms(*terms) if terms else []
 
     def remove(self, *images: Name) -> None:
         """Removes images, but not their files. An unknown one raises after the rest have gone."""
@@ -364,7 +373,7 @@ class Collection:
         """The terms that these names spell, or the whole vocabulary."""
         corpus = self._replica.graph().corpus
         chosen = [find_term(name, corpus.keys) for name in names] or range(len(corpus.terms))
-        return [Term(corpus.terms[term], int(corpus.frequency[term])) for term in chosen]
+        return [lookup.described(corpus, term) for term in chosen]
 
     def cypher(
         self,

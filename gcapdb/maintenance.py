@@ -20,7 +20,8 @@ from gcapdb.replica import journal, reader
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, LINKED_PER_COMMIT, Writer
 from gcapdb.settings import Settings
-from gcapdb.store.protocol import GIVEN, Change, Header, RegionRecord, Store, blob_id
+from gcapdb.store.protocol import FORMAT, GIVEN, Change, Header, RegionRecord, Store, blob_id
+from gcapdb.vocabulary import TermRecord
 
 
 def find_faults(replica: Replica, header: Header) -> list[str]:
@@ -96,9 +97,9 @@ def _count_faults(store: Store, graph: Graph) -> Iterator[str]:
     corpus, counts = graph.corpus, store.counts()
     expected = {
         "images": len(corpus),
-        "tagged": int(corpus.core.sum()),
+        "tagged": np.count_nonzero(np.diff(corpus.tags.indptr)),
         "regions": sum(map(len, corpus.layers.values())),
-        "terms": len(corpus.terms),
+        "terms": np.count_nonzero(corpus.frequency),
         "links": sum(int((space.links.near != NOBODY).sum()) for space in graph.spaces.values()),
     }
     for name, count in expected.items():
@@ -123,9 +124,9 @@ def _blob_faults(store: Store, graph: Graph) -> Iterator[str]:
 
 def _same_content(one: Graph, other: Graph) -> bool:
     a, b = one.corpus, other.corpus
-    if (a.ids, a.terms, list(a.layers)) != (b.ids, b.terms, list(b.layers)) or (
-        a.tags != b.tags
-    ).nnz:
+    if (a.ids, a.terms, a.details, a.vocabulary) != (b.ids, b.terms, b.details, b.vocabulary):
+        return False
+    if list(a.layers) != list(b.layers) or (a.tags != b.tags).nnz:
         return False
     return all(np.array_equal(a.layers[name].owner, b.layers[name].owner) for name in a.layers)
 
@@ -164,6 +165,7 @@ class _Copier:
         blobs = [blob for blob in self.source.blobs() if blob.clustering != GIVEN]
         self._commit(original, scaling=self.source.scaling(), blobs=blobs)
         self._copy_images(original)
+        self._copy_terms_and_undo_log(original)
         if not original.pending:
             with self.progress.stage("Copying links") as advance:
                 for links in batches(self.source.links(), LINKED_PER_COMMIT):
@@ -191,10 +193,18 @@ class _Copier:
                 self._commit(original, images=[images[id_] for id_ in ids], regions=regions)
                 advance(len(ids))
 
+    def _copy_terms_and_undo_log(self, original: Header) -> None:
+        """Each replaces what an unfinished copy has left."""
+        terms = {term.key: TermRecord(term.name) for term in self.target.terms()}
+        terms |= {term.key: term for term in self.source.terms()}
+        undo = dict.fromkeys(self.target.undo_log()) | self.source.undo_log()
+        self._commit(original, terms=list(terms.values()), undo=undo)
+
     def _commit(self, original: Header, **parts: Any) -> None:
         header = self._header(original, _mark(original.uuid), pending=True)
         self.target.commit(Change(header, **parts))
 
     def _header(self, original: Header, mark: str, *, pending: bool) -> Header:
         revision = mark + journal.token()
-        return replace(original, uuid=self.uuid, revision=revision, pending=pending, journal="[]")
+        header = replace(original, uuid=self.uuid, format=FORMAT, revision=revision)
+        return replace(header, pending=pending, journal="[]")

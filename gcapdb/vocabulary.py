@@ -23,6 +23,9 @@ LEVEL = "|"  # between the parts of a hierarchical term, as in 'Trip|2024|Föhr'
 class Term:
     term: str
     images: int  # how many have it
+    muted: bool = False  # kept, found and written, but neither learned nor suggested
+    aliases: tuple[str, ...] = ()  # other names that stand for it
+    about: str | None = None  # what it means
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,21 @@ class TermRecord:
     aliases: tuple[str, ...] = ()  # other names that sources may give for it
     # Set by gcapdb for a term that says nothing of a picture: one on nearly all, or on one shoot.
     scope: Literal["blanket", "event"] | None = None
+    unmuted: bool = False  # by a person, so that a face region does not mute it again
+
+    @property
+    def key(self) -> str:
+        return term_key(self.name)
+
+    @property
+    def plain(self) -> bool:
+        """Whether there is nothing to record but the spelling."""
+        return self.scope is None and not self.kept
+
+    @property
+    def kept(self) -> bool:
+        """Whether the record stays when no image has the term."""
+        return bool(self.added or self.about or self.muted or self.aliases or self.unmuted)
 
     @property
     def learned(self) -> bool:
@@ -133,6 +151,23 @@ def clean_tags(texts: Iterable[str], ignore: Sequence[str] = ()) -> tuple[str, .
             names[key] = storable(term_name(text), "tag", limits.TERM_CHARACTERS)
             check_tag_count(len(names))
     return tuple(names.values())
+
+
+def clean_term(term: str) -> str:
+    """The name of a term that a person typed."""
+    try:
+        (name,) = clean_tags([term], ())
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{term!r} cannot be a term: it is not text, blank, or a tool's own tag"
+        ) from None
+    return name
+
+
+def clean_about(text: str) -> str | None:
+    if not isinstance(text, str):
+        raise InputError(f"`about` is text, which {text!r} is not")
+    return storable(text, "description", limits.TERM_CHARACTERS).strip() or None
 
 
 def split_tags(cell: str, separator: str) -> list[str]:

@@ -3,6 +3,8 @@
 `python tests/faults.py file 100` and `python tests/faults.py neo4j 20` are the long runs.
 """
 
+import gzip
+import json
 import multiprocessing
 import os
 import random
@@ -27,14 +29,39 @@ BASE, MORE, QUERIES = (
     random_rows(5, 2, prefix="q"),
 )
 WHOLE = {row["image"]: row for row in BASE + MORE}
-JOBS = ["first add", "add", "refitting add", "remove", "rebuild", "copy"]
+JOBS = ["first add", "add", "refitting add", "remove", "rebuild", "copy", "migration"]
+KEPT = Path(__file__).with_name("format1")
+EXPECTED = json.loads((KEPT / "expected.json").read_text("utf-8"))
 # A server process that has the imports done starts each victim at once.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["gcapdb.collection", "gcapdb.store.neo4j", "gcapdb.local_neo4j"])
 
 
-def prepare(job, db, folder):
-    if job != "first add":
+def restore_format_1(db, by_hand=None):
+    if "://" not in db:
+        Path(db).write_bytes(gzip.decompress((KEPT / "file.gcap.gz").read_bytes()))
+        return
+    # The dump has every node and relationship, with bytes as {"hex": ...}.
+    text = gzip.decompress((KEPT / "neo4j.json.gz").read_bytes())
+    dump = json.loads(text, object_hook=lambda x: bytes.fromhex(x["hex"]) if "hex" in x else x)
+    made = {}
+    for label, nodes in dump["nodes"].items():
+        create = (
+            f"UNWIND $rows AS row CREATE (n:{label}) SET n = row[1] RETURN row[0], elementId(n)"
+        )
+        made |= dict(record.values() for record in by_hand(create, rows=nodes))
+    for kind, edges in dump["edges"].items():
+        by_hand(
+            "UNWIND $rows AS row MATCH (a) WHERE elementId(a) = row[0] "
+            f"MATCH (b) WHERE elementId(b) = row[1] CREATE (a)-[r:{kind}]->(b) SET r = row[2]",
+            rows=[(made[start], made[end], facts) for start, end, facts in edges],
+        )
+
+
+def prepare(job, db, folder, by_hand):
+    if job == "migration":
+        restore_format_1(db, by_hand)
+    elif job != "first add":
         with gcapdb.open(folder / "original.gcap" if job == "copy" else db) as photos:
             photos.add(BASE if job == "refitting add" else BASE + MORE[:250])
 
@@ -43,6 +70,8 @@ def perform(job, db, folder):
     with gcapdb.open(folder / "original.gcap" if job == "copy" else db) as photos:
         if job == "copy":
             photos.copy(db)
+        elif job == "migration":
+            photos.add_terms("new")
         elif job == "rebuild":
             photos.rebuild(k=4)
         elif job == "remove":
@@ -61,11 +90,11 @@ def victim(started, environment, *job):
         os._exit(1)
 
 
-def outcome(db):
+def outcome(db, queries=QUERIES):
     with gcapdb.open(db) as photos:
         assert photos.check() == []
         assert not photos.info()["pending"]
-        return photos.export(), list(photos.captions(QUERIES, exact=True))
+        return photos.export(), photos.terms(), list(photos.captions(queries, exact=True))
 
 
 def assert_whole(db):
@@ -80,17 +109,26 @@ def assert_whole(db):
             assert photos.caption(QUERIES[0])
 
 
+def assert_kept_whole(db):
+    """The collection of format 1, wholly before its first write or wholly after it."""
+    with gcapdb.open(db) as photos:
+        assert photos.check() == []
+        assert [row["tags"] for row in photos.export()] == [r["tags"] for r in EXPECTED["export"]]
+        assert photos.info()["format"] == 1 + ("new" in [term.term for term in photos.terms()])
+
+
 class Trials:
     def __init__(self, folder, server=None):
         self.folder, self.server, self.undisturbed = folder, server, {}
 
     def run(self, job, seed, blow="kill"):
         """Tells whether the blow came before the job had ended."""
+        queries = [EXPECTED["query"]] if job == "migration" else QUERIES
         if job not in self.undisturbed:
             db, process, _ = self._start(job)
             began = time.monotonic()
             process.join()
-            self.undisturbed[job] = time.monotonic() - began, outcome(db)
+            self.undisturbed[job] = time.monotonic() - began, outcome(db, queries)
         seconds, expected = self.undisturbed[job]
         db, process, folder = self._start(job)
         time.sleep(random.Random(seed).uniform(0, 0.9 * seconds))
@@ -103,18 +141,22 @@ class Trials:
         elif landed:
             os.kill(process.pid, signal.SIGKILL if blow == "kill" else signal.SIGINT)
         process.join()
-        assert_whole(db)
+        (assert_kept_whole if job == "migration" else assert_whole)(db)
         perform(job, db, folder)
-        assert outcome(db) == expected
+        assert outcome(db, queries) == expected
         return landed
+
+    def _by_hand(self, query, **parameters):
+        uri = self.server.uri
+        with neo4j.GraphDatabase.driver(uri, auth=("neo4j", local_password(uri))) as driver:
+            return driver.execute_query(query, parameters).records
 
     def _start(self, job):
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         db = self.server.uri if self.server else str(folder / "photos.gcap")
         if self.server:
-            with neo4j.GraphDatabase.driver(db, auth=("neo4j", local_password(db))) as driver:
-                driver.execute_query("MATCH (n) DETACH DELETE n")
-        prepare(job, db, folder)
+            self._by_hand("MATCH (n) DETACH DELETE n")
+        prepare(job, db, folder, self._by_hand)
         ready, started = PROCESSES.Pipe(duplex=False)
         process = PROCESSES.Process(
             target=victim, args=(started, dict(os.environ), job, db, folder)

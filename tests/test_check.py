@@ -30,7 +30,7 @@ def captions(db):
             "INSERT INTO regions VALUES ('gone', 0, 'region', zeroblob(16), NULL, NULL)",
             "belong to nothing",
         ),
-        ("INSERT INTO terms VALUES ('stray', 'stray')", "on no image"),
+        ("INSERT INTO terms (key, name) VALUES ('stray', 'stray')", "on no image"),
         ("UPDATE scaling SET archive = x'00'", "scaling is damaged"),
         ("UPDATE regions SET vector = x'00' WHERE image = 'i003'", "damaged vector"),
         (

@@ -4,44 +4,28 @@ import gzip
 import json
 import shutil
 from contextlib import closing
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 import pytest
+from faults import EXPECTED, KEPT, restore_format_1
 from made_up import draw
 
 import gcapdb
 from gcapdb.store import open_store
-
-KEPT = Path(__file__).with_name("format1")
-EXPECTED = json.loads((KEPT / "expected.json").read_text("utf-8"))
+from gcapdb.store.protocol import Change, LinkRecord
 
 
-def restore_neo4j(by_hand):
-    """The dump has every node and relationship, with bytes as {"hex": ...}."""
-    text = gzip.decompress((KEPT / "neo4j.json.gz").read_bytes())
-    dump = json.loads(text, object_hook=lambda x: bytes.fromhex(x["hex"]) if "hex" in x else x)
-    made = {}
-    for label, nodes in dump["nodes"].items():
-        create = (
-            f"UNWIND $rows AS row CREATE (n:{label}) SET n = row[1] RETURN row[0], elementId(n)"
-        )
-        made |= dict(record.values() for record in by_hand(create, rows=nodes))
-    for kind, edges in dump["edges"].items():
-        by_hand(
-            "UNWIND $rows AS row MATCH (a) WHERE elementId(a) = row[0] "
-            f"MATCH (b) WHERE elementId(b) = row[1] CREATE (a)-[r:{kind}]->(b) SET r = row[2]",
-            rows=[(made[start], made[end], facts) for start, end, facts in edges],
-        )
+@pytest.fixture
+def old_db(db, request):
+    restore_format_1(db, request.getfixturevalue("by_hand") if "://" in db else None)
+    return db
 
 
-def test_format_1_opens_whole_and_takes_writes(db, request, tmp_path):
-    if "://" in db:
-        restore_neo4j(request.getfixturevalue("by_hand"))
-    else:
-        Path(db).write_bytes(gzip.decompress((KEPT / "file.gcap.gz").read_bytes()))
-    with gcapdb.open(db) as photos:
+def test_format_1_opens_whole_and_takes_writes(old_db, tmp_path):
+    with gcapdb.open(old_db) as photos:
         assert photos.check() == []
         assert photos.info().items() >= EXPECTED["info"].items()
         assert all(
@@ -51,6 +35,49 @@ def test_format_1_opens_whole_and_takes_writes(db, request, tmp_path):
         assert dict(found) == pytest.approx(EXPECTED["captions"]["gcap"], rel=1e-4)
         assert photos.caption(draw(tmp_path / "new.png", "blue", 40)).ids[0] == "blue"
         photos.add(EXPECTED["query"] | {"tags": ["new"]})
+        assert photos.check() == []
+
+
+def test_the_first_write_migrates_under_another_client_and_keeps_the_captions(old_db):
+    with gcapdb.open(old_db) as photos, gcapdb.open(old_db) as other:
+        before = other.export(), other.caption(EXPECTED["query"], exact=True)
+        assert other.info()["format"] == 1
+        photos.add_terms("t1", about="the first")
+        assert other.info() == photos.info() | EXPECTED["info"] | {"format": 2}
+        assert (other.export(), other.caption(EXPECTED["query"], exact=True)) == before
+        other.add_terms("new")
+        assert [term.about for term in photos.terms("t1", "new")] == ["the first", None]
+        assert photos.check() == []
+
+
+def test_a_copy_of_format_1_has_format_2_and_leaves_the_original(old_db, tmp_path):
+    with gcapdb.open(old_db) as photos, gcapdb.open(tmp_path / "copy.gcap") as copy:
+        photos.copy(tmp_path / "copy.gcap")
+        assert (photos.info()["format"], copy.info()) == (1, photos.info() | {"format": 2})
+        assert (copy.export(), copy.terms(), copy.check()) == (photos.export(), photos.terms(), [])
+
+
+def test_reading_a_read_only_file_of_format_1_leaves_it_untouched(file_db, tmp_path):
+    restore_format_1(file_db)
+    before = Path(file_db).read_bytes()
+    Path(file_db).chmod(0o444)
+    tmp_path.chmod(0o555)
+    with gcapdb.open(file_db) as photos:
+        assert (photos.check(), len(photos.terms())) == ([], EXPECTED["info"]["terms"])
+        assert photos.cypher("MATCH (t:Term) WHERE t.muted RETURN t") == []
+    tmp_path.chmod(0o755)
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+def test_a_first_write_that_fails_late_leaves_format_1(old_db):
+    with closing(open_store(old_db)) as store:
+        header = store.header()
+        broken = [LinkRecord("i000#0", [object()], [1.0])]
+        with store.writing(), pytest.raises((TypeError, ValueError, gcapdb.StoreError)):
+            store.commit(Change(replace(header, format=2, revision="next"), links=broken))
+        assert store.header() == header
+    with gcapdb.open(old_db) as photos:
+        photos.add_terms("new")
         assert photos.check() == []
 
 

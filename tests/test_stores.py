@@ -24,13 +24,23 @@ from gcapdb.store.protocol import (
     LinkRecord,
     RegionRecord,
 )
+from gcapdb.vocabulary import TermRecord
 
 HOSTILE = "O'Brien\"}) DELETE n //"
 HEADER = Header("uuid", FORMAT, "first", "{}", "fit", True, "[]")
-FACTS = FileFacts("/photos/a.jpg", 4, 3, 99, 1_700_000_000_123_456_789, "digest")
+FACTS = FileFacts(
+    "/photos/a.jpg", 4, 3, 99, 1_700_000_000_123_456_789, "digest", "2024-05-01T09:30:00"
+)
 IMAGES = [
     ImageRecord("a#1", FACTS, {"Föhr": "file", HOSTILE: "user", "no": "rejected"}, {"": ["Föhr"]}),
-    ImageRecord("b", verdicts={"Föhr": "accepted"}),
+    ImageRecord(
+        "b",
+        verdicts={"Föhr": "accepted"},
+        facets={"place": ["Wyk", HOSTILE], "lens": ["Wyk"]},
+        written=("Föhr",),
+        withdrawn=("sea",),
+        serial="serial",
+    ),
 ]
 REGIONS = [
     RegionRecord("a#1", 0, "region", b"\0\1\2\xff", (0.0, 0.25, 0.5, 1.0)),
@@ -103,6 +113,61 @@ def test_links_replace_what_the_region_had(filled):
 def test_removal_leaves_nothing_behind(filled):
     commit(filled, "second", removed=["a#1", "b"], blobs=[])
     assert (filled.counts(), filled.faults()) == (Counts(), [])
+
+
+def test_a_term_outlives_its_images_only_with_something_that_a_person_set(filled):
+    kept = [
+        TermRecord("FÖHR", aliases=("Foehr", HOSTILE), scope="event"),
+        TermRecord("a", added=True),
+        TermRecord("b", about=HOSTILE),
+        TermRecord("c", muted=True),
+        TermRecord("d", unmuted=True),
+    ]
+    passing = TermRecord(HOSTILE, scope="blanket")
+    commit(filled, "second", terms=[*kept, passing, TermRecord("on no image")])
+    assert set(filled.terms()) == {*kept, passing, TermRecord("no")}
+    assert next(filled.images(["b"])).tags == ["FÖHR"]
+    commit(filled, "third", removed=["a#1", "b"])
+    with filled.writing():
+        filled.sweep()
+    assert (set(filled.terms()), filled.faults()) == (set(kept), [])
+    commit(filled, "fourth", terms=[TermRecord(term.name) for term in kept])
+    assert filled.terms() == []
+
+
+def test_entries_of_the_undo_log_are_stored_replaced_and_deleted(filled):
+    commit(filled, "second", undo={1: "one", 2: "two", 3: "three"})
+    commit(filled, "third", undo={1: None, 3: HOSTILE, 9: None})
+    assert (filled.undo_log(), filled.undo_log(1)) == ({2: "two", 3: HOSTILE}, {3: HOSTILE})
+
+
+def test_cypher_sees_facets_capture_times_and_term_records(filled):
+    commit(filled, "second", terms=[TermRecord("new", muted=True, aliases=("neu",))])
+
+    def rows(query):
+        return sorted(list(row.values()) for row in filled.cypher(query, {}, 60))
+
+    assert rows("MATCH (i:Image)-[:HAS_FACET]->(f:Facet) RETURN i.id, f.name, f.value") == [
+        ["b", "lens", "Wyk"],
+        ["b", "place", HOSTILE],
+        ["b", "place", "Wyk"],
+    ]
+    assert rows("MATCH (i:Image) WHERE i.taken > '2024' RETURN i.id") == [["a#1"]]
+    assert rows("MATCH (t:Term) WHERE t.muted RETURN t.name, t.aliases") == [["new", ["neu"]]]
+
+
+def test_other_peoples_facet_nodes_are_neither_read_nor_changed(neo4j_db, by_hand):
+    by_hand(
+        "CREATE (:Facet {name: 'lens', value: 'Wyk'}), (:Facet {name: 'x'}), (:Undo {number: 1})"
+    )
+    with closing(open_store(neo4j_db)) as store:
+        commit(store, "first", images=IMAGES, undo={1: "one"})
+        by_hand("MATCH (i:Image {id: 'b'}), (f:Facet {name: 'x'}) CREATE (i)-[:HAS_FACET]->(f)")
+        assert (by_id(store.images()), store.faults()) == (IMAGES, [])
+        commit(store, "second", images=[ImageRecord("b")], undo={1: None})
+        store.sweep()
+    left = by_hand("MATCH (n:Facet|Undo) RETURN coalesce(n.name, 'undo'), COUNT { (n)--() }")
+    assert sorted(map(tuple, left)) == [("lens", 0), ("undo", 0), ("x", 1)]
 
 
 def test_a_commit_that_fails_late_changes_nothing(filled):
@@ -186,7 +251,7 @@ def test_connections_to_a_file_end_with_their_thread_or_the_store(file_db):
 def test_a_newer_format_is_refused(store, db):
     with store.writing():
         store.commit(Change(replace(HEADER, format=FORMAT + 1)))
-    with pytest.raises(gcapdb.StoreError, match=r"format 2.*Upgrade"):
+    with pytest.raises(gcapdb.StoreError, match=r"format 3.*Upgrade"):
         gcapdb.open(db)
 
 
@@ -199,9 +264,9 @@ def test_a_file_that_cannot_be_ours_is_refused_untouched(file_db, tmp_path, kind
             with gcapdb.open(file_db) as photos:
                 photos.add(random_rows(3))
         with closing(sqlite3.connect(file_db)) as other:
-            other.executescript("CREATE TABLE t (x); PRAGMA user_version = 2")
+            other.executescript("CREATE TABLE t (x); PRAGMA user_version = 3")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    with pytest.raises(gcapdb.StoreError, match="format 2" if kind == "newer" else "not a gcapdb"):
+    with pytest.raises(gcapdb.StoreError, match="format 3" if kind == "newer" else "not a gcapdb"):
         gcapdb.open(file_db).add(random_rows(3))
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 

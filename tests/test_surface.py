@@ -29,6 +29,15 @@ def members(kind):
             yield from parameters(full, value) if inspect.isfunction(value) else [full]
 
 
+def usage(name, command):
+    flags = [p.opts + p.secondary_opts for p in command.params if isinstance(p, click.Option)]
+    arguments = [p.name.upper() for p in command.params if isinstance(p, click.Argument)]
+    yield " ".join([name, *arguments])
+    yield from (f"{name} {flag}" for group in flags for flag in group)
+    for word, subcommand in getattr(command, "commands", {}).items():
+        yield from usage(f"{name} {word}", subcommand)
+
+
 def surface():
     yield from (f"gcapdb.{name}" for name in gcapdb.__all__)
     for name in CALLED:
@@ -36,10 +45,7 @@ def surface():
     for name in set(gcapdb.__all__) - set(CALLED):
         yield from members(getattr(gcapdb, name))
     for name, command in main.commands.items():
-        flags = [p.opts + p.secondary_opts for p in command.params if isinstance(p, click.Option)]
-        arguments = [p.name.upper() for p in command.params if isinstance(p, click.Argument)]
-        yield " ".join(["gcapdb", name, *arguments])
-        yield from (f"gcapdb {name} {flag}" for group in flags for flag in group)
+        yield from usage(f"gcapdb {name}", command)
 
 
 def test_the_public_surface_is_the_pinned_one():

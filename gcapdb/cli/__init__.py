@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from gcapdb.cli import admin, edit, query
+from gcapdb.cli import admin, edit, query, terms
 from gcapdb.cli.output import escaped, say, with_flags
 from gcapdb.errors import GcapError
 
@@ -34,7 +34,7 @@ class _Warnings(logging.Handler):
 
 @click.group(
     cls=_Commands,
-    commands=[*edit.COMMANDS, *query.COMMANDS, *admin.COMMANDS],
+    commands=[*edit.COMMANDS, terms.terms, *query.COMMANDS, *admin.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="gcapdb")

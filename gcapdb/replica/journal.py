@@ -8,6 +8,7 @@ from dataclasses import replace
 from gcapdb.store.protocol import Header
 
 CAPACITY = 1_000  # entries plus image ids
+VOCABULARY = ""  # stands among the touched images for a change of term records; no id is empty
 
 
 def token() -> str:

@@ -10,9 +10,11 @@ import numpy as np
 
 from gcapdb.errors import InputError
 from gcapdb.files import absolute, image_id
+from gcapdb.graph.corpus import Corpus
 from gcapdb.images import Box, Region
 from gcapdb.replica.reader import Replica
 from gcapdb.store.protocol import ImageRecord, Verdict, split_region_id
+from gcapdb.vocabulary import Term, TermRecord
 
 Name = str | os.PathLike[str]  # a stored image's id or path
 
@@ -100,6 +102,12 @@ def locate(image: ImageRecord, root: str | None) -> Path | None:
         if os.path.isfile(path):  # noqa: PTH113  (never raises)
             return path
     return None
+
+
+def described(corpus: Corpus, term: int) -> Term:
+    name, images = corpus.terms[term], int(corpus.frequency[term])
+    record = corpus.vocabulary.get(corpus.keys[term]) or TermRecord(name)
+    return Term(name, images, record.muted, record.aliases, record.about)
 
 
 def _is_text(name: str) -> bool:

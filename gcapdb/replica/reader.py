@@ -184,10 +184,17 @@ def read_settings(store: Store, header: Header) -> Settings:
 
 
 def read_corpus(store: Store, settings: Settings, ids: Collection[str] | None = None) -> Corpus:
-    """The raw vectors and tags of the given images, or of all, sorted by id."""
+    """The raw vectors and tags of the given images, or of all, sorted by id.
+
+    Given images come with every term, so that merging them in brings any new spelling.
+    """
     images = sorted(store.images(None if ids is None else list(ids)), key=lambda image: image.id)
-    terms, tags = tag_matrix([image.tags for image in images])
-    corpus = Corpus([image.id for image in images], terms, tags, {}, list(map(_details, images)))
+    records = store.terms()
+    others = [record.name for record in records if record.added or ids is not None]
+    terms, tags = tag_matrix([image.tags for image in images], others)
+    vocabulary = {record.key: record for record in records if not record.plain}
+    details = list(map(_details, images))
+    corpus = Corpus([image.id for image in images], terms, tags, {}, details, vocabulary)
     del images
     places: dict[str, array[int]] = defaultdict(lambda: array("i"))
     vectors: dict[str, bytearray] = defaultdict(bytearray)
@@ -217,9 +224,9 @@ def read_corpus(store: Store, settings: Settings, ids: Collection[str] | None = 
 
 def _details(image: ImageRecord) -> Details:
     def keys(verdict: str) -> list[str]:
-        return [term_key(term) for term, given in image.verdicts.items() if given == verdict]
+        return sorted(term_key(term) for term, given in image.verdicts.items() if given == verdict)
 
-    return Details(accepted=keys("accepted"), rejected=keys(REJECTED))
+    return Details(image.facts.taken, image.facets, keys("accepted"), keys(REJECTED))
 
 
 def well_formed(region: RegionRecord, settings: Settings) -> bool:

@@ -33,6 +33,7 @@ from gcapdb.store.protocol import (
     RegionRecord,
     blob_id,
 )
+from gcapdb.vocabulary import TermRecord
 
 IMAGES_PER_COMMIT = 200
 LINKED_PER_COMMIT = 5_000
@@ -70,15 +71,25 @@ class Writer:
         regions: Sequence[RegionRecord] = (),
         removed: Sequence[str] = (),
         *,
+        terms: Sequence[TermRecord] = (),
+        undo: Mapping[int, str | None] | None = None,
         relinking: bool = False,
     ) -> None:
         """One commit. `relinking` says that all links will be found again anyway."""
-        if not (images or removed):
+        if not (images or removed or terms or undo):
             return
         if self.header.fit and not (self.header.pending or relinking):
             self._before = self.replica.read(self.header)
-        self._commit(pending=True, removed=removed, images=images, regions=regions)
-        self._touched.update(removed, (image.id for image in images))
+        self._touched.update(
+            self._commit(
+                pending=True,
+                removed=removed,
+                images=images,
+                regions=regions,
+                terms=terms,
+                undo=undo or {},
+            )
+        )
         self._rewritten.update(removed)
 
     def finish(self) -> None:
@@ -157,12 +168,15 @@ class Writer:
         header = self.header
         self.replica.hold(Revision(header.uuid, header.revision, header.fit, graph, uncached))
 
-    def _commit(self, *, pending: bool, **parts: Any) -> None:
+    def _commit(self, *, pending: bool, **parts: Any) -> list[str]:
+        """Returns what the journal says was touched."""
         change = Change(self.header, **parts)
-        header = journal.next_header(self.header, change.touched)
-        header = replace(header, pending=pending, settings=self.settings.to_json())
+        touched = change.touched + [journal.VOCABULARY] * bool(change.terms)
+        header = journal.next_header(self.header, touched)
+        header = replace(header, format=FORMAT, pending=pending, settings=self.settings.to_json())
         self.store.commit(replace(change, header=header))
         self.header = header
+        return touched
 
 
 def link_records(graph: Graph, chosen: Mapping[str, np.ndarray]) -> Iterator[LinkRecord]:

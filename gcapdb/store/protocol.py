@@ -1,14 +1,15 @@
 """The rows that pass between a collection and its store."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from gcapdb.errors import StoreError
 from gcapdb.images import Box
+from gcapdb.vocabulary import TermRecord
 
-FORMAT = 1
+FORMAT = 2  # what every commit leaves; an earlier format is read as it is
 GIVEN = "given"  # the clustering of blobs that came as tokens
 
 Origin = Literal["file", "user", "accepted"]
@@ -27,6 +28,7 @@ class Header:
     fit: str = ""  # names the stored scaling; empty before the first fit
     pending: bool = False  # stored links may lag behind the images
     journal: str = "[]"  # JSON: [revision, images touched next] for the latest commits
+    muting: str = "[]"  # JSON: [pattern, muted] for terms that arrive; the last match decides
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class FileFacts:
     bytes: int | None = None
     mtime: int | None = None  # nanoseconds
     digest: str | None = None  # of the file, or of the vectors
+    taken: str | None = None  # the capture time by the camera's clock, in ISO 8601
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,15 @@ class ImageRecord:
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)  # by term name
     # What each source last said, so that a sync of one source leaves the others' tags alone.
     listed: Mapping[str, list[str]] = field(default_factory=dict)
+    facets: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the values of each
+    written: tuple[str, ...] = ()  # the keywords that it has only because gcapdb wrote them
+    withdrawn: tuple[str, ...] = ()  # terms that a source still gives, but that were taken back
+    serial: str | None = None  # a token by which the undo log finds it after a move
+
+    def __post_init__(self) -> None:
+        if self.facets:  # edges have no order, so equal facets must compare equal without one
+            facets = {name: sorted(set(its)) for name, its in sorted(self.facets.items()) if its}
+            object.__setattr__(self, "facets", facets)
 
     @property
     def tags(self) -> list[str]:
@@ -100,6 +112,8 @@ class Change:
     scaling: bytes | None = None
     blobs: Sequence[BlobRecord] | None = None  # all the found blobs; others go
     links: Sequence[LinkRecord] = ()  # each replaces what its region had
+    terms: Sequence[TermRecord] = ()  # each replaces its term's record and spelling
+    undo: Mapping[int, str | None] = field(default_factory=dict)  # log entries; None deletes one
 
     @property
     def touched(self) -> list[str]:
@@ -116,6 +130,30 @@ class Counts:
     blobs: int = 0
 
 
+def term_record(stored: Mapping[str, Any]) -> TermRecord:
+    """From a row or a node, where a field may be missing or have been set by hand."""
+    about, aliases, scope = map(stored.get, ("about", "aliases", "scope"))
+    return TermRecord(
+        str(stored.get("name", stored.get("key"))),
+        about=about if isinstance(about, str) else None,
+        aliases=tuple(map(str, aliases)) if isinstance(aliases, list) else (),
+        scope=scope if scope in ("blanket", "event") else None,
+        **{flag: stored.get(flag) == 1 for flag in ("added", "muted", "unmuted")},
+    )
+
+
+def term_properties(term: TermRecord) -> dict[str, Any]:
+    """Of its node, which has only those that are set."""
+    return {"key": term.key} | {name: value or None for name, value in vars(term).items()}
+
+
+def facet_rows(images: Iterable[ImageRecord]) -> Iterator[tuple[str, str, str]]:
+    """The image's id, the facet's name and its value, for each HAS_FACET."""
+    for image in images:
+        for name, values in image.facets.items():
+            yield from ((image.id, name, value) for value in values)
+
+
 def region_id(image: str, number: int) -> str:
     return f"{image}#{number}"
 
@@ -129,6 +167,7 @@ def split_region_id(region: str) -> tuple[str, int]:
     return image, int(number)
 
 
+UNDO_ENTRIES = 100  # the most that the log holds
 WRITER_WAIT = 60.0  # seconds that a writer waits for its turn
 
 
@@ -150,7 +189,16 @@ class Store(Protocol):
         """The right to commit, which one writer has at a time, across threads and processes."""
 
     def commit(self, change: Change) -> None:
-        """Applies all of `change` or none. Terms and given blobs live while something uses them."""
+        """Applies all of `change` or none, and with it migrates an earlier format.
+
+        Facets, given blobs and terms live while something uses them; a `kept` term lives on.
+        """
+
+    def terms(self) -> list[TermRecord]:
+        """One for every term, also for one that is only rejected."""
+
+    def undo_log(self, last: int = UNDO_ENTRIES) -> dict[int, str]:
+        """The `last` entries, by number."""
 
     def images(self, ids: Sequence[str] | None = None) -> Iterator[ImageRecord]: ...
 
@@ -185,10 +233,10 @@ class Store(Protocol):
 
 
 def require_known_format(name: str, found: object) -> None:
-    if found != FORMAT:
+    if found not in range(1, FORMAT + 1):
         raise StoreError(
-            f"{name}: the collection has format {found}, and this gcapdb reads format {FORMAT}. "
-            "Upgrade gcapdb to open it."
+            f"{name}: the collection has format {found}, and this gcapdb reads up to format "
+            f"{FORMAT}. Upgrade gcapdb to open it."
         )
 
 

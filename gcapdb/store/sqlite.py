@@ -7,7 +7,7 @@ import struct
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import astuple, replace
+from dataclasses import astuple, fields, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -30,7 +30,7 @@ from gcapdb.store.protocol import (
     region_id,
     split_region_id,
 )
-from gcapdb.vocabulary import term_key
+from gcapdb.vocabulary import TermRecord, term_key
 
 if TYPE_CHECKING:
     from gcapdb.store.cypher.mirror import Mirror
@@ -38,17 +38,18 @@ if TYPE_CHECKING:
 APPLICATION = int.from_bytes(b"GCAP")
 
 _AMONG = "IN (SELECT value FROM json_each(?))"
+_FACTS = [field.name for field in fields(FileFacts)]
 _IMAGES = """
-    SELECT id, path, width, height, bytes, mtime, digest, listed, (
+    SELECT *, (
         SELECT json_group_object(name, verdict) FROM verdicts JOIN terms ON key = term
         WHERE image = id
-    ) FROM images"""
+    ) AS verdicts FROM images"""
 _COUNTS = """
     SELECT (SELECT count(*) FROM images), count(DISTINCT image), (SELECT count(*) FROM regions),
         count(DISTINCT term), (SELECT coalesce(sum(length(distances)), 0) / 4 FROM links),
         (SELECT count(*) FROM blobs) + (SELECT count(DISTINCT token) FROM regions)
     FROM verdicts WHERE verdict != 'rejected'"""
-_UNUSED_TERMS = "FROM terms WHERE NOT EXISTS (SELECT 1 FROM verdicts WHERE term = key)"
+_UNUSED_TERMS = "SELECT * FROM terms WHERE NOT EXISTS (SELECT 1 FROM verdicts WHERE term = key)"
 _json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
@@ -73,10 +74,10 @@ class SqliteStore:
         self._mirror: Mirror | None = None
 
     def header(self) -> Header | None:
-        columns = "uuid, format, revision, settings, fit, pending, journal"
-        for row in self._rows(f"SELECT {columns} FROM collection"):
-            protocol.require_known_format(self.name, row[1])
-            return replace(Header(*row), pending=bool(row[5]))
+        for row in self._records("SELECT * FROM collection"):
+            protocol.require_known_format(self.name, row["format"])
+            del row["only"]
+            return replace(Header(**row), pending=bool(row["pending"]))
         return None
 
     @contextmanager
@@ -109,15 +110,26 @@ class SqliteStore:
             with self._as_store_errors():
                 _create(self._path)
         with self._transaction(session, "BEGIN IMMEDIATE") as db:
-            header = astuple(change.header)
-            db.execute("REPLACE INTO collection VALUES (1, ?, ?, ?, ?, ?, ?, ?)", header)
-            if change.touched:
-                _write_images(db, change)
+            _migrate(db)
+            _upsert(db, "collection", [{"only": 1, **vars(change.header)}])
+            if change.touched or change.terms:
+                _write_images_and_terms(db, change)
             _write_derived(db, change)
+            for number, entry in change.undo.items():
+                db.execute("DELETE FROM undo WHERE number = ?", [number])
+                if entry is not None:
+                    db.execute("INSERT INTO undo VALUES (?, ?)", [number, entry])
+
+    def terms(self) -> list[TermRecord]:
+        return list(map(_term, self._records("SELECT * FROM terms")))
+
+    def undo_log(self, last: int = protocol.UNDO_ENTRIES) -> dict[int, str]:
+        if (header := self.header()) is None or header.format == 1:
+            return {}
+        return dict(self._rows(f"SELECT * FROM undo ORDER BY number DESC LIMIT {last:d}"))
 
     def images(self, ids: Sequence[str] | None = None) -> Iterator[ImageRecord]:
-        for id_, *facts, listed, verdicts in self._rows(_IMAGES, "id", ids):
-            yield ImageRecord(id_, FileFacts(*facts), json.loads(verdicts), json.loads(listed))
+        return map(_image, self._records(_IMAGES, "id", ids))
 
     def ids_with(self, digests: Sequence[str]) -> list[str]:
         return [id_ for (id_,) in self._rows("SELECT id FROM images", "digest", digests)]
@@ -151,8 +163,8 @@ class SqliteStore:
         faults = [text for (text,) in self._rows("PRAGMA integrity_check") if text != "ok"]
         orphans = 'SELECT "table", count(*) FROM pragma_foreign_key_check GROUP BY 1'
         faults += [f"{n} rows of {table} belong to nothing" for table, n in self._rows(orphans)]
-        unused = self._rows(f"SELECT name {_UNUSED_TERMS}")
-        return faults + [f"the term {name!r} is on no image" for (name,) in unused]
+        unused = map(_term, self._records(_UNUSED_TERMS))
+        return faults + [f"the term {t.name!r} is on no image" for t in unused if not t.kept]
 
     def sweep(self) -> None:
         if session := self._session():
@@ -164,8 +176,10 @@ class SqliteStore:
                     "DELETE FROM links WHERE (image, number) NOT IN "
                     "(SELECT image, number FROM regions)"
                 )
-                db.execute("INSERT OR IGNORE INTO terms SELECT term, term FROM verdicts")
-                db.execute(f"DELETE {_UNUSED_TERMS}")
+                db.execute(
+                    "INSERT OR IGNORE INTO terms (key, name) SELECT term, term FROM verdicts"
+                )
+                _drop_unused_terms(db)
 
     def cypher(self, text: str, parameters: dict[str, Any], timeout: float) -> list[dict[str, Any]]:
         from gcapdb.store.cypher.mirror import Mirror
@@ -201,16 +215,23 @@ class SqliteStore:
         return session
 
     def _rows(
-        self, query: str, column: str = "", ids: Sequence[str] | None = None
+        self, query: str, column: str = "", ids: Sequence[str] | None = None, *, named: bool = False
     ) -> Iterator[Any]:
         if session := self._session():
             with self._as_store_errors():
                 if ids is None:
-                    yield from session.db.execute(query)
+                    rows = session.db.execute(query)
                 else:
-                    yield from session.db.execute(
+                    rows = session.db.execute(
                         f"{query} WHERE {column} {_AMONG}", [json.dumps(list(ids))]
                     )
+                yield from _by_name(rows) if named else rows
+
+    def _records(
+        self, query: str, column: str = "", ids: Sequence[str] | None = None
+    ) -> Iterator[dict[str, Any]]:
+        """By column name, since format 1 lacks some, and another client may migrate at any time."""
+        return self._rows(query, column, ids, named=True)
 
     @contextmanager
     def _transaction(self, session: _Session, begin: str) -> Iterator[sqlite3.Connection]:
@@ -267,8 +288,8 @@ def _create(path: Path) -> None:
     with closing(sqlite3.connect(":memory:")) as db:
         db.execute("PRAGMA page_size = 16384")
         db.execute(f"PRAGMA application_id = {APPLICATION}")
-        db.execute(f"PRAGMA user_version = {FORMAT}")
-        db.executescript(files("gcapdb.store").joinpath("schema.sql").read_text("utf-8"))
+        db.executescript(_script("schema.sql"))
+        _migrate(db)
         content = bytearray(db.serialize())
     content[18:20] = b"\2\2"  # the header's mark of WAL mode, which memory cannot be switched to
     with replacing(path, durable=True) as file:
@@ -279,28 +300,82 @@ def _foreign(path: Path) -> StoreError:
     return StoreError(f"{path}: not a gcapdb collection. Name another file with `location`.")
 
 
-def _write_images(db: sqlite3.Connection, change: Change) -> None:
-    touched = [_json(change.touched)]
-    used = db.execute(
-        f"SELECT DISTINCT term FROM verdicts WHERE image {_AMONG}", touched
-    ).fetchall()
-    db.execute(f"DELETE FROM images WHERE id {_AMONG}", [_json(list(change.removed))])
-    db.execute(f"DELETE FROM verdicts WHERE image {_AMONG}", touched)
-    db.executemany(
-        "INSERT INTO images VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT DO UPDATE SET "
-        "(path, width, height, bytes, mtime, digest, listed) = (?2, ?3, ?4, ?5, ?6, ?7, ?8)",
-        [(image.id, *vars(image.facts).values(), _json(image.listed)) for image in change.images],
+def _script(name: str) -> str:
+    return files("gcapdb.store").joinpath(name).read_text("utf-8")
+
+
+def _migrate(db: sqlite3.Connection) -> None:
+    if db.execute("PRAGMA user_version").fetchone()[0] < FORMAT:
+        # One by one, since `executescript` would end the caller's transaction.
+        for statement in _script("format2.sql").split(";"):
+            db.execute(statement)
+
+
+def _by_name(rows: sqlite3.Cursor) -> Iterator[dict[str, Any]]:
+    names = [column[0] for column in rows.description]
+    return (dict(zip(names, row)) for row in rows)
+
+
+def _upsert(db: sqlite3.Connection, table: str, rows: Sequence[dict[str, Any]]) -> None:
+    """Not REPLACE, which would delete the rows that refer to the old one."""
+    if rows:
+        names, values = ", ".join(rows[0]), ", ".join(f":{name}" for name in rows[0])
+        db.executemany(
+            f"INSERT INTO {table} ({names}) VALUES ({values}) "
+            f"ON CONFLICT DO UPDATE SET ({names}) = ({values})",
+            rows,
+        )
+
+
+def _image(row: dict[str, Any]) -> ImageRecord:
+    def loaded(column: str) -> Any:
+        return json.loads(text) if (text := row.get(column)) else {}
+
+    return ImageRecord(
+        row["id"],
+        FileFacts(*map(row.get, _FACTS)),
+        loaded("verdicts"),
+        loaded("listed"),
+        loaded("facets"),
+        tuple(loaded("written")),
+        tuple(loaded("withdrawn")),
+        row.get("serial"),
     )
+
+
+def _image_row(image: ImageRecord) -> dict[str, Any]:
+    rare = {"facets": image.facets, "written": image.written, "withdrawn": image.withdrawn}
+    row = {"id": image.id, "listed": _json(image.listed), "serial": image.serial}
+    return row | vars(image.facts) | {name: _json(x) if x else None for name, x in rare.items()}
+
+
+def _term(row: dict[str, Any]) -> TermRecord:
+    return protocol.term_record(row | {"aliases": json.loads(row.get("aliases", "[]"))})
+
+
+def _drop_unused_terms(db: sqlite3.Connection) -> None:
+    unused = [row for row in _by_name(db.execute(_UNUSED_TERMS)) if not _term(row).kept]
+    db.executemany("DELETE FROM terms WHERE key = :key", unused)
+
+
+def _write_images_and_terms(db: sqlite3.Connection, change: Change) -> None:
+    db.execute(f"DELETE FROM images WHERE id {_AMONG}", [_json(list(change.removed))])
+    db.execute(f"DELETE FROM verdicts WHERE image {_AMONG}", [_json(change.touched)])
+    _upsert(db, "images", list(map(_image_row, change.images)))
+    terms = [
+        vars(term) | {"key": term.key, "aliases": _json(term.aliases)} for term in change.terms
+    ]
+    _upsert(db, "terms", terms)
     verdicts = [(image.id, *pair) for image in change.images for pair in image.verdicts.items()]
     db.executemany(
-        "INSERT OR IGNORE INTO terms VALUES (?, ?)",
+        "INSERT OR IGNORE INTO terms (key, name) VALUES (?, ?)",
         [(term_key(name), name) for _, name, _ in verdicts],
     )
     db.executemany(
         "INSERT INTO verdicts VALUES (?, ?, ?)",
         [(image, term_key(name), verdict) for image, name, verdict in verdicts],
     )
-    db.executemany(f"DELETE {_UNUSED_TERMS} AND key = ?", used)
+    _drop_unused_terms(db)
     db.executemany(
         "INSERT OR IGNORE INTO regions VALUES (?, ?, ?, ?, ?, ?)",
         [

@@ -8,7 +8,7 @@ from gcapdb.replica.lookup import not_stored, records
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.writer import writing
 from gcapdb.store.protocol import REJECTED, ImageRecord, Verdict
-from gcapdb.vocabulary import check_tag_count, clean_tags, find_term, term_key
+from gcapdb.vocabulary import check_tag_count, clean_term, find_term, term_key
 
 KEYWORDS = ""  # the source of tags that an image's own file or sidecar gives
 VERDICTS = ("user", "accepted", "rejected", "file")
@@ -42,7 +42,7 @@ def decide(replica: Replica, decisions: Decisions) -> Decisions:
     for (id_, term), verdict in decisions.items():
         if verdict is not None:
             require_one_of(verdict, VERDICTS, "verdict")
-        by_image.setdefault(id_, {})[_clean_term(term)] = verdict
+        by_image.setdefault(id_, {})[clean_term(term)] = verdict
     with writing(replica) as writer:
         old = records(replica, by_image)
         if gone := by_image.keys() - old.keys():
@@ -61,16 +61,6 @@ def tag_on(image: ImageRecord, term: str) -> str:
     except InputError:
         has = ", ".join(map(repr, image.tags)) or "none"
         raise InputError(f"{term!r} is not one tag of {image.id!r}; its tags are: {has}") from None
-
-
-def _clean_term(term: str) -> str:
-    try:
-        (name,) = clean_tags([term], ())
-    except (TypeError, ValueError):
-        raise InputError(
-            f"{term!r} cannot be a term: it is not text, blank, or a tool's own tag"
-        ) from None
-    return name
 
 
 def _verdict_on(image: ImageRecord, term: str) -> Verdict | None:

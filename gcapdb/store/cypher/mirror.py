@@ -19,7 +19,7 @@ import pyarrow as pa
 from gcapdb.errors import InputError, StoreError
 from gcapdb.store import cypher
 from gcapdb.store.cypher import engine
-from gcapdb.store.protocol import GIVEN, REJECTED, Store, blob_id
+from gcapdb.store.protocol import GIVEN, REJECTED, Store, blob_id, facet_rows, term_properties
 from gcapdb.vocabulary import term_key
 
 PROCEDURES = ("show_tables", "table_info", "show_connection", "show_functions")
@@ -30,20 +30,24 @@ BATCH = 100_000  # rows in one COPY
 _NODES = {
     "Collection": "uuid STRING, format INT64, revision STRING, settings STRING, pending BOOL",
     "Image": "id STRING, path STRING, width INT64, height INT64, bytes INT64, mtime INT64, "
-    "digest STRING, listed STRING",
-    "Term": "key STRING, name STRING",
+    "digest STRING, taken STRING, listed STRING",
+    "Term": "key STRING, name STRING, added BOOL, about STRING, muted BOOL, aliases STRING[], "
+    "scope STRING, unmuted BOOL",
+    "Facet": "id STRING, name STRING, value STRING",
     "Region": "id STRING, modality STRING, vector BLOB, box DOUBLE[], token STRING",
     "Blob": "id STRING, clustering STRING, centre BLOB",
 }
 _RELATIONSHIPS = {
     "HAS_TERM": "FROM Image TO Term, origin STRING",
     "REJECTED": "FROM Image TO Term",
+    "HAS_FACET": "FROM Image TO Facet",
     "HAS_REGION": "FROM Image TO Region",
     "NEAR": "FROM Region TO Region, rank INT64, distance DOUBLE",
     "IN_BLOB": "FROM Region TO Blob",
 }
 _ARROW_TYPES = {
     "STRING": pa.string(),
+    "STRING[]": pa.list_(pa.string()),
     "INT64": pa.int64(),
     "BOOL": pa.bool_(),
     "DOUBLE": pa.float64(),
@@ -180,9 +184,11 @@ def _load_statements(store: Store) -> _Statements:
 def _images_and_terms(store: Store) -> _Statements:
     images = list(store.images())
     verdicts = [(i.id, term_key(t), v) for i in images for t, v in i.verdicts.items()]
-    names = {name for image in images for name in image.verdicts}
+    facets = [(id_, json.dumps(pair), *pair) for id_, *pair in facet_rows(images)]
     yield from _copies("Image", ((i.id, *astuple(i.facts), json.dumps(i.listed)) for i in images))
-    yield from _copies("Term", {term_key(name): name for name in sorted(names)}.items())
+    yield from _copies("Term", (tuple(term_properties(term).values()) for term in store.terms()))
+    yield from _copies("Facet", dict.fromkeys(row[1:] for row in facets))
+    yield from _copies("HAS_FACET", (row[:2] for row in facets))
     yield from _copies("HAS_TERM", (row for row in verdicts if row[2] != REJECTED))
     yield from _copies("REJECTED", (row[:2] for row in verdicts if row[2] == REJECTED))
 

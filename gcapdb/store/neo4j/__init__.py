@@ -13,8 +13,10 @@ from gcapdb.errors import StoreError
 from gcapdb.store.neo4j import queries
 from gcapdb.store.neo4j.connection import LEASE_MS, Connection
 from gcapdb.store.protocol import (
+    FORMAT,
     GIVEN,
     REJECTED,
+    UNDO_ENTRIES,
     BlobRecord,
     Change,
     Counts,
@@ -25,9 +27,12 @@ from gcapdb.store.protocol import (
     RegionRecord,
     Verdict,
     blob_id,
+    facet_rows,
     require_known_format,
+    term_properties,
+    term_record,
 )
-from gcapdb.vocabulary import term_key
+from gcapdb.vocabulary import TermRecord, term_key
 
 PAGE = 500  # images in one read
 
@@ -64,7 +69,7 @@ class Neo4jStore:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        if self.header() is None:
+        if (header := self.header()) is None or header.format < FORMAT:
             for statement in queries.SCHEMA:
                 self._connection.write(statement)
         try:
@@ -80,16 +85,23 @@ class Neo4jStore:
                 raise StoreError(f"{self.name}: another writer took over. Run the command again.")
             if held[0] == change.header.revision:
                 return  # the first try got through, and only its answer was lost
-            if change.touched:
-                _write_images(tx, change)
+            if change.touched or change.terms:
+                _write_images_and_terms(tx, change)
             _write_derived(tx, change)
+            _unwind(tx, queries.DROP_UNDO, list(change.undo))
+            _unwind(tx, queries.PUT_UNDO, [row for row in change.undo.items() if row[1]])
             tx.run(queries.SET_HEADER, header=asdict(change.header), duration=LEASE_MS).consume()
 
         self._connection.transact(work)
 
+    def terms(self) -> list[TermRecord]:
+        return list(map(term_record, self._connection.read(queries.TERMS)[0][0]))
+
+    def undo_log(self, last: int = UNDO_ENTRIES) -> dict[int, str]:
+        return {row[0]: row[1] for row in self._connection.read(queries.UNDO_LOG, last=last)}
+
     def images(self, ids: Sequence[str] | None = None) -> Iterator[ImageRecord]:
-        for id_, facts, listed, edges in self._by_image(queries.IMAGE_ROWS, ids):
-            yield ImageRecord(id_, FileFacts(*facts), _verdicts(edges), json.loads(listed or "{}"))
+        return map(_image, self._by_image(queries.IMAGE_ROWS, ids))
 
     def ids_with(self, digests: Sequence[str]) -> list[str]:
         return self._connection.read(queries.IDS_WITH, digests=list(digests))[0][0]
@@ -143,6 +155,33 @@ class Neo4jStore:
         return {element: term_key(name) for element, key, name in terms if key != term_key(name)}
 
 
+def _image(row: list[Any]) -> ImageRecord:
+    id_, facts, edges, pairs, listed, written, withdrawn, serial = row
+    facets: dict[str, list[str]] = {}
+    for name, value in pairs:
+        facets.setdefault(str(name), []).append(str(value))
+    return ImageRecord(
+        id_,
+        FileFacts(*facts),
+        _verdicts(edges),
+        json.loads(listed or "{}"),
+        facets,
+        tuple(written or ()),
+        tuple(withdrawn or ()),
+        serial,
+    )
+
+
+def _image_properties(image: ImageRecord) -> dict[str, Any]:
+    return vars(image.facts) | {
+        "id": image.id,
+        "listed": json.dumps(image.listed),
+        "written": image.written or None,
+        "withdrawn": image.withdrawn or None,
+        "serial": image.serial,
+    }
+
+
 def _verdicts(edges: list[list[Any]]) -> dict[str, Verdict]:
     """Reads edges that were made by hand too: a tag with no origin is the user's."""
     rejected: dict[str, Verdict] = {
@@ -159,17 +198,20 @@ def _unwind(tx: ManagedTransaction, query: str, rows: Sequence[Any]) -> list[Any
     return tx.run(query, rows=list(rows)).value() if rows else []
 
 
-def _write_images(tx: ManagedTransaction, change: Change) -> None:
+def _write_images_and_terms(tx: ManagedTransaction, change: Change) -> None:
     used = _unwind(tx, queries.DROP_VERDICTS, change.touched)
+    used_facets = _unwind(tx, queries.DROP_FACETS, change.touched)
     _unwind(tx, queries.DROP_IMAGES, change.removed)
-    images = [{"id": i.id, **vars(i.facts), "listed": json.dumps(i.listed)} for i in change.images]
-    _unwind(tx, queries.PUT_IMAGES, images)
+    _unwind(tx, queries.PUT_IMAGES, list(map(_image_properties, change.images)))
+    _unwind(tx, queries.PUT_FACETS, list(facet_rows(change.images)))
+    _unwind(tx, queries.DROP_UNUSED_FACETS, used_facets)
+    _unwind(tx, queries.PUT_RECORDS, list(map(term_properties, change.terms)))
     names = dict.fromkeys(name for image in change.images for name in image.verdicts)
     _unwind(tx, queries.PUT_TERMS, [(term_key(name), name) for name in names])
     verdicts = [(i.id, term_key(name), v) for i in change.images for name, v in i.verdicts.items()]
     _unwind(tx, queries.PUT_TAGS, [row for row in verdicts if row[2] != REJECTED])
     _unwind(tx, queries.PUT_REJECTIONS, [row for row in verdicts if row[2] == REJECTED])
-    _unwind(tx, queries.DROP_UNUSED_TERMS, used)
+    _unwind(tx, queries.DROP_UNUSED_TERMS, [*{*used, *(term.key for term in change.terms)}])
     regions = [(r.image, r.id, r.modality, r.vector, r.box, r.token) for r in change.regions]
     _unwind(tx, queries.PUT_REGIONS, regions)
     tokens = [(r.id, blob_id(GIVEN, r.token)) for r in change.regions if r.token is not None]

@@ -13,14 +13,20 @@ SCHEMA = [
 ] + [
     "CREATE INDEX gcapdb_term_name IF NOT EXISTS FOR (n:Term) ON (n.name)",
     "CREATE INDEX gcapdb_image_digest IF NOT EXISTS FOR (n:Image) ON (n.digest)",
+    # No constraint, which would bind other people's Facet nodes too.
+    "CREATE INDEX gcapdb_facet IF NOT EXISTS FOR (n:Facet) ON (n.application, n.name, n.value)",
 ]
 
 _OURS = "MATCH (c:Collection {application: 'gcapdb'})"
 # Writing takes the node's lock, and so waits for a commit that is half visible.
 _LOCKED = f"{_OURS} SET c.locked = true REMOVE c.locked WITH c"
+_FACET = "Facet {application: 'gcapdb'}"  # a collection of format 1 may share the label
+_UNUSED_TERM = """NOT (n)--() AND NOT coalesce(true IN [n.added, n.muted, n.unmuted], false)
+    AND n.about IS NULL AND n.aliases IS NULL"""
 
 HEADER = f"""{_OURS}
-    RETURN c {{.uuid, .format, .revision, .settings, .fit, .pending, .journal}}, c.lease"""
+    RETURN c {{.uuid, .format, .revision, .settings, .fit, .pending, .journal,
+        muting: coalesce(c.muting, '[]')}}, c.lease"""
 WAIT_FOR_COMMIT = f"{_LOCKED} RETURN c.revision"
 FOREIGN_LABELS = """
     MATCH (n:Image|Term|Region|Blob|Collection) WHERE coalesce(n.application, '') <> 'gcapdb'
@@ -48,10 +54,23 @@ DROP_VERDICTS = """
 DROP_IMAGES = """
     UNWIND $rows AS id MATCH (i:Image {id: id})
     OPTIONAL MATCH (i)-[:HAS_REGION]->(r:Region) DETACH DELETE r, i"""
-DROP_UNUSED_TERMS = "UNWIND $rows AS key MATCH (t:Term {key: key}) WHERE NOT (t)--() DELETE t"
+DROP_UNUSED_TERMS = f"UNWIND $rows AS key MATCH (n:Term {{key: key}}) WHERE {_UNUSED_TERM} DELETE n"
+DROP_FACETS = f"""
+    UNWIND $rows AS id MATCH (:Image {{id: id}})-[has:HAS_FACET]->(f:{_FACET})
+    DELETE has RETURN DISTINCT elementId(f)"""
+DROP_UNUSED_FACETS = """
+    UNWIND $rows AS id MATCH (f:Facet) WHERE elementId(f) = id AND NOT (f)--() DELETE f"""
 DROP_UNUSED_BLOBS = "MATCH (b:Blob {clustering: 'given'}) WHERE NOT (b)--() DELETE b"
 PUT_IMAGES = "UNWIND $rows AS row MERGE (i:Image {id: row.id}) SET i += row"
 PUT_TERMS = "UNWIND $rows AS row MERGE (t:Term {key: row[0]}) ON CREATE SET t.name = row[1]"
+PUT_RECORDS = "UNWIND $rows AS row MERGE (t:Term {key: row.key}) SET t += row"
+PUT_FACETS = """
+    UNWIND $rows AS row MATCH (i:Image {id: row[0]})
+    MERGE (f:Facet {application: 'gcapdb', name: row[1], value: row[2]})
+    CREATE (i)-[:HAS_FACET]->(f)"""
+DROP_UNDO = f"{_OURS}-[:HAS_UNDO]->(u:Undo) WHERE u.number IN $rows DETACH DELETE u"
+PUT_UNDO = f"""{_OURS} UNWIND $rows AS row
+    CREATE (c)-[:HAS_UNDO]->(:Undo {{number: row[0], entry: row[1]}})"""
 _PAIRS = "UNWIND $rows AS row MATCH (i:Image {id: row[0]}) MATCH (t:Term {key: row[1]})"
 PUT_TAGS = f"{_PAIRS} CREATE (i)-[:HAS_TERM {{origin: row[2]}}]->(t)"
 PUT_REJECTIONS = f"{_PAIRS} CREATE (i)-[:REJECTED]->(t)"
@@ -81,9 +100,12 @@ PUT_MEMBERS = """
 THESE_IMAGES = "UNWIND $ids AS id MATCH (i:Image {id: id})"
 IDS = "MATCH (i:Image) WHERE i.id IS :: STRING NOT NULL RETURN collect(i.id)"
 IDS_WITH = "MATCH (i:Image) WHERE i.digest IN $digests RETURN collect(i.id)"
-IMAGE_ROWS = """
-    RETURN collect([i.id, [i.path, i.width, i.height, i.bytes, i.mtime, i.digest], i.listed,
-        [(i)-[v:HAS_TERM|REJECTED]->(t:Term) | [coalesce(t.name, t.key), type(v), v.origin]]])"""
+IMAGE_ROWS = f"""
+    RETURN collect([i.id,
+        [i.path, i.width, i.height, i.bytes, i.mtime, i.digest, toStringOrNull(i.taken)],
+        [(i)-[v:HAS_TERM|REJECTED]->(t:Term) | [coalesce(t.name, t.key), type(v), v.origin]],
+        [(i)-[:HAS_FACET]->(f:{_FACET}) | [f.name, f.value]],
+        i.listed, i.written, i.withdrawn, i.serial])"""
 REGION_ROWS = """
     MATCH (i)-[:HAS_REGION]->(r:Region) WHERE left(r.id, size(i.id) + 1) = i.id + '#'
     RETURN collect([r.id, r.modality, r.vector, r.box, r.token])"""
@@ -95,6 +117,9 @@ LINK_ROWS = """
     WITH r, near, distances, [(r)-[:IN_BLOB]->(b:Blob) WHERE r.token IS NULL | b.id] AS blobs
     WHERE near <> [] OR blobs <> []
     RETURN collect([r.id, near, distances, blobs])"""
+TERMS = "MATCH (t:Term) RETURN collect(properties(t))"
+UNDO_LOG = f"""{_OURS}-[:HAS_UNDO]->(u:Undo)
+    WITH u ORDER BY u.number DESC LIMIT $last RETURN u.number, u.entry"""
 BLOBS = "MATCH (b:Blob) RETURN b.id, b.clustering, b.centre"
 SCALING = f"{_OURS} RETURN c.scaling"
 COUNTS = """
@@ -128,7 +153,8 @@ DAMAGE = {
             UNWIND spare AS n""",
         "DELETE n",
     ),
-    "terms are on no image": ("MATCH (n:Term) WHERE NOT (n)--()", "DELETE n"),
+    "terms are on no image": (f"MATCH (n:Term) WHERE {_UNUSED_TERM}", "DELETE n"),
+    "facets are on no image": (f"MATCH (n:{_FACET}) WHERE NOT (n)--()", "DELETE n"),
     "terms have no name": (
         "MATCH (n:Term) WHERE n.name IS NULL OR NOT n.name IS :: STRING NOT NULL",
         "SET n.name = coalesce(toStringOrNull(n.name), toStringOrNull(n.key), elementId(n))",
@@ -137,7 +163,7 @@ DAMAGE = {
 TERM_KEYS = "MATCH (t:Term) WHERE t.name IS :: STRING NOT NULL RETURN elementId(t), t.key, t.name"
 REKEY_TERM = """
     MATCH (old:Term) WHERE elementId(old) = $element
-    MERGE (t:Term {key: $key}) ON CREATE SET t.name = old.name
+    MERGE (t:Term {key: $key}) ON CREATE SET t += old {.*, key: $key}
     FOREACH (v IN [(:Image)-[v:HAS_TERM]->(old) | v] | FOREACH (i IN [startNode(v)] |
         MERGE (i)-[new:HAS_TERM]->(t) ON CREATE SET new.origin = coalesce(v.origin, 'user')))
     FOREACH (i IN [(i:Image)-[:REJECTED]->(old) | i] | MERGE (i)-[:REJECTED]->(t))

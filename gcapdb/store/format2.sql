@@ -1,0 +1,20 @@
+-- What format 2 adds to schema.sql, in a new file and at the first write to an old one.
+
+ALTER TABLE collection ADD muting TEXT NOT NULL DEFAULT '[]';
+
+ALTER TABLE images ADD taken TEXT;
+ALTER TABLE images ADD facets TEXT;
+ALTER TABLE images ADD written TEXT;
+ALTER TABLE images ADD withdrawn TEXT;
+ALTER TABLE images ADD serial TEXT;
+
+ALTER TABLE terms ADD added INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE terms ADD about TEXT;
+ALTER TABLE terms ADD muted INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE terms ADD aliases TEXT NOT NULL DEFAULT '[]';
+ALTER TABLE terms ADD scope TEXT CHECK (scope IN ('blanket', 'event'));
+ALTER TABLE terms ADD unmuted INTEGER NOT NULL DEFAULT 0;
+
+CREATE TABLE undo (number INTEGER PRIMARY KEY, entry TEXT NOT NULL);
+
+PRAGMA user_version = 2;
