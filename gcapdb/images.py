@@ -52,7 +52,8 @@ class Item:
     regions: tuple[Region, ...] | None = None
     pixels: "Pixels | None" = None  # a query that has no path
     people: tuple[str, ...] = ()  # those of its tags that name a face in the picture
-    taken: str | None = None  # a capture time that a row gives, in place of the file's
+    ignored: tuple[str, ...] = ()  # the tags that a pattern took away
+    taken: str | None = None  # a capture time as a row writes it, which overrules the file's
     facets: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # () takes a facet off
 
     def problem(self, cause: Exception) -> "Problem":

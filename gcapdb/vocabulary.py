@@ -80,7 +80,8 @@ def path_name(text: str) -> str:
     slashed = LEVEL not in name and name.startswith("/") and "/" in name.strip("/")
     if not (slashed or LEVEL in name) or not any(map(str.isalnum, name)):
         return name
-    return LEVEL.join(filter(None, map(str.strip, name.split("/" if slashed else LEVEL))))
+    parts = [part for part in map(str.strip, name.split("/" if slashed else LEVEL)) if part]
+    return LEVEL.join(parts) if len(parts) > 1 else path_name(parts[0])
 
 
 def path_key(text: str) -> str:

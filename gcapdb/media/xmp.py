@@ -26,6 +26,14 @@ _FIELDS = {
     "machine": ("gcapdb", "urn:gcapdb:xmp:1/", "machineTerms", "Bag"),
 }
 _TAGS = {field: f"{{{space}}}{name}" for field, (_, space, name, _) in _FIELDS.items()}
+_MWG = "{http://www.metadataworkinggroup.com/schemas/regions/}"
+_PERSONS = "{http://iptc.org/std/Iptc4xmpExt/2008-02-29/}PersonInImage"
+_MICROSOFT = ("{http://ns.microsoft.com/photo/1.2/", "{https://ns.microsoft.com/photo/1.2/")
+_DATES = (
+    "{http://ns.adobe.com/exif/1.0/}DateTimeOriginal",
+    "{http://ns.adobe.com/photoshop/1.0/}DateCreated",
+    "{http://ns.adobe.com/xap/1.0/}CreateDate",
+)
 _EMPTY = f"""<x:xmpmeta xmlns:x="adobe:ns:meta/">
  <rdf:RDF xmlns:rdf="{_RDF[1:-1]}">
   <rdf:Description rdf:about=""/>
@@ -40,6 +48,7 @@ class Packet:
     """An InputError from any method gives the cause alone."""
 
     def __init__(self, data: bytes = _EMPTY) -> None:
+        check_size(len(data), limits.SIDECAR_BYTES)
         self._root = parse_xml(_trimmed(data))
         self._rdf: Any = next(self._root.iter(f"{_RDF}RDF"), None)
         if self._rdf is None:
@@ -49,14 +58,32 @@ class Packet:
 
     def fields(self) -> dict[str, tuple[str, ...]]:
         """Nothing if there is no keyword field, which is not the same as an empty one."""
-        if not any(map(self._has, ("flat", "nested", "digikam"))):
+        if not any(self._has(_TAGS[field]) for field in ("flat", "nested", "digikam")):
             return {}
-        return {field: self._values(field) for field in _FIELDS}
+        return {field: self._values(tag) for field, tag in _TAGS.items()}
+
+    def faces(self) -> tuple[str, ...] | None:
+        """The names in MWG's and Microsoft's regions and in PersonInImage; None with no field."""
+        holders = (_PERSONS, f"{_MWG}Regions", *(f"{space}}}RegionInfo" for space in _MICROSOFT))
+        if not any(map(self._has, holders)):
+            return None
+        names = list(self._values(_PERSONS))
+        tops = (top for each in self._descriptions() for top in each.iterchildren(*holders))
+        for region in (inner for top in tops for inner in top.iter(etree.Element)):
+            if _property(region, f"{_MWG}Type").strip().casefold() in ("", "face"):
+                names.append(_property(region, f"{_MWG}Name"))
+            names += (_property(region, f"{s}t/Region#}}PersonDisplayName") for s in _MICROSOFT)
+        return tuple(filter(str.strip, names))
+
+    def dates(self) -> list[str]:
+        """What it says of when the picture was taken, the most direct first."""
+        return [text for tag in _DATES for text in self._values(tag)]
 
     def set_fields(self, fields: Mapping[str, tuple[str, ...]]) -> None:
-        for field, values in fields.items():
-            if self._has(field):
-                if values != self._values(field):
+        for field, tag in _TAGS.items():
+            values = fields[field]
+            if self._has(tag):
+                if values != self._values(tag):
                     self._write(field, values)
             elif field == "flat" or (values and field != "digikam"):
                 self._write(field, values)
@@ -68,15 +95,14 @@ class Packet:
         # Only the top level: a field deeper down describes something else, such as a placed image.
         return list(self._rdf.iterchildren(etree.Element))
 
-    def _has(self, field: str) -> bool:
-        tag = _TAGS[field]
+    def _has(self, tag: str) -> bool:
         return any(tag in d.attrib or d.find(tag) is not None for d in self._descriptions())
 
-    def _values(self, field: str) -> tuple[str, ...]:
+    def _values(self, tag: str) -> tuple[str, ...]:
         texts = []
         for description in self._descriptions():
-            texts.append(description.get(_TAGS[field], ""))
-            for element in description.iterchildren(_TAGS[field]):
+            texts.append(description.get(tag, ""))
+            for element in description.iterchildren(tag):
                 texts += map(_text, list(element.iter(f"{_RDF}li")) or [element])
         return tuple(text for text in texts if text.strip())
 
@@ -129,6 +155,12 @@ def _text(entry: Any) -> str:
             if value := element.get(f"{_RDF}value"):
                 return str(value)
     return "".join((entry if qualified is None else qualified).itertext())
+
+
+def _property(struct: Any, tag: str) -> str:
+    """XMP writes a field of a structure as an attribute or as an element."""
+    element = struct.find(tag)
+    return str(struct.get(tag, "")) if element is None else _text(element)
 
 
 def _trimmed(data: bytes) -> bytes:

@@ -2,14 +2,17 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
+from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.files import printable
 from gcapdb.images import Item, Problem
+from gcapdb.sources.ignoring import without_ignored
+from gcapdb.vocabulary import by_key, storable, term_name
 
 __all__ = ["ReadOptions", "Row", "Source", "flattened", "is_list", "read_items", "read_source"]
 
@@ -33,10 +36,41 @@ class ReadOptions:
     labels: Path | None = None  # Mulan's XML list of an ARFF file's labels
     sheet: str | None = None
     keywords: bool = True  # False leaves image files' keywords unread
+    facets: Mapping[str, str] | None = field(default=None, hash=False)  # each one's column
+    _remembered: frozenset[str] = frozenset()  # facets of an earlier add, whose column may be gone
 
     def __post_init__(self) -> None:
         if isinstance(self.ignore, str):  # or each of its characters would be a pattern
             object.__setattr__(self, "ignore", (self.ignore,))
+        if self.facets is not None:
+            pairs = self.facets.items() if isinstance(self.facets, Mapping) else [(None, None)]
+            if not all(isinstance(text, str) and text.strip() for pair in pairs for text in pair):
+                raise InputError("`facets` gives each facet its column, as in {'place': 'City'}")
+            facets = {facet_name(name): column for name, column in self.facets.items()}
+            object.__setattr__(self, "facets", facets)
+
+    def _with_earlier(self, facets: Mapping[str, str]) -> "ReadOptions":
+        """With the facets that an earlier add took from this list, unless they are overruled."""
+        given = self.facets or {}
+        earlier = {
+            name: column
+            for name, column in facets.items()
+            if name not in given and column not in (*given.values(), self.tags_column)
+        }
+        return replace(self, facets={**earlier, **given}, _remembered=frozenset(earlier))
+
+
+def facet_name(text: str) -> str:
+    if not (name := storable(term_name(text), "facet", limits.TERM_CHARACTERS)):
+        raise InputError("a facet needs a name")
+    return name
+
+
+def facet_values(texts: Iterable[str]) -> tuple[str, ...]:
+    values = by_key(storable(text, "facet value", limits.TERM_CHARACTERS) for text in texts)
+    if len(values) > limits.TAGS_PER_IMAGE:
+        raise InputError(f"more than {limits.TAGS_PER_IMAGE:,} values of one facet")
+    return tuple(values.values())
 
 
 def flattened(sources: Iterable[Source]) -> Iterator[Path | Iterable[Row]]:
@@ -72,7 +106,7 @@ def read_items(source: Path | Iterable[Row], options: ReadOptions) -> Iterator[I
         return read_source(source, options)
     from gcapdb.sources.json import read_rows
 
-    return read_rows(source, options)
+    return without_ignored(read_rows(source, options), options.ignore)
 
 
 def is_list(source: Path) -> bool:
@@ -86,7 +120,7 @@ def read_source(source: Path, options: ReadOptions) -> Iterator[Item | Problem]:
     Raises InputError if the source cannot be used at all.
     """
     try:
-        yield from _reader(source, options)
+        yield from without_ignored(_reader(source, options), options.ignore)
     except InputError as error:
         joint = ", " if str(error).startswith("line ") else ": "
         raise InputError(f"{printable(source)}{joint}{error}") from error

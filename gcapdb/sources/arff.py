@@ -44,7 +44,7 @@ def read_arff(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
                 raise InputError(f"the label {shown(odd[0])} must be 0 or 1")
             check_region_count(sum(count for name, count in counts.items() if name in blobs))
             tokens = [blobs[name] for name in counts if name in blobs for _ in range(counts[name])]
-            tags = clean_tags((name for name in counts if name in labels), options.ignore)
+            tags = clean_tags(name for name in counts if name in labels)
             yield Item(place, tags, id=storable(f"{path.name}:{row}"), regions=blob_regions(tokens))
         except InputError as error:
             yield Problem(place, str(error))

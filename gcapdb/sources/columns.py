@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
@@ -31,6 +31,7 @@ KINDS = re.compile(
     r"|kategorien?|annotations?|words?|objects|topics?"
 )
 FOLDER = re.compile("folder|directory|dir|ordner")
+TAKEN = re.compile("taken")
 PRESENT = re.compile("present|value|confidence")  # 0 beside a tag says that it does not apply
 COUNTER = re.compile(r"id|index|no|nr|row|number|unnamed\d*|rating|stars")
 # Never taken for the tags, unless the user says so.
@@ -52,6 +53,7 @@ class TableRow:
     place: str
     cells: Sequence[str]
     fault: str | None = None  # why the row could not be divided into cells
+    facets: Mapping[str, tuple[str, ...]] | None = None  # a JSON row's, already read
 
     def cell(self, column: int | None) -> str:
         return self.cells[column] if column is not None and column < len(self.cells) else ""
@@ -143,6 +145,8 @@ class Columns:
     flags: bool  # each tags column is named after a tag, and says yes or no
     folder: int | None  # where the image is, if its own cell gives the name alone
     present: int | None  # says whether the row's tag applies
+    taken: int | None
+    facets: Mapping[str, int]
 
 
 def choose_columns(table: Table, locator: Locator, options: ReadOptions) -> Columns:
@@ -155,17 +159,30 @@ def choose_columns(table: Table, locator: Locator, options: ReadOptions) -> Colu
     else:
         image = _image_column(table, locator)
     others = [n for n in range(table.width()) if n not in (image, blobs)]
+    facets = _facet_columns(table, options)
+    free = [n for n in others if n not in facets.values()]
     tags: tuple[int, ...]
     if options.tags_column is not None:
         tags, flags = (_given(table, options.tags_column, "tags_column"),), False
     elif table.header:
-        tags, flags = _tags_columns(table, [n for n in others if table.name(n)])
+        tags, flags = _tags_columns(table, [n for n in free if table.name(n)])
     else:
-        tags, flags = _unnamed_tags(table, others), False
+        tags, flags = _unnamed_tags(table, free), False
     others = sorted(set(others).difference(tags))
     present = (n for n in _named(table, PRESENT, others) if _holds_flags(table, n))
     folder = next(iter(_named(table, FOLDER, others)), None)
-    return Columns(image, blobs, tags, flags, folder, next(present, None))
+    taken = next(iter(_named(table, TAKEN, others)), None)
+    return Columns(image, blobs, tags, flags, folder, next(present, None), taken, facets)
+
+
+def _facet_columns(table: Table, options: ReadOptions) -> dict[str, int]:
+    found = {}
+    for name, column in (options.facets or {}).items():
+        if (number := _spelt(table, column)) is not None:
+            found[name] = number
+        elif name not in options._remembered:
+            raise _no_column(table, f"{column!r}, for the facet {name!r},")
+    return found
 
 
 @lru_cache(maxsize=1024)
@@ -190,6 +207,10 @@ def _tags_columns(table: Table, columns: list[int]) -> tuple[tuple[int, ...], bo
     texts = [n for n in texts if _may_hold_tags(table, n)]
     if flags == _named(table, FACTS, flags):
         flags = []
+    if len(flags) == 1 and not texts:
+        values = table.values(flags[0])
+        if 3 * sum(read_flag(value) is None for value in values) >= len(values):
+            raise unclear_tags(table, flags)  # words and numbers may as well be tags
     if len(flags) > max(2 * len(texts), len(empty)):
         if "tags" in (heading(table.name(n)) for n in empty):
             raise unclear_tags(table, [*empty, *flags])
@@ -202,14 +223,24 @@ def _tags_columns(table: Table, columns: list[int]) -> tuple[tuple[int, ...], bo
 
 
 def _given(table: Table, name: str, option: str) -> int:
+    if (column := _spelt(table, name)) is None:
+        raise _no_column(table, f"`{option}={name!r}`")
+    return column
+
+
+def _spelt(table: Table, name: str) -> int | None:
     for spell in (str.strip, heading):
         found = [n for n, text in enumerate(table.header) if spell(text) == spell(name) != ""]
         if found:
             return found[0]
     if name.isdecimal() and len(name) < 9 and 1 <= int(name) <= table.width():
         return int(name) - 1
+    return None
+
+
+def _no_column(table: Table, what: str) -> InputError:
     columns = _listed(table, range(table.width()))
-    raise InputError(f"`{option}={name!r}` is not one of its columns, which are {columns}")
+    return InputError(f"{what} is not one of its columns, which are {columns}")
 
 
 def _named(table: Table, pattern: re.Pattern[str], columns: Sequence[int]) -> list[int]:

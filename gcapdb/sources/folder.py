@@ -57,7 +57,8 @@ def read_image(path: Path, options: ReadOptions) -> Item | Problem:
         from gcapdb.media.keywords import read_keywords
 
         keywords = read_keywords(path, options.separator, options.encoding)
-        return Item(place, clean_tags(keywords.given(), options.ignore), path)
+        people = clean_tags(keywords.people())
+        return Item(place, clean_tags([*keywords.given(), *people]), path, people=people)
     except InputError as error:
         return Problem(place, str(error))
 

@@ -19,12 +19,13 @@ from gcapdb.errors import InputError
 from gcapdb.files import check_line, printable, read_lines, read_text
 from gcapdb.images import BLOB, REGION, Item, Problem, Region
 from gcapdb.media import is_image_name
-from gcapdb.sources import ReadOptions, Row, check_separator
+from gcapdb.sources import ReadOptions, Row, check_separator, facet_name, facet_values
 from gcapdb.sources.columns import (
     ID,
     IMAGE,
     KINDS,
     TAGS,
+    TAKEN,
     Table,
     TableRow,
     choose_columns,
@@ -38,6 +39,7 @@ from gcapdb.sources.table import check_region_count, merged, numbered_id, table_
 from gcapdb.vocabulary import clean_tags, shown, split_tags, storable, tag_texts
 
 _Record = tuple[str, Any]  # a place, and what was parsed there
+_Facets = dict[str, tuple[str, ...]]
 _SHAPE = 'a row must be an object such as {"image": "a.jpg", "tags": ["sky"]}'
 _BULK = ("segmentation", "keypoints", "bbox")  # most of a COCO file, and of no use for tags
 _STRING = re.compile(rb'"[^"]*"?')
@@ -143,7 +145,8 @@ def _items(
     path: Path | None, records: Iterable[_Record | Problem], options: ReadOptions
 ) -> Iterator[Item | Problem]:
     """Rows with vectors stream through. Those that name files are read as one table."""
-    files: list[_Record] = []
+    files: list[tuple[str, dict[str, Any], _Facets]] = []
+    unseen = {n: key for n, key in (options.facets or {}).items() if n not in options._remembered}
     for number, record in enumerate(records, 1):
         if isinstance(record, Problem):
             yield record
@@ -152,19 +155,65 @@ def _items(
         try:
             if not isinstance(row, dict):
                 raise InputError(_SHAPE)
+            row, facets = _split_facets(row, options)
             regions = next((v for key, v in row.items() if heading(key) == "regions"), None)
             if _is_missing(regions):
                 if isinstance(row.get("image"), list):
                     raise InputError("'image' must give an id or a path. Save pixels as a file.")
-                files.append(record)
+                files.append((place, row, facets))
             else:
+                unseen = {name: key for name, key in unseen.items() if not _keys(row, key)}
+                item = _described(place, row, facets, options)
                 name = _id(row, options) or numbered_id(path, number)
-                tags = clean_tags(_tags(row, options), options.ignore)
-                yield Item(place, tags, id=storable(name), regions=_regions(regions))
+                yield replace(item, id=storable(name), regions=_regions(regions))
         except InputError as error:
             yield Problem(place, str(error))
     if files:
         yield from _file_items(path, files, options)
+    elif unseen:
+        name, key = min(unseen.items())
+        raise InputError(f"no row has the key {key!r}, for the facet {name!r}")
+
+
+def _split_facets(row: dict[str, Any], options: ReadOptions) -> tuple[dict[str, Any], _Facets]:
+    """The row without its key 'facets', and the facets of that and of the keys in `options`."""
+    facets = _keyed_facets(row, options)
+    if "facets" not in row or "facets" in (options.tags_column, *(options.facets or {}).values()):
+        return row, facets
+    given = {} if _is_missing(row["facets"]) else row["facets"]
+    if not isinstance(given, dict):
+        raise InputError('\'facets\' must be an object such as {"place": ["Rome"]}')
+    facets |= {facet_name(name): _facet(name, value) for name, value in given.items()}
+    return {key: value for key, value in row.items() if key != "facets"}, facets
+
+
+def _facet(name: str, value: Any) -> tuple[str, ...]:
+    values = [v for v in (value if isinstance(value, list) else [value]) if not _is_missing(v)]
+    if any(isinstance(v, list | dict) for v in values):
+        raise InputError(f"the facet {shown(name)} must be a text, a number or a list of those")
+    # pandas turns a column of whole numbers into floats once a cell is empty.
+    return facet_values(str(int(v) if type(v) is float and v.is_integer() else v) for v in values)
+
+
+def _keyed_facets(row: dict[str, Any], options: ReadOptions) -> _Facets:
+    """Text is divided as a table's cell is."""
+    facets = {}
+    for name, key in (options.facets or {}).items():
+        if keys := _keys(row, key):
+            value = row[keys[0]]
+            facets[name] = _facet(name, split_tags(value, ";") if isinstance(value, str) else value)
+    return facets
+
+
+def _without_facets(row: dict[str, Any], options: ReadOptions) -> dict[str, Any]:
+    taken = {key for column in (options.facets or {}).values() for key in _keys(row, column)}
+    return {key: value for key, value in row.items() if key not in taken} if taken else row
+
+
+def _described(place: str, row: dict[str, Any], facets: _Facets, options: ReadOptions) -> Item:
+    """The tags, facets and capture time of a row that has vectors."""
+    taken = next((_cell(row[key]) for key in _keys(row, None, TAKEN)), None)
+    return Item(place, clean_tags(_tags(row, options)), taken=taken or None, facets=facets)
 
 
 def _id(row: dict[str, Any], options: ReadOptions) -> str | None:
@@ -180,6 +229,8 @@ def _id(row: dict[str, Any], options: ReadOptions) -> str | None:
 
 
 def _tags(row: dict[str, Any], options: ReadOptions) -> list[str]:
+    if options.tags_column is None:
+        row = _without_facets(row, options)
     keys = _keys(row, options.tags_column, TAGS, KINDS)
     if not keys:
         others = [k for k, v in row.items() if isinstance(v, list) and v and isinstance(v[0], str)]
@@ -261,16 +312,16 @@ def _float32(vectors: list[Collection[Any]]) -> np.ndarray:
 
 
 def _file_items(
-    path: Path | None, records: list[_Record], options: ReadOptions
+    path: Path | None, records: list[tuple[str, dict[str, Any], _Facets]], options: ReadOptions
 ) -> Iterator[Item | Problem]:
     columns: dict[str, int] = {}
     header: list[str] = []
     rows: list[TableRow] = []
     first_tagged = None
-    for place, record in records:
+    for place, record, facets in records:
         if options.tags_column is None:
-            record = _with_tags_key(record)
-            if first_tagged is None and "tags" in record:
+            record = _with_tags_key(record, options)
+            if first_tagged is None and "tags" in _without_facets(record, options):
                 first_tagged = len(rows)
         cells = [""] * len(header)
         for key, value in record.items():
@@ -281,7 +332,7 @@ def _file_items(
             cells[column] = _cell(value) or cells[column]
         if len(header) > limits.COLUMNS:
             raise InputError(f"its rows have more than {limits.COLUMNS:,} different keys")
-        rows.append(TableRow(place, cells))
+        rows.append(TableRow(place, cells, facets=facets))
     if not header:
         raise InputError(_SHAPE)
     table = Table(header, rows, keyed=True)
@@ -291,9 +342,9 @@ def _file_items(
     return table_items(path, table, options)
 
 
-def _with_tags_key(row: dict[str, Any]) -> dict[str, Any]:
+def _with_tags_key(row: dict[str, Any], options: ReadOptions) -> dict[str, Any]:
     """A row's one key for tags becomes 'tags', so that rows need not agree on the name."""
-    keys = _keys(row, None, TAGS, KINDS)
+    keys = _keys(_without_facets(row, options), None, TAGS, KINDS)
     if "tags" in row or len(keys) != 1 or keys[0][-1].isdigit():  # 'Tag 1' has others beside it
         return row
     if not isinstance(row[keys[0]], str | list | dict):  # it may be one of the 0/1 keys
@@ -355,7 +406,7 @@ def _coco_items(path: Path, document: Any, options: ReadOptions) -> Iterator[Ite
                 raise InputError("its 'id' is missing, or another image has it too")
             if unknown := [c for c in categories[key] if c not in names]:
                 raise InputError(f"no named category has the id {shown(unknown[0])}")
-            tags = clean_tags((names[c] for c in categories[key]), options.ignore)
+            tags = clean_tags(names[c] for c in categories[key])
             yield Item(place, tags, locator.locate(_field(image, "file_name")))
         except InputError as error:
             yield Problem(place, str(error))

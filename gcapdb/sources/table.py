@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -12,7 +12,7 @@ from gcapdb.errors import InputError
 from gcapdb.files import check_line, check_size, printable, read_lines
 from gcapdb.images import BLOB, Item, Problem, Region
 from gcapdb.media import is_image_name
-from gcapdb.sources import ReadOptions
+from gcapdb.sources import ReadOptions, facet_values
 from gcapdb.sources.columns import (
     HEAD_ROWS,
     Columns,
@@ -117,18 +117,26 @@ def table_items(path: Path | None, table: Table, options: ReadOptions) -> Iterat
 
     def entry(number: int, row: TableRow) -> Item | Problem:
         try:
-            tags = clean_tags(reader.tags(row), options.ignore)
+            tags = clean_tags(reader.tags(row))
+            taken = row.cell(columns.taken) or None
+            item = Item(row.place, tags, taken=taken, facets=_facets(row, columns))
             name = row.cell(columns.image)
             if columns.blobs is None:
                 folder = row.cell(columns.folder)
                 inside = locator.found(f"{folder}/{name}") if folder else None
-                return Item(row.place, tags, inside or locator.locate(name))
+                return replace(item, path=inside or locator.locate(name))
             name = storable(name or numbered_id(path, number))
-            return Item(row.place, tags, id=name, regions=_blobs(row.cell(columns.blobs)))
+            return replace(item, id=name, regions=_blobs(row.cell(columns.blobs)))
         except InputError as error:
             return Problem(row.place, str(error))
 
     return merged(entry(number, row) for number, row in enumerate(table.rows, 1))
+
+
+def _facets(row: TableRow, columns: Columns) -> Mapping[str, tuple[str, ...]]:
+    if row.facets is not None:
+        return row.facets
+    return {name: facet_values(split_tags(row.cell(n), ";")) for name, n in columns.facets.items()}
 
 
 class _TagReader:
@@ -200,7 +208,13 @@ def merged(entries: Iterable[Item | Problem]) -> Iterator[Item | Problem]:
 def _joined(items: list[Item]) -> Item:
     if len({tuple(region.blob for region in item.regions or ()) for item in items}) > 1:
         raise InputError("another row gives this image other blobs")
-    return replace(items[0], tags=clean_tags(tag for item in items for tag in item.tags))
+    tags = clean_tags(tag for item in items for tag in item.tags)
+    taken = next((item.taken for item in items if item.taken), None)
+    facets = {
+        name: facet_values(value for item in items for value in item.facets.get(name, ()))
+        for name in dict.fromkeys(name for item in items for name in item.facets)
+    }
+    return replace(items[0], tags=tags, taken=taken, facets=facets)
 
 
 def numbered_id(path: Path | None, number: int) -> str:
