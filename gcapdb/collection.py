@@ -25,6 +25,7 @@ from gcapdb.methods import MethodOptions, method_names
 from gcapdb.progress import Progress
 from gcapdb.queries import caption, interop
 from gcapdb.queries.explain import Explanation, explain
+from gcapdb.queries.find import Filter, Folder, When, find_images, named_ids, selected_ids
 from gcapdb.queries.inputs import Inputs, Picture, Skipped, is_in_memory
 from gcapdb.queries.look_alikes import look_alikes, varied_groups
 from gcapdb.queries.similar import Find, similar, with_places
@@ -37,7 +38,7 @@ from gcapdb.replica.writer import writing
 from gcapdb.settings import FEATURES, Modalities, Overrides
 from gcapdb.sources import ReadOptions, Source
 from gcapdb.store import open_store
-from gcapdb.store.protocol import REJECTED, Counts, Header, ImageRecord, Store
+from gcapdb.store.protocol import REJECTED, Counts, Header, ImageRecord, Store, Verdict
 from gcapdb.sync import apply, verdicts
 from gcapdb.sync import terms as edit_terms
 from gcapdb.sync.apply import Added
@@ -132,15 +133,18 @@ class Collection:
             raise InputError('decisions look like {("a.jpg", "cat"): "accepted"}')
         return verdicts.decide(self._replica, decisions)
 
-    def tag(self, image: Name, *terms: str) -> None:
-        """Gives a stored image these terms, which count at once and survive every sync."""
-        id_ = self._record(image).id
-        self.decide({(id_, term): "user" for term in _texts(terms)})
+    def tag(self, image: Name, *terms: str) -> int:
+        """Gives a stored image these terms, which count at once and survive every sync.
 
-    def untag(self, image: Name, *terms: str) -> None:
+        Here, in `untag` and in `reject`, a folder stands for all the stored images under it. Each
+        returns the number of images that it decided on.
+        """
+        ids = named_ids(self._replica, [image])
+        return self._decide_all([(id_, term) for id_ in ids for term in _texts(terms)], "user")
+
+    def untag(self, image: Name, *terms: str) -> int:
         """Takes terms off an image. Neither a sync nor a suggestion brings them back."""
-        record = self._record(image)
-        self.decide({(record.id, verdicts.tag_on(record, term)): REJECTED for term in terms})
+        return self._decide_all(verdicts.tags_on(self._records(image), terms), REJECTED)
 
     def accept(self, *suggestions: Ranking) -> None:
         """Turns the terms of these suggestions into tags."""
@@ -148,15 +152,11 @@ class Collection:
             raise InputError("accept takes suggestions one by one: accept(*photos.suggest())")
         self.decide({(s.image or "", term): "accepted" for s in suggestions for term in s.ids})
 
-    def reject(self, image: Name, *terms: str) -> None:
+    def reject(self, image: Name, *terms: str) -> int:
         """Stops these terms from being suggested for an image."""
-        record, corpus = self._record(image), self._replica.graph().corpus
+        records, corpus = self._records(image), self._replica.graph().corpus
         names = [corpus.terms[find_term(term, corpus.keys)] for term in terms]
-        if given := set(names) & set(record.tags):
-            raise InputError(
-                f"{min(given)!r} is a tag of {record.id!r} already; untag takes it off"
-            )
-        self.decide({(record.id, name): REJECTED for name in names})
+        return self._decide_all(verdicts.lacking(records, names), REJECTED)
 
     def add_terms(self, *terms: str, about: str | None = None) -> list[Term]:
         """Adds terms to the vocabulary, where they stay even if no image has them.
@@ -314,18 +314,19 @@ class Collection:
         top: int = 10,
         only: Only = None,
         guess: bool = False,
+        under: Folder = None,
+        since: When = None,
+        until: When = None,
     ) -> list[Ranking]:
-        """New terms for these stored images, or for all, scored by probability.
+        """New terms for these stored images or folders, or for all, scored by probability.
 
         Images with nothing to suggest are left out. Nothing is stored until `accept`. With
         `guess`, too few tags to calibrate are no error: the terms come marked `uncalibrated`.
         """
         floor, top = _confidence(min_confidence), _count(top)
-        ids, graph = lookup.require_ids(self._replica, images), self._replica.tagged_graph()
-        position = graph.corpus.position
-        chosen = np.flatnonzero(graph.corpus.having(_only(only)))
-        if ids:
-            chosen = np.intersect1d(chosen, [position[id_] for id_ in ids if id_ in position])
+        ids, graph = named_ids(self._replica, images), self._replica.tagged_graph()
+        filter_ = Filter(only, under, since, until)
+        chosen = np.flatnonzero(filter_.mask(graph.corpus, graph.settings.root, ids or None))
         return list(filter(None, self._suggester.suggest(graph, chosen, top, floor, guess)))
 
     def candidates(
@@ -343,10 +344,24 @@ class Collection:
 
     # Reading it
 
-    def find(self, *, only: Only = None) -> list[str]:
-        """The ids of the stored images, in order."""
-        corpus = self._replica.graph().corpus
-        return [corpus.ids[image] for image in np.flatnonzero(corpus.having(_only(only))).tolist()]
+    def find(
+        self,
+        *,
+        term: str | Sequence[str] = (),
+        without: str | Sequence[str] = (),
+        name: str | None = None,
+        only: Only = None,
+        under: Folder = None,
+        since: When = None,
+        until: When = None,
+    ) -> list[str]:
+        """The ids of the stored images that have every `term` and none of `without`, in order.
+
+        A term stands for those below it too. `name` is a glob of the file's name or of the id.
+        """
+        graph, filter_ = self._replica.graph(), Filter(only, under, since, until)
+        terms = _several(term), _several(without)
+        return find_images(graph.corpus, graph.settings.root, *terms, name, filter_)
 
     def images(self, *ids: str) -> dict[str, StoredImage]:
         """What is stored of the images with these ids. An unknown id is left out."""
@@ -424,9 +439,12 @@ class Collection:
 
     # Taking it elsewhere
 
-    def export(self) -> list[dict[str, Any]]:
+    def export(
+        self, *, under: Folder = None, since: When = None, until: When = None
+    ) -> list[dict[str, Any]]:
         """For each image, by id: `image`, `tags`, `width`, `height` and `rejected`."""
-        images = self._replica.consistently(lambda _: list(self._store.images()))
+        ids = selected_ids(self._replica, (), Filter(None, under, since, until))
+        images = self._replica.consistently(lambda _: list(self._store.images(ids)))
         return [
             {
                 "image": i.id,
@@ -439,7 +457,13 @@ class Collection:
         ]
 
     def write_xmp(
-        self, *images: Name, min_confidence: float | None = None, dry_run: bool = False
+        self,
+        *images: Name,
+        min_confidence: float | None = None,
+        dry_run: bool = False,
+        under: Folder = None,
+        since: When = None,
+        until: When = None,
     ) -> "Written":
         """Writes tags to XMP sidecars, never to image files.
 
@@ -447,13 +471,11 @@ class Collection:
         """
         from gcapdb.sync.write_back import write_back
 
-        ids = lookup.require_ids(self._replica, images)
-        guesses = (
-            [] if min_confidence is None else self.suggest(*ids, min_confidence=min_confidence)
-        )
-        return write_back(
-            self._replica, ids or None, {each.image: each.ids for each in guesses}, dry_run
-        )
+        ids = selected_ids(self._replica, images, Filter(None, under, since, until))
+        guesses = []
+        if min_confidence is not None and ids != []:
+            guesses = self.suggest(*ids or (), min_confidence=min_confidence)
+        return write_back(self._replica, ids, {each.image: each.ids for each in guesses}, dry_run)
 
     def copy(self, to: PathLike, *, auth: tuple[str, str] | None = None) -> None:
         """Copies the whole collection to a new file or an empty Neo4j database."""
@@ -490,11 +512,14 @@ class Collection:
         """Writes what `to_networkx` gives to a GraphML file."""
         interop.write_graphml(self.to_networkx(), Path(path))
 
-    def _record(self, image: Name) -> ImageRecord:
-        ids = lookup.require_ids(self._replica, [image])
-        for record in self._store.images(ids):
-            return record
+    def _records(self, image: Name) -> list[ImageRecord]:
+        if records := list(self._store.images(named_ids(self._replica, [image]))):
+            return records
         raise lookup.not_stored(image)
+
+    def _decide_all(self, pairs: Sequence[tuple[str, str]], verdict: Verdict) -> int:
+        self.decide(dict.fromkeys(pairs, verdict))
+        return len({id_ for id_, _ in pairs})
 
     def _reading(self, options: ReadOptions, skipped: Skipped | None) -> Inputs:
         return replace(self._inputs, options=options, skipped=skipped)

@@ -9,6 +9,10 @@ from contextlib import contextmanager
 log = logging.getLogger("gcapdb")  # warnings about results; the command line prints them
 
 
+def counted(images: int) -> str:
+    return "1 image" if images == 1 else f"{images:,} images"
+
+
 class Progress:
     """Shows nothing."""
 

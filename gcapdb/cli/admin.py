@@ -37,16 +37,19 @@ def info(photos: Collection, format_: str) -> None:
 @click.option(
     "--graphml", type=options.new_file, help="Write the whole graph to this file instead."
 )
-def export(photos: Collection, format_: str, graphml: Path | None) -> None:
+@options.filters
+def export(photos: Collection, format_: str, graphml: Path | None, **filters: Any) -> None:
     """List every image with its tags."""
+    if graphml and any(value is not None for value in filters.values()):
+        raise click.UsageError("--graphml writes the whole graph, so it takes no filter.")
     if graphml:
         photos.write_graphml(graphml)
     else:
-        emit(photos.export(), format_, ["image", "tags", "width", "height"])
+        emit(photos.export(**filters), format_, ["image", "tags", "width", "height"])
 
 
 @click.command("write-xmp")
-@click.argument("images", nargs=-1, metavar="[IMAGE]...")
+@click.argument("images", nargs=-1, metavar="[IMAGE|FOLDER]...")
 @options.collection
 @options.format_
 @click.option(
@@ -55,6 +58,7 @@ def export(photos: Collection, format_: str, graphml: Path | None) -> None:
     help="Also write suggestions this sure, marked as the machine's.",
 )
 @click.option("--dry-run", is_flag=True, help="Only list the sidecars that would change.")
+@options.filters
 def write_xmp(photos: Collection, images: tuple[str, ...], format_: str, **rest: Any) -> None:
     """Write tags to XMP sidecars. Image files are never touched."""
     done = photos.write_xmp(*images, **rest)

@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from gcapdb.cli import options
 from gcapdb.cli.output import Skips, emit, say
+from gcapdb.progress import counted
 
 if TYPE_CHECKING:
     from gcapdb import Collection
 
-image = click.argument("image")
+image = click.argument("image", metavar="IMAGE|FOLDER")
 terms = click.argument("terms", nargs=-1, required=True, metavar="TERM...")
+
+
+def _facets(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    facets: dict[str, str] = {}
+    for name, _, column in (map(str.strip, pair.partition("=")) for pair in pairs):
+        if not (name and column):
+            raise click.BadParameter("give a name and a column, as in place=City")
+        if facets.setdefault(name, column) != column:
+            raise click.BadParameter(f"{name!r} is given two columns")
+    return facets
 
 
 @click.command()
@@ -28,6 +39,14 @@ terms = click.argument("terms", nargs=-1, required=True, metavar="TERM...")
 @click.option("--root", metavar="FOLDER", help="The folder that the photos have moved to.")
 @click.option("--prune", is_flag=True, help="Remove the images whose files are gone.")
 @click.option("--scheduler", metavar="ADDRESS", help="Extract features on this Dask cluster.")
+@click.option(
+    "--facet",
+    "facets",
+    multiple=True,
+    metavar="NAME=COLUMN",
+    callback=_facets,
+    help="Take a facet from a list's column or JSON key.",
+)
 @options.reading
 def add(photos: Collection, sources: tuple[str, ...], format_: str, **settings: Any) -> None:
     """Add images with their tags, or follow what changed.
@@ -37,6 +56,7 @@ def add(photos: Collection, sources: tuple[str, ...], format_: str, **settings: 
     """
     if not sources and settings["root"] is None:
         raise click.UsageError("Give an image, a folder, or a file that lists images.")
+    settings["options"] = replace(settings["options"], facets=settings.pop("facets"))
     done = photos.add(*sources, **settings)
     with Skips() as skipped:
         for problem in done.problems:
@@ -56,8 +76,8 @@ def add(photos: Collection, sources: tuple[str, ...], format_: str, **settings: 
 @terms
 @options.collection
 def tag(photos: Collection, image: str, terms: tuple[str, ...]) -> None:
-    """Give a stored image terms."""
-    photos.tag(image, *terms)
+    """Give terms to a stored image, or to all in a folder."""
+    say(f"Tagged {counted(photos.tag(image, *terms))}.")
 
 
 @click.command()
@@ -65,8 +85,8 @@ def tag(photos: Collection, image: str, terms: tuple[str, ...]) -> None:
 @terms
 @options.collection
 def untag(photos: Collection, image: str, terms: tuple[str, ...]) -> None:
-    """Take terms off a stored image, for good."""
-    photos.untag(image, *terms)
+    """Take terms off a stored image or a folder's, for good."""
+    say(f"Untagged {counted(photos.untag(image, *terms))}.")
 
 
 @click.command()
@@ -74,8 +94,8 @@ def untag(photos: Collection, image: str, terms: tuple[str, ...]) -> None:
 @terms
 @options.collection
 def reject(photos: Collection, image: str, terms: tuple[str, ...]) -> None:
-    """Stop terms from being suggested for an image."""
-    photos.reject(image, *terms)
+    """Stop terms from being suggested for an image or a folder's."""
+    say(f"Rejected for {counted(photos.reject(image, *terms))}.")
 
 
 @click.command()

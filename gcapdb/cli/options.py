@@ -62,6 +62,17 @@ def collection(command: Command) -> Command:
     return run
 
 
+def filters(command: Command) -> Command:
+    """Adds --under, --since and --until."""
+    for option in (
+        click.option("--until", metavar="DATE", help="Taken before the end of this period."),
+        click.option("--since", metavar="DATE", help="Taken from 2024, 2024-05 or 2024-05-31 on."),
+        click.option("--under", metavar="FOLDER", help="In this folder, or in one below it."),
+    ):
+        option(command)
+    return command
+
+
 def reading(command: Command) -> Command:
     """Adds the options that settle how a source is read, and passes them as `options`."""
 

@@ -62,7 +62,7 @@ def caption(
 
 
 @click.command()
-@click.argument("images", nargs=-1, metavar="[IMAGE]...")
+@click.argument("images", nargs=-1, metavar="[IMAGE|FOLDER]...")
 @options.collection
 @options.format_
 @click.option(
@@ -70,6 +70,7 @@ def caption(
 )
 @options.top(10)
 @options.only
+@options.filters
 @click.option("--accept", is_flag=True, help="Store these suggestions as tags.")
 def suggest(
     photos: Collection, images: tuple[str, ...], format_: str, accept: bool, **rest: Any
@@ -91,6 +92,23 @@ def suggest(
 def audit(photos: Collection, format_: str, top: int) -> None:
     """The tags most likely to be wrong."""
     emit(map(asdict, photos.audit(top=top)), format_, ["image", "term", "confidence"])
+
+
+@click.command()
+@options.collection
+@options.format_
+@click.option("--term", multiple=True, help="Has this term, or one below it.")
+@click.option("--not", "without", multiple=True, help="Has neither this term nor one below it.")
+@click.option("--name", metavar="GLOB", help="The file's name or the id, as in 'IMG_1*'.")
+@options.only
+@options.filters
+def find(photos: Collection, format_: str, **query: Any) -> None:
+    """List the stored images that meet every condition."""
+    found = photos.images(*photos.find(**query)).values()
+    if not found:
+        say("No image was found.")
+    rows = ({"image": each.image, "tags": each.tags, "taken": each.taken} for each in found)
+    emit(rows, format_, ["image", "tags", "taken"])
 
 
 @click.command()
@@ -210,4 +228,4 @@ def _value(text: str) -> Any:
         return text
 
 
-COMMANDS = [caption, suggest, audit, similar, explain, evaluate, cypher]
+COMMANDS = [caption, suggest, audit, find, similar, explain, evaluate, cypher]

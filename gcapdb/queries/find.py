@@ -4,10 +4,11 @@ import fnmatch
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,9 @@ import numpy as np
 from gcapdb.errors import InputError, require_one_of
 from gcapdb.files import absolute, image_id
 from gcapdb.graph.corpus import Corpus, Only
-from gcapdb.progress import log
+from gcapdb.progress import counted, log
+from gcapdb.replica.lookup import Name, stored_ids
+from gcapdb.replica.reader import Replica
 from gcapdb.vocabulary import find_family, term_key
 
 Folder = str | os.PathLike[str] | None
@@ -46,9 +49,14 @@ class Filter:
     def __bool__(self) -> bool:
         return self != Filter()
 
-    def mask(self, corpus: Corpus, root: str | None) -> np.ndarray:
-        """Which images pass. Each call warns of those that a date leaves out for having none."""
+    def mask(
+        self, corpus: Corpus, root: str | None, among: Iterable[str] | None = None
+    ) -> np.ndarray:
+        """Which images pass, of all or `among` some ids. It warns of those with no date to test."""
         passing = corpus.having(self.only)
+        if among is not None:
+            rows = [corpus.position[id_] for id_ in among if id_ in corpus.position]
+            passing = passing & np.isin(np.arange(len(corpus)), rows)
         if self.under is not None:
             inside = in_folder(corpus.ids, self.under, root)
             if not inside.any():
@@ -59,8 +67,7 @@ class Filter:
             times = [details.taken or "" for details in corpus.details]
             dated = np.array([bool(time) for time in times], bool)
             if undated := np.count_nonzero(passing & ~dated):
-                count = "1 image has" if undated == 1 else f"{undated:,} images have"
-                log.warning(f"{count} no capture time, so the date filter leaves them out.")
+                log.warning(f"The date filter left out {counted(undated)} with no capture time.")
             within = [since <= time and time[: len(until)] <= until for time in times]
             passing = passing & dated & np.array(within, bool)
         return passing
@@ -121,7 +128,33 @@ def _starting(ids: Sequence[str], folder: str) -> np.ndarray:
     return np.array([id_.startswith(start) for id_ in ids], bool)
 
 
-def find(
+def named_ids(replica: Replica, names: Sequence[Name]) -> list[str]:
+    """The ids of stored images, each named by its id, by its path or by a folder above it."""
+    ids: list[str] = []
+    for name, id_ in zip(names, stored_ids(replica, names)):
+        if id_ is not None:
+            ids.append(id_)
+            continue
+        graph = replica.graph()
+        inside = in_folder(graph.corpus.ids, name, graph.settings.root)
+        if not inside.any():
+            raise InputError(
+                f"{os.fspath(name)!r} is not an image in this collection, nor a folder with one."
+            )
+        ids += compress(graph.corpus.ids, inside)
+    return list(dict.fromkeys(ids))
+
+
+def selected_ids(replica: Replica, names: Sequence[Name], filter_: Filter) -> list[str] | None:
+    """Of the named images, or of all, those that pass. None if nothing narrows them down."""
+    ids = named_ids(replica, names) if names else None
+    if not filter_:
+        return ids
+    graph = replica.graph()
+    return list(compress(graph.corpus.ids, filter_.mask(graph.corpus, graph.settings.root, ids)))
+
+
+def find_images(
     corpus: Corpus,
     root: str | None,
     terms: Sequence[str],
@@ -130,7 +163,7 @@ def find(
     filter_: Filter,
 ) -> list[str]:
     """The ids of the images that have all of `terms` and none of `without`."""
-    passing = replace(filter_, only=None).mask(corpus, root)
+    passing = np.ones(len(corpus), bool)
     for term in terms:
         passing &= _having(corpus, _family(corpus, term))
     for term in without:
@@ -140,8 +173,11 @@ def find(
         blanket = {key for key, record in corpus.vocabulary.items() if record.scope == "blanket"}
         telling = [n for n, key in enumerate(corpus.keys) if key not in blanket]
         passing &= _having(corpus, telling) == (filter_.only == "tagged")
-    ids = [corpus.ids[image] for image in np.flatnonzero(passing).tolist()]
-    return ids if name is None else _named(ids, name)
+    ids = list(compress(corpus.ids, passing))
+    ids = ids if name is None else _named(ids, name)
+    if rest := replace(filter_, only=None):
+        return list(compress(corpus.ids, rest.mask(corpus, root, ids)))
+    return ids
 
 
 def _family(corpus: Corpus, term: str) -> list[int]:

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gcapdb.errors import InputError, require_one_of
+from gcapdb.progress import counted, log
 from gcapdb.replica.lookup import not_stored, records
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.writer import writing
 from gcapdb.store.protocol import REJECTED, ImageRecord, Verdict
-from gcapdb.vocabulary import check_tag_count, clean_term, find_term, term_key
+from gcapdb.vocabulary import by_key, check_tag_count, clean_term, find_term, term_key
 
 KEYWORDS = ""  # the source of tags that an image's own file or sidecar gives
 VERDICTS = ("user", "accepted", "rejected", "file")
@@ -54,13 +55,34 @@ def decide(replica: Replica, decisions: Decisions) -> Decisions:
     return {(id_, term): _verdict_on(old[id_], term) for id_, term in decisions}
 
 
-def tag_on(image: ImageRecord, term: str) -> str:
-    """The tag of this image that `term` spells."""
-    try:
-        return image.tags[find_term(term, [term_key(tag) for tag in image.tags])]
-    except InputError:
-        has = ", ".join(map(repr, image.tags)) or "none"
-        raise InputError(f"{term!r} is not one tag of {image.id!r}; its tags are: {has}") from None
+def tags_on(images: Sequence[ImageRecord], terms: Sequence[str]) -> list[tuple[str, str]]:
+    """The id and the tag, wherever one of these images has a tag that a term spells."""
+    names = by_key(sorted({tag for image in images for tag in image.tags}))
+    keys, wanted = list(names), set()
+    for term in terms:
+        try:
+            wanted.add(keys[find_term(term, keys)])
+        except InputError as error:
+            has = ", ".join(map(repr, list(names.values())[:30])) or "none"
+            whose = (
+                f"these {counted(len(images))}; their" if images[1:] else f"{images[0].id!r}; its"
+            )
+            raise InputError(f"{term!r} is not one tag of {whose} tags are: {has}") from error
+    return [(image.id, tag) for image in images for tag in image.tags if term_key(tag) in wanted]
+
+
+def lacking(images: Sequence[ImageRecord], names: Sequence[str]) -> list[tuple[str, str]]:
+    """The id and the term, wherever one of these images lacks it. Some image must lack each."""
+    pairs = []
+    for name in names:
+        ids = [image.id for image in images if name not in image.tags]
+        if not ids:
+            whom = f"all {counted(len(images))}" if images[1:] else repr(images[0].id)
+            raise InputError(f"{name!r} is a tag of {whom} already; untag takes it off")
+        if tagged := len(images) - len(ids):
+            log.warning(f"{name!r} stays a tag of {counted(tagged)}; untag takes it off.")
+        pairs += [(id_, name) for id_ in ids]
+    return pairs
 
 
 def _verdict_on(image: ImageRecord, term: str) -> Verdict | None:
