@@ -75,6 +75,8 @@ class Settings:
     other: Modality = Modality()  # for a modality that is not named above
     lengths: Mapping[str, int] = field(default_factory=dict)  # of each modality's vectors
     ignore: Sequence[str] = ()  # patterns of tags that sources may not give
+    # For each list, the column that each facet was last taken from.
+    facet_columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     root: str | None = None  # the folder that image ids are relative to
 
     def __post_init__(self) -> None:

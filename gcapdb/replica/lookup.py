@@ -3,7 +3,7 @@
 import os
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +25,8 @@ class StoredImage:
     path: str | None  # where its file was last seen; None if it came as vectors
     tags: list[str]
     verdicts: dict[str, Verdict]  # on its tags and its rejected terms
+    taken: str | None = None  # the capture time by the camera's clock, in ISO 8601
+    facets: dict[str, list[str]] = field(default_factory=dict)
 
 
 def stored_ids(replica: Replica, images: Sequence[Name]) -> list[str | None]:
@@ -65,7 +67,14 @@ def records(replica: Replica, ids: Iterable[str]) -> dict[str, ImageRecord]:
 def stored_images(replica: Replica, ids: Sequence[str]) -> dict[str, StoredImage]:
     found = records(replica, ids)
     return {
-        id_: StoredImage(id_, image.facts.path, image.tags, dict(image.verdicts))
+        id_: StoredImage(
+            id_,
+            image.facts.path,
+            image.tags,
+            dict(image.verdicts),
+            image.facts.taken or None,
+            {name: list(values) for name, values in image.facets.items()},
+        )
         for id_ in ids
         if (image := found.get(id_))
     }

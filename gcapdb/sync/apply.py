@@ -10,17 +10,21 @@ from gcapdb.errors import InputError, closest, require_one_of
 from gcapdb.features.dask import Cluster
 from gcapdb.features.extraction import Extracted, Extraction, extract_items, on_all_cores
 from gcapdb.files import absolute, image_id
-from gcapdb.images import Problem, Region
-from gcapdb.progress import log
+from gcapdb.images import Item, Problem, Region
+from gcapdb.media.capture import iso_time
+from gcapdb.progress import counted, log
 from gcapdb.replica.lookup import Name, not_stored, stored_ids
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer, writing
 from gcapdb.settings import Overrides
 from gcapdb.sources import ReadOptions, Row, Source, flattened, is_list, read_items
+from gcapdb.sources.ignoring import IgnoreCheck
 from gcapdb.store.protocol import ImageRecord, RegionRecord
 from gcapdb.sync import plan
 from gcapdb.sync.plan import Entry, file_digest, file_facts, is_gone
-from gcapdb.sync.verdicts import KEYWORDS, synced
+from gcapdb.sync.spellings import Respeller
+from gcapdb.sync.verdicts import KEYWORDS
+from gcapdb.vocabulary import shown
 
 ROWS = "<rows>"  # the source of tags that a program passes in
 
@@ -81,6 +85,10 @@ class _Sync:
         if options.ignore:
             writer.settings = replace(writer.settings, ignore=list(filter(None, options.ignore)))
         self.options = replace(options, ignore=tuple(writer.settings.ignore))
+        self._ignore_check = IgnoreCheck(options.ignore)
+        self._respelt = Respeller(writer)
+        self._unused_facets = set(options.facets or ())
+        self._odd_times: list[Item] = []
         self._counts: Counter[str] = Counter()
         self._problems: list[Problem] = []
         self._folders: list[Path] = []
@@ -97,12 +105,23 @@ class _Sync:
             self._put(moved)
             for batch in _distinct_batches(e for e in waiting if not e.has_moved):
                 self._add(batch, advance, defer=False)
-        for name in self.overrides.unknown_modalities(self.writer.settings):
-            log.warning(f"No image has the modality {name!r} yet. Its settings are kept.")
+        self._warn()
         missing = self._missing()
         removed = self._prune(missing) if prune else 0
         problems = tuple(self._problems)
         return Added(**self._counts, removed=removed, missing=missing, problems=problems)
+
+    def _warn(self) -> None:
+        for name in self.overrides.unknown_modalities(self.writer.settings):
+            log.warning(f"No image has the modality {name!r} yet. Its settings are kept.")
+        self._ignore_check.warn()
+        for name in sorted(self._unused_facets) if not self._problems else ():
+            log.warning(f"No table or JSON row gave the facet {name!r}.")
+        for first in self._odd_times[:1]:
+            log.warning(
+                f"{first.place}: {shown(first.taken or '')} is not a time such as 2024-05-31 09:30. "
+                f"'taken' was passed over for {counted(len(self._odd_times))}."
+            )
 
     @property
     def _root(self) -> str | None:
@@ -121,7 +140,9 @@ class _Sync:
             path = absolute(source)
             self._find_root(path)
             name = image_id(path, self._root) if is_list(path) else KEYWORDS
-        for item in read_items(source, self.options):
+        columns = self.writer.settings.facet_columns
+        options = self.options._with_earlier(columns.get(name, {}))
+        for item in read_items(source, options):
             if isinstance(item, Problem):
                 self._problems.append(item)
             elif (id_ := item.id or image_id(absolute(item.path or ""), self._root)) in seen:
@@ -130,12 +151,26 @@ class _Sync:
                 )
             else:
                 seen.add(id_)
-                yield Entry(item, name, id_)
+                yield Entry(self._noted(item), name, id_)
+        if options.facets and name not in (KEYWORDS, ROWS):
+            # Or the next sync could take those columns for tags.
+            columns = {**columns, name: options.facets}
+            self.writer.settings = replace(self.writer.settings, facet_columns=columns)
         if name != KEYWORDS:
             self._lists.add(name)
         elif path.is_dir():
             self._folders.append(path)
             self._empty += [] if seen else [path]
+
+    def _noted(self, item: Item) -> Item:
+        """The item with its capture time in ISO 8601, once the warnings have taken note of it."""
+        self._ignore_check.see(item)
+        self._unused_facets.difference_update(item.facets)
+        if item.taken is None:
+            return item
+        if (taken := iso_time(item.taken)) is None and item.taken != "NaT":  # pandas' empty time
+            self._odd_times.append(Item(item.place, taken=item.taken))
+        return replace(item, taken=taken)
 
     def _find_root(self, source: Path) -> None:
         """The first source's folder is the root, and a later one's if the root has moved there."""
@@ -181,6 +216,7 @@ class _Sync:
                 self._fail(entry, digest)
             else:
                 entry.facts = replace(entry.facts, digest=digest)
+        plan.set_capture_times([entry for entry in entries if not entry.failed])
 
     def _extract(self, entries: list[Entry], advance: Callable[[int], None]) -> None:
         items = [entry.item for entry in entries]
@@ -203,11 +239,9 @@ class _Sync:
         removed: list[str] = []
         regions: list[RegionRecord] = []
         for entry in entries:
-            old = entry.stored
-            image = replace(old or ImageRecord(entry.id), id=entry.id, facts=entry.facts)
-            image = synced(image, entry.source, entry.item.tags)
-            outcome = "added" if not old else "moved" if entry.has_moved else "updated"
-            self._counts["unchanged" if image == old else outcome] += 1
+            old = entry.stored and self._respelt(entry.stored)
+            image = entry.record(old or ImageRecord(entry.id))
+            self._counts[plan.outcome(old, image)] += 1
             if image == old:
                 continue
             images.append(image)

@@ -4,13 +4,19 @@ import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gcapdb.errors import InputError
 from gcapdb.images import Item, Region
+from gcapdb.media.capture import capture_time
 from gcapdb.replica.lookup import locate
 from gcapdb.store.protocol import FileFacts, ImageRecord, Store
+from gcapdb.sync.spellings import as_stored
+from gcapdb.sync.verdicts import KEYWORDS, synced
+
+UNDATED = ""  # the capture time of a file that was found to have none; None is yet to be read
 
 
 @dataclass(eq=False)
@@ -41,6 +47,42 @@ class Entry:
     def inherit(self, previous: ImageRecord) -> None:
         self.stored = previous
         self.facts = replace(self.facts, width=previous.facts.width, height=previous.facts.height)
+        if self.item.taken is None and previous.facts.taken:  # which a row may have given
+            self.facts = replace(self.facts, taken=previous.facts.taken)
+
+    def record(self, old: ImageRecord) -> ImageRecord:
+        """What to store in place of `old`. A facet that the item does not speak of stays."""
+        item = as_stored(self.item, old) if self.source == KEYWORDS else self.item
+        facets = {**old.facets, **item.facets}
+        image = replace(old, id=self.id, facts=self.facts, facets=facets)
+        if item.people:
+            # A face keeps its name when the tag is taken off, so it must never count as news.
+            known = [*image.listed.get(KEYWORDS, ()), *item.people]
+            image = replace(image, listed={**image.listed, KEYWORDS: known})
+        return synced(image, self.source, item.tags)
+
+
+def outcome(old: ImageRecord | None, new: ImageRecord) -> str:
+    if old is None:
+        return "added"
+    if old.facts.taken is None and new.facts.path:  # read for the first time, which is no change
+        new = replace(new, facts=replace(new.facts, taken=None))
+    return "moved" if old.id != new.id else "unchanged" if new == old else "updated"
+
+
+def set_capture_times(entries: list[Entry]) -> None:
+    """A row's, else the stored one, else the file's. A file is read once for each content."""
+    unread = []
+    for entry in entries:
+        stored = entry.stored.facts.taken if entry.stored else None
+        taken = entry.item.taken or (None if entry.is_fresh and entry.item.path else stored)
+        entry.facts = replace(entry.facts, taken=taken)
+        if taken is None and entry.item.path:
+            unread.append(entry)
+    for entry in unread:
+        with suppress(InputError):  # extraction tells of a file that cannot be read
+            taken = capture_time(Path(entry.facts.path or "")) or UNDATED
+            entry.facts = replace(entry.facts, taken=taken)
 
 
 def file_facts(entry: Entry) -> FileFacts:

@@ -73,7 +73,9 @@ def _odd_keywords(image: ImageRecord) -> set[str]:
 
 
 def _from_lists(image: ImageRecord) -> Set[str]:
-    return {term_key(t) for source, tags in image.listed.items() if source != KEYWORDS for t in tags}
+    return {
+        term_key(t) for source, tags in image.listed.items() if source != KEYWORDS for t in tags
+    }
 
 
 def as_stored(item: Item, image: ImageRecord) -> Item:

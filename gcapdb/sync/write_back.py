@@ -13,6 +13,7 @@ from gcapdb.replica.lookup import locate
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, writing
 from gcapdb.store.protocol import ImageRecord
+from gcapdb.sync.spellings import to_remove
 from gcapdb.sync.verdicts import KEYWORDS, from_keywords_only, synced
 
 
@@ -62,7 +63,7 @@ def _write(
         return None
     if (path := locate(image, root)) is None:
         raise InputError("the image's file is missing")
-    return write_sidecar(path, tags, guessed, image.rejected, dry_run)
+    return write_sidecar(path, tags, guessed, to_remove(image), dry_run)
 
 
 def _as_written(image: ImageRecord) -> ImageRecord:
