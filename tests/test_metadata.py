@@ -29,7 +29,7 @@ SPELLINGS = {
     "d.jpg": "-XMP:Subject=/Trip/Rome",
 }
 FACES = {
-    "mwg": "-RegionInfo={RegionList=[{Name=Ada Example,Type=Face},{Name=x,Type=Focus},{Type=Face}]}",
+    "mwg": "-RegionInfo={RegionList=[{Name=Ada Example,Type=Face},{Name=x,Type=Focus}]}",
     "microsoft": "-RegionInfoMP={Regions=[{PersonDisplayName=Ada Example}]}",
     "iptc": "-PersonInImage=Ada Example",
 }

@@ -66,7 +66,7 @@ class Filter:
         if since or until:
             times = [details.taken or "" for details in corpus.details]
             dated = np.array([bool(time) for time in times], bool)
-            if undated := np.count_nonzero(passing & ~dated):
+            if undated := int(np.sum(passing & ~dated)):
                 log.warning(f"The date filter left out {counted(undated)} with no capture time.")
             within = [since <= time and time[: len(until)] <= until for time in times]
             passing = passing & dated & np.array(within, bool)

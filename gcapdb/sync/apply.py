@@ -119,7 +119,7 @@ class _Sync:
             log.warning(f"No table or JSON row gave the facet {name!r}.")
         for first in self._odd_times[:1]:
             log.warning(
-                f"{first.place}: {shown(first.taken or '')} is not a time such as 2024-05-31 09:30. "
+                f"{first.place}: {shown(first.taken or '')} is not a time like 2024-05-31 09:30. "
                 f"'taken' was passed over for {counted(len(self._odd_times))}."
             )
 
