@@ -77,11 +77,12 @@ def test_only_a_blanket_term_leaves_an_image_untagged():
     corpus.vocabulary.update(
         all=TermRecord("all", scope="blanket"),
         ada=TermRecord("Ada", muted=True),
-        party=TermRecord("party", scope="event"),
+        party=TermRecord("party", scope="event", aliases=("Fete",)),
         owl=TermRecord("owl", muted=True),
     )
     assert find_images(corpus, None, [], [], None, Filter("untagged")) == ["a"]
     assert find_images(corpus, None, ["ada"], [], None, Filter("tagged")) == ["b"]
+    assert find_images(corpus, None, ["fete"], [], None, Filter()) == ["c"]
     assert find_images(corpus, None, ["owl"], [], None, Filter()) == []
 
 

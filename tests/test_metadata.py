@@ -277,6 +277,12 @@ def test_rows_give_facets_by_key_or_directly(file_photos, folder, regions, monke
     assert "'city', for the facet 'place'" in problem.cause
 
 
+def test_a_facets_key_need_not_be_in_every_kind_of_row(file_photos, folder):
+    rows = [{"image": photo(folder / "a.jpg")}, {"image": "v", "regions": [], "city": "Rome"}]
+    done = file_photos.add(rows, features="classic", options=ReadOptions(facets={"place": "city"}))
+    assert (done.added, file_photos.images("v")["v"].facets) == (2, {"place": ["Rome"]})
+
+
 def test_the_facet_option(file_photos, folder):
     def add(*options):
         fixed = "--db", file_photos.location, "--features=classic", "--format=jsonl"

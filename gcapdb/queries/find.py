@@ -181,6 +181,9 @@ def find_images(
 
 
 def _family(corpus: Corpus, term: str) -> list[int]:
+    records = corpus.vocabulary.values()
+    aliases = {term_key(alias): record.name for record in records for alias in record.aliases}
+    term = aliases.get(term_key(term), term) if isinstance(term, str) else term
     try:
         return find_family(term, corpus.keys)
     except InputError:

@@ -180,7 +180,7 @@ def _facet_columns(table: Table, options: ReadOptions) -> dict[str, int]:
     for name, column in (options.facets or {}).items():
         if (number := _spelt(table, column)) is not None:
             found[name] = number
-        elif name not in options._remembered:
+        elif not table.keyed and name not in options._remembered:
             raise _no_column(table, f"{column!r}, for the facet {name!r},")
     return found
 

@@ -155,6 +155,7 @@ def _items(
         try:
             if not isinstance(row, dict):
                 raise InputError(_SHAPE)
+            unseen = {name: key for name, key in unseen.items() if not _keys(row, key)}
             row, facets = _split_facets(row, options)
             regions = next((v for key, v in row.items() if heading(key) == "regions"), None)
             if _is_missing(regions):
@@ -162,17 +163,16 @@ def _items(
                     raise InputError("'image' must give an id or a path. Save pixels as a file.")
                 files.append((place, row, facets))
             else:
-                unseen = {name: key for name, key in unseen.items() if not _keys(row, key)}
                 item = _described(place, row, facets, options)
                 name = _id(row, options) or numbered_id(path, number)
                 yield replace(item, id=storable(name), regions=_regions(regions))
         except InputError as error:
             yield Problem(place, str(error))
-    if files:
-        yield from _file_items(path, files, options)
-    elif unseen:
+    if unseen:
         name, key = min(unseen.items())
         raise InputError(f"no row has the key {key!r}, for the facet {name!r}")
+    if files:
+        yield from _file_items(path, files, options)
 
 
 def _split_facets(row: dict[str, Any], options: ReadOptions) -> tuple[dict[str, Any], _Facets]:
@@ -355,8 +355,9 @@ def _with_tags_key(row: dict[str, Any], options: ReadOptions) -> dict[str, Any]:
 def _refuse_other_tags(path: Path | None, table: Table, count: int, options: ReadOptions) -> None:
     """The `count` rows before the first with 'tags' must not lose the tags of another key."""
     header = ["" if name.casefold() == "tags" else name for name in table.header]
+    earlier = replace(table, header=header, rows=table.rows[:count])
     try:
-        others = choose_columns(Table(header, table.rows[:count]), Locator(path), options).tags
+        others = choose_columns(earlier, Locator(path), options).tags
     except InputError:
         return
     if any(row.cell(n) for row in table.rows[:count] for n in others):
