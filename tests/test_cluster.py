@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from distributed import Client
 from made_up import COLOURS, draw
-from PIL import Image
+from PIL import ExifTags, Image
 from ports import free_port
 
 import gcapdb
@@ -241,3 +241,11 @@ def test_a_wrong_address_leaves_no_collection(address, folder, file_db, monkeypa
         with pytest.raises(gcapdb.GcapError, match="scheduler"):
             photos.add(folder, scheduler=address)
     assert not Path(file_db).exists()
+
+
+def test_capture_times_are_stored_when_workers_extract(dask, file_photos, tmp_path):
+    exif = Image.Exif()
+    exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = "2024:05:01 09:30:00"
+    Image.new("RGB", (64, 48)).save(tmp_path / "a.jpg", exif=exif)
+    file_photos.add(tmp_path / "a.jpg", features="classic", scheduler=dask.address)
+    assert file_photos.images("a.jpg")["a.jpg"].taken == "2024-05-01T09:30:00"
