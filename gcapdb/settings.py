@@ -62,6 +62,11 @@ class Features:
     precision: str | None = None  # "int8", or "fp32" if the model was first used on a GPU
     weights: str | None = None  # SHA-256, known once the model has been used
 
+    @property
+    def joint(self) -> int:
+        """How many of a scene's first numbers lie in a text model's space."""
+        return 768 if self.name == "siglip2" and self.weights else 0
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -78,6 +83,10 @@ class Settings:
     # For each list, the column that each facet was last taken from.
     facet_columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     root: str | None = None  # the folder that image ids are relative to
+    regression: int = 0  # the nearest images among which a query's links are weighed by regression
+    names: float = 0.0  # the most that a term's name adds to its share of the vote
+    facet_weight: float = 0.0  # the same for a facet; 0 also keeps every term learned
+    facets: Mapping[str, float] = field(default_factory=dict)  # weights that differ from it
 
     def __post_init__(self) -> None:
         _require(
@@ -113,7 +122,7 @@ PRESETS = ("default", "paper")
 # Chosen on validation cuts of Corel5k and UC Merced; docs/accuracy.md has the method.
 _EMBEDDING = Modality(k=10, link_weight=0.3, sharpness=6, metric="cosine", scaling="whiten")
 _SCENE = replace(
-    _EMBEDDING, k=20, weight=12, link_weight=1, sharpness=7, dimensions=384, guidance=1.5
+    _EMBEDDING, k=20, weight=12, link_weight=1, sharpness=7, dimensions=384, guidance=1.0
 )
 _MEASUREMENTS = Modality(k=10, link_weight=0.3)
 
@@ -130,10 +139,11 @@ def preset(name: str = "default", features: str | None = None) -> Settings:
         name,
         chosen,
         restart=0.8,
-        rarity=0.05,
         small_core=200,
         modalities={REGION: regions, SCENE: _SCENE},
         other=regions,
+        regression=100,
+        names=0.25,
     )
 
 

@@ -206,7 +206,7 @@ def test_a_held_out_image_reaches_no_link_scaling_or_blob(settings):
     def with_outlier(raw, image):
         layer = raw.layers["region"]
         shift = np.float32([1e3, 0, 0, 0, 0, 0, 0, 0]) * (layer.owner == image)[:, None]
-        return raw.with_vectors({"region": layer.values + shift})
+        return replace(raw, layers={"region": replace(layer, values=layer.values + shift)})
 
     raw = noisy()
     [held] = split(np.flatnonzero(raw.core), holdout=0.3)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from gcapdb import Collection
 
 EXPLAINED_IMAGES = 10  # in a table
-_METHODS = "gcap, corr, cos, svdcorr, svdcos, em, knn, 2pknn or prior"
+_METHODS = "gcap, corr, cos, svdcorr, svdcos, em, knn, 2pknn, ridge, names or prior"
 
 
 def _methods(ctx: click.Context, parameter: click.Parameter, value: str) -> str:

@@ -9,6 +9,7 @@ from gcapdb.evaluation.holdout import graph_without, split
 from gcapdb.evaluation.measures import TOP, Evaluation, Prediction, measure
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
+from gcapdb.graph.names import Embed
 from gcapdb.methods import Method, MethodOptions, make_method, method_names, with_blobs
 from gcapdb.ranking import best
 from gcapdb.settings import Settings
@@ -51,10 +52,11 @@ def cross_validate(
     holdout: float | None = None,
     folds: int | None = None,
     seed: int = 0,
+    embed: Embed | None = None,
 ) -> list[Evaluation]:
     """Each method's results on held-out images, pooled over the folds."""
     parts = split(np.flatnonzero(raw.core), holdout=holdout, folds=folds, seed=seed)
-    rounds = ((graph_without(held, raw, settings), raw.select(held)) for held in parts)
+    rounds = ((graph_without(held, raw, settings, embed), raw.select(held)) for held in parts)
     return _compare(rounds, methods, options, notify)
 
 

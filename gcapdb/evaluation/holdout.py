@@ -9,6 +9,7 @@ from gcapdb.errors import InputError
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.fit import fit_and_scale, scale
 from gcapdb.graph.graph import Graph
+from gcapdb.graph.names import Embed
 from gcapdb.settings import Settings
 
 HOLDOUT = 0.2
@@ -30,16 +31,16 @@ def split(
     return [np.sort(shuffled[: min(max(count, 1), len(images) - 1)])]
 
 
-def graph_without(held: np.ndarray, raw: Corpus, settings: Settings) -> Graph:
+def graph_without(held: np.ndarray, raw: Corpus, settings: Settings, embed: Embed | None) -> Graph:
     """The graph that the collection would have if the `held` images were untagged."""
     rest = np.setdiff1d(np.flatnonzero(raw.core), held)
     if np.count_nonzero(raw.core) >= settings.small_core:
         # Holding images out must not change the kind of scaling that is being tested.
-        return Graph.build(raw.select(rest), replace(settings, small_core=1))
+        return replace(Graph.build(raw.select(rest), replace(settings, small_core=1)), embed=embed)
     untagged = sample(np.flatnonzero(~raw.core), FITTED_UNTAGGED)
     seen = np.union1d(np.flatnonzero(raw.core), untagged)
     fit, _ = fit_and_scale(raw.without_tags(held).select(seen), settings)
-    return Graph.link(settings, fit, scale(raw.select(rest), fit))
+    return replace(Graph.link(settings, fit, scale(raw.select(rest), fit)), embed=embed)
 
 
 def sample(images: np.ndarray, most: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Images, their tags and their regions as arrays, and merging changed images into them."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -9,10 +9,13 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
+from gcapdb.graph.facets import SHOOT, Facets, shoots
 from gcapdb.images import BLOB, REGION, SCENE, Details, Item, Region
 from gcapdb.vocabulary import Vocabulary, term_key
 
 Only = Literal["tagged", "untagged"] | None
+
+SUREST_EVENT = 0.95
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,12 +25,14 @@ class Layer:
     owner: np.ndarray  # each region's image
     number: np.ndarray  # its number within that image
     values: np.ndarray  # a vector in each row; in the BLOB layer, a token
+    joint: np.ndarray | None = None  # scaled scenes keep their centred vectors of the text's space
 
     def __len__(self) -> int:
         return len(self.owner)
 
     def take(self, rows: np.ndarray) -> "Layer":
-        return Layer(self.owner[rows], self.number[rows], self.values[rows])
+        joint = None if self.joint is None else self.joint[rows]
+        return Layer(self.owner[rows], self.number[rows], self.values[rows], joint)
 
     @cached_property
     def images(self) -> np.ndarray:
@@ -82,7 +87,8 @@ class Corpus:
     @classmethod
     def of_items(cls, items: Sequence[Item]) -> "Corpus":
         ids, regions = [item.id or "" for item in items], [item.regions or () for item in items]
-        return cls.of(ids, [item.tags for item in items], regions)
+        corpus = cls.of(ids, [item.tags for item in items], regions)
+        return replace(corpus, details=[Details(facets=item.facets) for item in items])
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -109,6 +115,36 @@ class Corpus:
     def core(self) -> np.ndarray:
         """Which images count as tagged: those with a term that is learned."""
         return np.diff(self.learned_tags.indptr) > 0
+
+    @cached_property
+    def facets(self) -> Facets:
+        return Facets.of(self.ids, self.details)
+
+    @cached_property
+    def rejecters(self) -> dict[str, list[int]]:
+        """By a term's key, the images on which it was rejected."""
+        images: dict[str, list[int]] = {}
+        for image, details in enumerate(self.details):
+            for key in details.rejected:
+                images.setdefault(key, []).append(image)
+        return images
+
+    @cached_property
+    def events(self) -> sparse.csr_array:
+        """Facets' values × terms: the chance that an event's term belongs on all of its shoot."""
+        members, chances = (
+            self.facets.members,
+            sparse.lil_array((len(self.facets.values), len(self.terms))),
+        )
+        for term, key in enumerate(self.keys):
+            record = self.vocabulary.get(key)
+            if record and record.scope == "event" and not record.muted:
+                given = members[self.carriers(term)].sum(axis=0) * self.facets.is_shoot
+                refused = members[self.rejecters.get(key, [])].sum(axis=0)
+                chances[:, [term]] = np.minimum(given / (given + refused + 1), SUREST_EVENT)[
+                    :, None
+                ]
+        return chances.tocsr()
 
     @cached_property
     def frequency(self) -> np.ndarray:
@@ -163,8 +199,19 @@ class Corpus:
             if len(kept):
                 layers[modality] = replace(kept, owner=moved[kept.owner])
         ids = [self.ids[image] for image in images]
-        details = [self.details[image] for image in images]
+        details = [self._with_shoot(image) for image in images]
         return Corpus(ids, self.terms, self.tags[images], layers, details, self.vocabulary).pruned()
+
+    def _with_shoot(self, image: int) -> Details:
+        """A shoot is found among all the images, so a part of them has to be told its own."""
+        details = self.details[image]
+        if details.taken is None:
+            return details
+        return replace(details, facets={SHOOT: [self._shoots[image]], **details.facets})
+
+    @cached_property
+    def _shoots(self) -> list[str]:
+        return shoots(self.ids, self.details)
 
     def without_tags(self, images: np.ndarray) -> "Corpus":
         kept = ~np.isin(np.arange(len(self)), images)
@@ -175,10 +222,6 @@ class Corpus:
         added = [key in self.vocabulary and self.vocabulary[key].added for key in self.keys]
         used = np.flatnonzero(self.frequency + np.array(added, int))
         return replace(self, terms=[self.terms[t] for t in used.tolist()], tags=self.tags[:, used])
-
-    def with_vectors(self, vectors: Mapping[str, np.ndarray]) -> "Corpus":
-        changed = {name: replace(self.layers[name], values=new) for name, new in vectors.items()}
-        return replace(self, layers=self.layers | changed)
 
 
 def tag_matrix(
@@ -260,17 +303,20 @@ def _interleave(
     owner = np.concatenate([moved[layer.owner] for layer, moved in parts])
     order = np.argsort(owner, kind="stable")[np.count_nonzero(owner < 0) :]
     number = np.concatenate([layer.number for layer, _ in parts])[order]
-    first, last = parts[0][0].values, parts[-1][0].values
-    rows = old_rows[order]
+    first, last, rows = parts[0][0], parts[-1][0], old_rows[order]
     if np.array_equal(rows, np.arange(len(first))):
-        values = first  # only tags changed
-    else:
-        # Two gathers, since a concatenation would hold a third copy of the vectors.
-        values = first.take(order, axis=0, mode="clip")
-        values = values.astype(np.result_type(first, last), copy=False)
-        late = order >= len(first)
-        values[late] = last[order[late] - len(first)]
-    return Layer(owner[order], number, values), rows
+        return replace(first, owner=owner[order], number=number), rows  # only tags changed
+    joint = None if first.joint is None else _gather(first.joint, last.joint, order)
+    return Layer(owner[order], number, _gather(first.values, last.values, order), joint), rows
+
+
+def _gather(first: np.ndarray, last: np.ndarray | None, order: np.ndarray) -> np.ndarray:
+    """Rows of the two stacked. A concatenation would hold a third copy of the vectors."""
+    assert last is not None
+    values = first.take(order, axis=0, mode="clip").astype(np.result_type(first, last), copy=False)
+    late = order >= len(first)
+    values[late] = last[order[late] - len(first)]
+    return values
 
 
 def _stack_tags(old: Corpus, kept: np.ndarray, fresh: Corpus) -> tuple[list[str], sparse.csr_array]:

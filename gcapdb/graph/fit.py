@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from gcapdb.graph.corpus import Corpus
+from gcapdb.graph.corpus import Corpus, Layer
 from gcapdb.graph.scaling import Scaling, fit_scaling
 from gcapdb.graph.search import EXACT_REGIONS, Cells
+from gcapdb.images import SCENE
 from gcapdb.settings import Settings
 
 
@@ -28,7 +29,7 @@ Fit = dict[str, Fitted]
 
 
 def fit_and_scale(raw: Corpus, settings: Settings) -> tuple[Fit, Corpus]:
-    fit, vectors = {}, {}
+    fit, layers = {}, dict(raw.layers)
     for name, layer in raw.vector_layers.items():
         modality = settings.modality(name)
         core = np.flatnonzero(raw.core[layer.owner])
@@ -40,10 +41,12 @@ def fit_and_scale(raw: Corpus, settings: Settings) -> tuple[Fit, Corpus]:
                 )
             else:
                 scaling = fit_scaling(layer.values, np.arange(len(layer)), modality)
-        vectors[name] = scaling(layer.values)
-        cells = Cells.fit(vectors[name], core, modality.k) if len(core) > EXACT_REGIONS else None
+        if name == SCENE:
+            scaling = replace(scaling, joint=settings.features.joint)
+        layers[name] = scaled = _scaled(layer, scaling)
+        cells = Cells.fit(scaled.values, core, modality.k) if len(core) > EXACT_REGIONS else None
         fit[name] = Fitted(scaling, cells, len(core), len(layer))
-    return fit, raw.with_vectors(vectors)
+    return fit, replace(raw, layers=layers)
 
 
 def region_counts(corpus: Corpus, images: list[int] | None = None) -> Counter[tuple[str, str]]:
@@ -68,11 +71,16 @@ def outgrown(fit: Fit, counts: Counter[tuple[str, str]]) -> bool:
 
 def scale(raw: Corpus, fit: Fit) -> Corpus:
     """The corpus in the fitted spaces, less the modalities that have none."""
-    known = {
-        name: x for name, x in raw.layers.items() if name in fit or name not in raw.vector_layers
+    layers = {
+        name: _scaled(layer, fit[name].scaling) if name in fit else layer
+        for name, layer in raw.layers.items()
+        if name in fit or name not in raw.vector_layers
     }
-    vectors = {name: fit[name].scaling(known[name].values) for name in known.keys() & fit.keys()}
-    return replace(raw, layers=known).with_vectors(vectors)
+    return replace(raw, layers=layers)
+
+
+def _scaled(layer: Layer, scaling: Scaling) -> Layer:
+    return replace(layer, values=scaling(layer.values), joint=scaling.joint_part(layer.values))
 
 
 def fit_to_bytes(fit: Fit) -> bytes:

@@ -6,12 +6,17 @@ from functools import cached_property
 
 import numpy as np
 
+from gcapdb.errors import GcapError
+from gcapdb.graph.attach import attach
 from gcapdb.graph.corpus import Corpus, merge
 from gcapdb.graph.fit import Fit, fit_and_scale, outgrown, region_counts, scale
 from gcapdb.graph.links import Space
 from gcapdb.graph.matrix import Attachment, Matrix
+from gcapdb.graph.names import Embed, Names
 from gcapdb.graph.search import Links
 from gcapdb.graph.walk import ArrayCache, Walk, no_cache
+from gcapdb.images import SCENE
+from gcapdb.progress import log
 from gcapdb.settings import Settings
 
 
@@ -25,6 +30,7 @@ class Graph:
     spaces: dict[str, Space]  # by modality
     centres: Mapping[str, np.ndarray] = field(default_factory=dict)  # of blobs, by clustering
     cache: ArrayCache = field(default_factory=lambda: no_cache)
+    embed: Embed | None = None  # the text model, if the features have one
 
     @classmethod
     def build(cls, raw: Corpus, settings: Settings) -> "Graph":
@@ -67,9 +73,29 @@ class Graph:
     def walk(self) -> Walk:
         return Walk(self.matrix, self.corpus.frequency, self.cache)
 
+    @cached_property
+    def regressed(self) -> str | None:
+        """The modality in which a query's links are weighed by regression."""
+        name = self.corpus.modality()
+        if name is None or not self.settings.regression:
+            return None
+        modality = self.settings.modality(name)
+        return name if modality.scaling == "whiten" or modality.metric == "cosine" else None
+
+    @cached_property
+    def names(self) -> Names | None:
+        scenes = self.corpus.layers.get(SCENE)
+        if not (self.embed and self.settings.names and scenes and scenes.joint is not None):
+            return None
+        try:
+            return Names.fit(self.corpus, self.embed)
+        except GcapError as error:
+            log.warning(f"The terms' names are left out of the scores: {error}")
+            return None
+
     def warm_up(self) -> None:
         """Does now what the first walk would have to."""
-        _ = self.walk.degree
+        _ = self.matrix
         _ = [space.index.packed for space in self.spaces.values() if not space.cells]
 
     def scale(self, raw: Corpus) -> Corpus:
@@ -78,16 +104,18 @@ class Graph:
     def neighbours(self, queries: Corpus) -> dict[str, Links]:
         """The links of scaled queries."""
         return {
-            name: space.index.nearest(queries.layers[name].values, space.k)
+            name: space.index.nearest(queries.layers[name].values, self._k(name))
             for name, space in self.spaces.items()
             if name in queries.layers
         }
 
-    def attach(self, queries: Corpus) -> Attachment:
-        return self.matrix.attach(queries, self.neighbours(queries))
+    def attach(
+        self, queries: Corpus, links: Mapping[str, Links] | None = None, *, facets: bool = True
+    ) -> Attachment:
+        return attach(self, queries, self.neighbours(queries) if links is None else links, facets)
 
     def attach_stored(self, images: np.ndarray) -> Attachment:
-        return self.matrix.attach(*self.as_queries(images))
+        return self.attach(*self.as_queries(images))
 
     def as_queries(self, images: np.ndarray) -> tuple[Corpus, dict[str, Links]]:
         """The stored images at these ascending positions, and their links, as if they were new.
@@ -98,11 +126,16 @@ class Graph:
         for name in queries.vector_layers:
             layer, space = self.corpus.layers[name], self.spaces[name]
             rows = np.flatnonzero(np.isin(layer.owner, images))
+            if (k := self._k(name)) > space.k:  # more than are stored
+                links[name] = space.foreign_links(rows, layer.owner, k)
+                continue
             links[name] = space.links.take(rows)
-            tagged = np.flatnonzero(space.core[rows])
-            if len(tagged):
-                links[name].put(tagged, space.foreign_links(rows[tagged], layer.owner))
+            if len(tagged := np.flatnonzero(space.core[rows])):
+                links[name].put(tagged, space.foreign_links(rows[tagged], layer.owner, k))
         return queries, links
+
+    def _k(self, name: str) -> int:
+        return max(self.spaces[name].k, self.settings.regression if name == self.regressed else 0)
 
 
 def _space(settings: Settings, fit: Fit, corpus: Corpus, name: str) -> Space:

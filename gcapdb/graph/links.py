@@ -56,12 +56,12 @@ class Space:
         space._search(np.flatnonzero(redo))
         return space
 
-    def foreign_links(self, rows: np.ndarray, owner: np.ndarray) -> Links:
+    def foreign_links(self, rows: np.ndarray, owner: np.ndarray, k: int) -> Links:
         """For each of `rows`, the k nearest core regions of other images."""
-        found = self.index.nearest(self.vectors[rows], self.k + int(np.bincount(owner[rows]).max()))
+        found = self.index.nearest(self.vectors[rows], k + int(np.bincount(owner[rows]).max()))
         own = owner[found.near] == owner[rows, None]
         found.near[own], found.distance[own] = NOBODY, np.inf
-        return Links.best_of(found.near, found.distance, self.k)
+        return Links.best_of(found.near, found.distance, k)
 
     def _search(self, rows: np.ndarray) -> None:
         for start in range(0, len(rows), BATCH):

@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from gcapdb.graph.corpus import Corpus
+from gcapdb.graph.corpus import Corpus, Layer
+from gcapdb.graph.power import degrees
 from gcapdb.graph.search import NOBODY, Links
 from gcapdb.images import BLOB
 from gcapdb.settings import Modality, Settings
@@ -68,7 +69,10 @@ class Attachment:
 
 
 class Matrix:
-    """The core's symmetric weights. Nodes are the terms, images, regions by modality, and blobs."""
+    """The core's symmetric weights.
+
+    Nodes are the terms, images, regions by modality, facets' values, and blobs.
+    """
 
     def __init__(self, corpus: Corpus, links: Mapping[str, Links], settings: Settings) -> None:
         self.settings = settings
@@ -79,20 +83,60 @@ class Matrix:
             modality: self._number(corpus.core[layer.owner])
             for modality, layer in corpus.layers.items()
         }
+        self.facet_weight = _facet_weights(corpus, settings)
+        self.facet_node = self._number(self.facet_weight > 0)
         tokens = corpus.layers.get(BLOB)
         self.blobs = np.unique(tokens.values[corpus.core[tokens.owner]] if tokens else [])
         self.blob_node = self._number(np.ones(len(self.blobs), bool))
         self.weights = self._assemble(corpus, links)
+        self.degree = degrees(self.weights)
+        self._images = slice(self.terms, self.terms + np.count_nonzero(corpus.core))
 
-    def attach(self, queries: Corpus, links: Mapping[str, Links]) -> Attachment:
-        """The queries, whose regions have these links. Regions that link nowhere are left out."""
+    @cached_property
+    def to_images(self) -> sparse.csr_array:
+        """Regions and facets × core images: the part of a walk there that goes on, in two steps,
+        through that image to each of its terms."""
+        onward = (1 - self.settings.restart) / self.degree
+        steps = (
+            self.weights[self._images].T.multiply(onward[:, None]).multiply(onward[self._images])
+        )
+        kept = np.arange(self.size) >= self._images.stop
+        return sparse.csr_array(steps.multiply(kept[:, None]))
+
+    @cached_property
+    def passing(self) -> np.ndarray:
+        return self.to_images.sum(axis=1)
+
+    def votes(self, query: Attachment) -> np.ndarray:
+        """Images × terms: the share of the tagged images reached in one link that have the term."""
+        outflow = query.holds @ query.links.multiply(
+            1 / (query.hold + query.links.sum(axis=1))[:, None]
+        )
+        reached = outflow @ self.to_images
+        votes = (reached @ self.weights[self._images][:, : self.terms]).toarray()
+        return votes / np.maximum(reached.sum(axis=1), 1e-30)[:, None]
+
+    def links(self, modality: str, layer: Layer, links: Links | None) -> sparse.csr_array:
+        """Regions × nodes: the edges of a query's regions, weighed as the core's are."""
+        return self._rows(*self._reach(modality, layer.values, links))
+
+    def shared_out(self, modality: str, links: Links, shares: np.ndarray) -> sparse.csr_array:
+        """Regions × nodes: edges by which the linked images' terms get these shares of a walk.
+
+        A region with many edges passes less on to its image, so its link is the heavier.
+        """
+        nodes = np.append(self.region_node[modality], np.int32(NOBODY))[links.near]
+        passing = np.append(self.passing, 1)[nodes]
+        return self._rows(nodes, (shares / passing).astype(np.float32))
+
+    def attach(self, queries: Corpus, edges: Mapping[str, sparse.csr_array]) -> Attachment:
+        """The queries, whose regions have these edges. Regions that have none are left out."""
         none = np.zeros(0, np.int32)
         parts = [(none, none, none, sparse.csr_array((0, self.size), dtype=np.float32))]
-        for modality, layer in queries.layers.items():
-            if modality in self.region_node:
-                rows = self._rows(*self._reach(modality, layer.values, links.get(modality)))
-                hold = np.full(len(layer), self.settings.modality(modality).weight)
-                parts.append((layer.owner, layer.number, hold, rows))
+        for modality, rows in edges.items():
+            layer = queries.layers[modality]
+            hold = np.full(len(layer), self.settings.modality(modality).weight)
+            parts.append((layer.owner, layer.number, hold, rows))
         owner, number, hold = (np.concatenate([part[n] for part in parts]) for n in range(3))
         stacked = sparse.vstack([part[3] for part in parts], format="csr")
         order = np.lexsort((number, owner))
@@ -122,6 +166,11 @@ class Matrix:
             hold = np.full(len(rows), self.settings.modality(modality).weight, np.float32)
             nodes = np.column_stack([self.image_node[layer.owner[rows]], nodes])
             blocks.append(self._rows(nodes, np.column_stack([hold, weights])))
+        if (live := np.flatnonzero(self.facet_weight)).size:
+            members = corpus.facets.members[np.flatnonzero(corpus.core)][:, live]
+            edges = sparse.csr_array(members.multiply(self.facet_weight[live]).T)
+            entries = edges.data, edges.indices + self.terms, edges.indptr
+            blocks.append(sparse.csr_array(entries, (len(live), self.size)))
         blocks.append(sparse.csr_array((len(self.blobs), self.size), dtype=np.float32))
         directed = sparse.vstack(blocks, format="csr")
         if self.size > CACHED_NODES:
@@ -146,6 +195,17 @@ class Matrix:
         indptr = np.concatenate([[0], np.cumsum(real.sum(axis=1))]).astype(np.int32)
         entries = (weights[real], nodes[real].astype(np.int32, copy=False), indptr)
         return sparse.csr_array(entries, (len(nodes), self.size))
+
+
+def _facet_weights(corpus: Corpus, settings: Settings) -> np.ndarray:
+    """A value that no tagged image has says nothing, and nor does one that most of them have."""
+    if not (settings.facet_weight or settings.facets):
+        return np.zeros(0, np.float32)
+    tagged = corpus.core @ corpus.facets.members
+    weights = [
+        settings.facets.get(facet, settings.facet_weight) for facet, _ in corpus.facets.values
+    ]
+    return np.array(weights, np.float32) * ((tagged > 0) & (2 * tagged <= corpus.core.sum()))
 
 
 def link_weights(links: Links, modality: Modality) -> np.ndarray:

@@ -31,6 +31,7 @@ class Scaling:
     landmarks: np.ndarray | None = None
     guide: np.ndarray | None = None
     guidance: float = 0.0
+    joint: int = 0  # how many of a vector's first numbers lie in the text model's space
 
     @property
     def width(self) -> int:
@@ -41,6 +42,17 @@ class Scaling:
         for start in range(0, len(vectors), BATCH):
             scaled[start : start + BATCH] = self._apply(vectors[start : start + BATCH])
         return scaled
+
+    def joint_part(self, vectors: np.ndarray) -> np.ndarray | None:
+        if not self.joint:
+            return None
+        return (vectors[:, : self.joint] - self.mean[: self.joint].astype(np.float32)).astype("f2")
+
+    def unguided(self, scaled: np.ndarray) -> np.ndarray:
+        """Scaled vectors as they would be had no tags guided them."""
+        if self.guide is None:
+            return scaled
+        return scaled[:, : self.transform.shape[-1]] * np.float32(np.hypot(1, self.guidance))
 
     def _apply(self, vectors: np.ndarray) -> np.ndarray:
         # In float64, so that rounding to float32 hides how BLAS split this particular batch.

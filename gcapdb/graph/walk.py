@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gcapdb.graph.matrix import Attachment, Matrix
-from gcapdb.graph.power import Operator, degrees, steady_state
+from gcapdb.graph.power import Operator, steady_state
 
 if TYPE_CHECKING:
     from gcapdb.graph.push import Pusher
@@ -27,14 +27,11 @@ def no_cache(name: str, make: Callable[[], np.ndarray]) -> np.ndarray:
 class Walk:
     def __init__(self, matrix: Matrix, frequency: np.ndarray, cache: ArrayCache) -> None:
         self.matrix = matrix
+        self.degree = matrix.degree
         self.restart = matrix.settings.restart
         self.correction = np.maximum(frequency, 1.0) ** -matrix.settings.rarity
         self._cache = cache
         self._operators: dict[bool, Operator] = {}
-
-    @cached_property
-    def degree(self) -> np.ndarray:
-        return degrees(self.matrix.weights)
 
     def operator(self, query: Attachment | None = None, *, exact: bool = False) -> Operator:
         """The core, with the query attached if there is one."""
@@ -75,7 +72,12 @@ class Walk:
         return self.by_table(query, group)
 
     def by_table(self, query: Attachment, group: int = 1) -> np.ndarray:
-        return self.pusher.flows(query, group, self._worth) @ self.table
+        scores = self.pusher.flows(query, group, self._worth) @ self.table
+        # The table counts what a term's edges in the core hold, but not those to the query.
+        own = query.links[:, : self.matrix.terms].tocoo()
+        gains = np.zeros_like(scores)
+        np.add.at(gains, (query.owner[own.row] // group, own.col), own.data / self.degree[own.col])
+        return scores * (1 + gains)
 
     def by_pushes(self, query: Attachment, group: int = 1) -> np.ndarray:
         return self.pusher.local_scores(query, group) * self.correction

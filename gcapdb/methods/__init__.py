@@ -6,17 +6,20 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
+from scipy.special import expit
 
 from gcapdb.errors import InputError, Unsuited
 from gcapdb.graph.blobs import find_centres
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
-from gcapdb.methods.neighbours import Knn, TwoPassKnn
+from gcapdb.graph.names import USUAL_DEVIATION, USUAL_GAP, subject
+from gcapdb.images import SCENE
+from gcapdb.methods.neighbours import Knn, Ridge, TwoPassKnn
 from gcapdb.methods.translation import UNWEIGHTED, WEIGHTED_TABLES, Translation, clustering_for
 
 UNWEIGHTED_TABLES = tuple(name + UNWEIGHTED for name in WEIGHTED_TABLES)
 TABLES = (*WEIGHTED_TABLES, "em", *UNWEIGHTED_TABLES)
-ALL = ("gcap", *WEIGHTED_TABLES, "em", "knn", "2pknn", "prior")
+ALL = ("gcap", *WEIGHTED_TABLES, "em", "knn", "2pknn", "ridge", "names", "prior")
 METHODS: tuple[str, ...] = ALL + UNWEIGHTED_TABLES
 
 
@@ -56,10 +59,27 @@ class Prior:
     """The floor: a term's score is the share of tagged images that have it."""
 
     def __init__(self, corpus: Corpus) -> None:
-        self._shares = corpus.frequency / np.count_nonzero(corpus.core)
+        self._shares = corpus.frequency * corpus.learned / max(np.count_nonzero(corpus.core), 1)
 
     def scores(self, queries: Corpus) -> np.ndarray:
         return np.tile(self._shares, (len(queries), 1))
+
+
+class NamesAlone:
+    """How well each term's name matches the image. No tag is used."""
+
+    def __init__(self, graph: Graph) -> None:
+        if not (graph.embed and SCENE in graph.fit and graph.fit[SCENE].scaling.joint):
+            raise Unsuited("names takes a text model, which only the features 'siglip2' have.")
+        corpus = graph.corpus
+        self._vectors = graph.embed([subject(corpus, term) for term in range(len(corpus.terms))])
+        self._learned = corpus.learned
+
+    def scores(self, queries: Corpus) -> np.ndarray:
+        scores = np.zeros((len(queries), len(self._vectors)))
+        if (layer := queries.layers.get(SCENE)) and layer.joint is not None:
+            scores[layer.owner] = expit(layer.joint @ self._vectors.T / USUAL_DEVIATION - USUAL_GAP)
+        return scores * self._learned
 
 
 def method_names(spec: str | Sequence[str]) -> list[str]:
@@ -97,6 +117,10 @@ def make_method(name: str, graph: Graph, options: MethodOptions) -> Method:
         return Gcap(graph, exact=options.exact)
     if name == "prior":
         return Prior(graph.corpus)
+    if name == "ridge":
+        return Ridge(graph)
+    if name == "names":
+        return NamesAlone(graph)
     if name in TABLES:
         return Translation(name, graph, options.blobs)
     return Knn(graph.corpus) if name == "knn" else TwoPassKnn(graph.corpus)

@@ -1,14 +1,18 @@
-"""The later rivals: tagged images vote for their terms, the nearer ones with more weight."""
+"""The later rivals, which compare whole images: neighbours' votes, and kernel ridge regression."""
 
 from abc import ABC, abstractmethod
 
 import numpy as np
+from scipy import linalg
 
 from gcapdb.errors import Unsuited
-from gcapdb.graph.corpus import Corpus
+from gcapdb.graph.corpus import Corpus, Layer
+from gcapdb.graph.graph import Graph
+from gcapdb.graph.regression import RIDGE, kernel
 
 CELLS = 2**22  # distances held at once
 TIE = 1e-9  # images this close to the last voter vote too, so that order never decides
+MOST_REGRESSED = 15_000  # ridge holds a square matrix over the tagged images
 
 
 class Vote(ABC):
@@ -20,16 +24,9 @@ class Vote(ABC):
 
     def __init__(self, name: str, corpus: Corpus, k: int, sharpness: float) -> None:
         self._k, self._sharpness = k, sharpness
-        self._modality = corpus.modality() or ""
-        if not corpus.tagged_with(self._modality):
-            raise Unsuited(
-                f"{name} compares vectors, and no tagged image in this collection has any. "
-                "On blob tokens, use gcap or a translation table."
-            )
-        layer = corpus.layers[self._modality]
-        layer = layer.take(np.flatnonzero(corpus.core[layer.owner]))
+        self._modality, layer = _tagged_layer(name, corpus)
         vectors = layer.means().astype(np.float64)
-        self._tags = corpus.tags[layer.images].astype(np.float64)
+        self._tags = corpus.learned_tags[layer.images].astype(np.float64)
         self._mean = vectors.mean(axis=0)
         vectors -= self._mean
         lengths = np.einsum("ij,ij->i", vectors, vectors)
@@ -84,6 +81,44 @@ class TwoPassKnn(Vote):
         for images in self._groups:
             voters[images] |= _nearest(gaps[images], self._k)
         return voters
+
+
+class Ridge:
+    """Kernel ridge regression onto the tags, with the kernel of the regression links."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._modality, layer = _tagged_layer("ridge", graph.corpus)
+        if len(layer.images) > MOST_REGRESSED:
+            raise Unsuited(
+                f"ridge would need too much memory past {MOST_REGRESSED:,} tagged images."
+            )
+        # Guidance is itself a regression onto the tags, and applying both does worse.
+        self._unguided = graph.fit[self._modality].scaling.unguided
+        vectors = self._unguided(layer.means())
+        self._scale = np.sqrt(vectors.var(axis=0).sum()) or 1
+        self._vectors = vectors / self._scale
+        gram = kernel(self._vectors)
+        gram[np.diag_indices_from(gram)] += RIDGE
+        tags = graph.corpus.learned_tags[layer.images].toarray()
+        self._weights = linalg.solve(gram, tags, assume_a="pos", overwrite_a=True)
+
+    def scores(self, queries: Corpus) -> np.ndarray:
+        scores = np.zeros((len(queries), self._weights.shape[1]))
+        if layer := queries.layers.get(self._modality):
+            vectors = self._unguided(layer.means()) / self._scale
+            scores[layer.images] = kernel(self._vectors, vectors).T @ self._weights
+        return scores
+
+
+def _tagged_layer(method: str, corpus: Corpus) -> tuple[str, Layer]:
+    modality = corpus.modality()
+    if modality is None or not corpus.tagged_with(modality):
+        raise Unsuited(
+            f"{method} compares vectors, and no tagged image in this collection has any. "
+            "On blob tokens, use gcap or a translation table."
+        )
+    layer = corpus.layers[modality]
+    return modality, layer.take(np.flatnonzero(corpus.core[layer.owner]))
 
 
 def _nearest(gaps: np.ndarray, k: int) -> np.ndarray:

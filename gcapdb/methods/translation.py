@@ -34,7 +34,7 @@ class Translation:
         if not core.core.all():
             core = core.select(np.flatnonzero(core.core))
         self._blobs = _blobs(name, graph, count)
-        terms, blobs = core.tags.astype(np.float64), self._blobs.counts(core)
+        terms, blobs = core.learned_tags.astype(np.float64), self._blobs.counts(core)
         if name.startswith("svd"):
             _check_size(name, len(core), len(core.terms), blobs.shape[1])
         if name in WEIGHTED_TABLES:

@@ -12,7 +12,6 @@ from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.search import Links
 from gcapdb.limits import FEWEST_TAGGED
-from gcapdb.settings import Settings
 
 ENOUGH_IMAGES = 800
 FOLDS = 5
@@ -38,7 +37,7 @@ class Scores:
             distance[layer.images] = replace(
                 layer, values=np.nan_to_num(nearest, posinf=0)
             ).means()[:, 0]
-        values = graph.walk.scores(graph.matrix.attach(queries, links))
+        values = graph.walk.scores(graph.attach(queries, links))
         return cls(values, corpus.frequency / corpus.core.sum(), distance)
 
     def candidates(self) -> tuple[np.ndarray, np.ndarray]:
@@ -109,12 +108,12 @@ def require_enough_tags(corpus: Corpus) -> None:
         )
 
 
-def hold_out(raw: Corpus, settings: Settings, *, every_image: bool) -> Iterator[HeldOut]:
+def hold_out(raw: Corpus, model: Graph, *, every_image: bool) -> Iterator[HeldOut]:
     """Fold by fold, until every image has been scored, or enough to calibrate on."""
     column, done = {key: n for n, key in enumerate(raw.keys)}, 0
     for held in split(np.flatnonzero(raw.core), folds=FOLDS):
         held = held if every_image else sample(held, 2 * ENOUGH_IMAGES)
-        graph = graph_without(held, raw, settings)
+        graph = graph_without(held, raw, model.settings, model.embed)
         terms = np.array([column[key] for key in graph.corpus.keys])
         for part in np.array_split(held, -(-len(held) // ENOUGH_IMAGES)):
             queries = graph.scale(raw.select(part))

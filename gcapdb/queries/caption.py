@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from gcapdb.errors import InputError, StoreError
 from gcapdb.evaluation import Evaluation, cross_validate, evaluate
@@ -65,10 +66,11 @@ def evaluate_held_out(
     folds: int | None,
     seed: int,
 ) -> list[Evaluation]:
-    settings, raw = replica.tagged_graph().settings, replica.raw_corpus()
+    graph, raw = replica.tagged_graph(), replica.raw_corpus()
+    split: dict[str, Any] = {"holdout": holdout, "folds": folds, "seed": seed}
     with replica.progress.stage("Testing on held-out images"):
         return cross_validate(
-            raw, settings, names, options, log.warning, holdout=holdout, folds=folds, seed=seed
+            raw, graph.settings, names, options, log.warning, embed=graph.embed, **split
         )
 
 

@@ -166,9 +166,7 @@ class Suggester:
 
     def _hold_out(self, graph: Graph, *, every_image: bool) -> Iterator[HeldOut]:
         with self.replica.progress.stage("Testing on held-out images") as advance:
-            for held in hold_out(
-                self.replica.raw_corpus(), graph.settings, every_image=every_image
-            ):
+            for held in hold_out(self.replica.raw_corpus(), graph, every_image=every_image):
                 yield held
                 advance(len(held.images))
 

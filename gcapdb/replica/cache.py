@@ -85,7 +85,7 @@ def pack(graph: Graph) -> Arrays:
         "tag_starts": corpus.tags.indptr,
     }
     for n, (name, layer) in enumerate(corpus.layers.items()):
-        parts = vars(layer).copy()
+        parts = {part: value for part, value in vars(layer).items() if value is not None}
         if space := graph.spaces.get(name):
             parts |= vars(space.links) | ({"homes": space.homes} if space.cells else {})
         arrays |= {f"{n}.{part}": value for part, value in parts.items()}
@@ -102,7 +102,8 @@ def unpack(arrays: Arrays, settings: Settings) -> Graph:
     }
     corpus = Corpus(ids, terms, tags, {}, [Details(*each) for each in details], vocabulary)
     for n, name in enumerate(modalities):
-        layer = Layer(*(arrays[f"{n}.{part}"] for part in ("owner", "number", "values")))
+        owner, number, values = (arrays[f"{n}.{part}"] for part in ("owner", "number", "values"))
+        layer = Layer(owner, number, values, arrays.get(f"{n}.joint"))
         corpus.layers[name] = layer
         if name in fit:
             links, homes = (

@@ -11,6 +11,8 @@ from typing import TypeVar
 import numpy as np
 
 from gcapdb.errors import GcapError, InputError, StoreError
+from gcapdb.features import load_text_encoder
+from gcapdb.features.words import Words
 from gcapdb.graph.corpus import Corpus, Layer, tag_matrix
 from gcapdb.graph.fit import Fit, fit_from_bytes, scale
 from gcapdb.graph.graph import Graph
@@ -20,7 +22,7 @@ from gcapdb.images import BLOB, Details
 from gcapdb.progress import Progress
 from gcapdb.replica import journal
 from gcapdb.replica.cache import Cache, pack, unpack
-from gcapdb.settings import Settings
+from gcapdb.settings import Features, Settings
 from gcapdb.store.protocol import (
     GIVEN,
     REJECTED,
@@ -62,6 +64,7 @@ class Replica:
         self.progress = progress or Progress()
         self.held: Revision | None = None
         self._catching_up = threading.Lock()
+        self._words: dict[Features, Words] = {}
 
     def header(self) -> Header:
         header = self.store.header()
@@ -92,6 +95,16 @@ class Replica:
             )
         return graph
 
+    def words(self, features: Features) -> Words | None:
+        """The text model that goes with these features, if there is one. It loads on first use."""
+        if (
+            features.joint
+            and features not in self._words
+            and (encoder := load_text_encoder(features))
+        ):
+            self._words[features] = Words(encoder, features.weights or "", self.progress)
+        return self._words.get(features)
+
     def raw_corpus(self) -> Corpus:
         return self.consistently(lambda _: read_corpus(self.store, self.settings()))
 
@@ -118,8 +131,11 @@ class Replica:
                 "graph", revision.token, pack(revision.graph) | {"fitted": revision.fit or ""}
             )
             revision = replace(revision, uncached=0)
+        words = self.words(revision.graph.settings.features)
         graph = replace(
-            revision.graph, cache=lambda kind, make: cache.array(kind, revision.token, make)
+            revision.graph,
+            cache=lambda kind, make: cache.array(kind, revision.token, make),
+            embed=words.terms if words else None,
         )
         self.held = replace(revision, graph=graph)
         return graph

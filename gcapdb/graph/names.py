@@ -1,0 +1,75 @@
+"""What a term's name says about an image, in the space that a text model shares with images.
+
+z is the match between an image and a name, in deviations from the collection's mean. Images with
+the term lie a `gap` higher in z than the rest, which by Bayes' rule gives the chance that an image
+has it. The gap is learnt from the tags, so a name such as 'to print' counts for nothing.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, logit
+
+from gcapdb.graph.corpus import Corpus
+from gcapdb.images import SCENE
+from gcapdb.vocabulary import LEVEL
+
+Embed = Callable[[Sequence[str]], np.ndarray]  # a centred unit vector for each subject
+
+USUAL_GAP = 3.0  # of the name of something that a picture shows
+USUAL_DEVIATION = 0.04  # of the match, in a varied collection
+NEW_TERM_SHARE = 0.02  # of the images, assumed to show a term that none has yet
+PRIOR_TAGS = 3  # the weight of the other terms' gap in a term's own
+PRIOR_IMAGES = 10  # the weight of the usual deviation
+SAMPLE = 2_000  # images that the deviations are measured on
+
+
+@dataclass(frozen=True, eq=False)
+class Names:
+    vectors: np.ndarray  # terms × joint space, each over its deviation
+    gap: np.ndarray
+    prior: np.ndarray  # the share of the tagged images that have each term
+
+    @classmethod
+    def fit(cls, corpus: Corpus, embed: Embed) -> "Names":
+        layer, taught = corpus.layers[SCENE], np.flatnonzero(corpus.learned)
+        assert layer.joint is not None
+        vectors = np.zeros((len(corpus.terms), layer.joint.shape[1]), np.float32)
+        vectors[taught] = embed([subject(corpus, term) for term in taught.tolist()])
+        rows = np.flatnonzero(corpus.core[layer.owner])
+        joint, tags = layer.joint[rows].astype(np.float32), corpus.learned_tags[layer.owner[rows]]
+        vectors /= _deviations(joint[:: len(rows) // SAMPLE + 1] @ vectors.T)[:, None]
+
+        count = tags.sum(axis=0)
+        # The mean z of all images is zero, so that of the images with a term gives the gap.
+        gap = np.einsum("ij,ij->i", tags.T @ joint, vectors) / np.maximum(count, 1)
+        gap *= len(rows) / np.maximum(len(rows) - count, 1)
+        evidence = np.where(count < len(rows), count, 0)
+        usual = gap[evidence > 0].mean() if evidence.any() else USUAL_GAP
+        gap = (evidence * gap + PRIOR_TAGS * usual) / (evidence + PRIOR_TAGS)
+        gap[gap * np.sqrt(evidence + PRIOR_TAGS) < 2] = 0  # no more than chance would give
+        gap = np.where(count > 0, gap, USUAL_GAP) * corpus.learned
+        prior = np.where(count > 0, (count + 0.5) / (len(rows) + 1), NEW_TERM_SHARE)
+        return cls(vectors, gap, prior)
+
+    def evidence(self, joint: np.ndarray) -> np.ndarray:
+        """Images × terms: the log of the factor by which a name raises the odds of its term."""
+        z = joint.astype(np.float32) @ self.vectors.T
+        return np.minimum(self.gap, USUAL_GAP) * (z - self.gap * (0.5 - self.prior))
+
+    def chance(self, joint: np.ndarray) -> np.ndarray:
+        """Images × terms: the probability of each term, by its name alone."""
+        return expit(logit(self.prior) + self.evidence(joint))
+
+
+def subject(corpus: Corpus, term: int) -> str:
+    """What the text model reads for a term: its description, or else its last part."""
+    record = corpus.vocabulary.get(corpus.keys[term])
+    leaf = corpus.terms[term].rpartition(LEVEL)[2].replace("_", " ").strip()
+    return record.about if record and record.about else leaf
+
+
+def _deviations(matches: np.ndarray) -> np.ndarray:
+    squares = np.square(matches).sum(axis=0) + PRIOR_IMAGES * USUAL_DEVIATION**2
+    return np.sqrt(squares / (len(matches) + PRIOR_IMAGES))
