@@ -19,16 +19,16 @@ from gcapdb.features import Extractor
 from gcapdb.features.dask import connected
 from gcapdb.features.extraction import Extraction
 from gcapdb.files import absolute
-from gcapdb.graph.corpus import Corpus, Only
+from gcapdb.graph.corpus import Only
 from gcapdb.images import Pixels, Region
 from gcapdb.methods import MethodOptions, method_names
 from gcapdb.progress import Progress
 from gcapdb.queries import caption, interop
 from gcapdb.queries.explain import Explanation, explain
 from gcapdb.queries.find import Filter, Folder, When, find_images, named_ids, selected_ids
+from gcapdb.queries.groups import varied_groups
 from gcapdb.queries.inputs import Inputs, Picture, Skipped, is_in_memory
-from gcapdb.queries.look_alikes import look_alikes, varied_groups
-from gcapdb.queries.similar import Find, similar, with_places
+from gcapdb.queries.similar import Find, Query, similar, with_places
 from gcapdb.queries.suggest import Doubt, Suggester
 from gcapdb.ranking import Ranking
 from gcapdb.replica import lookup
@@ -274,29 +274,30 @@ class Collection:
         self,
         *,
         term: str | Sequence[str] = (),
+        text: str | Sequence[str] = (),
         image: Picture | Sequence[Picture] = (),
         region: str | Sequence[str] = (),
+        facet: str | Sequence[str] = (),
+        weights: Mapping[str, float] | None = None,
         find: Find = "images",
         top: int = 10,
         only: Only = None,
+        under: Folder = None,
+        since: When = None,
+        until: When = None,
         modality: str | None = None,
         exact: bool = False,
     ) -> Ranking:
-        """Restarts evenly at these terms, images (stored or new) and regions, and ranks a layer.
+        """The images, terms, regions or facets' values that go with all that is named.
 
-        `only` keeps tagged or untagged images, and `modality` the regions of one modality.
+        An image may be stored or new, and a facet is 'name=value'. `weights` says how much each
+        kind counts, as in `{"image": 2}`. `modality` keeps the regions of one modality.
         """
         require_one_of(find, get_args(Find), "value of `find`")
-        start = _several(term), _several(image), _several(region)
-        return similar(self._inputs, *start, find, _count(top), _only(only), modality, exact)
-
-    def look_alikes(self, *images: Picture, top: int = 10, only: Only = None) -> Ranking:
-        """The stored images nearest to these, by their vectors alone. It needs no tags."""
-        graph = self._replica.graph()
-        stored, new = self._inputs.resolve(graph, images)
-        scaled = graph.scale(Corpus.of_items(new)) if new else None
-        found = look_alikes(graph.corpus, stored, scaled, _only(only), _count(top))
-        return with_places(self._replica, found)
+        terms, texts, images, regions, facets = map(_several, (term, text, image, region, facet))
+        query = Query(terms, texts, images, regions, facets, dict(weights or {}))
+        filter_ = Filter(only, under, since, until)
+        return similar(self._inputs, query, find, _count(top), filter_, modality, exact)
 
     def groups(self, *, seed: int = 0) -> list[list[str]]:
         """A few varied groups of untagged look-alikes: a place to start tagging."""

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Collection
+from itertools import islice
 
 
 class GcapError(Exception):
@@ -27,7 +28,7 @@ class TooFewTags(InputError):
 def require_one_of(value: object, known: Collection[str], what: str) -> None:
     if not isinstance(value, str) or value not in known:
         close = closest(str(value), known)
-        choices = ", ".join(map(repr, known)) or "none"
+        choices = ", ".join(map(repr, islice(known, 12))) + ", …" * (len(known) > 12) or "none"
         hint = f"Did you mean {close!r}?" if close else f"The choices are: {choices}."
         raise InputError(f"{value!r} is not a known {what}. {hint}")
 

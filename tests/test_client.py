@@ -108,7 +108,7 @@ def test_look_alikes_are_the_nearest_vectors_with_no_tags_at_all(file_photos):
     places = np.random.default_rng(0).normal(size=30)
     file_photos.add({"image": f"{n:02}", "regions": [[x]]} for n, x in enumerate(places))
     nearest = [f"{n:02}" for n in np.argsort(abs(places - places[0]))[1:6]]
-    assert file_photos.look_alikes("00", top=5).ids == nearest
+    assert file_photos.similar(image="00", top=5).ids == nearest
     assert file_photos.regions("00")[0].vector == pytest.approx(places[:1])
 
 

@@ -128,8 +128,11 @@ def test_queries_without_any_tags_are_refused(graph):
 def test_an_unsuited_method_is_left_out_among_others_and_fails_alone(graph):
     notes, queries = [], tokens("test", ("2", "c"))
     results = evaluate(graph, queries, method_names("all"), OPTIONS, notes.append)
-    assert [each.method for each in results] == [m for m in method_names("all") if "knn" not in m]
-    assert [note.split()[2] for note in notes] == ["knn", "2pknn"]
+    unsuited = ["knn", "2pknn", "ridge", "names"]
+    assert [each.method for each in results] == [
+        m for m in method_names("all") if m not in unsuited
+    ]
+    assert [note.split()[2] for note in notes] == unsuited
     for methods in ["knn"], ["knn", "2pknn"]:
         with pytest.raises(Unsuited, match="compares vectors"):
             evaluate(graph, queries, methods, OPTIONS, print)

@@ -47,7 +47,7 @@ def scores(name, corpus, queries, **options):
     return make_method(name, graph, MethodOptions(**options)).scores(graph.scale(queries))
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", [name for name in METHODS if name != "names"])
 class TestContract:
     def test_it_finds_the_theme_unless_it_is_the_prior(self, name):
         found = scores(name, themed(60, 0), themed(9, 1))

@@ -8,11 +8,13 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 import pytest
 from distributed import LocalCluster
+from made_up import COLOURS, draw
 from PIL import Image
 from ports import free_port
 from safetensors.numpy import load_file
@@ -299,3 +301,34 @@ def test_the_real_int8_towers_match_photos_to_their_words(real):
     assert cosines(scenes, np.load(PINNED / "transformers.npz")["scenes"]).min() > 0.98
     texts = load_text_encoder(SIGLIP2).encode(["a cat", "eine Tasse Kaffee", "宇宙飛行士"])
     assert (texts @ scenes[:, 0].T).argmax(axis=1).tolist() == [0, 1, 2]
+
+
+def test_words_and_added_terms_work_with_no_tags_and_terms_are_embedded_once(
+    tiny, file_db, tmp_path, monkeypatch
+):
+    for colour in COLOURS:
+        draw(tmp_path / "in" / f"{colour}.png", colour)
+    with gcapdb.open(file_db) as photos:
+        photos.add(tmp_path / "in", features="siglip2")
+        assert len(photos.similar(text="a red wall")) == 3
+        photos.add_terms("wall", about="a painted wall")
+        assert len(photos.similar(term="wall", image="red.png")) == 2
+    monkeypatch.delattr(siglip2.Siglip2Text, "encode")
+    with gcapdb.open(file_db) as photos:
+        assert len(photos.similar(term="wall")) == 3
+
+
+def test_the_real_model_finds_photos_by_words_and_explains_a_names_part(real, file_photos):
+    names = ["chelsea.png", "coffee.png", "rocket.jpg", "astronaut.png", "motorcycle_left.png"]
+    file_photos.add([files("skimage.data") / name for name in names], features="siglip2")
+    for text, name in ("a cat", 0), ("eine Tasse Kaffee", 1), ("ロケット", 2):
+        assert file_photos.similar(text=text).ids[0] == names[name]
+    file_photos.add_terms("pet", about="a cat")
+    file_photos.tag("motorcycle_left.png", "motorcycle")
+    (guess,) = file_photos.suggest(only="untagged")
+    assert (guess.image, guess.ids, guess.uncalibrated) == ("chelsea.png", ["pet"], {"pet"})
+    new = files("skimage.data") / "motorcycle_right.png"
+    why = file_photos.explain(new, "motorcycle")
+    assert {each.kind for each in why.evidence} == {"image", "name"}
+    score = dict(file_photos.caption(new, exact=True))["motorcycle"]
+    assert sum(each.share for each in why.evidence) == pytest.approx(score, rel=1e-4)

@@ -29,6 +29,13 @@ def _methods(ctx: click.Context, parameter: click.Parameter, value: str) -> str:
         raise click.BadParameter(str(error)) from None
 
 
+def _weights(ctx: click.Context, parameter: click.Parameter, pairs: list[str]) -> dict[str, float]:
+    try:
+        return {kind: float(weight) for kind, weight in (pair.split("=") for pair in pairs)}
+    except ValueError:
+        raise click.BadParameter("a weight looks like image=2") from None
+
+
 @click.command()
 @options.sources
 @options.collection
@@ -115,17 +122,24 @@ def find(photos: Collection, format_: str, **query: Any) -> None:
 @options.collection
 @options.format_
 @click.option("--term", multiple=True)
+@click.option("--text", multiple=True, help="Any words, as in 'a dog in the snow'.")
 @click.option("--image", multiple=True, help="A stored image, or a new file.")
 @click.option("--region", multiple=True, help="As in 'photo.jpg#2'.")
-@click.option("--find", type=click.Choice(["terms", "images", "regions"]), default="images")
+@click.option("--facet", multiple=True, metavar="NAME=VALUE", help="As in shoot=2024/rome.")
+@click.option(
+    "--weight", "weights", multiple=True, metavar="KIND=N", callback=_weights, help="As in image=2."
+)
+@click.option(
+    "--find", type=click.Choice(["terms", "images", "regions", "facets"]), default="images"
+)
 @options.top(10)
 @options.only
 @click.option("--modality", help="Which regions.")
 @options.exact
 def similar(photos: Collection, format_: str, **query: Any) -> None:
-    """What goes with some terms, images or regions."""
-    if not (query["term"] or query["image"] or query["region"]):
-        raise click.UsageError("Give at least one --term, --image or --region.")
+    """What goes with some terms, words, images, regions or facets."""
+    if not any(query[kind] for kind in ("term", "text", "image", "region", "facet")):
+        raise click.UsageError("Give at least one --term, --text, --image, --region or --facet.")
     found = photos.similar(**query)
     rows = [entry._asdict() for entry in found]
     if query["find"] == "regions":
@@ -142,11 +156,13 @@ def similar(photos: Collection, format_: str, **query: Any) -> None:
 def explain(photos: Collection, image: str, term: str, format_: str, picture: Path | None) -> None:
     """The tagged images that a term's score came through."""
     why = photos.explain(image, term)
-    say(f"{why.term!r} scores {why.score:.3g} for {why.image}, through {len(why.evidence)} images.")
+    images = sum(each.kind == "image" for each in why.evidence)
+    say(f"{why.term!r} scores {why.score:.3g} for {why.image}, through {images} images.")
     rows = [asdict(each) | {"fraction": each.share / why.score} for each in why.evidence]
     if format_ == "table":
         for row, each in zip(rows, why.evidence[:EXPLAINED_IMAGES]):
             ends = [(p.region.rpartition("#")[2], p.match.rpartition("#")[2]) for p in each.pairs]
+            row["image"] = each.image or f"(the term's {each.kind})"
             row["pairs"] = [f"#{ours} to #{theirs}" for ours, theirs in ends]
         rows = rows[:EXPLAINED_IMAGES]
     emit(rows, format_, ["image", "share", "fraction", "pairs"])

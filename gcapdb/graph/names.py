@@ -38,7 +38,7 @@ class Names:
         vectors = np.zeros((len(corpus.terms), layer.joint.shape[1]), np.float32)
         vectors[taught] = embed([subject(corpus, term) for term in taught.tolist()])
         rows = np.flatnonzero(corpus.core[layer.owner])
-        joint, tags = layer.joint[rows].astype(np.float32), corpus.learned_tags[layer.owner[rows]]
+        joint, tags = layer.joint[rows], corpus.learned_tags[layer.owner[rows]]
         vectors /= _deviations(joint[:: len(rows) // SAMPLE + 1] @ vectors.T)[:, None]
 
         count = tags.sum(axis=0)
@@ -53,9 +53,12 @@ class Names:
         prior = np.where(count > 0, (count + 0.5) / (len(rows) + 1), NEW_TERM_SHARE)
         return cls(vectors, gap, prior)
 
+    def of(self, terms: list[int]) -> "Names":
+        return Names(self.vectors[terms], self.gap[terms], self.prior[terms])
+
     def evidence(self, joint: np.ndarray) -> np.ndarray:
         """Images × terms: the log of the factor by which a name raises the odds of its term."""
-        z = joint.astype(np.float32) @ self.vectors.T
+        z = joint @ self.vectors.T
         return np.minimum(self.gap, USUAL_GAP) * (z - self.gap * (0.5 - self.prior))
 
     def chance(self, joint: np.ndarray) -> np.ndarray:

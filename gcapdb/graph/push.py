@@ -89,7 +89,9 @@ class Pusher:
         there = sparse.csr_array(
             (tags.data * onward[tags.indices], tags.indices, tags.indptr), tags.shape
         )
-        return (there @ tags.T).multiply(onward[: self.terms]).tocsr()
+        loops = tags[:, : self.terms]  # which lead back in one step
+        steps = there[:, self.terms :] @ tags[:, self.terms :].T + loops
+        return steps.multiply(onward[: self.terms]).tocsr()
 
     def _push(
         self, stars: Stars, group: int, worth: np.ndarray, tolerance: float, arrived: np.ndarray

@@ -44,9 +44,8 @@ class Scaling:
         return scaled
 
     def joint_part(self, vectors: np.ndarray) -> np.ndarray | None:
-        if not self.joint:
-            return None
-        return (vectors[:, : self.joint] - self.mean[: self.joint].astype(np.float32)).astype("f2")
+        part = slice(self.joint)
+        return vectors[:, part] - self.mean[part].astype(np.float32) if self.joint else None
 
     def unguided(self, scaled: np.ndarray) -> np.ndarray:
         """Scaled vectors as they would be had no tags guided them."""

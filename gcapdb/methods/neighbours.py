@@ -105,7 +105,7 @@ class Ridge:
     def scores(self, queries: Corpus) -> np.ndarray:
         scores = np.zeros((len(queries), self._weights.shape[1]))
         if layer := queries.layers.get(self._modality):
-            vectors = self._unguided(layer.means()) / self._scale
+            vectors = self._unguided(layer.means()).astype(np.float64) / self._scale
             scores[layer.images] = kernel(self._vectors, vectors).T @ self._weights
         return scores
 

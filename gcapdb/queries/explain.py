@@ -2,7 +2,8 @@
 
 Every walk reaches a term from an image that has it, and reached that image from one of its regions
 or from another of its terms. Sorting the walks by those last steps, and by the query's region that
-they last left, splits the score into parts that are never negative.
+they last left, splits the score into parts that are never negative. The rest came by the query's
+own edge to the term.
 """
 
 import os
@@ -10,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Final, Literal
 
 import numpy as np
 
@@ -43,11 +45,16 @@ class Pair:
 
 @dataclass(frozen=True)
 class Evidence:
-    """A tagged image's part of the score, with the strongest pairs within that part."""
+    """A tagged image's part of the score, with the strongest pairs within that part.
+
+    The part that came straight from the term's name, or from the shoot of an event's term, has
+    that `kind`, and no image.
+    """
 
     image: str
     share: float
     pairs: tuple[Pair, ...]
+    kind: Literal["image", "name", "shoot"] = "image"
 
 
 @dataclass(frozen=True)
@@ -105,7 +112,7 @@ def _split_score(graph: Graph, query: Attachment, name: str, term: int) -> Expla
     x = steady_state(whole, start, 1 - onward) / np.maximum(degree, 1e-300)
     scale = onward * graph.walk.correction[term]
 
-    carriers = corpus.carriers(term)
+    carriers = corpus.carriers(term) if corpus.learned[term] else np.zeros(0, int)
     shares = scale * x[matrix.image_node[carriers]]
     pairs: dict[int, list[Pair]] = {image: [] for image in carriers.tolist()}
     parts = _by_query_region(graph, query, x, degree[: matrix.size])
@@ -125,8 +132,14 @@ def _split_score(graph: Graph, query: Attachment, name: str, term: int) -> Expla
         for image, share in zip(carriers.tolist(), shares.tolist())
         if share > 0
     ]
+    straight = query.links[:, [term]].toarray().ravel() @ x[matrix.size + 1 :]
+    if straight > 0:
+        straight += matrix.weights[term, term] * x[term]
+        kind: Final = "name" if corpus.learned[term] else "shoot"
+        evidence.append(Evidence("", float(scale * straight), (), kind))
     evidence.sort(key=lambda each: -each.share)
-    return Explanation(name, corpus.terms[term], float(shares.sum()), tuple(evidence))
+    score = sum(each.share for each in evidence)
+    return Explanation(name, corpus.terms[term], float(score), tuple(evidence))
 
 
 def _by_query_region(
@@ -159,4 +172,8 @@ def _draw(replica: Replica, pixels: "Pixels | None", explanation: Explanation) -
         )
         for pair, image in sorted(chosen, key=pairs.index)
     ]
-    return pair_sheet(f"Why {explanation.term!r} for {explanation.image}", rows)
+    title = f"Why {explanation.term!r} for {explanation.image}"
+    for each in explanation.evidence:
+        if each.kind != "image":
+            title += f": {each.share / explanation.score:.0%} from its {each.kind}"
+    return pair_sheet(title, rows)

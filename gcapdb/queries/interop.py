@@ -34,6 +34,8 @@ def to_scipy(graph: Graph) -> tuple[sparse.csr_array, list[str]]:
     for name, layer in corpus.layers.items():
         rows = np.flatnonzero(corpus.core[layer.owner])
         labels += [label("region", id_) for id_ in region_ids(corpus, name, rows)]
+    live = np.flatnonzero(graph.matrix.facet_weight)
+    labels += [label("facet", "=".join(corpus.facets.values[value])) for value in live]
     labels += [label("blob", blob_id(GIVEN, token)) for token in graph.matrix.blobs]
     return graph.matrix.weights.astype(np.float64), labels
 
@@ -47,9 +49,13 @@ def to_networkx(
     whole = nx.Graph()
     _add_stored(whole, store)
     weights, labels = to_scipy(graph)
+    for node in (node for node in labels if node not in whole):  # facets, and terms on no image
+        kind, _, name = node.partition(":")
+        whole.add_node(node, kind=kind, name=name)
     edges = sparse.triu(weights).tocoo()
     for one, other, weight in zip(edges.row.tolist(), edges.col.tolist(), edges.data.tolist()):
-        whole.add_edge(labels[one], labels[other], weight=weight)
+        if one != other:  # a term's loop only stands in for the edges that it lacks
+            whole.add_edge(labels[one], labels[other], weight=weight)
     if not around:
         return whole
     for kind, id_ in around:

@@ -1,72 +1,230 @@
-"""Cross-modal queries: restart at any nodes, and rank any layer."""
+"""What goes with some terms, texts, images, regions or facets' values."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Literal
+from numbers import Real
+from typing import Literal
 
 import numpy as np
 
 from gcapdb.errors import InputError, require_one_of
-from gcapdb.graph.corpus import Corpus, Only
+from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
-from gcapdb.graph.matrix import Attachment
-from gcapdb.graph.power import steady_state
-from gcapdb.images import Box
+from gcapdb.images import SCENE, Box
+from gcapdb.queries.find import Filter
 from gcapdb.queries.inputs import Inputs, Picture
+from gcapdb.queries.relevance import (
+    FLOOR,
+    FacetPart,
+    ImagePart,
+    Part,
+    RegionPart,
+    TermPart,
+    TextPart,
+    combined,
+)
+from gcapdb.queries.search import Start, WalkSearch
 from gcapdb.ranking import Place, Ranking, best, rank
 from gcapdb.replica.lookup import boxes, file_of
 from gcapdb.replica.reader import Replica
 from gcapdb.store.protocol import region_id, split_region_id
-from gcapdb.vocabulary import find_term
+from gcapdb.vocabulary import find_family
 
-if TYPE_CHECKING:
-    from gcapdb.graph.push import UntaggedScorer
+Find = Literal["terms", "images", "regions", "facets"]
 
-Find = Literal["terms", "images", "regions"]
-
-SHORTLIST = 1_000  # untagged images that get their true score, or ten times `top` if that is more
+KINDS = ("term", "text", "image", "region", "facet")
+SHORTLIST = 100  # images that get their true vote for a term, or twice `top` if that is more
 
 
 @dataclass(frozen=True)
-class Start:
-    """Where the walk restarts, evenly: rows of the stored corpus, and new images."""
+class Query:
+    terms: Sequence[str] = ()
+    texts: Sequence[str] = ()
+    images: Sequence[Picture] = ()
+    regions: Sequence[str] = ()
+    facets: Sequence[str] = ()  # each 'name=value'
+    weights: Mapping[str, float] = field(default_factory=dict)  # by kind
 
-    terms: list[int] = field(default_factory=list)
-    images: list[int] = field(default_factory=list)
-    regions: list[tuple[int, int]] = field(default_factory=list)  # (image, number)
-    new: Corpus | None = None  # scaled
+    def __post_init__(self) -> None:
+        if not (self.terms or self.texts or self.images or self.regions or self.facets):
+            raise InputError("give a term, a text, an image, a region or a facet to start from")
+        for kind, weight in self.weights.items():
+            require_one_of(kind, KINDS, "kind of thing to weigh")
+            if not (isinstance(weight, Real) and 0 < float(weight) < np.inf):
+                raise InputError(f"the weight of {kind!r} must be above 0, not {weight!r}")
 
 
 def similar(
     inputs: Inputs,
-    terms: Sequence[str],
-    images: Sequence[Picture],
-    regions: Sequence[str],
+    query: Query,
     find: Find,
     top: int,
-    only: Only,
+    filter_: Filter,
     modality: str | None,
     exact: bool,
 ) -> Ranking:
-    if not (terms or images or regions):
-        raise InputError("give a term, an image or a region to start from")
-    graph = inputs.replica.tagged_graph()
+    replica = inputs.replica
+    graph = replica.tagged_graph() if query.terms or find == "terms" else replica.graph()
+    corpus = graph.corpus
     if modality is not None:
-        require_one_of(modality, graph.corpus.layers, "modality")
-    stored, new = inputs.resolve(graph, images)
-    start = Start(
-        [find_term(term, graph.corpus.keys) for term in terms],
-        stored,
-        [_find_region(graph.corpus, region) for region in regions],
-        graph.scale(Corpus.of_items(new)) if new else None,
-    )
-    search = Search(graph, start, exact)
+        require_one_of(modality, corpus.layers, "modality")
+    parts = _parts(inputs, graph, query)
+    weights = [query.weights.get(kind, 1.0) for kind, _ in parts]
+    search = Search(graph, [part for _, part in parts], weights, exact)
+    wanted = filter_.mask(corpus, graph.settings.root)
     if find == "terms":
-        return search.terms(top)
+        return rank(corpus.terms, search.terms(), top)
     if find == "images":
-        return with_places(inputs.replica, search.images(top, only))
-    found = search.regions(top, only, modality)
-    return with_places(inputs.replica, found, boxes(inputs.replica, found.ids))
+        return with_places(replica, rank(corpus.ids, search.images(wanted, top), top))
+    if find == "facets":
+        return search.facets(wanted, top)
+    found = search.regions(modality, wanted, top)
+    return with_places(replica, found, boxes(replica, found.ids))
+
+
+class Search:
+    """By one walk under the paper preset, and otherwise by each part's relevance."""
+
+    def __init__(
+        self, graph: Graph, parts: list[Part], weights: list[float], exact: bool = False
+    ) -> None:
+        self.graph, self.corpus = graph, graph.corpus
+        self.parts, self.weights, self.exact = parts, weights, exact
+        self._own = [p.stored for p in parts if isinstance(p, ImagePart) and p.stored is not None]
+        # Tokens have no likeness. Texts, facets and weights are not the papers'.
+        walks = (graph.settings.preset == "paper" or not graph.spaces) and self.corpus.core.any()
+        plain = len(set(weights)) == 1 and not any(
+            isinstance(p, TextPart | FacetPart) for p in parts
+        )
+        self._walk = WalkSearch(graph, _joined(parts), exact) if walks and plain else None
+
+    def terms(self) -> np.ndarray:
+        if self._walk:
+            return self._walk.terms()
+        scores = [WalkSearch(self.graph, part.start(), self.exact).terms() for part in self.parts]
+        if len(scores) > 1:
+            found = np.any(scores, axis=0)
+            scores = [(FLOOR + each / (each.max() or 1)) * found for each in scores]
+        own = [term for p in self.parts if isinstance(p, TermPart) for term in p.family]
+        return combined(scores, self.weights) * ~np.isin(np.arange(len(self.corpus.terms)), own)
+
+    def images(self, wanted: np.ndarray, top: int) -> np.ndarray:
+        wanted = self._others(wanted)
+        if self._walk:
+            return self._walk.images(wanted, top)
+        rough = [part.images() for part in self.parts]
+        scores = combined(rough, self.weights) * wanted
+        if not any(isinstance(part, TermPart) for part in self.parts):
+            return scores
+        shortlist = np.sort(best(scores, len(scores) if self.exact else max(SHORTLIST, 2 * top)))
+        true = [
+            (part.images(shortlist) if isinstance(part, TermPart) else its)[shortlist]
+            for part, its in zip(self.parts, rough)
+        ]
+        scores[:] = 0
+        scores[shortlist] = combined(true, self.weights)
+        return scores
+
+    def regions(self, modality: str | None, wanted: np.ndarray, top: int) -> Ranking:
+        if not (names := [modality] if modality else self._modalities()):
+            return Ranking(())
+        layers = [self.corpus.layers[name] for name in names]
+        owner = np.concatenate([layer.owner for layer in layers])
+        number = np.concatenate([layer.number for layer in layers])
+        if self._walk:
+            scores = self._walk.regions(names, self._others(wanted), top)
+        else:
+            scores = np.concatenate([self._regions(name) for name in names])
+            scores *= self._others(wanted)[owner]
+        chosen = best(scores, top)
+        ids = [region_id(self.corpus.ids[owner[row]], number[row]) for row in chosen]
+        return rank(ids, scores[chosen], top)
+
+    def facets(self, wanted: np.ndarray, top: int) -> Ranking:
+        """Each value by the mean score of its images."""
+        facets = self.corpus.facets
+        if self._walk:
+            scores = self._walk.images(wanted, len(wanted))
+        else:
+            scores = combined([part.images() for part in self.parts], self.weights) * wanted
+        means = (scores @ facets.members) / np.maximum(wanted @ facets.members, 1)
+        means[[part.value for part in self.parts if isinstance(part, FacetPart)]] = 0
+        return rank([f"{facet}={value}" for facet, value in facets.values], means, top)
+
+    def _others(self, wanted: np.ndarray) -> np.ndarray:
+        return wanted & ~np.isin(np.arange(len(wanted)), self._own)
+
+    def _modalities(self) -> list[str]:
+        """Those of the query's own regions, or else the parts of images before their scenes."""
+        every = list(self.corpus.layers)
+        if self._walk:
+            return every
+        own = sorted({part.modality for part in self.parts if isinstance(part, RegionPart)})
+        return own or [name for name in every if name != SCENE] or every
+
+    def _regions(self, modality: str) -> np.ndarray:
+        owner, scores = self.corpus.layers[modality].owner, []
+        for part in self.parts:
+            own = part.regions(modality)
+            scores.append(part.images()[owner] if own is None else own)
+            if isinstance(part, RegionPart) and part.modality == modality:
+                scores[-1][part.row] = 0
+        return combined(scores, self.weights)
+
+
+def _parts(inputs: Inputs, graph: Graph, query: Query) -> list[tuple[str, Part]]:
+    corpus, (stored, new) = graph.corpus, inputs.resolve(graph, query.images)
+    images = [ImagePart(graph, corpus.select(np.array([n])), n) for n in dict.fromkeys(stored)]
+    images += [ImagePart(graph, graph.scale(Corpus.of_items([item]))) for item in new]
+    return [
+        *(("term", TermPart(graph, find_family(term, corpus.keys))) for term in query.terms),
+        *(("text", _text(inputs.replica, graph, text)) for text in query.texts),
+        *(("image", part) for part in images),
+        *(("region", _region(graph, region)) for region in query.regions),
+        *(("facet", _facet(graph, facet)) for facet in query.facets),
+    ]
+
+
+def _text(replica: Replica, graph: Graph, text: str) -> TextPart:
+    if not (isinstance(text, str) and text.strip()):
+        raise InputError(f"`text` must be some words, not {text!r}")
+    words, scenes = replica.words(graph.settings.features), graph.corpus.layers.get(SCENE)
+    if words is None or scenes is None or scenes.joint is None:
+        raise InputError(
+            "a search by words takes image files with the features 'siglip2'. "
+            "Rebuild with `features='siglip2'` to get them."
+        )
+    return TextPart(graph, words.search(text))
+
+
+def _region(graph: Graph, region: str) -> RegionPart:
+    image, _, number = str(region).rpartition("#")
+    if image in graph.corpus.position and number.isdecimal() and len(number) < 10:
+        for modality, layer in graph.corpus.layers.items():
+            rows = layer.rows_of(graph.corpus.position[image])
+            for row in rows[layer.number[rows] == int(number)]:
+                return RegionPart(graph, modality, int(row))
+    raise InputError(
+        f"{region!r} is not a region in this collection; its id is '<image id>#<number>'"
+    )
+
+
+def _facet(graph: Graph, text: str) -> FacetPart:
+    facets, (facet, _, value) = graph.corpus.facets, str(text).partition("=")
+    if (facet, value) not in facets.position:
+        require_one_of(facet, sorted({name for name, _ in facets.values}), "facet")
+        require_one_of(value, [its for name, its in facets.values if name == facet], f"{facet}")
+    return FacetPart(graph, facets.position[facet, value])
+
+
+def _joined(parts: Sequence[Part]) -> Start:
+    starts = [part.start() for part in parts]
+    return Start(
+        [term for start in starts for term in start.terms],
+        [image for start in starts for image in start.images],
+        [region for start in starts for region in start.regions],
+        [new for start in starts for new in start.new],
+    )
 
 
 def with_places(
@@ -84,150 +242,3 @@ def with_places(
         for id_ in ranking.ids
     }
     return replace(ranking, places=places, _thumbnail=thumbnail)
-
-
-def _find_region(corpus: Corpus, region: str) -> tuple[int, int]:
-    image, _, number = str(region).rpartition("#")
-    if image not in corpus.position or not number.isdecimal() or len(number) > 9:
-        raise InputError(
-            f"{region!r} is not a region in this collection; its id is '<image id>#<number>'"
-        )
-    return corpus.position[image], int(number)
-
-
-class Search:
-    """The core with the query's own untagged and new images attached."""
-
-    def __init__(self, graph: Graph, start: Start, exact: bool = False) -> None:
-        self.graph, self.start, self.exact = graph, start, exact
-        self.corpus, self.matrix = graph.corpus, graph.matrix
-        named = np.unique([*start.images, *(image for image, _ in start.regions)]).astype(int)
-        self._untagged = named[~self.corpus.core[named]]
-        self._attached = None
-        if len(self._untagged) or start.new:
-            self._attached = graph.attach_stored(self._untagged)
-            if start.new:
-                self._attached = self._attached.joined(graph.attach(start.new))
-        self._operator = graph.walk.operator(self._attached, exact=exact)
-        self._restart = self._restart_vector()
-
-    def terms(self, top: int) -> Ranking:
-        worth = self.graph.walk.correction.copy()
-        worth[self.start.terms] = 0
-        state = self._solve(np.arange(len(worth)), worth)
-        return rank(self.corpus.terms, state[: len(worth)] * worth, top)
-
-    def images(self, top: int, only: Only = None) -> Ranking:
-        nodes = self.matrix.image_node.copy()
-        nodes[self._untagged] = self.matrix.size + np.arange(len(self._untagged))
-        wanted = self._wanted_images(only)
-        inside = np.flatnonzero(wanted & (nodes >= 0))
-        outside = np.flatnonzero(wanted & (nodes < 0))
-        state = self._solve(nodes[inside], reach_all=len(outside) > 0)
-        scores = np.zeros(len(self.corpus))
-        scores[inside] = state[nodes[inside]]
-        if len(outside):
-            scorer, outside, query = self._shortlist(outside, state, top)
-            scores[outside] = scorer.images(query)
-        return rank(self.corpus.ids, scores, top)
-
-    def regions(self, top: int, only: Only = None, modality: str | None = None) -> Ranking:
-        if not (names := [name for name in self.corpus.layers if modality in (None, name)]):
-            return Ranking(())
-        layers = [self.corpus.layers[name] for name in names]
-        owner = np.concatenate([layer.owner for layer in layers])
-        number = np.concatenate([layer.number for layer in layers])
-        keys = _keys(owner, number)
-        nodes = self._region_nodes(names, keys)
-        own = np.isin(keys, [_keys(*region) for region in self.start.regions])
-        asked = self._wanted_images(only)[owner] & ~own
-        inside = np.flatnonzero(asked & (nodes >= 0))
-        outside = np.setdiff1d(owner[asked & (nodes < 0)], self._untagged)
-        state = self._solve(nodes[inside], reach_all=len(outside) > 0)
-        scores = np.zeros(len(keys))
-        scores[inside] = state[nodes[inside]]
-        if len(outside):
-            scorer, outside, query = self._shortlist(outside, state, top)
-            ours, theirs = _shared(keys, _keys(outside[query.owner], query.number))
-            scores[ours] = scorer.regions(query)[theirs]
-        chosen = best(scores, top)
-        ids = [region_id(self.corpus.ids[owner[row]], number[row]) for row in chosen]
-        return rank(ids, scores[chosen], top)
-
-    def _region_nodes(self, modalities: list[str], keys: np.ndarray) -> np.ndarray:
-        """Negative for the regions of untagged images, unless the query has attached them."""
-        nodes = np.concatenate([self.matrix.region_node[name] for name in modalities])
-        if (attached := self._attached) and len(self._untagged):
-            rows = np.flatnonzero(attached.owner < len(self._untagged))
-            own = _keys(self._untagged[attached.owner[rows]], attached.number[rows])
-            ours, theirs = _shared(keys, own)
-            nodes[ours] = self.matrix.size + attached.images + rows[theirs]
-        return nodes
-
-    def _wanted_images(self, only: Only) -> np.ndarray:
-        wanted = self.corpus.having(only)
-        wanted[self.start.images] = False
-        return wanted
-
-    def _restart_vector(self) -> np.ndarray:
-        first_new = self.matrix.size + len(self._untagged)
-        nodes = [*self.start.terms, *range(first_new, first_new + len(self.start.new or ()))]
-        nodes += [self._image_node(image) for image in self.start.images]
-        nodes += [self._region_node(*region) for region in self.start.regions]
-        vector = np.zeros(len(self._operator.degree))
-        vector[nodes] = 1
-        return vector / vector.sum()
-
-    def _image_node(self, image: int) -> int:
-        if self.corpus.core[image]:
-            return self.matrix.image_node[image]
-        return self.matrix.size + int(np.searchsorted(self._untagged, image))
-
-    def _region_node(self, image: int, number: int) -> int:
-        if self.corpus.core[image]:
-            for name, layer in self.corpus.layers.items():
-                rows = layer.rows_of(image)
-                for row in rows[layer.number[rows] == number]:
-                    return self.matrix.region_node[name][row]
-        elif attached := self._attached:
-            owner = np.searchsorted(self._untagged, image)
-            for row in np.flatnonzero((attached.owner == owner) & (attached.number == number)):
-                return self.matrix.size + attached.images + int(row)
-        name = region_id(self.corpus.ids[image], number)
-        raise InputError(f"{name!r} is not a region that is linked into this collection")
-
-    def _solve(
-        self, nodes: np.ndarray, worth: np.ndarray | float = 1, reach_all: bool = False
-    ) -> np.ndarray:
-        wanted = np.zeros(len(self._operator.degree), np.float32)
-        wanted[nodes] = worth
-        # Untagged images hang far from the restart, on nodes that no ranked mass vouches for.
-        exact = self.exact or reach_all
-        restart = self.graph.settings.restart
-        return steady_state(self._operator, self._restart, restart, None if exact else wanted)
-
-    def _shortlist(
-        self, images: np.ndarray, state: np.ndarray, top: int
-    ) -> tuple["UntaggedScorer", np.ndarray, Attachment]:
-        """A scorer for these untagged images, and those worth scoring, with their attachment."""
-        from gcapdb.graph.push import Pusher, UntaggedScorer
-
-        pusher = self.graph.walk.pusher
-        if self._attached:
-            weights = self._attached.onto(self.matrix.weights)
-            pusher = Pusher(weights, self._operator.degree, pusher.terms, pusher.restart)
-        scorer, query = UntaggedScorer(pusher, state, self.exact), self.graph.attach_stored(images)
-        room = max(SHORTLIST, 10 * top)
-        if self.exact or len(images) <= room:
-            return scorer, images, query
-        chosen = np.sort(np.argsort(-scorer.estimates(query), kind="stable")[:room])
-        return scorer, images[chosen], query.select(chosen)
-
-
-def _keys(owner: np.ndarray | int, number: np.ndarray | int) -> np.ndarray:
-    """One number for each region, whatever its modality."""
-    return np.asarray(owner, np.int64) << 32 | number
-
-
-def _shared(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return np.intersect1d(ours, theirs, assume_unique=True, return_indices=True)[1:]

@@ -10,12 +10,10 @@ from gcapdb.errors import TooFewTags
 from gcapdb.graph.corpus import Only
 from gcapdb.graph.fit import Fit
 from gcapdb.graph.graph import Graph
-from gcapdb.limits import FEWEST_TAGGED
 from gcapdb.queries.calibration import Calibration, HeldOut, Scores, hold_out, require_enough_tags
-from gcapdb.queries.look_alikes import look_alikes
-from gcapdb.queries.similar import Search, Start
-from gcapdb.ranking import Ranking, Scored, rank
-from gcapdb.replica.lookup import records
+from gcapdb.queries.relevance import TermPart, likeness_to
+from gcapdb.queries.similar import Search
+from gcapdb.ranking import Ranking, best, rank
 from gcapdb.replica.reader import Replica
 from gcapdb.vocabulary import term_key
 
@@ -54,12 +52,12 @@ class Suggester:
     def candidates(self, graph: Graph, term: int, only: Only, top: int, floor: float) -> Ranking:
         """The images that most probably lack this term."""
         corpus, calibration = graph.corpus, self._calibration_or_none(graph)
-        # Apart, since images that are tagged already would crowd out the others.
-        kinds: list[Only] = [only] if only else ["untagged", "tagged"]
-        near = [entry for kind in kinds for entry in self._undecided(graph, term, kind, 2 * top)]
+        undecided = corpus.having(only)
+        undecided[[*corpus.carriers(term), *corpus.rejecters.get(corpus.keys[term], [])]] = False
         if calibration is None:
-            return Ranking(tuple(near[:top]), uncalibrated=frozenset(id_ for id_, _ in near[:top]))
-        images = np.sort([corpus.position[id_] for id_, _ in near]).astype(int)
+            found = rank(corpus.ids, self._nearest(graph, term, undecided, top), top)
+            return replace(found, uncalibrated=frozenset(found.ids))
+        images = np.sort(best(TermPart(graph, [term]).images() * undecided, 2 * top + 50))
         scores = np.zeros(len(corpus))
         for ids, confidences in self._confidences(graph, images, calibration):
             scores[[corpus.position[id_] for id_ in ids]] = confidences[:, term]
@@ -127,21 +125,11 @@ class Suggester:
                 confidence[queries.position[image.id], settled] = 0
             yield queries.ids, confidence
 
-    def _undecided(self, graph: Graph, term: int, only: Only, top: int) -> list[Scored]:
-        """The images nearest to a term that have no verdict on it."""
-        corpus, key = graph.corpus, graph.corpus.keys[term]
-        reach = 2 * top + int(corpus.frequency[term])
-        while True:
-            if graph.spaces and corpus.core.sum() < FEWEST_TAGGED:
-                # All links end at the same few images, and tell little apart.
-                near = look_alikes(corpus, corpus.carriers(term).tolist(), None, only, reach)
-            else:
-                near = Search(graph, Start(terms=[term])).images(reach, only)
-            stored = records(self.replica, near.ids)
-            open_ = {id_ for id_, i in stored.items() if key not in map(term_key, i.verdicts)}
-            if len(near) < reach or len(open_) >= top:
-                return [entry for entry in near if entry.id in open_][:top]
-            reach *= 2
+    def _nearest(self, graph: Graph, term: int, wanted: np.ndarray, top: int) -> np.ndarray:
+        carriers = graph.corpus.carriers(term)
+        if graph.spaces and len(carriers):  # all links end at a few images, and tell little apart
+            return likeness_to(graph, carriers) * wanted
+        return Search(graph, [TermPart(graph, [term])], [1]).images(wanted, top)
 
     def _judge(self, graph: Graph) -> np.ndarray:
         """A row for each tag that can be judged: its image, its term and its confidence."""

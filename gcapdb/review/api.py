@@ -114,7 +114,8 @@ class Api:
 
     def why(self, asked: Request) -> Json:
         found = self.photos.explain(self._stored(asked.image), asked.term)
-        shown = found.evidence[:EVIDENCE]
+        images = [each for each in found.evidence if each.kind == "image"]
+        shown = images[:EVIDENCE]
         extras = [
             {
                 "share": each.share / found.score,
@@ -126,7 +127,8 @@ class Api:
             "term": found.term,
             "tiles": self._tiles([asked.image]),
             "evidence": self._tiles([each.image for each in shown], extras),
-            "others": len(found.evidence) - len(shown),
+            "others": len(images) - len(shown),
+            "besides": {e.kind: e.share / found.score for e in found.evidence if e.kind != "image"},
         }
 
     def regions(self, asked: Request) -> Json:
@@ -134,7 +136,7 @@ class Api:
         regions = self.photos.regions(self._stored(asked.image))
         parts = [
             {"id": f"{asked.image}#{number}", "box": region.box}
-            for number, region in enumerate(regions if self.photos.terms() else ())
+            for number, region in enumerate(regions)
             if region.box not in (None, WHOLE)
         ]
         return {"tiles": self._tiles([asked.image], [{"regions": parts}])}
@@ -143,14 +145,12 @@ class Api:
         images: list[Any] = [*map(self._stored, asked.images), *self._dropped(asked.dropped)]
         start: Json = {"term": asked.terms, "image": images, "region": asked.regions}
         related, extras = Ranking(()), None
-        if asked.terms or asked.regions or not images or self.photos.terms():
+        if self.photos.terms():
             related = self.photos.similar(**start, find="terms", top=RELATED_TERMS)
         if asked.regions:
             ids, extras = self._like_region(start, asked)
-        elif asked.terms or self._enough_tags():
+        else:
             ids = self.photos.similar(**start, top=asked.top, only=asked.only).ids
-        else:  # all links end at the same few images, and tell little apart
-            ids = self.photos.look_alikes(*images, top=asked.top, only=asked.only).ids
         tiles = self._tiles(ids, extras)
         return {"tiles": tiles, "more": len(ids) == asked.top, "related": related.entries}
 
@@ -191,8 +191,9 @@ class Api:
     def _like_region(self, start: Json, asked: Request) -> tuple[list[str], list[Json]]:
         """Regions of its kind in other images. Those of its own are near, whatever they show."""
         image, _, number = asked.regions[0].rpartition("#")
-        own = self.photos.regions(image)
-        modality, top = own[int(number)].modality, asked.top + len(own)
+        own = self.photos.regions(self._stored(image))
+        modality = {str(n): region.modality for n, region in enumerate(own)}.get(number)
+        top = asked.top + len(own)
         found = self.photos.similar(
             **start, find="regions", top=top, only=asked.only, modality=modality
         )

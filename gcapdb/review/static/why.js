@@ -20,7 +20,7 @@ export async function showWhy(image, term) {
     if (!answer) return;
     const [tile] = answer.tiles;
     fill(actions, verdictButtons(tile, answer.term));
-    fill(body, answer.evidence.length ? evidence(tile, answer) : empty("No evidence", "No walk from this image reaches the term."));
+    fill(body, answer.evidence.length || Object.keys(answer.besides).length ? evidence(tile, answer) : empty("No evidence", "No walk from this image reaches the term."));
   } catch (error) {
     fill(body, failed(error));
   }
@@ -38,10 +38,12 @@ function verdictButtons(tile, term) {
   return [button("button.primary", "Accept", "a", "accepted"), button("button", "Reject", "r", "rejected")];
 }
 
-function evidence(tile, { term, evidence, others }) {
-  const rest = 1 - evidence.reduce((sum, each) => sum + each.share, 0);
+function evidence(tile, { term, evidence, others, besides }) {
+  const rest = [...evidence.map((each) => each.share), ...Object.values(besides)].reduce((left, share) => left - share, 1);
   return [
-    h("p.quiet", {}, "Each pair shows ", h("bdi", {}, tile.id), ` beside an image tagged ${quoted(term)}, `,
+    besides.name && h("p", {}, `${percent(besides.name)} of the score came from how well the picture matches the name ${quoted(term)}.`),
+    besides.shoot && h("p", {}, `Other images of the same shoot have ${quoted(term)}, which is taken for an event.`),
+    evidence.length > 0 && h("p.quiet", {}, "Each pair shows ", h("bdi", {}, tile.id), ` beside an image tagged ${quoted(term)}, `,
       "with that image’s share of the score. Boxes of one colour are regions that matched."),
     h("div.pairs", {}, evidence.map((match) => pair(tile, match))),
     h("p.quiet", {}, others > 0 && `The other ${percent(rest)} came through ${count(others, "more image")}. `,

@@ -1,31 +1,14 @@
-"""Images that look alike, by their vectors alone. These need no tags."""
+"""Groups of untagged images that look alike, as a place to start tagging."""
 
 import warnings
-from collections.abc import Sequence
 
 import numpy as np
 
-from gcapdb.graph.corpus import Corpus, Only
-from gcapdb.ranking import Ranking, rank
+from gcapdb.graph.corpus import Corpus
 
 GROUPS = 8
 GROUP_SIZE = 12
 SAMPLE = 2_000  # images that the groups' centres are fitted on
-
-
-def look_alikes(
-    corpus: Corpus, stored: Sequence[int], new: Corpus | None, only: Only, top: int
-) -> Ranking:
-    """Other images, scored by 1 / (1 + d²), d being the distance to the mean of these."""
-    modality = corpus.modality()
-    queries = [corpus.select(np.unique(stored).astype(int)), *([new] if new else [])]
-    own = [query.layers[modality].means() for query in queries if modality in query.layers]
-    scores = np.zeros(len(corpus))
-    if modality and own:
-        layer = corpus.layers[modality]
-        scores[layer.images] = 1 / (1 + _squares(layer.means(), np.vstack(own).mean(axis=0)))
-    scores[list(stored)] = 0
-    return rank(corpus.ids, scores * corpus.having(only), top)
 
 
 def varied_groups(corpus: Corpus, seed: int) -> list[np.ndarray]:

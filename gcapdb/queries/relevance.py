@@ -1,0 +1,221 @@
+"""How well each image or region goes with one part of a query, from 0 to 1.
+
+A walk ends where the tags are, so it ranks tagged images first whatever they show. These measures
+treat tagged and untagged images alike.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import faiss
+import numpy as np
+from scipy.special import expit
+
+from gcapdb.evaluation.holdout import sample
+from gcapdb.graph.corpus import Corpus, Layer
+from gcapdb.graph.graph import Graph
+from gcapdb.graph.matrix import link_weights
+from gcapdb.graph.names import USUAL_DEVIATION, USUAL_GAP
+from gcapdb.graph.search import NOBODY
+from gcapdb.images import SCENE
+from gcapdb.queries.search import Start
+from gcapdb.ranking import best
+
+SHARPNESS = 4.0  # likeness is exp(-SHARPNESS · d²), in units of the vectors' total variance
+FLOOR = 1e-3  # so that one part of a query, where it sees nothing, does not silence the others
+EXAMPLES = 20  # images that stand for a text, a facet's value or a term that is not learned
+
+
+class Part(Protocol):
+    """A term, text, image, region or facet's value that a query names."""
+
+    def start(self) -> Start:
+        """Where a walk restarts for it."""
+
+    def images(self, shortlist: np.ndarray | None = None) -> np.ndarray:
+        """For every image. The figures may be rough, except on the ascending `shortlist`."""
+
+    def regions(self, modality: str) -> np.ndarray | None:
+        """For every region of the modality; None if it says no more of them than of their image."""
+
+
+@dataclass(frozen=True, eq=False)
+class TermPart:
+    """Images that have the term score over a half, and the others by their vote for it."""
+
+    graph: Graph
+    family: list[int]  # the term and those below it
+
+    def start(self) -> Start:
+        corpus = self.graph.corpus
+        learned = [term for term in self.family if corpus.learned[term] and corpus.frequency[term]]
+        return Start(learned) if learned else _start_at_best(self.images())
+
+    def images(self, shortlist: np.ndarray | None = None) -> np.ndarray:
+        graph, corpus = self.graph, self.graph.corpus
+        votes = np.zeros((len(corpus), len(self.family)))
+        if shortlist is not None:
+            attached = graph.attach_stored(shortlist)
+            votes[shortlist] = graph.matrix.votes(attached)[:, self.family]
+        elif modality := corpus.modality():
+            layer = corpus.layers[modality]
+            votes[layer.images] = replace(layer, values=self._votes(modality)).means()
+        if graph.names and (scenes := corpus.layers[SCENE]).joint is not None:
+            names = graph.names.of(self.family)
+            votes[scenes.owner] += (
+                graph.settings.names * names.chance(scenes.joint) * (names.gap > 0)
+            )
+        if any(~corpus.learned[self.family]):
+            votes += (corpus.facets.members @ corpus.events[:, self.family]).toarray()
+        relevance = (FLOOR + votes / (1 + graph.settings.names)).clip(max=1) / 2
+        for column, term in enumerate(self.family):
+            relevance[corpus.carriers(term), column] += 0.5
+            relevance[corpus.rejecters.get(corpus.keys[term], []), column] = 0
+        return relevance.max(axis=1)
+
+    def regions(self, modality: str) -> np.ndarray | None:
+        if modality not in self.graph.spaces:
+            return None
+        owner = self.graph.corpus.layers[modality].owner
+        return np.sqrt(self.images()[owner] * (FLOOR + self._votes(modality).max(axis=1)))
+
+    def _votes(self, modality: str) -> np.ndarray:
+        """Regions × the family: the share of its stored links that end at images with the term."""
+        corpus, links = self.graph.corpus, self.graph.spaces[modality].links
+        owner = corpus.layers[modality].owner
+        weights = link_weights(links, self.graph.settings.modality(modality))
+        weights *= (links.near != NOBODY) & (owner[links.near] != owner[:, None])
+        having = corpus.learned_tags[:, self.family].toarray().T[:, owner]
+        votes = np.stack([(weights * has[links.near]).sum(axis=1) for has in having], axis=1)
+        return votes / np.maximum(weights.sum(axis=1, keepdims=True), 1e-30)
+
+
+@dataclass(frozen=True, eq=False)
+class TextPart:
+    graph: Graph
+    vector: np.ndarray
+
+    def start(self) -> Start:
+        return _start_at_best(self.images())
+
+    def images(self, shortlist: np.ndarray | None = None) -> np.ndarray:
+        scenes, relevance = self.graph.corpus.layers[SCENE], np.zeros(len(self.graph.corpus))
+        assert scenes.joint is not None
+        z = (scenes.joint @ self.vector).astype(np.float64) / USUAL_DEVIATION
+        relevance[scenes.owner] = FLOOR + (1 - FLOOR) * expit(2 * (z - USUAL_GAP))
+        return relevance
+
+    def regions(self, modality: str) -> None:
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class ImagePart:
+    """Likeness by the vectors alone: what the tags teach would mislead on an untagged subject."""
+
+    graph: Graph
+    query: Corpus  # one image, scaled
+    stored: int | None = None
+
+    def start(self) -> Start:
+        return Start(new=[self.query]) if self.stored is None else Start(images=[self.stored])
+
+    def images(self, shortlist: np.ndarray | None = None) -> np.ndarray:
+        corpus, relevance = self.graph.corpus, np.zeros(len(self.graph.corpus))
+        shared = [m for m in (corpus.modality(), *self.graph.spaces) if m in self.query.layers]
+        for modality in filter(None, shared[:1]):
+            layer, own = corpus.layers[modality], self.query.layers[modality]
+            relevance[layer.images] = _likeness(self.graph, modality, layer.means(), own.means())
+        return relevance
+
+    def regions(self, modality: str) -> np.ndarray | None:
+        if modality not in self.graph.spaces or modality not in self.query.layers:
+            return None
+        vectors = self.graph.corpus.layers[modality].values
+        return _likeness(self.graph, modality, vectors, self.query.layers[modality].values)
+
+
+@dataclass(frozen=True, eq=False)
+class RegionPart:
+    graph: Graph
+    modality: str
+    row: int  # in that modality's layer
+
+    @property
+    def layer(self) -> Layer:
+        return self.graph.corpus.layers[self.modality]
+
+    def start(self) -> Start:
+        return Start(regions=[(int(self.layer.owner[self.row]), int(self.layer.number[self.row]))])
+
+    def images(self, shortlist: np.ndarray | None = None) -> np.ndarray:
+        relevance = np.zeros(len(self.graph.corpus))
+        np.maximum.at(relevance, self.layer.owner, self._likeness())
+        return relevance
+
+    def regions(self, modality: str) -> np.ndarray | None:
+        return self._likeness() if modality == self.modality else None
+
+    def _likeness(self) -> np.ndarray:
+        values = self.layer.values
+        if self.modality not in self.graph.spaces:  # tokens are alike or not
+            return np.where(values == values[self.row], 1, FLOOR)
+        return _likeness(self.graph, self.modality, values, values[[self.row]])
+
+
+@dataclass(frozen=True, eq=False)
+class FacetPart:
+    """The images that have a facet's value, and then those that look like them."""
+
+    graph: Graph
+    value: int
+
+    @property
+    def members(self) -> np.ndarray:
+        return np.sort(self.graph.corpus.facets.members[:, [self.value]].nonzero()[0])
+
+    def start(self) -> Start:
+        tagged = self.members[self.graph.corpus.core[self.members]]
+        return Start(images=(tagged if len(tagged) else sample(self.members, EXAMPLES)).tolist())
+
+    def images(self, shortlist: np.ndarray | None = None) -> np.ndarray:
+        relevance = likeness_to(self.graph, self.members) / 2
+        relevance[self.members] = 1
+        return relevance
+
+    def regions(self, modality: str) -> None:
+        return None
+
+
+def combined(scores: Sequence[np.ndarray], weights: Sequence[float]) -> np.ndarray:
+    """The weighted geometric mean, which is high only where every part's score is."""
+    if len(scores) == 1:
+        return scores[0].astype(np.float64)
+    powers = [each.astype(np.float64) ** (w / sum(weights)) for each, w in zip(scores, weights)]
+    return np.prod(powers, axis=0)
+
+
+def likeness_to(graph: Graph, images: np.ndarray) -> np.ndarray:
+    """Of every image to the nearest of these stored ones, or of a sample of them."""
+    corpus, likeness = graph.corpus, np.zeros(len(graph.corpus))
+    examples, modality = corpus.select(sample(images, EXAMPLES)), corpus.modality()
+    if modality and modality in examples.layers:
+        layer, own = corpus.layers[modality], examples.layers[modality].means()
+        likeness[layer.images] = _likeness(graph, modality, layer.means(), own)
+    return likeness
+
+
+def _likeness(graph: Graph, modality: str, vectors: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """Of each of `vectors` to the nearest of `own`."""
+    unguided = graph.fit[modality].scaling.unguided
+    vectors, own = unguided(vectors), unguided(own)
+    squares = faiss.pairwise_distances(vectors, own).min(axis=1).clip(min=0).astype(np.float64)
+    variance = vectors[:: len(vectors) // 500 + 1].var(axis=0).sum() or 1
+    return np.exp(-np.minimum(SHARPNESS * squares / variance, 700))
+
+
+def _start_at_best(relevance: np.ndarray) -> Start:
+    """The few images that are about as relevant as the best."""
+    chosen = best(relevance, EXAMPLES)
+    return Start(images=chosen[2 * relevance[chosen] > relevance.max()].tolist())
