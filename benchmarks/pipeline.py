@@ -14,6 +14,7 @@ from PIL import Image
 
 import gcapdb
 from gcapdb.features.dinov2 import MODEL, Dinov2
+from gcapdb.files import cache_folder
 from gcapdb.settings import DINOV2
 
 BARE_CAPTION = """
@@ -35,7 +36,7 @@ def add(data: Path) -> Iterator[dict]:
 
     def ours() -> None:
         with scratch() as other, gcapdb.open(other / "photos.gcap") as photos:
-            photos.add(files[0].parent)
+            photos.add(files[0].parent, features="dinov2")
 
     with large_photos(data) as files, ThreadPoolExecutor(os.cpu_count()) as pool:
         least, taken = seconds(lambda: list(pool.map(bare, files)), 2), seconds(ours, 2)
@@ -48,7 +49,9 @@ def add(data: Path) -> Iterator[dict]:
 
 
 def caption(data: Path) -> Iterator[dict]:
-    db, photo = collection(data, "corel5k"), data / "corel5k/images/1001.jpeg"
+    db, photo = cache_folder("benchmarks") / "dinov2.gcap", data / "corel5k/images/1001.jpeg"
+    with gcapdb.open(db, progress=True) as photos:
+        photos.add(data / "corel5k/train260.csv", features="dinov2")
     with scratch() as folder:
         (folder / "model.onnx").write_bytes(MODEL.load(Dinov2(DINOV2).features)[0])
         least = _command(7, "-c", BARE_CAPTION, folder / "model.onnx", photo)
@@ -59,6 +62,7 @@ def caption(data: Path) -> Iterator[dict]:
 def sync(data: Path) -> Iterator[dict]:
     with scratch() as folder:
         add = ("-m", "gcapdb", "add", data / "corel5k/train260.csv", "--db", folder / "photos.gcap")
+        add += ("--features", "dinov2")
         first, again = _command(1, *add), _command(3, *add)
     yield {"first add, s": first, "again, s": again, "share": again / first}
 

@@ -429,7 +429,7 @@ class Collection:
         settings = self._replica.settings()
         return asdict(counts) | {
             "preset": settings.preset,
-            "features": settings.features.name,
+            "features": settings.features.name or None,
             "precision": settings.features.precision,
             "restart": settings.restart,
             "k": {name: settings.modality(name).k for name in settings.lengths},

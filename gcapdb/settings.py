@@ -117,6 +117,9 @@ CLASSIC = Features("classic")
 DINOV2 = Features("dinov2", patches=176, regions=6)
 SIGLIP2 = Features("siglip2", patches=196, regions=6)
 FEATURES = {features.name: features for features in (CLASSIC, DINOV2, SIGLIP2)}
+UNCHOSEN = Features("")  # until the first image file is extracted
+# The vectors of the models that have to be downloaded.
+LENGTHS = {DINOV2.name: {REGION: 384, SCENE: 1536}, SIGLIP2.name: {REGION: 768, SCENE: 2304}}
 PRESETS = ("default", "paper")
 
 # Chosen on validation cuts of Corel5k and UC Merced; docs/accuracy.md has the method.
@@ -130,7 +133,7 @@ _MEASUREMENTS = Modality(k=10, link_weight=0.3)
 def preset(name: str = "default", features: str | None = None) -> Settings:
     """The settings that a new collection starts with."""
     require_one_of(name, PRESETS, "preset")
-    features = features or (CLASSIC if name == "paper" else DINOV2).name
+    features = features or (CLASSIC if name == "paper" else UNCHOSEN).name
     chosen = FEATURES.get(features, Features(features))
     if name == "paper":
         return Settings(name, chosen, restart=0.66)
@@ -173,9 +176,11 @@ class Overrides:
 
     def for_existing(self, settings: Settings) -> Settings:
         """The stored settings, with any modality that the collection has not met yet."""
+        if settings.features == UNCHOSEN and self.features in LENGTHS:
+            settings = replace(settings, features=FEATURES[self.features])
         for what, asked, stored in (
             ("preset", self.preset, settings.preset),
-            ("features", self.features, settings.features.name),
+            ("features", self.features, settings.features.name or "default"),
         ):
             if asked not in (None, stored):
                 raise InputError(

@@ -1,4 +1,5 @@
 import os
+from contextlib import suppress
 
 # As the command line does, and before FAISS loads: spinning threads starve the servers under test.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -6,9 +7,12 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 import neo4j
 import pytest
 from ports import free_port
+from tiny_siglip2 import write_tiny_siglip2
 
 import gcapdb
 from gcapdb.local_neo4j import LocalServer, local_password, missing_tools
+
+USERS_MODEL_DIR = os.environ.get("GCAPDB_MODEL_DIR", "")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -25,6 +29,29 @@ def own_environment(tmp_path_factory):
             patch.delenv(name, raising=False)
         patch.setenv("GCAPDB_CACHE", str(cache))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def model_dir(own_environment, tmp_path_factory):
+    """The real DINOv2, and tiny weights in place of SigLIP 2's, whatever the hub's cache has."""
+    from gcapdb.features import weights
+
+    folder = tmp_path_factory.mktemp("weights")
+    write_tiny_siglip2(folder / "siglip2")
+    with suppress(gcapdb.GcapError):  # offline, only the tests that need it fail
+        (folder / "dinov2").symlink_to(weights.DINOV2.find().parent.absolute())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GCAPDB_MODEL_DIR", str(folder))
+        yield folder
+
+
+@pytest.fixture
+def real_siglip2(monkeypatch):
+    from gcapdb.features import weights
+
+    monkeypatch.setenv("GCAPDB_MODEL_DIR", USERS_MODEL_DIR)
+    if not all(map(weights.SIGLIP2.at_hand, weights.SIGLIP2.files)):
+        pytest.skip(f"the 1.5 GB of {weights.SIGLIP2.repository} have not been downloaded")
 
 
 @pytest.fixture(scope="session")

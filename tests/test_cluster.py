@@ -57,7 +57,7 @@ class Dask:
 
     def _start(self, *arguments):
         environment = os.environ | {
-            "PYTHONPATH": str(Path(__file__).parent),
+            "PYTHONPATH": os.pathsep.join(map(str, Path(__file__).parents[:2])),
             "OMP_NUM_THREADS": "1",
         }
         command = [sys.executable, "-m", "dask", *arguments, "--no-dashboard"]
@@ -204,7 +204,7 @@ def test_a_worker_of_another_version_is_refused(deserted, folder, file_photos):
 
 
 def test_an_extractor_that_workers_cannot_import_is_named(dask, folder, file_db, monkeypatch):
-    (folder / "only_here.py").write_text("class Mine: name, side = 'mine', 8")
+    (folder / "only_here.py").write_text("class Mine: name, side, extract = 'mine', 8, None")
     monkeypatch.syspath_prepend(folder)
     from only_here import Mine
 

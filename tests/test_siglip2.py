@@ -39,20 +39,14 @@ PHOTOS = [Image.fromarray(photo()) for photo in (data.chelsea, data.coffee, data
 
 
 @pytest.fixture(scope="module")
-def tiny_folder(tmp_path_factory):
-    return write_tiny_siglip2(tmp_path_factory.mktemp("tiny"))
+def tiny_folder(model_dir):
+    return model_dir / "siglip2"
 
 
 @pytest.fixture
 def tiny(tiny_folder, monkeypatch):
     monkeypatch.setenv("GCAPDB_MODEL_DIR", str(tiny_folder))
     return tiny_folder
-
-
-@pytest.fixture
-def real():
-    if not (weights.SIGLIP2.at_hand() and weights.SIGLIP2.at_hand(weights.TOKENIZER)):
-        pytest.skip(f"the 1.5 GB of {weights.SIGLIP2.repository} have not been downloaded")
 
 
 def extractor(precision):
@@ -222,6 +216,60 @@ def test_the_default_is_the_best_model_in_the_folder(
         assert getattr(weights, model.upper()).find().samefile(files[model])
 
 
+def vectors(id_, **lengths):
+    regions = {modality: np.arange(n) / n for modality, n in lengths.items()}
+    return {"image": id_, "tags": [id_], "regions": regions}
+
+
+@pytest.mark.parametrize(
+    ("lengths", "given", "expected"),
+    [
+        ({}, None, "siglip2"),
+        ({"sound": 4}, None, "siglip2"),
+        ({"sound": 4}, "dinov2", "dinov2"),
+        ({"region": 384}, None, "dinov2"),
+        ({"region": 384, "scene": 1536}, "dinov2", "dinov2"),
+        ({"region": 768, "scene": 2304}, None, "siglip2"),
+    ],
+)
+def test_the_first_file_chooses_the_model_that_suits_the_vectors(
+    file_photos, tmp_path, lengths, given, expected
+):
+    file_photos.add(vectors("row", **lengths) if lengths else [])
+    assert file_photos.info().get("features") is None
+    done = file_photos.add(draw(tmp_path / "a.png", "red"), features=given)
+    assert (done.added, file_photos.info()["features"]) == (1, expected)
+
+
+def test_rows_of_dinov2_vectors_serve_files_at_once(file_photos, tmp_path):
+    photo, row = draw(tmp_path / "a.png", "red"), vectors("row", region=384, scene=1536)
+    with gcapdb.open(tmp_path / "together.gcap") as together:
+        assert together.add(photo, row).added == 2
+    file_photos.add(row)
+    assert file_photos.caption(photo).ids == ["row"]
+
+
+@pytest.mark.parametrize(("length", "features"), [(4, None), (768, None), (4, "siglip2")])
+def test_own_vectors_need_no_weights_even_to_refuse_a_file(
+    file_photos, tmp_path, monkeypatch, length, features
+):
+    monkeypatch.setenv("GCAPDB_MODEL_DIR", str(tmp_path))  # a search for weights would raise
+    file_photos.add(vectors("row", region=length), features=features)
+    (problem,) = file_photos.add(photo := draw(tmp_path / "a.png", "red")).problems
+    assert "vector" in str(problem)
+    with pytest.raises(gcapdb.InputError, match="vector"):
+        file_photos.caption(photo)
+
+
+def test_on_a_cluster_the_workers_weights_choose(file_photos, model_dir, tmp_path, caplog):
+    only_dinov2 = {"GCAPDB_MODEL_DIR": str(model_dir / "dinov2")}
+    with LocalCluster(
+        n_workers=1, host="127.0.0.1", dashboard_address=None, env=only_dinov2
+    ) as dask:
+        file_photos.add(draw(tmp_path / "a.png", "red"), scheduler=dask.scheduler_address)
+    assert file_photos.info()["features"] == "dinov2" and "starts on DINOv2" in caplog.text
+
+
 def python(program, home, **variables):
     """In a process of its own, since the hub's client reads its variables once."""
     kept = {k: v for k, v in os.environ.items() if not k.startswith(("HF_", "GCAPDB_MODEL"))}
@@ -274,7 +322,7 @@ def test_one_announced_download_serves_both_towers(tiny_hub, tmp_path):
     assert later.stdout == "(1, 768)\n" and "Downloading" not in later.stderr
 
 
-def test_the_real_text_tower_agrees_with_transformers(real):
+def test_the_real_text_tower_agrees_with_transformers(real_siglip2):
     true, encoder = np.load(PINNED / "transformers.npz"), siglip2.Siglip2Text(SIGLIP2)
     texts = true["texts"].tolist()
     assert cosines(encoder.encode(texts), true["text_vectors"]).min() > 0.99
@@ -282,7 +330,7 @@ def test_the_real_text_tower_agrees_with_transformers(real):
 
 
 def test_the_real_image_tower_agrees_with_transformers_and_with_what_collections_hold(
-    real, monkeypatch, tmp_path
+    real_siglip2, monkeypatch, tmp_path
 ):
     true, stored = np.load(PINNED / "transformers.npz"), np.load(PINNED / "stored.npz")
     monkeypatch.setenv("GCAPDB_CACHE", str(tmp_path))  # the fp32 graph is too large to keep
@@ -295,7 +343,7 @@ def test_the_real_image_tower_agrees_with_transformers_and_with_what_collections
     assert boxes == pytest.approx(stored["boxes"])
 
 
-def test_the_real_int8_towers_match_photos_to_their_words(real):
+def test_the_real_int8_towers_match_photos_to_their_words(real_siglip2):
     found = map(extractor("int8").extract, PHOTOS)
     scenes = np.array([regions[-1].vector.reshape(3, -1) for regions in found])
     assert cosines(scenes, np.load(PINNED / "transformers.npz")["scenes"]).min() > 0.98
@@ -318,7 +366,7 @@ def test_words_and_added_terms_work_with_no_tags_and_terms_are_embedded_once(
         assert len(photos.similar(term="wall")) == 3
 
 
-def test_the_real_model_finds_photos_by_words_and_explains_a_names_part(real, file_photos):
+def test_the_real_model_finds_photos_by_words_and_explains_a_names_part(real_siglip2, file_photos):
     names = ["chelsea.png", "coffee.png", "rocket.jpg", "astronaut.png", "motorcycle_left.png"]
     file_photos.add([files("skimage.data") / name for name in names], features="siglip2")
     for text, name in ("a cat", 0), ("eine Tasse Kaffee", 1), ("ロケット", 2):

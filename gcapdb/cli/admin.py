@@ -132,7 +132,7 @@ def demo(db: str | None, format_: str, features: str | None) -> None:
         if photos.info().get("root", str(files.folder)) != str(files.folder):
             raise gcapdb.InputError(f"{db}: there is another collection here. Name a new file.")
         say("Adding tagged views of the photos that ship with scikit-image.")
-        photos.add(files.tagged, features=features)
+        photos.add(files.tagged, features=features or photos.info().get("features", "dinov2"))
         rows = []
         for caption, truth in zip(photos.captions(list(files.held_out)), files.held_out.values()):
             terms = caption.ids[: len(truth)]

@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
+FALLBACK = (
+    "SigLIP 2's weights are not at hand and cannot be fetched, so this collection starts on "
+    "DINOv2, which has no search by words"
+)
+
 
 class Extractor(Protocol):
     """Turns an upright RGB image into regions. It is called from several threads at once."""
@@ -42,10 +47,7 @@ def default_features() -> Features:
 
     if weights.SIGLIP2.can_be_had() or not weights.DINOV2.can_be_had():
         return SIGLIP2
-    log.warning(
-        f"the weights of {weights.SIGLIP2.repository} are not at hand and cannot be fetched, "
-        "so this collection starts on DINOv2, which has no search by words"
-    )
+    log.warning(FALLBACK)
     return DINOV2
 
 

@@ -18,9 +18,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from gcapdb.errors import GcapError, InputError
-from gcapdb.features import Extractor
+from gcapdb.features import FALLBACK, Extractor, default_features
 from gcapdb.features.extraction import Extracted, Extraction, attempt, extract
-from gcapdb.settings import Features
+from gcapdb.progress import log
+from gcapdb.settings import DINOV2, Features
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -64,9 +65,18 @@ class Cluster:
         self._check_versions()
         self._own = self._share(local.own) if local.own else None
 
+    def default(self) -> Features:
+        """A worker's, whose own warning goes to its log."""
+        features: Features = self._result(*self._map(default, [None]))
+        if features == DINOV2:
+            log.warning(f"On the workers, {FALLBACK}")
+        return features
+
     def complete(self, features: Features) -> Features:
         """By a worker, since the workers' weights and GPUs are the ones that count."""
         if features not in self._completed:
+            if download := self._result(*self._map(awaited_download, [features])):
+                log.warning(f"Each worker downloads {download}, once, and logs its progress.")
             done = self._result(*self._map(complete, [features]))
             self._completed = {features: done, done: done}
         return self._completed[features]
@@ -179,6 +189,19 @@ class Stamp:
 
 
 # What the workers run. `own` is the user's extractor, if there is one.
+
+
+def default(_: None, own: Extractor | None) -> Features:
+    return default_features()
+
+
+def awaited_download(features: Features, own: Extractor | None) -> str | None:
+    from gcapdb.features.weights import MODELS
+
+    model = None if own else MODELS.get(features.name)
+    if model and not model.at_hand() and model.can_be_had():
+        return f"{model.repository} ({model.size})"
+    return None
 
 
 def complete(features: Features, own: Extractor | None) -> Features:

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -16,9 +16,9 @@ from threadpoolctl import threadpool_limits
 
 from gcapdb import limits
 from gcapdb.errors import InputError
-from gcapdb.features import Extractor, load_extractor
+from gcapdb.features import Extractor, default_features, load_extractor
 from gcapdb.images import BLOB, Item, Pixels, Region
-from gcapdb.settings import Features, Settings
+from gcapdb.settings import DINOV2, LENGTHS, SIGLIP2, UNCHOSEN, Features, Settings
 
 if TYPE_CHECKING:
     from gcapdb.features.dask import Cluster
@@ -59,6 +59,9 @@ class Extraction:
                 self._loaded = {features: loaded, loaded[1]: loaded}
             return self._loaded[features]
 
+    def default(self) -> Features:
+        return default_features()
+
     def complete(self, features: Features) -> Features:
         """With what is known only once the model is loaded."""
         return self.load(features)[1]
@@ -85,19 +88,56 @@ def extract_items(
     weights and precision, and the length of each new modality.
     """
     files = [item.pixels or item.path for item in items if item.regions is None]
+    refusal = None
+    if files:
+        given = [_lengths(Extracted(item.regions or ())) for item in items if adding]
+        lengths = {name: n for each in (*given, settings.lengths) for name, n in each.items()}
+        try:
+            features = _suited(settings.features, lengths, extraction, adding)
+            settings = replace(settings, features=features)
+        except InputError as error:
+            files, refusal = [], error
     if files and adding:
         features = extraction.complete(settings.features)
         # Half precision is finer than the model's own rounding, and halves the store.
         dtype = "<f2" if features.precision and not settings.lengths else settings.dtype
         settings = replace(settings, features=features, dtype=dtype)
-    found = []
+    found: list[Extracted | InputError] = []
     with closing(extraction.run(cast(list[Path], files), settings.features)) as extracted:
         for item in items:
-            found.append(next(extracted) if item.regions is None else Extracted(item.regions))
+            if item.regions is None:
+                found.append(refusal or next(extracted))
+            else:
+                found.append(Extracted(item.regions))
             advance(1)
     if adding:
         return _validated_for_adding(found, settings)
     return [_validated(each, settings) for each in found], settings
+
+
+def _suited(
+    features: Features, lengths: Mapping[str, int], extraction: "Extraction | Cluster", adding: bool
+) -> Features:
+    """The features for image files, given the vectors that are there already.
+
+    Files that could not join those vectors are refused here, before any download.
+    """
+    if features != UNCHOSEN:
+        for name, length in LENGTHS.get(features.name, {}).items():
+            if not features.weights and lengths.get(name, length) != length:
+                raise _wrong_length(name, length, lengths[name])
+        return features
+    met = {name: lengths[name] for name in LENGTHS[SIGLIP2.name].keys() & lengths.keys()}
+    if not met and adding:
+        return extraction.default()
+    if met and met.items() <= LENGTHS[DINOV2.name].items():
+        return DINOV2
+    if met == LENGTHS[SIGLIP2.name]:  # both, since many other models give 768 numbers too
+        return SIGLIP2
+    raise InputError(
+        "this collection's vectors come from no built-in model, so an image file cannot be "
+        "compared with them. Give its vectors in a row."
+    )
 
 
 def extract(extractor: Extractor, file: Pixels) -> Extracted:
@@ -187,11 +227,14 @@ def _conformed(region: Region, settings: Settings) -> Region:
     with np.errstate(over="ignore"):
         vector = np.asarray(region.vector, settings.dtype)
     if vector.shape != (length := settings.lengths[region.modality],):
-        raise InputError(
-            f"a {region.modality!r} vector has {vector.size} numbers, and this collection's "
-            f"have {length}"
-        )
+        raise _wrong_length(region.modality, vector.size, length)
     if not np.isfinite(vector).all():
         raise InputError(f"a {region.modality!r} vector has NaN, or a number too large to store")
     left, top, right, bottom = map(float, region.box or (0, 0, 1, 1))
     return Region(vector, region.modality, region.box and (left, top, right, bottom))
+
+
+def _wrong_length(modality: str, found: int, expected: int) -> InputError:
+    return InputError(
+        f"a {modality!r} vector has {found} numbers, and this collection's have {expected}"
+    )

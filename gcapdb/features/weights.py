@@ -129,6 +129,7 @@ SIGLIP2 = Weights(
     files=(TOKENIZER, TENSORS),
     tensor="vision_model.head.probe",
 )
+MODELS = {model.name: model for model in (DINOV2, SIGLIP2)}
 
 
 def _model_dir() -> Path | None:
