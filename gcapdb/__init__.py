@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from gcapdb.evaluation import Evaluation
     from gcapdb.features import Extractor
     from gcapdb.images import Problem, Region
+    from gcapdb.queries.duplicates import Duplicate
     from gcapdb.queries.explain import Evidence, Explanation, Pair
     from gcapdb.queries.suggest import Doubt
     from gcapdb.ranking import Place, Ranking, Scored
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from gcapdb.settings import Modality
     from gcapdb.sources import ReadOptions
     from gcapdb.sync.apply import Added
+    from gcapdb.sync.undo import Undone
     from gcapdb.sync.write_back import Written
     from gcapdb.vocabulary import Term
 
@@ -26,6 +28,7 @@ __all__ = [
     "Added",
     "Collection",
     "Doubt",
+    "Duplicate",
     "Evaluation",
     "Evidence",
     "Explanation",
@@ -43,6 +46,7 @@ __all__ = [
     "StoreError",
     "StoredImage",
     "Term",
+    "Undone",
     "Written",
     "open",
     "serve",
@@ -53,6 +57,7 @@ _HOMES = {
     "Added": "sync.apply",
     "Collection": "collection",
     "Doubt": "queries.suggest",
+    "Duplicate": "queries.duplicates",
     "Evaluation": "evaluation",
     "Evidence": "queries.explain",
     "Explanation": "queries.explain",
@@ -67,6 +72,7 @@ _HOMES = {
     "Scored": "ranking",
     "StoredImage": "replica.lookup",
     "Term": "vocabulary",
+    "Undone": "sync.undo",
     "Written": "sync.write_back",
     "serve": "review.server",
 }

@@ -1,7 +1,7 @@
 """The client. It composes the other parts, and holds no algorithm."""
 
 import os
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Container, Generator, Iterable, Mapping, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import asdict, replace
 from functools import partial
@@ -24,6 +24,7 @@ from gcapdb.images import Pixels, Region
 from gcapdb.methods import MethodOptions, method_names
 from gcapdb.progress import Progress
 from gcapdb.queries import caption, interop
+from gcapdb.queries.duplicates import Duplicate, duplicates
 from gcapdb.queries.explain import Explanation, explain
 from gcapdb.queries.find import Filter, Folder, When, find_images, named_ids, selected_ids
 from gcapdb.queries.groups import varied_groups
@@ -37,13 +38,16 @@ from gcapdb.replica.reader import Replica
 from gcapdb.replica.writer import writing
 from gcapdb.settings import FEATURES, Modalities, Overrides
 from gcapdb.sources import ReadOptions, Source
+from gcapdb.sources.keyword_list import keyword_list
 from gcapdb.store import open_store
 from gcapdb.store.protocol import REJECTED, Counts, Header, ImageRecord, Store, Verdict
 from gcapdb.sync import apply, verdicts
 from gcapdb.sync import terms as edit_terms
 from gcapdb.sync.apply import Added
+from gcapdb.sync.edit import Decided, decide
+from gcapdb.sync.undo import Undone, undo
 from gcapdb.sync.verdicts import Decisions
-from gcapdb.vocabulary import Term, find_term
+from gcapdb.vocabulary import Lexicon, Term, term_key
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -122,16 +126,16 @@ class Collection:
         with nullcontext(local) if scheduler is None else connected(scheduler, local) as extraction:
             return apply.add(self._replica, extraction, sources, overrides, options, folder, prune)
 
-    def decide(self, decisions: Decisions) -> Decisions:
+    def decide(self, decisions: Decisions) -> Decided:
         """Stores a verdict for each (image id, term), all or none.
 
         A verdict is "user" (a tag), "accepted", "rejected", or None to forget the pair. Returns
-        the earlier verdicts: deciding those takes the change back.
+        the earlier verdicts: deciding those takes the change back, as does `undo` of their `step`.
         """
         pairs = decisions if isinstance(decisions, Mapping) else [None]
         if not all(isinstance(pair, tuple) and len(_texts(pair)) == 2 for pair in pairs):
             raise InputError('decisions look like {("a.jpg", "cat"): "accepted"}')
-        return verdicts.decide(self._replica, decisions)
+        return decide(self._replica, decisions)
 
     def tag(self, image: Name, *terms: str) -> int:
         """Gives a stored image these terms, which count at once and survive every sync.
@@ -144,7 +148,8 @@ class Collection:
 
     def untag(self, image: Name, *terms: str) -> int:
         """Takes terms off an image. Neither a sync nor a suggestion brings them back."""
-        return self._decide_all(verdicts.tags_on(self._records(image), terms), REJECTED)
+        records, vocabulary = self._records(image), Lexicon(self._store.terms()).records
+        return self._decide_all(verdicts.tags_on(records, terms, vocabulary), REJECTED)
 
     def accept(self, *suggestions: Ranking) -> None:
         """Turns the terms of these suggestions into tags."""
@@ -155,7 +160,7 @@ class Collection:
     def reject(self, image: Name, *terms: str) -> int:
         """Stops these terms from being suggested for an image."""
         records, corpus = self._records(image), self._replica.graph().corpus
-        names = [corpus.terms[find_term(term, corpus.keys)] for term in terms]
+        names = [corpus.terms[corpus.find_term(term)] for term in terms]
         return self._decide_all(verdicts.lacking(records, names), REJECTED)
 
     def add_terms(self, *terms: str, about: str | None = None) -> list[Term]:
@@ -163,8 +168,39 @@ class Collection:
 
         `about` says what they mean, in words that the text model reads in place of their names.
         """
-        edit_terms.add(self._replica, terms, about)
-        return self.terms(*terms) if terms else []
+        return self._terms_among(edit_terms.add(self._replica, terms, about))
+
+    def rename_term(self, old: str, new: str) -> list[Term]:
+        """Renames a term and those below it, or merges it into `new`. Returns them as they now are.
+
+        `old` becomes an alias, which sources, tags and queries follow and `write_xmp` replaces.
+        """
+        return self._terms_among(edit_terms.rename(self._replica, old, new))
+
+    def remove_terms(self, *terms: str) -> list[Term]:
+        """Takes terms off every image and out of the vocabulary. Returns them as they were."""
+        before = self.terms()
+        gone = edit_terms.remove(self._replica, terms)
+        return [term for term in before if term_key(term.term) in gone]
+
+    def mute_terms(self, *patterns: str) -> list[Term]:
+        """Stops these terms or globs from being learned and suggested. Images keep them."""
+        return self._terms_among(edit_terms.mute(self._replica, patterns, muted=True))
+
+    def unmute_terms(self, *patterns: str) -> list[Term]:
+        """Lets these terms or globs be learned, even if they name a face."""
+        return self._terms_among(edit_terms.mute(self._replica, patterns, muted=False))
+
+    def import_terms(self, path: PathLike) -> list[Term]:
+        """Adds the terms of a Lightroom keyword list, with its synonyms as aliases."""
+        return self._terms_among(edit_terms.import_list(self._replica, absolute(path)))
+
+    def undo(self, step: str | None = None) -> Undone:
+        """Takes back any client's last decision or change of terms, or the `step` of a `decide`.
+
+        What a later decision or sync has changed stays, and is listed in the result's `left`.
+        """
+        return undo(self._replica, step)
 
     def remove(self, *images: Name) -> None:
         """Removes images, but not their files. An unknown one raises after the rest have gone."""
@@ -335,7 +371,7 @@ class Collection:
     ) -> Ranking:
         """The stored images that most probably lack this term, scored by probability."""
         graph, floor = self._replica.tagged_graph(), _confidence(min_confidence)
-        number = find_term(term, graph.corpus.keys)
+        number = graph.corpus.find_term(term)
         found = self._suggester.candidates(graph, number, _only(only), _count(top), floor)
         return with_places(self._replica, found)
 
@@ -388,8 +424,12 @@ class Collection:
     def terms(self, *names: str) -> list[Term]:
         """The terms that these names spell, or the whole vocabulary."""
         corpus = self._replica.graph().corpus
-        chosen = [find_term(name, corpus.keys) for name in names] or range(len(corpus.terms))
+        chosen = [corpus.find_term(name) for name in names] or range(len(corpus.terms))
         return [lookup.described(corpus, term) for term in chosen]
+
+    def duplicate_terms(self) -> list[Duplicate]:
+        """Pairs of terms that may be one, by spelling and, with a text model, by meaning."""
+        return duplicates(self._replica.graph().corpus, None)
 
     def cypher(
         self,
@@ -478,6 +518,11 @@ class Collection:
             guesses = self.suggest(*ids or (), min_confidence=min_confidence)
         return write_back(self._replica, ids, {each.image: each.ids for each in guesses}, dry_run)
 
+    def export_terms(self) -> str:
+        """The vocabulary as a Lightroom keyword list, with aliases as synonyms."""
+        corpus = self._replica.graph().corpus
+        return keyword_list(corpus.terms, corpus.vocabulary)
+
     def copy(self, to: PathLike, *, auth: tuple[str, str] | None = None) -> None:
         """Copies the whole collection to a new file or an empty Neo4j database."""
         with closing(open_store(to, auth)) as target:
@@ -500,9 +545,7 @@ class Collection:
         def read(header: Header) -> "nx.Graph":
             graph = self._replica.read(header).graph
             corpus = graph.corpus
-            around = [
-                ("term", corpus.terms[find_term(name, corpus.keys)]) for name in _several(term)
-            ]
+            around = [("term", corpus.terms[corpus.find_term(name)]) for name in _several(term)]
             around += [("image", id_) for id_ in lookup.require_ids(self._replica, _several(image))]
             around += [("region", name) for name in _several(region)]
             return interop.to_networkx(self._store, graph, around, radius)
@@ -512,6 +555,9 @@ class Collection:
     def write_graphml(self, path: PathLike) -> None:
         """Writes what `to_networkx` gives to a GraphML file."""
         interop.write_graphml(self.to_networkx(), Path(path))
+
+    def _terms_among(self, keys: Container[str]) -> list[Term]:
+        return [term for term in self.terms() if term_key(term.term) in keys]
 
     def _records(self, image: Name) -> list[ImageRecord]:
         if records := list(self._store.images(named_ids(self._replica, [image]))):

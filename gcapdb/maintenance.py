@@ -18,16 +18,23 @@ from gcapdb.graph.search import NOBODY
 from gcapdb.progress import Progress, log
 from gcapdb.replica import journal, reader
 from gcapdb.replica.reader import Replica
+from gcapdb.replica.undo_log import Step
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, LINKED_PER_COMMIT, Writer
 from gcapdb.settings import Settings
 from gcapdb.store.protocol import FORMAT, GIVEN, Change, Header, RegionRecord, Store, blob_id
-from gcapdb.vocabulary import TermRecord
+from gcapdb.vocabulary import TermRecord, term_key
 
 
 def find_faults(replica: Replica, header: Header) -> list[str]:
     store = replica.store
     settings = reader.read_settings(store, header)
     faults = store.faults()
+    if entries := _damaged_entries(store):
+        faults.append(f"{len(entries)} entries of the undo log are damaged")
+    if records := _without_clashing_aliases(store):
+        faults.append(
+            f"{len(records)} terms have an alias that names another, such as {records[0].name!r}"
+        )
     if bad := [region.id for region in store.regions() if not _usable(region, settings)]:
         return [*faults, f"{len(bad)} regions have a damaged vector, such as {bad[0]!r}"]
     if header.pending:
@@ -50,6 +57,8 @@ def repair(writer: Writer) -> None:
     """Clears the way for a relink. Damaged regions go, and the next add redoes their image."""
     store = writer.store
     store.sweep()
+    undo = dict.fromkeys(_damaged_entries(store))
+    writer.put(terms=_without_clashing_aliases(store), undo=undo, relinking=True)
     damaged = {region.image for region in store.regions() if not _usable(region, writer.settings)}
     for ids in batches(sorted(damaged), IMAGES_PER_COMMIT):
         images = [replace(i, facts=replace(i.facts, digest=None)) for i in store.images(ids)]
@@ -57,6 +66,23 @@ def repair(writer: Writer) -> None:
         writer.put(images, regions, ids, relinking=True)
     if damaged:
         log.warning(f"{len(damaged)} images lost damaged vectors. Add their sources again.")
+
+
+def _damaged_entries(store: Store) -> list[int]:
+    return [number for number, entry in store.undo_log().items() if Step.read(entry) is None]
+
+
+def _without_clashing_aliases(store: Store) -> list[TermRecord]:
+    """The records that have an alias which is also another term's name or alias, less that."""
+    records = sorted(store.terms(), key=lambda record: record.key)
+    used = {term_key(name) for image in store.images() for name in image.verdicts}
+    owner = {term_key(alias): record.key for record in records for alias in record.aliases}
+    owner |= {record.key: record.key for record in records if record.kept or record.key in used}
+    mended = []
+    for record in records:
+        own = tuple(alias for alias in record.aliases if owner[term_key(alias)] == record.key)
+        mended += [replace(record, aliases=own)] if own != record.aliases else []
+    return mended
 
 
 def _usable(region: RegionRecord, settings: Settings) -> bool:

@@ -8,9 +8,8 @@ import re
 import unicodedata
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from itertools import accumulate
 from typing import Any, Literal
 
 from gcapdb import limits
@@ -40,6 +39,7 @@ class TermRecord:
     # Set by gcapdb for a term that says nothing of a picture: one on nearly all, or on one shoot.
     scope: Literal["blanket", "event"] | None = None
     unmuted: bool = False  # by a person, so that a face region does not mute it again
+    category: bool = False  # a [category] of an imported keyword list, which only groups terms
 
     @property
     def key(self) -> str:
@@ -53,7 +53,8 @@ class TermRecord:
     @property
     def kept(self) -> bool:
         """Whether the record stays when no image has the term."""
-        return bool(self.added or self.about or self.muted or self.aliases or self.unmuted)
+        flags = self.added, self.muted, self.unmuted, self.category
+        return any(flags) or bool(self.about or self.aliases)
 
     @property
     def learned(self) -> bool:
@@ -61,6 +62,63 @@ class TermRecord:
 
 
 Vocabulary = Mapping[str, TermRecord]  # by key. A term with nothing to record may be left out
+
+
+class Lexicon:
+    """A collection's term records, and what becomes of a name that a source or a person gives."""
+
+    def __init__(self, records: Iterable[TermRecord], muting: Iterable[Sequence[Any]] = ()) -> None:
+        self.records = {record.key: record for record in records}
+        self.muting = [(pattern, muted) for pattern, muted in muting]  # the last match decides
+        self._aliases = {
+            term_key(alias): record.name
+            for record in self.records.values()
+            for alias in record.aliases
+        }
+
+    def resolve(self, name: str) -> str:
+        """The term that a name stands for. An alias holds for what lies below it too."""
+        if not self._aliases:
+            return name
+        if (key := term_key(name)) in self._aliases:
+            return self._aliases[key]
+        if key in self.records:
+            return name
+        path: list[str] = []
+        for part in name.split(LEVEL):
+            level = term_key(LEVEL.join(path := [*path, part]))
+            # 'Tiger' may have become 'Tiger|Bengal', which says nothing of 'Tiger|Siberian'.
+            if (meant := self._aliases.get(level)) and not term_key(meant).startswith(
+                level + LEVEL
+            ):
+                path = [meant]
+        return LEVEL.join(path)
+
+    def key(self, name: str) -> str:
+        return term_key(self.resolve(name))
+
+    def terms(self, names: Iterable[str]) -> dict[str, str]:
+        """The terms that these names stand for, by key."""
+        return by_key(map(self.resolve, names))
+
+    def record(self, name: str) -> TermRecord:
+        """The stored one, or the one that a new term starts with."""
+        key = term_key(name)
+        return self.records.get(key) or TermRecord(name, muted=self._by_pattern(key, False))
+
+    def newly_muted(self, names: Iterable[str], people: Iterable[str] = ()) -> list[TermRecord]:
+        """Of terms that arrive: the new ones that a pattern mutes, and the names of faces."""
+        faces, muted = self.terms(people), []
+        for key, name in self.terms(names).items():
+            record = self.record(name)
+            face = key in faces and not record.unmuted and self._by_pattern(key, True)
+            if (face and not record.muted) or (record.muted and key not in self.records):
+                muted.append(replace(record, muted=True))
+        return muted
+
+    def _by_pattern(self, key: str, otherwise: bool) -> bool:
+        rules = reversed(self.muting)
+        return next((muted for rule, muted in rules if fnmatch.fnmatchcase(key, rule)), otherwise)
 
 
 def term_name(text: str) -> str:
@@ -88,11 +146,9 @@ def path_key(text: str) -> str:
     return term_key(path_name(text))
 
 
-def find_term(text: str, keys: Sequence[str]) -> int:
-    """The position of the term that `text` spells, in full or by its last part alone."""
-    if not isinstance(text, str):
-        raise InputError(f"a term is text, which {text!r} is not")
-    key = term_key(text)
+def find_term(text: str, keys: Sequence[str], vocabulary: Vocabulary | None = None) -> int:
+    """The position of the term that `text` spells: in full, by an alias or by its last part."""
+    key = term_key(_meant(text, keys, vocabulary))
     if key in keys:
         return keys.index(key)
     leaves = {k: k.rpartition(LEVEL)[2].strip() for k in keys}
@@ -104,25 +160,32 @@ def find_term(text: str, keys: Sequence[str]) -> int:
     raise _unknown(text, keys)
 
 
-def find_family(text: str, keys: Sequence[str]) -> list[int]:
-    """The positions of the term that `text` spells and of all those below it, ascending.
+def find_family(text: str, keys: Sequence[str], vocabulary: Vocabulary | None = None) -> list[int]:
+    """The positions of the term that `text` spells and of all those below it, ascending."""
+    level = find_level(_meant(text, keys, vocabulary), keys) + LEVEL
+    return [n for n, key in enumerate(keys) if (path_key(key) + LEVEL).startswith(level)]
 
-    A level needs no term of its own, and may be named without the levels above it.
-    """
-    if not isinstance(text, str):
-        raise InputError(f"a term is text, which {text!r} is not")
-    wanted, families = path_key(text), dict[str, list[int]]()
-    for position, key in enumerate(keys):
-        for level in accumulate(path_key(key).split(LEVEL), lambda a, b: a + LEVEL + b):
-            families.setdefault(level, []).append(position)
-    if wanted in families:
-        return families[wanted]
-    matches = [level for level in families if level.endswith(LEVEL + wanted)]
+
+def find_level(text: str, keys: Iterable[str]) -> str:
+    """A level needs no term of its own, and may be named without the levels above it."""
+    paths = (path_key(key).split(LEVEL) for key in keys)
+    levels = {LEVEL.join(path[: n + 1]) for path in paths for n in range(len(path))}
+    if (wanted := path_key(text)) in levels:
+        return wanted
+    matches = sorted(level for level in levels if level.endswith(LEVEL + wanted))
     if len(matches) == 1:
-        return families[matches[0]]
+        return matches[0]
     if matches:
         raise InputError(f"{text!r} could be {_either(matches)}. Give the whole term.")
-    raise _unknown(text, families)
+    raise _unknown(text, levels)
+
+
+def _meant(text: str, keys: Sequence[str], vocabulary: Vocabulary | None) -> str:
+    if not isinstance(text, str):
+        raise InputError(f"a term is text, which {text!r} is not")
+    if not vocabulary or term_key(text) in keys:
+        return text
+    return Lexicon(vocabulary.values()).resolve(text)
 
 
 def _unknown(text: str, keys: Iterable[str]) -> InputError:

@@ -38,6 +38,7 @@ IMAGES = [
         verdicts={"Föhr": "accepted"},
         facets={"place": ["Wyk", HOSTILE], "lens": ["Wyk"]},
         written=("Föhr",),
+        erased=("sand",),
         withdrawn=("sea",),
         serial="serial",
     ),
@@ -122,6 +123,7 @@ def test_a_term_outlives_its_images_only_with_something_that_a_person_set(filled
         TermRecord("b", about=HOSTILE),
         TermRecord("c", muted=True),
         TermRecord("d", unmuted=True),
+        TermRecord("e", category=True),
     ]
     passing = TermRecord(HOSTILE, scope="blanket")
     commit(filled, "second", terms=[*kept, passing, TermRecord("on no image")])

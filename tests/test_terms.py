@@ -4,11 +4,14 @@ import json
 
 import pytest
 from click.testing import CliRunner
-from made_up import random_rows
+from faults import restore_format_1
+from made_up import draw, random_rows
 
 import gcapdb
-from gcapdb import Term
+from gcapdb import Duplicate, Term
 from gcapdb.cli import main
+from gcapdb.graph.corpus import Corpus
+from gcapdb.queries.duplicates import duplicates
 from gcapdb.replica.writer import writing
 from gcapdb.vocabulary import TermRecord
 
@@ -61,3 +64,245 @@ def test_what_cannot_be_a_term_or_its_description_is_refused(file_photos, term, 
     file_photos.add(ROWS[:3])
     with pytest.raises(gcapdb.InputError):
         file_photos.add_terms(term, about=about)
+
+
+def row(image, *tags):
+    return {"image": image, "tags": list(tags), "regions": [[len(image), ord(image[0])]]}
+
+
+def tags(photos):
+    return {each["image"]: each["tags"] for each in photos.export()}
+
+
+def names(terms):
+    return [term.term for term in terms]
+
+
+def test_a_merge_is_remembered_for_imports_tags_and_queries(photos):
+    rows = [row("a", "tiger"), row("b", "Tigers"), row("c", "tigers", "tiger"), row("d")]
+    photos.add(rows)
+    assert photos.rename_term("tigers", "Tiger") == [Term("Tiger", 3, aliases=("Tigers",))]
+    assert photos.add(rows, row("e", "TIGERS")).unchanged == 4
+    photos.tag("d", "tigers")
+    assert tags(photos) == {image: ["Tiger"] for image in "abcde"}
+    photos.untag("b", "tigers")
+    photos.add(rows, row("e"))
+    assert photos.find(term="tigers") == ["a", "c", "d"]
+    assert photos.similar(term="tigers") == photos.similar(term="tiger")
+    assert photos.check() == []
+
+
+def test_in_a_merge_a_tag_beats_a_rejection_and_a_persons_tag_a_sources(file_photos, caplog):
+    file_photos.add(row("a", "old"), row("b", "new"), row("c"), row("d", "new"))
+    file_photos.decide(
+        {("a", "new"): "rejected", ("b", "old"): "accepted", ("c", "old"): "rejected"}
+    )
+    file_photos.rename_term("old", "new")
+    found = [image.verdicts for image in file_photos.images(*"abcd").values()]
+    assert found == [{"new": verdict} for verdict in ("file", "accepted", "rejected", "file")]
+    assert "The tag stays: 'a'" in caplog.text
+
+
+def test_renames_chain_and_go_back(file_photos):
+    file_photos.add(row("a", "one"), row("b", "other"))
+    file_photos.add_terms("one", about="the first")
+    file_photos.mute_terms("one")
+    for old, new in ("one", "two"), ("two", "three"), ("two", "three"):
+        file_photos.rename_term(old, new)
+    assert file_photos.terms("one") == [Term("three", 1, True, ("one", "two"), "the first")]
+    with pytest.raises(gcapdb.InputError, match="alias of 'three'"):
+        file_photos.rename_term("two", "other")
+    assert file_photos.rename_term("three", "one")[0].aliases == ("two", "three")
+    file_photos.rename_term("other", "two")
+    file_photos.add(row("a", "one"), row("b", "other"), row("c", "three"))
+    assert (names(file_photos.terms()), file_photos.check()) == (["one"], [])
+
+
+def test_a_level_takes_the_terms_below_it_along_even_those_to_come(photos):
+    photos.add(row("a", "Animals|Cats|Tiger", "Animals|Dog"), row("b", "Fauna|Dog", "Animalism"))
+    moved = photos.rename_term("animals", "Fauna")
+    assert [(t.term, t.images) for t in moved] == [("Fauna|Cats|Tiger", 1), ("Fauna|Dog", 2)]
+    photos.rename_term("Cats", "Felidae")
+    photos.add(row("c", "Animals|Cats|Lion", "Animals"))
+    assert tags(photos)["c"] == ["Fauna", "Felidae|Lion"]
+    assert photos.find(term="Animals|Cats") == ["a", "c"]
+    photos.rename_term("Fauna", "Animals")
+    assert (tags(photos)["b"], photos.check()) == (["Animalism", "Animals|Dog"], [])
+
+
+def test_a_term_can_move_below_its_own_name(file_photos):
+    file_photos.add(row("a", "Tiger"), row("b", "Tiger|Amur"))
+    file_photos.rename_term("Tiger", "Tiger|Bengal")
+    file_photos.add(row("c", "Tiger", "Tiger|Sumatran"))
+    assert names(file_photos.terms()) == ["Tiger|Amur", "Tiger|Bengal", "Tiger|Sumatran"]
+
+
+def test_a_removed_term_stays_away_until_a_source_gives_it_anew(photos):
+    rows = [row("a", "junk", "cat"), row("b", "trash"), row("c")]
+    photos.add(rows)
+    photos.rename_term("trash", "junk")
+    photos.reject("c", "junk")
+    assert names(photos.remove_terms("junk")) == ["junk"]
+    assert photos.add(rows).unchanged == 3
+    assert (names(photos.terms()), photos.check()) == (["cat"], [])
+    assert not any(each["rejected"] for each in photos.export())
+    photos.add(row("a", "cat"))
+    photos.add(rows)
+    assert tags(photos) == {"a": ["cat", "junk"], "b": [], "c": []}
+
+
+def test_write_back_replaces_old_keywords_but_revives_none(file_photos, tmp_path):
+    keywords = {"a": "tigers\nrome\njunk", "b": "Animals|Lion\nstays", "c": "tigers"}
+    for seed, (name, text) in enumerate(keywords.items()):
+        draw(tmp_path / f"{name}.png", "red", seed).with_suffix(".txt").write_text(text)
+    file_photos.add(tmp_path, features="classic")
+    for old, new in ("tigers", "tiger"), ("rome", "Rome"), ("Animals", "Fauna"):
+        file_photos.rename_term(old, new)
+    file_photos.remove_terms("junk")
+    (tmp_path / "c.txt").unlink()
+    assert list(file_photos.write_xmp().sidecars) == ["a.png", "b.png"]
+    assert not file_photos.write_xmp().sidecars
+    file_photos.add(tmp_path)
+    with gcapdb.open(tmp_path / "fresh.gcap") as fresh:
+        fresh.add(tmp_path, features="classic")
+        expected = {"a.png": ["Rome", "tiger"], "b.png": ["Fauna|Lion", "stays"], "c.png": []}
+        assert tags(fresh) == tags(file_photos) == expected
+
+
+def test_a_muted_term_is_kept_and_found_and_a_glob_holds_for_later_terms(photos):
+    photos.add(row("a", "Events|Fair", "cat"), row("b", "People|Ada", "people"), row("c"))
+    assert names(photos.mute_terms("events|*", "CAT")) == ["cat", "Events|Fair"]
+    photos.add(row("d", "Events|Gala", "dog"))
+    photos.tag("c", "People|Bob")
+    assert [t.term for t in photos.terms() if not t.muted] == ["dog", "people"]
+    assert (photos.find(term="Events"), tags(photos)["a"]) == (["a", "d"], ["Events|Fair", "cat"])
+    assert names(photos.unmute_terms("People|*")) == ["People|Ada", "People|Bob"]
+    photos.add(row("e", "People|Cy"))
+    assert (photos.terms("Cy")[0].muted, photos.check()) == (False, [])
+    with pytest.raises(gcapdb.InputError, match="Did you mean 'dog'"):
+        photos.mute_terms("dogg")
+
+
+FACE = """<x:xmpmeta xmlns:x="adobe:ns:meta/">
+<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
+<rdf:Description xmlns:ext="http://iptc.org/std/Iptc4xmpExt/2008-02-29/">
+<ext:PersonInImage><rdf:Bag><rdf:li>Ada</rdf:li></rdf:Bag></ext:PersonInImage>
+</rdf:Description></rdf:RDF></x:xmpmeta>"""
+
+
+def test_the_name_of_a_face_is_muted_until_a_person_says_otherwise(file_photos, tmp_path):
+    def add_face(seed):
+        draw(tmp_path / f"{seed}.png", "red", seed).with_suffix(".xmp").write_text(FACE)
+        file_photos.add(tmp_path, features="classic")
+        return [(term.term, term.images, term.muted) for term in file_photos.terms()]
+
+    assert add_face(0) == [("Ada", 1, True)]
+    file_photos.unmute_terms("Ada")
+    file_photos.rename_term("Ada", "Ada L")
+    assert add_face(1) == [("Ada L", 2, False)]
+    file_photos.remove_terms("Ada L")
+    file_photos.write_xmp()
+    assert add_face(2) == [("Ada", 1, True)]
+
+
+def test_people_are_not_muted_in_a_migrated_collection(file_photos, file_db):
+    restore_format_1(file_db)
+    file_photos.tag("i000", "People|Ada")
+    assert file_photos.terms("Ada") == [Term("People|Ada", 1)]
+
+
+@pytest.mark.parametrize(
+    ("term", "into", "reason"),
+    [
+        ("tigers", "tiger", "plural"),
+        ("Birds|Canaries", "Birds|Canary", "plural"),
+        ("tigre", "tiger", "slip"),
+        ("elephent", "elephant", "slip"),
+        ("sun_set", "sunset", "spelling"),
+        ("Fohr", "Föhr", "spelling"),
+        ("Trip/Rome", "Trip|Rome", "spelling"),
+        ("tiger", "Animals|Tiger", "hierarchy"),
+        ("Trip 2019", "Trip 2020", None),
+        ("Trip2019", "Trip2018", None),
+        ("2019|Rome", "2020|Rome", None),
+        ("Places|Paris", "People|Paris", None),
+        ("cat", "car", None),
+        ("bear", "boar", None),
+        ("C++", "C#", None),
+        ("Team A", "Team B", None),
+    ],
+)
+def test_duplicates_by_spelling(term, into, reason):
+    corpus = Corpus.of("abc", [[term], [into], [into]], [[]] * 3)
+    assert duplicates(corpus, None) == ([Duplicate(term, into, reason)] if reason else [])
+
+
+def test_tag_warns_of_a_new_term_that_is_one_slip_from_an_old_one(file_photos, file_db):
+    file_photos.add(row("a", "Animals|Tiger", "Trip 2019"), row("b"))
+    assert "one slip away from 'Animals|Tiger'" in run("tag", "b", "tigre", "--db", file_db).stderr
+    assert "slip" not in run("tag", "a", "tigre", "Trip 2018", "lion", "--db", file_db).stderr
+    found = json.loads(run("terms", "duplicates", "--db", file_db, "--format", "jsonl").stdout)
+    assert found == {"term": "tigre", "into": "Animals|Tiger", "reason": "slip"}
+
+
+KEYWORD_LIST = """\
+Animals
+\tLion
+\tTiger
+\t\t{Panthera tigris}
+\t\t{tigers}
+[Places]
+\tFöhr
+\t\t{Foehr}
+\t\tWyk
+sunset
+"""
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        KEYWORD_LIST.encode(),
+        KEYWORD_LIST.replace("\n", "\r\n\r\n").encode("utf-16"),
+        KEYWORD_LIST.replace("\t", "  ").replace("\n", "\r").encode("utf-8-sig"),
+    ],
+)
+def test_a_keyword_list_comes_back_as_it_was_imported(file_photos, file_db, tmp_path, saved):
+    file_photos.add(row("a", "tigers"))
+    (tmp_path / "keywords.txt").write_bytes(saved)
+    for _ in range(2):
+        run("terms", "import", tmp_path / "keywords.txt", "--db", file_db)
+    assert run("terms", "export", "--db", file_db).stdout == KEYWORD_LIST
+    file_photos.add(row("b", "Foehr"))
+    assert tags(file_photos) == {"a": ["Animals|Tiger"], "b": ["Places|Föhr"]}
+    assert [term.images for term in file_photos.terms()] == [0, 1, 1, 0, 0]
+    assert file_photos.check() == []
+
+
+def test_a_synonym_of_two_keywords_is_an_alias_of_neither(file_photos, tmp_path, caplog):
+    file_photos.add(row("a"))
+    (tmp_path / "list").write_text("Lion\n\t{big cat}\n\t{Cat}\nTiger\n\t{big cat}\nCat\n")
+    assert not any(term.aliases for term in file_photos.import_terms(tmp_path / "list"))
+    assert "'big cat', 'cat'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("fine\n{lost}\n", "line 2: the synonym"),
+        ("fine\na\tb\n", "line 2: .* tab"),
+        ("fine\n\t{}\n", "line 2: '' cannot be"),
+        ("\n", "no keywords"),
+    ],
+)
+def test_a_bad_keyword_list_is_refused_whole(file_photos, tmp_path, text, cause):
+    file_photos.add(row("a"))
+    (tmp_path / "bad.txt").write_text(text)
+    with pytest.raises(gcapdb.InputError, match=rf"bad\.txt.*{cause}"):
+        file_photos.import_terms(tmp_path / "bad.txt")
+    assert file_photos.terms() == []
+
+
+def test_export_leaves_out_what_would_be_read_as_something_else(file_photos, caplog):
+    file_photos.add(row("a", "[draft]", "{x}", "two\nlines", "fine"))
+    assert (file_photos.export_terms(), caplog.text.count("cannot be written")) == ("fine\n", 3)

@@ -106,4 +106,16 @@ def remove(photos: Collection, images: tuple[str, ...]) -> None:
     photos.remove(*images)
 
 
-COMMANDS = [add, tag, untag, reject, remove]
+@click.command()
+@options.collection
+@options.format_
+def undo(photos: Collection, format_: str) -> None:
+    """Take back the last decision, batch or change of terms."""
+    done = photos.undo()
+    for problem in done.left:
+        say(f"Not undone: {problem}")
+    counts = {name: len(getattr(done, name)) for name in ("images", "terms", "left")}
+    emit([{"undone": done.action} | counts], format_)
+
+
+COMMANDS = [add, tag, untag, reject, undo, remove]

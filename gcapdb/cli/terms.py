@@ -9,7 +9,7 @@ import click
 
 import gcapdb
 from gcapdb.cli import options
-from gcapdb.cli.output import emit
+from gcapdb.cli.output import emit, say
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from gcapdb import Collection, Term
 
 names = click.argument("names", nargs=-1, required=True, metavar="TERM...")
+patterns = click.argument("patterns", nargs=-1, required=True, metavar="PATTERN...")
 
 
 @click.group(invoke_without_command=True)
@@ -40,6 +41,77 @@ def terms(context: click.Context, db: str | None, format_: str) -> None:
 def add(photos: Collection, names: tuple[str, ...], about: str | None, format_: str) -> None:
     """Add terms that no image has yet, or describe terms."""
     _show(photos.add_terms(*names, about=about), format_)
+
+
+@terms.command()
+@click.argument("old")
+@click.argument("new")
+@options.collection
+@options.format_
+def rename(photos: Collection, old: str, new: str, format_: str) -> None:
+    """Rename a term and those below it, or merge it into another.
+
+    OLD becomes an alias: later imports follow it, and write-xmp replaces it in sidecars.
+    """
+    _show(photos.rename_term(old, new), format_)
+
+
+@terms.command()
+@names
+@options.collection
+@options.format_
+def remove(photos: Collection, names: tuple[str, ...], format_: str) -> None:
+    """Take terms off every image and out of the vocabulary."""
+    _show(photos.remove_terms(*names), format_)
+
+
+@terms.command()
+@patterns
+@options.collection
+@options.format_
+def mute(photos: Collection, patterns: tuple[str, ...], format_: str) -> None:
+    """Stop terms, or globs such as 'Events|*', from being learned and suggested."""
+    _show(photos.mute_terms(*patterns), format_)
+
+
+@terms.command()
+@patterns
+@options.collection
+@options.format_
+def unmute(photos: Collection, patterns: tuple[str, ...], format_: str) -> None:
+    """Let muted terms be learned and suggested."""
+    _show(photos.unmute_terms(*patterns), format_)
+
+
+@terms.command()
+@options.collection
+@options.format_
+def duplicates(photos: Collection, format_: str) -> None:
+    """Propose terms to merge with rename, by spelling and by meaning."""
+    found = photos.duplicate_terms()
+    emit(map(asdict, found), format_, ["term", "into", "reason"])
+    if not found:
+        say("No two terms look like one.")
+
+
+@terms.command("import")
+@click.argument("file")
+@options.collection
+@options.format_
+def import_(photos: Collection, file: str, format_: str) -> None:
+    """Add the terms and synonyms of a Lightroom keyword list."""
+    _show(photos.import_terms(file), format_)
+
+
+@terms.command()
+@options.collection
+@options.format_
+def export(photos: Collection, format_: str) -> None:
+    """Print the vocabulary as a Lightroom keyword list, or with --format as rows."""
+    if format_ == "table":
+        click.echo(photos.export_terms().encode(), nl=False)  # UTF-8, whatever the locale
+    else:
+        _show(photos.terms(), format_)
 
 
 def _show(found: Iterable[Term], format_: str) -> None:

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from gcapdb.graph.facets import SHOOT, Facets, shoots
 from gcapdb.images import BLOB, REGION, SCENE, Details, Item, Region
-from gcapdb.vocabulary import Vocabulary, term_key
+from gcapdb.vocabulary import Vocabulary, find_term, term_key
 
 Only = Literal["tagged", "untagged"] | None
 
@@ -174,6 +174,9 @@ class Corpus:
         if modality is None or modality not in self.layers:
             return 0
         return int(np.count_nonzero(self.core[self.layers[modality].images]))
+
+    def find_term(self, text: str) -> int:
+        return find_term(text, self.keys, self.vocabulary)
 
     def carriers(self, term: int) -> np.ndarray:
         """The images that have this term, ascending."""

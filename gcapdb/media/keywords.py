@@ -155,10 +155,12 @@ def write_sidecar(
     machine: Sequence[str] = (),
     removed: Sequence[str] = (),
     dry_run: bool = False,
+    replaced: Sequence[str] = (),
 ) -> Path | None:
     """Make the sidecar hold the image's keywords, `tags` and `machine`, less `removed`.
 
     `machine` terms are marked so that `read_source` leaves them out, unless a person gave them.
+    `replaced` keywords go first, so that `tags` can give them in another case.
     Returns the sidecar if it changed, or would in a dry run.
     """
     from gcapdb.media.xmp import save_sidecar
@@ -169,7 +171,7 @@ def write_sidecar(
         path, packet = _sidecar(absolute(image))
         held = packet.fields()
         before = Keywords(**held) if held else read_keywords(absolute(image))
-        after = before.edited(tags, machine, removed)
+        after = before.edited((), (), replaced).edited(tags, machine, removed)
         if after == before and (held or not before.terms()):
             return None
         clean_tags(after.given())  # what is written must be readable again

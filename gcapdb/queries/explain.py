@@ -26,7 +26,6 @@ from gcapdb.queries.inputs import Inputs, Picture
 from gcapdb.replica.lookup import boxes, file_of
 from gcapdb.replica.reader import Replica
 from gcapdb.store.protocol import region_id
-from gcapdb.vocabulary import find_term
 
 PAIRS = 5  # listed for each image
 PICTURED_PAIRS = 6
@@ -80,7 +79,7 @@ class Explanation:
 
 def explain(inputs: Inputs, image: Picture, term: str) -> Explanation:
     replica, graph = inputs.replica, inputs.replica.tagged_graph()
-    number, (stored, new) = find_term(term, graph.corpus.keys), inputs.resolve(graph, [image])
+    number, (stored, new) = graph.corpus.find_term(term), inputs.resolve(graph, [image])
     if stored:
         name = graph.corpus.ids[stored[0]]
         query, own = graph.attach_stored(np.array(stored)), boxes(replica, [region_id(name, 0)])

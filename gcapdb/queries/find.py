@@ -181,15 +181,12 @@ def find_images(
 
 
 def _family(corpus: Corpus, term: str) -> list[int]:
-    records = corpus.vocabulary.values()
-    aliases = {term_key(alias): record.name for record in records for alias in record.aliases}
-    term = aliases.get(term_key(term), term) if isinstance(term, str) else term
     try:
-        return find_family(term, corpus.keys)
+        return find_family(term, corpus.keys, corpus.vocabulary)
     except InputError:
         # A term that the collection knows, but that no image has, is no slip of the pen.
         rejected = (key for details in corpus.details for key in details.rejected)
-        find_family(term, list({*corpus.keys, *corpus.vocabulary, *rejected}))
+        find_family(term, list({*corpus.keys, *corpus.vocabulary, *rejected}), corpus.vocabulary)
         return []
 
 

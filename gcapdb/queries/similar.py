@@ -177,7 +177,10 @@ def _parts(inputs: Inputs, graph: Graph, query: Query) -> list[tuple[str, Part]]
     images = [ImagePart(graph, corpus.select(np.array([n])), n) for n in dict.fromkeys(stored)]
     images += [ImagePart(graph, graph.scale(Corpus.of_items([item]))) for item in new]
     return [
-        *(("term", TermPart(graph, find_family(term, corpus.keys))) for term in query.terms),
+        *(
+            ("term", TermPart(graph, find_family(term, corpus.keys, corpus.vocabulary)))
+            for term in query.terms
+        ),
         *(("text", _text(inputs.replica, graph, text)) for text in query.texts),
         *(("image", part) for part in images),
         *(("region", _region(graph, region)) for region in query.regions),

@@ -14,7 +14,7 @@ from gcapdb.graph.corpus import Corpus
 from gcapdb.images import Box, Region
 from gcapdb.replica.reader import Replica
 from gcapdb.store.protocol import ImageRecord, Verdict, split_region_id
-from gcapdb.vocabulary import Term, TermRecord
+from gcapdb.vocabulary import Term, TermRecord, term_key
 
 Name = str | os.PathLike[str]  # a stored image's id or path
 
@@ -116,7 +116,8 @@ def locate(image: ImageRecord, root: str | None) -> Path | None:
 def described(corpus: Corpus, term: int) -> Term:
     name, images = corpus.terms[term], int(corpus.frequency[term])
     record = corpus.vocabulary.get(corpus.keys[term]) or TermRecord(name)
-    return Term(name, images, record.muted, record.aliases, record.about)
+    aliases = tuple(alias for alias in record.aliases if term_key(alias) != record.key)
+    return Term(name, images, record.muted, aliases, record.about)
 
 
 def _is_text(name: str) -> bool:

@@ -5,6 +5,7 @@ mark. Whoever finds the mark still there finds the links itself: a reader in mem
 good.
 """
 
+import json
 import uuid
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -33,10 +34,11 @@ from gcapdb.store.protocol import (
     RegionRecord,
     blob_id,
 )
-from gcapdb.vocabulary import TermRecord
+from gcapdb.vocabulary import Lexicon, TermRecord
 
 IMAGES_PER_COMMIT = 200
 LINKED_PER_COMMIT = 5_000
+FIRST_MUTING = json.dumps([["people|*", True]])  # gcapdb does not recognise faces
 
 
 @contextmanager
@@ -49,6 +51,7 @@ def writing(replica: Replica, new: Settings | None = None) -> Iterator["Writer"]
         if header is None:
             assert new
             header = Header(str(uuid.uuid4()), FORMAT, journal.token(), new.to_json())
+            header = replace(header, muting=FIRST_MUTING)
         writer = Writer(replica, header)
         yield writer
         writer.finish()
@@ -64,6 +67,9 @@ class Writer:
         self._before: Revision | None = None  # whose links are the stored ones
         self._touched: set[str] = set()
         self._rewritten: set[str] = set()
+
+    def lexicon(self) -> Lexicon:
+        return Lexicon(self.store.terms(), json.loads(self.header.muting))
 
     def put(
         self,

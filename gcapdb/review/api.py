@@ -16,7 +16,7 @@ from gcapdb.limits import FEWEST_TAGGED, ID_CHARACTERS, UPLOAD_BYTES
 
 ROUTES = (
     *("revision", "summary", "images", "tiles", "cards", "candidates"),
-    *("decide", "why", "regions", "search", "doubts", "groups"),
+    *("decide", "undo", "why", "regions", "search", "doubts", "groups"),
 )
 MOST = 2_000  # entries in a list, and results asked for
 SUGGESTIONS = 5
@@ -44,6 +44,7 @@ class Request(BaseModel):
     image: Text = ""
     term: Text = ""
     dropped: Text = ""
+    step: Text = ""
     images: Texts = []
     terms: Texts = []
     regions: Texts = []
@@ -109,8 +110,16 @@ class Api:
         }
 
     def decide(self, asked: Request) -> Json:
-        undo = self.photos.decide({(d.image, d.term): d.verdict for d in asked.decisions})
-        return {"undo": [{"image": i, "term": t, "verdict": v} for (i, t), v in undo.items()]}
+        decided = self.photos.decide({(d.image, d.term): d.verdict for d in asked.decisions})
+        return {"step": decided.step}
+
+    def undo(self, asked: Request) -> Json:
+        try:
+            return {"left": list(map(str, self.photos.undo(asked.step).left))}
+        except (
+            InputError
+        ) as error:  # another client has taken it back, which must not block the rest
+            return {"left": [str(error)]}
 
     def why(self, asked: Request) -> Json:
         found = self.photos.explain(self._stored(asked.image), asked.term)

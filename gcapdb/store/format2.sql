@@ -5,6 +5,7 @@ ALTER TABLE collection ADD muting TEXT NOT NULL DEFAULT '[]';
 ALTER TABLE images ADD taken TEXT;
 ALTER TABLE images ADD facets TEXT;
 ALTER TABLE images ADD written TEXT;
+ALTER TABLE images ADD erased TEXT;
 ALTER TABLE images ADD withdrawn TEXT;
 ALTER TABLE images ADD serial TEXT;
 
@@ -14,6 +15,7 @@ ALTER TABLE terms ADD muted INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE terms ADD aliases TEXT NOT NULL DEFAULT '[]';
 ALTER TABLE terms ADD scope TEXT CHECK (scope IN ('blanket', 'event'));
 ALTER TABLE terms ADD unmuted INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE terms ADD category INTEGER NOT NULL DEFAULT 0;
 
 CREATE TABLE undo (number INTEGER PRIMARY KEY, entry TEXT NOT NULL);
 

@@ -53,7 +53,8 @@ class ImageRecord:
     listed: Mapping[str, list[str]] = field(default_factory=dict)
     facets: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the values of each
     written: tuple[str, ...] = ()  # the keywords that it has only because gcapdb wrote them
-    withdrawn: tuple[str, ...] = ()  # terms that a source still gives, but that were taken back
+    erased: tuple[str, ...] = ()  # those that it lacks only because gcapdb took them out
+    withdrawn: tuple[str, ...] = ()  # terms taken back, which a source must give anew to count
     serial: str | None = None  # a token by which the undo log finds it after a move
 
     def __post_init__(self) -> None:
@@ -138,7 +139,7 @@ def term_record(stored: Mapping[str, Any]) -> TermRecord:
         about=about if isinstance(about, str) else None,
         aliases=tuple(map(str, aliases)) if isinstance(aliases, list) else (),
         scope=scope if scope in ("blanket", "event") else None,
-        **{flag: stored.get(flag) == 1 for flag in ("added", "muted", "unmuted")},
+        **{flag: stored.get(flag) == 1 for flag in ("added", "muted", "unmuted", "category")},
     )
 
 
@@ -167,7 +168,7 @@ def split_region_id(region: str) -> tuple[str, int]:
     return image, int(number)
 
 
-UNDO_ENTRIES = 100  # the most that the log holds
+UNDO_ENTRIES = 1_000  # the most that the log holds
 WRITER_WAIT = 60.0  # seconds that a writer waits for its turn
 
 

@@ -338,13 +338,14 @@ def _image(row: dict[str, Any]) -> ImageRecord:
         loaded("listed"),
         loaded("facets"),
         tuple(loaded("written")),
+        tuple(loaded("erased")),
         tuple(loaded("withdrawn")),
         row.get("serial"),
     )
 
 
 def _image_row(image: ImageRecord) -> dict[str, Any]:
-    rare = {"facets": image.facets, "written": image.written, "withdrawn": image.withdrawn}
+    rare = {name: getattr(image, name) for name in ("facets", "written", "erased", "withdrawn")}
     row = {"id": image.id, "listed": _json(image.listed), "serial": image.serial}
     return row | vars(image.facts) | {name: _json(x) if x else None for name, x in rare.items()}
 

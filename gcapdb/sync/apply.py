@@ -235,12 +235,12 @@ class _Sync:
                 self._fail(entry, result)
 
     def _put(self, entries: list[Entry]) -> None:
-        images = []
+        images, lexicon = [], self.writer.lexicon()
         removed: list[str] = []
         regions: list[RegionRecord] = []
         for entry in entries:
             old = entry.stored and self._respelt(entry.stored)
-            image = entry.record(old or ImageRecord(entry.id))
+            image = entry.record(old or ImageRecord(entry.id), lexicon)
             self._counts[plan.outcome(old, image)] += 1
             if image == old:
                 continue
@@ -251,7 +251,9 @@ class _Sync:
                 regions += [replace(r, image=entry.id) for r in self.store.regions([old.id])]
             if old and (entry.regions is not None or entry.has_moved):
                 removed += {old.id, entry.id}
-        self.writer.put(images, regions, removed)
+        tags = dict.fromkeys(tag for image in images for tag in image.tags)
+        people = [name for entry in entries for name in entry.item.people]
+        self.writer.put(images, regions, removed, terms=lexicon.newly_muted(tags, people))
 
     def _missing(self) -> tuple[str, ...]:
         def covered(image: ImageRecord) -> bool:

@@ -15,6 +15,7 @@ from gcapdb.replica.lookup import locate
 from gcapdb.store.protocol import FileFacts, ImageRecord, Store
 from gcapdb.sync.spellings import as_stored
 from gcapdb.sync.verdicts import KEYWORDS, synced
+from gcapdb.vocabulary import Lexicon
 
 UNDATED = ""  # the capture time of a file that was found to have none; None is yet to be read
 
@@ -50,7 +51,7 @@ class Entry:
         if self.item.taken is None and previous.facts.taken:  # which a row may have given
             self.facts = replace(self.facts, taken=previous.facts.taken)
 
-    def record(self, old: ImageRecord) -> ImageRecord:
+    def record(self, old: ImageRecord, lexicon: Lexicon) -> ImageRecord:
         """What to store in place of `old`. A facet that the item does not speak of stays."""
         item = as_stored(self.item, old) if self.source == KEYWORDS else self.item
         facets = {**old.facets, **item.facets}
@@ -59,7 +60,7 @@ class Entry:
             # A face keeps its name when the tag is taken off, so it must never count as news.
             known = [*image.listed.get(KEYWORDS, ()), *item.people]
             image = replace(image, listed={**image.listed, KEYWORDS: known})
-        return synced(image, self.source, item.tags)
+        return synced(image, self.source, item.tags, lexicon)
 
 
 def outcome(old: ImageRecord | None, new: ImageRecord) -> str:

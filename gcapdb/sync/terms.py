@@ -1,17 +1,224 @@
-"""Changing the vocabulary."""
+"""Changing the vocabulary. Each command is one step of the undo log."""
 
-from collections.abc import Sequence
+import fnmatch
+import glob
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
+from pathlib import Path
 
+from gcapdb.errors import InputError
+from gcapdb.progress import counted, log
 from gcapdb.replica.reader import Replica
-from gcapdb.replica.writer import writing
-from gcapdb.vocabulary import TermRecord, clean_about, clean_term, term_key
+from gcapdb.replica.undo_log import State
+from gcapdb.sources.keyword_list import read_keyword_list
+from gcapdb.store.protocol import REJECTED
+from gcapdb.sync.edit import Edit, editing, some
+from gcapdb.sync.verdicts import WITHDRAWN, states, strongest
+from gcapdb.vocabulary import (
+    LEVEL,
+    Lexicon,
+    TermRecord,
+    by_key,
+    clean_about,
+    clean_term,
+    find_family,
+    find_level,
+    find_term,
+    path_key,
+    path_name,
+    term_key,
+)
 
 
-def add(replica: Replica, terms: Sequence[str], about: str | None) -> None:
-    names = list(map(clean_term, terms))
-    described = {} if about is None else {"about": clean_about(about)}
-    with writing(replica) as writer:
-        stored = {record.key: record for record in writer.store.terms()}
-        records = [stored.get(term_key(name), TermRecord(name)) for name in names]
-        writer.put(terms=[replace(record, added=True, **described) for record in records])  # type: ignore[arg-type]
+def add(replica: Replica, terms: Sequence[str], about: str | None) -> set[str]:
+    """Like the other commands, it returns the keys of the terms that it concerned."""
+    names, text = list(map(clean_term, terms)), None if about is None else clean_about(about)
+    with editing(replica, f"add {some(names)}") as edit:
+        for name in names:
+            record = edit.record(edit.stored.resolve(name))
+            edit.set_record(
+                replace(record, added=True, about=record.about if about is None else text)
+            )
+    return set(edit.stored.terms(names))
+
+
+def rename(replica: Replica, old: str, new: str) -> set[str]:
+    old, new = clean_term(old), path_name(clean_term(new))
+    with editing(replica, f"rename {old!r} to {new!r}") as edit:
+        moves = _moves(edit.stored, old, new)
+        _move(edit, moves)
+    return set(by_key(moves.values()))
+
+
+def _moves(lexicon: Lexicon, old: str, new: str) -> dict[str, str]:
+    """By key, the new name of the term or level `old` and of each term below it."""
+    if (meant := lexicon.key(old)) != term_key(old):
+        if meant != lexicon.key(new):
+            raise InputError(f"{old!r} is now an alias of {lexicon.resolve(old)!r}. Rename that.")
+        old = lexicon.resolve(old)  # it has been done before
+    keys = sorted(lexicon.records)
+    top = term_key(old) if term_key(old) in keys else find_level(old, keys)
+    if lexicon.key(new) not in (top, term_key(new)):  # an alias, but not a name that `old` once had
+        new = lexicon.resolve(new)
+    moves = {top: new}
+    if path_key(top) == top and not term_key(new).startswith(top + LEVEL):
+        for key in (key for key in keys if key.startswith(top + LEVEL)):
+            below = lexicon.records[key].name.split(LEVEL)[top.count(LEVEL) + 1 :]
+            name = clean_term(LEVEL.join([new, *below]))
+            moves[key] = (
+                name if lexicon.key(name) in (key, term_key(name)) else lexicon.resolve(name)
+            )
+    return moves
+
+
+def _move(edit: Edit, moves: Mapping[str, str]) -> None:
+    """Gives terms new names, all at once. Those that get the same name merge."""
+    spelt = {key: _spelling(key, edit.stored) for key in moves}
+    merging: dict[str, list[TermRecord]] = defaultdict(list)
+    for key, name in moves.items():
+        merging[name].append(edit.record(spelt[key]))
+    for key in moves:
+        edit.set_record(TermRecord(spelt[key]))
+    for name, records in merging.items():
+        if term_key(name) not in moves and term_key(name) in edit.lexicon.records:
+            records.insert(0, edit.record(name))
+        edit.set_record(_merged(name, records, edit.stored))
+    targets = by_key(moves.values())
+    for record in edit.lexicon.records.values():  # a name stands for one term only
+        aliases = [a for a in record.aliases if term_key(a) not in targets.keys() - {record.key}]
+        if len(aliases) < len(record.aliases):
+            edit.set_record(replace(record, aliases=tuple(aliases)))
+    _move_verdicts(edit, moves)
+
+
+def _move_verdicts(edit: Edit, moves: Mapping[str, str]) -> None:
+    targets, overruled = by_key(moves.values()), set()
+    for image in edit.store.images():
+        had = states(image)
+        arriving = defaultdict(list)
+        for key in had.keys() & moves.keys():
+            arriving[term_key(moves[key])].append(had[key])
+        changes: dict[str, State | None] = dict.fromkeys(had.keys() & moves.keys())
+        for key, its in arriving.items():
+            its += [had[key]] if key in had and key not in moves else []
+            changes[key] = State(targets[key], verdict := strongest(its).verdict)
+            if verdict != REJECTED and any(state.verdict == REJECTED for state in its):
+                overruled.add(image.id)
+        edit.set_states(image, changes)
+    if overruled:
+        log.warning(
+            f"On {counted(len(overruled))} one name was a tag and the other was rejected. "
+            f"The tag stays: {some(sorted(overruled))}"
+        )
+
+
+def _spelling(key: str, lexicon: Lexicon) -> str:
+    """Of a term, or of a level that is only the start of terms."""
+    if key in lexicon.records:
+        return lexicon.records[key].name
+    names = (path_name(record.name) for record in lexicon.records.values())
+    levels = (LEVEL.join(name.split(LEVEL)[: key.count(LEVEL) + 1]) for name in names)
+    return next(level for level in levels if term_key(level) == key)
+
+
+def _merged(name: str, records: Sequence[TermRecord], stored: Lexicon) -> TermRecord:
+    """The first record has the say. An old spelling is kept as an alias too, for write-back."""
+    first = records[0]
+    names = chain.from_iterable((*record.aliases, record.name) for record in records)
+    return replace(
+        first,
+        name=name,
+        added=any(record.added for record in records),
+        about=next((record.about for record in records if record.about), None),
+        muted=first.muted or (stored.record(name).muted and not first.unmuted),
+        aliases=tuple(alias for alias in dict.fromkeys(names) if alias != name),
+    )
+
+
+def remove(replica: Replica, terms: Sequence[str]) -> set[str]:
+    """Sources that give a removed term are not heeded until they give it anew."""
+    with editing(replica, f"remove {some(terms)}") as edit:
+        lexicon, keys = edit.stored, sorted(edit.stored.records)
+        gone = {keys[find_term(term, keys, lexicon.records)] for term in terms}
+        for key in gone:
+            edit.set_record(TermRecord(lexicon.records[key].name))
+        for image in edit.store.images():
+            given = by_key(chain(*image.listed.values()))
+            edit.set_states(image, dict.fromkeys(gone & states(image).keys()))
+            edit.set_states(
+                image,
+                {
+                    k: State(name, WITHDRAWN)
+                    for k, name in given.items()
+                    if lexicon.key(name) in gone
+                },
+            )
+    return gone
+
+
+def mute(replica: Replica, patterns: Sequence[str], *, muted: bool) -> set[str]:
+    """A glob also holds for the terms that arrive later."""
+    chosen: set[str] = set()
+    with editing(replica, f"{'mute' if muted else 'unmute'} {some(patterns)}") as edit:
+        keys = sorted(edit.stored.records)
+        for pattern in map(clean_term, patterns):
+            if (key := edit.stored.key(pattern)) in keys:
+                chosen.add(key)
+            elif glob.escape(pattern) == pattern:
+                chosen.update(keys[n] for n in find_family(pattern, keys, edit.stored.records))
+            else:
+                rule = term_key(pattern)
+                edit.muting = [*(old for old in edit.muting if old[0] != rule), (rule, muted)]
+                chosen.update(matches := [key for key in keys if fnmatch.fnmatchcase(key, rule)])
+                if not matches:
+                    log.warning(f"No term matches {pattern!r} yet. It holds for those that arrive.")
+        for key in chosen:
+            edit.set_record(replace(edit.stored.records[key], muted=muted, unmuted=not muted))
+    return chosen
+
+
+def import_list(replica: Replica, path: Path) -> set[str]:
+    """Adds a Lightroom keyword list's terms. A term that is a synonym there merges into its own."""
+    listed = read_keyword_list(path)
+    with editing(replica, f"import {path.name!r}") as edit:
+        names = {keyword.key: edit.stored.resolve(keyword.name) for keyword in listed}
+        synonyms = _clear_synonyms(listed, names, edit.stored, path)
+        for keyword in listed:
+            record = edit.record(names[keyword.key])
+            new = [alias for alias in keyword.aliases if term_key(alias) in synonyms]
+            record = replace(
+                record,
+                added=record.added or keyword.added,
+                category=keyword.category,
+                aliases=tuple(dict.fromkeys([*record.aliases, *new])),
+            )
+            edit.set_record(record)
+        moves = {key: name for key, name in synonyms.items() if key in edit.stored.records}
+        if moves:
+            _move(edit, {key: edit.record(name).name for key, name in moves.items()})
+    for key, name in moves.items():
+        log.warning(f"{edit.stored.records[key].name!r} was merged into {name!r}, as its synonym.")
+    return set(by_key(names.values()))
+
+
+def _clear_synonyms(
+    listed: Iterable[TermRecord], names: Mapping[str, str], stored: Lexicon, path: Path
+) -> dict[str, str]:
+    """By key, the term that each new synonym stands for, unless it could mean another too."""
+    meanings: dict[str, dict[str, str]] = defaultdict(dict)
+    for keyword in listed:
+        for key in by_key(keyword.aliases):
+            meanings[key] |= by_key([names[keyword.key]])
+    clear, unclear = {}, []
+    for key, terms in meanings.items():
+        if stored.key(key) in terms:
+            continue
+        if len(terms) > 1 or key in names or stored.key(key) != key:
+            unclear.append(key)
+        else:
+            (clear[key],) = terms.values()
+    if unclear:
+        log.warning(f"{path}: synonyms that name two terms were passed over: {some(unclear)}")
+    return clear

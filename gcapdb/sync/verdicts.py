@@ -1,67 +1,99 @@
 """How sources and people change the terms on an image."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
+from typing import Literal
 
-from gcapdb.errors import InputError, require_one_of
+from gcapdb.errors import InputError
 from gcapdb.progress import counted, log
-from gcapdb.replica.lookup import not_stored, records
-from gcapdb.replica.reader import Replica
-from gcapdb.replica.writer import writing
+from gcapdb.replica.undo_log import State
 from gcapdb.store.protocol import REJECTED, ImageRecord, Verdict
-from gcapdb.vocabulary import by_key, check_tag_count, clean_term, find_term, term_key
+from gcapdb.vocabulary import Lexicon, Vocabulary, by_key, find_term, term_key
 
 KEYWORDS = ""  # the source of tags that an image's own file or sidecar gives
-VERDICTS = ("user", "accepted", "rejected", "file")
+WITHDRAWN: Literal["withdrawn"] = "withdrawn"
 
 Decisions = Mapping[tuple[str, str], Verdict | None]  # by image id and term
 
 
-def synced(image: ImageRecord, source: str, tags: Sequence[str]) -> ImageRecord:
+def states(image: ImageRecord) -> dict[str, State]:
+    """By the term's key."""
+    withdrawn = (State(name, WITHDRAWN) for name in image.withdrawn)
+    known = chain(withdrawn, map(State._make, image.verdicts.items()))
+    return {term_key(state.name): state for state in known}
+
+
+def with_states(image: ImageRecord, changes: Mapping[str, State | None]) -> ImageRecord:
+    """None forgets a term. If gcapdb has written it to the sidecar, it is withdrawn instead."""
+    written = by_key(image.written)
+    verdicts: dict[str, Verdict] = {}
+    withdrawn = []
+    for key, state in {**states(image), **changes}.items():
+        if state is None:
+            withdrawn += [written[key]] if key in written else []
+        elif state.verdict == "withdrawn":
+            withdrawn.append(state.name)
+        else:
+            verdicts[state.name] = state.verdict
+    return replace(image, verdicts=verdicts, withdrawn=tuple(withdrawn))
+
+
+def strongest(states: Iterable[State]) -> State:
+    """For terms that merge. A tag wins: to reject one name of a thing is not to reject it."""
+    order = ("user", "accepted", "file", REJECTED, WITHDRAWN)
+    return min(states, key=lambda state: order.index(state.verdict))
+
+
+def synced(image: ImageRecord, source: str, tags: Sequence[str], lexicon: Lexicon) -> ImageRecord:
     """The image once `source` says `tags`. What was decided inside gcapdb stands.
 
-    Only a keyword that the source did not have before overrules a rejection.
+    Only a keyword that the source did not have before overrules a rejection or a withdrawal.
     """
-    before = {term_key(tag) for tag in image.listed.get(source, ())}
-    news = {term_key(tag) for tag in tags} - before
-    listed = {name: its for name, its in {**image.listed, source: list(tags)}.items() if its}
-    given = {term_key(tag): tag for its in listed.values() for tag in its}
+    news = lexicon.terms(tags).keys() - lexicon.terms(image.listed.get(source, ())).keys()
+    image = replace(
+        image,
+        verdicts={
+            name: verdict
+            for name, verdict in image.verdicts.items()
+            if verdict != REJECTED or term_key(name) not in news
+        },
+        listed={name: its for name, its in {**image.listed, source: list(tags)}.items() if its},
+        withdrawn=tuple(name for name in image.withdrawn if lexicon.key(name) not in news),
+        erased=tuple(name for name in image.erased if term_key(name) not in news),
+    )
+    if source == KEYWORDS and (image.written or image.erased):
+        keys = by_key(tags)
+        written = tuple(name for name in image.written if term_key(name) in keys)
+        erased = tuple(name for name in image.erased if term_key(name) not in keys)
+        image = replace(image, written=written, erased=erased)
+    return following_sources(image, lexicon)
+
+
+def following_sources(image: ImageRecord, lexicon: Lexicon) -> ImageRecord:
+    """With the verdict "file" on just those terms that a source gives and nobody decided on."""
+    given, erased = lexicon.terms(chain(*image.listed.values())), by_key(image.erased)
     verdicts = {
         name: verdict
         for name, verdict in image.verdicts.items()
-        if (verdict != "file" or term_key(name) in given)
-        and (verdict != REJECTED or term_key(name) not in news)
+        if verdict != "file" or term_key(name) in given or term_key(name) in erased
     }
-    for key in given.keys() - set(map(term_key, verdicts)):
+    decided = set(map(term_key, verdicts))
+    withdrawn = tuple(name for name in image.withdrawn if lexicon.key(name) not in decided)
+    for key in sorted(given.keys() - decided - lexicon.terms(withdrawn).keys()):
         verdicts[given[key]] = "file"
-    return replace(image, verdicts=verdicts, listed=listed)
+    return replace(image, verdicts=verdicts, withdrawn=withdrawn)
 
 
-def decide(replica: Replica, decisions: Decisions) -> Decisions:
-    """Stores the verdicts, all or none. Returns the earlier ones, which would undo them."""
-    by_image: dict[str, dict[str, Verdict | None]] = {}
-    for (id_, term), verdict in decisions.items():
-        if verdict is not None:
-            require_one_of(verdict, VERDICTS, "verdict")
-        by_image.setdefault(id_, {})[clean_term(term)] = verdict
-    with writing(replica) as writer:
-        old = records(replica, by_image)
-        if gone := by_image.keys() - old.keys():
-            raise not_stored(min(gone))
-        new = [_decided(old[id_], terms) for id_, terms in by_image.items()]
-        for image in new:
-            check_tag_count(len(image.tags))
-        writer.put([image for image in new if image != old[image.id]])
-    return {(id_, term): _verdict_on(old[id_], term) for id_, term in decisions}
-
-
-def tags_on(images: Sequence[ImageRecord], terms: Sequence[str]) -> list[tuple[str, str]]:
+def tags_on(
+    images: Sequence[ImageRecord], terms: Sequence[str], vocabulary: Vocabulary
+) -> list[tuple[str, str]]:
     """The id and the tag, wherever one of these images has a tag that a term spells."""
     names = by_key(sorted({tag for image in images for tag in image.tags}))
     keys, wanted = list(names), set()
     for term in terms:
         try:
-            wanted.add(keys[find_term(term, keys)])
+            wanted.add(keys[find_term(term, keys, vocabulary)])
         except InputError as error:
             has = ", ".join(map(repr, list(names.values())[:30])) or "none"
             whose = (
@@ -83,24 +115,3 @@ def lacking(images: Sequence[ImageRecord], names: Sequence[str]) -> list[tuple[s
             log.warning(f"{name!r} stays a tag of {counted(tagged)}; untag takes it off.")
         pairs += [(id_, name) for id_ in ids]
     return pairs
-
-
-def _verdict_on(image: ImageRecord, term: str) -> Verdict | None:
-    key = term_key(term)
-    return next((v for name, v in image.verdicts.items() if term_key(name) == key), None)
-
-
-def _decided(image: ImageRecord, decisions: Mapping[str, Verdict | None]) -> ImageRecord:
-    """The image with these verdicts on terms; None forgets the term."""
-    by_key = {
-        term_key(name): (name, v) for name, v in [*image.verdicts.items(), *decisions.items()]
-    }
-    return replace(image, verdicts={name: v for name, v in by_key.values() if v is not None})
-
-
-def from_keywords_only(image: ImageRecord, tag: str) -> bool:
-    """Whether no list and no person gave this tag, but only the image's own file or sidecar."""
-    lists = (its for source, its in image.listed.items() if source != KEYWORDS)
-    return image.verdicts[tag] == "file" and all(
-        term_key(tag) not in map(term_key, its) for its in lists
-    )

@@ -2,19 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from gcapdb.batches import batches
 from gcapdb.errors import InputError
 from gcapdb.images import Problem
-from gcapdb.media.keywords import write_sidecar
+from gcapdb.media.keywords import read_keywords, write_sidecar
 from gcapdb.replica.lookup import locate
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, writing
 from gcapdb.store.protocol import ImageRecord
 from gcapdb.sync.spellings import to_remove
-from gcapdb.sync.verdicts import KEYWORDS, from_keywords_only, synced
+from gcapdb.sync.verdicts import KEYWORDS, synced
+from gcapdb.vocabulary import Lexicon, by_key, path_key, term_key
 
 
 @dataclass(frozen=True)
@@ -34,16 +36,16 @@ def write_back(
     sidecars, problems = {}, []
     with ExitStack() as stack:
         writer = None if dry_run else stack.enter_context(writing(replica))
-        root = replica.settings().root
+        root, lexicon = replica.settings().root, Lexicon(replica.store.terms())
         images = sorted(replica.store.images(ids), key=lambda image: image.id)
         advance = stack.enter_context(replica.progress.stage("Writing sidecars", len(images)))
         for batch in batches(images, IMAGES_PER_COMMIT):
             noted = []
             for image in batch:
                 try:
-                    if changed := _write(image, root, machine.get(image.id, ()), dry_run):
+                    if changed := _write(image, lexicon, root, machine.get(image.id, ()), dry_run):
                         sidecars[image.id] = changed
-                    if (new := _as_written(image)) != image:
+                    if (new := _as_written(image, lexicon)) != image:
                         noted.append(new)
                 except InputError as error:
                     problems.append(Problem(image.id, str(error)))
@@ -54,18 +56,33 @@ def write_back(
 
 
 def _write(
-    image: ImageRecord, root: str | None, guessed: Sequence[str], dry_run: bool
+    image: ImageRecord, lexicon: Lexicon, root: str | None, guessed: Sequence[str], dry_run: bool
 ) -> Path | None:
+    keywords, withdrawn = image.listed.get(KEYWORDS, ()), lexicon.terms(image.withdrawn)
+    renamed = [keyword for keyword in keywords if lexicon.resolve(keyword) != keyword]
+    removed = to_remove(image) + [name for name in keywords if lexicon.key(name) in withdrawn]
     # A keyword that came from the file is the file's to keep: it may have been deleted there
     # since the last sync, and must not come back.
-    tags = [tag for tag in image.tags if not from_keywords_only(image, tag)]
-    if image.facts.path is None or not (tags or guessed or image.rejected):
+    lists = (its for source, its in image.listed.items() if source != KEYWORDS)
+    due = lexicon.terms(chain(*lists)) | by_key(image.erased)
+    tags = [tag for tag in image.tags if image.verdicts[tag] != "file" or term_key(tag) in due]
+    if image.facts.path is None or not (tags or guessed or removed or renamed):
         return None
     if (path := locate(image, root)) is None:
         raise InputError("the image's file is missing")
-    return write_sidecar(path, tags, guessed, to_remove(image), dry_run)
+    if renamed:
+        held = set(map(path_key, read_keywords(path).given()))
+        renamed = [name for name in renamed if path_key(name) in held]
+        tags += [tag for tag in image.tags if term_key(tag) in lexicon.terms(renamed)]
+    return write_sidecar(path, tags, guessed, removed, dry_run, replaced=renamed)
 
 
-def _as_written(image: ImageRecord) -> ImageRecord:
-    """So that a sync does not take our own writing for a keyword that someone newly gave."""
-    return image if image.facts.path is None else synced(image, KEYWORDS, image.tags)
+def _as_written(image: ImageRecord, lexicon: Lexicon) -> ImageRecord:
+    """So that neither a sync nor an undo takes our own writing for a person's."""
+    if image.facts.path is None:
+        return image
+    before, after = by_key(image.listed.get(KEYWORDS, ())), by_key(image.tags)
+    written = by_key([*image.written, *(after[key] for key in after if key not in before)])
+    erased = by_key([*image.erased, *(before[key] for key in before if key not in after)])
+    image = replace(image, written=tuple(written.values()), erased=tuple(erased.values()))
+    return synced(image, KEYWORDS, image.tags, lexicon)

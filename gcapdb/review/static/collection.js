@@ -56,7 +56,7 @@ export function decide(images, term, verdict, verb = VERBS[verdict]) {
   const what = `${quoted(term)} for ${images.length === 1 ? images[0] : count(images.length, "image")}`;
   const decisions = images.map((image) => ({ image, term, verdict }));
   return inTurn(async () => {
-    undoable.push({ what, decisions: (await ask("decide", { decisions })).undo });
+    undoable.push({ what, step: (await ask("decide", { decisions })).step });
     toast(`${verb} ${what}`, "done", h("button", { onclick: undo }, "Undo"));
   });
 }
@@ -65,10 +65,11 @@ export function undo() {
   return inTurn(async () => {
     const last = undoable.at(-1);
     if (!last) return toast("There is nothing to undo.");
-    // An image that has been removed since must not block the rest for good.
-    await ask("decide", { decisions: last.decisions.filter(({ image }) => known.has(image)) });
+    const { left } = await ask("undo", { step: last.step });
     undoable.pop();
-    toast(`Undid ${last.what}`);
+    const more = left.length > 1 ? ` (and ${left.length - 1} more)` : "";
+    if (left.length) toast(`Not all of ${last.what} was undone: ${left[0]}${more}`, "bad");
+    else toast(`Undid ${last.what}`);
   });
 }
 

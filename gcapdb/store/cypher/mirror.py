@@ -32,7 +32,7 @@ _NODES = {
     "Image": "id STRING, path STRING, width INT64, height INT64, bytes INT64, mtime INT64, "
     "digest STRING, taken STRING, listed STRING",
     "Term": "key STRING, name STRING, added BOOL, about STRING, muted BOOL, aliases STRING[], "
-    "scope STRING, unmuted BOOL",
+    "scope STRING, unmuted BOOL, category BOOL",
     "Facet": "id STRING, name STRING, value STRING",
     "Region": "id STRING, modality STRING, vector BLOB, box DOUBLE[], token STRING",
     "Blob": "id STRING, clustering STRING, centre BLOB",

@@ -156,7 +156,7 @@ class Neo4jStore:
 
 
 def _image(row: list[Any]) -> ImageRecord:
-    id_, facts, edges, pairs, listed, written, withdrawn, serial = row
+    id_, facts, edges, pairs, listed, written, erased, withdrawn, serial = row
     facets: dict[str, list[str]] = {}
     for name, value in pairs:
         facets.setdefault(str(name), []).append(str(value))
@@ -167,6 +167,7 @@ def _image(row: list[Any]) -> ImageRecord:
         json.loads(listed or "{}"),
         facets,
         tuple(written or ()),
+        tuple(erased or ()),
         tuple(withdrawn or ()),
         serial,
     )
@@ -177,6 +178,7 @@ def _image_properties(image: ImageRecord) -> dict[str, Any]:
         "id": image.id,
         "listed": json.dumps(image.listed),
         "written": image.written or None,
+        "erased": image.erased or None,
         "withdrawn": image.withdrawn or None,
         "serial": image.serial,
     }

@@ -21,8 +21,8 @@ _OURS = "MATCH (c:Collection {application: 'gcapdb'})"
 # Writing takes the node's lock, and so waits for a commit that is half visible.
 _LOCKED = f"{_OURS} SET c.locked = true REMOVE c.locked WITH c"
 _FACET = "Facet {application: 'gcapdb'}"  # a collection of format 1 may share the label
-_UNUSED_TERM = """NOT (n)--() AND NOT coalesce(true IN [n.added, n.muted, n.unmuted], false)
-    AND n.about IS NULL AND n.aliases IS NULL"""
+_UNUSED_TERM = """NOT (n)--() AND n.about IS NULL AND n.aliases IS NULL
+    AND NOT coalesce(true IN [n.added, n.muted, n.unmuted, n.category], false)"""
 
 HEADER = f"""{_OURS}
     RETURN c {{.uuid, .format, .revision, .settings, .fit, .pending, .journal,
@@ -105,7 +105,7 @@ IMAGE_ROWS = f"""
         [i.path, i.width, i.height, i.bytes, i.mtime, i.digest, toStringOrNull(i.taken)],
         [(i)-[v:HAS_TERM|REJECTED]->(t:Term) | [coalesce(t.name, t.key), type(v), v.origin]],
         [(i)-[:HAS_FACET]->(f:{_FACET}) | [f.name, f.value]],
-        i.listed, i.written, i.withdrawn, i.serial])"""
+        i.listed, i.written, i.erased, i.withdrawn, i.serial])"""
 REGION_ROWS = """
     MATCH (i)-[:HAS_REGION]->(r:Region) WHERE left(r.id, size(i.id) + 1) = i.id + '#'
     RETURN collect([r.id, r.modality, r.vector, r.box, r.token])"""

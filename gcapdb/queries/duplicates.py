@@ -1,0 +1,124 @@
+"""Terms that may be one: by their spelling, and by their meaning to the text model."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, combinations
+
+import numpy as np
+
+from gcapdb.graph.corpus import Corpus
+from gcapdb.vocabulary import LEVEL, path_name, term_key
+
+SAME_MEANING = 0.97  # a cosine; docs/vocabulary.md has the pairs that it was chosen on
+SHORTEST_WORD = 4  # in a shorter one, a slip nearly always gives another word
+
+Words = tuple[str, ...]
+Pairs = Iterator[tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class Duplicate:
+    """A proposal to rename `term` to `into`."""
+
+    term: str
+    into: str
+    reason: str  # "spelling", "hierarchy", "plural", "slip" or "meaning"
+
+
+def duplicates(corpus: Corpus, vectors: np.ndarray | None) -> list[Duplicate]:
+    """`vectors` has a unit row for each term's text, if the collection has a text model."""
+    names, count = corpus.terms, corpus.frequency.tolist()
+    words = list(map(_words, names))
+    leaves = [_words(path_name(name).rpartition(LEVEL)[2]) for name in names]
+    flat = [whole == leaf for whole, leaf in zip(words, leaves)]
+
+    def related(a: int, b: int) -> bool:
+        """'Places|Paris' is not 'People|Paris', but 'Paris' may be either."""
+        return flat[a] or flat[b] or words[a][: -len(leaves[a])] == words[b][: -len(leaves[b])]
+
+    def slip(a: int, b: int) -> bool:
+        # Two short words that are both in use, like 'horse' and 'house', are both meant.
+        return _is_slip(leaves[a], leaves[b], 7 if min(count[a], count[b]) > 2 else 5)
+
+    found = {
+        "spelling": _sharing(words, lambda its: ["".join(its)]),
+        "hierarchy": (p for p in _sharing(leaves, lambda its: ["".join(its)]) if related(*p)),
+        "plural": (p for p in _sharing(leaves, _singulars) if related(*p)),
+        "slip": (p for p in _sharing(leaves, _shortenings) if related(*p) and slip(*p)),
+        "meaning": (p for p in _close(vectors, corpus) if related(*p)),
+    }
+    numbers = [re.findall(r"\d+", " ".join(leaf)) for leaf in leaves]
+    proposals: dict[tuple[int, int], Duplicate] = {}
+    for reason, pairs in found.items():
+        for a, b in pairs:
+            if numbers[a] == numbers[b] and (a, b) not in proposals:
+                into, term = sorted((a, b), key=lambda t: (flat[t], -count[t], len(names[t])))
+                proposals[a, b] = Duplicate(names[term], names[into], reason)
+    return sorted(proposals.values(), key=lambda each: (term_key(each.into), term_key(each.term)))
+
+
+def one_slip_from(name: str, others: Iterable[str]) -> str | None:
+    """The first of `others` that `name` may be a mistyping of, in full or in its last part."""
+    typed = _words(name)
+    for other in sorted(others):
+        for meant in _words(other), _words(other.rpartition(LEVEL)[2]):
+            if _is_slip(typed, meant, SHORTEST_WORD):
+                return other
+    return None
+
+
+def _words(name: str) -> Words:
+    """Without case, separators, and the accents of Latin, Greek and Cyrillic letters."""
+    text = re.sub("[\u0300-\u036f'’]", "", unicodedata.normalize("NFKD", term_key(name)))
+    return tuple(re.findall(r"[^\s_\-–./|:,]+", text)) or (name,)
+
+
+def _sharing(terms: Sequence[Words], forms: Callable[[Words], Iterable[Hashable]]) -> Pairs:
+    """The pairs that have a form in common, found without comparing each with each."""
+    groups = defaultdict(list)
+    for number, words in enumerate(terms):
+        for form in set(forms(words)):
+            groups[form].append(number)
+    return chain.from_iterable(combinations(group, 2) for group in groups.values())
+
+
+def _singulars(words: Words) -> Iterator[str]:
+    """By the rules of English, and with the word itself."""
+    yield (text := "".join(words))
+    if len(words[-1]) >= SHORTEST_WORD:
+        for plural, singular in ("(?<!s)s", ""), ("(?<=[sxzho])es", ""), ("ies", "y"), ("ves", "f"):
+            yield re.sub(f"{plural}$", singular, text)
+
+
+def _shortenings(words: Words) -> Iterator[str]:
+    """Two texts that are one slip apart have one of these in common."""
+    yield (text := " ".join(words))
+    yield from (text[:n] + text[n + 1 :] for n in range(len(text)) if text[n].isalpha())
+
+
+def _is_slip(one: Words, other: Words, shortest_changed: int) -> bool:
+    """Whether one word has a letter more, two swapped or, if it is long enough, one changed."""
+    differing = [(a, b) for a, b in zip(one, other) if a != b]
+    if len(one) != len(other) or len(differing) != 1:
+        return False
+    short, long = sorted(differing[0], key=len)
+    if len(long) < SHORTEST_WORD or re.findall(r"\d+", short) != re.findall(r"\d+", long):
+        return False
+    at = next((n for n, (a, b) in enumerate(zip(short, long)) if a != b), len(short))
+    if len(short) < len(long):
+        return short[at:] == long[at + 1 :] and len(long) >= min(shortest_changed, 5)
+    swapped = short[at : at + 2] == long[at : at + 2][::-1] and short[at + 2 :] == long[at + 2 :]
+    return swapped or (short[at + 1 :] == long[at + 1 :] and len(long) >= shortest_changed)
+
+
+def _close(vectors: np.ndarray | None, corpus: Corpus) -> Pairs:
+    """Of the learned terms only: to the model, one person's name or event is like another."""
+    if vectors is not None:
+        terms = np.flatnonzero(corpus.learned)
+        chosen = vectors[terms]
+        for at, term in enumerate(terms.tolist()):
+            close = terms[at + 1 :][chosen[at + 1 :] @ chosen[at] >= SAME_MEANING]
+            yield from ((term, other) for other in close.tolist())
