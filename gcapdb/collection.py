@@ -429,7 +429,8 @@ class Collection:
 
     def duplicate_terms(self) -> list[Duplicate]:
         """Pairs of terms that may be one, by spelling and, with a text model, by meaning."""
-        return duplicates(self._replica.graph().corpus, None)
+        graph = self._replica.graph()
+        return duplicates(graph.corpus, graph.embed)
 
     def cypher(
         self,

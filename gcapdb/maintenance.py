@@ -75,7 +75,8 @@ def _damaged_entries(store: Store) -> list[int]:
 def _without_clashing_aliases(store: Store) -> list[TermRecord]:
     """The records that have an alias which is also another term's name or alias, less that."""
     records = sorted(store.terms(), key=lambda record: record.key)
-    used = {term_key(name) for image in store.images() for name in image.verdicts}
+    images = store.images() if any(record.aliases for record in records) else ()
+    used = {term_key(name) for image in images for name in image.verdicts}
     owner = {term_key(alias): record.key for record in records for alias in record.aliases}
     owner |= {record.key: record.key for record in records if record.kept or record.key in used}
     mended = []

@@ -17,6 +17,7 @@ from pathlib import Path
 
 import neo4j
 import psutil
+import pytest
 from made_up import random_rows
 from ports import free_port
 
@@ -29,7 +30,7 @@ BASE, MORE, QUERIES = (
     random_rows(5, 2, prefix="q"),
 )
 WHOLE = {row["image"]: row for row in BASE + MORE}
-JOBS = ["first add", "add", "refitting add", "remove", "rebuild", "copy", "migration"]
+JOBS = ["first add", "add", "refitting add", "remove", "rebuild", "copy", "migration", "rename"]
 KEPT = Path(__file__).with_name("format1")
 EXPECTED = json.loads((KEPT / "expected.json").read_text("utf-8"))
 # A server process that has the imports done starts each victim at once.
@@ -72,6 +73,8 @@ def perform(job, db, folder):
             photos.copy(db)
         elif job == "migration":
             photos.add_terms("new")
+        elif job == "rename":
+            photos.rename_term("t1", "t2")
         elif job == "rebuild":
             photos.rebuild(k=4)
         elif job == "remove":
@@ -109,6 +112,16 @@ def assert_whole(db):
             assert photos.caption(QUERIES[0])
 
 
+def undo_and_assert_whole(db):
+    """A change is in the undo log if, and only if, it was stored."""
+    with gcapdb.open(db) as photos:
+        if "t1" not in [term.term for term in photos.terms()]:
+            assert photos.undo().left == ()
+        with pytest.raises(gcapdb.InputError, match="nothing to undo"):
+            photos.undo()
+    assert_whole(db)
+
+
 def assert_kept_whole(db):
     """The collection of format 1, wholly before its first write or wholly after it."""
     with gcapdb.open(db) as photos:
@@ -141,7 +154,7 @@ class Trials:
         elif landed:
             os.kill(process.pid, signal.SIGKILL if blow == "kill" else signal.SIGINT)
         process.join()
-        (assert_kept_whole if job == "migration" else assert_whole)(db)
+        {"migration": assert_kept_whole, "rename": undo_and_assert_whole}.get(job, assert_whole)(db)
         perform(job, db, folder)
         assert outcome(db, queries) == expected
         return landed

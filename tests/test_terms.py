@@ -1,6 +1,7 @@
 """The vocabulary: what is recorded about terms, and the commands that change it."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
@@ -10,9 +11,13 @@ from made_up import draw, random_rows
 import gcapdb
 from gcapdb import Duplicate, Term
 from gcapdb.cli import main
+from gcapdb.features import load_text_encoder, weights
+from gcapdb.features.words import Words
 from gcapdb.graph.corpus import Corpus
+from gcapdb.progress import Progress
 from gcapdb.queries.duplicates import duplicates
 from gcapdb.replica.writer import writing
+from gcapdb.settings import SIGLIP2
 from gcapdb.vocabulary import TermRecord
 
 ROWS = random_rows(60)
@@ -235,6 +240,53 @@ def test_people_are_not_muted_in_a_migrated_collection(file_photos, file_db):
 def test_duplicates_by_spelling(term, into, reason):
     corpus = Corpus.of("abc", [[term], [into], [into]], [[]] * 3)
     assert duplicates(corpus, None) == ([Duplicate(term, into, reason)] if reason else [])
+
+
+def test_duplicates_by_meaning_with_the_real_text_model():
+    if not (weights.SIGLIP2.at_hand() and weights.SIGLIP2.at_hand(weights.TOKENIZER)):
+        pytest.skip(f"the 1.5 GB of {weights.SIGLIP2.repository} have not been downloaded")
+    terms = [
+        "bike",
+        "bicycle",
+        "bicycle",
+        "tiger",
+        "lion",
+        "dog",
+        "cat",
+        "Tom",
+        "Tim",
+        "sunset",
+        "sunset",
+        "Sonnenuntergang",
+    ]
+    corpus = Corpus.of(terms, [[term] for term in terms], [[]] * len(terms))
+    corpus = replace(corpus, vocabulary={"tom": TermRecord("Tom", muted=True)})
+    words = Words(load_text_encoder(SIGLIP2), "real", Progress())
+    assert duplicates(corpus, words.terms) == [
+        Duplicate("bike", "bicycle", "meaning"),
+        Duplicate("Sonnenuntergang", "sunset", "meaning"),
+    ]
+
+
+def test_without_its_text_model_a_collection_gets_duplicates_by_spelling(caplog):
+    def missing(subjects):
+        raise gcapdb.InputError("no weights")
+
+    corpus = Corpus.of("ab", [["cat"], ["cats"]], [[]] * 2)
+    assert duplicates(corpus, missing) == [Duplicate("cats", "cat", "plural")]
+    assert "spelling alone: no weights" in caplog.text
+
+
+def test_a_scope_survives_the_commands(file_photos):
+    file_photos.add(row("a", "fair"))
+    put(file_photos, TermRecord("fair", scope="event"))
+    file_photos.add_terms("fair", about="a fair")
+    file_photos.mute_terms("fair")
+    file_photos.rename_term("fair", "Gala")
+    assert [(term.name, term.scope) for term in file_photos._store.terms()] == [("Gala", "event")]
+    for _ in range(3):
+        file_photos.undo()
+    assert file_photos._store.terms() == [TermRecord("fair", scope="event")]
 
 
 def test_tag_warns_of_a_new_term_that_is_one_slip_from_an_old_one(file_photos, file_db):

@@ -9,10 +9,13 @@ from itertools import chain, combinations
 
 import numpy as np
 
+from gcapdb.errors import GcapError
 from gcapdb.graph.corpus import Corpus
+from gcapdb.graph.names import Embed, subject
+from gcapdb.progress import log
 from gcapdb.vocabulary import LEVEL, path_name, term_key
 
-SAME_MEANING = 0.97  # a cosine; docs/vocabulary.md has the pairs that it was chosen on
+SAME_MEANING = 0.72  # a cosine; docs/vocabulary.md has the pairs that it was chosen on
 SHORTEST_WORD = 4  # in a shorter one, a slip nearly always gives another word
 
 Words = tuple[str, ...]
@@ -28,8 +31,8 @@ class Duplicate:
     reason: str  # "spelling", "hierarchy", "plural", "slip" or "meaning"
 
 
-def duplicates(corpus: Corpus, vectors: np.ndarray | None) -> list[Duplicate]:
-    """`vectors` has a unit row for each term's text, if the collection has a text model."""
+def duplicates(corpus: Corpus, embed: Embed | None) -> list[Duplicate]:
+    """Each pair once. The term to keep is one in a hierarchy, or else the commoner."""
     names, count = corpus.terms, corpus.frequency.tolist()
     words = list(map(_words, names))
     leaves = [_words(path_name(name).rpartition(LEVEL)[2]) for name in names]
@@ -48,7 +51,7 @@ def duplicates(corpus: Corpus, vectors: np.ndarray | None) -> list[Duplicate]:
         "hierarchy": (p for p in _sharing(leaves, lambda its: ["".join(its)]) if related(*p)),
         "plural": (p for p in _sharing(leaves, _singulars) if related(*p)),
         "slip": (p for p in _sharing(leaves, _shortenings) if related(*p) and slip(*p)),
-        "meaning": (p for p in _close(vectors, corpus) if related(*p)),
+        "meaning": (p for p in _close(corpus, embed) if related(*p)),
     }
     numbers = [re.findall(r"\d+", " ".join(leaf)) for leaf in leaves]
     proposals: dict[tuple[int, int], Duplicate] = {}
@@ -114,11 +117,16 @@ def _is_slip(one: Words, other: Words, shortest_changed: int) -> bool:
     return swapped or (short[at + 1 :] == long[at + 1 :] and len(long) >= shortest_changed)
 
 
-def _close(vectors: np.ndarray | None, corpus: Corpus) -> Pairs:
+def _close(corpus: Corpus, embed: Embed | None) -> Pairs:
     """Of the learned terms only: to the model, one person's name or event is like another."""
-    if vectors is not None:
-        terms = np.flatnonzero(corpus.learned)
-        chosen = vectors[terms]
-        for at, term in enumerate(terms.tolist()):
-            close = terms[at + 1 :][chosen[at + 1 :] @ chosen[at] >= SAME_MEANING]
-            yield from ((term, other) for other in close.tolist())
+    terms = np.flatnonzero(corpus.learned)
+    if embed is None or len(terms) < 2:
+        return
+    try:
+        vectors = embed([subject(corpus, term) for term in terms.tolist()])
+    except GcapError as error:
+        log.warning(f"Terms are compared by their spelling alone: {error}")
+        return
+    for at, term in enumerate(terms.tolist()):
+        close = terms[at + 1 :][vectors[at + 1 :] @ vectors[at] >= SAME_MEANING]
+        yield from ((term, other) for other in close.tolist())

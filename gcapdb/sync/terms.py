@@ -81,15 +81,16 @@ def _move(edit: Edit, moves: Mapping[str, str]) -> None:
         merging[name].append(edit.record(spelt[key]))
     for key in moves:
         edit.set_record(TermRecord(spelt[key]))
+    staying = edit.lexicon.records.keys() - moves.keys()
     for name, records in merging.items():
-        if term_key(name) not in moves and term_key(name) in edit.lexicon.records:
+        if term_key(name) in staying:
             records.insert(0, edit.record(name))
         edit.set_record(_merged(name, records, edit.stored))
     targets = by_key(moves.values())
     for record in edit.lexicon.records.values():  # a name stands for one term only
-        aliases = [a for a in record.aliases if term_key(a) not in targets.keys() - {record.key}]
-        if len(aliases) < len(record.aliases):
-            edit.set_record(replace(record, aliases=tuple(aliases)))
+        if taken := (by_key(record.aliases).keys() & targets.keys()) - {record.key}:
+            aliases = tuple(alias for alias in record.aliases if term_key(alias) not in taken)
+            edit.set_record(replace(record, aliases=aliases))
     _move_verdicts(edit, moves)
 
 

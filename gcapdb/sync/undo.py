@@ -107,12 +107,11 @@ def _restored(
 ) -> TermRecord:
     """Field by field, so that what gcapdb has set since stays."""
     now = stored.records.get(after.key, after)
-    changed = {name: value for name, value in vars(before).items() if value != vars(after)[name]}
-    if since := [
-        name for name in changed if vars(now)[name] not in (changed[name], vars(after)[name])
-    ]:
-        left.append(Problem(now.name, f"its {' and '.join(since)} changed later"))
-    return replace(now, **{name: value for name, value in changed.items() if name not in since})
+    changed = {field: old for field, old in vars(before).items() if old != vars(after)[field]}
+    since = [f for f in changed if vars(now)[f] not in (changed[f], vars(after)[f])]
+    if told := [field for field in since if field != "scope"]:  # which no person sets
+        left.append(Problem(now.name, f"its {' and '.join(told)} changed later"))
+    return replace(now, **{field: old for field, old in changed.items() if field not in since})
 
 
 def _verdict(state: State | None) -> Verdict | None:
