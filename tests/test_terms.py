@@ -11,7 +11,7 @@ from made_up import draw, random_rows
 import gcapdb
 from gcapdb import Duplicate, Term
 from gcapdb.cli import main
-from gcapdb.features import load_text_encoder, weights
+from gcapdb.features import load_text_encoder
 from gcapdb.features.words import Words
 from gcapdb.graph.corpus import Corpus
 from gcapdb.progress import Progress
@@ -242,9 +242,7 @@ def test_duplicates_by_spelling(term, into, reason):
     assert duplicates(corpus, None) == ([Duplicate(term, into, reason)] if reason else [])
 
 
-def test_duplicates_by_meaning_with_the_real_text_model():
-    if not (weights.SIGLIP2.at_hand() and weights.SIGLIP2.at_hand(weights.TOKENIZER)):
-        pytest.skip(f"the 1.5 GB of {weights.SIGLIP2.repository} have not been downloaded")
+def test_duplicates_by_meaning_with_the_real_text_model(real_siglip2):
     terms = [
         "bike",
         "bicycle",
