@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Container, Generator, Iterable, Mapping, Sequence
-from contextlib import closing, nullcontext
+from contextlib import closing
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import islice
@@ -35,13 +35,12 @@ from gcapdb.ranking import Ranking
 from gcapdb.replica import lookup
 from gcapdb.replica.lookup import Name, StoredImage
 from gcapdb.replica.reader import Replica
-from gcapdb.replica.writer import writing
 from gcapdb.settings import FEATURES, Modalities, Overrides
 from gcapdb.sources import ReadOptions, Source
 from gcapdb.sources.keyword_list import keyword_list
 from gcapdb.store import open_store
 from gcapdb.store.protocol import REJECTED, Counts, Header, ImageRecord, Store, Verdict
-from gcapdb.sync import apply, verdicts
+from gcapdb.sync import apply, rebuild, verdicts
 from gcapdb.sync import terms as edit_terms
 from gcapdb.sync.apply import Added
 from gcapdb.sync.edit import Decided, decide
@@ -123,7 +122,7 @@ class Collection:
         features = local.own.name if local.own else features
         overrides = Overrides(preset, features, k, restart, modalities)
         folder, options = None if root is None else absolute(root), options or ReadOptions()
-        with nullcontext(local) if scheduler is None else connected(scheduler, local) as extraction:
+        with connected(scheduler, local) as extraction:
             return apply.add(self._replica, extraction, sources, overrides, options, folder, prune)
 
     def decide(self, decisions: Decisions) -> Decided:
@@ -209,19 +208,31 @@ class Collection:
     def rebuild(
         self,
         *,
+        features: str | None = None,
         k: int | None = None,
         restart: float | None = None,
         modalities: Modalities | None = None,
+        skip_missing: bool = False,
+        scheduler: str | None = None,
     ) -> None:
-        """Fits and links again from the stored vectors, with any new settings."""
-        overrides = Overrides(k=k, restart=restart, modalities=modalities)
-        with writing(self._replica) as writer:
-            for name in overrides.unknown_modalities(writer.settings):
-                require_one_of(name, writer.settings.lengths, "modality")
-            settings = overrides.applied_to(writer.settings)
-            maintenance.repair(writer)
-            writer.settings = settings
-            writer.relink(refit=True)
+        """Fits and links again from the stored vectors, with any new settings.
+
+        `features` first moves the collection to those, and to today's default settings. Images
+        that cannot be extracted again stop that, unless `skip_missing` lets them lose their
+        vectors. `scheduler` is as for `add`.
+        """
+        overrides = Overrides(None, features, k, restart, modalities)
+        if features is None:
+            if skip_missing or scheduler is not None:
+                raise InputError("`skip_missing` and `scheduler` go with `features`")
+            return rebuild.refit(self._replica, overrides)
+        local = self._extraction
+        if not local.own or local.own.name != features:
+            known = filter(None, [*FEATURES, self._replica.settings().features.name])
+            require_one_of(features, list(dict.fromkeys(known)), "kind of features")
+            local = Extraction() if local.own else local
+        with connected(scheduler, local) as extraction:
+            return rebuild.move(self._replica, extraction, overrides, skip_missing)
 
     def check(self, *, repair: bool = False) -> list[str]:
         """The faults that the collection has; with `repair`, those left after a rebuild."""

@@ -24,6 +24,7 @@ TAGS = {
     "grass.png": ("grass", "texture", "monochrome"),
     "gravel.png": ("gravel", "texture", "monochrome"),
 }
+SEARCHES = ("a hot drink", "whiskers", "old money", "ein Raumanzug")
 TAGGED_VIEWS = 5
 HELD_OUT_VIEWS = 1
 

@@ -190,7 +190,8 @@ class _Copier:
 
     def run(self, original: Header) -> Header:
         blobs = [blob for blob in self.source.blobs() if blob.clustering != GIVEN]
-        self._commit(original, scaling=self.source.scaling(), blobs=blobs)
+        stale = self._of_other_features(original)
+        self._commit(original, removed=stale, scaling=self.source.scaling(), blobs=blobs)
         self._copy_images(original)
         self._copy_terms_and_undo_log(original)
         if not original.pending:
@@ -206,6 +207,13 @@ class _Copier:
             Writer(Replica(self.target, self.progress), header).finish()
         else:
             self.target.commit(Change(header))
+
+    def _of_other_features(self, original: Header) -> list[str]:
+        """The images of an unfinished copy, if the original has been moved to others since."""
+        headers = original, self.target.header() or original
+        now, then = (reader.read_settings(self.source, header) for header in headers)
+        same = (now.features, now.dtype) == (then.features, then.dtype)
+        return [] if same else [image.id for image in self.target.images()]
 
     def _copy_images(self, original: Header) -> None:
         images = {image.id: image for image in self.source.images()}

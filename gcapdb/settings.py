@@ -185,7 +185,8 @@ class Overrides:
             if asked not in (None, stored):
                 raise InputError(
                     f"this collection has the {what} {stored!r}, not {asked!r}, and keeps its "
-                    "settings. Start another at a new `location`."
+                    "settings. A rebuild can change the features; or start another collection at "
+                    "a new `location`."
                 )
         new = self.applied_to(settings)
         in_use = any(new.modality(name) != settings.modality(name) for name in settings.lengths)

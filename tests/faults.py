@@ -18,7 +18,7 @@ from pathlib import Path
 import neo4j
 import psutil
 import pytest
-from made_up import random_rows
+from made_up import COLOURS, Palette, draw, random_rows
 from ports import free_port
 
 import gcapdb
@@ -30,7 +30,18 @@ BASE, MORE, QUERIES = (
     random_rows(5, 2, prefix="q"),
 )
 WHOLE = {row["image"]: row for row in BASE + MORE}
-JOBS = ["first add", "add", "refitting add", "remove", "rebuild", "copy", "migration", "rename"]
+REGIONS_OF_BASE = sum(len(row["regions"]) for row in BASE)
+JOBS = [
+    "first add",
+    "add",
+    "refitting add",
+    "remove",
+    "rebuild",
+    "copy",
+    "migration",
+    "rename",
+    "move",
+]
 KEPT = Path(__file__).with_name("format1")
 EXPECTED = json.loads((KEPT / "expected.json").read_text("utf-8"))
 # A server process that has the imports done starts each victim at once.
@@ -59,18 +70,32 @@ def restore_format_1(db, by_hand=None):
         )
 
 
+def album(folder):
+    """The same files for every trial, so that their ids and paths agree."""
+    if not (folder / "album").exists():
+        for n, colour in enumerate([*COLOURS] * 30):
+            draw(folder / "album" / f"{n}.png", colour, n).with_suffix(".txt").write_text(colour)
+    return folder / "album"
+
+
 def prepare(job, db, folder, by_hand):
     if job == "migration":
         restore_format_1(db, by_hand)
+    elif job == "move":
+        with gcapdb.open(db, extractor=Palette(2)) as photos:
+            photos.add(album(folder.parent), BASE)
     elif job != "first add":
         with gcapdb.open(folder / "original.gcap" if job == "copy" else db) as photos:
             photos.add(BASE if job == "refitting add" else BASE + MORE[:250])
 
 
 def perform(job, db, folder):
-    with gcapdb.open(folder / "original.gcap" if job == "copy" else db) as photos:
+    location = folder / "original.gcap" if job == "copy" else db
+    with gcapdb.open(location, extractor=Palette(3) if job == "move" else None) as photos:
         if job == "copy":
             photos.copy(db)
+        elif job == "move":
+            photos.rebuild(features="palette 3")
         elif job == "migration":
             photos.add_terms("new")
         elif job == "rename":
@@ -130,6 +155,22 @@ def assert_kept_whole(db):
         assert photos.info()["format"] == 1 + ("new" in [term.term for term in photos.terms()])
 
 
+def assert_one_space(db):
+    """Wholly the old features, or wholly the new."""
+    with gcapdb.open(db) as photos:
+        side = int(photos.info()["features"][-1])
+        assert (photos.check(), photos.info()["regions"]) == ([], 90 + REGIONS_OF_BASE)
+        assert {photos.regions(f"{n}.png")[0].vector.size for n in (0, 45, 89)} == {3 * side**2}
+        assert photos.similar(image="0.png", find="terms").ids[0] == "red"
+
+
+ASSERTIONS = {
+    "migration": assert_kept_whole,
+    "rename": undo_and_assert_whole,
+    "move": assert_one_space,
+}
+
+
 class Trials:
     def __init__(self, folder, server=None):
         self.folder, self.server, self.undisturbed = folder, server, {}
@@ -154,7 +195,7 @@ class Trials:
         elif landed:
             os.kill(process.pid, signal.SIGKILL if blow == "kill" else signal.SIGINT)
         process.join()
-        {"migration": assert_kept_whole, "rename": undo_and_assert_whole}.get(job, assert_whole)(db)
+        ASSERTIONS.get(job, assert_whole)(db)
         perform(job, db, folder)
         assert outcome(db, queries) == expected
         return landed

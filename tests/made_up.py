@@ -6,6 +6,8 @@ import networkx as nx
 import numpy as np
 from PIL import Image, ImageDraw
 
+import gcapdb
+
 COLOURS = {"red": (210, 40, 40), "green": (40, 170, 60), "blue": (40, 70, 210)}
 
 
@@ -38,6 +40,21 @@ def draw(path, colour, seed=0):
     path.parent.mkdir(parents=True, exist_ok=True)
     image.save(path)
     return path
+
+
+class Palette:
+    """An extractor of the user's own. `before` is called with the count of its calls so far."""
+
+    side = 8
+
+    def __init__(self, cells, before=None):
+        self.name, self.cells, self.before, self.calls = f"palette {cells}", cells, before, []
+
+    def extract(self, image):
+        if self.before:
+            self.before(len(self.calls))
+        self.calls.append(None)
+        return [gcapdb.Region(np.asarray(image.resize((self.cells,) * 2)).ravel(), "palette")]
 
 
 def paper_graph(rows, guests=(), k=3):

@@ -23,7 +23,13 @@ def test_a_killed_job_on_a_file_loses_nothing_and_a_rerun_finishes_it(job, tmp_p
 
 @pytest.mark.parametrize(
     ("job", "blow"),
-    [("add", "kill"), ("copy", "kill"), ("migration", "kill"), ("rebuild", "restart")],
+    [
+        ("add", "kill"),
+        ("copy", "kill"),
+        ("migration", "kill"),
+        ("move", "kill"),
+        ("rebuild", "restart"),
+    ],
 )
 def test_a_killed_job_or_server_on_neo4j_loses_nothing(job, blow, neo4j_server, tmp_path):
     trials = Trials(tmp_path, neo4j_server)

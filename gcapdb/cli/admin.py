@@ -81,10 +81,17 @@ def copy(source: str, target: str) -> None:
 
 @click.command()
 @options.collection
+@options.features
 @options.k
 @options.restart
+@click.option("--skip-missing", is_flag=True, help="Go on without images whose files are offline.")
+@options.scheduler
 def rebuild(photos: Collection, **settings: Any) -> None:
-    """Fit the scaling and find the links again."""
+    """Fit the scaling and find the links again.
+
+    With --features, first move the collection to those features and to today's default settings.
+    Every decision stays. After an interruption, run it again.
+    """
     photos.rebuild(**settings)
 
 
@@ -124,7 +131,7 @@ def review(photos: Collection, port: int, browser: bool) -> None:
 @options.features
 def demo(db: str | None, format_: str, features: str | None) -> None:
     """Build a small collection, and caption views that it has not seen."""
-    from gcapdb.demo import write_demo_files
+    from gcapdb.demo import SEARCHES, write_demo_files
 
     files = write_demo_files()
     db = db or str(files.folder / f"{features or 'demo'}.gcap")
@@ -139,7 +146,11 @@ def demo(db: str | None, format_: str, features: str | None) -> None:
             right = f"{len(set(terms) & set(truth))} of {len(truth)}"
             rows.append({"image": caption.image, "caption": terms, "truth": truth, "right": right})
         photos.add(list(files.held_out))
-    emit(rows, format_)
+        emit(rows, format_)
+        if photos.info()["features"] == "siglip2":
+            say("\nSearch by words, none of which is a tag:")
+            for text in SEARCHES:
+                say(f"  {text}: {', '.join(photos.similar(text=text, top=3).ids)}")
     say(
         "\nThis shows the workflow, not accuracy: the held-out views are crops of the same photos."
         f"\nThey are now in the collection, untagged. Try: gcapdb review --db {shlex.quote(db)}"

@@ -38,7 +38,7 @@ def _facets(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...])
 @options.restart
 @click.option("--root", metavar="FOLDER", help="The folder that the photos have moved to.")
 @click.option("--prune", is_flag=True, help="Remove the images whose files are gone.")
-@click.option("--scheduler", metavar="ADDRESS", help="Extract features on this Dask cluster.")
+@options.scheduler
 @click.option(
     "--facet",
     "facets",

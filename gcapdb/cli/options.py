@@ -33,6 +33,9 @@ restart = click.option(
     help="The walk's restart probability.",
 )
 features = click.option("--features", type=click.Choice(["siglip2", "dinov2", "classic"]))
+scheduler = click.option(
+    "--scheduler", metavar="ADDRESS", help="Extract features on this Dask cluster."
+)
 sources = click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 new_file = click.Path(dir_okay=False, path_type=Path)
 confidence = click.FloatRange(0, 1)

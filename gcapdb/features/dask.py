@@ -35,7 +35,11 @@ Task = tuple[int, Callable[[], Extracted | InputError]]
 
 
 @contextmanager
-def connected(address: str, local: Extraction) -> Iterator["Cluster"]:
+def connected(address: str | None, local: Extraction) -> Iterator["Cluster | Extraction"]:
+    """The cluster at this address, or without one the `local` extraction."""
+    if address is None:
+        yield local
+        return
     try:
         import dask
         from distributed import Client
@@ -148,7 +152,7 @@ class Cluster:
                         last_seen = time.monotonic()
                 else:
                     return future.result()
-            raise GcapError("the scheduler has no worker. Start one, and add again.")
+            raise GcapError("the scheduler has no worker. Start one, and try again.")
 
     @contextmanager
     def _translated_errors(self) -> Iterator[None]:
@@ -162,7 +166,7 @@ class Cluster:
             else:
                 cause = f"the cluster failed ({type(error).__name__}: {error})"
             raise GcapError(
-                f"{self.address}: {cause}. Adding again goes on from the images that are stored."
+                f"{self.address}: {cause}. Run it again, and it goes on from where it was."
             ) from error
 
 

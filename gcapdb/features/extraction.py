@@ -166,6 +166,11 @@ def on_all_cores(work: Callable[[T], R], values: Sequence[T]) -> Iterator[R | In
         yield from pool.map(partial(attempt, work), values)
 
 
+def validated_alone(found: Extracted | InputError, settings: Settings) -> Extracted | InputError:
+    """Any length will do for a modality that the settings do not have."""
+    return _validated(found, _with_lengths(settings, _lengths(found)))
+
+
 def _validated_for_adding(
     found: list[Extracted | InputError], settings: Settings
 ) -> tuple[list[Extracted | InputError], Settings]:
@@ -178,7 +183,7 @@ def _validated_for_adding(
         pair
         for each, own in zip(found, shapes)
         if own.keys() - settings.lengths.keys()
-        and isinstance(_validated(each, _with_lengths(settings, own)), Extracted)
+        and isinstance(validated_alone(each, settings), Extracted)
         for pair in own.items()
     )
     commonest = dict(pair for pair, _ in reversed(votes.most_common()))

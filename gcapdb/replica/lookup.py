@@ -81,7 +81,9 @@ def stored_images(replica: Replica, ids: Sequence[str]) -> dict[str, StoredImage
 
 
 def stored_regions(replica: Replica, id_: str) -> list[Region]:
-    dtype = replica.settings().dtype
+    dtype, regions = replica.consistently(
+        lambda _: (replica.settings().dtype, list(replica.store.regions([id_])))
+    )
     return [
         Region(
             np.frombuffer(r.vector, dtype).astype(np.float32) if r.vector else None,
@@ -89,7 +91,7 @@ def stored_regions(replica: Replica, id_: str) -> list[Region]:
             r.box,
             r.token,
         )
-        for r in sorted(replica.store.regions([id_]), key=lambda region: region.number)
+        for r in sorted(regions, key=lambda region: region.number)
     ]
 
 

@@ -115,7 +115,7 @@ class Replica:
                 header = self.header()
                 try:
                     result = read(header)
-                except StoreError:
+                except (StoreError, ValueError):  # such as a new scaling on the old vectors
                     if self.header() == header:
                         raise
                 else:

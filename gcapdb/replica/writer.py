@@ -98,6 +98,14 @@ class Writer:
         )
         self._rewritten.update(removed)
 
+    def replace_regions(
+        self, images: Sequence[ImageRecord], regions: Sequence[RegionRecord]
+    ) -> None:
+        """All of them in one commit, which also drops what was fitted to the old ones."""
+        self._before, self.header = None, replace(self.header, fit=journal.token())
+        unfitted = {"scaling": fit_to_bytes({}), "blobs": []}
+        self._commit(pending=True, images=images, regions=regions, all_regions=True, **unfitted)
+
     def finish(self) -> None:
         if self.header.pending:
             if not self._link_changes():

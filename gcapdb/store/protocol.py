@@ -39,7 +39,7 @@ class FileFacts:
     width: int | None = None
     height: int | None = None
     bytes: int | None = None
-    mtime: int | None = None  # nanoseconds
+    mtime: int | None = None  # nanoseconds; None for a file that must be extracted again
     digest: str | None = None  # of the file, or of the vectors
     taken: str | None = None  # the capture time by the camera's clock, in ISO 8601
 
@@ -110,6 +110,7 @@ class Change:
     removed: Sequence[str] = ()  # images that go, with their regions and links
     images: Sequence[ImageRecord] = ()  # created or overwritten, after the removals
     regions: Sequence[RegionRecord] = ()  # of images that are new, or are in `removed` too
+    all_regions: bool = False  # every stored region goes first, with its links
     scaling: bytes | None = None
     blobs: Sequence[BlobRecord] | None = None  # all the found blobs; others go
     links: Sequence[LinkRecord] = ()  # each replaces what its region had

@@ -112,7 +112,9 @@ class SqliteStore:
         with self._transaction(session, "BEGIN IMMEDIATE") as db:
             _migrate(db)
             _upsert(db, "collection", [{"only": 1, **vars(change.header)}])
-            if change.touched or change.terms:
+            if change.all_regions:
+                db.execute("DELETE FROM regions")
+            if change.touched or change.terms or change.regions:
                 _write_images_and_terms(db, change)
             _write_derived(db, change)
             for number, entry in change.undo.items():

@@ -102,6 +102,7 @@ class _Sync:
                 waiting += self._add(batch, advance, defer=True)
             # In one commit, because each may take the name that another leaves.
             moved = plan.follow_swaps(self.store, self._root, waiting)
+            self._extract([entry for entry in moved if entry.is_due], advance)
             self._put(moved)
             for batch in _distinct_batches(e for e in waiting if not e.has_moved):
                 self._add(batch, advance, defer=False)
@@ -191,7 +192,9 @@ class _Sync:
         waiting = [entry for entry in files if entry.stored]
         waiting += plan.follow_moves(self.store, self._root, [e for e in files if not e.stored])
         entries = [entry for entry in entries if entry not in waiting]
-        fresh = [entry for entry in entries if not entry.failed and entry.is_fresh]
+        fresh = [
+            entry for entry in entries if not entry.failed and (entry.is_fresh or entry.is_due)
+        ]
         advance(len(entries) - len(fresh))
         self._extract(fresh, advance)
         self._put([entry for entry in entries if not entry.failed])
@@ -246,7 +249,7 @@ class _Sync:
                 continue
             images.append(image)
             if entry.regions is not None:
-                regions += _records(entry.id, entry.regions)
+                regions += region_records(entry.id, entry.regions, self.writer.settings.dtype)
             elif old and entry.has_moved:
                 regions += [replace(r, image=entry.id) for r in self.store.regions([old.id])]
             if old and (entry.regions is not None or entry.has_moved):
@@ -291,10 +294,7 @@ def _distinct_batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
         yield from filter(None, rounds)
 
 
-def _records(image: str, regions: Sequence[Region]) -> list[RegionRecord]:
-    return [
-        RegionRecord(
-            image, n, r.modality, None if r.vector is None else r.vector.tobytes(), r.box, r.blob
-        )
-        for n, r in enumerate(regions)
-    ]
+def region_records(image: str, regions: Sequence[Region], dtype: str) -> Iterator[RegionRecord]:
+    for number, region in enumerate(regions):
+        vector = None if region.vector is None else region.vector.astype(dtype).tobytes()
+        yield RegionRecord(image, number, region.modality, vector, region.box, region.blob)

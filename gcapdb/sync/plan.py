@@ -35,6 +35,11 @@ class Entry:
         return self.stored is None or self.stored.facts.digest != self.facts.digest
 
     @property
+    def is_due(self) -> bool:
+        """Whether a move to other features could not extract this picture."""
+        return bool(self.stored and self.stored.facts.path and self.stored.facts.mtime is None)
+
+    @property
     def has_moved(self) -> bool:
         return self.stored is not None and self.stored.id != self.id
 

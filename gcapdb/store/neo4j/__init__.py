@@ -85,7 +85,10 @@ class Neo4jStore:
                 raise StoreError(f"{self.name}: another writer took over. Run the command again.")
             if held[0] == change.header.revision:
                 return  # the first try got through, and only its answer was lost
-            if change.touched or change.terms:
+            if change.all_regions:
+                tx.run(queries.DROP_REGIONS).consume()
+                tx.run(queries.DROP_UNUSED_BLOBS).consume()
+            if change.touched or change.terms or change.regions:
                 _write_images_and_terms(tx, change)
             _write_derived(tx, change)
             _unwind(tx, queries.DROP_UNDO, list(change.undo))

@@ -54,6 +54,7 @@ DROP_VERDICTS = """
 DROP_IMAGES = """
     UNWIND $rows AS id MATCH (i:Image {id: id})
     OPTIONAL MATCH (i)-[:HAS_REGION]->(r:Region) DETACH DELETE r, i"""
+DROP_REGIONS = "MATCH (:Image)-[:HAS_REGION]->(r:Region) DETACH DELETE r"
 DROP_UNUSED_TERMS = f"UNWIND $rows AS key MATCH (n:Term {{key: key}}) WHERE {_UNUSED_TERM} DELETE n"
 DROP_FACETS = f"""
     UNWIND $rows AS id MATCH (:Image {{id: id}})-[has:HAS_FACET]->(f:{_FACET})

@@ -1,0 +1,296 @@
+"""Fitting and linking again, and moving a collection to other features.
+
+A move extracts without the write lock, and leaves the store alone until it has the vectors of every
+image. Then one commit replaces all regions and the settings, so nobody meets two spaces at once.
+"""
+
+import hashlib
+import json
+import shutil
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from numbers import Real
+from pathlib import Path
+
+import numpy as np
+
+from gcapdb import maintenance
+from gcapdb.batches import batches
+from gcapdb.errors import InputError, require_one_of
+from gcapdb.features.dask import Cluster, Stamp
+from gcapdb.features.extraction import Extracted, Extraction, on_all_cores, validated_alone
+from gcapdb.files import replacing
+from gcapdb.images import REGION, SCENE, Region
+from gcapdb.progress import counted, log
+from gcapdb.replica.cache import Arrays, Cache
+from gcapdb.replica.lookup import locate
+from gcapdb.replica.reader import Replica
+from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer, writing
+from gcapdb.settings import FEATURES, LENGTHS, Features, Overrides, Settings, preset
+from gcapdb.store.protocol import ImageRecord, RegionRecord
+from gcapdb.sync.apply import region_records
+from gcapdb.sync.plan import file_digest
+
+MOST_NAMED = 20  # images, in one report
+
+
+def refit(replica: Replica, overrides: Overrides) -> None:
+    """From the stored vectors."""
+    with writing(replica) as writer:
+        settings = _overridden(writer.settings, overrides)
+        maintenance.repair(writer)
+        writer.settings = settings
+        writer.relink(refit=True)
+
+
+def move(
+    replica: Replica, extraction: Extraction | Cluster, overrides: Overrides, skip_missing: bool
+) -> None:
+    """To the features that `overrides` names, and to today's defaults."""
+    settings = replica.settings()
+    overrides.applied_to(settings)  # a bad value is refused before hours of extraction
+    task = _Move(replica, extraction, preset(settings.preset, overrides.features), skip_missing)
+    while True:  # again for the images that others have added or changed meanwhile
+        if replica.settings().features.name != overrides.features:
+            task.extract()
+        with writing(replica) as writer:
+            maintenance.repair(writer)
+            if writer.settings.features.name == overrides.features:
+                writer.settings = _overridden(_with_defaults(writer.settings), overrides)
+            elif not task.commit(writer, overrides):
+                continue
+            writer.relink(refit=True)
+            return
+
+
+def _overridden(settings: Settings, overrides: Overrides) -> Settings:
+    for name in overrides.unknown_modalities(settings):
+        require_one_of(name, settings.lengths, "modality")
+    return overrides.applied_to(settings)
+
+
+def _with_defaults(old: Settings, features: Features | None = None) -> Settings:
+    """The preset's numbers and modalities. The user's own modalities keep what they have."""
+    features = features or old.features
+    new = preset(old.preset, features.name)
+    numbers = {name: value for name, value in vars(new).items() if isinstance(value, Real)}
+    own = {name: old.modality(name) for name in {*old.modalities, *old.lengths} - {REGION, SCENE}}
+    modalities = own | dict(new.modalities)
+    return replace(old, features=features, modalities=modalities, other=new.other, **numbers)  # type: ignore[arg-type]
+
+
+def _built_in_modalities(features: Features) -> set[str]:
+    return {REGION, *LENGTHS.get(features.name, ())} if features.name in FEATURES else set()
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """What a move has to replace, at one revision."""
+
+    images: Mapping[str, ImageRecord]
+    files: Mapping[str, Stamp]  # of the images whose files can be read
+    replaced: set[str]  # the modalities of the old features and of the new
+    missing: Mapping[str, str]  # why each image would lose vectors and get none
+
+
+class _Move:
+    def __init__(
+        self, replica: Replica, extraction: Extraction | Cluster, new: Settings, skip_missing: bool
+    ) -> None:
+        self.replica = replica
+        self.extraction = extraction
+        self.new = new
+        self.skip_missing = skip_missing
+        self._digests: dict[Stamp, str | InputError] = {}
+        self._found: dict[Stamp, Extracted | InputError] = {}
+        self._reported: set[str] = set()
+        self._saved: _Saved | None = None
+
+    def extract(self) -> None:
+        """The files that this run has not met, unless an earlier run saved their regions."""
+        settings, survey = self.replica.consistently(
+            lambda _: (now := self.replica.settings(), self._survey(now))
+        )
+        self._report(survey.missing)
+        if not (owed := {x: id_ for id_, x in survey.files.items() if x not in self._found}):
+            return
+        self.new = replace(self.new, features=self.extraction.complete(self.new.features))
+        self._saved = self._saved or _Saved(self.new.features, settings.root)
+        with self.replica.progress.stage("Extracting features", len(owed)) as advance:
+            for batch in batches(owed, IMAGES_PER_COMMIT):
+                self._hash({file: survey.images[owed[file]] for file in batch})
+                for file, found in self._extracted(batch, self._saved):
+                    self._found[file] = found
+                    advance(1)
+
+    def commit(self, writer: Writer, overrides: Overrides) -> bool:
+        """False, with nothing changed, if there are files left to extract."""
+        old = writer.settings
+        survey = self._survey(old)
+        if not self._found.keys() >= set(survey.files.values()):
+            return False
+        self._report(survey.missing)
+        found = {
+            id_: each
+            for id_, file in survey.files.items()
+            if isinstance(each := self._found[file], Extracted)
+        }
+        kept = {name: n for name, n in old.lengths.items() if name not in survey.replaced}
+        # Half precision suits a model's vectors, but would round those that the user gave.
+        half = self.new.features.precision and (old.dtype == "<f2" or not kept)
+        settings = _with_defaults(replace(old, lengths=kept), self.new.features)
+        settings = replace(
+            settings, lengths=kept | self._lengths(found.values()), dtype="<f2" if half else "<f4"
+        )
+        settings = _overridden(settings, overrides)
+        regions = list(_kept_regions(writer, survey, settings.dtype))
+        for id_, each in found.items():
+            regions += region_records(id_, each.regions, settings.dtype)
+        writer.settings = settings
+        writer.replace_regions(list(self._changed_images(survey, found)), regions)
+        self._discard()
+        return True
+
+    def _survey(self, settings: Settings) -> _Survey:
+        store, held = self.replica.store, defaultdict(set)
+        images = {image.id: image for image in store.images()}
+        for region in store.regions():
+            held[region.image].add(region.modality)
+        paths = {id_: locate(i, settings.root) for id_, i in images.items() if i.facts.path}
+        files = {id_: file for id_, path in paths.items() if path and (file := Stamp.of(path))}
+        replaced = _built_in_modalities(settings.features) | _built_in_modalities(self.new.features)
+        replaced.update(*(held[id_] for id_ in paths))
+        for found in self._found.values():
+            if isinstance(found, Extracted):
+                replaced.update(region.modality for region in found.regions)
+        missing = {}
+        for id_ in sorted(id_ for id_ in images if held[id_] & replaced):
+            if id_ not in paths:
+                missing[id_] = f"it came as {min(held[id_] & replaced)!r} vectors, with no file"
+            elif id_ not in files:
+                missing[id_] = f"its file is offline, or unreadable ({images[id_].facts.path})"
+            elif isinstance(error := self._found.get(files[id_]), InputError):
+                missing[id_] = str(error)
+        return _Survey(images, files, replaced, missing)
+
+    def _report(self, missing: Mapping[str, str]) -> None:
+        news = [id_ for id_ in missing if id_ not in self._reported]
+        self._reported.update(news)
+        for id_ in news[:MOST_NAMED]:
+            log.warning(f"{id_}: {missing[id_]}")
+        if news[MOST_NAMED:]:
+            log.warning(f"There are {len(news) - MOST_NAMED:,} more like these.")
+        if missing and not self.skip_missing:
+            raise InputError(
+                f"{counted(len(missing))}, such as {min(missing)!r}, cannot be extracted again, so "
+                "the collection is unchanged. Bring the files back, or add with `root` if they "
+                "have moved. Or rebuild with `skip_missing=True`: those images keep their tags, "
+                "but lose their vectors until they are added again."
+            )
+        if news:
+            log.warning(f"Going on without {counted(len(news))}. Add them again to get vectors.")
+
+    def _hash(self, images: Mapping[Stamp, ImageRecord]) -> None:
+        """Reads only the files whose size or time has changed since they were added."""
+        for file, image in images.items():
+            facts = image.facts
+            if facts.digest and (facts.bytes, facts.mtime) == (file.size, file.mtime):
+                self._digests[file] = facts.digest
+        unsure = [file for file in images if file not in self._digests]
+        digests = on_all_cores(file_digest, [Path(file.path) for file in unsure])
+        self._digests.update(zip(unsure, list(digests)))
+
+    def _extracted(
+        self, files: list[Stamp], saved: "_Saved"
+    ) -> Iterator[tuple[Stamp, Extracted | InputError]]:
+        owed = {}
+        for file in files:
+            if isinstance(digest := self._digests[file], InputError):
+                yield file, digest
+            elif earlier := saved.read(digest):
+                yield file, earlier
+            else:
+                owed[file] = digest
+        settings = replace(self.new, dtype="<f2" if self.new.features.precision else "<f4")
+        paths = [Path(file.path) for file in owed]
+        with closing(self.extraction.run(paths, settings.features)) as results:
+            for file, result in zip(owed, results):
+                if isinstance(found := validated_alone(result, settings), Extracted):
+                    saved.write(owed[file], found)
+                yield file, found
+
+    def _lengths(self, found: Collection[Extracted]) -> dict[str, int]:
+        lengths: dict[str, int] = {}
+        for region in (r for each in found for r in each.regions):
+            if region.vector is not None:
+                size = region.vector.size
+                if (usual := lengths.setdefault(region.modality, size)) != size:
+                    self._discard()  # or the mended extractor would meet them again
+                    raise InputError(
+                        f"the extractor {self.new.features.name!r} gave {region.modality!r} "
+                        f"vectors of {usual} and of {size} numbers. The collection is unchanged."
+                    )
+        return lengths
+
+    def _changed_images(
+        self, survey: _Survey, found: Mapping[str, Extracted]
+    ) -> Iterator[ImageRecord]:
+        """Those that the next `add` must read again, or that it need not any more."""
+        for id_, image in survey.images.items():
+            facts, file = image.facts, survey.files.get(id_)
+            if file and id_ in found and self._digests[file] == facts.digest:
+                facts = replace(facts, mtime=file.mtime if facts.mtime is None else facts.mtime)
+            elif facts.path:  # the digest stays, so that the picture is known if it has moved
+                facts = replace(facts, mtime=None)
+            elif id_ in survey.missing:
+                facts = replace(facts, digest=None)
+            if facts != image.facts:
+                yield replace(image, facts=facts)
+
+    def _discard(self) -> None:
+        if self._saved:
+            shutil.rmtree(self._saved.folder, ignore_errors=True)
+
+
+def _kept_regions(writer: Writer, survey: _Survey, dtype: str) -> Iterator[RegionRecord]:
+    """Of the user's own modalities, numbered without gaps."""
+    rows = [id_ for id_, image in survey.images.items() if not image.facts.path]
+    counts: dict[str, int] = defaultdict(int)
+    for region in sorted(writer.store.regions(rows), key=lambda region: region.number):
+        if region.modality not in survey.replaced:
+            vector = region.vector
+            vector = vector and np.frombuffer(vector, writer.settings.dtype).astype(dtype).tobytes()
+            yield replace(region, number=counts[region.image], vector=vector)
+            counts[region.image] += 1
+
+
+class _Saved:
+    """Each file's new regions in the cache, by its digest, for the run after a kill."""
+
+    def __init__(self, features: Features, root: str | None) -> None:
+        # Not by the collection's uuid, so that a copy of it finds them too.
+        self.folder = Cache(ascii((features, root))).folder
+
+    def read(self, digest: str) -> Extracted | None:
+        try:
+            with np.load(self._path(digest)) as archive:
+                regions = [
+                    Region(archive.get(str(n)), modality, box and tuple(box), blob)
+                    for n, (modality, box, blob) in enumerate(json.loads(str(archive["regions"])))
+                ]
+        except Exception:  # missing, or damaged in any way
+            return None
+        return Extracted(regions) if all(r.vector is not None or r.blob for r in regions) else None
+
+    def write(self, digest: str, found: Extracted) -> None:
+        facts = json.dumps([(r.modality, r.box, r.blob) for r in found.regions])
+        vectors: Arrays = {
+            str(n): r.vector for n, r in enumerate(found.regions) if r.vector is not None
+        }
+        with suppress(OSError), replacing(self._path(digest)) as file:  # a full cache costs time
+            np.savez(file, regions=facts, **vectors)
+
+    def _path(self, digest: str) -> Path:
+        return self.folder / f"{hashlib.sha256(digest.encode()).hexdigest()}.npz"
