@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import sqlite3
 import subprocess
 import sys
@@ -142,6 +143,11 @@ def test_the_demo_shows_captions_beside_the_truth_and_spares_a_real_collection(
     assert "workflow, not accuracy" in run("demo").stderr
     assert "another collection" in run("demo", "--db", file_db, status=1).stderr
     assert len(lines("export")) == 3
+
+
+def test_the_demo_searches_by_words_only_on_siglip2(run):
+    assert "Search by words" not in run("demo").stderr
+    assert re.search(r"whiskers: \S+\.jpg", run("demo", "--features", "siglip2").stderr)
 
 
 def test_help_imports_nothing_heavy():

@@ -160,6 +160,14 @@ def test_vectors_of_the_old_model_and_broken_files_count_as_missing(photos, albu
     assert (photos.find(term="given"), photos.check()) == (["row"], [])
 
 
+def test_rows_of_a_models_lengths_are_taken_for_its_vectors(file_photos):
+    file_photos.add({"image": "row", "regions": {"region": np.ones(384), "scene": np.ones(1536)}})
+    with pytest.raises(gcapdb.InputError, match="such as 'row'"):
+        file_photos.rebuild(features="siglip2")
+    file_photos.rebuild(features="dinov2")
+    assert file_photos.info().items() >= {"features": "dinov2", "regions": 2}.items()
+
+
 def test_an_interrupted_move_answers_as_before_and_extracts_only_the_rest(photos, db, album):
     def interrupt(calls):
         if calls >= 4:

@@ -28,7 +28,7 @@ from gcapdb.replica.cache import Arrays, Cache
 from gcapdb.replica.lookup import locate
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer, writing
-from gcapdb.settings import FEATURES, LENGTHS, Features, Overrides, Settings, preset
+from gcapdb.settings import FEATURES, LENGTHS, UNCHOSEN, Features, Overrides, Settings, preset
 from gcapdb.store.protocol import ImageRecord, RegionRecord
 from gcapdb.sync.apply import region_records
 from gcapdb.sync.plan import file_digest
@@ -53,16 +53,24 @@ def move(
     overrides.applied_to(settings)  # a bad value is refused before hours of extraction
     task = _Move(replica, extraction, preset(settings.preset, overrides.features), skip_missing)
     while True:  # again for the images that others have added or changed meanwhile
-        if replica.settings().features.name != overrides.features:
+        if not _features_held(replica.settings(), task.new.features):
             task.extract()
         with writing(replica) as writer:
             maintenance.repair(writer)
-            if writer.settings.features.name == overrides.features:
-                writer.settings = _overridden(_with_defaults(writer.settings), overrides)
+            if held := _features_held(writer.settings, task.new.features):
+                writer.settings = _overridden(_with_defaults(writer.settings, held), overrides)
             elif not task.commit(writer, overrides):
                 continue
             writer.relink(refit=True)
             return
+
+
+def _features_held(settings: Settings, wanted: Features) -> Features | None:
+    """The collection's, if its vectors are of the wanted kind already."""
+    if settings.features == UNCHOSEN and (lengths := LENGTHS.get(wanted.name)):
+        suited = all(settings.lengths.get(name, n) == n for name, n in lengths.items())
+        return wanted if suited else None
+    return settings.features if settings.features.name == wanted.name else None
 
 
 def _overridden(settings: Settings, overrides: Overrides) -> Settings:
@@ -71,9 +79,8 @@ def _overridden(settings: Settings, overrides: Overrides) -> Settings:
     return overrides.applied_to(settings)
 
 
-def _with_defaults(old: Settings, features: Features | None = None) -> Settings:
+def _with_defaults(old: Settings, features: Features) -> Settings:
     """The preset's numbers and modalities. The user's own modalities keep what they have."""
-    features = features or old.features
     new = preset(old.preset, features.name)
     numbers = {name: value for name, value in vars(new).items() if isinstance(value, Real)}
     own = {name: old.modality(name) for name in {*old.modalities, *old.lengths} - {REGION, SCENE}}
