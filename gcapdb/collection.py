@@ -362,20 +362,23 @@ class Collection:
         top: int = 10,
         only: Only = None,
         guess: bool = False,
+        reasons: bool = False,
         under: Folder = None,
         since: When = None,
         until: When = None,
     ) -> list[Ranking]:
         """New terms for these stored images or folders, or for all, scored by probability.
 
-        Images with nothing to suggest are left out. Nothing is stored until `accept`. With
-        `guess`, too few tags to calibrate are no error: the terms come marked `uncalibrated`.
+        Nothing is stored until `accept`. Images with nothing to suggest are left out, or with
+        `reasons` come empty, with a `reason`. With `guess`, too few tags to calibrate are no
+        error: the terms come marked `uncalibrated`.
         """
         floor, top = _confidence(min_confidence), _count(top)
         ids, graph = named_ids(self._replica, images), self._replica.tagged_graph()
         filter_ = Filter(only, under, since, until)
         chosen = np.flatnonzero(filter_.mask(graph.corpus, graph.settings.root, ids or None))
-        return list(filter(None, self._suggester.suggest(graph, chosen, top, floor, guess)))
+        found = self._suggester.suggest(graph, chosen, top, floor, guess)
+        return [each for each in found if each or reasons]
 
     def candidates(
         self, term: str, *, min_confidence: float = 0.5, top: int = 10, only: Only = None

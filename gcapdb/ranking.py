@@ -38,6 +38,7 @@ class Ranking(Sequence[Scored]):
     places: dict[str, Place] = field(default_factory=dict, compare=False)
     _thumbnail: Callable[[Place], bytes | None] | None = field(default=None, compare=False)
     uncalibrated: frozenset[str] = frozenset()
+    reason: str | None = None  # why there is nothing to suggest
 
     @property
     def ids(self) -> list[str]:

@@ -84,8 +84,10 @@ class Settings:
     facet_columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     root: str | None = None  # the folder that image ids are relative to
     regression: int = 0  # the nearest images among which a query's links are weighed by regression
-    names: float = 0.0  # the most that a term's name adds to its share of the vote
-    facet_weight: float = 0.0  # the same for a facet; 0 also keeps every term learned
+    names: float = 0.0  # the weight of terms' names beside the vote, with many images tagged
+    facet_weight: float = (
+        0.0  # the weight of a facet beside the vote; 0 also keeps every term learned
+    )
     facets: Mapping[str, float] = field(default_factory=dict)  # weights that differ from it
 
     def __post_init__(self) -> None:
@@ -125,7 +127,7 @@ PRESETS = ("default", "paper")
 # Chosen on validation cuts of Corel5k and UC Merced; docs/accuracy.md has the method.
 _EMBEDDING = Modality(k=10, link_weight=0.3, sharpness=6, metric="cosine", scaling="whiten")
 _SCENE = replace(
-    _EMBEDDING, k=20, weight=12, link_weight=1, sharpness=7, dimensions=384, guidance=1.0
+    _EMBEDDING, k=20, weight=40, link_weight=1, sharpness=7, dimensions=384, guidance=1.0
 )
 _MEASUREMENTS = Modality(k=10, link_weight=0.3)
 
@@ -147,6 +149,7 @@ def preset(name: str = "default", features: str | None = None) -> Settings:
         other=regions,
         regression=100,
         names=0.25,
+        facet_weight=0.1,
     )
 
 

@@ -17,6 +17,8 @@ from gcapdb.errors import InputError
 
 LEVEL = "|"  # between the parts of a hierarchical term, as in 'Trip|2024|Föhr'
 
+Scope = Literal["blanket", "event"]
+
 
 @dataclass(frozen=True)
 class Term:
@@ -37,7 +39,7 @@ class TermRecord:
     muted: bool = False
     aliases: tuple[str, ...] = ()  # other names that sources may give for it
     # Set by gcapdb for a term that says nothing of a picture: one on nearly all, or on one shoot.
-    scope: Literal["blanket", "event"] | None = None
+    scope: Scope | None = None
     unmuted: bool = False  # by a person, so that a face region does not mute it again
     category: bool = False  # a [category] of an imported keyword list, which only groups terms
 

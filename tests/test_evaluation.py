@@ -11,7 +11,7 @@ from scipy import stats
 
 from gcapdb.errors import InputError, Unsuited
 from gcapdb.evaluation import compare, cross_validate, evaluate
-from gcapdb.evaluation.holdout import split
+from gcapdb.evaluation.holdout import held_out_rounds, split
 from gcapdb.evaluation.measures import MEASURES, Prediction, measure
 from gcapdb.evaluation.report import write_report
 from gcapdb.graph.corpus import Corpus
@@ -40,6 +40,10 @@ def noisy(count=60):
     tags = [[f"t{term}" for term in row] if n % 10 else [] for n, row in enumerate(terms)]
     regions = [[Region(vector) for vector in image] for image in vectors]
     return Corpus.of([f"{n:03}" for n in range(count)], tags, regions)
+
+
+def held_out(raw, settings, *arguments, **options):
+    return cross_validate(Graph.build(raw, settings), raw, *arguments, **options)
 
 
 @pytest.fixture
@@ -139,9 +143,9 @@ def test_an_unsuited_method_is_left_out_among_others_and_fails_alone(graph):
 
 
 def test_the_batch_size_changes_no_result(monkeypatch):
-    whole = cross_validate(noisy(), PAPER, "knn,cos", OPTIONS, print, holdout=0.5)
+    whole = held_out(noisy(), PAPER, "knn,cos", OPTIONS, print, holdout=0.5)
     monkeypatch.setattr(compare, "BATCH", 4)
-    assert cross_validate(noisy(), PAPER, "knn,cos", OPTIONS, print, holdout=0.5) == whole
+    assert held_out(noisy(), PAPER, "knn,cos", OPTIONS, print, holdout=0.5) == whole
 
 
 def test_folds_cover_each_image_once_and_follow_the_seed():
@@ -178,23 +182,23 @@ def test_an_impossible_split_is_refused(images, arguments, message):
 
 def test_cross_validation_predicts_each_tagged_image_once():
     raw = noisy()
-    knn, prior = cross_validate(raw, PAPER, "knn,prior", OPTIONS, print, folds=3)
+    knn, prior = held_out(raw, PAPER, "knn,prior", OPTIONS, print, folds=3)
     assert sorted(each.image for each in knn.predictions) == np.array(raw.ids)[raw.core].tolist()
     assert knn.accuracy > prior.accuracy + 0.2
 
 
 def test_a_term_that_only_its_own_image_has_is_never_found():
     raw = tokens("image", *[([str(n), "shared"], [f"t{n}"]) for n in range(9)])
-    for result in cross_validate(raw, PAPER, "all", OPTIONS, print, folds=3):
+    for result in held_out(raw, PAPER, "all", OPTIONS, print, folds=3):
         assert (result.images, result.n_plus) == (9, 0)
 
 
 def test_held_out_images_are_scored_as_untagged_ones_would_be():
     raw, settings = noisy(), preset("default")
-    [held] = split(np.flatnonzero(raw.core), holdout=0.3)
+    [held] = held_out_rounds(Graph.build(raw, settings), raw, holdout=0.3, folds=None, seed=0)
     graph = Graph.build(raw.without_tags(held), settings)
     for_suggest = Scores.of(graph, *graph.as_queries(held)).values
-    [result] = cross_validate(raw, settings, "gcap", OPTIONS, print, holdout=0.3)
+    [result] = held_out(raw, settings, "gcap", OPTIONS, print, holdout=0.3)
     expected = [tuple(rank(graph.corpus.terms, row, 5).ids) for row in for_suggest]
     assert [each.predicted for each in result.predictions] == expected
 
@@ -203,7 +207,7 @@ def test_held_out_images_are_scored_as_untagged_ones_would_be():
 def test_a_held_out_image_reaches_no_link_scaling_or_blob(settings):
     def captions(raw):
         options = MethodOptions(blobs=8)
-        results = cross_validate(raw, settings, "all", options, print, holdout=0.3)
+        results = held_out(raw, settings, "all", options, print, holdout=0.3)
         return [result.predictions[1:] for result in results]
 
     def with_outlier(raw, image):
@@ -224,7 +228,7 @@ def report_of(tmp_path, results, thumbnail=lambda image: None):
 
 
 def test_the_report_shows_methods_floor_terms_and_pictures(tmp_path):
-    results = cross_validate(noisy(), PAPER, "knn,em", OPTIONS, print, folds=2)
+    results = held_out(noisy(), PAPER, "knn,em", OPTIONS, print, folds=2)
     jpeg = io.BytesIO()
     Image.new("RGB", (8, 8), "teal").save(jpeg, "JPEG")
     page = report_of(tmp_path, results, lambda image: jpeg.getvalue())
@@ -278,7 +282,7 @@ def test_either_store_gives_the_rows_of_a_graph_built_in_memory(photos, tmp_path
     expected = evaluate(graph, raw.select(test), "all", options, print)
     source = as_jsonl(tmp_path / "test.jsonl", raw, test)
     assert photos.evaluate(source, method="all", exact=True, blobs=8) == expected
-    expected = cross_validate(raw.select(train), PAPER, "all", options, print, folds=2)
+    expected = held_out(raw.select(train), PAPER, "all", options, print, folds=2)
     assert photos.evaluate(method="all", exact=True, blobs=8, folds=2) == expected
 
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from gcapdb import Collection
 
 EXPLAINED_IMAGES = 10  # in a table
+GIVEN_REASONS = 20
 _METHODS = "gcap, corr, cos, svdcorr, svdcos, em, knn, 2pknn, ridge, names or prior"
 
 
@@ -83,10 +84,16 @@ def suggest(
     photos: Collection, images: tuple[str, ...], format_: str, accept: bool, **rest: Any
 ) -> None:
     """Terms that stored images lack, with their probability."""
-    found = photos.suggest(*images, **rest)
+    every = photos.suggest(*images, reasons=True, **rest)
+    found, empty = [each for each in every if each], [each for each in every if not each]
     if not found:
         say(f"Nothing to suggest at a confidence of {rest['min_confidence']:g} or more.")
-    elif accept:
+    if images and len(empty) <= GIVEN_REASONS:
+        for each in empty:
+            say(f"{each.image}: {each.reason}.")
+    elif empty:
+        say(f"{len(empty):,} images got no suggestion. To see why, name one: gcapdb suggest IMAGE")
+    if found and accept:
         photos.accept(*found)
         say(f"Accepted {sum(map(len, found))} terms on {len(found)} images.")
     emit_captions(found, format_, "confidence")
@@ -134,6 +141,7 @@ def find(photos: Collection, format_: str, **query: Any) -> None:
 )
 @options.top(10)
 @options.only
+@options.filters
 @click.option("--modality", help="Which regions.")
 @options.exact
 def similar(photos: Collection, format_: str, **query: Any) -> None:

@@ -1,18 +1,17 @@
 """Running methods on images whose true terms are known."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from gcapdb.errors import InputError, Unsuited
-from gcapdb.evaluation.holdout import graph_without, split
+from gcapdb.evaluation.holdout import graph_without, held_out_rounds
 from gcapdb.evaluation.measures import TOP, Evaluation, Prediction, measure
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
-from gcapdb.graph.names import Embed
 from gcapdb.methods import Method, MethodOptions, make_method, method_names, with_blobs
 from gcapdb.ranking import best
-from gcapdb.settings import Settings
 
 BATCH = 512
 FLOOR = "prior"
@@ -28,6 +27,7 @@ def evaluate(
     notify: Notify,
 ) -> list[Evaluation]:
     """Each method's results on `queries`, which are unscaled and carry their true tags."""
+    queries = replace(queries, vocabulary=graph.corpus.vocabulary)
     tagged = np.flatnonzero(queries.core)
     if not len(tagged):
         raise InputError("No image to evaluate has tags to compare with. Give tagged images.")
@@ -43,8 +43,8 @@ def evaluate(
 
 
 def cross_validate(
+    graph: Graph,
     raw: Corpus,
-    settings: Settings,
     methods: str | Sequence[str],
     options: MethodOptions,
     notify: Notify,
@@ -52,11 +52,13 @@ def cross_validate(
     holdout: float | None = None,
     folds: int | None = None,
     seed: int = 0,
-    embed: Embed | None = None,
 ) -> list[Evaluation]:
-    """Each method's results on held-out images, pooled over the folds."""
-    parts = split(np.flatnonzero(raw.core), holdout=holdout, folds=folds, seed=seed)
-    rounds = ((graph_without(held, raw, settings, embed), raw.select(held)) for held in parts)
+    """Each method's results on held-out images, pooled over the folds.
+
+    `raw` is the graph's corpus before scaling.
+    """
+    parts = held_out_rounds(graph, raw, holdout=holdout, folds=folds, seed=seed)
+    rounds = ((graph_without(held, raw, graph), raw.select(held)) for held in parts)
     return _compare(rounds, methods, options, notify)
 
 
@@ -67,8 +69,8 @@ def predict(method: Method, graph: Graph, queries: Corpus) -> Iterator[Predictio
     for start in range(0, len(queries), BATCH):
         batch = queries.select(np.arange(start, min(start + BATCH, len(queries))))
         for image, scores in enumerate(method.scores(graph.scale(batch))):
-            truth = tuple(batch.tags_of(image))
-            chosen = best(scores, max(TOP, len(truth))).tolist()
+            truth = tuple(batch.terms[t] for t in batch.tag_numbers(image) if batch.learned[t])
+            chosen = best(scores * graph.corpus.learned, max(TOP, len(truth))).tolist()
             yield Prediction(batch.ids[image], truth, tuple(names[term] for term in chosen))
 
 

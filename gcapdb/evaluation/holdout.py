@@ -1,38 +1,102 @@
 """Setting tagged images aside, and the graphs that have not seen their tags."""
 
 from dataclasses import replace
+from itertools import compress
 from numbers import Integral, Real
 
 import numpy as np
 
 from gcapdb.errors import InputError
-from gcapdb.graph.corpus import Corpus
+from gcapdb.graph.corpus import Corpus, sample
 from gcapdb.graph.fit import fit_and_scale, scale
 from gcapdb.graph.graph import Graph
-from gcapdb.graph.names import Embed
-from gcapdb.settings import Settings
+from gcapdb.graph.search import knn
 
 HOLDOUT = 0.2
+NEIGHBOURS = 40
+NEAR_SHARES = (0.25, 0.1, 0.03, 0.0)  # of the usual squared distance to the last neighbour
 FITTED_UNTAGGED = 1_600  # untagged images that a small core's scaling is fitted on, at most
 
 
 def split(
-    images: np.ndarray, *, holdout: float | None = None, folds: int | None = None, seed: int = 0
+    images: np.ndarray,
+    groups: np.ndarray | None = None,
+    *,
+    holdout: float | None = None,
+    folds: int | None = None,
+    seed: int = 0,
 ) -> list[np.ndarray]:
     """The ascending positions held out in each round: one share of `images`, or each fold.
 
-    With neither a share nor folds, a fifth is held out.
+    Images with the same number in `groups` stay together. With neither a share nor folds, a fifth
+    is held out.
     """
     _check(len(images), holdout, folds, seed)
-    shuffled = np.random.default_rng(seed).permutation(images)
-    if folds is not None:
-        return [np.sort(fold) for fold in np.array_split(shuffled, folds)]
-    count = round(len(images) * (HOLDOUT if holdout is None else holdout))
-    return [np.sort(shuffled[: min(max(count, 1), len(images) - 1)])]
+    names = np.unique(images if groups is None else groups)
+    if groups is None or len(names) < (folds or 2):
+        names = groups = images
+    shuffled = np.random.default_rng(seed).permutation(names)
+    if folds is None:
+        count = round(len(names) * (HOLDOUT if holdout is None else holdout))
+        parts = [shuffled[: min(max(count, 1), len(names) - 1)]]
+    else:
+        parts = np.array_split(shuffled, folds)
+    return [np.sort(images[np.isin(groups, part)]) for part in parts]
 
 
-def graph_without(held: np.ndarray, raw: Corpus, settings: Settings, embed: Embed | None) -> Graph:
+def near_duplicates(graph: Graph) -> np.ndarray:
+    """For each tagged image, a number that it shares with its copies and the rest of its burst.
+
+    They are much nearer to each other than images usually are to their neighbours. Where all of a
+    term's images are that near, as with many views of one object, only nearer ones are grouped.
+    """
+    corpus, modality = graph.corpus, graph.corpus.modality()
+    groups, core = np.arange(len(corpus)), np.flatnonzero(corpus.core)
+    if modality is None or corpus.tagged_with(modality) < 3:
+        return groups[core]
+    layer = corpus.layers[modality]
+    layer = layer.take(np.flatnonzero(corpus.core[layer.owner]))
+    vectors = np.ascontiguousarray(graph.fit[modality].scaling.unguided(layer.means()))
+    squares, near = knn(vectors, vectors, min(NEIGHBOURS, len(vectors)))
+    usual = np.median(squares[:, -1])
+    options = []
+    for share in NEAR_SHARES:
+        options.append(groups.copy())
+        options[-1][layer.images] = layer.images[_leaders(near, squares <= share * usual + 1e-6)]
+    testable = [_testable_tags(corpus, option) for option in options]
+    return next(x for x, count in zip(options, testable) if count >= 0.7 * testable[-1])[core]
+
+
+def _leaders(near: np.ndarray, close: np.ndarray) -> np.ndarray:
+    """Each row joins the group of its nearest earlier row that is close."""
+    leaders = np.arange(len(near))
+    close = close & (near < leaders[:, None])
+    for row in np.flatnonzero(close.any(axis=1)):
+        leaders[row] = leaders[near[row, close[row].argmax()]]
+    return leaders
+
+
+def _testable_tags(corpus: Corpus, groups: np.ndarray) -> int:
+    """The tags whose term is also in another group."""
+    images, terms = corpus.learned_tags.nonzero()
+    pairs = np.unique(np.column_stack([terms, groups[images]]), axis=0)
+    return int(np.count_nonzero(np.bincount(pairs[:, 0])[terms] > 1))
+
+
+def held_out_rounds(
+    graph: Graph, raw: Corpus, *, holdout: float | None, folds: int | None, seed: int
+) -> list[np.ndarray]:
+    """As `split`, for the tagged images of `raw`, which is the graph's corpus before scaling."""
+    group = dict(zip(compress(graph.corpus.ids, graph.corpus.core), near_duplicates(graph)))
+    core = np.flatnonzero(raw.core)
+    # Another client may have tagged an image between the two readings.
+    groups = np.array([group.get(raw.ids[image], -1 - image) for image in core], int)
+    return split(core, groups, holdout=holdout, folds=folds, seed=seed)
+
+
+def graph_without(held: np.ndarray, raw: Corpus, model: Graph) -> Graph:
     """The graph that the collection would have if the `held` images were untagged."""
+    settings, embed = model.settings, model.embed
     rest = np.setdiff1d(np.flatnonzero(raw.core), held)
     if np.count_nonzero(raw.core) >= settings.small_core:
         # Holding images out must not change the kind of scaling that is being tested.
@@ -41,10 +105,6 @@ def graph_without(held: np.ndarray, raw: Corpus, settings: Settings, embed: Embe
     seen = np.union1d(np.flatnonzero(raw.core), untagged)
     fit, _ = fit_and_scale(raw.without_tags(held).select(seen), settings)
     return replace(Graph.link(settings, fit, scale(raw.select(rest), fit)), embed=embed)
-
-
-def sample(images: np.ndarray, most: int) -> np.ndarray:
-    return np.sort(np.random.default_rng(0).permutation(images)[:most])
 
 
 def _check(images: int, holdout: float | None, folds: int | None, seed: int) -> None:

@@ -1,6 +1,7 @@
 """A query's edges into the graph: links to tagged regions, and edges to terms and facets."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,9 +15,10 @@ from gcapdb.graph.search import NOBODY, Links
 if TYPE_CHECKING:
     from gcapdb.graph.graph import Graph
 
-TOTAL_LINKS = 6.0  # a scene's edges weigh as much as so many full links
-EVEN_CORE = 60  # with so many tagged images, the regression and the plain vote count the same
-LEAST_NAME = 1e-4  # a name that adds less to its term's share gets no edge
+TOTAL_LINKS = 12.0  # a scene's edges weigh as much as so many full links
+EVEN_CORE = 15  # with so many tagged images, the regression and a plain vote count the same
+VOTE_SHARPNESS = 3.0
+LEAST_NAME = 3e-4  # a name that adds less to its term's share gets no edge
 
 
 def attach(graph: "Graph", queries: Corpus, links: Mapping[str, Links], facets: bool) -> Attachment:
@@ -35,8 +37,7 @@ def _whole_image_edges(
     """Worked out as shares: the links have 1 between them, and names and facets add to that."""
     name, matrix = graph.regressed or "", graph.matrix
     modality, tagged = graph.settings.modality(name), np.count_nonzero(graph.corpus.core)
-    vote = link_weights(links, modality) * (links.near != NOBODY)
-    vote[:, modality.k :] = 0
+    vote = link_weights(links, replace(modality, sharpness=VOTE_SHARPNESS)) * (links.near != NOBODY)
     vote /= np.maximum(vote.sum(axis=1, keepdims=True), 1e-30)
     trust = tagged / (tagged + EVEN_CORE)
     shares = trust * regression_shares(graph.spaces[name].vectors, links) + (1 - trust) * vote
@@ -44,7 +45,7 @@ def _whole_image_edges(
 
     to_terms = np.zeros((len(layer), matrix.terms), np.float32)
     if graph.names and layer.joint is not None:
-        gain = graph.settings.names * (graph.names.chance(layer.joint) - graph.names.prior)
+        gain = graph.names.shares(layer.joint)
         to_terms += np.where(gain > LEAST_NAME, gain, 0)
     if facets and len(matrix.facet_weight):
         members = queries.facets.among(graph.corpus.facets)[layer.owner]
@@ -58,5 +59,5 @@ def _whole_image_edges(
     edges += to_terms
 
     total = edges.sum(axis=1) if tagged else np.full(len(layer), 1e3)
-    scale = TOTAL_LINKS * modality.link_weight / np.maximum(total, 1e-30)
+    scale = TOTAL_LINKS * max(trust, 0.1) * modality.link_weight / np.maximum(total, 1e-30)
     return sparse.csr_array(edges.multiply(scale[:, None]), dtype=np.float32)

@@ -331,3 +331,8 @@ def _stack_tags(old: Corpus, kept: np.ndarray, fresh: Corpus) -> tuple[list[str]
         shape = (tags.shape[0], len(column))
         blocks.append(sparse.csr_array((tags.data, columns[tags.indices], tags.indptr), shape))
     return [names[key] for key in column], sparse.vstack(blocks, format="csr")
+
+
+def sample(images: np.ndarray, most: int) -> np.ndarray:
+    """At most so many of them, ascending, and always the same."""
+    return np.sort(np.random.default_rng(0).permutation(images)[:most])

@@ -59,11 +59,16 @@ def region_counts(corpus: Corpus, images: list[int] | None = None) -> Counter[tu
 
 
 def outgrown(fit: Fit, counts: Counter[tuple[str, str]]) -> bool:
-    """Whether a modality is new, or its core has doubled; with no core, whether it has doubled."""
+    """Whether a modality is new, or its core has doubled or shrunk to a third.
+
+    With no core, whether it has doubled.
+    """
     for name in {name for name, _ in +counts}:
         core, total = counts[name, "core"], counts[name, "total"]
         if name not in fit or (
-            core >= 2 * fit[name].core if core else total >= 2 * fit[name].total
+            not fit[name].core < 3 * core < 6 * fit[name].core
+            if core
+            else total >= 2 * fit[name].total
         ):
             return True
     return False

@@ -88,7 +88,7 @@ class Graph:
         if not (self.embed and self.settings.names and scenes and scenes.joint is not None):
             return None
         try:
-            return Names.fit(self.corpus, self.embed)
+            return Names.fit(self.corpus, self.embed, self.settings.names)
         except GcapError as error:
             log.warning(f"The terms' names are left out of the scores: {error}")
             return None
@@ -122,17 +122,22 @@ class Graph:
 
         A tagged one links to other images' regions only, or it would be handed its own tags.
         """
-        queries, links = self.corpus.select(images), {}
-        for name in queries.vector_layers:
-            layer, space = self.corpus.layers[name], self.spaces[name]
+        queries, links = self.with_stored_links(images)
+        for name in links:
+            layer, space, k = self.corpus.layers[name], self.spaces[name], self._k(name)
             rows = np.flatnonzero(np.isin(layer.owner, images))
-            if (k := self._k(name)) > space.k:  # more than are stored
+            if k > space.k:  # more than are stored
                 links[name] = space.foreign_links(rows, layer.owner, k)
-                continue
-            links[name] = space.links.take(rows)
-            if len(tagged := np.flatnonzero(space.core[rows])):
+            elif len(tagged := np.flatnonzero(space.core[rows])):
                 links[name].put(tagged, space.foreign_links(rows[tagged], layer.owner, k))
         return queries, links
+
+    def with_stored_links(self, images: np.ndarray) -> tuple[Corpus, dict[str, Links]]:
+        queries, layers = self.corpus.select(images), self.corpus.layers
+        return queries, {
+            name: self.spaces[name].links.take(np.flatnonzero(np.isin(layers[name].owner, images)))
+            for name in queries.vector_layers
+        }
 
     def _k(self, name: str) -> int:
         return max(self.spaces[name].k, self.settings.regression if name == self.regressed else 0)

@@ -6,7 +6,7 @@ has it. The gap is learnt from the tags, so a name such as 'to print' counts for
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, logit
@@ -20,8 +20,10 @@ Embed = Callable[[Sequence[str]], np.ndarray]  # a centred unit vector for each 
 USUAL_GAP = 3.0  # of the name of something that a picture shows
 USUAL_DEVIATION = 0.04  # of the match, in a varied collection
 NEW_TERM_SHARE = 0.02  # of the images, assumed to show a term that none has yet
-PRIOR_TAGS = 3  # the weight of the other terms' gap in a term's own
+PRIOR_TAGS = 5  # the weight of the other terms' gap in a term's own
 PRIOR_IMAGES = 10  # the weight of the usual deviation
+SIGNIFICANT = 2.0  # standard errors
+FEW_IMAGES = 20  # with about so many tagged, names count as much as the vote
 SAMPLE = 2_000  # images that the deviations are measured on
 
 
@@ -30,9 +32,10 @@ class Names:
     vectors: np.ndarray  # terms × joint space, each over its deviation
     gap: np.ndarray
     prior: np.ndarray  # the share of the tagged images that have each term
+    weight: float  # of all names, beside the vote
 
     @classmethod
-    def fit(cls, corpus: Corpus, embed: Embed) -> "Names":
+    def fit(cls, corpus: Corpus, embed: Embed, weight: float) -> "Names":
         layer, taught = corpus.layers[SCENE], np.flatnonzero(corpus.learned)
         assert layer.joint is not None
         vectors = np.zeros((len(corpus.terms), layer.joint.shape[1]), np.float32)
@@ -48,13 +51,20 @@ class Names:
         evidence = np.where(count < len(rows), count, 0)
         usual = gap[evidence > 0].mean() if evidence.any() else USUAL_GAP
         gap = (evidence * gap + PRIOR_TAGS * usual) / (evidence + PRIOR_TAGS)
-        gap[gap * np.sqrt(evidence + PRIOR_TAGS) < 2] = 0  # no more than chance would give
+        gap[gap * np.sqrt(evidence + PRIOR_TAGS) < SIGNIFICANT] = (
+            0  # no more than chance would give
+        )
         gap = np.where(count > 0, gap, USUAL_GAP) * corpus.learned
         prior = np.where(count > 0, (count + 0.5) / (len(rows) + 1), NEW_TERM_SHARE)
-        return cls(vectors, gap, prior)
+        return cls(vectors, gap, prior, weight + FEW_IMAGES / (len(rows) + FEW_IMAGES))
 
     def of(self, terms: list[int]) -> "Names":
-        return Names(self.vectors[terms], self.gap[terms], self.prior[terms])
+        return Names(self.vectors[terms], self.gap[terms], self.prior[terms], self.weight)
+
+    def as_new(self) -> "Names":
+        """As if no image had the terms yet."""
+        count = len(self.gap)
+        return replace(self, gap=np.full(count, USUAL_GAP), prior=np.full(count, NEW_TERM_SHARE))
 
     def evidence(self, joint: np.ndarray) -> np.ndarray:
         """Images × terms: the log of the factor by which a name raises the odds of its term."""
@@ -64,6 +74,10 @@ class Names:
     def chance(self, joint: np.ndarray) -> np.ndarray:
         """Images × terms: the probability of each term, by its name alone."""
         return expit(logit(self.prior) + self.evidence(joint))
+
+    def shares(self, joint: np.ndarray) -> np.ndarray:
+        """Images × terms: what each name adds to its term's share of the vote."""
+        return self.weight * self.chance(joint) * (self.gap > 0)
 
 
 def subject(corpus: Corpus, term: int) -> str:

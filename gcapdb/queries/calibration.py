@@ -1,44 +1,66 @@
-"""From scores to probabilities, learnt on tagged images that were held out of the graph."""
+"""From scores to probabilities, learnt on tagged images that were held out of the graph.
 
-from collections.abc import Iterable, Iterator
+People type only some of an image's true terms, so a missing tag is not a no. The model is
+`P(typed) = c · P(right)`, with P(right) a logistic function of the scores, and c the share of true
+terms that get typed. The hit rate at which the surest guesses level off gives c (Elkan and Noto,
+2008).
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit
 
 from gcapdb.errors import TooFewTags
-from gcapdb.evaluation.holdout import graph_without, sample, split
-from gcapdb.graph.corpus import Corpus
+from gcapdb.evaluation.holdout import graph_without, held_out_rounds
+from gcapdb.graph.corpus import Corpus, sample
 from gcapdb.graph.graph import Graph
-from gcapdb.graph.search import Links
+from gcapdb.graph.search import NOBODY, Links
+from gcapdb.images import SCENE
 from gcapdb.limits import FEWEST_TAGGED
 
 ENOUGH_IMAGES = 800
 FOLDS = 5
 CANDIDATES = 25  # terms for each image; the rest are too unlikely to matter
 FEWEST_HITS = 10
-FAMILIAR = 0.95  # the share of held-out images that sets how far an outlier is
+LEAST_TYPED = 0.3  # the lowest c that is believed
+TYPED_PRIOR = 2.0  # guesses' worth of belief that every true term is typed
+RIDGE = 0.3
 WAY_OUT = "Tag more, or ask for a caption, which gives plain scores."
 
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """What a graph makes of some images, with nothing of them in it."""
+    """What a graph makes of some images, with nothing of them in it. Arrays are images × terms."""
 
-    values: np.ndarray  # images × terms
-    frequency: np.ndarray  # the share of tagged images that have each term
-    distance: np.ndarray  # from each image to the nearest tagged one
+    values: np.ndarray  # the walk's
+    votes: np.ndarray
+    names: np.ndarray  # the log of the factor by which the name raises the odds
+    frequency: np.ndarray  # for each term, the share of tagged images that have it
+    distance: np.ndarray  # for each image, to the nearest tagged one
+    in_context: np.ndarray  # for each image, whether it shares a facet's value with tagged ones
 
     @classmethod
-    def of(cls, graph: Graph, queries: Corpus, links: dict[str, Links]) -> "Scores":
-        corpus, distance = graph.corpus, np.zeros(len(queries))
-        if (modality := corpus.modality()) in links:
-            layer, nearest = queries.layers[modality], links[modality].distance[:, :1]
-            distance[layer.images] = replace(
-                layer, values=np.nan_to_num(nearest, posinf=0)
-            ).means()[:, 0]
-        values = graph.walk.scores(graph.attach(queries, links))
-        return cls(values, corpus.frequency / corpus.core.sum(), distance)
+    def of(
+        cls, graph: Graph, queries: Corpus, links: Mapping[str, Links], *, facets: bool = True
+    ) -> "Scores":
+        corpus, attached = graph.corpus, graph.attach(queries, links, facets=facets)
+        values = graph.walk.scores(attached).astype(np.float64) * (
+            corpus.learned & (corpus.frequency > 0)
+        )
+        names = np.zeros(values.shape)
+        if graph.names and (scenes := queries.layers.get(SCENE)) and scenes.joint is not None:
+            names[scenes.owner] = graph.names.evidence(scenes.joint)
+        to_facets = attached.links[:, graph.matrix.facet_node[graph.matrix.facet_node != NOBODY]]
+        return cls(
+            values,
+            graph.matrix.votes(attached),
+            names,
+            np.maximum(corpus.frequency, 1) / max(corpus.core.sum(), 1),
+            nearest_distances(graph, queries, links),
+            attached.holds @ to_facets.sum(axis=1) > 0,
+        )
 
     def candidates(self) -> tuple[np.ndarray, np.ndarray]:
         """The (image, term) pairs worth a probability."""
@@ -49,91 +71,132 @@ class Scores:
         return images[scored], terms[scored]
 
     def features(self, images: np.ndarray, terms: np.ndarray) -> np.ndarray:
-        score, tiny = self.values[images, terms].astype(np.float64), 1e-300
-        of_best = score / (self.values.max(axis=1).astype(np.float64)[images] + tiny)
-        of_all = score / (self.values.sum(axis=1, dtype=np.float64)[images] + tiny)
-        logs = np.log([of_best + 1e-5, of_all + 1e-6, self.frequency[terms]])
-        return np.column_stack([of_best, of_all, *logs, self.distance[images]])
+        score, vote, tiny = self.values[images, terms], self.votes[images, terms], 1e-300
+        of_best = score / (self.values.max(axis=1)[images] + tiny)
+        of_all = score / (self.values.sum(axis=1)[images] + tiny)
+        logs = np.log([of_best + 1e-5, of_all + 1e-6, vote + 0.01, self.frequency[terms]])
+        name = self.names[images, terms].clip(-8, 8)
+        return np.column_stack([of_best, of_all, vote, *logs, name, self.distance[images]])
 
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """The scores of held-out images, beside their true tags."""
+    """The scores of held-out images, beside their verdicts."""
 
     images: list[str]
     terms: list[str]
     scores: Scores
-    truth: np.ndarray
+    out_of_context: Scores  # as they would be in a new shoot
+    tagged: np.ndarray
+    rejected: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """Logistic regression on the scores' features."""
+    """Logistic regression on the scores' features, for images out of context and in it."""
 
-    weights: np.ndarray
-    intercept: float
-    distance_threshold: float  # past it, an untagged image gets no suggestions
+    weights: np.ndarray  # 2 × (the features and an intercept)
+    distances: np.ndarray  # of the held-out images, ascending
 
     @classmethod
     def fit(cls, batches: Iterable[HeldOut]) -> "Calibration":
-        rows = []
+        rows: tuple[list[tuple[np.ndarray, ...]], ...] = ([], [])
+        distances = []
         for held in batches:  # one at a time, so that their dense scores need not be kept
-            pairs = held.scores.candidates()
-            rows.append((held.scores.features(*pairs), held.truth[pairs], held.scores.distance))
-        features, right, distance = map(np.concatenate, zip(*rows))
-        if right.sum() < FEWEST_HITS:
-            raise TooFewTags(
-                f"too few tags to calibrate: each term needs several images. {WAY_OUT}"
-            )
-        far, usual = np.quantile(distance, [FAMILIAR, 0.5])
-        return cls(*_logistic(features, right), far + (far - usual) / 4)
+            distances.append(held.scores.distance)
+            for its, scores in zip(rows, (held.out_of_context, held.scores)):
+                pairs = scores.candidates()
+                its.append((scores.features(*pairs), held.tagged[pairs], held.rejected[pairs]))
+        weights = [_fit(*map(np.concatenate, zip(*its))) for its in rows]
+        return cls(np.array(weights), np.sort(np.concatenate(distances)))
 
-    def __call__(self, features: np.ndarray) -> np.ndarray:
-        return expit(features @ self.weights + self.intercept)
+    def __call__(self, features: np.ndarray, in_context: np.ndarray) -> np.ndarray:
+        weights, features = self.weights[in_context.astype(int)], features.copy()
+        # Nothing was learnt of images nearer or farther than the held-out ones.
+        features[:, -1] = features[:, -1].clip(self.distances[0], self.distances[-1])
+        return expit(np.einsum("ij,ij->i", features, weights[:, :-1]) + weights[:, -1])
 
     def to_array(self) -> np.ndarray:
-        return np.append(self.weights, [self.intercept, self.distance_threshold])
+        return np.concatenate([[self.weights.size], self.weights.ravel(), self.distances])
 
     @classmethod
     def from_array(cls, array: np.ndarray) -> "Calibration":
-        return cls(array[:-2], *array[-2:])
+        weights, distances = np.split(array[1:], [int(array[0])])
+        return cls(weights.reshape(2, -1), distances)
 
 
 def require_enough_tags(corpus: Corpus) -> None:
-    tagged = np.count_nonzero(corpus.core)
-    if tagged < FEWEST_TAGGED or len(corpus.terms) < 2:
+    tagged, terms = (
+        np.count_nonzero(corpus.core),
+        np.count_nonzero(corpus.learned * corpus.frequency),
+    )
+    if tagged < FEWEST_TAGGED or terms < 2:
         raise TooFewTags(
             f"too few tags to calibrate: it takes {FEWEST_TAGGED} tagged images and 2 terms, "
-            f"and there are {tagged} and {len(corpus.terms)}. {WAY_OUT}"
+            f"and there are {tagged} and {terms}. {WAY_OUT}"
         )
 
 
-def hold_out(raw: Corpus, model: Graph, *, every_image: bool) -> Iterator[HeldOut]:
+def hold_out(model: Graph, raw: Corpus, *, every_image: bool) -> Iterator[HeldOut]:
     """Fold by fold, until every image has been scored, or enough to calibrate on."""
     column, done = {key: n for n, key in enumerate(raw.keys)}, 0
-    for held in split(np.flatnonzero(raw.core), folds=FOLDS):
+    for held in held_out_rounds(model, raw, holdout=None, folds=FOLDS, seed=0):
+        graph = graph_without(held, raw, model)
         held = held if every_image else sample(held, 2 * ENOUGH_IMAGES)
-        graph = graph_without(held, raw, model.settings, model.embed)
         terms = np.array([column[key] for key in graph.corpus.keys])
         for part in np.array_split(held, -(-len(held) // ENOUGH_IMAGES)):
             queries = graph.scale(raw.select(part))
-            scores = Scores.of(graph, queries, graph.neighbours(queries))
-            truth = raw.tags[part][:, terms].toarray() > 0
-            yield HeldOut(queries.ids, graph.corpus.terms, scores, truth)
+            links = graph.neighbours(queries)
+            scores = alone = Scores.of(graph, queries, links)
+            if scores.in_context.any():
+                alone = Scores.of(graph, queries, links, facets=False)
+            tagged = raw.tags[part][:, terms].toarray() > 0
+            rejected = np.array([np.isin(graph.corpus.keys, d.rejected) for d in queries.details])
+            yield HeldOut(queries.ids, graph.corpus.terms, scores, alone, tagged, rejected)
         done += len(held)
         if done >= ENOUGH_IMAGES and not every_image:
             return
 
 
-def _logistic(features: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, float]:
-    """Newton's method on standardised features, with a ridge and Platt's softened targets."""
+def nearest_distances(graph: Graph, queries: Corpus, links: Mapping[str, Links]) -> np.ndarray:
+    """Unguided, since guidance draws even an unknown subject towards some known one."""
+    distances, modality = np.zeros(len(queries)), graph.corpus.modality()
+    if modality in links:
+        layer, near = queries.layers[modality], links[modality].near[:, :3]
+        unguided, vectors = graph.fit[modality].scaling.unguided, graph.spaces[modality].vectors
+        gaps = [np.linalg.norm(unguided(vectors[rows] - layer.values), axis=1) for rows in near.T]
+        nearest = np.nan_to_num(np.where(near.T == NOBODY, np.inf, gaps).min(axis=0), posinf=0)
+        distances[layer.images] = replace(layer, values=nearest[:, None]).means()[:, 0]
+    return distances
+
+
+def _fit(features: np.ndarray, tagged: np.ndarray, rejected: np.ndarray) -> np.ndarray:
+    """The weights and the intercept, by maximum likelihood together with c.
+
+    A rejection is known to be wrong, so c plays no part in it.
+    """
+    from scipy.optimize import minimize
+
+    if tagged.sum() < FEWEST_HITS:
+        raise TooFewTags(f"too few tags to calibrate: each term needs several images. {WAY_OUT}")
     mean, spread = features.mean(axis=0), np.maximum(features.std(axis=0), 0.05)
     inputs = np.column_stack([(features - mean) / spread, np.ones(len(features))])
-    target = np.where(right, 1 - 1 / (right.sum() + 2), 1 / ((~right).sum() + 2))
-    ridge, weights = np.diag([*np.full(len(mean), 0.1), 0.01]), np.zeros(inputs.shape[1])
-    for _ in range(50):
-        guess = expit(inputs @ weights)
-        curvature = (inputs.T * (guess * (1 - guess))) @ inputs + ridge
-        step = np.linalg.solve(curvature, inputs.T @ (guess - target) + ridge @ weights)
-        weights -= step / max(1, np.abs(step).max())
-    return weights[:-1] / spread, weights[-1] - weights[:-1] @ (mean / spread)
+    # Platt's softened targets, so that a few images that are all right do not give certainty.
+    target = np.where(tagged, 1 - 1 / (tagged.sum() + 2), 1 / ((~tagged).sum() + 2))
+    ridge = np.append(np.full(len(mean), RIDGE), 0.01)
+
+    def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        weights, typed = parameters[:-1], parameters[-1]
+        right = expit(inputs @ weights).clip(1e-12, 1 - 1e-12)
+        seen = np.where(rejected, 1, typed) * right
+        value = -(target @ np.log(seen) + (1 - target) @ np.log1p(-seen))
+        slope = (seen - target) / (1 - seen)  # of the loss, by the log of `seen`
+        by_weights = inputs.T @ (slope * (1 - right)) + ridge * weights
+        by_typed = (slope[~rejected].sum() - TYPED_PRIOR) / typed
+        value += ridge @ weights**2 / 2 - TYPED_PRIOR * np.log(typed)
+        return value, np.append(by_weights, by_typed)
+
+    start, bounds = np.append(np.zeros(len(ridge)), 0.9), [(None, None)] * len(ridge)
+    found = minimize(loss, start, jac=True, bounds=[*bounds, (LEAST_TYPED, 1)]).x
+    weights, intercept = found[:-2], found[-2]
+    return np.append(weights / spread, intercept - weights @ (mean / spread))

@@ -3,7 +3,6 @@
 from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 from gcapdb.errors import InputError, StoreError
 from gcapdb.evaluation import Evaluation, cross_validate, evaluate
@@ -67,10 +66,9 @@ def evaluate_held_out(
     seed: int,
 ) -> list[Evaluation]:
     graph, raw = replica.tagged_graph(), replica.raw_corpus()
-    split: dict[str, Any] = {"holdout": holdout, "folds": folds, "seed": seed}
     with replica.progress.stage("Testing on held-out images"):
         return cross_validate(
-            raw, graph.settings, names, options, log.warning, embed=graph.embed, **split
+            graph, raw, names, options, log.warning, holdout=holdout, folds=folds, seed=seed
         )
 
 

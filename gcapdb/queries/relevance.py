@@ -12,8 +12,7 @@ import faiss
 import numpy as np
 from scipy.special import expit
 
-from gcapdb.evaluation.holdout import sample
-from gcapdb.graph.corpus import Corpus, Layer
+from gcapdb.graph.corpus import Corpus, Layer, sample
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.matrix import link_weights
 from gcapdb.graph.names import USUAL_DEVIATION, USUAL_GAP
@@ -62,13 +61,11 @@ class TermPart:
             layer = corpus.layers[modality]
             votes[layer.images] = replace(layer, values=self._votes(modality)).means()
         if graph.names and (scenes := corpus.layers[SCENE]).joint is not None:
-            names = graph.names.of(self.family)
-            votes[scenes.owner] += (
-                graph.settings.names * names.chance(scenes.joint) * (names.gap > 0)
-            )
+            votes[scenes.owner] += graph.names.of(self.family).shares(scenes.joint)
+            votes /= 1 + graph.names.weight
         if any(~corpus.learned[self.family]):
             votes += (corpus.facets.members @ corpus.events[:, self.family]).toarray()
-        relevance = (FLOOR + votes / (1 + graph.settings.names)).clip(max=1) / 2
+        relevance = (FLOOR + votes).clip(max=1) / 2
         for column, term in enumerate(self.family):
             relevance[corpus.carriers(term), column] += 0.5
             relevance[corpus.rejecters.get(corpus.keys[term], []), column] = 0
@@ -198,21 +195,24 @@ def combined(scores: Sequence[np.ndarray], weights: Sequence[float]) -> np.ndarr
 
 def likeness_to(graph: Graph, images: np.ndarray) -> np.ndarray:
     """Of every image to the nearest of these stored ones, or of a sample of them."""
-    corpus, likeness = graph.corpus, np.zeros(len(graph.corpus))
+    corpus, found = graph.corpus, np.zeros(len(graph.corpus))
     examples, modality = corpus.select(sample(images, EXAMPLES)), corpus.modality()
     if modality and modality in examples.layers:
         layer, own = corpus.layers[modality], examples.layers[modality].means()
-        likeness[layer.images] = _likeness(graph, modality, layer.means(), own)
-    return likeness
+        found[layer.images] = _likeness(graph, modality, layer.means(), own)
+    return found
+
+
+def likeness(graph: Graph, modality: str, vectors: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Vectors × others, which are scaled vectors of this modality."""
+    unguided, every = graph.fit[modality].scaling.unguided, graph.corpus.layers[modality].values
+    variance = unguided(every[:: len(every) // 500 + 1]).var(axis=0).sum() or 1
+    squares = faiss.pairwise_distances(unguided(vectors), unguided(others)).astype(np.float64)
+    return np.exp(-np.clip(SHARPNESS * squares / variance, 0, 300))
 
 
 def _likeness(graph: Graph, modality: str, vectors: np.ndarray, own: np.ndarray) -> np.ndarray:
-    """Of each of `vectors` to the nearest of `own`."""
-    unguided = graph.fit[modality].scaling.unguided
-    vectors, own = unguided(vectors), unguided(own)
-    squares = faiss.pairwise_distances(vectors, own).min(axis=1).clip(min=0).astype(np.float64)
-    variance = vectors[:: len(vectors) // 500 + 1].var(axis=0).sum() or 1
-    return np.exp(-np.minimum(SHARPNESS * squares / variance, 700))
+    return likeness(graph, modality, vectors, own).max(axis=1)
 
 
 def _start_at_best(relevance: np.ndarray) -> Start:

@@ -3,19 +3,21 @@
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
 from gcapdb.errors import TooFewTags
-from gcapdb.graph.corpus import Only
+from gcapdb.graph.corpus import Corpus, Only
 from gcapdb.graph.fit import Fit
 from gcapdb.graph.graph import Graph
-from gcapdb.queries.calibration import Calibration, HeldOut, Scores, hold_out, require_enough_tags
+from gcapdb.progress import log
+from gcapdb.queries.calibration import Calibration, HeldOut, hold_out, require_enough_tags
+from gcapdb.queries.confidence import Estimator
 from gcapdb.queries.relevance import TermPart, likeness_to
 from gcapdb.queries.similar import Search
 from gcapdb.ranking import Ranking, best, rank
 from gcapdb.replica.reader import Replica
-from gcapdb.vocabulary import term_key
 
 BATCH = 512
 DRIFT = 0.1  # the share by which the number of tags may move before images are held out again
@@ -42,26 +44,36 @@ class Suggester:
     def suggest(
         self, graph: Graph, images: np.ndarray, top: int, floor: float, guess: bool
     ) -> Iterator[Ranking]:
-        """For the images at these ascending positions. Never a term that has a verdict there."""
-        calibration = self._calibration_or_none(graph) if guess else self.calibration(graph)
-        for ids, confidences in self._confidences(graph, images, calibration):
-            for id_, row in zip(ids, confidences):
-                found = rank(graph.corpus.terms, np.where(row >= floor, row, 0), top, id_)
-                yield found if calibration else replace(found, uncalibrated=frozenset(found.ids))
+        """For each image at these ascending positions; with a reason if there is nothing."""
+        estimate, corpus = self._estimator(graph, guess), graph.corpus
+        for start in range(0, len(images), BATCH):
+            batch = images[start : start + BATCH]
+            found = estimate(batch)
+            uncalibrated = set(compress(corpus.terms, ~found.calibrated))
+            for image, row, familiarity in zip(batch, found.values, found.familiarity):
+                terms = rank(corpus.terms, np.where(row >= floor, row, 0), top, corpus.ids[image])
+                yield replace(
+                    terms,
+                    uncalibrated=frozenset(uncalibrated.intersection(terms.ids)),
+                    reason=None if terms else _reason(corpus, row, familiarity, estimate),
+                )
 
     def candidates(self, graph: Graph, term: int, only: Only, top: int, floor: float) -> Ranking:
         """The images that most probably lack this term."""
-        corpus, calibration = graph.corpus, self._calibration_or_none(graph)
-        undecided = corpus.having(only)
-        undecided[[*corpus.carriers(term), *corpus.rejecters.get(corpus.keys[term], [])]] = False
-        if calibration is None:
-            found = rank(corpus.ids, self._nearest(graph, term, undecided, top), top)
-            return replace(found, uncalibrated=frozenset(found.ids))
-        images = np.sort(best(TermPart(graph, [term]).images() * undecided, 2 * top + 50))
-        scores = np.zeros(len(corpus))
-        for ids, confidences in self._confidences(graph, images, calibration):
-            scores[[corpus.position[id_] for id_ in ids]] = confidences[:, term]
-        return rank(corpus.ids, np.where(scores >= floor, scores, 0), top)
+        corpus, estimate = graph.corpus, self._estimator(graph, guess=True)
+        undecided, carriers = corpus.having(only), corpus.carriers(term)
+        undecided[[*carriers, *corpus.rejecters.get(corpus.keys[term], [])]] = False
+        if not estimate.calibration and corpus.learned[term] and len(carriers) and graph.spaces:
+            # All links end at the same few images, and tell little apart.
+            scores, calibrated = likeness_to(graph, carriers) * undecided, False
+        else:
+            near = Search(graph, [TermPart(graph, [term])], [1]).images(undecided, top)
+            images, scores = np.sort(best(near, 2 * top + 20)), np.zeros(len(corpus))
+            found = estimate(images)
+            scores[images] = np.where(found.values[:, term] >= floor, found.values[:, term], 0)
+            calibrated = found.calibrated[term]
+        ranking = rank(corpus.ids, scores, top)
+        return ranking if calibrated else replace(ranking, uncalibrated=frozenset(ranking.ids))
 
     def calibration(self, graph: Graph) -> Calibration:
         def fit() -> np.ndarray:
@@ -100,46 +112,28 @@ class Suggester:
                 self._doubts = _Stamp.of(graph), unchecked, doubts
         return [doubt for doubt in doubts if (doubt.image, doubt.term) in unchecked][:top]
 
-    def _calibration_or_none(self, graph: Graph) -> Calibration | None:
+    def _estimator(self, graph: Graph, guess: bool) -> Estimator:
         try:
-            return self.calibration(graph)
-        except TooFewTags:
-            return None
-
-    def _confidences(
-        self, graph: Graph, images: np.ndarray, calibration: Calibration | None
-    ) -> Iterator[tuple[list[str], np.ndarray]]:
-        """Batches of ids, and their images × terms: probabilities, or else shares of the scores."""
-        column = {key: n for n, key in enumerate(graph.corpus.keys)}
-        for start in range(0, len(images), BATCH):
-            queries, links = graph.as_queries(images[start : start + BATCH])
-            scores = Scores.of(graph, queries, links)
-            if calibration:
-                pairs, confidence = scores.candidates(), np.zeros(scores.values.shape)
-                confidence[pairs] = calibration(scores.features(*pairs))
-                confidence[(scores.distance > calibration.distance_threshold) & ~queries.core] = 0
-            else:
-                confidence = scores.values / np.maximum(scores.values.sum(axis=1)[:, None], 1e-30)
-            for image in self.replica.store.images(queries.ids):
-                settled = [column[key] for key in map(term_key, image.verdicts) if key in column]
-                confidence[queries.position[image.id], settled] = 0
-            yield queries.ids, confidence
-
-    def _nearest(self, graph: Graph, term: int, wanted: np.ndarray, top: int) -> np.ndarray:
-        carriers = graph.corpus.carriers(term)
-        if graph.spaces and len(carriers):  # all links end at a few images, and tell little apart
-            return likeness_to(graph, carriers) * wanted
-        return Search(graph, [TermPart(graph, [term])], [1]).images(wanted, top)
+            return Estimator(graph, self.calibration(graph), guess)
+        except TooFewTags as error:
+            added = any(record.added for record in graph.corpus.vocabulary.values())
+            if not (guess or graph.corpus.events.nnz or (added and graph.names)):
+                raise
+            if not guess and graph.corpus.core.any():
+                log.warning(f"Only events and added terms are suggested: {error}")
+            return Estimator(graph, None, guess)
 
     def _judge(self, graph: Graph) -> np.ndarray:
         """A row for each tag that can be judged: its image, its term and its confidence."""
-        features, tags, corpus = [], [], graph.corpus
+        features, contexts, tags, corpus = [], [], [], graph.corpus
         column = {name: n for n, name in enumerate(corpus.terms)}
 
         def noting_tags(held: HeldOut) -> HeldOut:
             # An image that links nowhere gives no evidence against its tags.
-            images, terms = np.nonzero(held.truth & held.scores.values.any(axis=1, keepdims=True))
+            linked = held.scores.values.any(axis=1, keepdims=True)
+            images, terms = np.nonzero(held.tagged & linked & held.scores.values.any(axis=0))
             features.append(held.scores.features(images, terms))
+            contexts.append(held.scores.in_context[images])
             for image, term in zip(images, terms):
                 row = corpus.position.get(held.images[image], -1)
                 tags.append((row, column.get(held.terms[term], -1)))
@@ -147,16 +141,27 @@ class Suggester:
 
         calibration = Calibration.fit(map(noting_tags, self._hold_out(graph, every_image=True)))
         known = np.array(tags).min(axis=1) >= 0  # another client may have written meanwhile
-        (images, terms), chance = np.array(tags)[known].T, calibration(np.vstack(features))[known]
+        chance = calibration(np.vstack(features), np.concatenate(contexts))[known]
+        images, terms = np.array(tags)[known].T
         # Against the term's own mean, or the list would be of terms that are hard to see anywhere.
         usual = np.bincount(terms, chance)[terms] / np.bincount(terms)[terms]
         return np.column_stack([images, terms, np.minimum(chance / usual, 1)])
 
     def _hold_out(self, graph: Graph, *, every_image: bool) -> Iterator[HeldOut]:
         with self.replica.progress.stage("Testing on held-out images") as advance:
-            for held in hold_out(self.replica.raw_corpus(), graph, every_image=every_image):
+            for held in hold_out(graph, self.replica.raw_corpus(), every_image=every_image):
                 yield held
                 advance(len(held.images))
+
+
+def _reason(corpus: Corpus, row: np.ndarray, familiarity: float, estimate: Estimator) -> str:
+    if familiarity < 0.5:
+        return "it is unlike the tagged images. Tag it, or another of its kind"
+    if row.max(initial=0) >= 0.01:
+        return f"its likeliest term, {corpus.terms[row.argmax()]!r}, has a confidence of {row.max():.0%}"
+    if not estimate.calibration:
+        return "too few images are tagged"
+    return "it has, or you have rejected, every term that fits it"
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,11 +169,14 @@ class _Stamp:
     """What a calibration or an audit was made for, without keeping that graph in memory."""
 
     fit: Fit
-    tags: int
+    tags: int  # those that are learned, and the rejections
 
     @classmethod
     def of(cls, graph: Graph) -> "_Stamp":
-        return cls(graph.fit, graph.corpus.tags.nnz)
+        return cls(
+            graph.fit,
+            graph.corpus.learned_tags.nnz + sum(map(len, graph.corpus.rejecters.values())),
+        )
 
     def holds_for(self, graph: Graph, drift: float) -> bool:
-        return self.fit is graph.fit and abs(graph.corpus.tags.nnz - self.tags) <= drift * self.tags
+        return self.fit is graph.fit and abs(self.of(graph).tags - self.tags) <= drift * self.tags

@@ -19,6 +19,7 @@ from gcapdb.graph.blobs import assign, find_centres
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.fit import fit_and_scale, fit_to_bytes, outgrown, region_counts, scale
 from gcapdb.graph.graph import Graph
+from gcapdb.graph.scopes import find_scopes
 from gcapdb.graph.search import NOBODY
 from gcapdb.replica import journal, reader
 from gcapdb.replica.reader import WORTH_CACHING, Replica, Revision, region_ids
@@ -34,7 +35,7 @@ from gcapdb.store.protocol import (
     RegionRecord,
     blob_id,
 )
-from gcapdb.vocabulary import Lexicon, TermRecord
+from gcapdb.vocabulary import Lexicon, Scope, TermRecord
 
 IMAGES_PER_COMMIT = 200
 LINKED_PER_COMMIT = 5_000
@@ -65,6 +66,7 @@ class Writer:
         self.settings = reader.read_settings(self.store, header)  # stored with the next commit
         self.progress = replica.progress
         self._before: Revision | None = None  # whose links are the stored ones
+        self._linked: Graph | None = None  # what this writer has linked, until its scopes are set
         self._touched: set[str] = set()
         self._rewritten: set[str] = set()
 
@@ -108,14 +110,31 @@ class Writer:
 
     def finish(self) -> None:
         if self.header.pending:
-            if not self._link_changes():
-                self.relink()
+            self._link()
         elif self.header.fit and self.settings.to_json() != self.header.settings:
             self._commit(pending=False)
+        if self._linked:
+            graph, self._linked = self._linked, None
+            self._set_scopes(graph.corpus, find_scopes(graph))
+            del graph
+            if self.header.pending:
+                self._link()
+
+    def _link(self) -> None:
+        if not self._link_changes():
+            self.relink()
+
+    def _set_scopes(self, corpus: Corpus, scopes: Mapping[str, Scope]) -> None:
+        changed = []
+        for key, name in zip(corpus.keys, corpus.terms):
+            record = corpus.vocabulary.get(key, TermRecord(name))
+            if record.scope != scopes.get(key):
+                changed.append(replace(record, scope=scopes.get(key)))
+        self.put(terms=changed)
 
     def relink(self, *, refit: bool = False) -> None:
         """Finds every link again, from the store alone, after a refit if one is due."""
-        self._before = self.replica.held = None
+        self._before = self._linked = self.replica.held = None
         with self.progress.stage("Fitting and linking"):
             raw = reader.read_corpus(self.store, self.settings)
             fit = {} if refit else reader.read_fit(self.store)
@@ -180,7 +199,9 @@ class Writer:
         if self.header.pending:
             self._commit(pending=False)
         header = self.header
-        self.replica.hold(Revision(header.uuid, header.revision, header.fit, graph, uncached))
+        self._touched, self._rewritten = set(), set()
+        revision = Revision(header.uuid, header.revision, header.fit, graph, uncached)
+        self._linked = self.replica.hold(revision)
 
     def _commit(self, *, pending: bool, **parts: Any) -> list[str]:
         """Returns what the journal says was touched."""

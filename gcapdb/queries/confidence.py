@@ -1,0 +1,119 @@
+"""The chance that a term is right for a stored image.
+
+Calibration gives it for images like the tagged ones. It is then lowered for an image that may show
+a subject that nobody has tagged, and for one near images on which the term was rejected.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit, logit
+
+from gcapdb.graph.corpus import Corpus, sample
+from gcapdb.graph.graph import Graph
+from gcapdb.images import SCENE
+from gcapdb.queries.calibration import Calibration, Scores, nearest_distances
+from gcapdb.queries.relevance import likeness
+
+SAMPLE = 2_000  # untagged images whose distances are compared with the held-out ones'
+BANDS = np.array([0, 0.5, 0.75, 0.9, 0.97, 1])  # quantiles of the held-out images' distances
+LEAST_FAMILIAR = 0.25  # the lowest share of untagged images that is believed to be like the tagged
+PRIOR_IMAGES = 20  # the weight of the belief that all are
+FEW_CARRIERS = 3
+FAR = 1e-5  # the weight of an image that is not alike; rejections farther away change little
+REJECTIONS = 500  # of one term, that are compared with an image
+
+
+@dataclass(frozen=True, eq=False)
+class Confidences:
+    """Images × terms, with what else a suggestion says."""
+
+    values: np.ndarray
+    calibrated: np.ndarray  # for each term
+    familiarity: np.ndarray  # for each image, the chance that it is like the tagged ones
+
+
+class Estimator:
+    """For one graph. With no calibration, `guess` gives each term its share of the scores."""
+
+    def __init__(self, graph: Graph, calibration: Calibration | None, guess: bool) -> None:
+        self.graph, self.corpus = graph, graph.corpus
+        self.calibration, self.guess = calibration, guess
+
+    def __call__(self, images: np.ndarray) -> Confidences:
+        """For the images at these ascending positions. Zero for a term that has a verdict there."""
+        corpus, (queries, links) = self.corpus, self.graph.as_queries(images)
+        scores = Scores.of(self.graph, queries, links)
+        values, familiarity = np.zeros(scores.values.shape), np.ones(len(images))
+        if self.calibration:
+            rows, terms = pairs = scores.candidates()
+            values[pairs] = self.calibration(scores.features(*pairs), scores.in_context[rows])
+            familiarity = np.where(queries.core, 1, np.interp(scores.distance, *self._familiarity))
+            # A name that matches speaks for an unfamiliar image, and one that does not against it.
+            values[pairs] *= expit(logit(familiarity[rows]) + scores.names[rows, terms].clip(-4, 4))
+        elif self.guess:
+            values = scores.values / np.maximum(scores.values.sum(axis=1, keepdims=True), 1e-300)
+        new = corpus.learned & (corpus.frequency == 0)
+        if self.graph.names and (scenes := queries.layers.get(SCENE)) and scenes.joint is not None:
+            # Until a term has a few images, its name says more than they do.
+            new = corpus.learned & (corpus.frequency < FEW_CARRIERS) & _added(corpus)
+            by_name = self.graph.names.as_new().chance(scenes.joint) * new
+            values[scenes.owner] = np.maximum(values[scenes.owner], by_name)
+        self._lower_near_rejections(queries, values)
+        events = (corpus.facets.members[images] @ corpus.events).toarray().clip(max=1)
+        values = np.maximum(values, events) * (corpus.tags[images].toarray() == 0)
+        for term, key in enumerate(corpus.keys):
+            if key in corpus.rejecters:
+                values[np.isin(images, corpus.rejecters[key]), term] = 0
+        calibrated = ~corpus.learned | (~new & (self.calibration is not None))
+        return Confidences(values, calibrated, familiarity)
+
+    @cached_property
+    def _familiarity(self) -> tuple[np.ndarray, np.ndarray]:
+        """Distances to the nearest tagged image, and the chance there that the subject is known.
+
+        The untagged images are a mixture: some lie as the held-out ones did, and the others
+        farther. Those nearer than half of the held-out give the share of the first kind.
+        """
+        assert self.calibration
+        graph, held = self.graph, self.calibration.distances
+        edges = np.quantile(held, BANDS)
+        beyond = edges[-1] + (edges[-1] - edges[1]) / 2 + 1e-6
+        untagged = sample(np.flatnonzero(~self.corpus.core), SAMPLE)
+        distances = nearest_distances(graph, *graph.with_stored_links(untagged))
+        expected = np.diff(BANDS)
+        counts = np.bincount(np.searchsorted(edges[1:-1], distances), minlength=len(expected))
+        found = (counts + PRIOR_IMAGES * expected) / (len(distances) + PRIOR_IMAGES)
+        known = np.clip(found[0] / expected[0], LEAST_FAMILIAR, 1)
+        # Chance alone makes a band fuller than expected by this factor.
+        slack = 1 + 1.5 / np.sqrt(expected * min(len(held), len(distances) + PRIOR_IMAGES))
+        chances = np.minimum.accumulate(np.minimum(slack * known * expected / found, 1))
+        middles = (edges[:-1] + edges[1:]) / 2
+        return np.append(middles, [edges[-1], beyond]), np.append(chances, [chances[-1], 0])
+
+    def _lower_near_rejections(self, queries: Corpus, values: np.ndarray) -> None:
+        """By the rejections' share of a vote between them and the images that have the term."""
+        corpus, modality = self.corpus, self.corpus.modality()
+        if modality is None or modality not in queries.layers:
+            return
+        layer, own = queries.layers[modality], queries.layers[modality].means()
+        for term, key in enumerate(corpus.keys):
+            if key in corpus.rejecters and values[:, term].any():
+                sides = corpus.carriers(term), np.array(corpus.rejecters[key])
+                having, refusing = (self._weight(modality, own, images) for images in sides)
+                values[layer.images, term] *= (having + FAR) / (having + refusing + FAR)
+
+    def _weight(self, modality: str, vectors: np.ndarray, images: np.ndarray) -> np.ndarray:
+        layer = self.corpus.layers[modality]
+        chosen = layer.take(np.flatnonzero(np.isin(layer.owner, sample(images, REJECTIONS))))
+        if not len(chosen):
+            return np.zeros(len(vectors))
+        each = likeness(self.graph, modality, vectors, chosen.means()) ** 2
+        return each.sum(axis=1) * max(len(images) / REJECTIONS, 1)
+
+
+def _added(corpus: Corpus) -> np.ndarray:
+    return np.array(
+        [key in corpus.vocabulary and corpus.vocabulary[key].added for key in corpus.keys], bool
+    )
