@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +17,24 @@ from PIL import Image
 
 import gcapdb
 from gcapdb.cli.output import emit
+from gcapdb.features import load_text_encoder
+from gcapdb.features.words import Words
 from gcapdb.files import cache_folder
 from gcapdb.graph.corpus import Corpus
+from gcapdb.graph.graph import Graph
 from gcapdb.local_neo4j import LocalServer
+from gcapdb.progress import ShownProgress
 from gcapdb.replica.reader import Replica, read_corpus
-from gcapdb.settings import Settings
+from gcapdb.settings import Features, Settings, preset
 from gcapdb.store import open_store
 
-# Each set's tables within the data folder, and its preset.
+# Each set's tables within the data folder, and its preset. A suffix names the features.
 SETS = {
     "paper": ("corel5k/{}.csv", "paper"),
     "corel5k": ("corel5k/{}260.csv", "default"),
     "ucmerced": ("ucmerced/{}.csv", "default"),
+    "corel5k-dinov2": ("corel5k/{}260.csv", "default"),
+    "ucmerced-dinov2": ("ucmerced/{}.csv", "default"),
 }
 
 
@@ -49,18 +57,34 @@ def show(title: str, rows: Iterable[dict]) -> None:
 
 def collection(data: Path, name: str, split: str = "train") -> Path:
     """The split as a collection in the cache folder, so that its features are extracted once."""
-    table, preset = SETS[name]
+    (table, chosen), features = SETS[name], name.partition("-")[2] or None
     path = cache_folder("benchmarks") / f"{name}-{split}.gcap"
     with gcapdb.open(path, progress=True) as photos:
-        for problem in photos.add(data / table.format(split), preset=preset).problems:
+        for problem in photos.add(
+            data / table.format(split), preset=chosen, features=features
+        ).problems:
             raise SystemExit(str(problem))
     return path
 
 
 def vectors(data: Path, name: str, split: str = "train") -> tuple[Corpus, Settings]:
     with closing(open_store(collection(data, name, split))) as store:
-        settings = Replica(store).settings()
-        return read_corpus(store, settings), settings
+        stored = Replica(store).settings()
+        today = preset(stored.preset, stored.features.name)
+        kept = {"features": stored.features, "lengths": stored.lengths, "dtype": stored.dtype}
+        return read_corpus(store, stored), replace(today, **kept)
+
+
+def build(corpus: Corpus, settings: Settings) -> Graph:
+    """The graph of a collection with these images, with its text model if it has one."""
+    text = words(settings.features)
+    return replace(Graph.build(corpus, settings), embed=text.terms if text else None)
+
+
+@cache
+def words(features: Features) -> Words | None:
+    encoder = load_text_encoder(features)
+    return Words(encoder, features.weights or "", ShownProgress()) if encoder else None
 
 
 def rows_of(corpus: Corpus, *, tagged: bool = True) -> Iterator[dict]:

@@ -40,18 +40,31 @@ def emit_captions(captions: Iterable["Ranking"], format_: str, measure: str = "s
     """CSV has a row for each term, so that a spreadsheet can sort and filter by it."""
     rows: Iterable[Row]
     if format_ == "csv":
-        rows = ({"image": c.image, "term": term, measure: x} for c in captions for term, x in c)
+        rows = ({"image": c.image} | entry for c in captions for entry in _entries(c, measure))
         emit(rows, format_, ["image", "term", measure])
     elif format_ == "jsonl":
         rows = (
-            {"image": c.image, "terms": [{"term": term, "score": x, measure: x} for term, x in c]}
+            {"image": c.image, "terms": [e | {"score": e[measure]} for e in _entries(c, measure)]}
             for c in captions
         )
         emit(rows, format_)
     else:
         style = ".0%" if measure == "confidence" else ".2g"
-        rows = ({"image": c.image, "terms": [f"{t} ({x:{style}})" for t, x in c]} for c in captions)
+        marks = {True: ", uncalibrated", False: ""}
+        rows = (
+            {
+                "image": c.image,
+                "terms": [f"{t} ({x:{style}}{marks[t in c.uncalibrated]})" for t, x in c],
+            }
+            for c in captions
+        )
         emit(rows, format_)
+
+
+def _entries(caption: "Ranking", measure: str) -> Iterator[dict[str, Any]]:
+    for term, score in caption:
+        mark = {"calibrated": term not in caption.uncalibrated} if measure == "confidence" else {}
+        yield {"term": term, measure: score} | mark
 
 
 def say(message: object) -> None:

@@ -94,8 +94,13 @@ def suggest(
     elif empty:
         say(f"{len(empty):,} images got no suggestion. To see why, name one: gcapdb suggest IMAGE")
     if found and accept:
-        photos.accept(*found)
-        say(f"Accepted {sum(map(len, found))} terms on {len(found)} images.")
+        sure = [
+            (each.image or "", t) for each in found for t in each.ids if t not in each.uncalibrated
+        ]
+        photos.decide(dict.fromkeys(sure, "accepted"))
+        say(f"Accepted {len(sure)} terms on {len(dict(sure))} images.")
+        if any(each.uncalibrated for each in found):
+            say("Uncalibrated terms were left out. Look at a few of them, and tag those.")
     emit_captions(found, format_, "confidence")
 
 

@@ -161,7 +161,7 @@ def hold_out(model: Graph, raw: Corpus, *, every_image: bool) -> Iterator[HeldOu
 def nearest_distances(graph: Graph, queries: Corpus, links: Mapping[str, Links]) -> np.ndarray:
     """Unguided, since guidance draws even an unknown subject towards some known one."""
     distances, modality = np.zeros(len(queries)), graph.corpus.modality()
-    if modality in links:
+    if modality and modality in links:
         layer, near = queries.layers[modality], links[modality].near[:, :3]
         unguided, vectors = graph.fit[modality].scaling.unguided, graph.spaces[modality].vectors
         gaps = [np.linalg.norm(unguided(vectors[rows] - layer.values), axis=1) for rows in near.T]

@@ -158,7 +158,8 @@ def _reason(corpus: Corpus, row: np.ndarray, familiarity: float, estimate: Estim
     if familiarity < 0.5:
         return "it is unlike the tagged images. Tag it, or another of its kind"
     if row.max(initial=0) >= 0.01:
-        return f"its likeliest term, {corpus.terms[row.argmax()]!r}, has a confidence of {row.max():.0%}"
+        term = corpus.terms[row.argmax()]
+        return f"its likeliest term, {term!r}, has a confidence of {row.max():.0%}"
     if not estimate.calibration:
         return "too few images are tagged"
     return "it has, or you have rejected, every term that fits it"

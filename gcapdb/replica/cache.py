@@ -25,7 +25,7 @@ from gcapdb.images import Details
 from gcapdb.settings import Settings
 from gcapdb.vocabulary import TermRecord
 
-VERSION = 4  # raise it whenever the same store would give other arrays
+VERSION = 5  # raise it whenever the same store would give other arrays
 KEPT = 2  # entries of each kind
 IDLE_SECONDS = 30 * 86_400
 

@@ -115,22 +115,21 @@ class Writer:
             self._commit(pending=False)
         if self._linked:
             graph, self._linked = self._linked, None
-            self._set_scopes(graph.corpus, find_scopes(graph))
-            del graph
-            if self.header.pending:
+            corpus = graph.corpus
+            changed = _with_scopes(corpus, find_scopes(graph))
+            core = replace(corpus, vocabulary={**corpus.vocabulary, **changed}).core
+            # The scaling has learnt from those terms too.
+            refit = np.count_nonzero(core != corpus.core) > np.count_nonzero(corpus.core) / 10
+            del graph, corpus
+            self.put(terms=list(changed.values()), relinking=refit)
+            if refit:
+                self.relink(refit=True)
+            elif changed:
                 self._link()
 
     def _link(self) -> None:
         if not self._link_changes():
             self.relink()
-
-    def _set_scopes(self, corpus: Corpus, scopes: Mapping[str, Scope]) -> None:
-        changed = []
-        for key, name in zip(corpus.keys, corpus.terms):
-            record = corpus.vocabulary.get(key, TermRecord(name))
-            if record.scope != scopes.get(key):
-                changed.append(replace(record, scope=scopes.get(key)))
-        self.put(terms=changed)
 
     def relink(self, *, refit: bool = False) -> None:
         """Finds every link again, from the store alone, after a refit if one is due."""
@@ -212,6 +211,17 @@ class Writer:
         self.store.commit(replace(change, header=header))
         self.header = header
         return touched
+
+
+def _with_scopes(corpus: Corpus, scopes: Mapping[str, Scope]) -> dict[str, TermRecord]:
+    """The records that do not have these scopes yet, with them."""
+    terms = zip(corpus.keys, corpus.terms)
+    records = {key: corpus.vocabulary.get(key, TermRecord(name)) for key, name in terms}
+    return {
+        key: replace(record, scope=scopes.get(key))
+        for key, record in records.items()
+        if record.scope != scopes.get(key)
+    }
 
 
 def link_records(graph: Graph, chosen: Mapping[str, np.ndarray]) -> Iterator[LinkRecord]:
