@@ -1,53 +1,94 @@
 """Accuracy on the test splits of Corel5k and UC Merced: python benchmarks/accuracy.py DATA"""
 
+import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
-from harness import collection, rows_of, run_tables, scratch, top_five_agreement, vectors
+from harness import (
+    build,
+    collection,
+    rows_of,
+    run_tables,
+    scratch,
+    seconds,
+    top_five_agreement,
+    vectors,
+    words,
+)
 from sklearn.metrics import average_precision_score
 
 import gcapdb
-from gcapdb.evaluation import evaluate
-from gcapdb.features.dinov2 import Dinov2
+from gcapdb.evaluation import Evaluation, evaluate
+from gcapdb.evaluation.compare import predict
+from gcapdb.evaluation.holdout import split
+from gcapdb.evaluation.measures import measure
+from gcapdb.features import load_text_encoder
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
 from gcapdb.methods import MethodOptions, make_method
-from gcapdb.queries.similar import Search, Start
-from gcapdb.settings import DINOV2
+from gcapdb.methods.neighbours import Knn
+from gcapdb.queries.relevance import TermPart, TextPart
+from gcapdb.queries.similar import Search
+from gcapdb.settings import Settings
 
-DEFAULT_SETS = ("corel5k", "ucmerced")
-DRAWS = 3
+SETS = ("corel5k", "ucmerced")
+DRAWS = {"corel5k": 3, "ucmerced": 20}  # a draw of UC Merced may have only eleven images
 
 
-def captions(data: Path) -> Iterator[dict]:
-    for name in ("paper", *DEFAULT_SETS):
-        graph, test = Graph.build(*vectors(data, name)), vectors(data, name, "test")[0]
-        methods = ["gcap"] if name == "paper" else ["gcap", "knn", "2pknn", "prior"]
-        for each in evaluate(graph, test, methods, MethodOptions(), print):
-            row = each.row()
-            yield {"set": name} | {key: row[key] for key in list(row)[:9]}
+def captions(data: Path, sets: tuple[str, ...] = SETS) -> Iterator[dict]:
+    """With each rival's paired 95% interval for gcap's lead in accuracy."""
+    for name in sets:
+        (train, settings), test = vectors(data, name), vectors(data, name, "test")[0]
+        graph = build(train, settings)
+        methods = ["gcap", "ridge", "knn", "2pknn", *["names"] * bool(graph.embed), "prior"]
+        results = evaluate(graph, test, methods, MethodOptions(), print)
+        tuned, title = _tuned_knn(train, settings, graph)
+        results.insert(2, measure(title, list(predict(tuned, graph, test))))
+        for each in results:
+            row = {
+                key: each.row()[key] for key in ("method", "accuracy", "precision", "recall", "f1")
+            }
+            yield {"set": name} | row | {"gcap's lead": _lead(results[0], each)}
+
+
+def dinov2(data: Path) -> Iterator[dict]:
+    return captions(data, tuple(f"{name}-dinov2" for name in SETS))
+
+
+def _tuned_knn(train: Corpus, settings: Settings, graph: Graph) -> tuple[Knn, str]:
+    """With the k and the sharpness that do best on a fifth of the training images."""
+    [held] = split(np.flatnonzero(train.core))
+    rest = build(train.select(np.setdiff1d(np.flatnonzero(train.core), held)), settings)
+
+    def accuracy(setting: tuple[int, int]) -> float:
+        found = predict(Knn(rest.corpus, *setting), rest, train.select(held))
+        return float(np.mean([each.accuracy for each in found]))
+
+    k, sharpness = max(product((10, 20, 40, 80), (4, 6, 8, 12)), key=accuracy)
+    return Knn(graph.corpus, k, sharpness), f"knn tuned: k {k}, sharpness {sharpness}"
+
+
+def _lead(ours: Evaluation, theirs: Evaluation) -> str:
+    gaps = np.array([a.accuracy - b.accuracy for a, b in zip(ours.predictions, theirs.predictions)])
+    means = np.random.default_rng(0).choice(gaps, (2_000, len(gaps))).mean(axis=1)
+    return "{:+.3f} to {:+.3f}".format(*np.quantile(means, [0.025, 0.975])) if gaps.any() else ""
 
 
 def few_tags(data: Path) -> Iterator[dict]:
     """Tagged images are drawn at random until each term has so many, or all that it has."""
-    for name in DEFAULT_SETS:
+    for name, count in product(SETS, (1, 2, 5, 10)):
         (train, settings), test = vectors(data, name), vectors(data, name, "test")[0]
-        for count in 1, 2, 5, 10:
-            results = []
-            for seed in range(DRAWS):
-                graph = Graph.build(train.select(_draw(train, count, seed)), settings)
-                found = evaluate(graph, test, ["gcap", "knn"], MethodOptions(), print)
-                results.append([len(graph.corpus), *(each.accuracy for each in found)])
-            images, gcap, knn = np.mean(results, axis=0).tolist()
-            yield {
-                "set": name,
-                "per term": count,
-                "images": round(images),
-                "gcap": gcap,
-                "knn": knn,
-            }
+        methods, results = ["gcap", "ridge", "knn"], []
+        for seed in range(DRAWS[name]):
+            graph = build(train.select(_draw(train, count, seed)), settings)
+            found = evaluate(graph, test, methods, MethodOptions(), print)
+            results.append([len(graph.corpus), *(each.accuracy for each in found)])
+        images, *means = np.mean(results, axis=0).tolist()
+        yield {"set": name, "per term": count, "images": round(images)} | dict(zip(methods, means))
 
 
 def _draw(corpus: Corpus, count: int, seed: int) -> np.ndarray:
@@ -59,75 +100,111 @@ def _draw(corpus: Corpus, count: int, seed: int) -> np.ndarray:
     return np.sort(chosen)
 
 
+def codes(data: Path) -> Iterator[dict]:
+    """Every term renamed to a meaningless code, against names switched off."""
+    for name, count in product(SETS, (1, None)):
+        (train, settings), test = vectors(data, name), vectors(data, name, "test")[0]
+        code = {term: f"x{n:03}" for n, term in enumerate(train.terms)}
+        train, test = (replace(c, terms=[code[term] for term in c.terms]) for c in (train, test))
+        results = []
+        for seed in range(DRAWS[name] if count else 1):
+            graph = build(train.select(_draw(train, count, seed)) if count else train, settings)
+            pair = graph, replace(graph, embed=None)
+            results.append(
+                [evaluate(g, test, "gcap", MethodOptions(), print)[0].accuracy for g in pair]
+            )
+        means = dict(zip(("codes", "names off"), np.mean(results, axis=0).tolist()))
+        yield {"set": name, "per term": count or "all"} | means
+
+
 def search(data: Path) -> Iterator[dict]:
-    """Mean average precision of finding the test images, added untagged, by each term."""
-    for name in DEFAULT_SETS:
-        graph, test = Graph.build(*vectors(data, name)), vectors(data, name, "test")[0]
+    """Mean average precision of finding the test images, added untagged, by each term.
+
+    The search by words is in a collection of the test images alone, with no tags.
+    """
+    for name in SETS:
+        (train, settings), test = vectors(data, name), vectors(data, name, "test")[0]
+        graph, untagged = build(train, settings), test.without_tags(np.arange(len(test)))
         knn = make_method("knn", graph, MethodOptions()).scores(graph.scale(test))
-        graph = graph.updated(test.ids, replace(test, terms=[], tags=test.tags[:, :0]))
-        precisions = []
+        graph, bare = graph.updated(test.ids, untagged), build(untagged, settings)
+        rows, text, precisions = (
+            [graph.corpus.position[i] for i in test.ids],
+            words(settings.features),
+            [],
+        )
         for column, key in enumerate(test.keys):
             term, truth = graph.corpus.keys.index(key), test.tags[:, [column]].toarray().ravel()
-            found = dict(Search(graph, Start([term])).images(len(graph.corpus), "untagged"))
-            rivals = [found.get(id_, 0) for id_ in test.ids], knn[:, term]
+            by_term = Search(graph, [TermPart(graph, [term])], [1]).images(
+                ~graph.corpus.core, len(test)
+            )
+            by_words = TextPart(bare, text.search(key)).images()
+            rivals = by_term[rows], knn[:, term], by_words
             precisions.append([average_precision_score(truth, scores) for scores in rivals])
-        yield {"set": name} | dict(zip(["gcap", "knn"], np.mean(precisions, axis=0).tolist()))
+        means = np.mean(precisions, axis=0).tolist()
+        yield {"set": name} | dict(zip(["by term", "knn", "by words, no tags"], means))
+
+
+def search_time(data: Path) -> Iterator[dict]:
+    """A search by words among Corel5k's 4,500 images, in an open client."""
+    encoder = load_text_encoder(vectors(data, "corel5k")[1].features)
+    with gcapdb.open(collection(data, "corel5k")) as photos:
+        ours = seconds(lambda: photos.similar(text="a tiger in the water"), 20)
+    bare = seconds(lambda: encoder.encode(["this is a photo of a tiger in the water."]), 20)
+    yield {"search, ms": 1e3 * ours, "text tower, ms": 1e3 * bare, "ratio": ours / bare}
 
 
 def suggestions(data: Path) -> Iterator[dict]:
-    for name in DEFAULT_SETS:
-        train, test = (vectors(data, name, split)[0] for split in ("train", "test"))
-        with scratch() as folder, gcapdb.open(folder / "photos.gcap") as photos:
-            photos.add(rows_of(train), rows_of(test, tagged=False))
-            for confidence in 0.5, 0.8, 0.9:
-                found = photos.suggest(*test.ids, min_confidence=confidence)
-                right = [t in test.tags_of(test.position[s.image]) for s in found for t in s.ids]
-                yield {
-                    "set": name,
-                    "confidence": confidence,
-                    "precision": float(np.mean(right)),
-                    "images covered": len(found) / len(test),
-                    "true tags found": sum(right) / test.tags.nnz,
-                }
+    for name in SETS:
+        test = vectors(data, name, "test")[0]
+        with _copy(data, name) as photos:
+            photos.add(rows_of(test, tagged=False))
+            found = photos.suggest(*test.ids, top=99)
+        for confidence in 0.5, 0.8, 0.9:
+            kept = [(s.image, term) for s in found for term, x in s if x >= confidence]
+            right = [term in test.tags_of(test.position[image]) for image, term in kept]
+            yield {
+                "set": name,
+                "confidence": confidence,
+                "precision": float(np.mean(right)),
+                "images covered": len(dict(kept)) / len(test),
+                "true tags found": sum(right) / test.tags.nnz,
+            }
 
 
 def audit(data: Path) -> Iterator[dict]:
     """5% of the tags are each swapped for a term that the image does not have."""
     train, random = vectors(data, "ucmerced")[0], np.random.default_rng(0)
-    rows, planted = list(rows_of(train)), set()
-    for row in rows:
-        others = [term for term in train.terms if term not in row["tags"]]
-        for place in np.flatnonzero(random.random(len(row["tags"])) < 0.05):
-            row["tags"][place] = others.pop(random.integers(len(others)))
-            planted.add((row["image"], row["tags"][place]))
-    with scratch() as folder, gcapdb.open(folder / "photos.gcap") as photos:
-        photos.add(rows)
+    planted, decisions = set(), {}
+    for image, id_ in enumerate(train.ids):
+        others = [term for term in train.terms if term not in train.tags_of(image)]
+        for tag in train.tags_of(image):
+            if random.random() < 0.05:
+                planted.add(wrong := (id_, others.pop(random.integers(len(others)))))
+                decisions |= {(id_, tag): None, wrong: "user"}
+    with _copy(data, "ucmerced") as photos:
+        photos.decide(decisions)
+        photos.rebuild()  # or the scaling would still know the true tags
         found = sum((doubt.image, doubt.term) in planted for doubt in photos.audit(top=100))
     yield {"planted": len(planted), "among the top 100": found}
 
 
-def precision(data: Path) -> Iterator[dict]:
-    """The int8 model against fp32, by five folds of the training images. Extracts them anew."""
-    name, table = "ucmerced", data / "ucmerced/train.csv"
-    with scratch() as folder:
-        full = gcapdb.open(
-            folder / "fp32.gcap", extractor=Dinov2(replace(DINOV2, precision="fp32"))
-        )
-        full.add(table)
-        for kind, photos in {"int8": gcapdb.open(collection(data, name)), "fp32": full}.items():
-            with photos:
-                yield {"set": name, "model": kind, "accuracy": photos.evaluate(folds=5)[0].accuracy}
+@contextmanager
+def _copy(data: Path, name: str) -> Iterator[gcapdb.Collection]:
+    """Of the training images, with today's settings."""
+    with scratch() as folder, gcapdb.open(shutil.copy(collection(data, name), folder)) as photos:
+        photos.rebuild(features="siglip2")
+        yield photos
 
 
 def pushes(data: Path) -> Iterator[dict]:
     """How the solver for collections too large for a term table agrees with the exact one."""
-    for name in ("paper", *DEFAULT_SETS):
-        graph, test = Graph.build(*vectors(data, name)), vectors(data, name, "test")[0]
+    for name in ("paper", *SETS):
+        graph, test = build(*vectors(data, name)), vectors(data, name, "test")[0]
         queries = graph.attach(graph.scale(test))
         found, true = graph.walk.by_pushes(queries), graph.walk.scores(queries, exact=True)
         yield {"set": name, "top five agree": top_five_agreement(found, true)}
 
 
 if __name__ == "__main__":
-    tables = [captions, few_tags, search, suggestions, audit, pushes, precision]
+    tables = [captions, few_tags, codes, search, search_time, suggestions, audit, pushes, dinov2]
     run_tables(__doc__, {table.__name__: table for table in tables})

@@ -3,7 +3,7 @@
 People type only some of an image's true terms, so a missing tag is not a no. The model is
 `P(typed) = c · P(right)`, with P(right) a logistic function of the scores, and c the share of true
 terms that get typed. The hit rate at which the surest guesses level off gives c (Elkan and Noto,
-2008).
+2008). Where tags are thin, c varies: it is high for an image with many tags, or with little in it.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -24,8 +24,8 @@ ENOUGH_IMAGES = 800
 FOLDS = 5
 CANDIDATES = 25  # terms for each image; the rest are too unlikely to matter
 FEWEST_HITS = 10
-LEAST_TYPED = 0.3  # the lowest c that is believed
-TYPED_PRIOR = 2.0  # guesses' worth of belief that every true term is typed
+THIN = 0.8  # below this mean c, tags are thin
+TYPED_PRIOR = 4.0  # guesses' worth of belief that every true term is typed
 RIDGE = 0.3
 WAY_OUT = "Tag more, or ask for a caption, which gives plain scores."
 
@@ -90,6 +90,12 @@ class HeldOut:
     tagged: np.ndarray
     rejected: np.ndarray
 
+    def sizes(self) -> np.ndarray:
+        """For each image, the logs of its count of tags and of the terms that its vote spans."""
+        votes = self.scores.votes
+        spanned = votes.sum(axis=1) ** 2 / np.maximum(np.square(votes).sum(axis=1), 1e-12)
+        return np.log(np.column_stack([self.tagged.sum(axis=1), spanned]).clip(min=1))
+
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
@@ -106,7 +112,10 @@ class Calibration:
             distances.append(held.scores.distance)
             for its, scores in zip(rows, (held.out_of_context, held.scores)):
                 pairs = scores.candidates()
-                its.append((scores.features(*pairs), held.tagged[pairs], held.rejected[pairs]))
+                sizes = held.sizes()[pairs[0]]
+                its.append(
+                    (scores.features(*pairs), sizes, held.tagged[pairs], held.rejected[pairs])
+                )
         weights = [_fit(*map(np.concatenate, zip(*its))) for its in rows]
         return cls(np.array(weights), np.sort(np.concatenate(distances)))
 
@@ -150,7 +159,7 @@ def hold_out(model: Graph, raw: Corpus, *, every_image: bool) -> Iterator[HeldOu
             scores = alone = Scores.of(graph, queries, links)
             if scores.in_context.any():
                 alone = Scores.of(graph, queries, links, facets=False)
-            tagged = raw.tags[part][:, terms].toarray() > 0
+            tagged = raw.learned_tags[part][:, terms].toarray() > 0
             rejected = np.array([np.isin(graph.corpus.keys, d.rejected) for d in queries.details])
             yield HeldOut(queries.ids, graph.corpus.terms, scores, alone, tagged, rejected)
         done += len(held)
@@ -170,33 +179,53 @@ def nearest_distances(graph: Graph, queries: Corpus, links: Mapping[str, Links])
     return distances
 
 
-def _fit(features: np.ndarray, tagged: np.ndarray, rejected: np.ndarray) -> np.ndarray:
-    """The weights and the intercept, by maximum likelihood together with c.
+def _fit(
+    features: np.ndarray, sizes: np.ndarray, tagged: np.ndarray, rejected: np.ndarray
+) -> np.ndarray:
+    """The weights and the intercept of P(right)."""
+    if tagged.sum() < FEWEST_HITS:
+        raise TooFewTags(f"too few tags to calibrate: each term needs several images. {WAY_OUT}")
+    mean, spread = features.mean(axis=0), np.maximum(features.std(axis=0), 0.05)
+    inputs = (features - mean) / spread
+    weights, typed = _most_likely(inputs, sizes, tagged, rejected)
+    if typed > THIN:  # then an image with few tags has few true terms, and the guesses were wrong
+        weights, _ = _most_likely(inputs, sizes[:, :0], tagged, rejected)
+    return np.append(weights[:-1] / spread, weights[-1] - weights[:-1] @ (mean / spread))
+
+
+def _most_likely(
+    features: np.ndarray, sizes: np.ndarray, tagged: np.ndarray, rejected: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """The weights of P(right), and the mean of c, which is a logistic function of the sizes.
 
     A rejection is known to be wrong, so c plays no part in it.
     """
     from scipy.optimize import minimize
 
-    if tagged.sum() < FEWEST_HITS:
-        raise TooFewTags(f"too few tags to calibrate: each term needs several images. {WAY_OUT}")
-    mean, spread = features.mean(axis=0), np.maximum(features.std(axis=0), 0.05)
-    inputs = np.column_stack([(features - mean) / spread, np.ones(len(features))])
+    features, sizes = (np.column_stack([each, np.ones(len(each))]) for each in (features, sizes))
+    count = features.shape[1]
     # Platt's softened targets, so that a few images that are all right do not give certainty.
     target = np.where(tagged, 1 - 1 / (tagged.sum() + 2), 1 / ((~tagged).sum() + 2))
-    ridge = np.append(np.full(len(mean), RIDGE), 0.01)
+    ridge = np.concatenate(
+        [np.full(count - 1, RIDGE), [0.01], np.full(sizes.shape[1] - 1, 0.1), [0]]
+    )
+
+    def chances(parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        right = expit(features @ parameters[:count]).clip(1e-12, 1 - 1e-12)
+        return right, np.where(rejected, 1, expit(sizes @ parameters[count:]).clip(min=1e-12))
 
     def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        weights, typed = parameters[:-1], parameters[-1]
-        right = expit(inputs @ weights).clip(1e-12, 1 - 1e-12)
-        seen = np.where(rejected, 1, typed) * right
-        value = -(target @ np.log(seen) + (1 - target) @ np.log1p(-seen))
+        right, typed = chances(parameters)
+        seen, prior = typed * right, TYPED_PRIOR / len(target)
+        value = (
+            -(target @ np.log(seen) + (1 - target) @ np.log1p(-seen)) - prior * np.log(typed).sum()
+        )
         slope = (seen - target) / (1 - seen)  # of the loss, by the log of `seen`
-        by_weights = inputs.T @ (slope * (1 - right)) + ridge * weights
-        by_typed = (slope[~rejected].sum() - TYPED_PRIOR) / typed
-        value += ridge @ weights**2 / 2 - TYPED_PRIOR * np.log(typed)
-        return value, np.append(by_weights, by_typed)
+        gradient = np.append(
+            (slope * (1 - right)) @ features, ((slope - prior) * (1 - typed)) @ sizes
+        )
+        return value + ridge @ parameters**2 / 2, gradient + ridge * parameters
 
-    start, bounds = np.append(np.zeros(len(ridge)), 0.9), [(None, None)] * len(ridge)
-    found = minimize(loss, start, jac=True, bounds=[*bounds, (LEAST_TYPED, 1)]).x
-    weights, intercept = found[:-2], found[-2]
-    return np.append(weights / spread, intercept - weights @ (mean / spread))
+    found = minimize(loss, np.append(np.zeros(len(ridge) - 1), 1), jac=True, method="L-BFGS-B").x
+    right, typed = chances(found)
+    return found[:count], float(typed @ right / right.sum())
