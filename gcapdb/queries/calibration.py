@@ -25,7 +25,7 @@ FOLDS = 5
 CANDIDATES = 25  # terms for each image; the rest are too unlikely to matter
 FEWEST_HITS = 10
 THIN = 0.8  # below this mean c, tags are thin
-TYPED_PRIOR = 4.0  # guesses' worth of belief that every true term is typed
+TYPED_PRIOR = 1.0  # guesses' worth of belief that every true term is typed
 RIDGE = 0.3
 WAY_OUT = "Tag more, or ask for a caption, which gives plain scores."
 
@@ -207,7 +207,7 @@ def _most_likely(
     # Platt's softened targets, so that a few images that are all right do not give certainty.
     target = np.where(tagged, 1 - 1 / (tagged.sum() + 2), 1 / ((~tagged).sum() + 2))
     ridge = np.concatenate(
-        [np.full(count - 1, RIDGE), [0.01], np.full(sizes.shape[1] - 1, 0.1), [0]]
+        [np.full(count - 1, RIDGE), [0.01], np.full(sizes.shape[1] - 1, RIDGE), [0]]
     )
 
     def chances(parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -119,7 +119,7 @@ class Writer:
             changed = _with_scopes(corpus, find_scopes(graph))
             core = replace(corpus, vocabulary={**corpus.vocabulary, **changed}).core
             # The scaling has learnt from those terms too.
-            refit = np.count_nonzero(core != corpus.core) > np.count_nonzero(corpus.core) / 10
+            refit = bool((core != corpus.core).sum() > corpus.core.sum() / 10)
             del graph, corpus
             self.put(terms=list(changed.values()), relinking=refit)
             if refit:
