@@ -27,6 +27,7 @@ class Term:
     muted: bool = False  # kept, found and written, but neither learned nor suggested
     aliases: tuple[str, ...] = ()  # other names that stand for it
     about: str | None = None  # what it means
+    scope: Scope | None = None  # if gcapdb found it on nearly everything, or bound to a shoot
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from PIL import Image
 from scipy import stats
 
 from gcapdb.errors import InputError, Unsuited
-from gcapdb.evaluation import compare, cross_validate, evaluate
+from gcapdb.evaluation import compare, cross_validate, evaluate, holdout
 from gcapdb.evaluation.holdout import held_out_rounds, split
 from gcapdb.evaluation.measures import MEASURES, Prediction, measure
 from gcapdb.evaluation.report import write_report
@@ -204,7 +204,10 @@ def test_held_out_images_are_scored_as_untagged_ones_would_be():
 
 
 @pytest.mark.parametrize("settings", [PAPER, replace(preset("default"), small_core=50)])
-def test_a_held_out_image_reaches_no_link_scaling_or_blob(settings):
+def test_a_held_out_image_reaches_no_link_scaling_or_blob(settings, monkeypatch):
+    # The outlier must not change which images are held out.
+    monkeypatch.setattr(holdout, "_leaders", lambda near, close: np.arange(len(near)))
+
     def captions(raw):
         options = MethodOptions(blobs=8)
         results = held_out(raw, settings, "all", options, print, holdout=0.3)

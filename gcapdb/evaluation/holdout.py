@@ -14,6 +14,7 @@ from gcapdb.graph.search import knn
 
 HOLDOUT = 0.2
 NEIGHBOURS = 40
+GAP = 1.6  # the factor in squared distance from an image's last duplicate to its next neighbour
 NEAR_SHARES = (0.25, 0.1, 0.03, 0.0)  # of the usual squared distance to the last neighbour
 FITTED_UNTAGGED = 1_600  # untagged images that a small core's scaling is fitted on, at most
 
@@ -47,8 +48,8 @@ def split(
 def near_duplicates(graph: Graph) -> np.ndarray:
     """For each tagged image, a number that it shares with its copies and the rest of its burst.
 
-    They are much nearer to each other than images usually are to their neighbours. Where all of a
-    term's images are that near, as with many views of one object, only nearer ones are grouped.
+    They are much nearer to each other than images usually are, and than to any other. Where all of
+    a term's images are that near, as with many views of one object, only nearer ones are grouped.
     """
     corpus, modality = graph.corpus, graph.corpus.modality()
     groups, core = np.arange(len(corpus)), np.flatnonzero(corpus.core)
@@ -59,10 +60,13 @@ def near_duplicates(graph: Graph) -> np.ndarray:
     vectors = np.ascontiguousarray(graph.fit[modality].scaling.unguided(layer.means()))
     squares, near = knn(vectors, vectors, min(NEIGHBOURS, len(vectors)))
     usual = np.median(squares[:, -1])
+    before_gap = np.pad(GAP * squares[:, :-1] < squares[:, 1:], ((0, 0), (0, 1)))
     options = []
     for share in NEAR_SHARES:
         options.append(groups.copy())
-        options[-1][layer.images] = layer.images[_leaders(near, squares <= share * usual + 1e-6)]
+        last = before_gap & (squares <= share * usual + 1e-6)
+        close = np.logical_or.accumulate(last[:, ::-1], axis=1)[:, ::-1] | (squares <= 1e-6)
+        options[-1][layer.images] = layer.images[_leaders(near, close)]
     testable = [_testable_tags(corpus, option) for option in options]
     return next(x for x, count in zip(options, testable) if count >= 0.7 * testable[-1])[core]
 

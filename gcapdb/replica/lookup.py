@@ -119,7 +119,7 @@ def described(corpus: Corpus, term: int) -> Term:
     name, images = corpus.terms[term], int(corpus.frequency[term])
     record = corpus.vocabulary.get(corpus.keys[term]) or TermRecord(name)
     aliases = tuple(alias for alias in record.aliases if term_key(alias) != record.key)
-    return Term(name, images, record.muted, aliases, record.about)
+    return Term(name, images, record.muted, aliases, record.about, record.scope)
 
 
 def _is_text(name: str) -> bool:
