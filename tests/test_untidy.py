@@ -111,7 +111,7 @@ def test_evaluate_is_not_flattered_by_bursts(tmp_path):
 def test_rejections_lower_the_term_on_similar_images_at_once(file_photos):
     # One subject looks just like another, but only the first has the term.
     twins = [
-        r | {"regions": {"scene": r["regions"]["scene"] + 0.7}} for r in library(30, 2, "twin", [0])
+        r | {"regions": {"scene": r["regions"]["scene"] + 1.5}} for r in library(30, 2, "twin", [0])
     ]
     others = [row["image"] for row in NEW if row["tags"][0] == SUBJECTS[0]]
     file_photos.add(TAGGED, untagged(NEW + twins))

@@ -115,4 +115,4 @@ def export(photos: Collection, format_: str) -> None:
 
 
 def _show(found: Iterable[Term], format_: str) -> None:
-    emit(map(asdict, found), format_, ["term", "images", "muted", "aliases", "about"])
+    emit(map(asdict, found), format_, ["term", "images", "muted", "scope", "aliases", "about"])

@@ -25,39 +25,47 @@ def attach(graph: "Graph", queries: Corpus, links: Mapping[str, Links], facets: 
     matrix, edges = graph.matrix, {}
     for modality, layer in queries.layers.items():
         if modality == graph.regressed:
-            edges[modality] = _whole_image_edges(graph, queries, layer, links[modality], facets)
+            edges[modality] = _regressed(graph, modality, links[modality])
         elif modality in matrix.region_node:
             edges[modality] = matrix.links(modality, layer, links.get(modality))
+    whole = graph.corpus.modality() or ""
+    if whole in edges and (graph.names or len(matrix.facet_weight)):
+        # What the links bring to a term that every linked image has: a share of 1.
+        unit = edges[whole] @ matrix.passing if graph.corpus.core.any() else np.full(1, 1e-3)
+        shares = _names_and_facets(graph, queries, queries.layers[whole], facets)
+        edges[whole] += sparse.csr_array(shares.multiply(unit[:, None]), dtype=np.float32)
     return matrix.attach(queries, edges)
 
 
-def _whole_image_edges(
-    graph: "Graph", queries: Corpus, layer: Layer, links: Links, facets: bool
-) -> sparse.csr_array:
-    """Worked out as shares: the links have 1 between them, and names and facets add to that."""
-    name, matrix = graph.regressed or "", graph.matrix
+def _regressed(graph: "Graph", name: str, links: Links) -> sparse.csr_array:
+    """With few tagged images, a plain vote and the other regions count for more."""
     modality, tagged = graph.settings.modality(name), np.count_nonzero(graph.corpus.core)
     vote = link_weights(links, replace(modality, sharpness=VOTE_SHARPNESS)) * (links.near != NOBODY)
     vote /= np.maximum(vote.sum(axis=1, keepdims=True), 1e-30)
     trust = tagged / (tagged + EVEN_CORE)
     shares = trust * regression_shares(graph.spaces[name].vectors, links) + (1 - trust) * vote
-    edges = matrix.shared_out(name, links, shares)
+    edges = graph.matrix.shared_out(name, links, shares)
+    scale = TOTAL_LINKS * trust * modality.link_weight / np.maximum(edges.sum(axis=1), 1e-30)
+    return sparse.csr_array(edges.multiply(scale[:, None]), dtype=np.float32)
 
-    to_terms = np.zeros((len(layer), matrix.terms), np.float32)
+
+def _names_and_facets(
+    graph: "Graph", queries: Corpus, layer: Layer, facets: bool
+) -> sparse.csr_array:
+    """Regions × nodes: edges that add these terms' and facets' shares to the links' one."""
+    matrix = graph.matrix
+    to_terms = np.zeros((len(layer), matrix.terms))
+    to_facets = sparse.csr_array((len(layer), matrix.size))
     if graph.names and layer.joint is not None:
-        gain = graph.names.shares(layer.joint)
-        to_terms += np.where(gain > LEAST_NAME, gain, 0)
+        shares = graph.names.shares(layer.joint)
+        to_terms += np.where(shares > LEAST_NAME, shares, 0)
     if facets and len(matrix.facet_weight):
         members = queries.facets.among(graph.corpus.facets)[layer.owner]
         to_terms += (members @ graph.corpus.events).toarray()
         live = np.flatnonzero(matrix.facet_weight)
         nodes = matrix.facet_node[live]
         entries = matrix.facet_weight[live] / matrix.passing[nodes], (live, nodes)
-        edges += members @ sparse.csr_array(entries, (len(matrix.facet_node), matrix.size))
-    to_terms = sparse.csr_array(to_terms)
-    to_terms.resize(edges.shape)
-    edges += to_terms
-
-    total = edges.sum(axis=1) if tagged else np.full(len(layer), 1e3)
-    scale = TOTAL_LINKS * max(trust, 0.1) * modality.link_weight / np.maximum(total, 1e-30)
-    return sparse.csr_array(edges.multiply(scale[:, None]), dtype=np.float32)
+        to_facets = members @ sparse.csr_array(entries, (len(matrix.facet_node), matrix.size))
+    edges = sparse.csr_array(to_terms)
+    edges.resize(to_facets.shape)
+    return edges + to_facets

@@ -75,12 +75,12 @@ class Graph:
 
     @cached_property
     def regressed(self) -> str | None:
-        """The modality in which a query's links are weighed by regression."""
+        """The modality in which a query's links are weighed by regression.
+
+        It takes embeddings. Among short vectors of measurements, the regression would blur.
+        """
         name = self.corpus.modality()
-        if name is None or not self.settings.regression:
-            return None
-        modality = self.settings.modality(name)
-        return name if modality.scaling == "whiten" or modality.metric == "cosine" else None
+        return name if name and self.settings.regression and self.fit[name].scaling.unit else None
 
     @cached_property
     def names(self) -> Names | None:
