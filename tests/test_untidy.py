@@ -170,7 +170,7 @@ def test_a_facet_speaks_for_its_terms_and_one_folder_for_everything_is_inert(fil
         plain, placed = (NEW[0] | {"facets": facets} for facets in ({}, {"site": f"s{site}"}))
         before, after = (dict(file_photos.caption(row)) for row in (plain, placed))
         term = f"found at {site}"
-        assert after[term] / sum(after.values()) > before[term] / sum(before.values()) + 0.03
+        assert after[term] / sum(after.values()) > before.get(term, 0) / sum(before.values()) + 0.03
 
 
 def test_a_parent_finds_its_children_and_a_muted_term_its_images(file_photos):
