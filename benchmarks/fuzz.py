@@ -26,7 +26,7 @@ from PIL import Image
 from gcapdb import limits
 from gcapdb.errors import GcapError
 from gcapdb.images import Item
-from gcapdb.media.keywords import write_sidecar
+from gcapdb.media.sidecars import write_sidecar
 from gcapdb.sources import ReadOptions, read_source
 from gcapdb.vocabulary import term_key, term_name
 

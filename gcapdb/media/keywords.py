@@ -1,25 +1,23 @@
 """An image's keywords and faces' names: read from the file and the files beside it.
 
-Keywords are written to its sidecar.
 An InputError from a reader gives the cause alone. `xmp` is imported only once there is a packet.
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gcapdb import limits
 from gcapdb.errors import InputError
-from gcapdb.files import absolute, check_size, printable, read_lines
-from gcapdb.media import IMAGE_SUFFIXES
-from gcapdb.media.metadata import Embedded, companions, existing, read_embedded
-from gcapdb.vocabulary import LEVEL, by_key, clean_tags, path_key, path_name, split_tags, term_key
+from gcapdb.files import check_size, read_lines
+from gcapdb.media.metadata import Embedded, companions, read_embedded
+from gcapdb.vocabulary import LEVEL, by_key, path_name, split_tags, term_key
 
 if TYPE_CHECKING:
-    from gcapdb.media.xmp import Packet
+    pass
 
 _IPTC_BYTES = 64  # where some tools cut a keyword off
 _IPTC_KEYWORDS = 25
@@ -59,36 +57,6 @@ class Keywords:
         flat = by_key(self.flat) if self.digikam else {}
         return [nested.get(term_key(path)) or _unslashed(path, flat) for path in self.digikam]
 
-    def edited(
-        self, tags: Iterable[str], machine: Iterable[str], gone: Iterable[str]
-    ) -> "Keywords":
-        """The fields with terms added and removed, and every other entry as it was."""
-        before, given, removed = self.terms(), _by_path(tags), _by_path(gone)
-        offered = _by_path([*given.values(), *machine])
-        new = {key: offered[key] for key in offered if key not in before and key not in removed}
-        after = {key: name for key, name in before.items() if key not in removed} | new
-        marked = _by_path(self.machine).keys() & before.keys()
-        unreviewed = (marked | new.keys()) & (after.keys() - given.keys())
-        marks = tuple(name for key, name in after.items() if key in unreviewed)
-        if after == before:
-            return self if unreviewed == marked else replace(self, machine=marks)
-        paths = zip(self.digikam, self.digikam_terms())
-        kept = [path for path, term in paths if path_key(term) in after]
-        digikam = _joined(kept, map(_slashed, new.values()))
-        return Keywords(self._flat(after, new), self._nested(after), digikam, marks)
-
-    def _flat(self, terms: dict[str, str], new: Collection[str]) -> tuple[str, ...]:
-        allowed = terms.keys() | _part_keys(terms)
-        kept = [text for text in self.flat if path_key(text) in allowed]
-        due = (name for key, name in terms.items() if key in new or LEVEL not in key)
-        return _joined(kept, (name.rpartition(LEVEL)[2] for name in due))
-
-    def _nested(self, terms: dict[str, str]) -> tuple[str, ...]:
-        kept = [text for text in self.nested if path_key(text) in terms]
-        # Once there is a hierarchy, tools take this field for the whole list, flat terms included.
-        needed = kept or any(LEVEL in key for key in terms)
-        return _joined(kept, terms.values() if needed else ())
-
 
 def _by_path(texts: Iterable[str]) -> dict[str, str]:
     return by_key(map(path_name, texts))
@@ -108,11 +76,6 @@ def _unslashed(path: str, flat: Collection[str]) -> str:
     starts = range(max(0, len(parts) - 8), len(parts))
     leaf = next((n for n in starts if term_key("/".join(parts[n:])) in flat), len(parts) - 1)
     return LEVEL.join([*parts[:leaf], "/".join(parts[leaf:])])
-
-
-def _joined(kept: list[str], more: Iterable[str]) -> tuple[str, ...]:
-    present = _by_path(kept)
-    return (*kept, *(name for key, name in by_key(more).items() if key not in present))
 
 
 def read_keywords(
@@ -147,65 +110,6 @@ def _sidecar_fields(image: Path) -> tuple[dict[str, tuple[str, ...]], tuple[str,
         if fields := packet.fields():
             return fields, faces
     return {}, faces
-
-
-def write_sidecar(
-    image: Path,
-    tags: Sequence[str],
-    machine: Sequence[str] = (),
-    removed: Sequence[str] = (),
-    dry_run: bool = False,
-    replaced: Sequence[str] = (),
-) -> Path | None:
-    """Make the sidecar hold the image's keywords, `tags` and `machine`, less `removed`.
-
-    `machine` terms are marked so that `read_source` leaves them out, unless a person gave them.
-    `replaced` keywords go first, so that `tags` can give them in another case.
-    Returns the sidecar if it changed, or would in a dry run.
-    """
-    from gcapdb.media.xmp import save_sidecar
-
-    try:
-        if not image.is_file():
-            raise InputError("no such file")
-        path, packet = _sidecar(absolute(image))
-        held = packet.fields()
-        before = Keywords(**held) if held else read_keywords(absolute(image))
-        after = before.edited((), (), replaced).edited(tags, machine, removed)
-        if after == before and (held or not before.terms()):
-            return None
-        clean_tags(after.given())  # what is written must be readable again
-        packet.set_fields(asdict(after))
-        save_sidecar(path, packet, dry_run)
-        return path
-    except InputError as error:
-        raise InputError(f"{printable(image)}: {error}") from error
-    except OSError as error:
-        cause = f"its sidecar cannot be written ({error.strerror})"
-        raise InputError(f"{printable(image)}: {cause}") from error
-
-
-def _sidecar(image: Path) -> tuple[Path, "Packet"]:
-    """The file to write, and what it starts from."""
-    from gcapdb.media.xmp import Packet, read_sidecar
-
-    own = image.with_name(f"{image.name}.xmp")
-    found = []
-    for path in companions(image, ".xmp"):
-        found.append((path, packet := read_sidecar(path)))
-        if packet.fields() and not _is_shared(path, image):
-            return path, packet
-    if not found:
-        return own, Packet()
-    path, packet = found[0]
-    # A shared sidecar is copied, so that the other image does not get this one's tags.
-    return (own if _is_shared(path, image) else path), packet
-
-
-def _is_shared(sidecar: Path, image: Path) -> bool:
-    stem = str(sidecar.with_suffix(""))
-    others = (existing(stem, (suffix,)) for suffix in IMAGE_SUFFIXES)
-    return any(other and not other.samefile(image) for other in others)
 
 
 def _read_tag_file(path: Path, separator: str | None, encoding: str | None) -> list[str]:

@@ -2,7 +2,6 @@
 
 import codecs
 import io
-import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,7 +13,7 @@ from lxml import etree
 
 from gcapdb import limits
 from gcapdb.errors import InputError
-from gcapdb.files import check_size, read_whole, replacing
+from gcapdb.files import check_size, read_whole
 from gcapdb.vocabulary import shown
 
 _RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
@@ -175,22 +174,6 @@ def read_sidecar(path: Path) -> Packet:
         return Packet(read_whole(path, limits.SIDECAR_BYTES))
     except InputError as error:
         raise InputError(f"its sidecar {path.name} {error}. Repair it or move it away.") from error
-
-
-def save_sidecar(path: Path, packet: Packet, dry_run: bool) -> None:
-    data = packet.to_bytes()
-    try:
-        check_size(len(data), limits.SIDECAR_BYTES)
-    except InputError as error:
-        raise InputError(f"its sidecar {path.name}, with these tags, {error}") from error
-    target = Path(os.path.realpath(path))  # a link stays a link
-    if target.exists() and not os.access(target, os.W_OK):
-        raise InputError(f"its sidecar {path.name} is read-only. Make it writable first.")
-    if not os.access(target.parent, os.W_OK):  # so that a dry run tells of it too
-        raise InputError("its folder is read-only, so no sidecar can be written")
-    if not dry_run:
-        with replacing(target, durable=True) as file:
-            file.write(data)
 
 
 def parse_xml(data: bytes) -> Any:

@@ -9,7 +9,8 @@ from pathlib import Path
 from gcapdb.batches import batches
 from gcapdb.errors import InputError
 from gcapdb.images import Problem
-from gcapdb.media.keywords import read_keywords, write_sidecar
+from gcapdb.media.keywords import read_keywords
+from gcapdb.media.sidecars import write_sidecar
 from gcapdb.replica.lookup import locate
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, writing

@@ -14,7 +14,7 @@ from PIL import Image, ImageFile
 from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.images import Problem
-from gcapdb.media.keywords import write_sidecar
+from gcapdb.media.sidecars import write_sidecar
 from gcapdb.sources import ReadOptions, is_list, read_source
 
 needs_exiftool = pytest.mark.skipif(

@@ -14,7 +14,7 @@ from PIL import Image
 
 from gcapdb.errors import InputError
 from gcapdb.images import Item
-from gcapdb.media.keywords import write_sidecar
+from gcapdb.media.sidecars import write_sidecar
 from gcapdb.sources import ReadOptions, read_source
 
 seeded = settings(
