@@ -132,6 +132,9 @@ def search(data: Path) -> Iterator[dict]:
             words(settings.features),
             [],
         )
+        # Every term's shortlist is all the test images, so they are attached once.
+        attached = graph.attach_stored(np.array(rows))
+        vars(graph)["attach_stored"] = lambda images, attached=attached: attached
         for column, key in enumerate(test.keys):
             term, truth = graph.corpus.keys.index(key), test.tags[:, [column]].toarray().ravel()
             by_term = Search(graph, [TermPart(graph, [term])], [1]).images(

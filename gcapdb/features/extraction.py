@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from gcapdb import limits
+from gcapdb.blas import one_thread
 from gcapdb.errors import InputError
 from gcapdb.features import Extractor, default_features, load_extractor
 from gcapdb.images import BLOB, Item, Pixels, Region
@@ -162,7 +162,7 @@ def on_all_cores(work: Callable[[T], R], values: Sequence[T]) -> Iterator[R | In
         yield from map(partial(attempt, work), values)
         return
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(cores) as pool:
+    with one_thread(), ThreadPoolExecutor(cores) as pool:
         yield from pool.map(partial(attempt, work), values)
 
 

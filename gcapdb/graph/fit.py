@@ -6,8 +6,8 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
+from gcapdb.blas import one_thread
 from gcapdb.graph.corpus import Corpus, Layer
 from gcapdb.graph.scaling import Scaling, fit_scaling
 from gcapdb.graph.search import EXACT_REGIONS, Cells
@@ -33,8 +33,7 @@ def fit_and_scale(raw: Corpus, settings: Settings) -> tuple[Fit, Corpus]:
     for name, layer in raw.vector_layers.items():
         modality = settings.modality(name)
         core = np.flatnonzero(raw.core[layer.owner])
-        # On one thread: LAPACK's threads wait on each other, and crawl when the machine is busy.
-        with threadpool_limits(1, "blas"):
+        with one_thread():
             if len(np.unique(layer.owner[core])) >= settings.small_core:
                 scaling = fit_scaling(
                     layer.values, core, modality, raw.learned_tags[layer.owner[core]]

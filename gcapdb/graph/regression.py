@@ -8,11 +8,13 @@ So neighbours that say the same share one weight, and most get none.
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
+from gcapdb.blas import one_thread
 from gcapdb.graph.search import NOBODY, Links
 
 RIDGE = 0.3  # λ
 
 
+@one_thread()
 def regression_shares(vectors: np.ndarray, links: Links) -> np.ndarray:
     """For each query, the weight of each of its links to rows of `vectors`. They sum to one."""
     from scipy.optimize import nnls
@@ -20,10 +22,14 @@ def regression_shares(vectors: np.ndarray, links: Links) -> np.ndarray:
     shares = np.zeros(links.near.shape, np.float32)
     for row, (near, distance) in enumerate(zip(links.near, links.distance)):
         if count := int(np.count_nonzero(near != NOBODY)):
-            root = cholesky(kernel(vectors[near[:count]]) + RIDGE * np.eye(count))
+            root = cholesky(
+                kernel(vectors[near[:count]]) + RIDGE * np.eye(count), check_finite=False
+            )
             # Relative to the nearest, or a far query would have no weight at all.
             squares = np.square(distance[:count], dtype=np.float64)
-            target = solve_triangular(root, np.exp((squares[0] - squares) / 2), trans="T")
+            target = solve_triangular(
+                root, np.exp((squares[0] - squares) / 2), trans="T", check_finite=False
+            )
             weights = nnls(root, target)[0]
             shares[row, :count] = weights / weights.sum()
     return shares

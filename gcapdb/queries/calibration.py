@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit
 
+from gcapdb.blas import one_thread
 from gcapdb.errors import TooFewTags
 from gcapdb.evaluation.holdout import graph_without, held_out_rounds
 from gcapdb.graph.corpus import Corpus, sample
@@ -193,6 +194,7 @@ def _fit(
     return np.append(weights[:-1] / spread, weights[-1] - weights[:-1] @ (mean / spread))
 
 
+@one_thread()
 def _most_likely(
     features: np.ndarray, sizes: np.ndarray, tagged: np.ndarray, rejected: np.ndarray
 ) -> tuple[np.ndarray, float]:

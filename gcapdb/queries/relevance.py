@@ -12,6 +12,7 @@ import faiss
 import numpy as np
 from scipy.special import expit
 
+from gcapdb.blas import one_thread
 from gcapdb.graph.corpus import Corpus, Layer, sample
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.matrix import link_weights
@@ -99,7 +100,8 @@ class TextPart:
     def images(self, shortlist: np.ndarray | None = None) -> np.ndarray:
         scenes, relevance = self.graph.corpus.layers[SCENE], np.zeros(len(self.graph.corpus))
         assert scenes.joint is not None
-        z = (scenes.joint @ self.vector).astype(np.float64) / USUAL_DEVIATION
+        with one_thread():  # or its threads would spin on, and slow the next text's model down
+            z = (scenes.joint @ self.vector).astype(np.float64) / USUAL_DEVIATION
         relevance[scenes.owner] = FLOOR + (1 - FLOOR) * expit(2 * (z - USUAL_GAP))
         return relevance
 
