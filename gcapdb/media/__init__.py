@@ -1,10 +1,21 @@
 """Image files: their pixels, their keywords, their sidecars, and pictures drawn from them."""
 
+# Not '.raw', which is more often a dump of samples than a camera's file.
+RAW_SUFFIXES = (
+    *(".dng", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".sr2", ".srf", ".raf", ".orf"),
+    *(".rw2", ".rwl", ".pef", ".srw", ".x3f", ".3fr", ".fff", ".iiq", ".mos", ".mef", ".mrw"),
+    *(".erf", ".kdc", ".dcr", ".gpr"),
+)
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".gif", ".bmp"),
     *(".avif", ".heic", ".heif", ".hif"),
+    *RAW_SUFFIXES,
 )
 
 
 def is_image_name(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def is_raw_name(name: str) -> bool:
+    return name.lower().endswith(RAW_SUFFIXES)

@@ -1,10 +1,11 @@
 """Image files -> upright 8-bit RGB pixels, no larger than they need to be."""
 
+import io
 import math
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -15,6 +16,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from gcapdb import limits
 from gcapdb.errors import InputError
+from gcapdb.media.raw import is_raw, opened_raw
 
 # Named, so that a file's content cannot choose a decoder such as EPS, which runs a program.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "HEIF")
@@ -29,6 +31,7 @@ _TURNS = {
 }
 _BAND_PIXELS = 4_000_000
 _LARGE_PIXELS = 50_000_000
+_THUMBNAIL_PIXELS = 320 * 240  # a smaller preview cannot stand in for a raw file
 _TOO_LARGE = f"the image has more than {limits.PIXELS:,} pixels. Use a smaller copy."
 _one_large_image = threading.Lock()
 
@@ -56,28 +59,78 @@ def load_picture(source: Path | BinaryIO | Image.Image, side: int) -> Picture:
         with translated_errors():
             upright = ImageOps.exif_transpose(source)
             return Picture(_reduced(upright, _factor(upright, side)), *upright.size)
-    with opened(source) as image, ExitStack() as stack:
+    with binary(source) as file:
+        return _raw_picture(file, side) if is_raw(file) else _picture(file, side)
+
+
+def _picture(file: BinaryIO, side: int) -> Picture:
+    with opened(file) as image, ExitStack() as stack:
         size = image.size
         drafted = _draft(image, side)
         if image.width * image.height > _LARGE_PIXELS:
             stack.enter_context(_one_large_image)  # one per thread would exhaust the memory
         image.load()
         # Pillow turns a TIFF upright while it loads it, so the size and turn are read afterwards.
-        width, height = size if drafted else image.size
+        size = size if drafted else image.size
         turn = _turn(image)
         small = _reduced(image, _factor(image, side))
         image.close()
-    if turn is None:
-        return Picture(small, width, height)
-    if turn >= 5:  # a quarter turn
-        width, height = height, width
+    return _upright(small, size, turn)
+
+
+def _raw_picture(file: BinaryIO, side: int) -> Picture:
+    """The camera's preview if it is large enough, else a development."""
+    with opened_raw(file) as raw:
+        if raw.sensor_pixels > limits.PIXELS:
+            raise InputError(_TOO_LARGE)
+        image, area = _preview(raw.preview(), side)
+        if image is None or area < min(side**2, math.prod(raw.size) // 4):
+            try:
+                with _one_large_image:  # LibRaw uses every core by itself
+                    image = raw.developed()
+            except InputError:
+                if image is None or area < _THUMBNAIL_PIXELS:
+                    raise
+    small = _reduced(image, _factor(image, side))
+    width, height = raw.size
+    if raw.orientation >= 5 and (width - height) * (small.width - small.height) < 0:
+        return Picture(small, height, width)  # a converter has turned the preview already
+    return _upright(small, raw.size, raw.orientation)
+
+
+def _preview(image: Image.Image | None, side: int) -> tuple[Image.Image | None, int]:
+    """Decoded, with the number of pixels that it had. A damaged one is none."""
+    if image is not None:
+        area = image.width * image.height
+        with suppress(OSError):
+            _draft(image, side)
+            image.load()
+            return image, area
+    return None, 0
+
+
+def _upright(small: Image.Image, size: tuple[int, int], turn: int | None) -> Picture:
+    if turn not in _TURNS:
+        return Picture(small, *size)
+    width, height = size[::-1] if turn >= 5 else size  # a quarter turn
     return Picture(small.transpose(_TURNS[turn]), width, height)
 
 
 @contextmanager
-def opened(source: Path | BinaryIO) -> Iterator[Image.Image]:
+def binary(source: Path | BinaryIO) -> Iterator[BinaryIO]:
+    """Pillow never gets a path: it would map the file, and then scramble a rotated TIFF."""
+    with translated_errors():
+        if isinstance(source, Path):
+            with source.open("rb") as file:
+                yield file
+        else:
+            yield source if source.seekable() else io.BytesIO(source.read())
+
+
+@contextmanager
+def opened(file: BinaryIO) -> Iterator[Image.Image]:
     """The image with its header read."""
-    with translated_errors(), Image.open(source, formats=_FORMATS) as image:
+    with translated_errors(), Image.open(file, formats=_FORMATS) as image:
         if image.width * image.height > limits.PIXELS:
             raise InputError(_TOO_LARGE)
         yield image
@@ -94,7 +147,7 @@ def translated_errors() -> Iterator[None]:
         raise InputError(_TOO_LARGE) from None
     except Image.UnidentifiedImageError:
         raise InputError(
-            "not a readable JPEG, PNG, WebP, TIFF, GIF, BMP, AVIF or HEIC image"
+            "not a readable JPEG, PNG, WebP, TIFF, GIF, BMP, AVIF, HEIC or camera raw image"
         ) from None
     except MemoryError:
         raise InputError("not enough memory to decode the image. Use a smaller copy.") from None

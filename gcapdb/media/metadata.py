@@ -9,12 +9,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from PIL import ExifTags, Image, IptcImagePlugin, JpegImagePlugin, PngImagePlugin
+from PIL.ExifTags import Base
 
 from gcapdb.media import is_image_name
-from gcapdb.media.decode import opened
+from gcapdb.media.decode import binary, opened
+from gcapdb.media.raw import is_raw, raw_tags
 
 _PHOTOSHOP = b"Photoshop 3.0\0"
 
@@ -29,7 +31,19 @@ class Embedded:
 
 def read_embedded(path: Path, *, exif: bool = False) -> Embedded:
     """No pixels are decoded. An InputError gives the cause alone."""
-    with opened(path) as image:
+    with binary(path) as file:
+        return _raw_embedded(file) if is_raw(file) else _embedded(path, file, exif)
+
+
+def _raw_embedded(file: BinaryIO) -> Embedded:
+    tags = raw_tags(file)
+    xmp, windows = (tags.get(tag, b"") for tag in (Base.XMLPacket, Base.XPKeywords))
+    iptc = _iptc_values(tags.get(Base.IPTCNAA, b""))
+    return Embedded([xmp.encode() if isinstance(xmp, str) else bytes(xmp)], iptc, windows, tags)
+
+
+def _embedded(path: Path, file: BinaryIO, exif: bool) -> Embedded:
+    with opened(file) as image:
         info = _png_info(path) if image.format == "PNG" else image.info
         xmp = _gif_xmp(path) if image.format == "GIF" else info.get("xmp") or b""
         packets = [xmp.encode() if isinstance(xmp, str) else bytes(xmp)]
@@ -45,7 +59,7 @@ def read_embedded(path: Path, *, exif: bool = False) -> Embedded:
         tiff = image.format == "TIFF"
         # Damage to EXIF without the tag, in either byte order, is no reason to skip the image.
         has_windows = tiff or b"\x9e\x9c" in block or b"\x9c\x9e" in block
-        windows = _exif(image, block).get(ExifTags.Base.XPKeywords, b"") if has_windows else b""
+        windows = _exif(image, block).get(Base.XPKeywords, b"") if has_windows else b""
         iptc = _tiff_iptc(image) if tiff else _iptc_values(records)
         return Embedded(packets, iptc, bytes(windows), _camera(image, block) if exif else {})
 

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from gcapdb.errors import InputError
 from gcapdb.files import absolute, printable
 from gcapdb.images import Item, Problem
-from gcapdb.media import is_image_name
+from gcapdb.media import is_image_name, is_raw_name
 from gcapdb.sources import ReadOptions
 from gcapdb.vocabulary import clean_tags, shown, storable
 
@@ -66,11 +66,11 @@ def read_image(path: Path, options: ReadOptions) -> Item | Problem:
 def is_image(path: Path) -> bool:
     if is_image_name(path.name):
         return True
-    from gcapdb.media.decode import opened
+    from gcapdb.media.metadata import read_embedded
 
     try:
-        with opened(path):
-            return True
+        read_embedded(path)
+        return True
     except InputError:
         return False
 
@@ -91,12 +91,13 @@ class _Listings:
         return [n for n in found if unicodedata.normalize("NFC", n) == composed] or found
 
     def with_stem(self, folder: Path, stem: str) -> list[str]:
-        """The entries of `folder` that are `stem` and one suffix."""
+        """The images in `folder` that are `stem` and one suffix: raw files only if no other."""
         if folder not in self._stems:
             stems = self._stems[folder] = {}
             for key, names in self._entries(folder).items():
                 stems.setdefault(key.rpartition(".")[0], []).extend(names)
-        return self._stems[folder].get(_fold(stem), [])
+        images = list(filter(is_image_name, self._stems[folder].get(_fold(stem), [])))
+        return [name for name in images if not is_raw_name(name)] or images
 
     def _entries(self, folder: Path) -> dict[str, list[str]]:
         if folder not in self._folders:
@@ -165,9 +166,7 @@ class Locator:
         folder = self._folders[base, head + slash]
         if folder is None or not leaf:
             return None
-        found = self._listings.spellings(folder, leaf) or [
-            n for n in self._listings.with_stem(folder, leaf) if is_image_name(n)
-        ]
+        found = self._listings.spellings(folder, leaf) or self._listings.with_stem(folder, leaf)
         if len(found) > 1:
             raise InputError(f"{shown(name)} could be {' or '.join(map(repr, found))}")
         path = folder / (found[0] if found else leaf)

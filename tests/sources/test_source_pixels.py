@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from raw_files import dng
 
 from gcapdb.errors import InputError
 from gcapdb.media.decode import load_picture
@@ -141,3 +142,38 @@ def test_unreadable_files_give_their_cause(tmp_path):
         load_picture(saved(Image.new("RGB", (4, 4)), "EPS"), 224)
     with pytest.raises(InputError, match="No such file"):
         load_picture(tmp_path / "gone.jpg", 224)
+
+
+@pytest.mark.parametrize("orientation", STORED)
+@pytest.mark.parametrize("previewed", [False, True])
+def test_a_raw_file_is_upright_from_a_path_and_from_bytes(tmp_path, orientation, previewed):
+    stored = STORED[orientation]
+    data = dng(stored, stored if previewed else None, orientation)
+    (tmp_path / "a.dng").write_bytes(data)
+    picture = load_picture(tmp_path / "a.dng", 32)
+    assert (picture.width, picture.height, picture.image.size) == (96, 64, (48, 32))
+    assert_corners(picture)
+    assert load_picture(io.BytesIO(data), 32).image.tobytes() == picture.image.tobytes()
+
+
+def test_a_raw_file_is_developed_only_if_its_preview_is_too_small():
+    sensor, preview = UPRIGHT.repeat(4, axis=0).repeat(4, axis=1), UPRIGHT[::-1]
+    assert_corners(load_picture(io.BytesIO(dng(sensor, preview)), 64), CORNERS[::-1])
+    assert_corners(load_picture(io.BytesIO(dng(sensor, preview)), 100))
+
+
+def test_a_preview_that_is_upright_already_is_not_turned_again():
+    picture = load_picture(io.BytesIO(dng(STORED[6], UPRIGHT, 6)), 32)
+    assert (picture.width, picture.height) == (96, 64)
+    assert_corners(picture)
+
+
+def test_a_raw_file_that_libraw_cannot_read_says_so(tmp_path):
+    (tmp_path / "a.dng").write_bytes(dng(UPRIGHT, compression=9))  # GoPro's VC-5
+    with pytest.raises(InputError, match="a raw file that LibRaw cannot read"):
+        load_picture(tmp_path / "a.dng", 32)
+
+
+def test_a_jpeg_with_a_raw_files_name_is_read(tmp_path):
+    Image.fromarray(UPRIGHT).save(tmp_path / "a.CR2", "JPEG")
+    assert_corners(load_picture(tmp_path / "a.CR2", 32))
