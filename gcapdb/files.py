@@ -5,7 +5,7 @@ import secrets
 import shutil
 import unicodedata
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO, TextIO
@@ -26,10 +26,13 @@ _FAVOURED = {"cp1252": 1.3}
 
 
 @contextmanager
-def replacing(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
+def replacing(
+    path: Path, *, durable: bool = False, owner: Path | None = None
+) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` if the block ends well.
 
-    `durable` also guards against a power cut, which a cache does not need.
+    `durable` also guards against a power cut, which a cache does not need. The file keeps its
+    mode and owner, and a new one belongs to the owner of the file `owner`.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".gcapdb-{secrets.token_hex(6)}.tmp")
@@ -40,10 +43,21 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
                 file.flush()
                 os.fsync(file.fileno())
         if path.exists():
+            _copy_owner(path, draft)
             shutil.copymode(path, draft)
+        elif owner:
+            _copy_owner(owner, draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _copy_owner(source: Path, target: Path) -> None:
+    """As far as this user may: only root can give a file away."""
+    status = source.stat()
+    for user, group in ((-1, status.st_gid), (status.st_uid, -1)) if hasattr(os, "chown") else ():
+        with suppress(OSError):
+            os.chown(target, user, group)
 
 
 def save_output(path: Path, data: bytes, signature: bytes) -> None:

@@ -6,6 +6,7 @@ RAW_SUFFIXES = (
     *(".rw2", ".rwl", ".pef", ".srw", ".x3f", ".3fr", ".fff", ".iiq", ".mos", ".mef", ".mrw"),
     *(".erf", ".kdc", ".dcr", ".gpr"),
 )
+VIDEO_SUFFIXES = (".mov", ".mp4", ".m4v", ".avi", ".mts", ".m2ts", ".mkv", ".mpg", ".3gp", ".wmv")
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".gif", ".bmp"),
     *(".avif", ".heic", ".heif", ".hif"),

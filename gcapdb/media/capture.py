@@ -9,7 +9,7 @@ from pathlib import Path
 from PIL.ExifTags import Base
 
 from gcapdb.errors import InputError
-from gcapdb.media.metadata import Embedded, companions, read_embedded
+from gcapdb.media.metadata import Embedded, read_embedded, sidecars
 
 _IPTC_DATE, _IPTC_TIME = 55, 60
 _DATE_FIELD = re.compile(rb":(DateTimeOriginal|DateCreated|CreateDate)\b")
@@ -42,7 +42,7 @@ def _times(image: Path, embedded: Embedded) -> Iterator[str]:
     yield f"{original}.{_text(embedded.exif.get(Base.SubsecTimeOriginal))}"
     yield original
     sources: list[Path | bytes] = [
-        *companions(image, ".xmp"),
+        *sidecars(image),
         *filter(_DATE_FIELD.search, embedded.packets),
     ]
     for source in sources:

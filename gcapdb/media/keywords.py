@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.files import check_size, read_lines
-from gcapdb.media.metadata import Embedded, companions, read_embedded
+from gcapdb.media.metadata import Embedded, companions, read_embedded, sidecars
 from gcapdb.vocabulary import LEVEL, by_key, path_name, split_tags, term_key
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ def read_keywords(
 
 def _sidecar_fields(image: Path) -> tuple[dict[str, tuple[str, ...]], tuple[str, ...] | None]:
     faces = None
-    for sidecar in companions(image, ".xmp"):
+    for sidecar in sidecars(image):
         from gcapdb.media.xmp import read_sidecar
 
         packet = read_sidecar(sidecar)

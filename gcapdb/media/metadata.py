@@ -14,7 +14,8 @@ from typing import Any, BinaryIO
 from PIL import ExifTags, Image, IptcImagePlugin, JpegImagePlugin, PngImagePlugin
 from PIL.ExifTags import Base
 
-from gcapdb.media import is_image_name
+from gcapdb.errors import InputError
+from gcapdb.media import RAW_SUFFIXES, VIDEO_SUFFIXES, is_image_name, is_raw_name
 from gcapdb.media.decode import binary, opened
 from gcapdb.media.raw import is_raw, raw_tags
 
@@ -144,11 +145,52 @@ def _iptc_values(data: bytes) -> dict[int, list[bytes]]:
 def companions(image: Path, suffix: str) -> list[Path]:
     """Of `a.jpg.xmp` and `a.xmp`, those that exist, in this order."""
     whole = str(image)
-    stems = [whole]
+    stem = whole.removesuffix(image.suffix)
+    # 'a.jpg.xmp' is also that of 'a.JPG', as on Windows and macOS, unless there is an 'a.jpg'.
+    spellings = dict.fromkeys([whole, stem + image.suffix.lower(), stem + image.suffix.upper()])
+    found = []
+    for name in spellings:
+        path = existing(name, (suffix,))
+        if path and (name == whole or not Path(name).exists()):
+            found.append(path)
+            break
     # 'a.jpg.xmp' belongs to 'a.jpg', never to 'a.jpg.png'.
-    if image.suffix and not is_image_name(image.stem):
-        stems.append(whole.removesuffix(image.suffix))
-    return [path for stem in stems if (path := existing(stem, (suffix,)))]
+    if image.suffix and not is_image_name(image.stem) and (path := existing(stem, (suffix,))):
+        found.append(path)
+    return found
+
+
+def sidecars(image: Path) -> list[Path]:
+    """Its XMP companions, but not an `a.xmp` that belongs to another file."""
+    found = companions(image, ".xmp")
+    return [path for path in found if not is_short(path, image) or _describes(path, image)]
+
+
+def is_short(sidecar: Path, image: Path) -> bool:
+    """Whether it is named like `a.xmp`, and not like `a.jpg.xmp`."""
+    return sidecar.name.count(".") == image.name.count(".")
+
+
+def _describes(sidecar: Path, image: Path) -> bool:
+    from gcapdb.media.xmp import read_sidecar
+
+    with suppress(InputError):  # whoever reads its keywords tells of the damage
+        if extension := read_sidecar(sidecar).extension():
+            return image.suffix.lower() == f".{extension.lower()}"
+    return not has_senior(image)
+
+
+def has_senior(image: Path) -> bool:
+    """Whether a raw file or a video has its stem, and so the better claim to `a.xmp`."""
+    if image.suffix.lower() == ".dng":  # which can hold its own XMP
+        return has_namesake(image, RAW_SUFFIXES)
+    return not is_raw_name(image.name) and has_namesake(image, RAW_SUFFIXES + VIDEO_SUFFIXES)
+
+
+def has_namesake(image: Path, suffixes: tuple[str, ...]) -> bool:
+    """Whether another file has its stem and one of these suffixes."""
+    others = (existing(str(image.with_suffix("")), (suffix,)) for suffix in suffixes)
+    return any(other and not other.samefile(image) for other in others)
 
 
 def existing(stem: str, suffixes: tuple[str, ...]) -> Path | None:

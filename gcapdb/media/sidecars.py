@@ -8,9 +8,9 @@ from pathlib import Path
 from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.files import absolute, check_size, printable, replacing
-from gcapdb.media import IMAGE_SUFFIXES
+from gcapdb.media import IMAGE_SUFFIXES, RAW_SUFFIXES, is_raw_name
 from gcapdb.media.keywords import Keywords, _by_path, _part_keys, _slashed, read_keywords
-from gcapdb.media.metadata import companions, existing
+from gcapdb.media.metadata import has_namesake, is_short, sidecars
 from gcapdb.media.xmp import Packet, read_sidecar
 from gcapdb.vocabulary import LEVEL, by_key, clean_tags, path_key
 
@@ -53,21 +53,24 @@ def _sidecar(image: Path) -> tuple[Path, Packet]:
     """The file to write, and what it starts from."""
     own = image.with_name(f"{image.name}.xmp")
     found = []
-    for path in companions(image, ".xmp"):
+    for path in sidecars(image):
         found.append((path, packet := read_sidecar(path)))
-        if packet.fields() and not _is_shared(path, image):
+        if packet.fields() and not _is_shared(path, packet, image):
             return path, packet
     if not found:
         return own, Packet()
     path, packet = found[0]
     # A shared sidecar is copied, so that the other image does not get this one's tags.
-    return (own if _is_shared(path, image) else path), packet
+    return (own if _is_shared(path, packet, image) else path), packet
 
 
-def _is_shared(sidecar: Path, image: Path) -> bool:
-    stem = str(sidecar.with_suffix(""))
-    others = (existing(stem, (suffix,)) for suffix in IMAGE_SUFFIXES)
-    return any(other and not other.samefile(image) for other in others)
+def _is_shared(sidecar: Path, packet: Packet, image: Path) -> bool:
+    """Whether another image reads it too."""
+    if not is_short(sidecar, image) or packet.extension():
+        return False
+    if is_raw_name(image.name):
+        return has_namesake(image, tuple(suffix for suffix in RAW_SUFFIXES if suffix != ".dng"))
+    return has_namesake(image, IMAGE_SUFFIXES)
 
 
 def save_sidecar(path: Path, packet: Packet, dry_run: bool) -> None:

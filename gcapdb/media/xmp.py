@@ -28,6 +28,7 @@ _TAGS = {field: f"{{{space}}}{name}" for field, (_, space, name, _) in _FIELDS.i
 _MWG = "{http://www.metadataworkinggroup.com/schemas/regions/}"
 _PERSONS = "{http://iptc.org/std/Iptc4xmpExt/2008-02-29/}PersonInImage"
 _MICROSOFT = ("{http://ns.microsoft.com/photo/1.2/", "{https://ns.microsoft.com/photo/1.2/")
+_EXTENSION = "{http://ns.adobe.com/photoshop/1.0/}SidecarForExtension"
 _DATES = (
     "{http://ns.adobe.com/exif/1.0/}DateTimeOriginal",
     "{http://ns.adobe.com/photoshop/1.0/}DateCreated",
@@ -77,6 +78,10 @@ class Packet:
     def dates(self) -> list[str]:
         """What it says of when the picture was taken, the most direct first."""
         return [text for tag in _DATES for text in self._values(tag)]
+
+    def extension(self) -> str:
+        """That of the file which this sidecar says it describes, such as 'NEF'; else ''."""
+        return next(iter(self._values(_EXTENSION)), "").strip()
 
     def set_fields(self, fields: Mapping[str, tuple[str, ...]]) -> None:
         for field, tag in _TAGS.items():

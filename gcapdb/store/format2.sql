@@ -8,6 +8,7 @@ ALTER TABLE images ADD written TEXT;
 ALTER TABLE images ADD erased TEXT;
 ALTER TABLE images ADD withdrawn TEXT;
 ALTER TABLE images ADD serial TEXT;
+ALTER TABLE images ADD seen TEXT;
 
 ALTER TABLE terms ADD added INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE terms ADD about TEXT;

@@ -56,6 +56,8 @@ class ImageRecord:
     erased: tuple[str, ...] = ()  # those that it lacks only because gcapdb took them out
     withdrawn: tuple[str, ...] = ()  # terms taken back, which a source must give anew to count
     serial: str | None = None  # a token by which the undo log finds it after a move
+    # The keywords of its file and sidecars at the last sync, as sync/merge.py keeps them.
+    seen: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.facets:  # edges have no order, so equal facets must compare equal without one

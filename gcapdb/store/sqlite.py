@@ -343,11 +343,13 @@ def _image(row: dict[str, Any]) -> ImageRecord:
         tuple(loaded("erased")),
         tuple(loaded("withdrawn")),
         row.get("serial"),
+        loaded("seen"),
     )
 
 
 def _image_row(image: ImageRecord) -> dict[str, Any]:
-    rare = {name: getattr(image, name) for name in ("facets", "written", "erased", "withdrawn")}
+    names = "facets", "written", "erased", "withdrawn", "seen"
+    rare = {name: getattr(image, name) for name in names}
     row = {"id": image.id, "listed": _json(image.listed), "serial": image.serial}
     return row | vars(image.facts) | {name: _json(x) if x else None for name, x in rare.items()}
 

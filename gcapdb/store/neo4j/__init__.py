@@ -159,7 +159,7 @@ class Neo4jStore:
 
 
 def _image(row: list[Any]) -> ImageRecord:
-    id_, facts, edges, pairs, listed, written, erased, withdrawn, serial = row
+    id_, facts, edges, pairs, listed, written, erased, withdrawn, serial, seen = row
     facets: dict[str, list[str]] = {}
     for name, value in pairs:
         facets.setdefault(str(name), []).append(str(value))
@@ -173,6 +173,7 @@ def _image(row: list[Any]) -> ImageRecord:
         tuple(erased or ()),
         tuple(withdrawn or ()),
         serial,
+        json.loads(seen or "{}"),
     )
 
 
@@ -184,6 +185,7 @@ def _image_properties(image: ImageRecord) -> dict[str, Any]:
         "erased": image.erased or None,
         "withdrawn": image.withdrawn or None,
         "serial": image.serial,
+        "seen": json.dumps(image.seen) if image.seen else None,
     }
 
 

@@ -106,7 +106,7 @@ IMAGE_ROWS = f"""
         [i.path, i.width, i.height, i.bytes, i.mtime, i.digest, toStringOrNull(i.taken)],
         [(i)-[v:HAS_TERM|REJECTED]->(t:Term) | [coalesce(t.name, t.key), type(v), v.origin]],
         [(i)-[:HAS_FACET]->(f:{_FACET}) | [f.name, f.value]],
-        i.listed, i.written, i.erased, i.withdrawn, i.serial])"""
+        i.listed, i.written, i.erased, i.withdrawn, i.serial, i.seen])"""
 REGION_ROWS = """
     MATCH (i)-[:HAS_REGION]->(r:Region) WHERE left(r.id, size(i.id) + 1) = i.id + '#'
     RETURN collect([r.id, r.modality, r.vector, r.box, r.token])"""
