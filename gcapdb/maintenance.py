@@ -21,7 +21,17 @@ from gcapdb.replica.reader import Replica
 from gcapdb.replica.undo_log import Step
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, LINKED_PER_COMMIT, Writer
 from gcapdb.settings import Settings
-from gcapdb.store.protocol import FORMAT, GIVEN, Change, Header, RegionRecord, Store, blob_id
+from gcapdb.store.protocol import (
+    COPIED,
+    FORMAT,
+    GIVEN,
+    UNFINISHED_COPY,
+    Change,
+    Header,
+    RegionRecord,
+    Store,
+    blob_id,
+)
 from gcapdb.vocabulary import TermRecord, term_key
 
 
@@ -29,6 +39,8 @@ def find_faults(replica: Replica, header: Header) -> list[str]:
     store = replica.store
     settings = reader.read_settings(store, header)
     faults = store.faults()
+    if header.is_unfinished_copy:
+        return [*faults, UNFINISHED_COPY]
     if entries := _damaged_entries(store):
         faults.append(f"{len(entries)} entries of the undo log are damaged")
     if records := _without_clashing_aliases(store):
@@ -161,9 +173,12 @@ def _same_content(one: Graph, other: Graph) -> bool:
 def copy(source: Replica, target: Store) -> None:
     """The target must be empty, or hold an unfinished copy of this collection.
 
-    A copy's revisions begin with a mark of what was copied, which any other write ends.
+    A copy's revisions begin with a mark of what was copied. No other write may touch it until it
+    is finished, and the first one after that ends the mark.
     """
     original = source.header()
+    if original.is_unfinished_copy:
+        raise StoreError(f"{source.store.name}: {UNFINISHED_COPY}")
     if original == target.header():
         raise StoreError(f"{target.name}: this is the collection itself. Copy to another place.")
     with target.writing():
@@ -180,7 +195,7 @@ def copy(source: Replica, target: Store) -> None:
 
 
 def _mark(name: str) -> str:
-    return f"copy-{hashlib.sha256(name.encode()).hexdigest()[:16]}-"
+    return f"{COPIED}{hashlib.sha256(name.encode()).hexdigest()[:16]}-"
 
 
 class _Copier:

@@ -23,6 +23,7 @@ from ports import free_port
 
 import gcapdb
 from gcapdb.local_neo4j import LocalServer, local_password
+from gcapdb.store.protocol import UNFINISHED_COPY
 
 BASE, MORE, QUERIES = (
     random_rows(150),
@@ -125,10 +126,10 @@ def outcome(db, queries=QUERIES):
         return photos.export(), photos.terms(), list(photos.captions(queries, exact=True))
 
 
-def assert_whole(db):
+def assert_whole(db, faults=()):
     with gcapdb.open(db) as photos:
         if photos.info()["images"]:
-            assert photos.check() == []
+            assert photos.check() in ([], faults)
             stored = photos.export()
             assert all(row["tags"] == WHOLE[row["image"]]["tags"] for row in stored)
             assert photos.info()["regions"] == sum(
@@ -165,6 +166,7 @@ def assert_one_space(db):
 
 
 ASSERTIONS = {
+    "copy": lambda db: assert_whole(db, [UNFINISHED_COPY]),
     "migration": assert_kept_whole,
     "rename": undo_and_assert_whole,
     "move": assert_one_space,

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from gcapdb.batches import batches
+from gcapdb.errors import StoreError
 from gcapdb.graph.blobs import assign, find_centres
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.fit import fit_and_scale, fit_to_bytes, outgrown, region_counts, scale
@@ -27,6 +28,7 @@ from gcapdb.settings import Settings
 from gcapdb.store.protocol import (
     FORMAT,
     GIVEN,
+    UNFINISHED_COPY,
     BlobRecord,
     Change,
     Header,
@@ -53,6 +55,8 @@ def writing(replica: Replica, new: Settings | None = None) -> Iterator["Writer"]
             assert new
             header = Header(str(uuid.uuid4()), FORMAT, journal.token(), new.to_json())
             header = replace(header, muting=FIRST_MUTING)
+        if header.is_unfinished_copy:
+            raise StoreError(f"{replica.store.name}: {UNFINISHED_COPY}")
         writer = Writer(replica, header)
         yield writer
         writer.finish()

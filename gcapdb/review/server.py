@@ -4,6 +4,7 @@ import errno
 import logging
 import mimetypes
 import re
+import signal
 import socket
 import threading
 import webbrowser
@@ -49,12 +50,35 @@ def serve(
     notify: Callable[[str], None] = print,
 ) -> None:
     """Serves the review page on 127.0.0.1 until interrupted. Port 0 takes any free one."""
-    with suppress(KeyboardInterrupt), running(photos, port) as server:
+    with suppress(KeyboardInterrupt), _interrupted_by_signals(), running(photos, port) as server:
         notify(f"The review page is at {server.url}  (Ctrl+C stops it)")
         if browser:
             webbrowser.open(server.url)
         while server.thread.is_alive():
             server.thread.join(0.5)  # Windows delivers Ctrl+C only between waits
+
+
+@contextmanager
+def _interrupted_by_signals() -> Iterator[None]:
+    """`kill` and a closed terminal act as Ctrl+C does, so that the store gets closed."""
+    main = threading.current_thread() is threading.main_thread()  # no other may set a handler
+    numbers = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+    fatal = [number for number in numbers if main and signal.getsignal(number) == signal.SIG_DFL]
+    stopping = False
+
+    def interrupt(*_: object) -> None:
+        nonlocal stopping
+        if not stopping:  # a terminal that closes sends SIGHUP twice
+            stopping = True
+            raise KeyboardInterrupt
+
+    for number in fatal:
+        signal.signal(number, interrupt)
+    try:
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
 
 
 @dataclass(frozen=True)

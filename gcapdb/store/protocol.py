@@ -11,6 +11,8 @@ from gcapdb.vocabulary import TermRecord
 
 FORMAT = 2  # what every commit leaves; an earlier format is read as it is
 GIVEN = "given"  # the clustering of blobs that came as tokens
+COPIED = "copy-"  # how the revisions begin that `copy` writes
+UNFINISHED_COPY = "this is an unfinished copy, which may lack images. Run the same copy again."
 
 Origin = Literal["file", "user", "accepted"]
 Verdict = Origin | Literal["rejected"]
@@ -29,6 +31,10 @@ class Header:
     pending: bool = False  # stored links may lag behind the images
     journal: str = "[]"  # JSON: [revision, images touched next] for the latest commits
     muting: str = "[]"  # JSON: [pattern, muted] for terms that arrive; the last match decides
+
+    @property
+    def is_unfinished_copy(self) -> bool:
+        return self.pending and self.revision.startswith(COPIED)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import sqlite3
 import struct
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import astuple, fields, replace
 from importlib.resources import files
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from gcapdb.errors import StoreError
 from gcapdb.files import replacing
-from gcapdb.store import protocol
+from gcapdb.store import protocol, wal
 from gcapdb.store.protocol import (
     FORMAT,
     GIVEN,
@@ -33,6 +33,8 @@ from gcapdb.store.protocol import (
 from gcapdb.vocabulary import TermRecord, term_key
 
 if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
     from gcapdb.store.cypher.mirror import Mirror
 
 APPLICATION = int.from_bytes(b"GCAP")
@@ -56,11 +58,18 @@ _json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 class _Session:
     """One thread's connection, which closes when that thread or the store lets go of it."""
 
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self.db = db
+    def __init__(self, db: sqlite3.Connection, path: Path) -> None:
+        self.db, self._path = db, path
+        self.stamp = _stamp(path)
 
-    def __del__(self) -> None:
+    def close(self) -> None:
+        # The last connection to close writes the log into the file, whatever that now holds.
+        with suppress(OSError, StoreError):
+            if self.stamp != _stamp(self._path):
+                _clear_stale_log(self._path)
         self.db.close()
+
+    __del__ = close
 
 
 class SqliteStore:
@@ -70,10 +79,12 @@ class SqliteStore:
         self.name = str(path)
         self._path = path.resolve()
         self._thread = threading.local()
+        self._written: tuple[int, ...] | None = None  # the file's stamp, while a write is under way
         self._mirror_lock = threading.Lock()
         self._mirror: Mirror | None = None
 
     def header(self) -> Header | None:
+        self._follow_file()
         for row in self._records("SELECT * FROM collection"):
             protocol.require_known_format(self.name, row["format"])
             del row["only"]
@@ -82,6 +93,7 @@ class SqliteStore:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
+        self._follow_file()
         session = self._session()
         if session is None or session.db.in_transaction:
             yield
@@ -91,26 +103,29 @@ class SqliteStore:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        from filelock import FileLock, Timeout
+        from filelock import Timeout
 
+        self._follow_file()
         self._session()  # refuses a foreign file before a lock appears beside it
-        lock = FileLock(f"{self._path}-lock")  # a new one each time, so it excludes threads too
+        lock = _lock(self._path)
         with self._as_store_errors():
             try:
                 lock.acquire(protocol.WRITER_WAIT, poll_interval=0.01)
             except Timeout:
                 raise protocol.busy(self.name) from None
         try:
+            self._follow_file()
+            self._session()  # while it is open, no other client's closing changes the file
+            self._written = _stamp(self._path)
             yield
         finally:
+            self._written = None
             lock.release()
 
     def commit(self, change: Change) -> None:
-        while (session := self._session()) is None:
-            with self._as_store_errors():
-                _create(self._path)
-        with self._transaction(session, "BEGIN IMMEDIATE") as db:
+        with self._changing() as db:
             _migrate(db)
+            wal.mark_commit(db, change.header.revision)
             _upsert(db, "collection", [{"only": 1, **vars(change.header)}])
             if change.all_regions:
                 db.execute("DELETE FROM regions")
@@ -169,8 +184,8 @@ class SqliteStore:
         return faults + [f"the term {t.name!r} is on no image" for t in unused if not t.kept]
 
     def sweep(self) -> None:
-        if session := self._session():
-            with self._transaction(session, "BEGIN IMMEDIATE") as db:
+        if self._session():
+            with self._changing() as db:
                 db.execute("REINDEX")
                 for table in "verdicts", "regions":
                     db.execute(f"DELETE FROM {table} WHERE image NOT IN (SELECT id FROM images)")
@@ -197,7 +212,7 @@ class SqliteStore:
         with self._mirror_lock:
             self._close_mirror()
         if own := getattr(self._thread, "session", None):
-            own.db.close()
+            own.close()
         # Closing a connection under a running statement can crash Python. Dropping the sessions
         # closes the idle ones now, and one that is in use as soon as its thread is done with it.
         self._thread = threading.local()
@@ -213,8 +228,38 @@ class SqliteStore:
         if session is None:
             with self._as_store_errors():
                 if db := _open(self._path):
-                    session = self._thread.session = _Session(db)
+                    session = self._thread.session = _Session(db, self._path)
         return session
+
+    def _follow_file(self) -> None:
+        """Connects anew if the file has changed: by a checkpoint, or because it was replaced."""
+        session = getattr(self._thread, "session", None)
+        if session is None or session.db.in_transaction or self._written is not None:
+            return
+        with self._as_store_errors():
+            if session.stamp != _stamp(self._path):
+                if _clear_stale_log(self._path):
+                    self._thread = threading.local()  # all threads share one index of the log
+                self._thread.session = None
+
+    @contextmanager
+    def _changing(self) -> Iterator[sqlite3.Connection]:
+        """A transaction on the file that the write began with, which it creates if need be."""
+        with self._as_store_errors():
+            if self._written not in (None, _stamp(self._path)):
+                raise _replaced(self._path)
+            while (session := self._session()) is None:
+                _create(self._path)
+            with self._transaction(session, "BEGIN IMMEDIATE") as db:
+                yield db
+            stamp = _stamp(self._path)
+            if stamp != session.stamp and (
+                stamp[:2] != session.stamp[:2] or wal.is_stale(self._path)
+            ):
+                raise _replaced(self._path)
+        session.stamp = stamp
+        if self._written is not None:
+            self._written = stamp
 
     def _rows(
         self, query: str, column: str = "", ids: Sequence[str] | None = None, *, named: bool = False
@@ -261,9 +306,7 @@ def _open(path: Path) -> sqlite3.Connection | None:
         return None
     if path.is_dir():
         raise _foreign(path)
-    # Closing a second descriptor would drop the locks of this process's other connections, so
-    # SQLite reads the header itself: `immutable` neither locks the file nor writes beside it.
-    with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as peek:
+    with closing(wal.without_log(path)) as peek:
         try:
             application = peek.execute("PRAGMA application_id").fetchone()[0]
             version = peek.execute("PRAGMA user_version").fetchone()[0]
@@ -275,6 +318,7 @@ def _open(path: Path) -> sqlite3.Connection | None:
     if application != APPLICATION:
         raise _foreign(path)
     protocol.require_known_format(str(path), version)
+    _clear_stale_log(path)
     # WAL needs files beside the database, which a backup on a read-only disk cannot have.
     read_only = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
     uri = path.as_uri() + "?immutable=1" * read_only
@@ -294,8 +338,46 @@ def _create(path: Path) -> None:
         _migrate(db)
         content = bytearray(db.serialize())
     content[18:20] = b"\2\2"  # the header's mark of WAL mode, which memory cannot be switched to
+    wal.set_aside(path)
     with replacing(path, durable=True) as file:
         file.write(content)
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    """Which file has this name, and then its state. Empty if there is none."""
+    try:
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return ()
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _lock(path: Path) -> "BaseFileLock":
+    from filelock import FileLock
+
+    return FileLock(f"{path}-lock")  # a new one each time, so it excludes threads too
+
+
+def _clear_stale_log(path: Path) -> bool:
+    """Whether there was one. Only the holder of the lock can be sure, and may remove it."""
+    if not wal.is_stale(path):
+        return False
+    try:
+        with _lock(path).acquire(timeout=1):
+            if stale := wal.is_stale(path):
+                wal.set_aside(path)
+            return stale
+    except TimeoutError:
+        if wal.is_stale(path):
+            raise _replaced(path) from None
+        return False
+
+
+def _replaced(path: Path) -> StoreError:
+    return StoreError(
+        f"{path}: the file was replaced or deleted during a write, which is not saved. "
+        "Run it again."
+    )
 
 
 def _foreign(path: Path) -> StoreError:
