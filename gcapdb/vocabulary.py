@@ -203,8 +203,10 @@ def _either(terms: Sequence[str]) -> str:
 
 
 TOOL_TAGS = ("darktable|*", "_digikam_internal_tags_*", "_digikam_root_tag_")
-# A list as JSON or Python writes one, but not '[draft]'.
-TAG_LIST = re.compile(r"""(?=.*\]\Z)\[\s*+(["'\]]|[-\d][^,]*+,)""", re.DOTALL)
+# A list or an object as JSON or Python writes one, but not '[draft]'.
+TAG_LIST = re.compile(
+    r"""(?=.*\]\Z)\[\s*+(["'\]{]|[-\d][^,]*+,)|(?=.*\}\Z)\{\s*+["'}]""", re.DOTALL
+)
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -253,10 +255,13 @@ def _listed(cell: str) -> list[str]:
                 values = ast.literal_eval(cell) if len(cell) < 2**17 else None
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         values = None
-    return tag_texts(values if isinstance(values, list) else [cell, None])
+    return tag_texts(values if isinstance(values, list) else [values])
 
 
 def tag_texts(values: list[Any]) -> list[str]:
+    match values:
+        case [{"choices": list(choices), **others}] if not others:  # Label Studio's
+            values = choices
     if not all(type(value) in (str, int) for value in values):
         raise InputError('the tags are not a plain list of texts, such as ["sky", "1.10"]')
     return [str(value) for value in values]

@@ -9,7 +9,7 @@ RAW_SUFFIXES = (
 VIDEO_SUFFIXES = (".mov", ".mp4", ".m4v", ".avi", ".mts", ".m2ts", ".mkv", ".mpg", ".3gp", ".wmv")
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".gif", ".bmp"),
-    *(".avif", ".heic", ".heif", ".hif"),
+    *(".avif", ".heic", ".heif", ".hif", ".jxl"),
     *RAW_SUFFIXES,
 )
 

@@ -1,6 +1,7 @@
 """Image files -> upright 8-bit RGB pixels, no larger than they need to be."""
 
 import io
+import logging
 import math
 import threading
 import warnings
@@ -16,6 +17,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from gcapdb import limits
 from gcapdb.errors import InputError
+from gcapdb.media.formats import WHITE_IS_ZERO, open_other
 from gcapdb.media.raw import is_raw, opened_raw
 
 # Named, so that a file's content cannot choose a decoder such as EPS, which runs a program.
@@ -31,6 +33,7 @@ _TURNS = {
 }
 _BAND_PIXELS = 4_000_000
 _LARGE_PIXELS = 50_000_000
+_MOST_MISSING = 0.1  # of the pixels of a JPEG that was cut short
 _THUMBNAIL_PIXELS = 320 * 240  # a smaller preview cannot stand in for a raw file
 _TOO_LARGE = f"the image has more than {limits.PIXELS:,} pixels. Use a smaller copy."
 _one_large_image = threading.Lock()
@@ -38,6 +41,7 @@ _one_large_image = threading.Lock()
 pi_heif.register_heif_opener()
 # Pillow's remarks on odd EXIF name no file, and the user can do nothing about them.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg)ImagePlugin")
+logging.getLogger("tifffile").addHandler(logging.NullHandler())  # nor do tifffile's
 # Pillow's own ceiling would refuse a large scan, and it can only be set for the whole process.
 if Image.MAX_IMAGE_PIXELS is not None and Image.MAX_IMAGE_PIXELS < limits.PIXELS:
     Image.MAX_IMAGE_PIXELS = limits.PIXELS
@@ -60,7 +64,27 @@ def load_picture(source: Path | BinaryIO | Image.Image, side: int) -> Picture:
             upright = ImageOps.exif_transpose(source)
             return Picture(_reduced(upright, _factor(upright, side)), *upright.size)
     with binary(source) as file:
-        return _raw_picture(file, side) if is_raw(file) else _picture(file, side)
+        if is_raw(file):
+            return _raw_picture(file, side)
+        try:
+            return _picture(file, side)
+        except InputError as error:
+            if "truncated" in str(error) and (picture := _ended_jpeg(file, side)):
+                return picture
+            raise
+
+
+def _ended_jpeg(file: BinaryIO, side: int) -> Picture | None:
+    """A JPEG that lacks only its end. Given an end marker, libjpeg leaves the rest mid-grey."""
+    file.seek(0)
+    if (start := file.read(2)) != b"\xff\xd8":
+        return None
+    ended = io.BytesIO(start + file.read() + b"\xff\xd9")
+    with opened(ended) as image:
+        _draft(image, side)
+        grey = np.isin(np.atleast_3d(np.asarray(image)), (127, 128)).all(axis=2)
+    missing = np.logical_and.accumulate(np.flipud(grey)).mean()
+    return _picture(ended, side) if missing <= _MOST_MISSING else None
 
 
 def _picture(file: BinaryIO, side: int) -> Picture:
@@ -130,10 +154,15 @@ def binary(source: Path | BinaryIO) -> Iterator[BinaryIO]:
 @contextmanager
 def opened(file: BinaryIO) -> Iterator[Image.Image]:
     """The image with its header read."""
-    with translated_errors(), Image.open(file, formats=_FORMATS) as image:
-        if image.width * image.height > limits.PIXELS:
-            raise InputError(_TOO_LARGE)
-        yield image
+    with translated_errors():
+        try:
+            image: Image.Image = Image.open(file, formats=_FORMATS)
+        except Image.UnidentifiedImageError:
+            image = open_other(file)
+        with image:
+            if image.width * image.height > limits.PIXELS:
+                raise InputError(_TOO_LARGE)
+            yield image
 
 
 @contextmanager
@@ -147,7 +176,7 @@ def translated_errors() -> Iterator[None]:
         raise InputError(_TOO_LARGE) from None
     except Image.UnidentifiedImageError:
         raise InputError(
-            "not a readable JPEG, PNG, WebP, TIFF, GIF, BMP, AVIF, HEIC or camera raw image"
+            "not a readable JPEG, PNG, WebP, TIFF, GIF, BMP, AVIF, HEIC, JPEG XL or raw image"
         ) from None
     except MemoryError:
         raise InputError("not enough memory to decode the image. Use a smaller copy.") from None
@@ -191,15 +220,18 @@ def _reduced(image: Image.Image, factor: int) -> Image.Image:
 
 def _levels(image: Image.Image) -> tuple[float, float] | None:
     """The values of black and white in an image of more than eight bits."""
+    tags = getattr(image, "tag_v2", {})
     if image.mode.startswith("I;16"):
-        bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, (16,))[0]
-        return 0, 2**bits - 1
-    if image.mode not in ("I", "F"):
+        low, high = 0.0, 2.0 ** tags.get(ExifTags.Base.BitsPerSample, (16,))[0] - 1
+    elif image.mode in ("I", "F"):
+        values = np.asarray(image)
+        finite = np.isfinite(values)
+        low = float(values.min(initial=0, where=finite))
+        high = float(values.max(initial=1, where=finite))
+    else:
         return None
-    values = np.asarray(image)
-    finite = np.isfinite(values)
-    low, high = values.min(initial=0, where=finite), values.max(initial=1, where=finite)
-    return float(low), float(high)
+    inverted = tags.get(ExifTags.Base.PhotometricInterpretation) == WHITE_IS_ZERO
+    return (high, low) if inverted else (low, high)  # Pillow inverts only up to eight bits
 
 
 def _rgb(band: Image.Image, levels: tuple[float, float] | None) -> Image.Image:

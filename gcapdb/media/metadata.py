@@ -17,6 +17,7 @@ from PIL.ExifTags import Base
 from gcapdb.errors import InputError
 from gcapdb.media import RAW_SUFFIXES, VIDEO_SUFFIXES, is_image_name, is_raw_name
 from gcapdb.media.decode import binary, opened
+from gcapdb.media.formats import DeepTiff
 from gcapdb.media.raw import is_raw, raw_tags
 
 _PHOTOSHOP = b"Photoshop 3.0\0"
@@ -45,6 +46,8 @@ def _raw_embedded(file: BinaryIO) -> Embedded:
 
 def _embedded(path: Path, file: BinaryIO, exif: bool) -> Embedded:
     with opened(file) as image:
+        if isinstance(image, DeepTiff):
+            return _raw_embedded(file)
         info = _png_info(path) if image.format == "PNG" else image.info
         xmp = _gif_xmp(path) if image.format == "GIF" else info.get("xmp") or b""
         packets = [xmp.encode() if isinstance(xmp, str) else bytes(xmp)]

@@ -1,6 +1,7 @@
 """Users' files and rows -> items. Each reader is imported when a source needs it."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain, groupby
@@ -100,10 +101,12 @@ def _path(part: Any) -> Path:
     return Path(os.path.expanduser(os.fsdecode(part)))  # noqa: PTH111  (never raises)
 
 
-def read_items(source: Path | Iterable[Row], options: ReadOptions) -> Iterator[Item | Problem]:
+def read_items(
+    source: Path | Iterable[Row], options: ReadOptions, passed: Counter[str] | None = None
+) -> Iterator[Item | Problem]:
     """As `read_source`, for a path or for rows like those of a JSON Lines file."""
     if isinstance(source, Path):
-        return read_source(source, options)
+        return read_source(source, options, passed)
     from gcapdb.sources.json import read_rows
 
     return without_ignored(read_rows(source, options), options.ignore)
@@ -114,13 +117,17 @@ def is_list(source: Path) -> bool:
     return source.suffix.lower() in _LISTS and not os.path.isdir(source)  # noqa: PTH112
 
 
-def read_source(source: Path, options: ReadOptions) -> Iterator[Item | Problem]:
+def read_source(
+    source: Path, options: ReadOptions, passed: Counter[str] | None = None
+) -> Iterator[Item | Problem]:
     """The images of `source`, in a fixed order, with a Problem for each that has to be skipped.
 
+    `passed` gets the suffixes of a folder's other files.
     Raises InputError if the source cannot be used at all.
     """
+    passed = Counter() if passed is None else passed
     try:
-        yield from without_ignored(_reader(source, options), options.ignore)
+        yield from without_ignored(_reader(source, options, passed), options.ignore)
     except InputError as error:
         joint = ", " if str(error).startswith("line ") else ": "
         raise InputError(f"{printable(source)}{joint}{error}") from error
@@ -130,13 +137,13 @@ def read_source(source: Path, options: ReadOptions) -> Iterator[Item | Problem]:
         raise InputError(f"{printable(source)}: too large for the memory. Split it.") from None
 
 
-def _reader(source: Path, options: ReadOptions) -> Iterator[Item | Problem]:
+def _reader(source: Path, options: ReadOptions, passed: Counter[str]) -> Iterator[Item | Problem]:
     from gcapdb.sources import folder
 
     check_separator(options)
     if source.is_dir():
         os.scandir(source).close()
-        return folder.read_folder(source, options)
+        return folder.read_folder(source, options, passed)
     if not source.exists():
         raise InputError("no such file or folder")
     if not source.is_file():

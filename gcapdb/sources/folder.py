@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
@@ -19,8 +20,11 @@ _PREVIEW_FOLDERS = re.compile(
 )
 
 
-def read_folder(top: Path, options: ReadOptions) -> Iterator[Item | Problem]:
-    """Each folder's images by name, then its subfolders. No folder is entered twice."""
+def read_folder(top: Path, options: ReadOptions, passed: Counter[str]) -> Iterator[Item | Problem]:
+    """Each folder's images by name, then its subfolders. No folder is entered twice.
+
+    The files of other kinds are counted in `passed`, by suffix.
+    """
     # Links wait until the end, so that a folder with two names is read under its real one.
     folders, links, seen = [top], list[Path](), set()
     while folders or links:
@@ -36,19 +40,32 @@ def read_folder(top: Path, options: ReadOptions) -> Iterator[Item | Problem]:
             yield Problem(printable(folder), f"cannot be read ({error.strerror})")
             continue
         inner: list[Path] = []
+        files: list[str] = []
         for entry in entries:
-            path = folder / entry.name
             if not os.path.isdir(entry):  # noqa: PTH112  (pathlib raises on some broken links)
-                if is_image_name(entry.name):
-                    yield read_image(path, options)
+                files.append(entry.name)
             elif not _PREVIEW_FOLDERS.fullmatch(entry.name):
-                (links if entry.is_symlink() else inner).append(path)
+                (links if entry.is_symlink() else inner).append(folder / entry.name)
+        yield from (read_image(folder / name, options) for name in files if is_image_name(name))
+        passed.update(_unused_suffixes(files))
         folders.extend(reversed(inner))
+
+
+def _unused_suffixes(names: list[str]) -> Iterator[str]:
+    """Of the files that are neither images, nor their sidecars or tag files, nor a collection's."""
+    images = {_fold(name) for name in names if is_image_name(name)}
+    stems = images | {name.rpartition(".")[0] for name in images}
+    for name in (Path(_fold(name)) for name in names if not is_image_name(name)):
+        beside = name.suffix in (".xmp", ".txt") and name.stem in stems
+        if not beside and name.suffix.partition("-")[0] != ".gcap":
+            yield printable(Path(name.suffix)) if name.suffix else ""
 
 
 def read_image(path: Path, options: ReadOptions) -> Item | Problem:
     place, path = printable(path), absolute(path)
     try:
+        if printable(path) != str(path):
+            raise InputError("its name, or a folder's, is not UTF-8. Rename it.")
         storable(str(path))
         if not os.path.isfile(path):  # noqa: PTH113  (never raises)
             raise InputError("a broken link, or not a regular file")

@@ -1,3 +1,4 @@
+import csv
 import json
 import re
 import unicodedata
@@ -474,3 +475,16 @@ def test_the_manual_states_every_limit():
     ]
     stated = re.findall(r"^\| [^|]+ \| (\d[^|]*) \|$", manual, re.MULTILINE)
     assert sorted(stated) == sorted(figures)
+
+
+def test_an_object_in_a_cell_is_never_cut_into_tags(tmp_path):
+    cells = ['{"choices":["cat","sofa"]}', "cup", '{"x": 1, "y": 2}', '[{"label": "a"}]', "{draft}"]
+    with (tmp_path / "t.csv").open("w", newline="") as file:
+        csv.writer(file).writerow(["image", "choice"])
+        for number, cell in enumerate(cells):
+            (tmp_path / f"{number}.jpg").touch()
+            csv.writer(file).writerow([f"{number}.jpg", cell])
+    rows = list(read_source(tmp_path / "t.csv", ReadOptions(tags_column="choice")))
+    tags = [getattr(row, "tags", None) for row in rows]
+    assert tags == [("cat", "sofa"), ("cup",), None, None, ("{draft}",)]
+    assert "not a plain list" in rows[2].cause

@@ -4,13 +4,16 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 from raw_files import dng
 
 from gcapdb.errors import InputError
 from gcapdb.media.decode import load_picture
+from gcapdb.media.formats import JpegXl
 from gcapdb.sources import ReadOptions, read_source
 
 RED, GREEN, BLUE, BLACK = (250, 0, 0), (0, 250, 0), (0, 0, 250), (0, 0, 0)
@@ -177,3 +180,86 @@ def test_a_raw_file_that_libraw_cannot_read_says_so(tmp_path):
 def test_a_jpeg_with_a_raw_files_name_is_read(tmp_path):
     Image.fromarray(UPRIGHT).save(tmp_path / "a.CR2", "JPEG")
     assert_corners(load_picture(tmp_path / "a.CR2", 32))
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_may_lack_its_end_but_not_much_more(progressive):
+    noise = np.random.default_rng(0).integers(6, size=(256, 384, 3), dtype="u1")
+    image = Image.fromarray(UPRIGHT.repeat(4, axis=0).repeat(4, axis=1) + noise)
+    whole = saved(image, "JPEG", quality=95, progressive=progressive).read()
+    unended = load_picture(io.BytesIO(whole[:-2]), 64)
+    assert unended == load_picture(io.BytesIO(whole), 64)
+    assert_corners(load_picture(io.BytesIO(whole[: -len(whole) // 100]), 64))
+    with pytest.raises(InputError, match=r"damaged.*truncated"):
+        load_picture(io.BytesIO(whole[: 500 if progressive else len(whole) // 2]), 64)
+
+
+@pytest.mark.parametrize("mode", ["L", "RGBA", "CMYK"])
+@pytest.mark.parametrize("orientation", [3, 6, 8])
+def test_a_rotated_uncompressed_tiff_is_not_scrambled(tmp_path, mode, orientation):
+    stored = Image.fromarray(STORED[orientation]).convert(mode)
+    stored.save(tmp_path / "a.tif", tiffinfo={274: orientation})
+    expected = Image.fromarray(UPRIGHT).convert(mode).convert("RGB")
+    assert load_picture(tmp_path / "a.tif", 224).image.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("kind", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("planar", [False, True])
+def test_a_tiff_of_floats_is_read_upright(tmp_path, kind, planar):
+    values = (STORED[6] / 255).astype(kind)
+    values[0, 0] = 900, np.nan, np.inf
+    tifffile.imwrite(
+        tmp_path / "a.tif",
+        np.moveaxis(values, 2, 0) if planar else values,
+        photometric="rgb",
+        planarconfig="separate" if planar else "contig",
+        compression="zlib",
+        predictor=True,
+        extratags=[(274, "H", 1, 6)],
+    )
+    picture = load_picture(tmp_path / "a.tif", 32)
+    assert (picture.width, picture.height) == (96, 64)
+    assert_corners(picture)
+
+
+@pytest.mark.parametrize(
+    ("values", "options"),
+    [
+        (np.array([[65535, 257 * 191, 0]], "u2"), {"photometric": "miniswhite"}),
+        (np.array([[65535, 257 * 191, 0]], ">u2"), {"photometric": "miniswhite"}),
+        (np.array([[1, 191 / 255, 0]], "f4"), {"photometric": "miniswhite"}),
+        (
+            np.array([[(0, 65535), (257 * 64, 65535), (0, 0)]], "u2"),
+            {"photometric": "minisblack", "extrasamples": ["unassalpha"]},
+        ),
+    ],
+)
+def test_deep_grey_tiffs_may_be_inverted_or_transparent(tmp_path, values, options):
+    tifffile.imwrite(tmp_path / "a.tif", values, **options)
+    picture = load_picture(tmp_path / "a.tif", 224)
+    assert np.asarray(picture.image)[0].tolist() == [[0] * 3, [64] * 3, [255] * 3]
+
+
+@pytest.mark.parametrize("container", [False, True])
+@pytest.mark.parametrize("pixels", [UPRIGHT, UPRIGHT.astype("u2") * 257, UPRIGHT / np.float32(255)])
+def test_jpeg_xl_is_read(pixels, container):
+    data = imagecodecs.jpegxl_encode(pixels, usecontainer=container)
+    picture = load_picture(io.BytesIO(data), 32)
+    assert (picture.width, picture.height) == (96, 64)
+    assert_corners(picture)
+
+
+@pytest.mark.parametrize("orientation", STORED)
+def test_jpeg_xl_from_a_rotated_jpeg_is_turned_once(orientation):
+    exif = Image.Exif()
+    exif[274] = orientation
+    jpeg = saved(Image.fromarray(STORED[orientation]), "JPEG", exif=exif).read()
+    picture = load_picture(io.BytesIO(imagecodecs.jpegxl_encode_jpeg(jpeg)), 32)
+    assert (picture.width, picture.height) == (96, 64)
+    assert_corners(picture)
+
+
+@pytest.mark.parametrize("size", [(8, 8), (96, 64), (40, 72), (17, 601), (9001, 3), (400, 300)])
+def test_the_size_of_jpeg_xl_is_known_before_it_is_decoded(size):
+    data = imagecodecs.jpegxl_encode(np.zeros(size[::-1], "u1"), effort=1)
+    assert JpegXl(io.BytesIO(data)).size == size
