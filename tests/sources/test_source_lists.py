@@ -477,14 +477,11 @@ def test_the_manual_states_every_limit():
     assert sorted(stated) == sorted(figures)
 
 
-def test_an_object_in_a_cell_is_never_cut_into_tags(tmp_path):
-    cells = ['{"choices":["cat","sofa"]}', "cup", '{"x": 1, "y": 2}', '[{"label": "a"}]', "{draft}"]
-    with (tmp_path / "t.csv").open("w", newline="") as file:
-        csv.writer(file).writerow(["image", "choice"])
-        for number, cell in enumerate(cells):
-            (tmp_path / f"{number}.jpg").touch()
-            csv.writer(file).writerow([f"{number}.jpg", cell])
-    rows = list(read_source(tmp_path / "t.csv", ReadOptions(tags_column="choice")))
-    tags = [getattr(row, "tags", None) for row in rows]
-    assert tags == [("cat", "sofa"), ("cup",), None, None, ("{draft}",)]
-    assert "not a plain list" in rows[2].cause
+def test_an_object_in_a_cell_is_never_cut_into_tags(read):
+    items, problems = read(
+        'image,choice\na.jpg,"{""choices"":[""cat"",""sofa""]}"\nb.jpg,{draft}\n'
+        'c.jpg,"{""x"": 1, ""y"": 2}"\nd.jpg,"[{""label"": ""a""}]"\n',
+        tags_column="choice",
+    )
+    assert [item.tags for item in items] == [("cat", "sofa"), ("{draft}",)]
+    assert ["not a plain list" in problem for problem in problems] == [True, True]
