@@ -19,16 +19,23 @@ import zipfile
 from collections import Counter
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import openpyxl
+import tifffile
 from PIL import Image
 
 from gcapdb import limits
 from gcapdb.errors import GcapError
 from gcapdb.images import Item
+from gcapdb.media.capture import capture_time
+from gcapdb.media.decode import load_picture
 from gcapdb.media.sidecars import write_sidecar
 from gcapdb.sources import ReadOptions, read_source
 from gcapdb.vocabulary import term_key, term_name
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from raw_files import as_jpeg, dng
 
 XMP = """<?xpacket begin="" id="W5M0MpCehiHzreSzNTczkc9d"?><x:xmpmeta xmlns:x="adobe:ns:meta/">
 <rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
@@ -100,6 +107,8 @@ def samples(reader: str) -> list[tuple[str, bytes]]:
         return [(name, text.encode()) for name in ("t.jsonl", "t.json") for text in RECORDS]
     if reader == "arff":
         return [*[("t.arff", ARFF)] * 4, ("t.xml", LABELS)]
+    if reader == "pixels":
+        return pictures()
     return [*[("a.xmp", XMP)] * 6, *map(photo, ("JPEG", "WEBP", "TIFF"))]
 
 
@@ -116,6 +125,20 @@ def photo(kind: str) -> tuple[str, bytes]:
     metadata = {"tiffinfo": {700: XMP}} if kind == "TIFF" else {"xmp": XMP}
     Image.new("RGB", (2, 2)).save(file, kind, **metadata)
     return f"c.{kind.lower()}", file.getvalue()
+
+
+def pictures() -> list[tuple[str, bytes]]:
+    pixels = np.random.default_rng(0).integers(256, size=(24, 32, 3), dtype=np.uint8)
+    tiff, floats = io.BytesIO(), pixels[:4, :4].astype(np.float16)
+    tifffile.imwrite(tiff, floats, photometric="rgb", compression="zlib", predictor=True)
+    return [
+        ("p.dng", dng(pixels)),
+        ("p.dng", dng(pixels, pixels, 6)),
+        ("p.jxl", imagecodecs.jpegxl_encode(pixels[:8, :8])),
+        ("p.jxl", imagecodecs.jpegxl_encode_jpeg(as_jpeg(pixels))),
+        ("p.tif", tiff.getvalue()),
+        ("p.jpg", as_jpeg(pixels)[:-2]),
+    ]
 
 
 def mutate(data: bytes, rng: random.Random) -> bytes:
@@ -161,6 +184,9 @@ def exercise(path: Path, options: ReadOptions) -> str:
     items = [entry for entry in entries if isinstance(entry, Item)]
     for item in items:
         check(item)
+    if path.stem == "p":
+        capture_time(path)
+        assert load_picture(path, 16).image.mode == "RGB"
     if path.suffix == ".xmp" and items:
         before = {term_key(tag) for tag in next(read_source(source, ReadOptions())).tags}
         change = (["New|one"], ["Guessed"], ["sky"])
@@ -204,7 +230,7 @@ def fuzz(reader: str, minutes: float, seed: int, folder: Path) -> Counter[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("reader", choices=("table", "jsonl", "arff", "xmp"))
+    parser.add_argument("reader", choices=("table", "jsonl", "arff", "xmp", "pixels"))
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()

@@ -127,13 +127,15 @@ def neo4j_server() -> Iterator[LocalServer]:
             server.stop()
 
 
-def seconds(work: Callable[[], Any], repeats: int = 1) -> float:
+def seconds(
+    work: Callable[[], Any], repeats: int = 1, clock: Callable[[], float] = time.perf_counter
+) -> float:
     """The best of some runs."""
     best = np.inf
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = clock()
         work()
-        best = min(best, time.perf_counter() - start)
+        best = min(best, clock() - start)
     return best
 
 

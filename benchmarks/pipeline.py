@@ -4,8 +4,10 @@ import compileall
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,9 @@ import gcapdb
 from gcapdb.features.dinov2 import MODEL, Dinov2
 from gcapdb.files import cache_folder
 from gcapdb.settings import DINOV2
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from raw_files import dng
 
 BARE_CAPTION = """
 import sys, faiss, numpy as np, onnxruntime, scipy.cluster.hierarchy, scipy.sparse
@@ -34,18 +39,36 @@ def add(data: Path) -> Iterator[dict]:
         image.draft("RGB", (210, 154))
         model.tokens(np.asarray(image.resize((210, 154))))
 
-    def ours() -> None:
-        with scratch() as other, gcapdb.open(other / "photos.gcap") as photos:
-            photos.add(files[0].parent, features="dinov2")
-
     with large_photos(data) as files, ThreadPoolExecutor(os.cpu_count()) as pool:
-        least, taken = seconds(lambda: list(pool.map(bare, files)), 2), seconds(ours, 2)
+        least = seconds(lambda: list(pool.map(bare, files)), 2)
+        taken = seconds(partial(_add, files[0].parent), 2)
         yield {
             "MB a file": files[0].stat().st_size / 1e6,
             "bare, a second": len(files) / least,
             "add, a second": len(files) / taken,
             "share": least / taken,
         }
+
+
+def raw(data: Path) -> Iterator[dict]:
+    """12-megapixel raw files of 24 MB, beside their previews as JPEG files, in CPU time."""
+    with large_photos(data, 24) as files:
+        for size in (1616, 1212), (4000, 3000):
+            with scratch() as raws, scratch() as jpegs:
+                for file in files:
+                    photo, jpeg = Image.open(file), jpegs / file.name
+                    photo.resize(size).save(jpeg, quality=90)
+                    content = dng(np.asarray(photo), jpeg.read_bytes())
+                    (raws / file.name).with_suffix(".dng").write_bytes(content)
+                least, taken = (
+                    seconds(partial(_add, folder), 2, time.process_time) for folder in (jpegs, raws)
+                )
+            yield {
+                "preview's width": size[0],
+                "JPEG, ms": 1e3 * least / len(files),
+                "raw, ms": 1e3 * taken / len(files),
+                "share": least / taken,
+            }
 
 
 def caption(data: Path) -> Iterator[dict]:
@@ -95,6 +118,11 @@ def change(data: Path) -> Iterator[dict]:
                 }
 
 
+def _add(folder: Path) -> None:
+    with scratch() as other, gcapdb.open(other / "photos.gcap") as photos:
+        assert not photos.add(folder, features="dinov2").problems
+
+
 def _command(repeats: int, *arguments: str | Path) -> float:
     compileall.compile_dir(Path(gcapdb.__file__).parent, quiet=1)  # as an install does
     command = [sys.executable, *arguments]
@@ -102,4 +130,4 @@ def _command(repeats: int, *arguments: str | Path) -> float:
 
 
 if __name__ == "__main__":
-    run_tables(__doc__, {table.__name__: table for table in (add, caption, sync, change)})
+    run_tables(__doc__, {table.__name__: table for table in (add, raw, caption, sync, change)})
