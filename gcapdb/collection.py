@@ -376,8 +376,10 @@ class Collection:
         floor, top = _confidence(min_confidence), _count(top)
         ids, graph = named_ids(self._replica, images), self._replica.tagged_graph()
         filter_ = Filter(only, under, since, until)
-        chosen = np.flatnonzero(filter_.mask(graph.corpus, graph.settings.root, ids or None))
-        found = self._suggester.suggest(graph, chosen, top, floor, guess)
+        chosen = graph.corpus.one_per_pair(
+            filter_.mask(graph.corpus, graph.settings.root, ids or None)
+        )
+        found = self._suggester.suggest(graph, np.flatnonzero(chosen), top, floor, guess)
         return [each for each in found if each or reasons]
 
     def candidates(
@@ -417,6 +419,11 @@ class Collection:
     def images(self, *ids: str) -> dict[str, StoredImage]:
         """What is stored of the images with these ids. An unknown id is left out."""
         return lookup.stored_images(self._replica, _texts(ids))
+
+    def pairs(self) -> dict[str, str]:
+        """The ids of RAW+JPEG pairs: by the file that is reviewed, the one that follows it."""
+        corpus = self._replica.graph().corpus
+        return {corpus.ids[first]: corpus.ids[second] for first, second in corpus.pairs}
 
     def regions(self, image: Picture) -> list[Region]:
         """The regions of a stored or a new image, in the order of their numbers."""
@@ -531,7 +538,9 @@ class Collection:
         guesses = []
         if min_confidence is not None and ids != []:
             guesses = self.suggest(*ids or (), min_confidence=min_confidence)
-        return write_back(self._replica, ids, {each.image: each.ids for each in guesses}, dry_run)
+        machine, pairs = {each.image: each.ids for each in guesses}, self.pairs() if guesses else {}
+        machine |= {pairs[id_]: terms for id_, terms in machine.items() if id_ in pairs}
+        return write_back(self._replica, ids, machine, dry_run)
 
     def export_terms(self) -> str:
         """The vocabulary as a Lightroom keyword list, with aliases as synonyms."""

@@ -39,6 +39,7 @@ class Details:
     facets: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the values of each
     accepted: Sequence[str] = ()  # the keys of its tags that were accepted suggestions
     rejected: Sequence[str] = ()  # the keys of the terms that were rejected
+    pair: str | None = None  # the id of the other file of a RAW+JPEG pair
 
 
 @dataclass(frozen=True, eq=False)

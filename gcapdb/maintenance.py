@@ -16,7 +16,7 @@ from gcapdb.graph.graph import Graph
 from gcapdb.graph.links import Space
 from gcapdb.graph.search import NOBODY
 from gcapdb.progress import Progress, log
-from gcapdb.replica import journal, reader
+from gcapdb.replica import archive, journal, reader
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.undo_log import Step
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, LINKED_PER_COMMIT, Writer
@@ -43,6 +43,8 @@ def find_faults(replica: Replica, header: Header) -> list[str]:
         return [*faults, UNFINISHED_COPY]
     if entries := _damaged_entries(store):
         faults.append(f"{len(entries)} entries of the undo log are damaged")
+    if keys := _damaged_archive(store):
+        faults.append(f"{len(keys)} entries of the archive are damaged")
     if records := _without_clashing_aliases(store):
         faults.append(
             f"{len(records)} terms have an alias that names another, such as {records[0].name!r}"
@@ -70,7 +72,8 @@ def repair(writer: Writer) -> None:
     store = writer.store
     store.sweep()
     undo = dict.fromkeys(_damaged_entries(store))
-    writer.put(terms=_without_clashing_aliases(store), undo=undo, relinking=True)
+    entries = dict.fromkeys(_damaged_archive(store))
+    writer.put(terms=_without_clashing_aliases(store), undo=undo, archive=entries, relinking=True)
     damaged = {region.image for region in store.regions() if not _usable(region, writer.settings)}
     for ids in batches(sorted(damaged), IMAGES_PER_COMMIT):
         images = [replace(i, facts=replace(i.facts, digest=None)) for i in store.images(ids)]
@@ -82,6 +85,10 @@ def repair(writer: Writer) -> None:
 
 def _damaged_entries(store: Store) -> list[int]:
     return [number for number, entry in store.undo_log().items() if Step.read(entry) is None]
+
+
+def _damaged_archive(store: Store) -> list[str]:
+    return [key for key, entry in store.archive().items() if archive.read(entry) is None]
 
 
 def _without_clashing_aliases(store: Store) -> list[TermRecord]:
@@ -208,7 +215,7 @@ class _Copier:
         stale = self._of_other_features(original)
         self._commit(original, removed=stale, scaling=self.source.scaling(), blobs=blobs)
         self._copy_images(original)
-        self._copy_terms_and_undo_log(original)
+        self._copy_terms_and_entries(original)
         if not original.pending:
             with self.progress.stage("Copying links") as advance:
                 for links in batches(self.source.links(), LINKED_PER_COMMIT):
@@ -243,12 +250,13 @@ class _Copier:
                 self._commit(original, images=[images[id_] for id_ in ids], regions=regions)
                 advance(len(ids))
 
-    def _copy_terms_and_undo_log(self, original: Header) -> None:
+    def _copy_terms_and_entries(self, original: Header) -> None:
         """Each replaces what an unfinished copy has left."""
         terms = {term.key: TermRecord(term.name) for term in self.target.terms()}
         terms |= {term.key: term for term in self.source.terms()}
         undo = dict.fromkeys(self.target.undo_log()) | self.source.undo_log()
-        self._commit(original, terms=list(terms.values()), undo=undo)
+        entries = dict.fromkeys(self.target.archive()) | self.source.archive()
+        self._commit(original, terms=list(terms.values()), undo=undo, archive=entries)
 
     def _commit(self, original: Header, **parts: Any) -> None:
         header = self._header(original, _mark(original.uuid), pending=True)

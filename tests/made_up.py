@@ -5,6 +5,7 @@ import json
 import networkx as nx
 import numpy as np
 from PIL import Image, ImageDraw
+from PIL.ExifTags import IFD, Base
 
 import gcapdb
 
@@ -40,6 +41,34 @@ def draw(path, colour, seed=0):
     path.parent.mkdir(parents=True, exist_ok=True)
     image.save(path)
     return path
+
+
+def pixels(seed):
+    """Soft blotches, which no other seed's resemble."""
+    blotches = np.random.default_rng(seed).integers(256, size=(6, 8, 3), dtype=np.uint8)
+    return np.asarray(Image.fromarray(blotches).resize((64, 48)))
+
+
+def photo(path, picture, keyword=None, taken=None, orientation=1):
+    """`picture` is an image or a seed. The keyword is Windows', inside the file."""
+    image = picture if isinstance(picture, Image.Image) else Image.fromarray(pixels(picture))
+    exif = Image.Exif()
+    exif[Base.Orientation] = orientation
+    if keyword:
+        exif[Base.XPKeywords] = keyword.encode("utf-16-le")
+    if taken:
+        exif[IFD.Exif] = {Base.DateTimeOriginal: taken}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path, exif=exif.tobytes())
+    return path
+
+
+def rate(path, stars):
+    """Changes a JPEG's metadata alone, in a new file that takes its place, as editors do."""
+    data, note = path.read_bytes(), f"{stars} stars".encode()
+    draft = path.with_name("draft")
+    draft.write_bytes(data[:2] + b"\xff\xfe" + (len(note) + 2).to_bytes(2) + note + data[2:])
+    draft.replace(path)
 
 
 class Palette:

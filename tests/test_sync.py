@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 from made_up import COLOURS, draw, random_rows
+from PIL import Image
 
 import gcapdb
 
@@ -84,9 +85,10 @@ def test_a_keyword_newly_given_in_the_file_overrules_a_rejection(album, folder):
 
 def test_changed_pixels_are_extracted_again(album, extractor, folder):
     album.tag("red0.png", "mine")
-    draw(folder / "red0.png", "blue", 70)
+    with Image.open(folder / "red0.png") as image:
+        image.point(lambda level: level // 2).save(folder / "red0.png")
     assert (album.add(folder).updated, len(extractor.calls)) == (1, 1)
-    assert album.similar(region="red0.png#0", find="regions").ids[0].startswith("blue")
+    assert album.regions("red0.png")[0].vector[0] < 128
     assert "mine" in tags(album)["red0.png"]
 
 

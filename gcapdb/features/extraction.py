@@ -32,6 +32,7 @@ class Extracted:
     regions: Sequence[Region]
     width: int | None = None
     height: int | None = None
+    sketch: str | None = None
 
 
 class Extraction:
@@ -142,12 +143,14 @@ def _suited(
 
 def extract(extractor: Extractor, file: Pixels) -> Extracted:
     from gcapdb.media.decode import load_picture
+    from gcapdb.media.fingerprint import sketch
 
     picture = load_picture(file, extractor.side)
+    drawn = sketch(picture.image)  # first, since an extractor may change the image
     regions = list(extractor.extract(picture.image))
     if not all(isinstance(region, Region) for region in regions):
         raise InputError(f"the extractor {extractor.name!r} must give a list of gcapdb.Region")
-    return Extracted(regions, picture.width, picture.height)
+    return Extracted(regions, picture.width, picture.height, drawn)
 
 
 def attempt(work: Callable[[T], R], value: T) -> R | InputError:

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from gcapdb.graph.facets import SHOOT, Facets, shoots
 from gcapdb.images import BLOB, REGION, SCENE, Details, Item, Region
+from gcapdb.media import is_raw_name
 from gcapdb.vocabulary import Vocabulary, find_term, term_key
 
 Only = Literal["tagged", "untagged"] | None
@@ -128,6 +129,24 @@ class Corpus:
             for key in details.rejected:
                 images.setdefault(key, []).append(image)
         return images
+
+    @cached_property
+    def pairs(self) -> np.ndarray:
+        """A row for each RAW+JPEG pair: the one to review, which has more tags, and the other."""
+        counts, rows = np.diff(self.tags.indptr), []
+        for raw, details in enumerate(self.details):
+            jpeg = self.position.get(details.pair) if details.pair else None
+            id_ = self.ids[raw]
+            if jpeg is not None and is_raw_name(id_) and self.details[jpeg].pair == id_:
+                rows.append((raw, jpeg) if counts[raw] > counts[jpeg] else (jpeg, raw))
+        return np.array(rows, int).reshape(-1, 2)
+
+    def one_per_pair(self, chosen: np.ndarray) -> np.ndarray:
+        """This mask of images, less the second of each pair that it has whole."""
+        first, second = self.pairs.T
+        chosen = chosen.copy()
+        chosen[second] &= ~chosen[first]
+        return chosen
 
     @cached_property
     def events(self) -> sparse.csr_array:

@@ -96,7 +96,7 @@ def _picture(file: BinaryIO, side: int) -> Picture:
         image.load()
         # Pillow turns a TIFF upright while it loads it, so the size and turn are read afterwards.
         size = size if drafted else image.size
-        turn = _turn(image)
+        turn = exif_turn(image)
         small = _reduced(image, _factor(image, side))
         image.close()
     return _upright(small, size, turn)
@@ -199,7 +199,7 @@ def _draft(image: Image.Image, side: int) -> bool:
     return True
 
 
-def _turn(image: Image.Image) -> int | None:
+def exif_turn(image: Image.Image) -> int | None:
     try:
         orientation = image.getexif().get(ExifTags.Base.Orientation)
     except Exception:  # damaged EXIF is no reason to lose sound pixels

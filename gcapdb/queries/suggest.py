@@ -63,6 +63,7 @@ class Suggester:
         corpus, estimate = graph.corpus, self._estimator(graph, guess=True)
         undecided, carriers = corpus.having(only), corpus.carriers(term)
         undecided[[*carriers, *corpus.rejecters.get(corpus.keys[term], [])]] = False
+        undecided[corpus.pairs[:, 1]] = False
         if not estimate.calibration and corpus.learned[term] and len(carriers) and graph.spaces:
             # All links end at the same few images, and tell little apart.
             scores, calibrated = likeness_to(graph, carriers) * undecided, False
@@ -110,7 +111,10 @@ class Suggester:
                 doubts = [Doubt(ids[int(i)], terms[int(t)], x) for i, t, x in rows.tolist()]
                 doubts.sort(key=lambda doubt: doubt.confidence)
                 self._doubts = _Stamp.of(graph), unchecked, doubts
-        return [doubt for doubt in doubts if (doubt.image, doubt.term) in unchecked][:top]
+        ids = graph.corpus.ids
+        shown = {ids[second]: ids[first] for first, second in graph.corpus.pairs}
+        listed = (doubt for doubt in doubts if (doubt.image, doubt.term) in unchecked)
+        return [d for d in listed if (shown.get(d.image), d.term) not in unchecked][:top]
 
     def _estimator(self, graph: Graph, guess: bool) -> Estimator:
         try:

@@ -25,7 +25,7 @@ from gcapdb.images import Details
 from gcapdb.settings import Settings
 from gcapdb.vocabulary import TermRecord
 
-VERSION = 5  # raise it whenever the same store would give other arrays
+VERSION = 6  # raise it whenever the same store would give other arrays
 KEPT = 2  # entries of each kind
 IDLE_SECONDS = 30 * 86_400
 
@@ -76,7 +76,7 @@ class Cache:
 def pack(graph: Graph) -> Arrays:
     corpus = graph.corpus
     names: list[Any] = [corpus.ids, corpus.terms, list(corpus.layers), list(graph.centres)]
-    names.append([(d.taken, d.facets, d.accepted, d.rejected) for d in corpus.details])
+    names.append([(d.taken, d.facets, d.accepted, d.rejected, d.pair) for d in corpus.details])
     names.append({key: vars(record) for key, record in corpus.vocabulary.items()})
     arrays = {
         "names": np.frombuffer(json.dumps(names).encode(), np.uint8),

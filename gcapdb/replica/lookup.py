@@ -13,7 +13,7 @@ from gcapdb.files import absolute, image_id
 from gcapdb.graph.corpus import Corpus
 from gcapdb.images import Box, Region
 from gcapdb.replica.reader import Replica
-from gcapdb.store.protocol import ImageRecord, Verdict, split_region_id
+from gcapdb.store.protocol import ImageRecord, RegionRecord, Verdict, split_region_id
 from gcapdb.vocabulary import Term, TermRecord, term_key
 
 Name = str | os.PathLike[str]  # a stored image's id or path
@@ -84,6 +84,10 @@ def stored_regions(replica: Replica, id_: str) -> list[Region]:
     dtype, regions = replica.consistently(
         lambda _: (replica.settings().dtype, list(replica.store.regions([id_])))
     )
+    return regions_of(regions, dtype)
+
+
+def regions_of(regions: Iterable[RegionRecord], dtype: str) -> list[Region]:
     return [
         Region(
             np.frombuffer(r.vector, dtype).astype(np.float32) if r.vector else None,

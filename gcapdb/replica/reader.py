@@ -242,7 +242,7 @@ def _details(image: ImageRecord) -> Details:
     def keys(verdict: str) -> list[str]:
         return sorted(term_key(term) for term, given in image.verdicts.items() if given == verdict)
 
-    return Details(image.facts.taken, image.facets, keys("accepted"), keys(REJECTED))
+    return Details(image.facts.taken, image.facets, keys("accepted"), keys(REJECTED), image.pair)
 
 
 def well_formed(region: RegionRecord, settings: Settings) -> bool:

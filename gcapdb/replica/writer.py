@@ -85,10 +85,11 @@ class Writer:
         *,
         terms: Sequence[TermRecord] = (),
         undo: Mapping[int, str | None] | None = None,
+        archive: Mapping[str, str | None] | None = None,
         relinking: bool = False,
     ) -> None:
         """One commit. `relinking` says that all links will be found again anyway."""
-        if not (images or removed or terms or undo):
+        if not (images or removed or terms or undo or archive):
             return
         if self.header.fit and not (self.header.pending or relinking):
             self._before = self.replica.read(self.header)
@@ -100,6 +101,7 @@ class Writer:
                 regions=regions,
                 terms=terms,
                 undo=undo or {},
+                archive=archive or {},
             )
         )
         self._rewritten.update(removed)

@@ -69,14 +69,14 @@ class Api:
         return {
             "name": name if "://" in name else PurePath(name).name,
             "revision": photos.revision,
-            "images": len(photos.find()),
-            "tagged": len(photos.find(only="tagged")),
+            "images": len(self._reviewed()),
+            "tagged": len(self._reviewed("tagged")),
             "terms": [(each.term, each.images) for each in photos.terms()],
             "limits": {"upload": UPLOAD_BYTES, "results": MOST, "fewest": FEWEST_TAGGED},
         }
 
     def images(self, _: Request) -> Json:
-        ids, tagged = self.photos.find(), set(self.photos.find(only="tagged"))
+        ids, tagged = self._reviewed(), set(self.photos.find(only="tagged"))
         return {"ids": ids, "tagged": [int(id_ in tagged) for id_ in ids]}
 
     def tiles(self, asked: Request) -> Json:
@@ -208,6 +208,10 @@ class Api:
         )
         places = [place for place in found.places.values() if place.image != image][: asked.top]
         return [place.image for place in places], [{"box": place.box} for place in places]
+
+    def _reviewed(self, only: Literal["tagged"] | None = None) -> list[str]:
+        following = set(self.photos.pairs().values())
+        return [id_ for id_ in self.photos.find(only=only) if id_ not in following]
 
     def _enough_tags(self) -> bool:
         return len(self.photos.find(only="tagged")) >= FEWEST_TAGGED

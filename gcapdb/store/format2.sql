@@ -9,6 +9,16 @@ ALTER TABLE images ADD erased TEXT;
 ALTER TABLE images ADD withdrawn TEXT;
 ALTER TABLE images ADD serial TEXT;
 ALTER TABLE images ADD seen TEXT;
+ALTER TABLE images ADD fingerprint TEXT;
+ALTER TABLE images ADD turn INTEGER;
+ALTER TABLE images ADD sketch TEXT;
+ALTER TABLE images ADD ctime INTEGER;
+ALTER TABLE images ADD inode INTEGER;
+ALTER TABLE images ADD ignored TEXT;
+ALTER TABLE images ADD given TEXT;
+ALTER TABLE images ADD pair TEXT;
+
+CREATE INDEX images_by_fingerprint ON images (fingerprint);
 
 ALTER TABLE terms ADD added INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE terms ADD about TEXT;
@@ -19,5 +29,7 @@ ALTER TABLE terms ADD unmuted INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE terms ADD category INTEGER NOT NULL DEFAULT 0;
 
 CREATE TABLE undo (number INTEGER PRIMARY KEY, entry TEXT NOT NULL);
+
+CREATE TABLE archive (key TEXT PRIMARY KEY, entry TEXT NOT NULL);
 
 PRAGMA user_version = 2;

@@ -48,6 +48,11 @@ class FileFacts:
     mtime: int | None = None  # nanoseconds; None for a file that must be extracted again
     digest: str | None = None  # of the file, or of the vectors
     taken: str | None = None  # the capture time by the camera's clock, in ISO 8601
+    fingerprint: str | None = None  # of the pixels alone
+    turn: int | None = None  # which way up those are shown
+    sketch: str | None = None  # a tiny copy, by which a retouched picture is known
+    ctime: int | None = None  # nanoseconds; tells of a swap of files with one size and mtime
+    inode: int | None = None  # tells a move from a copy
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,9 @@ class ImageRecord:
     serial: str | None = None  # a token by which the undo log finds it after a move
     # The keywords of its file and sidecars at the last sync, as sync/merge.py keeps them.
     seen: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    ignored: Mapping[str, list[str]] = field(default_factory=dict)  # by source, as `listed`
+    given: tuple[str, ...] = ()  # the modalities that rows have added to its file's
+    pair: str | None = None  # the id of the other file of a RAW+JPEG pair
 
     def __post_init__(self) -> None:
         if self.facets:  # edges have no order, so equal facets must compare equal without one
@@ -124,6 +132,7 @@ class Change:
     links: Sequence[LinkRecord] = ()  # each replaces what its region had
     terms: Sequence[TermRecord] = ()  # each replaces its term's record and spelling
     undo: Mapping[int, str | None] = field(default_factory=dict)  # log entries; None deletes one
+    archive: Mapping[str, str | None] = field(default_factory=dict)  # by key, likewise
 
     @property
     def touched(self) -> list[str]:
@@ -210,10 +219,13 @@ class Store(Protocol):
     def undo_log(self, last: int = UNDO_ENTRIES) -> dict[int, str]:
         """The `last` entries, by number."""
 
+    def archive(self, keys: Sequence[str] | None = None) -> dict[str, str]:
+        """By key, what is kept of pictures that have left."""
+
     def images(self, ids: Sequence[str] | None = None) -> Iterator[ImageRecord]: ...
 
     def ids_with(self, digests: Sequence[str]) -> list[str]:
-        """The images that have one of these digests."""
+        """The images that have one of these as their digest or their fingerprint."""
 
     def regions(self, images: Sequence[str] | None = None) -> Iterator[RegionRecord]: ...
 

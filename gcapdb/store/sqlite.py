@@ -5,7 +5,7 @@ import os
 import sqlite3
 import struct
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import astuple, fields, replace
 from importlib.resources import files
@@ -41,6 +41,7 @@ APPLICATION = int.from_bytes(b"GCAP")
 
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _FACTS = [field.name for field in fields(FileFacts)]
+_RARE = ("facets", "written", "erased", "withdrawn", "seen", "ignored", "given")  # JSON or NULL
 _IMAGES = """
     SELECT *, (
         SELECT json_group_object(name, verdict) FROM verdicts JOIN terms ON key = term
@@ -132,24 +133,26 @@ class SqliteStore:
             if change.touched or change.terms or change.regions:
                 _write_images_and_terms(db, change)
             _write_derived(db, change)
-            for number, entry in change.undo.items():
-                db.execute("DELETE FROM undo WHERE number = ?", [number])
-                if entry is not None:
-                    db.execute("INSERT INTO undo VALUES (?, ?)", [number, entry])
+            _write_entries(db, "undo", "number", change.undo)
+            _write_entries(db, "archive", "key", change.archive)
 
     def terms(self) -> list[TermRecord]:
         return list(map(_term, self._records("SELECT * FROM terms")))
 
     def undo_log(self, last: int = protocol.UNDO_ENTRIES) -> dict[int, str]:
-        if (header := self.header()) is None or header.format == 1:
-            return {}
-        return dict(self._rows(f"SELECT * FROM undo ORDER BY number DESC LIMIT {last:d}"))
+        query = f"SELECT * FROM undo ORDER BY number DESC LIMIT {last:d}"
+        return dict(self._rows(query)) if self._is_migrated() else {}
+
+    def archive(self, keys: Sequence[str] | None = None) -> dict[str, str]:
+        return dict(self._rows("SELECT * FROM archive", "key", keys)) if self._is_migrated() else {}
 
     def images(self, ids: Sequence[str] | None = None) -> Iterator[ImageRecord]:
         return map(_image, self._records(_IMAGES, "id", ids))
 
     def ids_with(self, digests: Sequence[str]) -> list[str]:
-        return [id_ for (id_,) in self._rows("SELECT id FROM images", "digest", digests)]
+        columns = ["digest", "fingerprint"] if self._is_migrated() else ["digest"]
+        rows = (self._rows("SELECT id FROM images", column, digests) for column in columns)
+        return sorted({id_ for found in rows for (id_,) in found})
 
     def regions(self, images: Sequence[str] | None = None) -> Iterator[RegionRecord]:
         rows = self._rows("SELECT * FROM regions", "image", images)
@@ -216,6 +219,9 @@ class SqliteStore:
         # Closing a connection under a running statement can crash Python. Dropping the sessions
         # closes the idle ones now, and one that is in use as soon as its thread is done with it.
         self._thread = threading.local()
+
+    def _is_migrated(self) -> bool:
+        return next(self._rows("PRAGMA user_version"), (1,))[0] > 1
 
     def _close_mirror(self) -> None:
         if self._mirror:
@@ -426,13 +432,20 @@ def _image(row: dict[str, Any]) -> ImageRecord:
         tuple(loaded("withdrawn")),
         row.get("serial"),
         loaded("seen"),
+        ignored=loaded("ignored"),
+        given=tuple(loaded("given")),
+        pair=row.get("pair"),
     )
 
 
 def _image_row(image: ImageRecord) -> dict[str, Any]:
-    names = "facets", "written", "erased", "withdrawn", "seen"
-    rare = {name: getattr(image, name) for name in names}
-    row = {"id": image.id, "listed": _json(image.listed), "serial": image.serial}
+    rare = {name: getattr(image, name) for name in _RARE}
+    row = {
+        "id": image.id,
+        "listed": _json(image.listed),
+        "serial": image.serial,
+        "pair": image.pair,
+    }
     return row | vars(image.facts) | {name: _json(x) if x else None for name, x in rare.items()}
 
 
@@ -470,6 +483,13 @@ def _write_images_and_terms(db: sqlite3.Connection, change: Change) -> None:
             for r in change.regions
         ],
     )
+
+
+def _write_entries(
+    db: sqlite3.Connection, table: str, column: str, entries: Mapping[Any, str | None]
+) -> None:
+    db.executemany(f"DELETE FROM {table} WHERE {column} = ?", zip(entries))
+    db.executemany(f"INSERT INTO {table} VALUES (?, ?)", [x for x in entries.items() if x[1]])
 
 
 def _write_derived(db: sqlite3.Connection, change: Change) -> None:

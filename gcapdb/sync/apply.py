@@ -1,29 +1,32 @@
 """Adding and removing images. For those that are stored, adding means following their changes."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gcapdb.batches import batches
 from gcapdb.errors import InputError, closest, require_one_of
 from gcapdb.features.dask import Cluster
-from gcapdb.features.extraction import Extracted, Extraction, extract_items, on_all_cores
-from gcapdb.files import absolute, image_id
+from gcapdb.features.extraction import Extraction, extract_items, on_all_cores
+from gcapdb.files import absolute, image_id, printable
 from gcapdb.images import Item, Problem, Region
+from gcapdb.media import is_raw_name
 from gcapdb.media.capture import iso_time
 from gcapdb.progress import counted, log
-from gcapdb.replica.lookup import Name, not_stored, stored_ids
+from gcapdb.replica.lookup import Name, not_stored, regions_of, stored_ids
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer, writing
 from gcapdb.settings import Overrides
 from gcapdb.sources import ReadOptions, Row, Source, flattened, is_list, read_items
 from gcapdb.sources.ignoring import IgnoreCheck
 from gcapdb.store.protocol import ImageRecord, RegionRecord
-from gcapdb.sync import plan
-from gcapdb.sync.plan import Entry, file_digest, file_facts, is_gone
+from gcapdb.sync import identity, plan
+from gcapdb.sync.handover import Handover, has_sidecar, is_worth_keeping
+from gcapdb.sync.pairs import Pairing, is_one_shot
+from gcapdb.sync.plan import Entry, file_facts
 from gcapdb.sync.spellings import Respeller
-from gcapdb.sync.verdicts import KEYWORDS
+from gcapdb.sync.verdicts import KEYWORDS, undecided
 from gcapdb.vocabulary import shown
 
 ROWS = "<rows>"  # the source of tags that a program passes in
@@ -54,7 +57,7 @@ def add(
     with writing(replica, overrides.for_new()) as writer:
         writer.settings = overrides.for_existing(writer.settings)
         if root is not None:
-            plan.check_new_root(replica.store, root)
+            identity.check_new_root(replica.store, root)
             writer.settings = replace(writer.settings, root=str(root))
         return _Sync(writer, extraction, options, overrides).run(flattened(sources), prune)
 
@@ -87,6 +90,8 @@ class _Sync:
         self.options = replace(options, ignore=tuple(writer.settings.ignore))
         self._ignore_check = IgnoreCheck(options.ignore)
         self._respelt = Respeller(writer)
+        self._pairing = Pairing()
+        self._replaced: list[str] = []
         self._unused_facets = set(options.facets or ())
         self._odd_times: list[Item] = []
         self._counts: Counter[str] = Counter()
@@ -101,21 +106,29 @@ class _Sync:
             for batch in _distinct_batches(self._entries(sources)):
                 waiting += self._add(batch, advance, defer=True)
             # In one commit, because each may take the name that another leaves.
-            moved = plan.follow_swaps(self.store, self._root, waiting)
-            self._extract([entry for entry in moved if entry.is_due], advance)
+            moved = plan.follow_swaps(self.store, self._places, waiting)
+            self._read_pixels(moved, advance)
             self._put(moved)
             for batch in _distinct_batches(e for e in waiting if not e.has_moved):
                 self._add(batch, advance, defer=False)
         self._warn()
-        missing = self._missing()
-        removed = self._prune(missing) if prune else 0
-        problems = tuple(self._problems)
-        return Added(**self._counts, removed=removed, missing=missing, problems=problems)
+        self._pairing.link(self.writer)
+        images = list(self.store.images()) if self._folders or self._lists - {ROWS} else []
+        self._retire(self._doubles(images))
+        missing = self._missing(images)
+        removed = self._prune(missing) if prune else []
+        ids, problems = tuple(sorted(removed or missing)), tuple(self._problems)
+        return Added(**self._counts, removed=len(removed), missing=ids, problems=problems)
 
     def _warn(self) -> None:
         for name in self.overrides.unknown_modalities(self.writer.settings):
             log.warning(f"No image has the modality {name!r} yet. Its settings are kept.")
         self._ignore_check.warn()
+        if self._replaced:
+            log.warning(
+                f"Another picture has taken the name of {counted(len(self._replaced))}, such as "
+                f"{self._replaced[0]!r}. The old one's decisions are kept for its return."
+            )
         for name in sorted(self._unused_facets) if not self._problems else ():
             log.warning(f"No table or JSON row gave the facet {name!r}.")
         for first in self._odd_times[:1]:
@@ -127,6 +140,10 @@ class _Sync:
     @property
     def _root(self) -> str | None:
         return self.writer.settings.root
+
+    @property
+    def _places(self) -> plan.Places:
+        return plan.Places(self._root, self._folders)
 
     def _entries(self, sources: Iterable[Path | Iterable[Row]]) -> Iterator[Entry]:
         for source in sources:
@@ -141,6 +158,7 @@ class _Sync:
             path = absolute(source)
             self._find_root(path)
             name = image_id(path, self._root) if is_list(path) else KEYWORDS
+            self._folders += [path] * path.is_dir()
         columns = self.writer.settings.facet_columns
         options = self.options._with_earlier(columns.get(name, {}))
         for item in read_items(source, options):
@@ -159,9 +177,8 @@ class _Sync:
             self.writer.settings = replace(self.writer.settings, facet_columns=columns)
         if name != KEYWORDS:
             self._lists.add(name)
-        elif path.is_dir():
-            self._folders.append(path)
-            self._empty += [] if seen else [path]
+        elif path.is_dir() and not seen:
+            self._empty.append(path)
 
     def _noted(self, item: Item) -> Item:
         """The item with its capture time in ISO 8601, once the warnings have taken note of it."""
@@ -174,11 +191,11 @@ class _Sync:
         return replace(item, taken=taken)
 
     def _find_root(self, source: Path) -> None:
-        """The first source's folder is the root, and a later one's if the root has moved there."""
+        """The first source's folder is the root, until a later source shows where it has moved."""
         if source.exists() and not (self._root and Path(self._root).exists()):
             folder = source if source.is_dir() else source.parent
-            if self._root is None or plan.is_new_root(self.store, folder):
-                self.writer.settings = replace(self.writer.settings, root=str(folder))
+            if root := identity.moved_root(self.store, folder) if self._root else folder:
+                self.writer.settings = replace(self.writer.settings, root=str(root))
 
     def _add(
         self, entries: list[Entry], advance: Callable[[int], None], defer: bool
@@ -188,15 +205,11 @@ class _Sync:
         for entry in entries:
             entry.stored = stored.get(entry.id)
         self._examine(entries)
-        files = [e for e in entries if defer and not e.failed and e.item.path and e.is_fresh]
+        files = [e for e in entries if defer and not e.failed and e.item.path and e.has_new_pixels]
         waiting = [entry for entry in files if entry.stored]
-        waiting += plan.follow_moves(self.store, self._root, [e for e in files if not e.stored])
+        waiting += plan.follow_moves(self.store, self._places, [e for e in files if not e.stored])
         entries = [entry for entry in entries if entry not in waiting]
-        fresh = [
-            entry for entry in entries if not entry.failed and (entry.is_fresh or entry.is_due)
-        ]
-        advance(len(entries) - len(fresh))
-        self._extract(fresh, advance)
+        self._read_pixels(entries, advance)
         self._put([entry for entry in entries if not entry.failed])
         return waiting
 
@@ -213,13 +226,47 @@ class _Sync:
                     InputError(f"{entry.id!r} came from another list of this name; rename one"),
                 )
         unsure = [entry for entry in entries if not entry.failed and entry.facts.digest is None]
-        digests = list(on_all_cores(file_digest, [Path(e.facts.path or "") for e in unsure]))
-        for entry, digest in zip(unsure, digests):
-            if isinstance(digest, InputError):
-                self._fail(entry, digest)
+        for entry, facts in zip(unsure, list(on_all_cores(plan.hashed, unsure))):
+            if isinstance(facts, InputError):
+                self._fail(entry, facts)
             else:
-                entry.facts = replace(entry.facts, digest=digest)
+                entry.facts = facts
         plan.set_capture_times([entry for entry in entries if not entry.failed])
+
+    def _read_pixels(self, entries: list[Entry], advance: Callable[[int], None]) -> None:
+        """Extracts those that need it, but only one file of a RAW+JPEG pair."""
+        due = {entry.id: entry for entry in entries if not entry.failed and entry.needs_extraction}
+        partners = {id_: self._partner(entry, due) for id_, entry in due.items()}
+        self._extract([entry for id_, entry in due.items() if not partners[id_]], advance)
+        self._sketch([entry for id_, entry in due.items() if partners[id_]])
+        for id_, partner in partners.items():
+            if partner and not partner.failed and is_one_shot(due[id_].facts, partner.facts):
+                due[id_].regions = partner.regions
+        unpaired = [entry for entry in due.values() if entry.regions is None and not entry.failed]
+        self._extract(unpaired, advance)
+        advance(len(entries) - len(unpaired) - list(partners.values()).count(None))
+        # Records of format 1.
+        self._sketch([e for e in entries if e.item.path and not (e.failed or e.facts.sketch)])
+
+    def _partner(self, entry: Entry, due: Mapping[str, Entry]) -> Entry | None:
+        """The file whose regions may do for this one. A stored JPEG that changed needs its own."""
+        raw, path = is_raw_name(entry.id), entry.item.path
+        siblings = self._pairing.siblings(entry.id, path) if path else []
+        if not siblings or (entry.stored and not raw):
+            return None
+        if (id_ := siblings[0]) in due:
+            return due[id_] if raw and due[id_].item.path else None
+        for image in self.store.images([id_]):
+            if image.facts.digest and image.facts.mtime is not None:
+                regions = [r for r in self._stored_regions(id_) if r.modality not in image.given]
+                return Entry(entry.item, entry.source, id_, image, image.facts, regions)
+        return None
+
+    def _sketch(self, entries: list[Entry]) -> None:
+        for entry, facts in zip(entries, list(on_all_cores(plan.sketched, entries))):
+            entry.facts = (
+                replace(entry.facts, sketch=None) if isinstance(facts, Exception) else facts
+            )
 
     def _extract(self, entries: list[Entry], advance: Callable[[int], None]) -> None:
         items = [entry.item for entry in entries]
@@ -231,52 +278,155 @@ class _Sync:
                 require_one_of(name, settings.lengths, "modality")
         self.writer.settings = settings
         for result, entry in zip(results, entries):
-            if isinstance(result, Extracted):
-                entry.regions = result.regions
-                entry.facts = replace(entry.facts, width=result.width, height=result.height)
-            else:
+            if isinstance(result, InputError):
                 self._fail(entry, result)
+                continue
+            entry.regions = result.regions
+            if entry.item.path:
+                entry.facts = replace(
+                    entry.facts, width=result.width, height=result.height, sketch=result.sketch
+                )
+
+    def _stored_regions(self, id_: str) -> list[Region]:
+        return regions_of(self.store.regions([id_]), self.writer.settings.dtype)
+
+    def _is_replaced(self, entry: Entry) -> bool:
+        """Whether another photo has taken a stored one's name."""
+        old, new = entry.stored and entry.stored.facts, entry.facts
+        if not (old and old.path and old.digest and entry.has_new_pixels):
+            return False
+        if entry.item.taken:  # a row's time goes with the name, whatever the picture
+            new = replace(new, taken=None)
+        if old.sketch or (old.taken and new.taken):
+            return not identity.is_retouched(old, new)
+        return not identity.have_close_vectors(self._stored_regions(entry.id), entry.regions or ())
 
     def _put(self, entries: list[Entry]) -> None:
-        images, lexicon = [], self.writer.lexicon()
-        removed: list[str] = []
+        for entry in filter(self._is_replaced, entries):
+            entry.displaced, entry.stored = entry.stored, None
+        lexicon, images, leaving = self.writer.lexicon(), [], list[ImageRecord]()
+        new = [e for e in entries if e.item.path and (e.has_arrived or e.has_new_pixels)]
+        handover = Handover(self.store, lexicon, [ImageRecord(e.id, e.facts) for e in new])
+        copies = identity.Copies(self.store, (entry.facts for entry in new))
+        followed = {entry.stored.id for entry in entries if entry.stored}
+        removed: set[str] = set()
         regions: list[RegionRecord] = []
         for entry in entries:
             old = entry.stored and self._respelt(entry.stored)
-            image = entry.record(old or ImageRecord(entry.id), lexicon)
-            self._counts[plan.outcome(old, image)] += 1
-            if image == old:
+            start = old or ImageRecord(entry.id)
+            if entry in new:
+                start = self._with_history(entry, start, handover, copies.of(entry.facts))
+            image = entry.record(start, lexicon)
+            if old and entry.adds_modalities:
+                given = {*old.given, *(region.modality for region in entry.regions or ())}
+                image = replace(image, given=tuple(sorted(given)))
+            its = self._regions(entry)
+            outcome = plan.outcome(old or entry.displaced, image)
+            self._counts["updated" if outcome == "unchanged" and its is not None else outcome] += 1
+            if entry.item.path:
+                self._pairing.see(entry.id, entry.item.path, arrived=entry.has_arrived)
+            if image == old and its is None:
                 continue
             images.append(image)
-            if entry.regions is not None:
-                regions += region_records(entry.id, entry.regions, self.writer.settings.dtype)
-            elif old and entry.has_moved:
-                regions += [replace(r, image=entry.id) for r in self.store.regions([old.id])]
-            if old and (entry.regions is not None or entry.has_moved):
-                removed += {old.id, entry.id}
+            regions += its or ()
+            if its is not None:
+                removed.update(each.id for each in (old, entry.displaced) if each)
+            if entry.displaced and entry.displaced.id not in followed:
+                leaving.append(entry.displaced)
+                self._replaced += [entry.id] * is_worth_keeping(entry.displaced)
+            if old and self._may_return(entry, old):
+                leaving.append(replace(old, serial=None))
+        arrived = {entry.id for entry in new}
+        for left in (entry.stored for entry in new if entry.stored):
+            if left.id not in arrived:
+                handover.vacate(left, self._root)
+        images = handover.retire(leaving, images, removed)
         tags = dict.fromkeys(tag for image in images for tag in image.tags)
         people = [name for entry in entries for name in entry.item.people]
-        self.writer.put(images, regions, removed, terms=lexicon.newly_muted(tags, people))
+        terms = lexicon.newly_muted(tags, people)
+        self.writer.put(images, regions, sorted(removed), terms=terms, archive=handover.archive)
 
-    def _missing(self) -> tuple[str, ...]:
-        def covered(image: ImageRecord) -> bool:
+    def _may_return(self, entry: Entry, old: ImageRecord) -> bool:
+        """Whether the record passes to another version, or to a copy from a folder now lost."""
+        if entry.has_moved:
+            return not (entry.is_same_file(old) or Path(old.facts.path or "").parent.exists())
+        return bool(old.facts.path and entry.has_new_pixels)
+
+    def _with_history(
+        self, entry: Entry, image: ImageRecord, handover: Handover, copies: list[ImageRecord]
+    ) -> ImageRecord:
+        """The record that a picture starts from in a file where it is new."""
+        if not entry.has_moved:
+            returned = handover.returned(entry.facts)
+            if entry.stored is None:
+                image = replace(undecided(returned[0]), given=()) if returned else image
+                # The copy may have come with the original's sidecar.
+                written = [name for each in (image, *copies) for name in each.written]
+                image = replace(image, written=tuple(dict.fromkeys(written)))
+            if returned or any(map(self._places.is_offline, copies)):
+                image = handover.merged(handover.merged(image, copies), returned)
+        if entry.has_arrived:
+            predecessor = handover.predecessor(entry.id) or entry.displaced
+            if predecessor and predecessor.written and has_sidecar(Path(entry.facts.path or "")):
+                image = plan.beside_sidecar_of(predecessor, image)
+        return image
+
+    def _regions(self, entry: Entry) -> list[RegionRecord] | None:
+        """All that the image is to have, or None if the stored ones stay as they are."""
+        old, regions = entry.stored, list(entry.regions or ())
+        if entry.regions is None and not entry.has_moved:
+            return None
+        if old and (entry.regions is None or entry.adds_modalities or old.given):
+            stored, fresh = self._stored_regions(old.id), {region.modality for region in regions}
+            kept = [region for region in stored if region.modality not in fresh]
+            if entry.adds_modalities:
+                regions = kept + regions
+                if self._by_modality(regions) == self._by_modality(stored):
+                    return None
+            else:
+                regions += [r for r in kept if entry.regions is None or r.modality in old.given]
+        return list(region_records(entry.id, regions, self.writer.settings.dtype))
+
+    def _by_modality(self, regions: list[Region]) -> list[RegionRecord]:
+        ordered = sorted(regions, key=lambda region: region.modality)
+        return list(region_records("", ordered, self.writer.settings.dtype))
+
+    def _missing(self, images: Iterable[ImageRecord]) -> dict[str, Path | None]:
+        """The images of these sources whose files are gone, and where a drive may be missing."""
+        missing = {}
+        for image in images:
             home = Path(self._root or "", image.id)
-            return bool(self._lists & image.listed.keys()) or any(
+            covered = self._lists & image.listed.keys() or any(
                 map(home.is_relative_to, self._folders)
             )
+            if image.facts.path and covered and identity.is_gone(image, self._root):
+                empty = next(filter(home.is_relative_to, self._empty), None)
+                missing[image.id] = empty or identity.offline_at(home, self._folders)
+        return missing
 
-        images = self.store.images() if self._folders or self._lists - {ROWS} else ()
-        gone = (i for i in images if i.facts.path and is_gone(i, self._root) and covered(i))
-        return tuple(sorted(image.id for image in gone))
+    def _doubles(self, images: Sequence[ImageRecord]) -> list[str]:
+        """Those added by their absolute path, which the root has since given a second record."""
+        paths = {i.facts.path for i in images if not Path(i.id).is_absolute()}
+        return [i.id for i in images if i.id == i.facts.path and i.id in paths]
 
-    def _prune(self, missing: Sequence[str]) -> int:
-        if missing and self._empty:
-            cause = "no image is here, so nothing was pruned. Is the drive mounted?"
-            self._problems += [Problem(str(folder), cause) for folder in self._empty]
-            return 0
-        for ids in batches(missing, IMAGES_PER_COMMIT):
-            self.writer.put(plan.with_inherited_verdicts(self.store, ids), removed=ids)
-        return len(missing)
+    def _prune(self, missing: Mapping[str, Path | None]) -> list[str]:
+        for place, count in Counter(filter(None, missing.values())).items():
+            cause = (
+                f"{counted(count)} from here stayed, since a drive may not be mounted. If they are "
+                "gone for good, delete the empty folder or the link, or remove them by name."
+            )
+            self._problems.append(Problem(printable(place), cause))
+        self._retire(gone := [id_ for id_, place in missing.items() if place is None])
+        return gone
+
+    def _retire(self, ids: Sequence[str]) -> None:
+        for batch in batches(sorted(ids), IMAGES_PER_COMMIT):
+            handover = Handover(self.store, self.writer.lexicon())
+            leaving = sorted(self.store.images(batch), key=lambda image: image.id)
+            for image in leaving:
+                handover.vacate(image, self._root)
+            heirs = handover.retire(leaving, [], batch)
+            self.writer.put(heirs, removed=batch, archive=handover.archive)
 
     def _fail(self, entry: Entry, error: InputError) -> None:
         entry.failed = True

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 
 from gcapdb.errors import require_one_of
 from gcapdb.progress import counted, log
@@ -14,6 +15,7 @@ from gcapdb.replica.reader import Replica
 from gcapdb.replica.undo_log import State, Step
 from gcapdb.replica.writer import Writer, writing
 from gcapdb.store.protocol import UNDO_ENTRIES, ImageRecord, Verdict
+from gcapdb.sync.pairs import partners
 from gcapdb.sync.verdicts import Decisions, states, with_states
 from gcapdb.vocabulary import Lexicon, TermRecord, check_tag_count, clean_term, term_key
 
@@ -106,13 +108,26 @@ def decide(replica: Replica, decisions: Decisions) -> Decided:
         if gone := ids - images.keys():
             raise not_stored(min(gone))
         names = {term: edit.record(edit.stored.resolve(name)).name for term, name in names.items()}
+        others = partners(edit.store, images.values())
         for (id_, term), verdict in decisions.items():
             name = names[term]
+            if other := others.get(id_):
+                edit.set_states(other, {term_key(name): _shared(other, name, verdict, edit.stored)})
             edit.set_states(images[id_], {term_key(name): verdict and State(name, verdict)})
             earlier[id_, term] = images[id_].verdicts.get(name)
     typed = {names[term] for (_, term), verdict in decisions.items() if verdict == "user"}
     _warn_of_slips(sorted(typed), edit.stored)
     return earlier
+
+
+def _shared(
+    other: ImageRecord, name: str, verdict: Verdict | None, lexicon: Lexicon
+) -> State | None:
+    """For the other file of a pair, whose own sources speak where nothing is decided."""
+    if verdict is None or verdict == "file":
+        given = lexicon.terms(chain(*other.listed.values()))
+        return State(name, "file") if verdict and term_key(name) in given else None
+    return State(name, verdict)
 
 
 def _warn_of_slips(names: Iterable[str], stored: Lexicon) -> None:

@@ -1,9 +1,7 @@
 """What each item means for the store: whether it is new, changed, or a stored image that moved."""
 
 import hashlib
-import os
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,10 +11,21 @@ from gcapdb.images import Item, Region
 from gcapdb.media.capture import capture_time
 from gcapdb.replica.lookup import locate
 from gcapdb.store.protocol import FileFacts, ImageRecord, Store
+from gcapdb.sync.handover import has_sidecar
+from gcapdb.sync.identity import (
+    Copies,
+    file_digest,
+    is_gone,
+    is_untouched,
+    offline_at,
+    same_picture,
+)
 from gcapdb.sync.spellings import as_stored
-from gcapdb.sync.verdicts import KEYWORDS, synced
-from gcapdb.vocabulary import Lexicon
+from gcapdb.sync.verdicts import KEYWORDS, states, synced
+from gcapdb.vocabulary import Lexicon, by_key
 
+SKETCHED_SIDE = 128
+_BOOKKEEPING = ("fingerprint", "turn", "sketch", "ctime", "inode")  # never a change by themselves
 UNDATED = ""  # the capture time of a file that was found to have none; None is yet to be read
 
 
@@ -29,10 +38,32 @@ class Entry:
     facts: FileFacts = field(default_factory=FileFacts)
     regions: Sequence[Region] | None = None  # None while the stored ones will do
     failed: bool = False
+    displaced: ImageRecord | None = None  # another picture, which had this id
 
     @property
     def is_fresh(self) -> bool:
         return self.stored is None or self.stored.facts.digest != self.facts.digest
+
+    @property
+    def has_new_pixels(self) -> bool:
+        return self.stored is None or not same_picture(self.stored.facts, self.facts)
+
+    @property
+    def needs_extraction(self) -> bool:
+        if self.stored is None or self.has_new_pixels or self.is_due or self.adds_modalities:
+            return True
+        old = self.stored.facts  # with no digest, its vectors were damaged
+        return old.digest is None or (self.is_fresh and old.turn != self.facts.turn)
+
+    @property
+    def adds_modalities(self) -> bool:
+        """Whether this is a row of vectors for a stored photo."""
+        return bool(self.item.path is None and self.stored and self.stored.facts.path)
+
+    @property
+    def has_arrived(self) -> bool:
+        """Whether its picture is new under this name."""
+        return self.item.path is not None and (self.stored is None or self.has_moved)
 
     @property
     def is_due(self) -> bool:
@@ -50,22 +81,50 @@ class Entry:
         listed = self.stored.listed if self.stored else {}
         return nameless and bool(listed) and self.source not in listed and self.is_fresh
 
+    def is_same_file(self, image: ImageRecord) -> bool:
+        return (image.facts.inode, image.facts.mtime) == (self.facts.inode, self.facts.mtime)
+
+    def resemblance(self, image: ImageRecord) -> tuple[bool, ...]:
+        """For choosing among the copies of its picture."""
+        named = Path(image.id).name == Path(self.id).name
+        return self.is_same_file(image), image.facts.digest == self.facts.digest, named
+
     def inherit(self, previous: ImageRecord) -> None:
-        self.stored = previous
-        self.facts = replace(self.facts, width=previous.facts.width, height=previous.facts.height)
-        if self.item.taken is None and previous.facts.taken:  # which a row may have given
-            self.facts = replace(self.facts, taken=previous.facts.taken)
+        self.displaced, self.stored, old = self.stored, previous, previous.facts
+        self.facts = replace(self.facts, width=old.width, height=old.height, sketch=old.sketch)
+        if self.item.taken is None and old.taken and not self.is_fresh:  # a row may have given it
+            self.facts = replace(self.facts, taken=old.taken)
 
     def record(self, old: ImageRecord, lexicon: Lexicon) -> ImageRecord:
         """What to store in place of `old`. A facet that the item does not speak of stays."""
         item = as_stored(self.item, old) if self.source == KEYWORDS else self.item
         facets = {**old.facets, **item.facets}
         image = replace(old, id=self.id, facts=self.facts, facets=facets)
+        if self.has_arrived:
+            image = replace(image, pair=None)
         if item.people:
             # A face keeps its name when the tag is taken off, so it must never count as news.
             known = [*image.listed.get(KEYWORDS, ()), *item.people]
             image = replace(image, listed={**image.listed, KEYWORDS: known})
-        return synced(image, self.source, item.tags, lexicon)
+        image = synced(image, self.source, item.tags, lexicon, self._known(old, item))
+        ignored = {**old.ignored, self.source: list(item.ignored)}
+        return replace(image, ignored={source: its for source, its in ignored.items() if its})
+
+    def _known(self, old: ImageRecord, item: Item) -> Sequence[str]:
+        """The keywords that may seem new only because the file and its sidecar have parted."""
+        if self.source != KEYWORDS or item.path is None:
+            return ()
+        if self.has_arrived:
+            return item.tags
+        return old.erased if old.erased and not (self.is_fresh or has_sidecar(item.path)) else ()
+
+
+def beside_sidecar_of(predecessor: ImageRecord, image: ImageRecord) -> ImageRecord:
+    """Withdraws the tags that gcapdb wrote for another picture, whose sidecar has stayed behind."""
+    own = states(image).keys()
+    foreign = [name for key, name in by_key(predecessor.written).items() if key not in own]
+    written = by_key([*image.written, *predecessor.written]).values()
+    return replace(image, written=tuple(written), withdrawn=(*image.withdrawn, *foreign))
 
 
 def outcome(old: ImageRecord | None, new: ImageRecord) -> str:
@@ -73,6 +132,8 @@ def outcome(old: ImageRecord | None, new: ImageRecord) -> str:
         return "added"
     if old.facts.taken is None and new.facts.path:  # read for the first time, which is no change
         new = replace(new, facts=replace(new.facts, taken=None))
+    noted = {name: getattr(old.facts, name) for name in _BOOKKEEPING}
+    new = replace(new, facts=replace(new.facts, **noted), ignored=old.ignored)
     return "moved" if old.id != new.id else "unchanged" if new == old else "updated"
 
 
@@ -93,6 +154,9 @@ def set_capture_times(entries: list[Entry]) -> None:
 
 def file_facts(entry: Entry) -> FileFacts:
     """The digest is None if the file has to be read for it."""
+    old = entry.stored.facts if entry.stored else FileFacts()
+    if entry.adds_modalities:
+        return old
     if entry.item.path is None:
         digest = hashlib.sha256()
         for region in entry.item.regions or ():
@@ -101,125 +165,93 @@ def file_facts(entry: Entry) -> FileFacts:
                 repr((region.modality, region.blob, region.box, len(vector))).encode() + vector
             )
         return FileFacts(digest=digest.hexdigest())
-    status, old = entry.item.path.stat(), entry.stored.facts if entry.stored else FileFacts()
-    same = (status.st_size, status.st_mtime_ns) == (old.bytes, old.mtime)
-    known = old.digest if same else None
-    return FileFacts(
-        str(entry.item.path), old.width, old.height, status.st_size, status.st_mtime_ns, known
+    status = entry.item.path.stat()
+    return replace(
+        old,
+        path=str(entry.item.path),
+        bytes=status.st_size,
+        mtime=status.st_mtime_ns,
+        ctime=status.st_ctime_ns,
+        inode=status.st_ino % 2**63,
+        digest=old.digest if old.fingerprint and is_untouched(old, status) else None,
     )
 
 
-def file_digest(path: Path) -> str:
+def hashed(entry: Entry) -> FileFacts:
+    """With the file's digest and fingerprint."""
+    from gcapdb.media.fingerprint import fingerprint
+
+    path = Path(entry.facts.path or "")
+    facts = replace(entry.facts, digest=file_digest(path))
+    if entry.stored and entry.stored.facts.digest == facts.digest and facts.fingerprint:
+        return facts
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise InputError(f"cannot be read ({error.strerror})") from error
+        digest, turn = fingerprint(path)
+    except InputError:  # extraction tells of a file that cannot be decoded
+        return replace(facts, fingerprint=None, turn=None)
+    return replace(facts, fingerprint=digest, turn=turn)
 
 
-def follow_moves(store: Store, root: str | None, new: list[Entry]) -> list[Entry]:
-    """Gives new files the records of vanished copies.
+def sketched(entry: Entry) -> FileFacts:
+    """With what extraction would have found besides the regions."""
+    from gcapdb.media.decode import load_picture
+    from gcapdb.media.fingerprint import sketch
 
-    Returns those that must wait until every file has been seen: their copy's name now holds
-    something else, as when photos are renumbered.
+    picture = load_picture(Path(entry.facts.path or ""), SKETCHED_SIDE)
+    drawn = sketch(picture.image)
+    return replace(entry.facts, width=picture.width, height=picture.height, sketch=drawn)
+
+
+@dataclass
+class Places:
+    """Where a sync looks for stored images' files."""
+
+    root: str | None
+    folders: Sequence[Path]  # those that it searches
+
+    def is_offline(self, image: ImageRecord) -> bool:
+        searched = [*self.folders, *map(Path, filter(None, [self.root]))]
+        home = Path(self.root or "", image.id)
+        return is_gone(image, self.root) and offline_at(home, searched) is not None
+
+    def has_left_for(self, image: ImageRecord, entry: Entry) -> bool:
+        """Whether the image's file may have become this one. A copy of an offline file has not."""
+        if image.facts.path == entry.facts.path and Path(image.id).is_absolute():
+            return True  # the root has come to include it
+        if not is_gone(image, self.root):
+            return False
+        return entry.is_same_file(image) or image.facts.inode is None or not self.is_offline(image)
+
+    def is_unchanged(self, image: ImageRecord) -> bool:
+        with suppress(OSError):
+            return bool(
+                (path := locate(image, self.root)) and is_untouched(image.facts, path.stat())
+            )
+        return False
+
+
+def follow_moves(
+    store: Store, places: Places, entries: list[Entry], vacated: Container[str] = ()
+) -> list[Entry]:
+    """Gives files the records of their pictures, if those have left their own files.
+
+    `vacated` has the ids whose files now show something else. Returns the other entries that must
+    wait until those are known, as when photos are renumbered.
     """
-    copies, waiting = _by_digest(store, new), []
-    for entry in new:
-        own = copies[entry.facts.digest]
-        if previous := next((copy for copy in own if is_gone(copy, root)), None):
-            own.remove(previous)
-            entry.inherit(previous)
-        elif not all(is_unchanged(copy, root) for copy in own):
+    copies, taken, waiting = Copies(store, (entry.facts for entry in entries)), set(), []
+    for entry in entries:
+        own = [copy for copy in copies.of(entry.facts) if copy.id not in taken]
+        free = [copy for copy in own if copy.id in vacated or places.has_left_for(copy, entry)]
+        if free:
+            entry.inherit(previous := max(free, key=entry.resemblance))
+            taken.add(previous.id)
+        elif not all(map(places.is_unchanged, own)):
             waiting.append(entry)
     return waiting
 
 
-def follow_swaps(store: Store, root: str | None, entries: list[Entry]) -> list[Entry]:
+def follow_swaps(store: Store, places: Places, entries: list[Entry]) -> list[Entry]:
     """Those of the changed and waiting files that are stored images under another name."""
-    vacated, copies, moved = {entry.id for entry in entries}, _by_digest(store, entries), {}
-    for entry in entries:
-        own = copies[entry.facts.digest]
-        previous = next((copy for copy in own if copy.id in vacated or is_gone(copy, root)), None)
-        if previous and entry.id not in moved:
-            own.remove(previous)
-            entry.inherit(previous)
-            moved[entry.id] = entry
-    return list(moved.values())
-
-
-def with_inherited_verdicts(store: Store, pruned: Iterable[str]) -> list[ImageRecord]:
-    """The surviving copies of images about to be pruned, with what people decided on those."""
-    gone = {image.id: image for image in store.images(list(pruned))}
-    by_digest = {image.facts.digest or "": image for image in gone.values()}
-    survivors = []
-    for survivor in store.images(
-        [id_ for id_ in store.ids_with(list(by_digest)) if id_ not in gone]
-    ):
-        left = by_digest[survivor.facts.digest or ""].verdicts
-        decisions = {
-            term: v for term, v in left.items() if v != "file" and term not in survivor.verdicts
-        }
-        survivors.append(replace(survivor, verdicts={**survivor.verdicts, **decisions}))
-    return survivors
-
-
-def is_new_root(store: Store, folder: Path) -> bool:
-    """Whether most of the images under the old root are in this folder too."""
-    found = [has_size(folder / image.id, image) for image in _under_root(store)]
-    return 2 * sum(found) > len(found)
-
-
-def check_new_root(store: Store, root: Path) -> None:
-    """Refuses a root that would turn an id into the name of another photo, or of none."""
-    for image in _under_root(store):
-        if has_size(Path(image.facts.path or ""), image) and not has_size(root / image.id, image):
-            raise InputError(
-                f"{root}: the photos have not moved here, since {image.id!r} is still at "
-                f"{image.facts.path}. To add another folder, leave out `root`."
-            )
-
-
-def _under_root(store: Store) -> list[ImageRecord]:
-    return [i for i in store.images() if i.facts.path and not Path(i.id).is_absolute()]
-
-
-def _by_digest(store: Store, entries: list[Entry]) -> dict[str | None, list[ImageRecord]]:
-    copies = defaultdict(list)
-    if entries:
-        ids = store.ids_with([entry.facts.digest or "" for entry in entries])
-        for image in sorted(store.images(ids), key=lambda image: image.id):
-            copies[image.facts.digest].append(image)
-    return copies
-
-
-def is_gone(image: ImageRecord, root: str | None) -> bool:
-    """Whether the file is surely not there; one that merely cannot be reached is not gone."""
-    for path in Path(root or "", image.id), Path(image.facts.path or ""):
-        try:
-            path.lstat()
-        except (FileNotFoundError, NotADirectoryError):
-            continue
-        except OSError:
-            pass
-        return False
-    return True
-
-
-def is_unchanged(image: ImageRecord, root: str | None) -> bool:
-    status = _status(locate(image, root))
-    return status is not None and (status.st_size, status.st_mtime_ns) == (
-        image.facts.bytes,
-        image.facts.mtime,
-    )
-
-
-def has_size(path: Path, image: ImageRecord) -> bool:
-    status = _status(path)
-    return status is not None and status.st_size == image.facts.bytes
-
-
-def _status(path: Path | None) -> os.stat_result | None:
-    try:
-        return path.stat() if path else None
-    except OSError:
-        return None
+    firsts = {entry.id: entry for entry in reversed(entries)}
+    follow_moves(store, places, [e for e in entries if firsts[e.id] is e], firsts)
+    return [entry for entry in entries if entry.has_moved]

@@ -31,7 +31,7 @@ from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer, writing
 from gcapdb.settings import FEATURES, LENGTHS, UNCHOSEN, Features, Overrides, Settings, preset
 from gcapdb.store.protocol import ImageRecord, RegionRecord
 from gcapdb.sync.apply import region_records
-from gcapdb.sync.plan import file_digest
+from gcapdb.sync.identity import file_digest
 
 MOST_NAMED = 20  # images, in one report
 
@@ -152,7 +152,7 @@ class _Move:
             settings, lengths=kept | self._lengths(found.values()), dtype="<f2" if half else "<f4"
         )
         settings = _overridden(settings, overrides)
-        regions = list(_kept_regions(writer, survey, settings.dtype))
+        regions = list(_kept_regions(writer, survey, found, settings.dtype))
         for id_, each in found.items():
             regions += region_records(id_, each.regions, settings.dtype)
         writer.settings = settings
@@ -168,7 +168,7 @@ class _Move:
         paths = {id_: locate(i, settings.root) for id_, i in images.items() if i.facts.path}
         files = {id_: file for id_, path in paths.items() if path and (file := Stamp.of(path))}
         replaced = _built_in_modalities(settings.features) | _built_in_modalities(self.new.features)
-        replaced.update(*(held[id_] for id_ in paths))
+        replaced.update(*(held[id_] - set(images[id_].given) for id_ in paths))
         for found in self._found.values():
             if isinstance(found, Extracted):
                 replaced.update(region.modality for region in found.regions)
@@ -261,10 +261,12 @@ class _Move:
             shutil.rmtree(self._saved.folder, ignore_errors=True)
 
 
-def _kept_regions(writer: Writer, survey: _Survey, dtype: str) -> Iterator[RegionRecord]:
-    """Of the user's own modalities, numbered without gaps."""
-    rows = [id_ for id_, image in survey.images.items() if not image.facts.path]
-    counts: dict[str, int] = defaultdict(int)
+def _kept_regions(
+    writer: Writer, survey: _Survey, found: Mapping[str, Extracted], dtype: str
+) -> Iterator[RegionRecord]:
+    """Of the user's own modalities, numbered without gaps after those `found`."""
+    rows = [id_ for id_, image in survey.images.items() if image.given or not image.facts.path]
+    counts = defaultdict(int, {id_: len(each.regions) for id_, each in found.items()})
     for region in sorted(writer.store.regions(rows), key=lambda region: region.number):
         if region.modality not in survey.replaced:
             vector = region.vector

@@ -9,6 +9,7 @@ from gcapdb.replica.reader import Replica
 from gcapdb.replica.undo_log import State, Step
 from gcapdb.replica.writer import Writer, writing
 from gcapdb.store.protocol import ImageRecord, Store, Verdict
+from gcapdb.sync.pairs import partners
 from gcapdb.sync.verdicts import following_sources, states, with_states
 from gcapdb.vocabulary import Lexicon, TermRecord
 
@@ -69,9 +70,14 @@ def _take_back(writer: Writer, step: Step, later: Iterable[Step], numbers: list[
     renamed = any(before.aliases != after.aliases for before, after in step.terms)
     images = _images(writer.store, step, everything=renamed)
     decided = {(n, key) for each in later for n, (_, keys) in each.images.items() for key in keys}
-    changed = []
+    changed, serials = [], {image.id: image.serial for image in images}
+    # A pair that formed after the step has its decisions on both files.
+    for id_, other in partners(writer.store, images).items():
+        if other.serial not in step.images:
+            images += [other] * (other.id not in serials)
+            serials[other.id] = serials[id_]
     for old in images:
-        _, changes = step.images.get(old.serial or "", ("", {}))
+        _, changes = step.images.get(serials[old.id] or "", ("", {}))
         now = states(old)
         wanted = {
             key: before

@@ -1,5 +1,6 @@
 """How sources and people change the terms on an image."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -45,12 +46,48 @@ def strongest(states: Iterable[State]) -> State:
     return min(states, key=lambda state: order.index(state.verdict))
 
 
-def synced(image: ImageRecord, source: str, tags: Sequence[str], lexicon: Lexicon) -> ImageRecord:
+def with_decisions(
+    image: ImageRecord, others: Iterable[ImageRecord], lexicon: Lexicon
+) -> ImageRecord:
+    """With what was decided on other files of its picture, where it has no decision of its own."""
+    own = {key for key, state in states(image).items() if state.verdict not in ("file", WITHDRAWN)}
+    offered = defaultdict(list)
+    for name, verdict in (state for other in others for state in states(other).values()):
+        if verdict != "file" and (key := lexicon.key(name)) not in own:
+            offered[key].append(State(lexicon.record(lexicon.resolve(name)).name, verdict))
+    changes = {key: strongest(its) for key, its in offered.items()}
+    return following_sources(with_states(image, changes), lexicon)
+
+
+def with_lists(image: ImageRecord, others: Iterable[ImageRecord]) -> ImageRecord:
+    """With the tags and facets that lists gave to other files of its picture."""
+    listed, facets = dict(image.listed), image.facets
+    for other in others:
+        facets = {**other.facets, **facets}
+        for source in other.listed.keys() - {KEYWORDS}:
+            listed[source] = list(by_key([*listed.get(source, ()), *other.listed[source]]).values())
+    return replace(image, listed=listed, facets=facets)
+
+
+def undecided(image: ImageRecord) -> ImageRecord:
+    verdicts = {name: verdict for name, verdict in image.verdicts.items() if verdict == "file"}
+    return replace(image, verdicts=verdicts, withdrawn=())
+
+
+def synced(
+    image: ImageRecord,
+    source: str,
+    tags: Sequence[str],
+    lexicon: Lexicon,
+    known: Iterable[str] = (),
+) -> ImageRecord:
     """The image once `source` says `tags`. What was decided inside gcapdb stands.
 
     Only a keyword that the source did not have before overrules a rejection or a withdrawal.
+    Those that were ignored, or are `known` in another way, do not.
     """
-    news = lexicon.terms(tags).keys() - lexicon.terms(image.listed.get(source, ())).keys()
+    had = chain(image.listed.get(source, ()), image.ignored.get(source, ()), known)
+    news = lexicon.terms(tags).keys() - lexicon.terms(had).keys()
     image = replace(
         image,
         verdicts={

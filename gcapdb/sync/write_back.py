@@ -15,6 +15,7 @@ from gcapdb.replica.lookup import locate
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, writing
 from gcapdb.store.protocol import ImageRecord
+from gcapdb.sync.identity import holds
 from gcapdb.sync.spellings import to_remove
 from gcapdb.sync.verdicts import KEYWORDS, synced
 from gcapdb.vocabulary import Lexicon, by_key, path_key, term_key
@@ -71,6 +72,8 @@ def _write(
         return None
     if (path := locate(image, root)) is None:
         raise InputError("the image's file is missing")
+    if not holds(path, image):
+        raise InputError("its file has changed, and may be another picture. Add it again first.")
     if renamed:
         held = set(map(path_key, read_keywords(path).given()))
         renamed = [name for name in renamed if path_key(name) in held]

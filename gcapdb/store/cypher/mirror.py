@@ -30,7 +30,8 @@ BATCH = 100_000  # rows in one COPY
 _NODES = {
     "Collection": "uuid STRING, format INT64, revision STRING, settings STRING, pending BOOL",
     "Image": "id STRING, path STRING, width INT64, height INT64, bytes INT64, mtime INT64, "
-    "digest STRING, taken STRING, listed STRING",
+    "digest STRING, taken STRING, fingerprint STRING, turn INT64, sketch STRING, ctime INT64, "
+    "inode INT64, listed STRING",
     "Term": "key STRING, name STRING, added BOOL, about STRING, muted BOOL, aliases STRING[], "
     "scope STRING, unmuted BOOL, category BOOL",
     "Facet": "id STRING, name STRING, value STRING",

@@ -93,6 +93,8 @@ class Neo4jStore:
             _write_derived(tx, change)
             _unwind(tx, queries.DROP_UNDO, list(change.undo))
             _unwind(tx, queries.PUT_UNDO, [row for row in change.undo.items() if row[1]])
+            _unwind(tx, queries.DROP_ARCHIVED, list(change.archive))
+            _unwind(tx, queries.PUT_ARCHIVED, [row for row in change.archive.items() if row[1]])
             tx.run(queries.SET_HEADER, header=asdict(change.header), duration=LEASE_MS).consume()
 
         self._connection.transact(work)
@@ -102,6 +104,10 @@ class Neo4jStore:
 
     def undo_log(self, last: int = UNDO_ENTRIES) -> dict[int, str]:
         return {row[0]: row[1] for row in self._connection.read(queries.UNDO_LOG, last=last)}
+
+    def archive(self, keys: Sequence[str] | None = None) -> dict[str, str]:
+        query = queries.ARCHIVE if keys is None else queries.ARCHIVED
+        return {row[0]: row[1] for row in self._connection.read(query, keys=list(keys or ()))}
 
     def images(self, ids: Sequence[str] | None = None) -> Iterator[ImageRecord]:
         return map(_image, self._by_image(queries.IMAGE_ROWS, ids))
@@ -159,7 +165,8 @@ class Neo4jStore:
 
 
 def _image(row: list[Any]) -> ImageRecord:
-    id_, facts, edges, pairs, listed, written, erased, withdrawn, serial, seen = row
+    id_, facts, edges, pairs, listed, written, erased, withdrawn, serial, *rest = row
+    seen, ignored, given, pair = rest
     facets: dict[str, list[str]] = {}
     for name, value in pairs:
         facets.setdefault(str(name), []).append(str(value))
@@ -174,6 +181,9 @@ def _image(row: list[Any]) -> ImageRecord:
         tuple(withdrawn or ()),
         serial,
         json.loads(seen or "{}"),
+        ignored=json.loads(ignored or "{}"),
+        given=tuple(given or ()),
+        pair=pair,
     )
 
 
@@ -186,6 +196,9 @@ def _image_properties(image: ImageRecord) -> dict[str, Any]:
         "withdrawn": image.withdrawn or None,
         "serial": image.serial,
         "seen": json.dumps(image.seen) if image.seen else None,
+        "ignored": json.dumps(image.ignored) if image.ignored else None,
+        "given": image.given or None,
+        "pair": image.pair,
     }
 
 

@@ -13,6 +13,8 @@ SCHEMA = [
 ] + [
     "CREATE INDEX gcapdb_term_name IF NOT EXISTS FOR (n:Term) ON (n.name)",
     "CREATE INDEX gcapdb_image_digest IF NOT EXISTS FOR (n:Image) ON (n.digest)",
+    "CREATE INDEX gcapdb_image_fingerprint IF NOT EXISTS FOR (n:Image) ON (n.fingerprint)",
+    "CREATE INDEX gcapdb_archived IF NOT EXISTS FOR (n:Archived) ON (n.application, n.key)",
     # No constraint, which would bind other people's Facet nodes too.
     "CREATE INDEX gcapdb_facet IF NOT EXISTS FOR (n:Facet) ON (n.application, n.name, n.value)",
 ]
@@ -21,6 +23,7 @@ _OURS = "MATCH (c:Collection {application: 'gcapdb'})"
 # Writing takes the node's lock, and so waits for a commit that is half visible.
 _LOCKED = f"{_OURS} SET c.locked = true REMOVE c.locked WITH c"
 _FACET = "Facet {application: 'gcapdb'}"  # a collection of format 1 may share the label
+_ARCHIVED = "Archived {application: 'gcapdb', key: key}"
 _UNUSED_TERM = """NOT (n)--() AND n.about IS NULL AND n.aliases IS NULL
     AND NOT coalesce(true IN [n.added, n.muted, n.unmuted, n.category], false)"""
 
@@ -72,6 +75,10 @@ PUT_FACETS = """
 DROP_UNDO = f"{_OURS}-[:HAS_UNDO]->(u:Undo) WHERE u.number IN $rows DETACH DELETE u"
 PUT_UNDO = f"""{_OURS} UNWIND $rows AS row
     CREATE (c)-[:HAS_UNDO]->(:Undo {{number: row[0], entry: row[1]}})"""
+DROP_ARCHIVED = f"UNWIND $rows AS key MATCH (a:{_ARCHIVED}) DETACH DELETE a"
+PUT_ARCHIVED = f"""
+    UNWIND $rows AS row WITH row[0] AS key, row[1] AS entry
+    CREATE (a:{_ARCHIVED}) SET a.entry = entry"""
 _PAIRS = "UNWIND $rows AS row MATCH (i:Image {id: row[0]}) MATCH (t:Term {key: row[1]})"
 PUT_TAGS = f"{_PAIRS} CREATE (i)-[:HAS_TERM {{origin: row[2]}}]->(t)"
 PUT_REJECTIONS = f"{_PAIRS} CREATE (i)-[:REJECTED]->(t)"
@@ -100,13 +107,16 @@ PUT_MEMBERS = """
 # The rows come collected in one list, which the driver decodes much faster than many records.
 THESE_IMAGES = "UNWIND $ids AS id MATCH (i:Image {id: id})"
 IDS = "MATCH (i:Image) WHERE i.id IS :: STRING NOT NULL RETURN collect(i.id)"
-IDS_WITH = "MATCH (i:Image) WHERE i.digest IN $digests RETURN collect(i.id)"
+IDS_WITH = """
+    MATCH (i:Image) WHERE i.digest IN $digests OR i.fingerprint IN $digests RETURN collect(i.id)"""
 IMAGE_ROWS = f"""
     RETURN collect([i.id,
-        [i.path, i.width, i.height, i.bytes, i.mtime, i.digest, toStringOrNull(i.taken)],
+        [i.path, i.width, i.height, i.bytes, i.mtime, i.digest, toStringOrNull(i.taken),
+            i.fingerprint, i.turn, i.sketch, i.ctime, i.inode],
         [(i)-[v:HAS_TERM|REJECTED]->(t:Term) | [coalesce(t.name, t.key), type(v), v.origin]],
         [(i)-[:HAS_FACET]->(f:{_FACET}) | [f.name, f.value]],
-        i.listed, i.written, i.erased, i.withdrawn, i.serial, i.seen])"""
+        i.listed, i.written, i.erased, i.withdrawn, i.serial,
+        i.seen, i.ignored, i.given, i.pair])"""
 REGION_ROWS = """
     MATCH (i)-[:HAS_REGION]->(r:Region) WHERE left(r.id, size(i.id) + 1) = i.id + '#'
     RETURN collect([r.id, r.modality, r.vector, r.box, r.token])"""
@@ -121,6 +131,8 @@ LINK_ROWS = """
 TERMS = "MATCH (t:Term) RETURN collect(properties(t))"
 UNDO_LOG = f"""{_OURS}-[:HAS_UNDO]->(u:Undo)
     WITH u ORDER BY u.number DESC LIMIT $last RETURN u.number, u.entry"""
+ARCHIVE = "MATCH (a:Archived {application: 'gcapdb'}) RETURN a.key, a.entry"
+ARCHIVED = f"UNWIND $keys AS key MATCH (a:{_ARCHIVED}) RETURN a.key, a.entry"
 BLOBS = "MATCH (b:Blob) RETURN b.id, b.clustering, b.centre"
 SCALING = f"{_OURS} RETURN c.scaling"
 COUNTS = """

@@ -1,0 +1,76 @@
+"""Decisions going with their picture when it leaves a file, and coming back when it returns."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from gcapdb.replica import archive
+from gcapdb.store.protocol import FileFacts, ImageRecord, Store
+from gcapdb.sync.identity import Copies, keys, same_picture
+from gcapdb.sync.verdicts import KEYWORDS, with_decisions, with_lists
+from gcapdb.vocabulary import Lexicon
+
+
+def has_sidecar(path: Path) -> bool:
+    from gcapdb.media.metadata import companions
+
+    return bool(companions(path, ".xmp"))
+
+
+def is_worth_keeping(image: ImageRecord) -> bool:
+    """Whether the record says more than its file does."""
+    decided = any(verdict != "file" for verdict in image.verdicts.values())
+    return bool(decided or image.withdrawn or image.facets or image.listed.keys() - {KEYWORDS})
+
+
+class Handover:
+    """Gathers one commit's changes to the archive, and to the copies that inherit."""
+
+    def __init__(self, store: Store, lexicon: Lexicon, arriving: Sequence[ImageRecord] = ()):
+        self.archive: dict[str, str | None] = {}
+        self._store, self._lexicon = store, lexicon
+        wanted = [key for image in arriving for key in (*keys(image.facts), _name_key(image.id))]
+        self._kept = archive.archived(store, wanted)
+
+    def returned(self, facts: FileFacts) -> list[ImageRecord]:
+        """What the archive has of an arriving picture, which it then no longer keeps."""
+        return [image for key in keys(facts) if (image := self._take(key))]
+
+    def predecessor(self, id_: str) -> ImageRecord | None:
+        """The image that left a sidecar behind under an arriving file's name."""
+        return self._take(_name_key(id_))
+
+    def vacate(self, image: ImageRecord, root: str | None) -> None:
+        if image.written and has_sidecar(Path(root or "", image.id)):
+            left = ImageRecord(image.id, written=image.written)
+            self.archive[_name_key(image.id)] = archive.to_json(left)
+
+    def retire(
+        self, leaving: Sequence[ImageRecord], put: Sequence[ImageRecord], removed: Collection[str]
+    ) -> list[ImageRecord]:
+        """Archives the `leaving` records. Returns `put`, and all copies, with what they inherit."""
+        leaving = [i for i in leaving if keys(i.facts) and is_worth_keeping(i)]
+        if not leaving:
+            return list(put)
+        earlier = archive.archived(self._store, [keys(image.facts)[0] for image in leaving])
+        copies, images = Copies(self._store, (i.facts for i in leaving)), {i.id: i for i in put}
+        for image in leaving:
+            heirs = {i.id: i for i in copies.of(image.facts) if i.id not in removed} | images
+            for heir in heirs.values():
+                if same_picture(heir.facts, image.facts):
+                    images[heir.id] = self.merged(heir, [image])
+            key = keys(image.facts)[0]
+            earlier[key] = self.merged(image, [earlier[key]] if key in earlier else [])
+            self.archive[key] = archive.to_json(earlier[key])
+        return list(images.values())
+
+    def merged(self, image: ImageRecord, others: Sequence[ImageRecord]) -> ImageRecord:
+        return with_decisions(with_lists(image, others), others, self._lexicon)
+
+    def _take(self, key: str) -> ImageRecord | None:
+        if image := self._kept.pop(key, None):
+            self.archive[key] = None
+        return image
+
+
+def _name_key(id_: str) -> str:
+    return f"name:{id_}"

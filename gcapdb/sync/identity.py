@@ -1,0 +1,170 @@
+"""Whether a file is a stored picture, and whether a stored picture's file is still there."""
+
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from gcapdb.errors import InputError
+from gcapdb.images import Region
+from gcapdb.store.protocol import FileFacts, ImageRecord, Store
+
+SAMPLED = 25  # files that are read to judge a root
+CLOSE_VECTORS = 0.85  # a cosine
+
+
+def file_digest(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"cannot be read ({error.strerror})") from error
+
+
+def keys(facts: FileFacts) -> list[str]:
+    """What a picture is known by. A record of format 1 has no fingerprint until it is synced."""
+    return [key for key in (facts.fingerprint, facts.digest) if key]
+
+
+def same_picture(one: FileFacts, other: FileFacts) -> bool:
+    return not set(keys(one)).isdisjoint(keys(other))
+
+
+class Copies:
+    """The stored images that show one of some pictures."""
+
+    def __init__(self, store: Store, pictures: Iterable[FileFacts]) -> None:
+        self._images: dict[str, dict[str, ImageRecord]] = defaultdict(dict)
+        wanted = [key for facts in pictures for key in keys(facts)]
+        for image in store.images(store.ids_with(wanted)) if wanted else ():
+            for key in keys(image.facts):
+                self._images[key][image.id] = image
+
+    def of(self, facts: FileFacts) -> list[ImageRecord]:
+        found = {id_: image for key in keys(facts) for id_, image in self._images[key].items()}
+        return [found[id_] for id_ in sorted(found)]
+
+
+def taken_apart(one: FileFacts, other: FileFacts) -> bool:
+    """An editor may drop the fraction of a second."""
+    times = sorted(filter(None, (one.taken, other.taken)))
+    return len(times) == 2 and not times[1].startswith(times[0])
+
+
+def look_alike(one: FileFacts, other: FileFacts) -> bool:
+    from gcapdb.media.fingerprint import alike
+
+    return bool(one.sketch and other.sketch and alike(one.sketch, other.sketch))
+
+
+def is_retouched(old: FileFacts, new: FileFacts) -> bool:
+    """Whether other pixels under the same name are a version of the same photo.
+
+    Capture times decide, since a burst's frames look alike and a tight crop does not. Midnight
+    is a mere date, or a clock that was never set.
+    """
+    if taken_apart(old, new):
+        return False
+    timed = old.taken and new.taken and not new.taken.endswith("T00:00:00")
+    return bool(timed) or look_alike(old, new)
+
+
+def have_close_vectors(old: Sequence[Region], new: Sequence[Region]) -> bool:
+    """The only evidence for a record of format 1, which has neither a sketch nor a time."""
+
+    def direction(regions: Sequence[Region], modality: str) -> np.ndarray:
+        total = np.array([r.vector for r in regions if r.modality == modality], float).sum(axis=0)
+        return total / (np.linalg.norm(total) or 1)
+
+    shared = {r.modality for r in old if r.vector is not None} & {r.modality for r in new}
+    return all(direction(old, name) @ direction(new, name) >= CLOSE_VECTORS for name in shared)
+
+
+def is_untouched(facts: FileFacts, status: os.stat_result) -> bool:
+    same = (status.st_size, status.st_mtime_ns) == (facts.bytes, facts.mtime)
+    return same and facts.ctime in (None, status.st_ctime_ns)
+
+
+def holds(path: Path, image: ImageRecord) -> bool:
+    """Whether this file has the image's pixels. It is read only if it may have changed."""
+    from gcapdb.media.fingerprint import fingerprint
+
+    facts = image.facts
+    with suppress(OSError, InputError):
+        if facts.ctime and is_untouched(facts, path.stat()):
+            return True
+        return file_digest(path) == facts.digest or fingerprint(path).digest == facts.fingerprint
+    return False
+
+
+def is_gone(image: ImageRecord, root: str | None) -> bool:
+    """Whether the file is surely not there; one that merely cannot be reached is not gone."""
+    for path in Path(root or "", image.id), Path(image.facts.path or ""):
+        try:
+            path.lstat()
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError:
+            pass
+        return False
+    return True
+
+
+def offline_at(path: Path, searched: Sequence[Path]) -> Path | None:
+    """For a file that is gone, the place where its drive may be missing, if there is one.
+
+    That is a dangling link, an empty folder, or a lost folder outside the `searched` ones.
+    """
+    lost = path
+    while not os.path.lexists(lost.parent):
+        lost = lost.parent
+    try:
+        with os.scandir(lost.parent) as entries:
+            if all(entry.name.startswith(".") for entry in entries):
+                return lost.parent
+    except NotADirectoryError:
+        return None
+    except OSError:
+        return lost.parent
+    return None if lost == path or any(map(lost.parent.is_relative_to, searched)) else lost
+
+
+def moved_root(store: Store, folder: Path) -> Path | None:
+    """This folder or one above it, if most of the pictures under the old root are there."""
+    sample = _sample(_under_root(store))
+    for root in (folder, *folder.parents):
+        if 2 * sum(holds(root / image.id, image) for image in sample) > len(sample):
+            return root
+    return None
+
+
+def check_new_root(store: Store, root: Path) -> None:
+    """Refuses a root that would turn an id into the name of another photo, or of none."""
+    images = _under_root(store)
+    suspects = (image for image in images if _size(root / image.id) != image.facts.bytes)
+    for image in (*_sample(images), *suspects):
+        if not holds(root / image.id, image) and holds(Path(image.facts.path or ""), image):
+            raise InputError(
+                f"{root}: the photos have not moved here, since {image.id!r} is still at "
+                f"{image.facts.path}. To add another folder, leave out `root`."
+            )
+
+
+def _under_root(store: Store) -> list[ImageRecord]:
+    images = (i for i in store.images() if i.facts.path and not Path(i.id).is_absolute())
+    return sorted(images, key=lambda image: image.id)
+
+
+def _sample(images: list[ImageRecord]) -> list[ImageRecord]:
+    return images[:: len(images) // SAMPLED + 1]
+
+
+def _size(path: Path) -> int | None:
+    try:
+        return path.stat().st_size
+    except OSError:
+        return None
