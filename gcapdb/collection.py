@@ -524,23 +524,31 @@ class Collection:
         *images: Name,
         min_confidence: float | None = None,
         dry_run: bool = False,
+        manager: str | None = None,
+        embed: bool = False,
+        withdraw: bool = False,
         under: Folder = None,
         since: When = None,
         until: When = None,
     ) -> "Written":
-        """Writes tags to XMP sidecars, never to image files.
+        """Writes tags to XMP sidecars, as `manager` reads them. The manager is remembered.
 
         With `min_confidence`, suggestions that reach it go too, marked as the machine's.
+        `withdraw` takes out those that were written earlier. Only with `embed` do image files
+        change: JPEG, TIFF and DNG then get the keywords inside them, through exiftool.
         """
-        from gcapdb.sync.write_back import write_back
+        from gcapdb.media.sidecars import MANAGERS
+        from gcapdb.sync.write_back import Request, write_back
 
+        if manager is not None:
+            require_one_of(manager, MANAGERS, "manager")
         ids = selected_ids(self._replica, images, Filter(None, under, since, until))
         guesses = []
         if min_confidence is not None and ids != []:
             guesses = self.suggest(*ids or (), min_confidence=min_confidence)
         machine, pairs = {each.image: each.ids for each in guesses}, self.pairs() if guesses else {}
         machine |= {pairs[id_]: terms for id_, terms in machine.items() if id_ in pairs}
-        return write_back(self._replica, ids, machine, dry_run)
+        return write_back(self._replica, ids, Request(machine, manager, embed, withdraw, dry_run))
 
     def export_terms(self) -> str:
         """The vocabulary as a Lightroom keyword list, with aliases as synonyms."""

@@ -15,6 +15,8 @@ SCENE = "scene"  # one vector for the whole image
 BLOB = "blob"  # regions that come as a token and have no vector
 
 Box = tuple[float, float, float, float]
+Held = Mapping[str, str]  # the keywords in one place, each with letters for the fields that have it
+Places = Mapping[str, Held | None]  # sidecars, None if without keyword fields, and then the file
 Pixels: TypeAlias = "Path | BinaryIO | Image"
 
 
@@ -56,6 +58,7 @@ class Item:
     ignored: tuple[str, ...] = ()  # the tags that a pattern took away
     taken: str | None = None  # a capture time as a row writes it, which overrules the file's
     facets: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # () takes a facet off
+    places: Places = field(default_factory=dict)  # if its tags are its file's keywords
 
     def problem(self, cause: Exception) -> "Problem":
         named = self.path is None or self.path.name in self.place

@@ -83,6 +83,7 @@ class Settings:
     # For each list, the column that each facet was last taken from.
     facet_columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     root: str | None = None  # the folder that image ids are relative to
+    manager: str = "default"  # the photo manager that keywords are written for
     regression: int = 0  # the nearest images among which a query's links are weighed by regression
     names: float = 0.0  # the weight of terms' names beside the vote, with many images tagged
     facet_weight: float = (

@@ -12,6 +12,7 @@ import click
 import gcapdb
 from gcapdb.cli import options
 from gcapdb.cli.output import Skips, emit, say
+from gcapdb.progress import counted
 
 if TYPE_CHECKING:
     from gcapdb import Collection
@@ -57,17 +58,48 @@ def export(photos: Collection, format_: str, graphml: Path | None, **filters: An
     type=options.confidence,
     help="Also write suggestions this sure, marked as the machine's.",
 )
-@click.option("--dry-run", is_flag=True, help="Only list the sidecars that would change.")
+@click.option(
+    "--withdraw", is_flag=True, help="Take out the suggestions that were written earlier."
+)
+@click.option(
+    "--for",
+    "manager",
+    type=click.Choice(["lightroom", "darktable", "digikam", "immich", "captureone", "default"]),
+    help="Use the names and fields that this photo manager reads. It is remembered.",
+)
+@click.option(
+    "--embed", is_flag=True, help="Change JPEG, TIFF and DNG files themselves, through exiftool."
+)
+@click.option("--dry-run", is_flag=True, help="Only list the files that would change.")
 @options.filters
 def write_xmp(photos: Collection, images: tuple[str, ...], format_: str, **rest: Any) -> None:
-    """Write tags to XMP sidecars. Image files are never touched."""
+    """Write tags to XMP sidecars. Image files change only with --embed."""
     done = photos.write_xmp(*images, **rest)
+    changed = {"sidecar": done.sidecars} | ({"embedded": done.embedded} if rest["embed"] else {})
     with Skips() as skipped:
         for problem in done.problems:
             skipped(problem)
-        rows = ({"image": id_, "sidecar": str(path)} for id_, path in done.sidecars.items())
-        emit(rows, format_, ["image", "sidecar"])
-        say(f"{len(done.sidecars)} sidecars {'would change' if rest['dry_run'] else 'changed'}.")
+        rows = (
+            {"image": id_}
+            | {kind: str(its[id_]) if id_ in its else None for kind, its in changed.items()}
+            for id_ in sorted({*done.sidecars, *done.embedded})
+        )
+        emit(rows, format_, ["image", *changed])
+        files = f" and {len(done.embedded)} image files" if rest["embed"] else ""
+        verb = "would change" if rest["dry_run"] else "changed"
+        say(f"{len(done.sidecars)} sidecars{files} {verb}.")
+        if done.unseen:
+            name, cause = _UNSEEN[done.manager]
+            say(f"{name} won't see the tags of {counted(len(done.unseen))}: {cause}")
+
+
+_UNSEEN = {
+    "lightroom": (
+        "Lightroom",
+        "it reads sidecars only for camera raw files. --embed writes into JPEG, TIFF and DNG.",
+    ),
+    "captureone": ("Capture One", "another file with the same stem has the sidecar's name."),
+}
 
 
 @click.command()

@@ -4,20 +4,19 @@ An InputError from a reader gives the cause alone. `xmp` is imported only once t
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
+from itertools import compress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.files import check_size, read_lines
-from gcapdb.media.metadata import Embedded, companions, read_embedded, sidecars
-from gcapdb.vocabulary import LEVEL, by_key, path_name, split_tags, term_key
-
-if TYPE_CHECKING:
-    pass
+from gcapdb.images import Held
+from gcapdb.media.metadata import Embedded, companions, is_short, read_embedded, sidecars
+from gcapdb.vocabulary import LEVEL, by_key, clean_tags, path_name, split_tags, term_key
 
 _IPTC_BYTES = 64  # where some tools cut a keyword off
 _IPTC_KEYWORDS = 25
@@ -31,42 +30,58 @@ class Keywords:
     nested: tuple[str, ...] = ()  # lr:hierarchicalSubject, as 'People|Ada'
     digikam: tuple[str, ...] = ()  # digiKam:TagsList, as 'People/Ada'
     machine: tuple[str, ...] = ()  # the terms that gcapdb wrote and nobody reviewed
-    faces: tuple[str, ...] = field(default=(), compare=False)  # names, which are never written
+    _: KW_ONLY
+    faces: tuple[str, ...] | None = field(default=(), compare=False)  # None with no such field
+    stated: bool = field(default=True, compare=False)  # False for a sidecar with no keyword field
 
     def terms(self) -> dict[str, str]:
         """Every term by its key. A flat keyword that is a part of a nested one is no term."""
-        nested = _by_path([*self.nested, *self.digikam_terms()])
-        flat = _by_path(self.flat)
-        repeated = _part_keys([*nested, *flat]) - nested.keys()
+        nested = by_path([*self.nested, *self.digikam_terms()])
+        flat = by_path(self.flat)
+        repeated = part_keys([*nested, *flat]) - nested.keys()
         return {key: name for key, name in flat.items() if key not in repeated} | nested
 
     def given(self) -> list[str]:
         """The terms that a person gave."""
-        marked = _by_path(self.machine)
+        marked = by_path(self.machine)
         return [name for key, name in self.terms().items() if key not in marked]
+
+    def held(self) -> Held:
+        """Each term with letters for the fields that have it: flat, nested, digiKam's, machine."""
+        flat, nested = by_path(self.flat), by_path(self.nested)
+        digikam, machine, terms = by_path(self.digikam_terms()), by_path(self.machine), self.terms()
+
+        def letters(key: str) -> str:
+            in_flat = key in terms and (key in flat or key.rpartition(LEVEL)[2] in flat)
+            return "".join(
+                compress("fndm", (in_flat, key in nested, key in digikam, key in machine))
+            )
+
+        names = clean_tags([*terms.values(), *machine.values()])
+        return {name: letters(term_key(name)) for name in names}
 
     def people(self) -> list[str]:
         """A term for each named face: a keyword such as 'People|Ada' if there is one for Ada."""
         terms = self.given() if self.faces else []
         ending = {term_key(term.rpartition(LEVEL)[2]): term for term in terms}
-        return [ending.get(key, name) for key, name in _by_path(self.faces).items()]
+        return [ending.get(key, name) for key, name in by_path(self.faces or ()).items()]
 
     def digikam_terms(self) -> list[str]:
         """digiKam's '/' may be a level or a letter, as in 'Music/AC/DC'. The other fields tell."""
-        nested = {term_key(_slashed(term)): term for term in map(path_name, self.nested)}
+        nested = {term_key(slashed(term)): term for term in map(path_name, self.nested)}
         flat = by_key(self.flat) if self.digikam else {}
         return [nested.get(term_key(path)) or _unslashed(path, flat) for path in self.digikam]
 
 
-def _by_path(texts: Iterable[str]) -> dict[str, str]:
+def by_path(texts: Iterable[str]) -> dict[str, str]:
     return by_key(map(path_name, texts))
 
 
-def _part_keys(terms: Iterable[str]) -> set[str]:
+def part_keys(terms: Iterable[str]) -> set[str]:
     return {term_key(part) for term in terms if LEVEL in term for part in term.split(LEVEL)}
 
 
-def _slashed(term: str) -> str:
+def slashed(term: str) -> str:
     return term.replace(LEVEL, "/")
 
 
@@ -81,35 +96,61 @@ def _unslashed(path: str, flat: Collection[str]) -> str:
 def read_keywords(
     image: Path, separator: str | None = None, encoding: str | None = None
 ) -> Keywords:
+    return foremost(read_places(image, separator, encoding))
+
+
+def foremost(places: Mapping[str, Keywords]) -> Keywords:
     """A sidecar's keywords if it has the field, else the embedded ones and a tag file's.
 
     So too the names of faces, which a sidecar that has keywords may well lack.
     """
-    fields, faces = _sidecar_fields(image)
-    if fields:
-        if faces is None:
-            with suppress(InputError):  # the sidecar may be there to replace damaged metadata
-                faces = _embedded_faces(read_embedded(image))
-        return Keywords(**fields, faces=faces or ())
+    faces = next((its.faces for its in places.values() if its.faces is not None), ())
+    return replace(next(its for its in places.values() if its.stated), faces=faces)
+
+
+def held_in(places: Mapping[str, Keywords]) -> dict[str, Held | None]:
+    return {place: its.held() if its.stated else None for place, its in places.items()}
+
+
+def read_places(
+    image: Path, separator: str | None = None, encoding: str | None = None
+) -> dict[str, Keywords]:
+    """What `a.jpg.xmp` ("long") and `a.xmp` ("short") hold, and the file with its tag file.
+
+    A damaged place is left out if an earlier one has keywords, which may be there to replace it.
+    """
+    readers = {
+        "short" if is_short(path, image) else "long": partial(_read_sidecar, path)
+        for path in sidecars(image)
+    }
+    readers["inside"] = partial(_read_inside, image, separator, encoding)
+    places: dict[str, Keywords] = {}
+    for place, read in readers.items():
+        try:
+            keywords = read()
+            clean_tags([*keywords.terms().values(), *keywords.machine])
+            places[place] = keywords
+        except InputError:
+            if not any(its.stated for its in places.values()):
+                raise
+    return places
+
+
+def _read_sidecar(path: Path) -> Keywords:
+    from gcapdb.media.xmp import read_sidecar
+
+    packet = read_sidecar(path)
+    fields = packet.fields()
+    return replace(Keywords(**fields), faces=packet.faces(), stated=bool(fields))
+
+
+def _read_inside(image: Path, separator: str | None, encoding: str | None) -> Keywords:
     embedded = read_embedded(image)
-    faces = _embedded_faces(embedded) if faces is None else faces
-    keywords = replace(_embedded_keywords(embedded), faces=faces)
+    keywords = replace(embedded_keywords(embedded), faces=_embedded_faces(embedded))
     for tag_file in companions(image, ".txt")[:1]:
         tags = _read_tag_file(tag_file, separator, encoding)
         keywords = replace(keywords, flat=(*keywords.flat, *tags))
     return keywords
-
-
-def _sidecar_fields(image: Path) -> tuple[dict[str, tuple[str, ...]], tuple[str, ...] | None]:
-    faces = None
-    for sidecar in sidecars(image):
-        from gcapdb.media.xmp import read_sidecar
-
-        packet = read_sidecar(sidecar)
-        faces = packet.faces() if faces is None else faces
-        if fields := packet.fields():
-            return fields, faces
-    return {}, faces
 
 
 def _read_tag_file(path: Path, separator: str | None, encoding: str | None) -> list[str]:
@@ -136,7 +177,7 @@ def _embedded_faces(embedded: Embedded) -> tuple[str, ...]:
     return tuple(faces)
 
 
-def _embedded_keywords(embedded: Embedded) -> Keywords:
+def embedded_keywords(embedded: Embedded) -> Keywords:
     """The XMP, IPTC and Windows keywords, merged."""
     keywords = _xmp_keywords(embedded.packets)
     flat = [*keywords.flat, *_iptc_keywords(embedded.iptc.get(_IPTC_KEYWORDS, []), keywords.flat)]

@@ -1,18 +1,69 @@
-"""Writing an image's keywords to its sidecar."""
+"""Writing an image's keywords to its sidecars, with the names and fields that a manager reads."""
 
 import os
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import asdict, replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
+
+from lxml import etree
 
 from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.files import absolute, check_size, printable, replacing
 from gcapdb.media import IMAGE_SUFFIXES, RAW_SUFFIXES, is_raw_name
-from gcapdb.media.keywords import Keywords, _by_path, _part_keys, _slashed, read_keywords
-from gcapdb.media.metadata import has_namesake, is_short, sidecars
+from gcapdb.media.keywords import (
+    Keywords,
+    by_path,
+    embedded_keywords,
+    part_keys,
+    read_keywords,
+    slashed,
+)
+from gcapdb.media.metadata import (
+    Embedded,
+    companions,
+    has_namesake,
+    has_senior,
+    is_short,
+    read_embedded,
+    sidecars,
+)
 from gcapdb.media.xmp import Packet, read_sidecar
-from gcapdb.vocabulary import LEVEL, by_key, clean_tags, path_key
+from gcapdb.vocabulary import LEVEL, by_key, clean_tags, path_key, term_key
+
+
+@dataclass(frozen=True)
+class Manager:
+    """Where a photo manager looks for keywords."""
+
+    name: Literal["long", "short", "either"] = "either"  # a.jpg.xmp or a.xmp
+    tags_list: bool = True  # whether a sidecar gets digiKam's field, if it has none
+    reads_subject: bool = True  # dc:subject, which is all that many files have
+    raw_only: bool = False  # whether it reads sidecars only for files that cannot hold XMP
+
+    def sees(self, image: Path, keywords: Iterable[str]) -> bool:
+        """Whether it finds these keywords once `write_sidecar` has written them."""
+        if self.raw_only and not image.name.lower().endswith(_CLOSED_RAW):
+            with suppress(InputError):
+                return (
+                    embedded_keywords(read_embedded(image)).terms().keys()
+                    == by_path(keywords).keys()
+                )
+            return False
+        return self.name != "short" or _may_be_short(image)
+
+
+MANAGERS = {
+    "default": Manager(),
+    "lightroom": Manager("short", tags_list=False, raw_only=True),
+    "darktable": Manager("long", tags_list=False),
+    "digikam": Manager("long"),
+    "immich": Manager(reads_subject=False),
+    "captureone": Manager("short", tags_list=False),
+}
+_CLOSED_RAW = tuple(suffix for suffix in RAW_SUFFIXES if suffix != ".dng")
 
 
 def write_sidecar(
@@ -22,26 +73,32 @@ def write_sidecar(
     removed: Sequence[str] = (),
     dry_run: bool = False,
     replaced: Sequence[str] = (),
+    manager: Manager = MANAGERS["default"],
+    *,
+    create: bool = True,
 ) -> Path | None:
-    """Make the sidecar hold the image's keywords, `tags` and `machine`, less `removed`.
+    """Make the image's sidecars hold its keywords, `tags` and `machine`, less `removed`.
 
     `machine` terms are marked so that `read_source` leaves them out, unless a person gave them.
     `replaced` keywords go first, so that `tags` can give them in another case.
-    Returns the sidecar if it changed, or would in a dry run.
+    Returns the first sidecar that changed, or would in a dry run.
     """
     try:
         if not image.is_file():
             raise InputError("no such file")
-        path, packet = _sidecar(absolute(image))
-        held = packet.fields()
-        before = Keywords(**held) if held else read_keywords(absolute(image))
-        after = edited(edited(before, (), (), replaced), tags, machine, removed)
-        if after == before and (held or not before.terms()):
-            return None
-        clean_tags(after.given())  # what is written must be readable again
-        packet.set_fields(asdict(after))
-        save_sidecar(path, packet, dry_run)
-        return path
+        changed = {}
+        for path, packet in _targets(absolute(image), manager, create).items():
+            held = packet.fields() if path.exists() else {}
+            before = Keywords(**held) if held else read_keywords(absolute(image))
+            after = edited(before, tags, machine, removed, replaced, manager)
+            if after != before or (before.terms() and not held):
+                set_keywords(packet, after)
+                changed[path] = _checked(path, packet)
+        for path, data in {} if dry_run else changed.items():
+            # A link stays a link.
+            with replacing(Path(os.path.realpath(path)), durable=True, owner=image) as file:
+                file.write(data)
+        return next(iter(changed), None)
     except InputError as error:
         raise InputError(f"{printable(image)}: {error}") from error
     except OSError as error:
@@ -49,67 +106,147 @@ def write_sidecar(
         raise InputError(f"{printable(image)}: {cause}") from error
 
 
-def _sidecar(image: Path) -> tuple[Path, Packet]:
-    """The file to write, and what it starts from."""
-    own = image.with_name(f"{image.name}.xmp")
-    found = []
-    for path in sidecars(image):
-        found.append((path, packet := read_sidecar(path)))
-        if packet.fields() and not _is_shared(path, packet, image):
-            return path, packet
-    if not found:
-        return own, Packet()
-    path, packet = found[0]
+def _targets(image: Path, manager: Manager, create: bool) -> dict[Path, Packet]:
+    """The files to write, each with what it starts from."""
+    found = {path: read_sidecar(path) for path in sidecars(image)}
+    own = {path: packet for path, packet in found.items() if not _is_shared(path, packet, image)}
+    short = manager.name == "short" and _may_be_short(image)
     # A shared sidecar is copied, so that the other image does not get this one's tags.
-    return (own if _is_shared(path, packet, image) else path), packet
+    if not (create or (found and not own)):
+        return own
+    if any(manager.name == "either" or is_short(path, image) == short for path in own):
+        return own
+    packet = read_sidecar(next(iter(found))) if found else _first_packet(image)
+    packet.start_sidecar(image.suffix[1:].upper() if short else None)
+    new = image.with_suffix(".xmp") if short else image.with_name(f"{image.name}.xmp")
+    return {new: packet, **own}
+
+
+def _first_packet(image: Path) -> Packet:
+    """Some managers read nothing inside a file that has a sidecar, not even its rating."""
+    try:
+        return own_packet(read_embedded(image))
+    except InputError:
+        return Packet()
+
+
+def own_packet(embedded: Embedded) -> Packet:
+    """The file's XMP, or an empty packet if that is missing or damaged."""
+    for data in filter(None, embedded.packets):
+        with suppress(InputError):
+            return Packet(data)
+    return Packet()
+
+
+def _may_be_short(image: Path) -> bool:
+    """Whether `a.xmp` is this image's alone, or would be."""
+    for path in companions(image, ".xmp"):
+        if is_short(path, image):
+            return path in sidecars(image) and not _is_shared(path, read_sidecar(path), image)
+    # The short name of 'a.jpg.png' is the long one of 'a.jpg'.
+    return not (
+        image.stem.lower().endswith(IMAGE_SUFFIXES) or has_senior(image) or _has_peer(image)
+    )
 
 
 def _is_shared(sidecar: Path, packet: Packet, image: Path) -> bool:
     """Whether another image reads it too."""
-    if not is_short(sidecar, image) or packet.extension():
-        return False
-    if is_raw_name(image.name):
-        return has_namesake(image, tuple(suffix for suffix in RAW_SUFFIXES if suffix != ".dng"))
-    return has_namesake(image, IMAGE_SUFFIXES)
+    return is_short(sidecar, image) and not packet.extension() and _has_peer(image)
 
 
-def save_sidecar(path: Path, packet: Packet, dry_run: bool) -> None:
+def _has_peer(image: Path) -> bool:
+    return has_namesake(image, _CLOSED_RAW if is_raw_name(image.name) else IMAGE_SUFFIXES)
+
+
+def _checked(path: Path, packet: Packet) -> bytes:
+    """What to write to a sidecar, if it can be written."""
     data = packet.to_bytes()
     try:
         check_size(len(data), limits.SIDECAR_BYTES)
     except InputError as error:
         raise InputError(f"its sidecar {path.name}, with these tags, {error}") from error
-    target = Path(os.path.realpath(path))  # a link stays a link
-    if target.exists() and not os.access(target, os.W_OK):
-        raise InputError(f"its sidecar {path.name} is read-only. Make it writable first.")
-    if not os.access(target.parent, os.W_OK):  # so that a dry run tells of it too
-        raise InputError("its folder is read-only, so no sidecar can be written")
-    if not dry_run:
-        with replacing(target, durable=True) as file:
-            file.write(data)
+    require_writable(Path(os.path.realpath(path)), f"its sidecar {path.name}")
+    return data
+
+
+def require_writable(path: Path, called: str) -> None:
+    """Asked beforehand, so that a dry run tells of it too."""
+    if path.exists() and not os.access(path, os.W_OK):
+        raise InputError(f"{called} is read-only. Make it writable first.")
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"its folder is read-only, so {called} cannot be written")
+
+
+def set_keywords(packet: Packet, keywords: Keywords) -> None:
+    """Other programs' fields are kept in step, where the packet has them."""
+    clean_tags(keywords.given())  # what is written must be readable again
+    terms = clean_tags(keywords.terms().values())
+    paths = tuple(by_key(map(slashed, terms)).values())
+    flat = tuple(by_key(keywords.flat).values())
+    packet.set_fields(
+        {
+            "flat": flat,
+            "nested": keywords.nested,
+            "digikam": keywords.digikam,
+            "machine": keywords.machine,
+        },
+        dict.fromkeys(("microsoft", "microsoft iptc"), paths)
+        | dict.fromkeys(("mediapro", "expression", "acdsee"), terms)
+        | {"acdsee categories": (_categories(terms),)},
+    )
+
+
+def _categories(terms: Iterable[str]) -> str:
+    """ACDSee's tree, which is XML inside a text."""
+    root = etree.Element("Categories")
+    for term in terms:
+        node = root
+        for part in term.split(LEVEL):
+            known = [child for child in node if child.text == part]
+            node = known[0] if known else etree.SubElement(node, "Category", Assigned="0")
+            with suppress(ValueError):  # `set_fields` tells of a character that XML cannot hold
+                node.text = part
+        node.set("Assigned", "1")
+    return str(etree.tostring(root, encoding="unicode"))
 
 
 def edited(
-    held: Keywords, tags: Iterable[str], machine: Iterable[str], gone: Iterable[str]
+    held: Keywords,
+    tags: Iterable[str],
+    machine: Iterable[str],
+    removed: Iterable[str],
+    replaced: Iterable[str],
+    manager: Manager,
 ) -> Keywords:
     """The fields with terms added and removed, and every other entry as it was."""
-    before, given, removed = held.terms(), _by_path(tags), _by_path(gone)
-    offered = _by_path([*given.values(), *machine])
+    new = _changed(_changed(held, (), (), replaced), tags, machine, removed)
+    if not (manager.tags_list or held.digikam):
+        return new
+    # Whoever finds this field reads no other, so it must have every term.
+    listed = set(map(path_key, new.digikam_terms()))
+    due = (term for term in clean_tags(new.terms().values()) if term_key(term) not in listed)
+    return replace(new, digikam=_joined(list(new.digikam), map(slashed, due)))
+
+
+def _changed(
+    held: Keywords, tags: Iterable[str], machine: Iterable[str], gone: Iterable[str]
+) -> Keywords:
+    before, given, removed = held.terms(), by_path(tags), by_path(gone)
+    offered = by_path([*given.values(), *machine])
     new = {key: offered[key] for key in offered if key not in before and key not in removed}
     after = {key: name for key, name in before.items() if key not in removed} | new
-    marked = _by_path(held.machine).keys() & before.keys()
-    unreviewed = (marked | new.keys()) & (after.keys() - given.keys())
+    marked = by_path(held.machine).keys()
+    unreviewed = ((marked & before.keys()) | new.keys()) & (after.keys() - given.keys())
     marks = tuple(name for key, name in after.items() if key in unreviewed)
     if after == before:
         return held if unreviewed == marked else replace(held, machine=marks)
     paths = zip(held.digikam, held.digikam_terms())
-    kept = [path for path, term in paths if path_key(term) in after]
-    digikam = _joined(kept, map(_slashed, new.values()))
+    digikam = tuple(path for path, term in paths if path_key(term) in after)
     return Keywords(_flat(held, after, new), _nested(held, after), digikam, marks)
 
 
 def _flat(held: Keywords, terms: dict[str, str], new: Collection[str]) -> tuple[str, ...]:
-    allowed = terms.keys() | _part_keys(terms)
+    allowed = terms.keys() | part_keys(terms)
     kept = [text for text in held.flat if path_key(text) in allowed]
     due = (name for key, name in terms.items() if key in new or LEVEL not in key)
     return _joined(kept, (name.rpartition(LEVEL)[2] for name in due))
@@ -123,5 +260,5 @@ def _nested(held: Keywords, terms: dict[str, str]) -> tuple[str, ...]:
 
 
 def _joined(kept: list[str], more: Iterable[str]) -> tuple[str, ...]:
-    present = _by_path(kept)
+    present = by_path(kept)
     return (*kept, *(name for key, name in by_key(more).items() if key not in present))

@@ -3,7 +3,7 @@
 import codecs
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -25,6 +25,18 @@ _FIELDS = {
     "machine": ("gcapdb", "urn:gcapdb:xmp:1/", "machineTerms", "Bag"),
 }
 _TAGS = {field: f"{{{space}}}{name}" for field, (_, space, name, _) in _FIELDS.items()}
+_WINDOWS = ("http://ns.microsoft.com/photo/1.0", "http://ns.microsoft.com/photo/1.0/")
+# Other programs' copies of the keywords, in each namespace that they have been written in.
+_PARALLEL = {
+    "microsoft": [f"{{{space}}}LastKeywordXMP" for space in _WINDOWS],
+    "microsoft iptc": [f"{{{space}}}LastKeywordIPTC" for space in _WINDOWS],
+    "mediapro": ["{http://ns.iview-multimedia.com/mediapro/1.0/}CatalogSets"],
+    "expression": ["{http://ns.microsoft.com/expressionmedia/1.0/}CatalogSets"],
+    "acdsee": ["{http://ns.acdsee.com/iptc/1.0/}keywords"],
+    "acdsee categories": ["{http://ns.acdsee.com/iptc/1.0/}categories"],
+}
+# darktable would apply an export's history once more, and the note points into a JPEG.
+_NOT_FOR_SIDECARS = ("{http://darktable.sf.net/}", "{http://ns.adobe.com/xmp/note/}")
 _MWG = "{http://www.metadataworkinggroup.com/schemas/regions/}"
 _PERSONS = "{http://iptc.org/std/Iptc4xmpExt/2008-02-29/}PersonInImage"
 _MICROSOFT = ("{http://ns.microsoft.com/photo/1.2/", "{https://ns.microsoft.com/photo/1.2/")
@@ -56,7 +68,7 @@ class Packet:
                 raise InputError("is XML, but not XMP")
             self._rdf = etree.SubElement(self._root, f"{_RDF}RDF", nsmap={"rdf": _RDF[1:-1]})
 
-    def fields(self) -> dict[str, tuple[str, ...]]:
+    def fields(self) -> dict[str, Any]:
         """Nothing if there is no keyword field, which is not the same as an empty one."""
         if not any(self._has(_TAGS[field]) for field in ("flat", "nested", "digikam")):
             return {}
@@ -83,14 +95,33 @@ class Packet:
         """That of the file which this sidecar says it describes, such as 'NEF'; else ''."""
         return next(iter(self._values(_EXTENSION)), "").strip()
 
-    def set_fields(self, fields: Mapping[str, tuple[str, ...]]) -> None:
-        for field, tag in _TAGS.items():
-            values = fields[field]
-            if self._has(tag):
-                if values != self._values(tag):
-                    self._write(field, values)
-            elif field == "flat" or (values and field != "digikam"):
-                self._write(field, values)
+    def keyword_fields(self) -> dict[str, tuple[str, ...]]:
+        """All that it has, as they are written."""
+        tags = {field: [tag] for field, tag in _TAGS.items()} | _PARALLEL
+        return {field: self._values(tag) for field in tags for tag in tags[field] if self._has(tag)}
+
+    def set_fields(
+        self, fields: Mapping[str, tuple[str, ...]], parallel: Mapping[str, tuple[str, ...]]
+    ) -> None:
+        """A `parallel` field is changed if the packet has it, and is never added."""
+        for field, values in fields.items():
+            tag, (prefix, space, _, kind) = _TAGS[field], _FIELDS[field]
+            if (values != self._values(tag)) or (field == "flat" and not self._has(tag)):
+                self._write(self._only_list(tag, kind, {prefix: space}), values)
+        for field, values in parallel.items():
+            for tag in filter(self._has, _PARALLEL[field]):
+                if field == "acdsee categories":
+                    self._drop(tag.__eq__)
+                    self._append(tag, {"acdsee": tag[1:].partition("}")[0]}).text = values[0]
+                elif values != self._values(tag):
+                    self._write(self._only_list(tag, "Bag", {}), values)
+
+    def start_sidecar(self, extension: str | None) -> None:
+        """Makes a copy of another packet fit to be a new sidecar, of a file with that extension."""
+        self._drop(lambda name: name == _EXTENSION or name.startswith(_NOT_FOR_SIDECARS))
+        if extension:
+            space = _EXTENSION[1:].partition("}")[0]
+            self._append(_EXTENSION, {"photoshop": space}).text = extension
 
     def to_bytes(self) -> bytes:
         return etree.tostring(self._root.getroottree(), encoding="utf-8") + b"\n"
@@ -110,8 +141,15 @@ class Packet:
                 texts += map(_text, list(element.iter(f"{_RDF}li")) or [element])
         return tuple(text for text in texts if text.strip())
 
-    def _write(self, field: str, values: tuple[str, ...]) -> None:
-        holder = self._only_list(field)
+    def _drop(self, unwanted: Callable[[str], bool]) -> None:
+        for description in self._descriptions():
+            for name in filter(unwanted, description.keys()):
+                del description.attrib[name]
+            for element in list(description.iterchildren(etree.Element)):
+                if unwanted(element.tag):
+                    description.remove(element)
+
+    def _write(self, holder: Any, values: tuple[str, ...]) -> None:
         entries = {_text(entry): entry for entry in holder.iterchildren(f"{_RDF}li")}
         del holder[:]
         for value in values:
@@ -125,10 +163,9 @@ class Packet:
         holder.text = None
         etree.indent(holder.getparent(), " ", level=3)
 
-    def _only_list(self, field: str) -> Any:
+    def _only_list(self, tag: str, kind: str, prefixes: dict[str, str]) -> Any:
         """The field's Bag or Seq. Its other forms and repeats, already read, are dropped."""
-        prefix, space, _, kind = _FIELDS[field]
-        tag, found = _TAGS[field], None
+        found = None
         for description in self._descriptions():
             description.attrib.pop(tag, None)
             for element in description.findall(tag):
@@ -138,8 +175,11 @@ class Packet:
                     element.text = None
                 else:
                     description.remove(element)
-        if found is not None:
-            return found
+        if found is None:
+            return etree.SubElement(self._append(tag, prefixes), _RDF + kind)
+        return found
+
+    def _append(self, tag: str, prefixes: dict[str, str]) -> Any:
         if not self._descriptions():
             etree.SubElement(self._rdf, f"{_RDF}Description", {f"{_RDF}about": ""})
         description = self._descriptions()[0]
@@ -147,9 +187,9 @@ class Packet:
             description[-1].tail = "\n   "
         else:
             description.text = "\n   "
-        element = etree.SubElement(description, tag, nsmap={prefix: space})
+        element = etree.SubElement(description, tag, nsmap=prefixes)
         element.tail = "\n  "
-        return etree.SubElement(element, _RDF + kind)
+        return element
 
 
 def _text(entry: Any) -> str:

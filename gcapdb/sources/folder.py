@@ -71,11 +71,13 @@ def read_image(path: Path, options: ReadOptions) -> Item | Problem:
             raise InputError("a broken link, or not a regular file")
         if not options.keywords:
             return Item(place, (), path)
-        from gcapdb.media.keywords import read_keywords
+        from gcapdb.media.keywords import foremost, held_in, read_places
 
-        keywords = read_keywords(path, options.separator, options.encoding)
+        places = read_places(path, options.separator, options.encoding)
+        keywords = foremost(places)
         people = clean_tags(keywords.people())
-        return Item(place, clean_tags([*keywords.given(), *people]), path, people=people)
+        tags = clean_tags([*keywords.given(), *people])
+        return Item(place, tags, path, people=people, places=held_in(places))
     except InputError as error:
         return Problem(place, str(error))
 

@@ -23,6 +23,7 @@ from gcapdb.sources.ignoring import IgnoreCheck
 from gcapdb.store.protocol import ImageRecord, RegionRecord
 from gcapdb.sync import identity, plan
 from gcapdb.sync.handover import Handover, has_sidecar, is_worth_keeping
+from gcapdb.sync.merge import merge, merged_item
 from gcapdb.sync.pairs import Pairing, is_one_shot
 from gcapdb.sync.plan import Entry, file_facts
 from gcapdb.sync.spellings import Respeller
@@ -316,6 +317,11 @@ class _Sync:
             start = old or ImageRecord(entry.id)
             if entry in new:
                 start = self._with_history(entry, start, handover, copies.of(entry.facts))
+            if entry.item.places:
+                moved = entry.has_arrived and bool(start.seen)
+                merged = merge(start, entry.item.places, lexicon, moved=moved)
+                self._pairing.note_rejections(start, merged)
+                start, entry.item = merged, merged_item(entry.item, merged, self.options.ignore)
             image = entry.record(start, lexicon)
             if old and entry.adds_modalities:
                 given = {*old.given, *(region.modality for region in entry.regions or ())}

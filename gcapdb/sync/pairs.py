@@ -11,7 +11,7 @@ from pathlib import Path
 from gcapdb.batches import batches
 from gcapdb.media import is_raw_name
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer
-from gcapdb.store.protocol import FileFacts, ImageRecord, Store
+from gcapdb.store.protocol import REJECTED, FileFacts, ImageRecord, Store
 from gcapdb.sync.identity import look_alike, taken_apart
 from gcapdb.sync.verdicts import undecided, with_decisions
 from gcapdb.vocabulary import Lexicon
@@ -37,6 +37,7 @@ class Pairing:
         self._folders: dict[Path, dict[str, list[str]]] = {}
         self._candidates: dict[tuple[str, str], None] = {}  # the JPEG's id and the raw file's
         self._arrived: set[str] = set()
+        self._rejected: dict[str, list[str]] = {}  # by the id of the file that is yet to follow
 
     def siblings(self, id_: str, path: Path) -> list[str]:
         """The ids of the files that could be this one's pair."""
@@ -52,7 +53,14 @@ class Pairing:
             self._candidates[(other, id_) if is_raw_name(id_) else (id_, other)] = None
             self._arrived.update([id_] * arrived)
 
+    def note_rejections(self, old: ImageRecord, new: ImageRecord) -> None:
+        """Those that came of deleting a keyword from one file of a pair."""
+        if old.pair and (terms := [term for term in new.rejected if term not in old.rejected]):
+            self._rejected[old.pair] = terms
+
     def link(self, writer: Writer) -> None:
+        for ids in batches(self._rejected, IMAGES_PER_COMMIT):
+            writer.put([_rejecting(i, self._rejected[i.id]) for i in writer.store.images(ids)])
         for batch in batches(self._candidates, IMAGES_PER_COMMIT):
             ids = sorted({id_ for pair in batch for id_ in pair})
             images = {image.id: image for image in writer.store.images(ids)}
@@ -74,6 +82,10 @@ class Pairing:
                         stems[_stem(name)].append(unicodedata.normalize("NFC", name))
             self._folders[folder] = {stem: names for stem, names in stems.items() if names[1:]}
         return self._folders[folder]
+
+
+def _rejecting(image: ImageRecord, terms: Iterable[str]) -> ImageRecord:
+    return replace(image, verdicts={**image.verdicts, **dict.fromkeys(terms, REJECTED)})
 
 
 def _joined(

@@ -133,7 +133,7 @@ def outcome(old: ImageRecord | None, new: ImageRecord) -> str:
     if old.facts.taken is None and new.facts.path:  # read for the first time, which is no change
         new = replace(new, facts=replace(new.facts, taken=None))
     noted = {name: getattr(old.facts, name) for name in _BOOKKEEPING}
-    new = replace(new, facts=replace(new.facts, **noted), ignored=old.ignored)
+    new = replace(new, facts=replace(new.facts, **noted), ignored=old.ignored, seen=old.seen)
     return "moved" if old.id != new.id else "unchanged" if new == old else "updated"
 
 

@@ -1,92 +1,238 @@
-"""Tags going back to where people keep them."""
+"""Tags going back to where people keep them.
+
+Each batch is noted in the store before its files change. So after a kill, a sync finds in them
+only what it expects, and takes none of gcapdb's own writing for a person's.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
 from gcapdb.batches import batches
 from gcapdb.errors import InputError
-from gcapdb.images import Problem
-from gcapdb.media.keywords import read_keywords
-from gcapdb.media.sidecars import write_sidecar
+from gcapdb.files import printable
+from gcapdb.images import Item, Places, Problem
+from gcapdb.media.embedding import can_embed, embed_keywords, find_exiftool
+from gcapdb.media.keywords import held_in, read_places
+from gcapdb.media.metadata import companions
+from gcapdb.media.sidecars import MANAGERS, write_sidecar
 from gcapdb.replica.lookup import locate
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, writing
+from gcapdb.settings import Settings
 from gcapdb.store.protocol import ImageRecord
-from gcapdb.sync.identity import holds
-from gcapdb.sync.spellings import to_remove
+from gcapdb.sync import merge
+from gcapdb.sync.identity import holds, is_untouched
+from gcapdb.sync.merge import INSIDE, given, guessed, terms_of
+from gcapdb.sync.pairs import Pairing
+from gcapdb.sync.plan import Entry, file_facts, hashed
+from gcapdb.sync.spellings import as_stored, to_remove
 from gcapdb.sync.verdicts import KEYWORDS, synced
 from gcapdb.vocabulary import Lexicon, by_key, path_key, term_key
 
 
 @dataclass(frozen=True)
 class Written:
-    """The sidecars that changed, or in a dry run would have, by image id."""
+    """The sidecars and image files that changed, or in a dry run would have, by image id."""
 
     sidecars: dict[str, Path]
     problems: tuple[Problem, ...]
+    embedded: dict[str, Path] = field(default_factory=dict)
+    unseen: tuple[str, ...] = ()  # the images whose tags lie where `manager` does not look
+    manager: str = "default"
 
 
-def write_back(
-    replica: Replica,
-    ids: Sequence[str] | None,
-    machine: Mapping[str | None, Sequence[str]],
-    dry_run: bool,
-) -> Written:
-    sidecars, problems = {}, []
+@dataclass(frozen=True)
+class Request:
+    machine: Mapping[str | None, Sequence[str]]  # suggestions to write, by image id
+    manager: str | None  # None for the remembered one
+    embed: bool
+    withdraw: bool
+    dry_run: bool
+
+
+@dataclass(frozen=True)
+class _Job:
+    path: Path
+    before: ImageRecord  # with what has changed in its files since the last sync
+    after: ImageRecord  # once they are written
+    removed: list[str]
+    renamed: list[str]
+
+
+def write_back(replica: Replica, ids: Sequence[str] | None, request: Request) -> Written:
+    if request.embed:
+        find_exiftool()
     with ExitStack() as stack:
-        writer = None if dry_run else stack.enter_context(writing(replica))
-        root, lexicon = replica.settings().root, Lexicon(replica.store.terms())
+        writer = None if request.dry_run else stack.enter_context(writing(replica))
+        settings = replica.settings()
+        settings = replace(settings, manager=request.manager or settings.manager)
+        if writer:
+            writer.settings = settings
+        run = _Run(request, settings, Lexicon(replica.store.terms()))
         images = sorted(replica.store.images(ids), key=lambda image: image.id)
-        advance = stack.enter_context(replica.progress.stage("Writing sidecars", len(images)))
+        advance = stack.enter_context(replica.progress.stage("Writing keywords", len(images)))
         for batch in batches(images, IMAGES_PER_COMMIT):
-            noted = []
-            for image in batch:
-                try:
-                    if changed := _write(image, lexicon, root, machine.get(image.id, ()), dry_run):
-                        sidecars[image.id] = changed
-                    if (new := _as_written(image, lexicon)) != image:
-                        noted.append(new)
-                except InputError as error:
-                    problems.append(Problem(image.id, str(error)))
+            jobs = [(image, job) for image in batch if (job := run.plan(image))]
             if writer:
-                writer.put(noted)
+                writer.put([job.after for image, job in jobs if job.after != image])
+            done = [(job, run.perform(job)) for _, job in jobs]
+            if writer:
+                writer.put([image for job, image in done if image != job.after])
             advance(len(batch))
-    return Written(sidecars, tuple(problems))
+        if writer:
+            run.pairing.link(writer)
+    problems, unseen = tuple(run.problems), tuple(run.unseen)
+    return Written(run.sidecars, problems, run.embedded, unseen, settings.manager)
 
 
-def _write(
-    image: ImageRecord, lexicon: Lexicon, root: str | None, guessed: Sequence[str], dry_run: bool
-) -> Path | None:
-    keywords, withdrawn = image.listed.get(KEYWORDS, ()), lexicon.terms(image.withdrawn)
-    renamed = [keyword for keyword in keywords if lexicon.resolve(keyword) != keyword]
-    removed = to_remove(image) + [name for name in keywords if lexicon.key(name) in withdrawn]
-    # A keyword that came from the file is the file's to keep: it may have been deleted there
-    # since the last sync, and must not come back.
-    lists = (its for source, its in image.listed.items() if source != KEYWORDS)
-    due = lexicon.terms(chain(*lists)) | by_key(image.erased)
-    tags = [tag for tag in image.tags if image.verdicts[tag] != "file" or term_key(tag) in due]
-    if image.facts.path is None or not (tags or guessed or removed or renamed):
-        return None
-    if (path := locate(image, root)) is None:
-        raise InputError("the image's file is missing")
-    if not holds(path, image):
-        raise InputError("its file has changed, and may be another picture. Add it again first.")
-    if renamed:
-        held = set(map(path_key, read_keywords(path).given()))
-        renamed = [name for name in renamed if path_key(name) in held]
-        tags += [tag for tag in image.tags if term_key(tag) in lexicon.terms(renamed)]
-    return write_sidecar(path, tags, guessed, removed, dry_run, replaced=renamed)
+class _Run:
+    def __init__(self, request: Request, settings: Settings, lexicon: Lexicon) -> None:
+        self.request, self.settings, self.lexicon = request, settings, lexicon
+        self.manager = MANAGERS[settings.manager]
+        self.sidecars: dict[str, Path] = {}
+        self.embedded: dict[str, Path] = {}
+        self.problems: list[Problem] = []
+        self.unseen: list[str] = []
+        self.pairing = Pairing()
+
+    def plan(self, image: ImageRecord) -> _Job | None:
+        """None if there is nothing to write."""
+        if image.facts.path is None:
+            return None
+        offered = self.request.machine.get(image.id, ())
+        earlier = guessed(image) if self.request.withdraw else ()
+        changes = self._due(image), self._renamed(image), image.rejected, image.withdrawn
+        awaited = any([*changes, offered, earlier])
+        try:
+            if (path := locate(image, self.settings.root)) is None:
+                raise InputError("the image's file is missing")
+            if not holds(path, image):
+                raise InputError(
+                    "its file has changed, and may be another picture. Add it again first."
+                )
+            places = self._places(image, path)
+            if self._embeds(path) and not image.facts.fingerprint and _is_synced(image, path):
+                image = _with_new_facts(image, path)  # by which a sync knows it after a kill
+        except InputError as error:
+            self.problems += [Problem(image.id, str(error))] if awaited else []
+            return None
+        job = self._job(self._caught_up(image, places), path, offered)
+        self.pairing.note_rejections(image, job.before)
+        return job if awaited or self._lags(job, places) else None
+
+    def _places(self, image: ImageRecord, path: Path) -> Places:
+        try:
+            places = held_in(read_places(path))
+        except InputError as error:
+            raise InputError(f"{printable(path)}: {error}") from error
+        if INSIDE in image.seen and not self._embeds(path) and companions(path, ".txt"):
+            places[INSIDE] = image.seen[INSIDE]  # only `add` is told how to read a tag file
+        return places
+
+    def _embeds(self, path: Path) -> bool:
+        return self.request.embed and can_embed(path)
+
+    def _caught_up(self, image: ImageRecord, places: Places) -> ImageRecord:
+        """With only the changes to its keywords: an image from a list does not get them all."""
+        new = merge.merge(image, places, self.lexicon)
+        before, after = by_key(given(image)), by_key(given(new))
+        if not image.seen or before.keys() == after.keys():
+            return new
+        item = as_stored(merge.merged_item(Item(image.id), new, self.settings.ignore), new)
+        kept = [
+            t for t in image.listed.get(KEYWORDS, ()) if path_key(t) not in before.keys() - after
+        ]
+        added = [tag for tag in item.tags if path_key(tag) not in before]
+        return synced(new, KEYWORDS, list(by_key(kept + added).values()), self.lexicon)
+
+    def _due(self, image: ImageRecord) -> list[str]:
+        """The tags that are gcapdb's to write. One that came from the file is the file's."""
+        lists = (its for source, its in image.listed.items() if source != KEYWORDS)
+        due = self.lexicon.terms(chain(*lists)) | by_key(image.erased)
+        return [tag for tag in image.tags if image.verdicts[tag] != "file" or term_key(tag) in due]
+
+    def _renamed(self, image: ImageRecord) -> list[str]:
+        names = by_key([*image.listed.get(KEYWORDS, ()), *guessed(image)]).values()
+        return [name for name in names if self.lexicon.resolve(name) != name]
+
+    def _job(self, image: ImageRecord, path: Path, offered: Sequence[str]) -> _Job:
+        lexicon, held = self.lexicon, by_key(given(image))
+        renamed = [name for name in self._renamed(image) if path_key(name) in held]
+        new_names = lexicon.terms(renamed)
+        tags = self._due(image) + [tag for tag in image.tags if term_key(tag) in new_names]
+        withdrawn, names = lexicon.terms(image.withdrawn), image.listed.get(KEYWORDS, ())
+        out = to_remove(image) + [name for name in names if lexicon.key(name) in withdrawn]
+        out_keys = set(map(path_key, out))
+        kept = [name for key, name in held.items() if key not in set(map(path_key, renamed))]
+        earlier = [] if self.request.withdraw else map(lexicon.resolve, guessed(image))
+        after = merge.with_merged(
+            _as_written(image, lexicon),
+            sorted(
+                by_key(name for name in [*kept, *tags] if path_key(name) not in out_keys).values()
+            ),
+            (name for name in [*earlier, *offered] if path_key(name) not in out_keys),
+        )
+        wanted = by_key(after.seen[merge.MERGED])
+        present = {key: name for its in image.seen.values() for key, name in terms_of(its).items()}
+        removed = [name for key, name in present.items() if key not in wanted]
+        return _Job(path, image, after, removed, renamed)
+
+    def _lags(self, job: _Job, places: Places) -> bool:
+        """Whether a place that is to be written lacks a change that was made in another."""
+        wanted = by_key(job.after.seen[merge.MERGED]).keys()
+        sidecars = [held for place, held in places.items() if place != INSIDE and held is not None]
+        inside = [places.get(INSIDE)] if self._embeds(job.path) or not sidecars else []
+        if job.before.rejected:  # a deleted suggestion, whose mark is still there
+            return True
+        if any(terms_of(held).keys() != wanted for held in sidecars + inside):
+            return True
+        if self.settings.manager == "default" and not self.request.embed:
+            return job.before.seen[merge.MERGED] != job.after.seen[merge.MERGED]
+        # A manager that was named gets all keywords, wherever they came from.
+        beside = sidecars or companions(job.path, ".txt")
+        return bool(wanted and (beside or not self.manager.reads_subject))
+
+    def perform(self, job: _Job) -> ImageRecord:
+        """Returns the record as the files now are."""
+        image, path, dry_run = job.after, job.path, self.request.dry_run
+        change = given(image), guessed(image), job.removed, dry_run, job.renamed, self.manager
+        begun = False
+        try:
+            embeds = self._embeds(path)
+            # The sidecars go first, since theirs are the keywords that a new collection reads.
+            if sidecar := write_sidecar(path, *change, create=not embeds):
+                self.sidecars[image.id], begun = sidecar, True
+            if embeds:
+                known = _is_synced(image, path)
+                if embed_keywords(path, *change):
+                    self.embedded[image.id], begun = path, True
+                    image = _with_new_facts(image, path) if known and not dry_run else image
+            elif not self.manager.sees(path, image.seen[merge.MERGED]):
+                self.unseen.append(image.id)
+            return merge.with_seen(image, self._places(image, path)) if begun else image
+        except InputError as error:
+            self.problems.append(Problem(image.id, str(error)))
+            return image if begun else job.before
 
 
 def _as_written(image: ImageRecord, lexicon: Lexicon) -> ImageRecord:
     """So that neither a sync nor an undo takes our own writing for a person's."""
-    if image.facts.path is None:
-        return image
     before, after = by_key(image.listed.get(KEYWORDS, ())), by_key(image.tags)
     written = by_key([*image.written, *(after[key] for key in after if key not in before)])
     erased = by_key([*image.erased, *(before[key] for key in before if key not in after)])
     image = replace(image, written=tuple(written.values()), erased=tuple(erased.values()))
     return synced(image, KEYWORDS, image.tags, lexicon)
+
+
+def _is_synced(image: ImageRecord, path: Path) -> bool:
+    return bool(image.facts.digest) and is_untouched(image.facts, path.stat())
+
+
+def _with_new_facts(image: ImageRecord, path: Path) -> ImageRecord:
+    """So that the next sync finds the file unchanged."""
+    entry = Entry(Item(image.id, path=path), KEYWORDS, image.id, image)
+    entry.facts = file_facts(entry)
+    return replace(image, facts=hashed(entry))

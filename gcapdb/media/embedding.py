@@ -1,0 +1,157 @@
+"""Writing keywords inside an image file, which nothing else in gcapdb changes.
+
+exiftool edits a copy. That takes the file's place once its pixels and keywords have been checked.
+"""
+
+import base64
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from PIL import ImageSequence
+
+from gcapdb.errors import InputError
+from gcapdb.files import printable, replacing
+from gcapdb.media.decode import binary, opened
+from gcapdb.media.keywords import Keywords, embedded_keywords
+from gcapdb.media.metadata import Embedded, read_embedded
+from gcapdb.media.raw import is_raw, opened_raw
+from gcapdb.media.sidecars import Manager, edited, own_packet, require_writable, set_keywords
+from gcapdb.media.xmp import Packet
+
+_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".dng")
+_EXIFTOOL_NAMES = {
+    "flat": "XMP-dc:Subject",
+    "nested": "XMP-lr:HierarchicalSubject",
+    "digikam": "XMP-digiKam:TagsList",
+    "machine": "XMP-gcapdb:MachineTerms",
+    "microsoft": "XMP-microsoft:LastKeywordXMP",
+    "microsoft iptc": "XMP-microsoft:LastKeywordIPTC",
+    "mediapro": "XMP-mediapro:CatalogSets",
+    "expression": "XMP-expressionmedia:CatalogSets",
+    "acdsee": "XMP-acdsee:Keywords",
+    "acdsee categories": "XMP-acdsee:Categories",
+}
+_CONFIG = """%Image::ExifTool::UserDefined = ('Image::ExifTool::XMP::Main' => {
+    gcapdb => {SubDirectory => {TagTable => 'Image::ExifTool::UserDefined::gcapdb'}}});
+%Image::ExifTool::UserDefined::gcapdb = (
+    GROUPS => {0 => 'XMP', 1 => 'XMP-gcapdb'}, NAMESPACE => {gcapdb => 'urn:gcapdb:xmp:1/'},
+    WRITABLE => 'string', machineTerms => {List => 'Bag'});
+1;
+"""
+_IPTC_KEYWORDS, _IPTC_BYTES = 25, 64
+_IPTC_IN_UTF8 = b"\x1c\x01\x5a\x00\x03\x1b%G"
+
+
+def can_embed(image: Path) -> bool:
+    return image.suffix.lower() in _SUFFIXES
+
+
+def find_exiftool() -> str:
+    if program := shutil.which("exiftool"):
+        return program
+    raise InputError("`embed` needs the program exiftool. Install it, and put it on the PATH.")
+
+
+def embed_keywords(
+    image: Path,
+    tags: Sequence[str],
+    machine: Sequence[str],
+    removed: Sequence[str],
+    dry_run: bool,
+    replaced: Sequence[str],
+    manager: Manager,
+) -> bool:
+    """As `write_sidecar`, but inside the file. Tells whether that changed, or would."""
+    try:
+        target = Path(os.path.realpath(image))  # a link stays a link
+        status, embedded = target.stat(), read_embedded(image)
+        before = embedded_keywords(embedded)
+        after = edited(before, tags, machine, removed, replaced, manager)
+        if (after.terms(), after.machine) == (before.terms(), before.machine) and (
+            manager.reads_subject or after == before
+        ):
+            return False
+        set_keywords(packet := own_packet(embedded), after)
+        require_writable(target, "it")
+        if dry_run:
+            return True
+        with tempfile.TemporaryDirectory(prefix="gcapdb-") as folder:
+            copy = Path(shutil.copyfile(target, Path(folder, f"copy{image.suffix}")))
+            pixels = _pixels_digest(copy)
+            _exiftool(copy, _values(packet, embedded, after, copy))
+            if _pixels_digest(copy) != pixels:
+                raise InputError("exiftool changed the pixels of its copy, so it is left as it is")
+            found = embedded_keywords(read_embedded(copy))
+            if (found.terms(), set(found.given())) != (after.terms(), set(after.given())):
+                raise InputError("its copy did not keep the keywords, so it is left as it is")
+            with copy.open("rb") as source, replacing(target, durable=True) as file:
+                shutil.copyfileobj(source, file)
+                if (now := target.stat()).st_mtime_ns != status.st_mtime_ns or not (
+                    os.path.samestat(now, status)
+                ):
+                    raise InputError("another program changed it meanwhile. Write it again.")
+        return True
+    except InputError as error:
+        raise InputError(f"{printable(image)}: {error}") from error
+    except OSError as error:
+        raise InputError(f"{printable(image)}: cannot be written ({error.strerror})") from error
+
+
+def _values(
+    packet: Packet, embedded: Embedded, keywords: Keywords, copy: Path
+) -> dict[str, Iterable[str]]:
+    """By exiftool's name. IPTC's and Windows' keywords are kept in step where the file has them."""
+    values: dict[str, Iterable[str]] = {
+        _EXIFTOOL_NAMES[field]: its for field, its in packet.keyword_fields().items()
+    }
+    if embedded.windows:
+        values["EXIF:XPKeywords"] = [";".join(k for k in keywords.flat if ";" not in k)]
+    if embedded.iptc.get(_IPTC_KEYWORDS):
+        # A keyword that IPTC would cut or garble is left to XMP.
+        encoding = "utf-8" if _IPTC_IN_UTF8 in copy.read_bytes() else "cp1252"
+        values["IPTC:Keywords"] = [
+            k
+            for k in keywords.flat
+            if k.encode(encoding, "ignore")[:_IPTC_BYTES].decode(encoding, "ignore") == k
+        ]
+        values["Photoshop:IPTCDigest"] = ["new"]  # or Adobe's programs prefer IPTC to XMP
+    return values
+
+
+def _exiftool(copy: Path, values: dict[str, Iterable[str]]) -> None:
+    """Only names of our own are arguments. The keywords go in a file, in base 64."""
+    coded = {
+        name: [f"base64:{base64.b64encode(text.encode()).decode()}" for text in texts if text]
+        for name, texts in values.items()
+    }
+    row = {name: texts if texts[1:] else texts[0] for name, texts in coded.items() if texts}
+    copy.with_name("values.json").write_text(json.dumps([{"SourceFile": "*", **row}]))
+    copy.with_name("config").write_text(_CONFIG)
+    emptied = [f"-{name}=" for name in coded if name not in row]
+    options = ["-config", "config", "-overwrite_original", *emptied]
+    command = [find_exiftool(), *options, *(["-json=values.json"] if row else []), copy.name]
+    done = subprocess.run(command, cwd=copy.parent, capture_output=True, check=False)
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise InputError(f"exiftool cannot write to it ({said.removesuffix(f' - {copy.name}')})")
+
+
+def _pixels_digest(path: Path) -> bytes:
+    """Of every frame at full size, or of a raw file's samples."""
+    digest = hashlib.sha256()
+    with binary(path) as file:
+        if is_raw(file):
+            with opened_raw(file) as raw:
+                digest.update(raw.samples())
+        else:
+            with opened(file) as image:
+                for frame in ImageSequence.Iterator(image):
+                    digest.update(repr((frame.mode, frame.size)).encode())
+                    digest.update(frame.tobytes())
+    return digest.digest()

@@ -1,0 +1,162 @@
+"""Merging what has changed, since the last sync, in each place that holds an image's keywords.
+
+The places are the file and its sidecars. Managers each edit one place, and only some of its
+fields, so no place has the whole truth. A record's `seen` keeps what each held, and under MERGED
+the keywords that the image is taken to have.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from gcapdb.images import Held, Item, Places
+from gcapdb.progress import log
+from gcapdb.sources.ignoring import without_ignored
+from gcapdb.store.protocol import REJECTED, ImageRecord
+from gcapdb.vocabulary import LEVEL, Lexicon, by_key, path_key, path_name, term_key
+
+INSIDE, MERGED = "inside", "merged"
+FLAT, NESTED, DIGIKAM, MACHINE = "fndm"  # the letters of `Keywords.held`
+
+
+def given(image: ImageRecord) -> list[str]:
+    """The merged keywords that people gave."""
+    return [name for name, mark in image.seen.get(MERGED, {}).items() if not mark]
+
+
+def guessed(image: ImageRecord) -> list[str]:
+    """The merged keywords that gcapdb wrote and nobody reviewed."""
+    return [name for name, mark in image.seen.get(MERGED, {}).items() if mark]
+
+
+def terms_of(held: Held | None) -> dict[str, str]:
+    """By key. A mark that has outlived its keyword is no term."""
+    return by_key(name for name, fields in (held or {}).items() if fields != MACHINE)
+
+
+def with_seen(image: ImageRecord, places: Places) -> ImageRecord:
+    """With the places as they are now. Unreadable metadata inside the file has not changed."""
+    seen = {place: image.seen[place] for place in (MERGED, INSIDE) if place in image.seen}
+    for place, held in places.items():
+        if held is not None or place in image.seen:
+            seen[place] = held or {}
+    return replace(image, seen=seen)
+
+
+def with_merged(image: ImageRecord, tags: Iterable[str], machine: Iterable[str]) -> ImageRecord:
+    tags, machine = by_key(map(path_name, tags)), by_key(map(path_name, machine))
+    marks = {name: "" if key in tags else MACHINE for key, name in (machine | tags).items()}
+    return replace(image, seen={**image.seen, MERGED: marks})
+
+
+def merged_item(item: Item, image: ImageRecord, ignore: Iterable[str]) -> Item:
+    """The item with the keywords of an image that `merge` has brought up to date."""
+    whole = replace(item, tags=tuple(by_key([*given(image), *item.people]).values()))
+    [kept] = without_ignored(iter([whole]), tuple(ignore))
+    assert isinstance(kept, Item)
+    # An ignored face is among the item's ignored tags alone.
+    return replace(kept, ignored=tuple(by_key([*kept.ignored, *item.ignored]).values()))
+
+
+def merge(
+    image: ImageRecord, places: Places, lexicon: Lexicon, *, moved: bool = False
+) -> ImageRecord:
+    """With each place's changes in `seen`, and a rejection for gcapdb's terms that were deleted.
+
+    An addition wins over a deletion. A file that has `moved` may have left its sidecar behind, or
+    met another's, so what it lacks is nobody's decision.
+    """
+    changes = _Changes(image)
+    first = next((place for place, held in places.items() if held is not None), INSIDE)
+    for place, held in places.items():
+        if place in image.seen:
+            changes.compare(image.seen[place], held or {})
+        elif held is not None and (image.seen or place == first):
+            changes.meet(held, replaces=place == first)
+    if (gone := image.seen.keys() - places.keys() - {MERGED, INSIDE}) and not moved:
+        changes.lose([image.seen[place] for place in gone], places, uncovers=first == INSIDE)
+    lost = changes.removed | changes.deleted.keys()
+    tags = [name for name in given(image) if term_key(name) not in lost] + changes.added
+    machine = [name for name in guessed(image) if term_key(name) not in lost] + changes.guessed
+    new = with_merged(with_seen(image, places), tags, machine)
+    return new if moved or not changes.deleted else _rejecting(new, image, changes, lexicon)
+
+
+class _Changes:
+    def __init__(self, image: ImageRecord) -> None:
+        self._image = image
+        self._merged = by_key(image.seen.get(MERGED, ()))
+        self.added: list[str] = []
+        self.guessed: list[str] = []
+        self.removed: set[str] = set()
+        self.deleted: dict[str, str] = {}  # by a person, from a place that had them
+        self.marked = set(by_key(guessed(image)))
+
+    def compare(self, old: Held, new: Held) -> None:
+        if old == new:
+            return
+        before, after = _fields(old), _fields(new)
+        slashed = {key.replace(LEVEL, "/") for key in before}
+        for name, fields in new.items():
+            had = before.get(key := term_key(name), "")
+            # Alone, digiKam's 'Music/AC/DC' reads as another term than beside the other fields.
+            reread = fields == DIGIKAM and not had and key.replace(LEVEL, "/") in slashed
+            if set(fields) - set(had) and not reread:
+                self._gain(name, fields, had)
+        in_use = set("".join(new.values()))
+        for key, name in terms_of(old).items():
+            lost = set(before[key]) - set(after.get(key, ""))
+            # A manager may drop a whole field, or keep only hierarchies in Lightroom's.
+            telling = {FLAT} | in_use & ({DIGIKAM, NESTED} if LEVEL in key else {DIGIKAM})
+            if key in self._merged and (lost & telling or after.get(key, MACHINE) == MACHINE):
+                self.deleted[key] = name
+
+    def meet(self, held: Held, *, replaces: bool) -> None:
+        """A place that is new. What it only repeats of another is no news."""
+        known = {key for its in self._image.seen.values() for key in terms_of(its)}
+        for name, fields in held.items():
+            if term_key(name) not in known:
+                self._gain(name, fields, "")
+        if replaces:
+            self.removed |= self._merged.keys() - terms_of(held).keys()
+
+    def lose(self, gone: list[Held], places: Places, *, uncovers: bool) -> None:
+        """Sidecars were deleted. What gcapdb took out of them stays out."""
+        left = {key for held in places.values() for key in terms_of(held)}
+        self.removed |= {key for held in gone for key in terms_of(held)} - left
+        out = set(map(path_key, [*self._image.erased, *self._image.rejected]))
+        for name, fields in (places.get(INSIDE) or {}).items() if uncovers else ():
+            if MACHINE not in fields and term_key(name) not in out:
+                self._gain(name, fields, "")
+
+    def _gain(self, name: str, fields: str, had: str) -> None:
+        key = term_key(name)
+        if fields == MACHINE:
+            if key in self.marked or key not in self._merged:
+                self.deleted[key] = name
+                self.marked.add(key)
+        elif key not in self._merged:
+            # A keyword that comes back to its mark was typed by a person.
+            (self.guessed if MACHINE in fields and had != MACHINE else self.added).append(name)
+
+
+def _fields(held: Held) -> Mapping[str, str]:
+    return {term_key(name): fields for name, fields in held.items()}
+
+
+def _rejecting(
+    new: ImageRecord, old: ImageRecord, changes: _Changes, lexicon: Lexicon
+) -> ImageRecord:
+    """To delete a keyword that gcapdb wrote is to decide against it."""
+    staying, written = lexicon.terms(given(new)), set(map(path_key, old.written))
+    verdicts, decided = dict(new.verdicts), by_key(new.verdicts)
+    tags = {path_key(tag): tag for tag in new.tags}
+    for key, name in changes.deleted.items():
+        term = lexicon.record(lexicon.resolve(name)).name
+        if term_key(term) in staying:
+            continue
+        if key in written and (tag := tags.get(path_key(term))):
+            log.warning(f"{new.id}: {tag!r} was deleted from its keywords, so it is untagged.")
+            verdicts[tag] = REJECTED
+        elif key in changes.marked and term_key(term) not in decided:
+            verdicts[term] = REJECTED
+    return replace(new, verdicts=verdicts)
