@@ -42,7 +42,10 @@ JOBS = [
     "migration",
     "rename",
     "move",
+    "write-xmp",
+    "embed",
 ]
+WRITING = {"write-xmp": 250, "embed": 4}  # how many files each writes
 KEPT = Path(__file__).with_name("format1")
 EXPECTED = json.loads((KEPT / "expected.json").read_text("utf-8"))
 # A server process that has the imports done starts each victim at once.
@@ -85,6 +88,13 @@ def prepare(job, db, folder, by_hand):
     elif job == "move":
         with gcapdb.open(db, extractor=Palette(2)) as photos:
             photos.add(album(folder.parent), BASE)
+    elif job in WRITING:
+        with gcapdb.open(db, extractor=Palette(2)) as photos:
+            for n in range(WRITING[job]):
+                draw(folder / "album" / f"{n}.jpg", "red", n).with_suffix(".txt").write_text("old")
+            photos.add(folder / "album", BASE)
+            photos.tag(folder / "album", "kept", "mistake")
+            photos.untag(folder / "album", "old")
     elif job != "first add":
         with gcapdb.open(folder / "original.gcap" if job == "copy" else db) as photos:
             photos.add(BASE if job == "refitting add" else BASE + MORE[:250])
@@ -97,6 +107,8 @@ def perform(job, db, folder):
             photos.copy(db)
         elif job == "move":
             photos.rebuild(features="palette 3")
+        elif job in WRITING:
+            assert not photos.write_xmp(embed=job == "embed").problems
         elif job == "migration":
             photos.add_terms("new")
         elif job == "rename":
@@ -165,7 +177,19 @@ def assert_one_space(db):
         assert photos.similar(image="0.png", find="terms").ids[0] == "red"
 
 
+def untag_and_assert_it_lasts(db):
+    """Whether or not a file was written, it is whole, and a sync brings no term back."""
+    with gcapdb.open(db, extractor=(extractor := Palette(2))) as photos:
+        album = Path(photos._replica.settings().root)
+        photos.untag(album, "mistake")
+        done = photos.add(album)
+        assert (done.problems, done.added, extractor.calls) == ((), 0, [])
+        assert {tuple(row["tags"]) for row in photos.export(under=album)} == {("kept",)}
+        photos.tag(album, "mistake")
+
+
 ASSERTIONS = {
+    **dict.fromkeys(WRITING, untag_and_assert_it_lasts),
     "copy": lambda db: assert_whole(db, [UNFINISHED_COPY]),
     "migration": assert_kept_whole,
     "rename": undo_and_assert_whole,
