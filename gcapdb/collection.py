@@ -105,6 +105,7 @@ class Collection:
         modalities: Modalities | None = None,
         root: PathLike | None = None,
         prune: bool = False,
+        reread: bool = False,
         scheduler: str | None = None,
         options: ReadOptions | None = None,
     ) -> Added:
@@ -112,6 +113,7 @@ class Collection:
 
         The first `add` fixes the settings. `root` is the folder that ids are relative to: give it
         again when the photos have moved. `prune` removes the images whose files are gone.
+        `reread` extracts every file again, even one that seems unchanged.
         `scheduler` is the address of a Dask cluster, whose workers then extract the features.
         """
         local = self._extraction
@@ -123,7 +125,9 @@ class Collection:
         overrides = Overrides(preset, features, k, restart, modalities)
         folder, options = None if root is None else absolute(root), options or ReadOptions()
         with connected(scheduler, local) as extraction:
-            return apply.add(self._replica, extraction, sources, overrides, options, folder, prune)
+            return apply.add(
+                self._replica, extraction, sources, overrides, options, folder, prune, reread
+            )
 
     def decide(self, decisions: Decisions) -> Decided:
         """Stores a verdict for each (image id, term), all or none.

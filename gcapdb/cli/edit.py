@@ -38,6 +38,7 @@ def _facets(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...])
 @options.restart
 @click.option("--root", metavar="FOLDER", help="The folder that the photos have moved to.")
 @click.option("--prune", is_flag=True, help="Remove the images whose files are gone.")
+@click.option("--reread", is_flag=True, help="Read every file again, even if it seems unchanged.")
 @options.scheduler
 @click.option(
     "--facet",
@@ -66,7 +67,12 @@ def add(photos: Collection, sources: tuple[str, ...], format_: str, **settings: 
         if done.missing and not done.removed:
             say("Missing images stay in the collection until you add with --prune.")
         counts = {name: n for name, n in asdict(done).items() if isinstance(n, int)}
-        emit([counts | {"missing": len(done.missing), "skipped": skipped.count}], format_)
+        row: dict[str, Any] = counts | {"missing": len(done.missing), "skipped": skipped.count}
+        if others := done.passed_over:
+            kinds = (f"{n:,} {suffix or 'with no suffix'}" for suffix, n in others.items())
+            say(f"Passed over files that are not read as images: {', '.join(kinds)}")
+            row |= {"passed_over": others} if format_ == "jsonl" else {}
+        emit([row], format_)
         if sources and not any(counts.values()) and not skipped.count:
             say("No images were found there.")
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gcapdb.batches import batches
@@ -35,7 +35,10 @@ ROWS = "<rows>"  # the source of tags that a program passes in
 
 @dataclass(frozen=True)
 class Added:
-    """What an `add` did. `missing` has the stored images whose files are gone."""
+    """What an `add` did. `missing` has the stored images whose files are gone.
+
+    `passed_over` counts, by suffix, the files in its folders that are no images, such as videos.
+    """
 
     added: int = 0
     updated: int = 0
@@ -44,6 +47,7 @@ class Added:
     removed: int = 0
     missing: tuple[str, ...] = ()
     problems: tuple[Problem, ...] = ()
+    passed_over: Mapping[str, int] = field(default_factory=dict, hash=False)
 
 
 def add(
@@ -54,13 +58,14 @@ def add(
     options: ReadOptions,
     root: Path | None,
     prune: bool,
+    reread: bool,
 ) -> Added:
     with writing(replica, overrides.for_new()) as writer:
         writer.settings = overrides.for_existing(writer.settings)
         if root is not None:
             identity.check_new_root(replica.store, root)
             writer.settings = replace(writer.settings, root=str(root))
-        return _Sync(writer, extraction, options, overrides).run(flattened(sources), prune)
+        return _Sync(writer, extraction, options, overrides, reread).run(flattened(sources), prune)
 
 
 def remove(replica: Replica, images: Sequence[Name]) -> None:
@@ -81,11 +86,13 @@ class _Sync:
         extraction: Extraction | Cluster,
         options: ReadOptions,
         overrides: Overrides,
+        reread: bool,
     ) -> None:
         self.writer = writer
         self.store = writer.store
         self.extraction = extraction
         self.overrides = overrides
+        self.reread = reread
         if options.ignore:
             writer.settings = replace(writer.settings, ignore=list(filter(None, options.ignore)))
         self.options = replace(options, ignore=tuple(writer.settings.ignore))
@@ -96,6 +103,7 @@ class _Sync:
         self._unused_facets = set(options.facets or ())
         self._odd_times: list[Item] = []
         self._counts: Counter[str] = Counter()
+        self._passed: Counter[str] = Counter()
         self._problems: list[Problem] = []
         self._folders: list[Path] = []
         self._lists: set[str] = set()
@@ -119,7 +127,13 @@ class _Sync:
         missing = self._missing(images)
         removed = self._prune(missing) if prune else []
         ids, problems = tuple(sorted(removed or missing)), tuple(self._problems)
-        return Added(**self._counts, removed=len(removed), missing=ids, problems=problems)
+        return Added(
+            **self._counts,
+            removed=len(removed),
+            missing=ids,
+            problems=problems,
+            passed_over=dict(self._passed.most_common()),
+        )
 
     def _warn(self) -> None:
         for name in self.overrides.unknown_modalities(self.writer.settings):
@@ -162,7 +176,7 @@ class _Sync:
             self._folders += [path] * path.is_dir()
         columns = self.writer.settings.facet_columns
         options = self.options._with_earlier(columns.get(name, {}))
-        for item in read_items(source, options):
+        for item in read_items(source, options, self._passed):
             if isinstance(item, Problem):
                 self._problems.append(item)
             elif (id_ := item.id or image_id(absolute(item.path or ""), self._root)) in seen:
@@ -171,7 +185,7 @@ class _Sync:
                 )
             else:
                 seen.add(id_)
-                yield Entry(self._noted(item), name, id_)
+                yield Entry(self._noted(item), name, id_, reread=self.reread and bool(item.path))
         if options.facets and name not in (KEYWORDS, ROWS):
             # Or the next sync could take those columns for tags.
             columns = {**columns, name: options.facets}

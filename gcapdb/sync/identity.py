@@ -11,16 +11,27 @@ import numpy as np
 
 from gcapdb.errors import InputError
 from gcapdb.images import Region
+from gcapdb.media import is_raw_name
 from gcapdb.store.protocol import FileFacts, ImageRecord, Store
 
 SAMPLED = 25  # files that are read to judge a root
 CLOSE_VECTORS = 0.85  # a cosine
 
+_STRIDE, _SAMPLE = 2**20, 2**16  # bytes
+
 
 def file_digest(path: Path) -> str:
+    """A large raw file is sampled: reading all of it would cost a third as much as the model."""
     try:
         with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+            size = path.stat().st_size
+            if size < 4 * _STRIDE or not is_raw_name(path.name):
+                return hashlib.file_digest(file, "sha256").hexdigest()
+            digest = hashlib.sha256(f"{size} ".encode() + file.read(_STRIDE))
+            for start in [*range(_STRIDE, size, _STRIDE), size - _SAMPLE]:
+                file.seek(start)
+                digest.update(file.read(_SAMPLE))
+            return digest.hexdigest()
     except OSError as error:
         raise InputError(f"cannot be read ({error.strerror})") from error
 

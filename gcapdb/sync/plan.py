@@ -39,6 +39,7 @@ class Entry:
     regions: Sequence[Region] | None = None  # None while the stored ones will do
     failed: bool = False
     displaced: ImageRecord | None = None  # another picture, which had this id
+    reread: bool = False  # whether to read its file even if that seems unchanged
 
     @property
     def is_fresh(self) -> bool:
@@ -53,7 +54,7 @@ class Entry:
         if self.stored is None or self.has_new_pixels or self.is_due or self.adds_modalities:
             return True
         old = self.stored.facts  # with no digest, its vectors were damaged
-        return old.digest is None or (self.is_fresh and old.turn != self.facts.turn)
+        return self.reread or old.digest is None or (self.is_fresh and old.turn != self.facts.turn)
 
     @property
     def adds_modalities(self) -> bool:
@@ -144,7 +145,7 @@ def set_capture_times(entries: list[Entry]) -> None:
         stored = entry.stored.facts.taken if entry.stored else None
         taken = entry.item.taken or (None if entry.is_fresh and entry.item.path else stored)
         entry.facts = replace(entry.facts, taken=taken)
-        if taken is None and entry.item.path:
+        if entry.item.path and (taken is None or (entry.reread and taken == UNDATED)):
             unread.append(entry)
     for entry in unread:
         with suppress(InputError):  # extraction tells of a file that cannot be read
@@ -166,6 +167,8 @@ def file_facts(entry: Entry) -> FileFacts:
             )
         return FileFacts(digest=digest.hexdigest())
     status = entry.item.path.stat()
+    if entry.reread:
+        old = replace(old, fingerprint=None)
     return replace(
         old,
         path=str(entry.item.path),
