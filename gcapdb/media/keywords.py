@@ -11,16 +11,16 @@ from functools import partial
 from itertools import compress
 from pathlib import Path
 
-from gcapdb import limits
 from gcapdb.errors import InputError
-from gcapdb.files import check_size, read_lines
 from gcapdb.images import Held
 from gcapdb.media.metadata import Embedded, companions, is_short, read_embedded, sidecars
-from gcapdb.vocabulary import LEVEL, by_key, clean_tags, path_name, split_tags, term_key
+from gcapdb.media.tag_file import read_tag_file
+from gcapdb.vocabulary import LEVEL, by_key, clean_tags, path_name, term_key
 
-_IPTC_BYTES = 64  # where some tools cut a keyword off
 _IPTC_KEYWORDS = 25
-_KEYWORD_FIELD = re.compile(rb":(subject|hierarchicalSubject|TagsList)\b")
+_KEYWORD_FIELD = re.compile(
+    rb":(subject|hierarchicalSubject|TagsList|LastKeyword\w+|CatalogSets|keywords|categories)\b"
+)
 _FACE_FIELD = re.compile(rb":(RegionList|PersonDisplayName|PersonInImage)\b")
 
 
@@ -148,23 +148,9 @@ def _read_inside(image: Path, separator: str | None, encoding: str | None) -> Ke
     embedded = read_embedded(image)
     keywords = replace(embedded_keywords(embedded), faces=_embedded_faces(embedded))
     for tag_file in companions(image, ".txt")[:1]:
-        tags = _read_tag_file(tag_file, separator, encoding)
+        tags = read_tag_file(tag_file, separator, encoding)
         keywords = replace(keywords, flat=(*keywords.flat, *tags))
     return keywords
-
-
-def _read_tag_file(path: Path, separator: str | None, encoding: str | None) -> list[str]:
-    """One tag a line, or a single line of tags between semicolons or else commas."""
-    try:
-        check_size(path.stat().st_size, limits.SIDECAR_BYTES)
-        lines = [line.strip() for line in read_lines(path, encoding) if line.strip()]
-    except InputError as error:
-        raise InputError(f"its tag file {path.name} {error}") from error
-    except OSError as error:
-        raise InputError(f"its tag file {path.name} cannot be read ({error.strerror})") from error
-    text = "\n".join(lines)
-    commas = "," in text and ";" not in text and (len(lines) == 1 or lines[0].endswith(","))
-    return split_tags(text, separator or ("," if commas else ";"))
 
 
 def _embedded_faces(embedded: Embedded) -> tuple[str, ...]:
@@ -178,10 +164,11 @@ def _embedded_faces(embedded: Embedded) -> tuple[str, ...]:
 
 
 def embedded_keywords(embedded: Embedded) -> Keywords:
-    """The XMP, IPTC and Windows keywords, merged."""
+    """XMP's or else IPTC's, merged with Windows'. Beside XMP, IPTC is a lossy or stale copy."""
     keywords = _xmp_keywords(embedded.packets)
-    flat = [*keywords.flat, *_iptc_keywords(embedded.iptc.get(_IPTC_KEYWORDS, []), keywords.flat)]
-    known = by_key(flat)
+    iptc = () if keywords.terms() else embedded.iptc.get(_IPTC_KEYWORDS, [])
+    flat = [*keywords.flat, *_iptc_keywords(iptc)]
+    known = by_key([*flat, *map(slashed, keywords.nested)])
     windows = embedded.windows.decode("utf-16-le", "ignore").partition("\0")[0]
     for text in filter(None, windows.split(";")):
         # Some tools join this field with commas, which only the other fields can reveal.
@@ -204,15 +191,9 @@ def _xmp_keywords(packets: list[bytes]) -> Keywords:
     return Keywords()
 
 
-def _iptc_keywords(values: list[bytes], whole: tuple[str, ...]) -> Iterator[str]:
+def _iptc_keywords(values: Iterable[bytes]) -> Iterator[str]:
     for value in values:
         value = value.rstrip(b"\0")
-        if len(value) == _IPTC_BYTES and any(
-            text.encode(encoding, "replace").startswith(value)
-            for text in whole
-            for encoding in ("utf-8", "cp1252")
-        ):
-            continue
         # The declared character set is missing or wrong too often to be trusted.
         try:
             yield value.decode()

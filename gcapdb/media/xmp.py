@@ -14,7 +14,7 @@ from lxml import etree
 from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.files import check_size, read_whole
-from gcapdb.vocabulary import shown
+from gcapdb.vocabulary import LEVEL, shown
 
 _RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
 # A field of Keywords -> its usual prefix, its namespace, its name and its kind of list.
@@ -70,9 +70,16 @@ class Packet:
 
     def fields(self) -> dict[str, Any]:
         """Nothing if there is no keyword field, which is not the same as an empty one."""
-        if not any(self._has(_TAGS[field]) for field in ("flat", "nested", "digikam")):
+        held = self.keyword_fields()
+        others = _other_programs_terms(held)
+        if not (others or held.keys() & {"flat", "nested", "digikam"}):
             return {}
-        return {field: self._values(tag) for field, tag in _TAGS.items()}
+        fields = {field: held.get(field, ()) for field in _TAGS}
+        paths = [term for term in others if LEVEL in term and term not in fields["nested"]]
+        slashed = {path.replace(LEVEL, "/") for path in paths}  # as Windows fills dc:subject
+        flat = [text for text in fields["flat"] if text not in slashed]
+        flat += (term for term in others if LEVEL not in term and term not in fields["flat"])
+        return fields | {"flat": tuple(flat), "nested": (*fields["nested"], *paths)}
 
     def faces(self) -> tuple[str, ...] | None:
         """The names in MWG's and Microsoft's regions and in PersonInImage; None with no field."""
@@ -190,6 +197,30 @@ class Packet:
         element = etree.SubElement(description, tag, nsmap=prefixes)
         element.tail = "\n  "
         return element
+
+
+def _other_programs_terms(held: Mapping[str, tuple[str, ...]]) -> list[str]:
+    """Those of Windows, ACDSee and MediaPro, unless they are copies of a more common field."""
+    if "digikam" in held:  # digiKam writes them all, and other programs leave them to go stale
+        return []
+    terms = [term for tree in held.get("acdsee categories", ()) for term in _assigned(tree)]
+    if "nested" not in held:
+        terms += (term for f in ("acdsee", "mediapro", "expression") for term in held.get(f, ()))
+        # Windows keeps these to notice what other programs change, so dc:subject overrules them.
+        known = {term.replace(LEVEL, "/") for term in terms}
+        for path in held.get("microsoft") or held.get("microsoft iptc", ()):
+            current = "flat" not in held or {path, path.rpartition("/")[2]} & {*held["flat"]}
+            terms += [path.replace("/", LEVEL)] if current and path not in known else []
+    return list(dict.fromkeys(terms))
+
+
+def _assigned(tree: str) -> list[str]:
+    """The paths in ACDSee's categories, which are XML inside a text."""
+    with suppress(InputError):
+        nodes = parse_xml(tree.strip().encode()).iterfind(".//Category[@Assigned='1']")
+        paths = (node.xpath("ancestor-or-self::Category") for node in nodes)
+        return [LEVEL.join((node.text or "").strip() for node in path) for path in paths]
+    return []
 
 
 def _text(entry: Any) -> str:

@@ -7,13 +7,18 @@ import subprocess
 import sys
 import unicodedata
 
+import imagecodecs
+import numpy as np
 import pytest
+import tifffile
 from lxml import etree
 from PIL import Image, ImageFile
+from raw_files import dng
 
 from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.images import Problem
+from gcapdb.media.capture import capture_time
 from gcapdb.media.sidecars import write_sidecar
 from gcapdb.sources import ReadOptions, is_list, read_source
 
@@ -21,6 +26,8 @@ needs_exiftool = pytest.mark.skipif(
     not shutil.which("exiftool") and os.environ.get("CI") != "true", reason="needs exiftool"
 )
 AS_TYPED = ["007", "1.10", "NA", "AC/DC", "Smith, John", "Föhr", "<b> & 'c'"]
+CATEGORIES = """<Categories><Category Assigned="0">Animals<Category Assigned="1">Cat</Category>
+</Category><Category Assigned="1">sea</Category></Categories>"""
 HISTORY = """<!-- kept --><xmp:Rating>4</xmp:Rating><odd:thing odd:n="1">mine</odd:thing>
 <darktable:history><rdf:Seq><rdf:li darktable:operation="exposure"/></rdf:Seq>
 </darktable:history>"""
@@ -94,6 +101,7 @@ def test_odd_files_in_a_folder_are_named_and_the_rest_is_read(tmp_path, image):
     assert first.path == image
     assert [type(entry) for entry in others] == [Problem] * 4
     assert b"e\\xff.jpg" in str(others[-1]).encode()
+    assert "not UTF-8" in others[-1].cause
 
 
 def test_unusable_sources_are_refused(tmp_path):
@@ -125,9 +133,6 @@ def test_embedded_fields_are_merged_without_decoding(tmp_path, monkeypatch, suff
     if suffix != "gif":
         fields.append("EXIF:XPKeywords=Fenster;größe;föhr")
         expected |= {"Fenster", "größe"}
-    if suffix in ("jpg", "png", "tif"):
-        fields += ["IPTC:Keywords=café", "IPTC:Keywords=NA"]
-        expected.add("café")
     embed(path, *fields)
     monkeypatch.delattr(ImageFile.ImageFile, "load")
     assert tags(path) == expected
@@ -135,11 +140,81 @@ def test_embedded_fields_are_merged_without_decoding(tmp_path, monkeypatch, suff
 
 
 @needs_exiftool
-def test_iptc_may_be_utf8_and_cut_short_and_windows_may_use_commas(image):
-    long = "long " * 15 + "end"
-    fields = [f"XMP:Subject={long}", f"IPTC:Keywords={long}", "IPTC:CodedCharacterSet=UTF8"]
-    embed(image, *fields, "IPTC:Keywords=Výlet", "IPTC:Keywords=東京", "XPKeywords=Výlet,東京")
-    assert tags(image) == {long, "Výlet", "東京"}
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif"])
+@pytest.mark.parametrize("utf8", [[], ["IPTC:CodedCharacterSet=UTF8"]])
+def test_iptc_may_be_utf8_or_latin_and_windows_may_use_commas(tmp_path, suffix, utf8):
+    path = photo(tmp_path / f"a.{suffix}")
+    embed(path, *utf8, "IPTC:Keywords=Výlet", "IPTC:Keywords=NA", "XPKeywords=Výlet,NA")
+    assert tags(path) == {"Výlet", "NA"}
+
+
+@needs_exiftool
+def test_iptc_adds_nothing_to_the_keywords_of_xmp(image):
+    whole = ["Łódź", "東京", "long " * 15 + "end"]
+    copies = [f"{field}={tag}" for tag in whole for field in ("XMP:Subject", "IPTC:Keywords")]
+    embed(image, *copies, "IPTC:Keywords=stale")
+    assert "?ód?" in exiftool(image, "-IPTC:Keywords").decode()
+    assert tags(image) == set(whole)
+
+
+@needs_exiftool
+@pytest.mark.parametrize("place", ["a.jpg", "a.jpg.xmp"])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        [f"XMP-acdsee:Categories={CATEGORIES}"],
+        [f"XMP-acdsee:Categories={CATEGORIES}", "HierarchicalSubject=sea"],
+        ["XMP-acdsee:Keywords=Animals|Cat", "XMP-acdsee:Keywords=sea"],
+        ["XMP-mediapro:CatalogSets=Animals|Cat", "Subject=Cat", "Subject=sea"],
+        [
+            "LastKeywordXMP=Animals/Cat",
+            "Subject=Animals/Cat",
+            "Subject=sea",
+            "XPKeywords=Animals/Cat",
+        ],
+        ["LastKeywordXMP=Animals/Cat", "LastKeywordXMP=stale", "Subject=Cat", "Subject=sea"],
+        ["XMP-mediapro:CatalogSets=stale", "TagsList=Animals/Cat", "TagsList=sea"],
+    ],
+)
+def test_the_fields_of_windows_acdsee_and_mediapro_are_read(image, place, fields):
+    embed(image.with_name(place), *fields)
+    assert tags(image) == {"Animals|Cat", "sea"}
+    write_sidecar(image, ["new"], removed=["Animals|Cat"])
+    assert tags(image) == {"sea", "new"}
+
+
+@needs_exiftool
+@pytest.mark.parametrize("name", ["a.dng", "a.tif", "a.jxl"])
+def test_files_that_pillow_cannot_read_give_their_keywords_and_times(tmp_path, name):
+    path, pixels = tmp_path / name, np.zeros((32, 48, 3), "u1")
+    if name == "a.tif":
+        tifffile.imwrite(path, pixels.astype("f4"), photometric="rgb")
+    else:
+        path.write_bytes(
+            dng(pixels, pixels) if name == "a.dng" else imagecodecs.jpegxl_encode(pixels)
+        )
+    fields = [
+        "XMP:Subject=Łódź",
+        "EXIF:XPKeywords=sun",
+        "EXIF:DateTimeOriginal=2024:05:01 09:30:00",
+    ]
+    embed(path, "m", *fields)
+    assert (tags(path), capture_time(path)) == ({"Łódź", "sun"}, "2024-05-01T09:30:00")
+
+
+@pytest.mark.parametrize(
+    "start",
+    [b"FUJIFILMCCD-RAW Exif\0\0", b"\0\0\0\x18ftypcrx CMT2", b"IIRO"],
+    ids=["RAF", "CR3", "ORF"],
+)
+def test_raw_files_that_are_no_tiffs_give_their_keywords_and_times(tmp_path, start):
+    exif, packet = Image.Exif(), xmp(dc_subject=["sky"])
+    exif.endian, exif[36867] = "<", "2024:05:01 09:30:00"
+    if start == b"IIRO":
+        exif[700] = packet
+    block = exif.tobytes().removeprefix(b"Exif\0\0")
+    (path := tmp_path / "a").write_bytes(start + (block[4:] if 700 in exif else block + packet))
+    assert (tags(path), capture_time(path)) == ({"sky"}, "2024-05-01T09:30:00")
 
 
 @needs_exiftool
@@ -184,6 +259,8 @@ def test_a_sidecar_is_found_under_the_other_composition(tmp_path):
         ("sky, Big Ben,007\n", {"sky", "Big Ben", "007"}),
         ("\ufeffsky\r\nSmith, John\r\n\r\n", {"sky", "Smith, John"}),
         ("sky; Smith, John", {"sky", "Smith, John"}),
+        ("sky, sea, Washington D.C.", {"sky", "sea", "Washington D.C."}),
+        ("2024\nMuseum of the City of New York", {"2024", "Museum of the City of New York"}),
     ],
 )
 def test_tag_files(image, text, expected):
@@ -301,3 +378,27 @@ def test_what_cannot_be_written_is_refused(tmp_path, image):
     with pytest.raises(InputError, match="cannot be written"):
         write_sidecar(image, ["sky"])
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.jpg", "a.jpg.xmp"]
+
+
+@pytest.mark.parametrize(
+    ("text", "left"),
+    [
+        ("0 0.5 0.5 0.2 0.3\n1 0.1 0.2 0.1 1e-05\n", set()),
+        ("Car 0.00 0 -1.58 587.01 173.33 614.12 200.12", set()),
+        ('{\n "tags": ["a", "b"],\n "size": 3\n}', set()),
+        ("A cup of coffee stands on a wooden table, with a spoon, at noon.", set()),
+        ("a dog on grass", set()),
+        ("一只猫坐在沙发上。", set()),
+        ("cup\nIt stands on a table.\nspoon", {"cup", "spoon"}),
+    ],
+)
+def test_boxes_sentences_and_objects_are_no_tags(image, caplog, text, left):
+    image.with_suffix(".txt").write_bytes(text.encode())
+    assert tags(image) == left
+    assert "not taken for tags" in caplog.text
+
+
+def test_a_name_without_a_suffix_means_the_jpeg_of_a_pair(tmp_path, image):
+    image.with_suffix(".NEF").touch()
+    (tmp_path / "t.csv").write_text("image,tags\na,sky\n")
+    assert [item.path for item in read(tmp_path / "t.csv")] == [image]
