@@ -138,7 +138,7 @@ def search(data: Path) -> Iterator[dict]:
         for column, key in enumerate(test.keys):
             term, truth = graph.corpus.keys.index(key), test.tags[:, [column]].toarray().ravel()
             by_term = Search(graph, [TermPart(graph, [term])], [1]).images(
-                ~graph.corpus.core, len(test)
+                np.isin(graph.corpus.ids, test.ids), len(test)
             )
             by_words = TextPart(bare, text.search(key)).images()
             rivals = by_term[rows], knn[:, term], by_words

@@ -11,7 +11,7 @@ from scipy.linalg import cholesky, solve_triangular
 from gcapdb.blas import one_thread
 from gcapdb.graph.search import NOBODY, Links
 
-RIDGE = 0.3  # λ
+RIDGE = 0.1  # λ
 
 
 @one_thread()

@@ -8,10 +8,11 @@ from scipy import linalg
 from gcapdb.errors import Unsuited
 from gcapdb.graph.corpus import Corpus, Layer
 from gcapdb.graph.graph import Graph
-from gcapdb.graph.regression import RIDGE, kernel
+from gcapdb.graph.regression import kernel
 
 CELLS = 2**22  # distances held at once
 TIE = 1e-9  # images this close to the last voter vote too, so that order never decides
+RIDGE = 0.3
 MOST_REGRESSED = 15_000  # ridge holds a square matrix over the tagged images
 
 
