@@ -183,3 +183,13 @@ def test_a_parent_finds_its_children_and_a_muted_term_its_images(file_photos):
         having = file_photos.find(term=term)
         assert sorted(file_photos.similar(term=term, top=len(having)).ids) == having
     assert not any("sky" in each.ids for each in file_photos.suggest(min_confidence=0))
+
+
+def test_the_commonest_subject_is_no_blanket_term(file_photos):
+    most = [row | {"tags": ["usual"]} for row in library(50, subjects=[0])]
+    most[0]["tags"].append("sky")
+    file_photos.add(most, untagged(NEW[:60]))
+    assert file_photos.terms("usual")[0].scope is None
+    file_photos.remove(*(row["image"] for row in NEW[:60]))
+    file_photos.add(row | {"tags": ["rare"]} for row in NEW[:3])
+    assert file_photos.terms("usual")[0].scope is None

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from gcapdb import Collection
 
 EXPLAINED_IMAGES = 10  # in a table
-GIVEN_REASONS = 20
+UNLEARNED = {None: "muted", "blanket": "on nearly every image", "event": "an event in other shoots"}
 _METHODS = "gcap, corr, cos, svdcorr, svdcos, em, knn, 2pknn, ridge, names or prior"
 
 
@@ -88,7 +88,7 @@ def suggest(
     found, empty = [each for each in every if each], [each for each in every if not each]
     if not found:
         say(f"Nothing to suggest at a confidence of {rest['min_confidence']:g} or more.")
-    if images and len(empty) <= GIVEN_REASONS:
+    if len(every) <= len(images):  # each was named by itself
         for each in empty:
             say(f"{each.image}: {each.reason}.")
     elif empty:
@@ -171,6 +171,9 @@ def explain(photos: Collection, image: str, term: str, format_: str, picture: Pa
     why = photos.explain(image, term)
     images = sum(each.kind == "image" for each in why.evidence)
     say(f"{why.term!r} scores {why.score:.3g} for {why.image}, through {images} images.")
+    (known,) = photos.terms(why.term)
+    if not why.evidence and (known.muted or known.scope):
+        say(f"It is not learned from pictures, since it is {UNLEARNED[known.scope]}.")
     rows = [asdict(each) | {"fraction": each.share / why.score} for each in why.evidence]
     if format_ == "table":
         for row, each in zip(rows, why.evidence[:EXPLAINED_IMAGES]):

@@ -48,8 +48,11 @@ def split(
 def near_duplicates(graph: Graph) -> np.ndarray:
     """For each tagged image, a number that it shares with its copies and the rest of its burst.
 
-    They are much nearer to each other than images usually are, and than to any other. Where all of
-    a term's images are that near, as with many views of one object, only nearer ones are grouped.
+    They are much nearer to each other than images usually are, and than to any other. Files in
+    sequence may be a little farther apart.
+
+    Where all of a term's images are that near, as with many views of one object, only nearer
+    ones are grouped.
     """
     corpus, modality = graph.corpus, graph.corpus.modality()
     groups, core = np.arange(len(corpus)), np.flatnonzero(corpus.core)
@@ -61,14 +64,26 @@ def near_duplicates(graph: Graph) -> np.ndarray:
     squares, near = knn(vectors, vectors, min(NEIGHBOURS, len(vectors)))
     usual = np.median(squares[:, -1])
     before_gap = np.pad(GAP * squares[:, :-1] < squares[:, 1:], ((0, 0), (0, 1)))
-    options = []
+    in_sequence, options = _in_sequence(corpus, layer.images, near), []
     for share in NEAR_SHARES:
         options.append(groups.copy())
         last = before_gap & (squares <= share * usual + 1e-6)
         close = np.logical_or.accumulate(last[:, ::-1], axis=1)[:, ::-1] | (squares <= 1e-6)
+        close |= in_sequence & (squares <= 2.5 * share * usual)
         options[-1][layer.images] = layer.images[_leaders(near, close)]
     testable = [_testable_tags(corpus, option) for option in options]
     return next(x for x, count in zip(options, testable) if count >= 0.7 * testable[-1])[core]
+
+
+def _in_sequence(corpus: Corpus, images: np.ndarray, near: np.ndarray) -> np.ndarray:
+    """Which of the nearest few come just before the image in its folder, with the same tags."""
+    kinds = [(corpus.ids[n].rpartition("/")[0], corpus.tag_numbers(n).tobytes()) for n in images]
+    numbers = {kind: number for number, kind in enumerate(kinds)}
+    kind = np.array([numbers[each] for each in kinds])
+    steps = images[:, None] - images[near]
+    return (
+        (kind[near] == kind[:, None]) & (steps > 0) & (steps <= 2) & (np.arange(near.shape[1]) < 10)
+    )
 
 
 def _leaders(near: np.ndarray, close: np.ndarray) -> np.ndarray:

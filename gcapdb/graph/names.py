@@ -6,7 +6,7 @@ has it. The gap is learnt from the tags, so a name such as 'to print' counts for
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit, logit
@@ -18,6 +18,7 @@ from gcapdb.vocabulary import LEVEL
 Embed = Callable[[Sequence[str]], np.ndarray]  # a centred unit vector for each subject
 
 USUAL_GAP = 3.0  # of the name of something that a picture shows
+WORDS_GAP = 0.5  # with a lower mean gap, the terms are taken for codes
 USUAL_DEVIATION = 0.04  # of the match, in a varied collection
 NEW_TERM_SHARE = 0.02  # of the images, assumed to show a term that none has yet
 PRIOR_TAGS = 5  # the weight of the other terms' gap in a term's own
@@ -42,9 +43,12 @@ class Names:
         vectors[taught] = embed([subject(corpus, term) for term in taught.tolist()])
         rows = np.flatnonzero(corpus.core[layer.owner])
         joint, tags = layer.joint[rows], corpus.learned_tags[layer.owner[rows]]
-        vectors /= _deviations(joint[:: len(rows) // SAMPLE + 1] @ vectors.T)[:, None]
+        count, deviation = (
+            tags.sum(axis=0),
+            _deviations(joint[:: len(rows) // SAMPLE + 1] @ vectors.T),
+        )
+        vectors /= np.where(count > 0, deviation, USUAL_DEVIATION)[:, None]
 
-        count = tags.sum(axis=0)
         # The mean z of all images is zero, so that of the images with a term gives the gap.
         gap = np.einsum("ij,ij->i", tags.T @ joint, vectors) / np.maximum(count, 1)
         gap *= len(rows) / np.maximum(len(rows) - count, 1)
@@ -54,6 +58,8 @@ class Names:
         gap[gap * np.sqrt(evidence + PRIOR_TAGS) < SIGNIFICANT] = (
             0  # no more than chance would give
         )
+        if usual < WORDS_GAP:  # among codes, some match a subject by chance, but only weakly
+            gap[gap < USUAL_GAP - 1] = 0
         gap = np.where(count > 0, gap, USUAL_GAP) * corpus.learned
         prior = np.where(count > 0, (count + 0.5) / (len(rows) + 1), NEW_TERM_SHARE)
         return cls(vectors, gap, prior, weight + FEW_IMAGES / (len(rows) + FEW_IMAGES))
@@ -63,8 +69,12 @@ class Names:
 
     def as_new(self) -> "Names":
         """As if no image had the terms yet."""
-        count = len(self.gap)
-        return replace(self, gap=np.full(count, USUAL_GAP), prior=np.full(count, NEW_TERM_SHARE))
+        lengths = np.linalg.norm(self.vectors, axis=1, keepdims=True)
+        vectors, ones = (
+            self.vectors / np.maximum(lengths * USUAL_DEVIATION, 1e-30),
+            np.ones(len(lengths)),
+        )
+        return Names(vectors, USUAL_GAP * ones, NEW_TERM_SHARE * ones, self.weight)
 
     def evidence(self, joint: np.ndarray) -> np.ndarray:
         """Images × terms: the log of the factor by which a name raises the odds of its term."""

@@ -8,12 +8,11 @@ tell the two apart.
 import re
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import compress
 
 import numpy as np
 
 from gcapdb.errors import GcapError
-from gcapdb.graph.corpus import Corpus, sample
+from gcapdb.graph.corpus import sample
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.names import USUAL_DEVIATION, subject
 from gcapdb.images import SCENE
@@ -33,22 +32,9 @@ def find_scopes(graph: Graph) -> dict[str, Scope]:
     if not graph.settings.facet_weight:
         return {}
     corpus, judge = graph.corpus, _Judge(graph)
-    events = [
-        term for term in np.flatnonzero(corpus.frequency > 1).tolist() if judge.is_event(term)
-    ]
+    events = [term for term in np.flatnonzero(corpus.frequency).tolist() if judge.is_event(term)]
     scopes: dict[str, Scope] = {corpus.keys[term]: "event" for term in events}
-    return scopes | dict.fromkeys(_blankets(corpus, events), "blanket")
-
-
-def _blankets(corpus: Corpus, events: Sequence[int]) -> list[str]:
-    """The terms on most images and nearly all tagged ones, if many images have no other."""
-    muted = [key in corpus.vocabulary and corpus.vocabulary[key].muted for key in corpus.keys]
-    usable = ~np.array(muted, bool) & ~np.isin(np.arange(len(corpus.terms)), events)
-    tagged = np.count_nonzero(corpus.tags @ usable)
-    common = usable & (corpus.frequency >= max(0.9 * tagged, len(corpus) / 3, FEWEST_IMAGES))
-    described = np.count_nonzero(corpus.tags @ (usable & ~common))
-    # With no other term, it may just be the first subject that someone has tagged.
-    return list(compress(corpus.keys, common)) if 0 < described < 0.9 * tagged else []
+    return scopes | dict.fromkeys(judge.blankets(events), "blanket")
 
 
 class _Judge:
@@ -73,12 +59,39 @@ class _Judge:
         ours, theirs = self._vectors(carriers), self._vectors(others)
         if len(ours) < FEWEST_CARRIERS:
             return False
-        likeness = (ours @ ours.T)[np.triu_indices(len(ours), 1)]
-        if len(theirs) >= FEWEST_CARRIERS and likeness.mean() > (ours @ theirs.T).mean() + 0.15:
+        if len(theirs) >= FEWEST_CARRIERS and _pairs(ours).mean() > (ours @ theirs.T).mean() + 0.15:
             return False  # it picks out something within the shoot
-        if (match := self._match(term)) is not None and self._names_are_words:
-            return match < VISIBLE
-        return bool(likeness.mean() < MIXED * np.quantile(likeness, 0.9))
+        if (match := self._match(term, carriers)) is not None and self._names_are_words:
+            return match < VISIBLE or (count >= 0.8 * size and self._has_rival(carriers, match))
+        return _are_mixed(ours)
+
+    def blankets(self, events: Sequence[int]) -> list[str]:
+        """Terms that go with every other term, and that are all that many images have."""
+        corpus, records = self.corpus, self.corpus.vocabulary
+        usable = np.array(
+            [not (key in records and records[key].muted) for key in corpus.keys], bool
+        )
+        usable[list(events)] = False
+        tagged = np.count_nonzero(corpus.tags @ usable)
+        common = usable & (corpus.frequency >= max(0.9 * tagged, len(corpus) / 3, FEWEST_IMAGES))
+        described = corpus.tags @ (usable & ~common) > 0
+        # With no other term, it may just be the first subject that someone has tagged.
+        if not (usable & ~common).any() or described.sum() >= 0.9 * tagged:
+            return []
+        return [
+            corpus.keys[term]
+            for term in np.flatnonzero(
+                common & (described @ corpus.tags >= 0.9 * described.sum())
+            ).tolist()
+            if corpus.frequency[term] >= 0.9 * len(corpus)
+            or _are_mixed(self._vectors(corpus.carriers(term)))
+        ]
+
+    def _has_rival(self, carriers: np.ndarray, match: float) -> bool:
+        """Whether a term that spans shoots names these images better, as 'tiger' does a park's."""
+        shared = (self.corpus.tags[carriers].sum(axis=0) >= 2) & (self._spread > 1)
+        rivals = np.flatnonzero(shared).tolist()
+        return any((self._match(term, carriers) or 0) > match for term in rivals)
 
     def _vectors(self, images: np.ndarray) -> np.ndarray:
         """Unit vectors of a sample of these images."""
@@ -88,12 +101,12 @@ class _Judge:
         vectors = self.graph.fit[modality].scaling.unguided(part.layers[modality].means())
         return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
 
-    def _match(self, term: int) -> float | None:
-        """How well the term's name matches its images. None without a text model."""
+    def _match(self, term: int, images: np.ndarray) -> float | None:
+        """How well the term's name matches these images. None without a text model."""
         scenes = self.corpus.layers.get(SCENE)
         if not (self.graph.embed and scenes and scenes.joint is not None):
             return None
-        rows = np.isin(scenes.owner, self.corpus.carriers(term))
+        rows = np.isin(scenes.owner, images)
         try:
             (name,) = self.graph.embed([subject(self.corpus, term)])
         except GcapError:  # a decision must be stored even where the model cannot be had
@@ -107,5 +120,15 @@ class _Judge:
         """If the terms that span shoots are codes, a name that matches nothing is no sign."""
         wide = np.flatnonzero((self._spread > 1) & (3 * self.corpus.frequency < len(self.corpus)))
         commonest = wide[np.argsort(-self.corpus.frequency[wide], kind="stable")[:9]]
-        matches = [self._match(term) or 0 for term in commonest.tolist()]
+        matches = [self._match(t, self.corpus.carriers(t)) or 0 for t in commonest.tolist()]
         return bool(matches) and float(np.median(matches)) > VISIBLE
+
+
+def _pairs(vectors: np.ndarray) -> np.ndarray:
+    return (vectors @ vectors.T)[np.triu_indices(len(vectors), 1)]
+
+
+def _are_mixed(vectors: np.ndarray) -> bool:
+    """Whether these images show several subjects."""
+    likeness = _pairs(vectors)
+    return len(likeness) > 0 and bool(likeness.mean() < MIXED * np.quantile(likeness, 0.9))

@@ -112,6 +112,7 @@ class Search:
         wanted = self._others(wanted)
         if self._walk:
             return self._walk.images(wanted, top)
+        wanted[[p.layer.owner[p.row] for p in self.parts if isinstance(p, RegionPart)]] = False
         rough = [part.images() for part in self.parts]
         scores = combined(rough, self.weights) * wanted
         if not any(isinstance(part, TermPart) for part in self.parts):
@@ -122,7 +123,7 @@ class Search:
             for part, its in zip(self.parts, rough)
         ]
         scores[:] = 0
-        scores[shortlist] = combined(true, self.weights)
+        scores[shortlist] = combined(true, self.weights) * (np.max(true, axis=0) > FLOOR / 2)
         return scores
 
     def regions(self, modality: str | None, wanted: np.ndarray, top: int) -> Ranking:
