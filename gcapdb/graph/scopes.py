@@ -24,6 +24,7 @@ FEWEST_CARRIERS = 5  # of a term that is taken for an event by its pictures
 LARGEST_SHOOT = 5_000
 EXAMPLES = 200
 MIXED = 0.35  # the mean likeness of a term's images, over that of the most alike among them
+DISTINCT = 0.15  # in cosine
 VISIBLE = 1.0  # the mean z of a name on the images that have it
 
 
@@ -55,15 +56,13 @@ class _Judge:
         if len(shoots) != 1 or count < max(FEWEST_CARRIERS, size / 5):
             return False
         carriers = self.corpus.carriers(term)
-        others = np.setdiff1d(self._shoots[:, shoots].nonzero()[0], carriers)
-        ours, theirs = self._vectors(carriers), self._vectors(others)
-        if len(ours) < FEWEST_CARRIERS:
+        vectors, shoot = self._vectors(carriers), self._shoots[:, shoots].nonzero()[0]
+        if len(vectors) < FEWEST_CARRIERS or self._stands_out(term, shoot):
             return False
-        if len(theirs) >= FEWEST_CARRIERS and _pairs(ours).mean() > (ours @ theirs.T).mean() + 0.15:
-            return False  # it picks out something within the shoot
         if (match := self._match(term, carriers)) is not None and self._names_are_words:
             return match < VISIBLE or (count >= 0.8 * size and self._has_rival(carriers, match))
-        return _are_mixed(ours)
+        likeness = _pairs(vectors)
+        return bool(likeness.mean() < MIXED * np.quantile(likeness, 0.9))
 
     def blankets(self, events: Sequence[int]) -> list[str]:
         """Terms that go with every other term, and that are all that many images have."""
@@ -78,14 +77,20 @@ class _Judge:
         # With no other term, it may just be the first subject that someone has tagged.
         if not (usable & ~common).any() or described.sum() >= 0.9 * tagged:
             return []
+        common &= described @ corpus.tags >= 0.9 * described.sum()
+        every = np.arange(len(corpus))
         return [
             corpus.keys[term]
-            for term in np.flatnonzero(
-                common & (described @ corpus.tags >= 0.9 * described.sum())
-            ).tolist()
-            if corpus.frequency[term] >= 0.9 * len(corpus)
-            or _are_mixed(self._vectors(corpus.carriers(term)))
+            for term in np.flatnonzero(common).tolist()
+            if corpus.frequency[term] >= 0.9 * len(corpus) or not self._stands_out(term, every)
         ]
+
+    def _stands_out(self, term: int, among: np.ndarray) -> bool:
+        """Whether its images are more like each other than like the rest of these."""
+        carriers = self.corpus.carriers(term)
+        ours, theirs = self._vectors(carriers), self._vectors(np.setdiff1d(among, carriers))
+        enough = min(len(ours), len(theirs)) >= FEWEST_CARRIERS
+        return enough and bool(_pairs(ours).mean() > (ours @ theirs.T).mean() + DISTINCT)
 
     def _has_rival(self, carriers: np.ndarray, match: float) -> bool:
         """Whether a term that spans shoots names these images better, as 'tiger' does a park's."""
@@ -126,9 +131,3 @@ class _Judge:
 
 def _pairs(vectors: np.ndarray) -> np.ndarray:
     return (vectors @ vectors.T)[np.triu_indices(len(vectors), 1)]
-
-
-def _are_mixed(vectors: np.ndarray) -> bool:
-    """Whether these images show several subjects."""
-    likeness = _pairs(vectors)
-    return len(likeness) > 0 and bool(likeness.mean() < MIXED * np.quantile(likeness, 0.9))
