@@ -219,6 +219,7 @@ def test_write_xmp_does_not_write_for_a_picture_that_has_another_name_by_now(alb
 
 @pytest.mark.parametrize("synced_between", [False, True])
 def test_a_new_photo_takes_nothing_from_its_name_or_the_old_sidecar(album, lib, synced_between):
+    album.tag("a.jpg", "lake")
     album.write_xmp()
     away = (lib / "a.jpg").rename(lib.with_name("archived.jpg"))
     if synced_between:
@@ -227,7 +228,7 @@ def test_a_new_photo_takes_nothing_from_its_name_or_the_old_sidecar(album, lib, 
     album.add(lib)
     away.rename(lib / "old.jpg")
     album.add(lib)
-    assert (tags(album)["a.jpg"], tags(album)["old.jpg"]) == ([], ["mine"])
+    assert (tags(album)["a.jpg"], tags(album)["old.jpg"]) == ([], ["lake", "mine"])
 
 
 def test_a_moved_library_is_found_from_a_subfolder(album, lib):

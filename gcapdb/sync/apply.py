@@ -22,7 +22,7 @@ from gcapdb.sources import ReadOptions, Row, Source, flattened, is_list, read_it
 from gcapdb.sources.ignoring import IgnoreCheck
 from gcapdb.store.protocol import ImageRecord, RegionRecord
 from gcapdb.sync import identity, plan
-from gcapdb.sync.handover import Handover, has_sidecar, is_worth_keeping
+from gcapdb.sync.handover import Handover, beside_sidecar_of, is_worth_keeping
 from gcapdb.sync.merge import merge, merged_item
 from gcapdb.sync.pairs import Pairing, is_one_shot
 from gcapdb.sync.plan import Entry, file_facts
@@ -385,10 +385,8 @@ class _Sync:
                 image = replace(image, written=tuple(dict.fromkeys(written)))
             if returned or any(map(self._places.is_offline, copies)):
                 image = handover.merged(handover.merged(image, copies), returned)
-        if entry.has_arrived:
-            predecessor = handover.predecessor(entry.id) or entry.displaced
-            if predecessor and predecessor.written and has_sidecar(Path(entry.facts.path or "")):
-                image = plan.beside_sidecar_of(predecessor, image)
+        if entry.has_arrived and (predecessor := handover.predecessor(entry.id) or entry.displaced):
+            image = beside_sidecar_of(predecessor, image, entry.item)
         return image
 
     def _regions(self, entry: Entry) -> list[RegionRecord] | None:

@@ -1,19 +1,45 @@
 """Decisions going with their picture when it leaves a file, and coming back when it returns."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from gcapdb.images import Item
 from gcapdb.replica import archive
 from gcapdb.store.protocol import FileFacts, ImageRecord, Store
 from gcapdb.sync.identity import Copies, keys, same_picture
-from gcapdb.sync.verdicts import KEYWORDS, with_decisions, with_lists
-from gcapdb.vocabulary import Lexicon
+from gcapdb.sync.merge import INSIDE, MERGED, terms_of
+from gcapdb.sync.verdicts import KEYWORDS, states, with_decisions, with_lists
+from gcapdb.vocabulary import Lexicon, by_key
 
 
 def has_sidecar(path: Path) -> bool:
     from gcapdb.media.metadata import companions
 
     return bool(companions(path, ".xmp"))
+
+
+def beside_sidecar_of(predecessor: ImageRecord, image: ImageRecord, item: Item) -> ImageRecord:
+    """If another picture's sidecar has stayed under this name, with its tags withdrawn."""
+    sidecars = {p: held for p, held in predecessor.seen.items() if p not in (INSIDE, MERGED)}
+    if item.places:
+        stayed = any(item.places.get(place) == held for place, held in sidecars.items())
+    else:  # a list's item, whose keywords a later sync may read
+        stayed = bool(sidecars and item.path and has_sidecar(item.path))
+    if not stayed:
+        return image
+    theirs, own = _pictures_own(predecessor), states(image) | terms_of(item.places.get(INSIDE))
+    foreign = [name for key, name in theirs.items() if key not in own]
+    written = by_key([*image.written, *theirs.values()]).values()
+    return replace(image, written=tuple(written), withdrawn=(*image.withdrawn, *foreign))
+
+
+def _pictures_own(image: ImageRecord) -> dict[str, str]:
+    """By key, the keywords of its sidecar that the collection or the file has too.
+
+    Those that only the sidecar has are left alone, since nothing else would keep them.
+    """
+    return by_key(image.written) | terms_of(image.seen.get(INSIDE))
 
 
 def is_worth_keeping(image: ImageRecord) -> bool:
@@ -40,8 +66,8 @@ class Handover:
         return self._take(_name_key(id_))
 
     def vacate(self, image: ImageRecord, root: str | None) -> None:
-        if image.written and has_sidecar(Path(root or "", image.id)):
-            left = ImageRecord(image.id, written=image.written)
+        if _pictures_own(image) and has_sidecar(Path(root or "", image.id)):
+            left = ImageRecord(image.id, written=image.written, seen=image.seen)
             self.archive[_name_key(image.id)] = archive.to_json(left)
 
     def retire(

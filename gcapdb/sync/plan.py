@@ -21,8 +21,8 @@ from gcapdb.sync.identity import (
     same_picture,
 )
 from gcapdb.sync.spellings import as_stored
-from gcapdb.sync.verdicts import KEYWORDS, states, synced
-from gcapdb.vocabulary import Lexicon, by_key
+from gcapdb.sync.verdicts import KEYWORDS, synced
+from gcapdb.vocabulary import Lexicon
 
 SKETCHED_SIDE = 128
 _BOOKKEEPING = ("fingerprint", "turn", "sketch", "ctime", "inode")  # never a change by themselves
@@ -118,14 +118,6 @@ class Entry:
         if self.has_arrived:
             return item.tags
         return old.erased if old.erased and not (self.is_fresh or has_sidecar(item.path)) else ()
-
-
-def beside_sidecar_of(predecessor: ImageRecord, image: ImageRecord) -> ImageRecord:
-    """Withdraws the tags that gcapdb wrote for another picture, whose sidecar has stayed behind."""
-    own = states(image).keys()
-    foreign = [name for key, name in by_key(predecessor.written).items() if key not in own]
-    written = by_key([*image.written, *predecessor.written]).values()
-    return replace(image, written=tuple(written), withdrawn=(*image.withdrawn, *foreign))
 
 
 def outcome(old: ImageRecord | None, new: ImageRecord) -> str:
