@@ -10,6 +10,7 @@ import pytest
 from click.testing import CliRunner
 from made_up import Palette
 from PIL import Image
+from raw_files import dng
 from test_metadata import exiftool, photo, pytestmark, tags  # noqa: F401
 
 import gcapdb
@@ -202,6 +203,34 @@ def test_a_deletion_from_a_managers_own_fields_untags(library, folder, fields):
     exiftool(f"-{fields[0]}+=sea", sidecar)
     library.add(folder)
     assert tags(library)["a.jpg"] == ["sea", "sky"]
+
+
+def test_a_manager_that_saves_older_or_cut_keywords_undoes_no_decision(library, folder, caplog):
+    library.add(photo(folder / "a.jpg", "-Subject=old", "-Subject=kept"))
+    library.tag("a.jpg", "sky", "Smith, John")
+    library.untag("a.jpg", "old")
+    for saved in ("kept", "sky", "Smith"), ("kept", "old"):
+        library.write_xmp(manager="darktable")
+        exiftool(*(f"-Subject={term}" for term in saved), folder / "a.jpg.xmp")
+        library.add(folder)
+        assert tags(library)["a.jpg"] == ["Smith, John", "kept", "sky"]
+    assert caplog.text.count("saved older ones") == 1
+
+
+def test_a_raw_file_and_its_jpeg_have_a_sidecar_each_and_share_a_deletion(library, folder):
+    pixels = np.asarray(Image.open(photo(folder / "a.jpg")))
+    (folder / "a.dng").write_bytes(dng(pixels, pixels))
+    library.add(folder)
+    library.tag("a.jpg", "sky", "sea")
+    done = library.write_xmp(manager="captureone")
+    assert (names(folder), done.unseen) == (["a.jpg.xmp", "a.xmp"], ("a.jpg",))
+    assert read(folder / "a.xmp", "SidecarForExtension") == {"SidecarForExtension": ["DNG"]}
+    delete(folder / "a.xmp", "sea")
+    library.add(folder)
+    assert tags(library) == {"a.dng": ["sky"], "a.jpg": ["sky"]}
+    assert len(library.write_xmp(embed=True).embedded) == 2
+    assert read(folder / "a.dng") == {"Subject": ["sky"]}
+    assert library.add(folder).unchanged == 2
 
 
 def test_a_lost_sidecar_or_field_is_nobodys_decision(library, folder):

@@ -74,6 +74,12 @@ def merge(
             changes.meet(held, replaces=place == first)
     if (gone := image.seen.keys() - places.keys() - {MERGED, INSIDE}) and not moved:
         changes.lose([image.seen[place] for place in gone], places, uncovers=first == INSIDE)
+    if not moved and changes.undo_our_writing:
+        log.warning(
+            f"{image.id}: all the tags that gcapdb wrote are gone from its keywords, as if a photo "
+            "manager had saved older ones. They stay; untag them if that was meant."
+        )
+        changes.take_for_overwritten()
     lost = changes.removed | changes.deleted.keys()
     tags = [name for name in given(image) if term_key(name) not in lost] + changes.added
     machine = [name for name in guessed(image) if term_key(name) not in lost] + changes.guessed
@@ -91,23 +97,38 @@ class _Changes:
         self.deleted: dict[str, str] = {}  # by a person, from a place that had them
         self.marked = set(by_key(guessed(image)))
 
+    @property
+    def undo_our_writing(self) -> bool:
+        written = set(map(path_key, self._image.written)) & self._merged.keys()
+        return len(written) > 1 and written <= self.deleted.keys()
+
+    def take_for_overwritten(self) -> None:
+        """The place is as it was before gcapdb wrote, which is nobody's decision."""
+        ours = set(map(path_key, [*self._image.written, *self._image.erased])) | self.marked
+        self.deleted = {key: name for key, name in self.deleted.items() if key not in ours}
+        self.added = [name for name in self.added if term_key(name) not in ours]
+
     def compare(self, old: Held, new: Held) -> None:
         if old == new:
             return
         before, after = _fields(old), _fields(new)
         slashed = {key.replace(LEVEL, "/") for key in before}
+        # darktable keeps only what comes before a comma.
+        starts = {key: key.partition(",")[0].strip() for key in before.keys() - after.keys()}
+        cut = {key: start for key, start in starts.items() if start in after}
         for name, fields in new.items():
             had = before.get(key := term_key(name), "")
             # Alone, digiKam's 'Music/AC/DC' reads as another term than beside the other fields.
             reread = fields == DIGIKAM and not had and key.replace(LEVEL, "/") in slashed
-            if set(fields) - set(had) and not reread:
+            if set(fields) - set(had) and not reread and key not in cut.values():
                 self._gain(name, fields, had)
         in_use = set("".join(new.values()))
         for key, name in terms_of(old).items():
             lost = set(before[key]) - set(after.get(key, ""))
             # A manager may drop a whole field, or keep only hierarchies in Lightroom's.
             telling = {FLAT} | in_use & ({DIGIKAM, NESTED} if LEVEL in key else {DIGIKAM})
-            if key in self._merged and (lost & telling or after.get(key, MACHINE) == MACHINE):
+            is_gone = lost & telling or after.get(key, MACHINE) == MACHINE
+            if is_gone and key in self._merged and key not in cut:
                 self.deleted[key] = name
 
     def meet(self, held: Held, *, replaces: bool) -> None:

@@ -92,6 +92,8 @@ class _Run:
     def __init__(self, request: Request, settings: Settings, lexicon: Lexicon) -> None:
         self.request, self.settings, self.lexicon = request, settings, lexicon
         self.manager = MANAGERS[settings.manager]
+        # A manager that was named gets all keywords, wherever they came from.
+        self._writes_all = settings.manager != "default" or request.embed
         self.sidecars: dict[str, Path] = {}
         self.embedded: dict[str, Path] = {}
         self.problems: list[Problem] = []
@@ -106,6 +108,8 @@ class _Run:
         earlier = guessed(image) if self.request.withdraw else ()
         changes = self._due(image), self._renamed(image), image.rejected, image.withdrawn
         awaited = any([*changes, offered, earlier])
+        if not (awaited or image.seen or self._writes_all):
+            return None
         try:
             if (path := locate(image, self.settings.root)) is None:
                 raise InputError("the image's file is missing")
@@ -189,9 +193,8 @@ class _Run:
             return True
         if any(terms_of(held).keys() != wanted for held in sidecars + inside):
             return True
-        if self.settings.manager == "default" and not self.request.embed:
+        if not self._writes_all:
             return job.before.seen[merge.MERGED] != job.after.seen[merge.MERGED]
-        # A manager that was named gets all keywords, wherever they came from.
         beside = sidecars or companions(job.path, ".txt")
         return bool(wanted and (beside or not self.manager.reads_subject))
 
