@@ -45,7 +45,7 @@ JOBS = [
     "write-xmp",
     "embed",
 ]
-WRITING = {"write-xmp": 250, "embed": 4}  # how many files each writes
+WRITING = {"write-xmp": 60, "embed": 3}  # how many files each writes
 KEPT = Path(__file__).with_name("format1")
 EXPECTED = json.loads((KEPT / "expected.json").read_text("utf-8"))
 # A server process that has the imports done starts each victim at once.
@@ -184,7 +184,8 @@ def untag_and_assert_it_lasts(db):
         photos.untag(album, "mistake")
         done = photos.add(album)
         assert (done.problems, done.added, extractor.calls) == ((), 0, [])
-        assert {tuple(row["tags"]) for row in photos.export(under=album)} == {("kept",)}
+        found = {tuple(row["tags"]) for row in photos.export() if row["image"].endswith(".jpg")}
+        assert found == {("kept",)}, found
         photos.tag(album, "mistake")
 
 

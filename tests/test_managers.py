@@ -364,6 +364,18 @@ def test_a_copy_with_other_pixels_does_not_replace_the_file(library, folder, mon
         library.write_xmp(embed=True)
 
 
+def test_a_file_that_exiftool_would_rewrite_with_loss_is_left_alone(library, folder):
+    twice = b"""<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
+    <rdf:Description xmlns:xmp="http://ns.adobe.com/xap/1.0/"><xmp:Label>a</xmp:Label>
+    <xmp:Label>b</xmp:Label></rdf:Description></rdf:RDF>"""
+    Image.open(image := photo(folder / "a.jpg")).save(image, xmp=twice)
+    before = image.read_bytes()
+    library.add(image)
+    library.tag("a.jpg", "sky")
+    assert "Duplicate XMP property" in library.write_xmp(embed=True).problems[0].cause
+    assert image.read_bytes() == before
+
+
 def test_the_command_says_what_lightroom_will_not_see(file_photos, folder):
     def write(*options):
         fixed = "--db", file_photos.location, "--format=jsonl"

@@ -7,6 +7,7 @@ import base64
 import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -137,9 +138,12 @@ def _exiftool(copy: Path, values: dict[str, Iterable[str]]) -> None:
     options = ["-config", "config", "-overwrite_original", *emptied]
     command = [find_exiftool(), *options, *(["-json=values.json"] if row else []), copy.name]
     done = subprocess.run(command, cwd=copy.parent, capture_output=True, check=False)
-    if done.returncode:
-        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise InputError(f"exiftool cannot write to it ({said.removesuffix(f' - {copy.name}')})")
+    output = (done.stdout + done.stderr).decode(errors="replace")
+    # It also declines, with a mere warning, to rewrite metadata of which it would lose a part.
+    if done.returncode or "1 image files updated" not in output:
+        said = re.findall(r"(?:Error|Warning): (.*) - copy", output)
+        cause = "; ".join(said) or "it gave no reason"
+        raise InputError(f"exiftool declines to change it ({cause}). Give it a sidecar instead.")
 
 
 def _pixels_digest(path: Path) -> bytes:
