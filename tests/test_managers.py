@@ -346,6 +346,15 @@ def test_embedding_changes_the_keywords_and_nothing_else(library, folder, extrac
     assert image.read_bytes() == embedded
 
 
+def test_embedding_keeps_a_keyword_that_iptc_alone_has(library, folder):
+    fields = "-Subject=old", "-IPTC:Keywords=old", "-IPTC:Keywords=unread"
+    library.add(image := photo(folder / "a.jpg", *fields))
+    library.tag("a.jpg", "sky")
+    library.untag("a.jpg", "old")
+    library.write_xmp(embed=True)
+    assert read(image, "Subject", "Keywords") == {"Subject": ["sky"], "Keywords": ["sky", "unread"]}
+
+
 def test_a_copy_with_other_pixels_does_not_replace_the_file(library, folder, monkeypatch):
     run = embedding._exiftool
 

@@ -19,11 +19,12 @@ from PIL import ImageSequence
 from gcapdb.errors import InputError
 from gcapdb.files import printable, replacing
 from gcapdb.media.decode import binary, opened
-from gcapdb.media.keywords import Keywords, embedded_keywords
+from gcapdb.media.keywords import IPTC_KEYWORDS, Keywords, embedded_keywords, iptc_keywords
 from gcapdb.media.metadata import Embedded, read_embedded
 from gcapdb.media.raw import is_raw, opened_raw
 from gcapdb.media.sidecars import Manager, edited, own_packet, require_writable, set_keywords
 from gcapdb.media.xmp import Packet
+from gcapdb.vocabulary import by_key
 
 _SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".dng")
 _EXIFTOOL_NAMES = {
@@ -45,7 +46,7 @@ _CONFIG = """%Image::ExifTool::UserDefined = ('Image::ExifTool::XMP::Main' => {
     WRITABLE => 'string', machineTerms => {List => 'Bag'});
 1;
 """
-_IPTC_KEYWORDS, _IPTC_BYTES = 25, 64
+_IPTC_BYTES = 64
 _IPTC_IN_UTF8 = b"\x1c\x01\x5a\x00\x03\x1b%G"
 
 
@@ -113,16 +114,18 @@ def _values(
     }
     if embedded.windows:
         values["EXIF:XPKeywords"] = [";".join(k for k in keywords.flat if ";" not in k)]
-    if embedded.iptc.get(_IPTC_KEYWORDS):
-        # A keyword that IPTC would cut or garble is left to XMP.
+    if old := by_key(iptc_keywords(embedded.iptc.get(IPTC_KEYWORDS, ()))):
+        # What IPTC alone had is not read beside XMP, so nobody has decided on it.
+        unread = old.keys() - by_key(embedded_keywords(embedded).flat) if keywords.flat else ()
+        texts = by_key([*keywords.flat, *(old[key] for key in old if key in unread)]).values()
         encoding = "utf-8" if _IPTC_IN_UTF8 in copy.read_bytes() else "cp1252"
-        values["IPTC:Keywords"] = [
-            k
-            for k in keywords.flat
-            if k.encode(encoding, "ignore")[:_IPTC_BYTES].decode(encoding, "ignore") == k
-        ]
+        values["IPTC:Keywords"] = [text for text in texts if _fits_iptc(text, encoding)]
         values["Photoshop:IPTCDigest"] = ["new"]  # or Adobe's programs prefer IPTC to XMP
     return values
+
+
+def _fits_iptc(text: str, encoding: str) -> bool:
+    return text.encode(encoding, "ignore")[:_IPTC_BYTES].decode(encoding, "ignore") == text
 
 
 def _exiftool(copy: Path, values: dict[str, Iterable[str]]) -> None:

@@ -17,7 +17,7 @@ from gcapdb.media.metadata import Embedded, companions, is_short, read_embedded,
 from gcapdb.media.tag_file import read_tag_file
 from gcapdb.vocabulary import LEVEL, by_key, clean_tags, path_name, term_key
 
-_IPTC_KEYWORDS = 25
+IPTC_KEYWORDS = 25
 _KEYWORD_FIELD = re.compile(
     rb":(subject|hierarchicalSubject|TagsList|LastKeyword\w+|CatalogSets|keywords|categories)\b"
 )
@@ -166,8 +166,8 @@ def _embedded_faces(embedded: Embedded) -> tuple[str, ...]:
 def embedded_keywords(embedded: Embedded) -> Keywords:
     """XMP's or else IPTC's, merged with Windows'. Beside XMP, IPTC is a lossy or stale copy."""
     keywords = _xmp_keywords(embedded.packets)
-    iptc = () if keywords.terms() else embedded.iptc.get(_IPTC_KEYWORDS, [])
-    flat = [*keywords.flat, *_iptc_keywords(iptc)]
+    iptc = () if keywords.terms() else embedded.iptc.get(IPTC_KEYWORDS, [])
+    flat = [*keywords.flat, *iptc_keywords(iptc)]
     known = by_key([*flat, *map(slashed, keywords.nested)])
     windows = embedded.windows.decode("utf-16-le", "ignore").partition("\0")[0]
     for text in filter(None, windows.split(";")):
@@ -191,7 +191,7 @@ def _xmp_keywords(packets: list[bytes]) -> Keywords:
     return Keywords()
 
 
-def _iptc_keywords(values: Iterable[bytes]) -> Iterator[str]:
+def iptc_keywords(values: Iterable[bytes]) -> Iterator[str]:
     for value in values:
         value = value.rstrip(b"\0")
         # The declared character set is missing or wrong too often to be trusted.
