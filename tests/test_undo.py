@@ -10,6 +10,8 @@ from made_up import draw
 from test_terms import KEYWORD_LIST, row, run, tags
 
 import gcapdb
+from gcapdb.media.sidecars import write_sidecar
+from gcapdb.replica.undo_log import Step
 from gcapdb.review.api import Api, Request
 
 
@@ -109,6 +111,65 @@ def test_an_undo_reaches_sidecars_that_were_written_before_it(
     with gcapdb.open(tmp_path / "fresh.gcap") as fresh:
         fresh.add(folder, features="classic")
         assert state(file_photos) == state(fresh) == before
+
+
+def steps_to_undo(photos):
+    return sum(not Step.read(entry).changed_nothing for entry in photos._store.undo_log().values())
+
+
+def decided(photos):
+    return {each["image"]: (each["tags"], each["rejected"]) for each in photos.export()}
+
+
+def test_undo_of_an_untag_restores_a_tag_that_the_file_gave_by_an_alias(file_photos, folder):
+    file_photos.rename_term("red", "rot")
+    file_photos.untag("a.png", "red")
+    file_photos.write_xmp()
+    file_photos.add(folder)
+    undone = file_photos.undo()
+    assert (undone.action, undone.left) == ("untag 'rot' on 'a.png'", ())
+    file_photos.write_xmp()
+    file_photos.add(folder)
+    assert tags(file_photos) == {"a.png": ["rot"], "b.png": ["rot"]}
+
+
+@pytest.mark.parametrize("seed", range(int(__import__("os").environ.get("N", 8))))
+def test_undo_restores_the_verdicts_whatever_was_written_and_read_since(
+    file_photos, tmp_path, seed
+):
+    photos, chance, words = file_photos, random.Random(seed), ["foo", "bar", "baz", "foo|sub"]
+    for number, name in enumerate("ab"):
+        path = draw(tmp_path / "album" / f"{name}.png", "red", number)
+        if name == "a":
+            path.with_suffix(".txt").write_text("\n".join(chance.sample(words, 2)))
+        else:
+            write_sidecar(path, chance.sample(words, 2), (), (), False)
+    photos.add(tmp_path / "album", features="classic")
+    history, done = [], []
+    for _ in range(60):
+        before, (word, other) = decided(photos), chance.sample(words, 2)
+        image = chance.choice(["a.png", "b.png"])
+        done += chance.choices(
+            [
+                *[(verb, image, word) for verb in ("tag", "untag", "reject")],
+                *[("rename_term", word, other), ("remove_terms", word)],
+                *[("write_xmp",), ("add", tmp_path / "album"), ("undo",)],
+            ],
+            [2, 2, 1, 3, 1, 4, 2, 4],
+        )
+        verb, *arguments = done[-1]
+        try:
+            result = getattr(photos, verb)(*arguments)
+        except gcapdb.InputError:  # no such term, or nothing to undo
+            assert decided(photos) == before
+            done.pop()
+            continue
+        if verb == "undo":
+            assert (decided(photos), result.left) == (history.pop(), ()), str(done)
+        elif verb in ("write_xmp", "add"):
+            assert (decided(photos), result.problems) == (before, ()), str(done)
+        elif steps_to_undo(photos) > len(history):
+            history.append(before)
 
 
 def test_a_keyword_that_a_person_put_in_the_file_since_stays(file_photos, folder):

@@ -109,7 +109,7 @@ def synced(
 
 def following_sources(image: ImageRecord, lexicon: Lexicon) -> ImageRecord:
     """With the verdict "file" on just those terms that a source gives and nobody decided on."""
-    given, erased = lexicon.terms(chain(*image.listed.values())), by_key(image.erased)
+    given, erased = lexicon.terms(chain(*image.listed.values())), lexicon.terms(image.erased)
     verdicts = {
         name: verdict
         for name, verdict in image.verdicts.items()

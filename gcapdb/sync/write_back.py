@@ -155,7 +155,7 @@ class _Run:
     def _due(self, image: ImageRecord) -> list[str]:
         """The tags that are gcapdb's to write. One that came from the file is the file's."""
         lists = (its for source, its in image.listed.items() if source != KEYWORDS)
-        due = self.lexicon.terms(chain(*lists)) | by_key(image.erased)
+        due = self.lexicon.terms(chain(*lists, image.erased))
         return [tag for tag in image.tags if image.verdicts[tag] != "file" or term_key(tag) in due]
 
     def _renamed(self, image: ImageRecord) -> list[str]:
@@ -167,7 +167,8 @@ class _Run:
         renamed = [name for name in self._renamed(image) if path_key(name) in held]
         new_names = lexicon.terms(renamed)
         tags = self._due(image) + [tag for tag in image.tags if term_key(tag) in new_names]
-        withdrawn, names = lexicon.terms(image.withdrawn), image.listed.get(KEYWORDS, ())
+        withdrawn = lexicon.terms(image.withdrawn).keys() - by_key(image.tags)
+        names = image.listed.get(KEYWORDS, ())
         out = to_remove(image) + [name for name in names if lexicon.key(name) in withdrawn]
         out_keys = set(map(path_key, out))
         kept = [name for key, name in held.items() if key not in set(map(path_key, renamed))]
