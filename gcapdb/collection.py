@@ -474,7 +474,8 @@ class Collection:
         given = dict(parameters or {})
         if named is not None:
             chosen = named_query(named)
-            query, given = chosen.text[self._store.dialect], chosen.bind(given)
+            query = chosen.text[self._store.dialect]
+            given = chosen.bind(given, Lexicon(self._store.terms()))
         return self._store.cypher(query or "", given, timeout)
 
     @staticmethod
@@ -492,6 +493,8 @@ class Collection:
         if self._store.header() is None:
             return asdict(Counts())
         header, counts = self._replica.consistently(lambda now: (now, self._store.counts()))
+        if any(term.added for term in self._store.terms()):  # the store counts those in use
+            counts = replace(counts, terms=len(self._replica.graph().corpus.terms))
         settings = self._replica.settings()
         return asdict(counts) | {
             "preset": settings.preset,

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 log = logging.getLogger("gcapdb")  # warnings about results; the command line prints them
 
 
-def counted(images: int) -> str:
-    return "1 image" if images == 1 else f"{images:,} images"
+def counted(count: int, noun: str = "image") -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 class Progress:

@@ -79,6 +79,11 @@ class Lexicon:
             for alias in record.aliases
         }
 
+    @property
+    def names(self) -> list[str]:
+        """In the order of their keys."""
+        return [self.records[key].name for key in sorted(self.records)]
+
     def resolve(self, name: str) -> str:
         """The term that a name stands for. An alias holds for what lies below it too."""
         if not self._aliases:
@@ -91,11 +96,15 @@ class Lexicon:
         for part in name.split(LEVEL):
             level = term_key(LEVEL.join(path := [*path, part]))
             # 'Tiger' may have become 'Tiger|Bengal', which says nothing of 'Tiger|Siberian'.
-            if (meant := self._aliases.get(level)) and not term_key(meant).startswith(
-                level + LEVEL
-            ):
+            if (meant := self._aliases.get(level)) and not is_below(meant, level):
                 path = [meant]
         return LEVEL.join(path)
+
+    def typed(self, name: str) -> str:
+        """As `resolve`, but a person's 'Trip | Rome' is the term 'Trip|Rome' if there is one."""
+        meant, plain = self.resolve(name), self.resolve(path_name(name))
+        known = term_key(meant) not in self.records and term_key(plain) in self.records
+        return plain if known else meant
 
     def key(self, name: str) -> str:
         return term_key(self.resolve(name))
@@ -149,53 +158,59 @@ def path_key(text: str) -> str:
     return term_key(path_name(text))
 
 
-def find_term(text: str, keys: Sequence[str], vocabulary: Vocabulary | None = None) -> int:
+def find_term(text: str, names: Sequence[str], vocabulary: Vocabulary | None = None) -> int:
     """The position of the term that `text` spells: in full, by an alias or by its last part."""
+    keys = list(map(term_key, names))
     key = term_key(_meant(text, keys, vocabulary))
     if key in keys:
         return keys.index(key)
-    leaves = {k: k.rpartition(LEVEL)[2].strip() for k in keys}
-    matches = [k for k, leaf in leaves.items() if leaf == key]
-    if len(matches) == 1:
-        return keys.index(matches[0])
-    if matches:
-        raise InputError(f"{text!r} could be {_either(matches)}. Give the whole term.")
-    raise _unknown(text, keys)
+    return names.index(_only(text, [n for n in names if term_key(leaf(n)) == key], names))
 
 
-def find_family(text: str, keys: Sequence[str], vocabulary: Vocabulary | None = None) -> list[int]:
+def find_family(text: str, names: Sequence[str], vocabulary: Vocabulary | None = None) -> list[int]:
     """The positions of the term that `text` spells and of all those below it, ascending."""
-    level = find_level(_meant(text, keys, vocabulary), keys) + LEVEL
-    return [n for n, key in enumerate(keys) if (path_key(key) + LEVEL).startswith(level)]
+    meant = _meant(text, list(map(term_key, names)), vocabulary)
+    # 'Tiger' is still the level above 'Tiger|Amur' once the term has become 'Tiger|Bengal'.
+    level = find_level(text if is_below(meant, text) else meant, names) + LEVEL
+    return [n for n, name in enumerate(names) if (path_key(name) + LEVEL).startswith(level)]
 
 
-def find_level(text: str, keys: Iterable[str]) -> str:
-    """A level needs no term of its own, and may be named without the levels above it."""
-    paths = (path_key(key).split(LEVEL) for key in keys)
-    levels = {LEVEL.join(path[: n + 1]) for path in paths for n in range(len(path))}
+def find_level(text: str, names: Iterable[str]) -> str:
+    """Its key. A level needs no term of its own, and may be named without the levels above it."""
+    paths = (path_name(name).split(LEVEL) for name in names)
+    levels = by_key(LEVEL.join(path[: n + 1]) for path in paths for n in range(len(path)))
     if (wanted := path_key(text)) in levels:
         return wanted
-    matches = sorted(level for level in levels if level.endswith(LEVEL + wanted))
-    if len(matches) == 1:
-        return matches[0]
-    if matches:
-        raise InputError(f"{text!r} could be {_either(matches)}. Give the whole term.")
-    raise _unknown(text, levels)
+    matches = [levels[key] for key in sorted(levels) if key.endswith(LEVEL + wanted)]
+    return term_key(_only(text, matches, levels.values()))
+
+
+def leaf(name: str) -> str:
+    return name.rpartition(LEVEL)[2].strip()
+
+
+def is_below(name: str, level: str) -> bool:
+    return term_key(name).startswith(term_key(level) + LEVEL)
 
 
 def _meant(text: str, keys: Sequence[str], vocabulary: Vocabulary | None) -> str:
     if not isinstance(text, str):
         raise InputError(f"a term is text, which {text!r} is not")
-    if not vocabulary or term_key(text) in keys:
+    if term_key(text) in keys:
         return text
-    return Lexicon(vocabulary.values()).resolve(text)
+    text = path_name(text) if path_key(text) in keys else text
+    return Lexicon(vocabulary.values()).typed(text) if vocabulary else text
 
 
-def _unknown(text: str, keys: Iterable[str]) -> InputError:
-    names = {name for key in keys for name in (key, key.rpartition(LEVEL)[2].strip())}
-    close = difflib.get_close_matches(term_key(text), names)
+def _only(text: str, matches: Sequence[str], names: Iterable[str]) -> str:
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise InputError(f"{text!r} could be {_either(matches)}. Give the whole term.")
+    known = by_key(each for name in names for each in (name, leaf(name)))
+    close = [known[key] for key in difflib.get_close_matches(term_key(text), known)]
     hint = f" Did you mean {_either(close)}?" if close else ""
-    return InputError(f"{text!r} is not a term in this collection.{hint}")
+    raise InputError(f"{text!r} is not a term in this collection.{hint}")
 
 
 def _either(terms: Sequence[str]) -> str:

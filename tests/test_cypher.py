@@ -32,6 +32,7 @@ from gcapdb.store.protocol import (
     LinkRecord,
     RegionRecord,
 )
+from gcapdb.vocabulary import Lexicon
 
 ROOT = Path(__file__).parents[1]
 HOSTILE = "O'Brien\"}) DELETE n //"
@@ -407,15 +408,15 @@ def test_a_copy_is_loaded_in_batches(tmp_path, monkeypatch):
 
 def test_a_named_query_explains_its_parameters():
     query = named_query("term-images")
-    assert query.bind({"term": 2024, "top": "3"}) == {"term": "2024", "top": 3}
-    assert query.bind({"term": " STRASSE "}) == {"term": "strasse", "top": 100}
+    assert query.bind({"term": 2024, "top": "3"}, Lexicon([])) == {"term": "2024", "top": 3}
+    assert query.bind({"term": " STRASSE "}, Lexicon([])) == {"term": "strasse", "top": 100}
     for given, message in [
         ({}, "needs the parameter 'term'"),
         ({"term": "a", "tpo": 1}, "no parameter 'tpo'. It takes term, top"),
         ({"term": "a", "top": -1}, "is a count"),
     ]:
         with pytest.raises(InputError, match=message):
-            query.bind(given)
+            query.bind(given, Lexicon([]))
     with pytest.raises(InputError, match="Did you mean 'term-images'"):
         named_query("term_images")
 

@@ -118,7 +118,9 @@ def test_renames_chain_and_go_back(file_photos):
     with pytest.raises(gcapdb.InputError, match="alias of 'three'"):
         file_photos.rename_term("two", "other")
     assert file_photos.rename_term("three", "one")[0].aliases == ("two", "three")
-    file_photos.rename_term("other", "two")
+    with pytest.raises(gcapdb.InputError, match="merge by renaming to 'one'"):
+        file_photos.rename_term("other", "two")
+    file_photos.rename_term("other", "one")
     file_photos.add(row("a", "one"), row("b", "other"), row("c", "three"))
     assert (names(file_photos.terms()), file_photos.check()) == (["one"], [])
 
@@ -140,6 +142,37 @@ def test_a_term_can_move_below_its_own_name(file_photos):
     file_photos.rename_term("Tiger", "Tiger|Bengal")
     file_photos.add(row("c", "Tiger", "Tiger|Sumatran"))
     assert names(file_photos.terms()) == ["Tiger|Amur", "Tiger|Bengal", "Tiger|Sumatran"]
+    assert file_photos.find(term="Tiger") == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("renames", "cause"),
+    [
+        ([("Animals", "Animals|Wild")], "below itself"),
+        ([("Animals", "Fauna"), ("Fauna", "Fauna|Wild")], "below itself"),
+        ([("Plants|Wild", "Plants")], "both an old name and a new one"),
+        ([("Animals", "x"), ("Plants", "Animals")], "alias of 'x'"),
+        ([("cat", "x"), ("dog", "cat")], "alias of 'x'"),
+    ],
+)
+def test_a_rename_that_gives_one_name_two_meanings_is_refused(file_photos, renames, cause):
+    file_photos.add(row("a", "Animals|Owl", "cat"), row("b", "Plants|Wild|Wild", "dog"))
+    for old, new in renames[:-1]:
+        file_photos.rename_term(old, new)
+    before = file_photos.terms()
+    with pytest.raises(gcapdb.InputError, match=cause):
+        file_photos.rename_term(*renames[-1])
+    assert (file_photos.terms(), file_photos.find(term="Animals")) == (before, ["a"])
+
+
+@pytest.mark.parametrize("new", ["Animals", "Wild|Animals"])
+def test_a_level_can_move_up_or_change_places_with_its_parent(file_photos, new):
+    rows = [row("a", "Animals|Wild|Owl"), row("b", "Animals|Dog")]
+    file_photos.add(rows)
+    assert names(file_photos.rename_term("Animals|Wild", new)) == [f"{new}|Owl"]
+    file_photos.add(rows, row("c", "Animals|Wild|Fox"))
+    assert tags(file_photos) == {"a": [f"{new}|Owl"], "b": ["Animals|Dog"], "c": [f"{new}|Fox"]}
+    assert file_photos.check() == []
 
 
 def test_a_removed_term_stays_away_until_a_source_gives_it_anew(photos):
@@ -293,6 +326,33 @@ def test_tag_warns_of_a_new_term_that_is_one_slip_from_an_old_one(file_photos, f
     assert "slip" not in run("tag", "a", "tigre", "Trip 2018", "lion", "--db", file_db).stderr
     found = json.loads(run("terms", "duplicates", "--db", file_db, "--format", "jsonl").stdout)
     assert found == {"term": "tigre", "into": "Animals|Tiger", "reason": "slip"}
+
+
+def test_tag_makes_no_rival_of_a_term_without_a_word(file_photos, file_db):
+    file_photos.add(row("a", "Animals|Horse", "Places|Paris", "cat"), row("b"))
+    assert "new term" not in run("tag", "b", "animals | horse", "--db", file_db).stderr
+    assert names(file_photos.add_terms("Animals | Horse")) == tags(file_photos)["b"]
+    assert file_photos.untag("b", "Animals | Horse") == 1
+    said = run("tag", "b", "horse", "Pets|Cat", "Towns|Paris", "--db", file_db).stderr
+    assert "much like 'Animals|Horse'" in said and "much like 'cat'" in said and "Paris" not in said
+
+
+def test_hints_keep_a_terms_spelling(file_photos):
+    file_photos.add(row("a", "Animals|Horse", "Toys|Horse"))
+    for ask in file_photos.terms, file_photos.remove_terms, file_photos.mute_terms:
+        with pytest.raises(gcapdb.InputError, match="Did you mean 'Horse'"):
+            ask("hores")
+    with pytest.raises(gcapdb.InputError, match=r"could be 'Animals\|Horse' or 'Toys\|Horse'"):
+        file_photos.find(term="horse")
+
+
+def test_info_and_named_queries_know_the_vocabulary(photos, db):
+    photos.add(row("a", "cat"))
+    photos.add_terms("heron", "cat")
+    photos.rename_term("cat", "Felis")
+    assert photos.info()["terms"] == len(photos.terms()) == 2
+    assert len(photos.cypher(named="term-images", parameters={"term": "Cat"})) == 1
+    assert "Rebuilt 1 image," in run("rebuild", "--db", db).stderr
 
 
 KEYWORD_LIST = """\

@@ -170,6 +170,11 @@ def test_undo_restores_the_verdicts_whatever_was_written_and_read_since(
             assert (decided(photos), result.problems) == (before, ()), str(done)
         elif steps_to_undo(photos) > len(history):
             history.append(before)
+    for before in reversed(history):
+        assert (photos.undo().left, decided(photos)) == ((), before), str(done)
+        if chance.random() < 0.5:
+            photos.write_xmp()
+            photos.add(tmp_path / "album")
 
 
 def test_a_keyword_that_a_person_put_in_the_file_since_stays(file_photos, folder):

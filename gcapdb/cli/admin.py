@@ -85,9 +85,9 @@ def write_xmp(photos: Collection, images: tuple[str, ...], format_: str, **rest:
             for id_ in sorted({*done.sidecars, *done.embedded})
         )
         emit(rows, format_, ["image", *changed])
-        files = f" and {len(done.embedded)} image files" if rest["embed"] else ""
+        files = f" and {counted(len(done.embedded), 'image file')}" if rest["embed"] else ""
         verb = "would change" if rest["dry_run"] else "changed"
-        say(f"{len(done.sidecars)} sidecars{files} {verb}.")
+        say(f"{counted(len(done.sidecars), 'sidecar')}{files} {verb}.")
         if done.unseen:
             name, cause = _UNSEEN[done.manager]
             say(f"{name} won't see the tags of {counted(len(done.unseen))}: {cause}")
@@ -125,6 +125,8 @@ def rebuild(photos: Collection, **settings: Any) -> None:
     Every decision stays. After an interruption, run it again.
     """
     photos.rebuild(**settings)
+    facts = photos.info()
+    say(f"Rebuilt {counted(facts['images'])}, with {counted(facts['links'], 'link')}.")
 
 
 @click.command()

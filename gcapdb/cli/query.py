@@ -12,6 +12,7 @@ import click
 import gcapdb
 from gcapdb.cli import options
 from gcapdb.cli.output import Skips, emit, emit_captions, say
+from gcapdb.progress import counted
 
 if TYPE_CHECKING:
     from gcapdb import Collection
@@ -92,13 +93,13 @@ def suggest(
         for each in empty:
             say(f"{each.image}: {each.reason}.")
     elif empty:
-        say(f"{len(empty):,} images got no suggestion. To see why, name one: gcapdb suggest IMAGE")
+        say(f"{counted(len(empty))} got no suggestion. To see why, name one: gcapdb suggest IMAGE")
     if found and accept:
         sure = [
             (each.image or "", t) for each in found for t in each.ids if t not in each.uncalibrated
         ]
         photos.decide(dict.fromkeys(sure, "accepted"))
-        say(f"Accepted {len(sure)} terms on {len(dict(sure))} images.")
+        say(f"Accepted {counted(len(sure), 'term')} on {counted(len(dict(sure)))}.")
         if any(each.uncalibrated for each in found):
             say("Uncalibrated terms were left out. Look at a few of them, and tag those.")
     emit_captions(found, format_, "confidence")
@@ -170,7 +171,7 @@ def explain(photos: Collection, image: str, term: str, format_: str, picture: Pa
     """The tagged images that a term's score came through."""
     why = photos.explain(image, term)
     images = sum(each.kind == "image" for each in why.evidence)
-    say(f"{why.term!r} scores {why.score:.3g} for {why.image}, through {images} images.")
+    say(f"{why.term!r} scores {why.score:.3g} for {why.image}, through {counted(images)}.")
     (known,) = photos.terms(why.term)
     if not why.evidence and (known.muted or known.scope):
         say(f"It is not learned from pictures, since it is {UNLEARNED[known.scope]}.")

@@ -195,7 +195,7 @@ class Corpus:
         return int(np.count_nonzero(self.core[self.layers[modality].images]))
 
     def find_term(self, text: str) -> int:
-        return find_term(text, self.keys, self.vocabulary)
+        return find_term(text, self.terms, self.vocabulary)
 
     def carriers(self, term: int) -> np.ndarray:
         """The images that have this term, ascending."""

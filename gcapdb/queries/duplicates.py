@@ -13,7 +13,7 @@ from gcapdb.errors import GcapError
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.names import Embed, subject
 from gcapdb.progress import log
-from gcapdb.vocabulary import LEVEL, path_name, term_key
+from gcapdb.vocabulary import leaf, path_name, term_key
 
 SAME_MEANING = 0.72  # a cosine; docs/vocabulary.md has the pairs that it was chosen on
 SHORTEST_WORD = 4  # in a shorter one, a slip nearly always gives another word
@@ -35,8 +35,8 @@ def duplicates(corpus: Corpus, embed: Embed | None) -> list[Duplicate]:
     """Each pair once. The term to keep is one in a hierarchy, or else the commoner."""
     names, count = corpus.terms, corpus.frequency.tolist()
     words = list(map(_words, names))
-    leaves = [_words(path_name(name).rpartition(LEVEL)[2]) for name in names]
-    flat = [whole == leaf for whole, leaf in zip(words, leaves)]
+    leaves = [_words(leaf(path_name(name))) for name in names]
+    flat = [whole == last for whole, last in zip(words, leaves)]
 
     def related(a: int, b: int) -> bool:
         """'Places|Paris' is not 'People|Paris', but 'Paris' may be either."""
@@ -53,7 +53,7 @@ def duplicates(corpus: Corpus, embed: Embed | None) -> list[Duplicate]:
         "slip": (p for p in _sharing(leaves, _shortenings) if related(*p) and slip(*p)),
         "meaning": (p for p in _close(corpus, embed) if related(*p)),
     }
-    numbers = [re.findall(r"\d+", " ".join(leaf)) for leaf in leaves]
+    numbers = [re.findall(r"\d+", " ".join(last)) for last in leaves]
     proposals: dict[tuple[int, int], Duplicate] = {}
     for reason, pairs in found.items():
         for a, b in pairs:
@@ -63,11 +63,17 @@ def duplicates(corpus: Corpus, embed: Embed | None) -> list[Duplicate]:
     return sorted(proposals.values(), key=lambda each: (term_key(each.into), term_key(each.term)))
 
 
+def namesake(name: str, others: Iterable[str]) -> str | None:
+    """The first of `others` that is `name` but for its punctuation, or the levels above one."""
+    whole, last = _words(name), _words(leaf(name))
+    return next((o for o in others if _words(o) in (whole, last) or _words(leaf(o)) == whole), None)
+
+
 def one_slip_from(name: str, others: Iterable[str]) -> str | None:
     """The first of `others` that `name` may be a mistyping of, in full or in its last part."""
     typed = _words(name)
     for other in sorted(others):
-        for meant in _words(other), _words(other.rpartition(LEVEL)[2]):
+        for meant in _words(other), _words(leaf(other)):
             if _is_slip(typed, meant, SHORTEST_WORD):
                 return other
     return None

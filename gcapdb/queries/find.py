@@ -182,11 +182,12 @@ def find_images(
 
 def _family(corpus: Corpus, term: str) -> list[int]:
     try:
-        return find_family(term, corpus.keys, corpus.vocabulary)
+        return find_family(term, corpus.terms, corpus.vocabulary)
     except InputError:
         # A term that the collection knows, but that no image has, is no slip of the pen.
         rejected = (key for details in corpus.details for key in details.rejected)
-        find_family(term, list({*corpus.keys, *corpus.vocabulary, *rejected}), corpus.vocabulary)
+        recorded = (record.name for record in corpus.vocabulary.values())
+        find_family(term, [*corpus.terms, *recorded, *rejected], corpus.vocabulary)
         return []
 
 

@@ -179,7 +179,7 @@ def _parts(inputs: Inputs, graph: Graph, query: Query) -> list[tuple[str, Part]]
     images += [ImagePart(graph, graph.scale(Corpus.of_items([item]))) for item in new]
     return [
         *(
-            ("term", TermPart(graph, find_family(term, corpus.keys, corpus.vocabulary)))
+            ("term", TermPart(graph, find_family(term, corpus.terms, corpus.vocabulary)))
             for term in query.terms
         ),
         *(("text", _text(inputs.replica, graph, text)) for text in query.texts),

@@ -8,13 +8,13 @@ from itertools import chain
 
 from gcapdb.errors import require_one_of
 from gcapdb.progress import counted, log
-from gcapdb.queries.duplicates import one_slip_from
+from gcapdb.queries.duplicates import namesake, one_slip_from
 from gcapdb.replica import journal
 from gcapdb.replica.lookup import not_stored, records
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.undo_log import State, Step
 from gcapdb.replica.writer import Writer, writing
-from gcapdb.store.protocol import UNDO_ENTRIES, ImageRecord, Verdict
+from gcapdb.store.protocol import REJECTED, UNDO_ENTRIES, ImageRecord, Verdict
 from gcapdb.sync.pairs import partners
 from gcapdb.sync.verdicts import Decisions, states, with_states
 from gcapdb.vocabulary import Lexicon, TermRecord, check_tag_count, clean_term, term_key
@@ -38,7 +38,7 @@ class Edit:
         self.stored = writer.lexicon()
         self.muting = list(self.stored.muting)
         self._writer = writer
-        self._action = action
+        self.action = action
         self._terms: dict[str, TermRecord] = {}
         self._images: dict[str, tuple[ImageRecord, dict[str, State | None]]] = {}
 
@@ -72,7 +72,7 @@ class Edit:
         if not (logged or pairs) and self.muting == self.stored.muting:
             return
         terms = self.stored.newly_muted(name for image in images for name in image.tags)
-        step = Step(self.token, self._action, logged, pairs, muting)
+        step = Step(self.token, self.action, logged, pairs, muting)
         number = 1 + max(self.store.undo_log(1), default=0)
         self._writer.header = replace(self._writer.header, muting=muting[1])
         self._writer.put(
@@ -102,12 +102,13 @@ def decide(replica: Replica, decisions: Decisions) -> Decided:
             require_one_of(verdict, VERDICTS, "verdict")
     names = {term: clean_term(term) for _, term in decisions}
     earlier = Decided()
-    with editing(replica, _described(decisions)) as edit:
+    with editing(replica, "decide") as edit:
         earlier.step = edit.token
         images = records(replica, ids := {id_ for id_, _ in decisions})
         if gone := ids - images.keys():
             raise not_stored(min(gone))
-        names = {term: edit.record(edit.stored.resolve(name)).name for term, name in names.items()}
+        edit.action = _described(decisions, images)
+        names = {term: edit.record(edit.stored.typed(name)).name for term, name in names.items()}
         others = partners(edit.store, images.values())
         for (id_, term), verdict in decisions.items():
             name = names[term]
@@ -131,17 +132,21 @@ def _shared(
 
 
 def _warn_of_slips(names: Iterable[str], stored: Lexicon) -> None:
-    known = [record.name for record in stored.records.values()]
-    for name in names:
-        if term_key(name) not in stored.records and (old := one_slip_from(name, known)):
-            log.warning(
-                f"{name!r} is a new term, one slip away from {old!r}. If that was meant, "
-                "undo takes the tag back."
-            )
+    for name in (name for name in names if term_key(name) not in stored.records):
+        for likeness, find in ("much like", namesake), ("one slip away from", one_slip_from):
+            if old := find(name, stored.names):
+                log.warning(
+                    f"{name!r} is a new term, {likeness} {old!r}. If that was meant, "
+                    "undo takes the tag back."
+                )
+                break
 
 
-def _described(decisions: Decisions) -> str:
-    verbs = {VERBS[verdict] for verdict in decisions.values()}
+def _described(decisions: Decisions, images: Mapping[str, ImageRecord]) -> str:
+    verbs = {
+        "untag" if verdict == REJECTED and term in images[id_].tags else VERBS[verdict]
+        for (id_, term), verdict in decisions.items()
+    }
     ids, terms = {id_ for id_, _ in decisions}, {term for _, term in decisions}
     verb = min(verbs) if len(verbs) == 1 else "decide"
     where = repr(min(ids)) if len(ids) == 1 else counted(len(ids))

@@ -26,6 +26,7 @@ from gcapdb.vocabulary import (
     find_family,
     find_level,
     find_term,
+    is_below,
     path_key,
     path_name,
     term_key,
@@ -37,17 +38,18 @@ def add(replica: Replica, terms: Sequence[str], about: str | None) -> set[str]:
     names, text = list(map(clean_term, terms)), None if about is None else clean_about(about)
     with editing(replica, f"add {some(names)}") as edit:
         for name in names:
-            record = edit.record(edit.stored.resolve(name))
+            record = edit.record(edit.stored.typed(name))
             edit.set_record(
                 replace(record, added=True, about=record.about if about is None else text)
             )
-    return set(edit.stored.terms(names))
+    return set(by_key(map(edit.stored.typed, names)))
 
 
 def rename(replica: Replica, old: str, new: str) -> set[str]:
     old, new = clean_term(old), path_name(clean_term(new))
     with editing(replica, f"rename {old!r} to {new!r}") as edit:
         moves = _moves(edit.stored, old, new)
+        _check_moves(edit, moves)
         _move(edit, moves)
     return set(by_key(moves.values()))
 
@@ -59,11 +61,17 @@ def _moves(lexicon: Lexicon, old: str, new: str) -> dict[str, str]:
             raise InputError(f"{old!r} is now an alias of {lexicon.resolve(old)!r}. Rename that.")
         old = lexicon.resolve(old)  # it has been done before
     keys = sorted(lexicon.records)
-    top = term_key(old) if term_key(old) in keys else find_level(old, keys)
+    top = term_key(old) if term_key(old) in keys else find_level(old, lexicon.names)
     if lexicon.key(new) not in (top, term_key(new)):  # an alias, but not a name that `old` once had
-        new = lexicon.resolve(new)
+        other = lexicon.record(lexicon.resolve(new))
+        if term_key(new) in by_key(other.aliases):  # as in a swap, which must not end in a merge
+            raise InputError(
+                f"{new!r} is an alias of {other.name!r}, and sources may still use it. "
+                f"Choose another name, or merge by renaming to {other.name!r}."
+            )
+        new = other.name
     moves = {top: new}
-    if path_key(top) == top and not term_key(new).startswith(top + LEVEL):
+    if path_key(top) == top and not is_below(new, top):
         for key in (key for key in keys if key.startswith(top + LEVEL)):
             below = lexicon.records[key].name.split(LEVEL)[top.count(LEVEL) + 1 :]
             name = clean_term(LEVEL.join([new, *below]))
@@ -71,6 +79,23 @@ def _moves(lexicon: Lexicon, old: str, new: str) -> dict[str, str]:
                 name if lexicon.key(name) in (key, term_key(name)) else lexicon.resolve(name)
             )
     return moves
+
+
+def _check_moves(edit: Edit, moves: Mapping[str, str]) -> None:
+    """An old name stays as an alias, so it cannot name something else as well."""
+    for key, name in moves.items():
+        if term_key(name) != key and term_key(name) in moves:
+            raise InputError(f"{name!r} would be both an old name and a new one. Rename it first.")
+        if is_below(name, key) and not _is_term(key, edit):
+            raise InputError(
+                f"the level {_spelling(key, edit.stored)!r} cannot move below itself. "
+                "Rename the terms under it one by one."
+            )
+
+
+def _is_term(key: str, edit: Edit) -> bool:
+    """Whether it is more than a level, which has a record too once it was renamed or muted."""
+    return edit.record(key).added or any(key in by_key(i.verdicts) for i in edit.store.images())
 
 
 def _move(edit: Edit, moves: Mapping[str, str]) -> None:
@@ -141,8 +166,8 @@ def _merged(name: str, records: Sequence[TermRecord], stored: Lexicon) -> TermRe
 def remove(replica: Replica, terms: Sequence[str]) -> set[str]:
     """Sources that give a removed term are not heeded until they give it anew."""
     with editing(replica, f"remove {some(terms)}") as edit:
-        lexicon, keys = edit.stored, sorted(edit.stored.records)
-        gone = {keys[find_term(term, keys, lexicon.records)] for term in terms}
+        lexicon, names = edit.stored, edit.stored.names
+        gone = {term_key(names[find_term(term, names, lexicon.records)]) for term in terms}
         for key in gone:
             edit.set_record(TermRecord(lexicon.records[key].name))
         for image in edit.store.images():
@@ -168,7 +193,8 @@ def mute(replica: Replica, patterns: Sequence[str], *, muted: bool) -> set[str]:
             if (key := edit.stored.key(pattern)) in keys:
                 chosen.add(key)
             elif glob.escape(pattern) == pattern:
-                chosen.update(keys[n] for n in find_family(pattern, keys, edit.stored.records))
+                family = find_family(pattern, edit.stored.names, edit.stored.records)
+                chosen.update(keys[n] for n in family)
             else:
                 rule = term_key(pattern)
                 edit.muting = [*(old for old in edit.muting if old[0] != rule), (rule, muted)]

@@ -86,7 +86,7 @@ def synced(
     Only a keyword that the source did not have before overrules a rejection or a withdrawal.
     Those that were ignored, or are `known` in another way, do not.
     """
-    had = chain(image.listed.get(source, ()), image.ignored.get(source, ()), known)
+    had = [*image.listed.get(source, ()), *image.ignored.get(source, ()), *known]
     news = lexicon.terms(tags).keys() - lexicon.terms(had).keys()
     image = replace(
         image,
@@ -102,7 +102,13 @@ def synced(
     if source == KEYWORDS and (image.written or image.erased):
         keys = by_key(tags)
         written = tuple(name for name in image.written if term_key(name) in keys)
-        erased = tuple(name for name in image.erased if term_key(name) not in keys)
+        # Write-back takes out no tag, so a person deleted these, with the names that they replaced.
+        deleted = (lexicon.terms(had).keys() - lexicon.terms(tags)) & by_key(image.tags).keys()
+        erased = tuple(
+            name
+            for name in image.erased
+            if term_key(name) not in keys and lexicon.key(name) not in deleted
+        )
         image = replace(image, written=written, erased=erased)
     return following_sources(image, lexicon)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gcapdb.errors import InputError
-from gcapdb.vocabulary import term_key
+from gcapdb.vocabulary import Lexicon
 
 TERM_PARAMETERS = ("term", "other")  # these are compared with Term.key
 _PARAMETER = re.compile(r"^:param (\w+) => (.*);\n", re.MULTILINE)
@@ -23,16 +23,16 @@ class NamedQuery:
     parameters: Mapping[str, int | None]  # a count's default; None for text that must be given
     text: Mapping[str, str]  # by dialect: "neo4j" or "ladybug"
 
-    def bind(self, given: Mapping[str, Any]) -> dict[str, Any]:
+    def bind(self, given: Mapping[str, Any], lexicon: Lexicon) -> dict[str, Any]:
         """The value of every parameter: the given ones, checked, and the defaults."""
         if unknown := sorted(set(given) - set(self.parameters)):
             raise InputError(
                 f"The query {self.name!r} has no parameter {unknown[0]!r}. "
                 f"It takes {', '.join(self.parameters)}."
             )
-        return {name: self._value(name, given.get(name)) for name in self.parameters}
+        return {name: self._value(name, given.get(name), lexicon) for name in self.parameters}
 
-    def _value(self, name: str, value: Any) -> str | int:
+    def _value(self, name: str, value: Any, lexicon: Lexicon) -> str | int:
         default = self.parameters[name]
         if default is None:
             if value is None:
@@ -41,7 +41,7 @@ class NamedQuery:
                     "Give it with `parameters`."
                 )
             # A term such as 2024 may have been read as a number.
-            return term_key(str(value)) if name in TERM_PARAMETERS else str(value)
+            return lexicon.key(str(value)) if name in TERM_PARAMETERS else str(value)
         if value is None:
             return default
         if not re.fullmatch(r"[0-9]{1,9}", str(value)):
