@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from gcapdb.errors import InputError, StoreError
 from gcapdb.images import Problem
@@ -11,7 +12,7 @@ from gcapdb.replica.writer import Writer, writing
 from gcapdb.store.protocol import ImageRecord, Store, Verdict
 from gcapdb.sync.pairs import partners
 from gcapdb.sync.verdicts import following_sources, states, with_states
-from gcapdb.vocabulary import Lexicon, TermRecord
+from gcapdb.vocabulary import Lexicon, TermRecord, by_key, term_key
 
 _NOW: dict[Verdict | None, str] = {
     "file": "stays, since a source now gives it",
@@ -84,7 +85,7 @@ def _take_back(writer: Writer, step: Step, later: Iterable[Step], numbers: list[
             for key, (before, after) in changes.items()
             if _verdict(now.get(key)) == _verdict(after) and (old.serial, key) not in decided
         }
-        new = following_sources(with_states(old, wanted), lexicon)
+        new = _following_people(with_states(old, wanted), lexicon)
         now = states(new)
         for key, (before, after) in changes.items():
             if (verdict := _verdict(now.get(key))) != _verdict(before):
@@ -96,6 +97,15 @@ def _take_back(writer: Writer, step: Step, later: Iterable[Step], numbers: list[
     writer.put(changed, terms=terms, undo=dict.fromkeys(numbers))
     ids, names = sorted(image.id for image in changed), sorted(term.name for term in terms)
     return Undone(step.action, tuple(ids), tuple(names), tuple(sorted(left, key=str)))
+
+
+def _following_people(image: ImageRecord, lexicon: Lexicon) -> ImageRecord:
+    """A keyword that gcapdb wrote does not become a tag because it has ceased to be an alias."""
+    ours = by_key(image.written)
+    theirs = (name for name in chain(*image.listed.values()) if term_key(name) not in ours)
+    known = states(image) | lexicon.terms(theirs)
+    stray = [name for name in ours.values() if lexicon.key(name) not in known]
+    return following_sources(replace(image, withdrawn=(*image.withdrawn, *stray)), lexicon)
 
 
 def _images(store: Store, step: Step, *, everything: bool) -> list[ImageRecord]:
