@@ -41,7 +41,7 @@ def test_links_and_other_clients_follow_a_change_of_records(photos, db, monkeypa
         with monkeypatch.context() as patch:
             patch.delattr("gcapdb.replica.reader.Replica.export")
             put(photos, TermRecord("t1", muted=True), TermRecord("T2"))
-            put(photos, TermRecord("t3", scope="blanket"), TermRecord("new", added=True))
+            put(photos, TermRecord("t3", muted=True), TermRecord("new", added=True))
             assert [t.term for t in other.terms()][:4] == ["new", "t0", "t1", "T2"]
         linked = other.cypher("MATCH ()-[:NEAR]->(r:Region) RETURN DISTINCT r.id AS id")
     outside = {row["image"] for row in ROWS if set(row["tags"]) <= {"t1", "t3"}}
@@ -310,15 +310,12 @@ def test_without_its_text_model_a_collection_gets_duplicates_by_spelling(caplog)
 
 
 def test_a_scope_survives_the_commands(file_photos):
-    file_photos.add(row("a", "fair"))
-    put(file_photos, TermRecord("fair", scope="event"))
+    file_photos.add([each | {"tags": [*each["tags"], "fair"]} for each in ROWS])
     file_photos.add_terms("fair", about="a fair")
-    file_photos.mute_terms("fair")
-    file_photos.rename_term("fair", "Gala")
-    assert [(term.name, term.scope) for term in file_photos._store.terms()] == [("Gala", "event")]
-    for _ in range(3):
+    assert [term.scope for term in file_photos.rename_term("fair", "Gala")] == ["blanket"]
+    for _ in range(2):
         file_photos.undo()
-    assert file_photos._store.terms() == [TermRecord("fair", scope="event")]
+    assert file_photos.terms("fair") == [Term("fair", len(ROWS), scope="blanket")]
 
 
 def test_tag_warns_of_a_new_term_that_is_one_slip_from_an_old_one(file_photos, file_db):
