@@ -310,7 +310,7 @@ def test_without_its_text_model_a_collection_gets_duplicates_by_spelling(caplog)
 
 
 def test_a_scope_survives_the_commands(file_photos):
-    file_photos.add([each | {"tags": [*each["tags"], "fair"]} for each in ROWS])
+    file_photos.add([r | {"tags": ["fair", *r["tags"] * (n % 2)]} for n, r in enumerate(ROWS)])
     file_photos.add_terms("fair", about="a fair")
     assert [term.scope for term in file_photos.rename_term("fair", "Gala")] == ["blanket"]
     for _ in range(2):
