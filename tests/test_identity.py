@@ -308,8 +308,8 @@ def test_a_pair_is_extracted_once_and_shares_decisions(album, extractor, lib):
     assert {"new.JPG", "new.DNG"} <= album.write_xmp().sidecars.keys()
     album.undo()
     assert album.undo().images == ("new.DNG", "new.JPG")
-    album.undo()
-    album.undo(), album.undo(), album.undo()
+    for _ in range(4):
+        album.undo()
     assert album.undo().images == ("a.dng", "a.jpg")  # decided before they were a pair
 
 

@@ -28,7 +28,7 @@ from gcapdb.sync.pairs import Pairing, is_one_shot
 from gcapdb.sync.plan import Entry, file_facts
 from gcapdb.sync.spellings import Respeller
 from gcapdb.sync.verdicts import KEYWORDS, undecided
-from gcapdb.vocabulary import shown
+from gcapdb.vocabulary import Lexicon, shown
 
 ROWS = "<rows>"  # the source of tags that a program passes in
 
@@ -173,7 +173,8 @@ class _Sync:
             path = absolute(source)
             self._find_root(path)
             name = image_id(path, self._root) if is_list(path) else KEYWORDS
-            self._folders += [path] * path.is_dir()
+            if path.is_dir():
+                self._folders.append(path)
         columns = self.writer.settings.facet_columns
         options = self.options._with_earlier(columns.get(name, {}))
         for item in read_items(source, options, self._passed):
@@ -324,47 +325,47 @@ class _Sync:
         handover = Handover(self.store, lexicon, [ImageRecord(e.id, e.facts) for e in new])
         copies = identity.Copies(self.store, (entry.facts for entry in new))
         followed = {entry.stored.id for entry in entries if entry.stored}
+        refilled = {entry.id for entry in new}
         removed: set[str] = set()
         regions: list[RegionRecord] = []
         for entry in entries:
-            old = entry.stored and self._respelt(entry.stored)
+            old, displaced = entry.stored and self._respelt(entry.stored), entry.displaced
             start = old or ImageRecord(entry.id)
             if entry in new:
                 start = self._with_history(entry, start, handover, copies.of(entry.facts))
-            if entry.item.places:
-                moved = entry.has_arrived and bool(start.seen)
-                merged = merge(start, entry.item.places, lexicon, moved=moved)
-                self._pairing.note_rejections(start, merged)
-                start, entry.item = merged, merged_item(entry.item, merged, self.options.ignore)
-            image = entry.record(start, lexicon)
-            if old and entry.adds_modalities:
-                given = {*old.given, *(region.modality for region in entry.regions or ())}
-                image = replace(image, given=tuple(sorted(given)))
-            its = self._regions(entry)
-            outcome = plan.outcome(old or entry.displaced, image)
+            image, its = self._record(entry, start, lexicon), self._regions(entry)
+            outcome = plan.outcome(old or displaced, image)
             self._counts["updated" if outcome == "unchanged" and its is not None else outcome] += 1
-            if entry.item.path:
-                self._pairing.see(entry.id, entry.item.path, arrived=entry.has_arrived)
-            if image == old and its is None:
-                continue
-            images.append(image)
-            regions += its or ()
+            if image != old or its is not None:
+                images.append(image)
             if its is not None:
-                removed.update(each.id for each in (old, entry.displaced) if each)
-            if entry.displaced and entry.displaced.id not in followed:
-                leaving.append(entry.displaced)
-                self._replaced += [entry.id] * is_worth_keeping(entry.displaced)
+                regions += its
+                removed.update(each.id for each in (old, displaced) if each)
+            if displaced and displaced.id not in followed and is_worth_keeping(displaced):
+                leaving.append(displaced)
+                self._replaced.append(entry.id)
             if old and self._may_return(entry, old):
                 leaving.append(replace(old, serial=None))
-        arrived = {entry.id for entry in new}
-        for left in (entry.stored for entry in new if entry.stored):
-            if left.id not in arrived:
-                handover.vacate(left, self._root)
+            if old and entry.has_moved and old.id not in refilled:
+                handover.vacate(old, self._root)
         images = handover.retire(leaving, images, removed)
         tags = dict.fromkeys(tag for image in images for tag in image.tags)
         people = [name for entry in entries for name in entry.item.people]
         terms = lexicon.newly_muted(tags, people)
         self.writer.put(images, regions, sorted(removed), terms=terms, archive=handover.archive)
+
+    def _record(self, entry: Entry, start: ImageRecord, lexicon: Lexicon) -> ImageRecord:
+        if entry.item.places:
+            moved = entry.has_arrived and bool(start.seen)
+            merged = merge(start, entry.item.places, lexicon, moved=moved)
+            self._pairing.note_rejections(start, merged)
+            start, entry.item = merged, merged_item(entry.item, merged, self.options.ignore)
+        if entry.item.path:
+            self._pairing.see(entry.id, entry.item.path, arrived=entry.has_arrived)
+        if entry.adds_modalities:
+            given = {*start.given, *(region.modality for region in entry.regions or ())}
+            start = replace(start, given=tuple(sorted(given)))
+        return entry.record(start, lexicon)
 
     def _may_return(self, entry: Entry, old: ImageRecord) -> bool:
         """Whether the record passes to another version, or to a copy from a folder now lost."""

@@ -51,7 +51,8 @@ class Pairing:
     def see(self, id_: str, path: Path, *, arrived: bool) -> None:
         for other in self.siblings(id_, path):
             self._candidates[(other, id_) if is_raw_name(id_) else (id_, other)] = None
-            self._arrived.update([id_] * arrived)
+            if arrived:
+                self._arrived.add(id_)
 
     def note_rejections(self, old: ImageRecord, new: ImageRecord) -> None:
         """Those that came of deleting a keyword from one file of a pair."""

@@ -75,7 +75,8 @@ def _take_back(writer: Writer, step: Step, later: Iterable[Step], numbers: list[
     # A pair that formed after the step has its decisions on both files.
     for id_, other in partners(writer.store, images).items():
         if other.serial not in step.images:
-            images += [other] * (other.id not in serials)
+            if other.id not in serials:
+                images.append(other)
             serials[other.id] = serials[id_]
     for old in images:
         _, changes = step.images.get(serials[old.id] or "", ("", {}))
