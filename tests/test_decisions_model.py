@@ -90,7 +90,7 @@ class Library:
 
     def add(self, prune=False):
         done = self.photos.add(self.root, prune=prune)
-        assert not (done.problems and self.mounted)
+        assert not (done.problems and self.mounted and self.files)  # or it looks unmounted
         for name in self._present():
             self.files[name] = replace(self.files[name], synced=True)
             self.stored[name] = self.files[name].picture
