@@ -4,10 +4,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gcapdb.images import Item
+from gcapdb.images import Item, Places
 from gcapdb.replica import archive
 from gcapdb.store.protocol import FileFacts, ImageRecord, Store
-from gcapdb.sync.identity import Copies, keys, same_picture
+from gcapdb.sync.identity import Copies, keys, offline_at, same_picture
 from gcapdb.sync.merge import INSIDE, MERGED, terms_of
 from gcapdb.sync.verdicts import KEYWORDS, states, with_decisions, with_lists
 from gcapdb.vocabulary import Lexicon, by_key
@@ -21,7 +21,7 @@ def has_sidecar(path: Path) -> bool:
 
 def beside_sidecar_of(predecessor: ImageRecord, image: ImageRecord, item: Item) -> ImageRecord:
     """If another picture's sidecar has stayed under this name, with its tags withdrawn."""
-    sidecars = {p: held for p, held in predecessor.seen.items() if p not in (INSIDE, MERGED)}
+    sidecars = _sidecars(predecessor)
     if item.places:
         stayed = any(item.places.get(place) == held for place, held in sidecars.items())
     else:  # a list's item, whose keywords a later sync may read
@@ -32,6 +32,10 @@ def beside_sidecar_of(predecessor: ImageRecord, image: ImageRecord, item: Item) 
     foreign = [name for key, name in theirs.items() if key not in own]
     written = by_key([*image.written, *theirs.values()]).values()
     return replace(image, written=tuple(written), withdrawn=(*image.withdrawn, *foreign))
+
+
+def _sidecars(image: ImageRecord) -> Places:
+    return {place: held for place, held in image.seen.items() if place not in (INSIDE, MERGED)}
 
 
 def _pictures_own(image: ImageRecord) -> dict[str, str]:
@@ -66,7 +70,11 @@ class Handover:
         return self._take(_name_key(id_))
 
     def vacate(self, image: ImageRecord, root: str | None) -> None:
-        if _pictures_own(image) and has_sidecar(Path(root or "", image.id)):
+        """Notes a sidecar that stays behind, as one may on a drive that is offline."""
+        home = Path(root or "", image.id)
+        if not (_sidecars(image) and _pictures_own(image)):
+            return
+        if has_sidecar(home) or offline_at(home, [Path(root or "")]):
             left = ImageRecord(image.id, written=image.written, seen=image.seen)
             self.archive[_name_key(image.id)] = archive.to_json(left)
 
