@@ -211,7 +211,7 @@ def play(db, folder, seed):
             print(*library.log)  # which pytest shows after a failure
 
 
-@pytest.mark.parametrize("seed", sorted({*range(ROUNDS), 397}))  # which once failed
+@pytest.mark.parametrize("seed", sorted({*range(ROUNDS), 397, 439}))  # two rare cases
 def test_every_decision_stays_with_its_picture(file_db, tmp_path, seed):
     play(file_db, tmp_path, seed)
 

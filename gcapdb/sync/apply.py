@@ -379,11 +379,13 @@ class _Sync:
         """The record that a picture starts from in a file where it is new."""
         if not entry.has_moved:
             returned = handover.returned(entry.facts)
-            if entry.stored is None:
-                image = replace(undecided(returned[0]), given=()) if returned else image
-                # The copy may have come with the original's sidecar.
+            if entry.stored is None and returned:
+                image = replace(undecided(returned[0]), given=())
+            if entry.stored is None and entry.item.places:
+                # The copy may have come with a sidecar that gcapdb wrote for the original.
                 written = [name for each in (image, *copies) for name in each.written]
-                image = replace(image, written=tuple(dict.fromkeys(written)))
+                typed = [t for each in copies for t in each.tags if each.verdicts[t] != "file"]
+                image = replace(image, written=tuple(dict.fromkeys(written + typed)))
             if returned or any(map(self._places.is_offline, copies)):
                 image = handover.merged(handover.merged(image, copies), returned)
         if entry.has_arrived and (predecessor := handover.predecessor(entry.id) or entry.displaced):
