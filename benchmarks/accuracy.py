@@ -150,7 +150,7 @@ def search(data: Path) -> Iterator[dict]:
 def search_time(data: Path) -> Iterator[dict]:
     """A search by words among Corel5k's 4,500 images, in an open client."""
     encoder = load_text_encoder(vectors(data, "corel5k")[1].features)
-    with gcapdb.open(collection(data, "corel5k")) as photos:
+    with _copy(data, "corel5k") as photos:
         ours = seconds(lambda: photos.similar(text="a tiger in the water"), 20)
     bare = seconds(lambda: encoder.encode(["this is a photo of a tiger in the water."]), 20)
     yield {"search, ms": 1e3 * ours, "text tower, ms": 1e3 * bare, "ratio": ours / bare}

@@ -193,3 +193,10 @@ def test_the_commonest_subject_is_no_blanket_term(file_photos):
     file_photos.remove(*(row["image"] for row in NEW[:60]))
     file_photos.add(row | {"tags": ["rare"]} for row in NEW[:3])
     assert file_photos.terms("usual")[0].scope is None
+
+
+def test_untagged_images_that_lie_nearer_than_held_out_ones_lose_no_confidence(file_db):
+    frames = [row | {"image": f"{row['image']}x"} for row in bursts(TAGGED[:200])[::3]]
+    with gcapdb.open(file_db) as photos:
+        photos.add(TAGGED, untagged(frames))
+        assert np.median([each[0].score for each in photos.suggest(only="untagged")]) > 0.95

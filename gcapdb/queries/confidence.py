@@ -88,7 +88,10 @@ class Estimator:
         known = np.clip(found[0] / expected[0], LEAST_FAMILIAR, 1)
         # Chance alone makes a band fuller than expected by this factor.
         slack = 1 + 1.5 / np.sqrt(expected * min(len(held), len(distances) + PRIOR_IMAGES))
-        chances = np.minimum.accumulate(np.minimum(slack * known * expected / found, 1))
+        # A near band that is too full is no sign of strangers, unless the farther ones are too.
+        onward = np.cumsum(expected[::-1])[::-1] / np.cumsum(found[::-1])[::-1]
+        chances = (slack * known * np.maximum(expected / found, onward)).clip(max=1)
+        chances = np.minimum.accumulate(chances)
         middles = (edges[:-1] + edges[1:]) / 2
         return np.append(middles, [edges[-1], beyond]), np.append(chances, [chances[-1], 0])
 
