@@ -174,17 +174,33 @@ def test_other_pixels_under_one_name(file_db, extractor, tmp_path, times, edit, 
         assert tags(photos) == {"a.jpg": ["mine"] * kept, "original.jpg": ["mine"]}
 
 
-def test_records_of_format_1_gain_a_fingerprint_without_extraction(album, db, extractor, lib):
+def to_format_1(db):
     with closing(open_store(db)) as store, store.writing():
         old = [
             replace(i, facts=FileFacts(*list(vars(i.facts).values())[:6])) for i in store.images()
         ]
         store.commit(Change(replace(store.header(), revision="next"), images=old))
+
+
+def test_records_of_format_1_gain_a_fingerprint_without_extraction(album, db, extractor, lib):
+    to_format_1(db)
     rate(lib / "trip/c.jpg", 3)  # too early for a fingerprint, so its vectors must tell
     assert (album.add(lib).unchanged, len(extractor.calls)) == (3, 1)
     rate((lib / "a.jpg").rename(lib / "new.jpg"), 5)
     assert (album.add(lib, prune=True).moved, len(extractor.calls)) == (1, 1)
     assert tags(album)["new.jpg"] == tags(album)["trip/c.jpg"] == ["mine"]
+
+
+@pytest.mark.parametrize("prune", [False, True])
+def test_a_record_of_format_1_follows_a_rated_and_renamed_file(album, db, lib, prune):
+    to_format_1(db)
+    rate((lib / "a.jpg").rename(lib / "new.jpg"), 5)
+    (lib / "trip/c.jpg").unlink()
+    photo(lib / "other.jpg", 50)
+    done = album.add(lib, prune=prune)
+    assert (done.added, done.moved, done.missing) == (1, 1, ("trip/c.jpg",))
+    assert (tags(album)["new.jpg"], tags(album)["other.jpg"]) == (["mine"], [])
+    assert "a.jpg" not in tags(album)
 
 
 # The wrong photo

@@ -5,10 +5,10 @@ import os
 import shutil
 from pathlib import Path
 
+import made_up
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from made_up import Palette
 from PIL import Image
 from raw_files import dng
 from test_metadata import exiftool, photo, pytestmark, tags  # noqa: F401
@@ -29,7 +29,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 def extractor():
-    return Palette(2)
+    return made_up.Palette(2)
 
 
 @pytest.fixture
@@ -215,6 +215,74 @@ def test_a_manager_that_saves_older_or_cut_keywords_undoes_no_decision(library, 
         library.add(folder)
         assert tags(library)["a.jpg"] == ["Smith, John", "kept", "sky"]
     assert caplog.text.count("saved older ones") == 1
+
+
+@pytest.mark.parametrize("embed", [False, True])
+@pytest.mark.parametrize("sync_first", [False, True])
+def test_files_from_a_backup_undo_no_decision(library, folder, embed, sync_first):
+    library.add(photo(folder / "a.jpg", "-Subject=old"))
+    library.tag("a.jpg", "sea")
+    library.write_xmp(embed=embed)
+    file = folder / ("a.jpg" if embed else "a.jpg.xmp")
+    backup = file.read_bytes()
+    library.tag("a.jpg", "sky")
+    library.untag("a.jpg", "old")
+    library.write_xmp(embed=embed)
+    file.write_bytes(backup)
+    os.utime(file, (1e9, 1e9))
+    if sync_first:
+        library.add(folder)
+    library.write_xmp(embed=embed)
+    assert tags(library)["a.jpg"] == read(file)["Subject"] == ["sea", "sky"]
+    delete(file, "sky")
+    library.add(folder)
+    assert rejected(library) == ["old", "sky"]
+
+
+def test_the_file_as_it_was_before_embedding_undoes_no_decision(library, folder):
+    original = photo(folder / "a.jpg", "-Subject=old").read_bytes()
+    library.add(folder)
+    library.tag("a.jpg", "sky")
+    library.untag("a.jpg", "old")
+    library.write_xmp(embed=True)
+    (folder / "a.jpg").write_bytes(original)
+    library.add(folder)
+    assert tags(library)["a.jpg"] == ["sky"]
+
+
+def test_embedding_in_a_file_and_in_a_link_to_it_loses_no_tag(library, folder):
+    photo(folder / "a.jpg").with_name("b.jpg").symlink_to("a.jpg")
+    library.add(folder)
+    library.tag("a.jpg", "sea")
+    library.tag("b.jpg", "sky")
+    for _ in range(2):
+        library.write_xmp(embed=True)
+        library.add(folder)
+    assert tags(library)["a.jpg"] == read(folder / "a.jpg")["Subject"] == ["sea", "sky"]
+
+
+@pytest.mark.parametrize("event", ["swap", "rename", "delete"])
+def test_a_picture_keeps_its_keywords_beside_anothers_sidecar(library, folder, event):
+    a, b = (made_up.photo(folder / f"{x}.jpg", n, keyword=f"in {x}") for n, x in enumerate("ab"))
+    library.add(folder)
+    library.tag("a.jpg", "on a")
+    library.write_xmp()
+    if event != "delete":
+        exiftool("-Subject+=beside a", folder / "a.jpg.xmp")
+        library.add(folder)
+    away = a.rename(folder.with_name("away"))
+    if event == "swap":
+        b.rename(a)
+    else:
+        made_up.photo(a, 2, keyword="in b")
+    if event != "delete":
+        away.rename(b if event == "swap" else folder / "c.jpg")
+    for _ in range(2):
+        library.add(folder)
+        assert tags(library)["a.jpg"] == ["in b"]
+        assert (["beside a", "in a", "on a"] in tags(library).values()) == (event != "delete")
+        library.write_xmp()
+    assert read(folder / "a.jpg.xmp")["Subject"] == ["in b"]
 
 
 def test_a_raw_file_and_its_jpeg_have_a_sidecar_each_and_share_a_deletion(library, folder):

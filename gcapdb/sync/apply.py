@@ -22,7 +22,7 @@ from gcapdb.sources import ReadOptions, Row, Source, flattened, is_list, read_it
 from gcapdb.sources.ignoring import IgnoreCheck
 from gcapdb.store.protocol import ImageRecord, RegionRecord
 from gcapdb.sync import identity, plan
-from gcapdb.sync.handover import Handover, beside_sidecar_of, is_worth_keeping
+from gcapdb.sync.handover import Handover, beside_sidecar_of, is_worth_keeping, moved_on
 from gcapdb.sync.merge import merge, merged_item
 from gcapdb.sync.pairs import Pairing, is_one_shot
 from gcapdb.sync.plan import Entry, file_facts
@@ -100,6 +100,7 @@ class _Sync:
         self._respelt = Respeller(writer)
         self._pairing = Pairing()
         self._replaced: list[str] = []
+        self._added: set[str] = set()
         self._unused_facets = set(options.facets or ())
         self._odd_times: list[Item] = []
         self._counts: Counter[str] = Counter()
@@ -125,6 +126,8 @@ class _Sync:
         images = list(self.store.images()) if self._folders or self._lists - {ROWS} else []
         self._retire(self._doubles(images))
         missing = self._missing(images)
+        for id_ in self._follow_by_vectors(images, missing):
+            del missing[id_]
         removed = self._prune(missing) if prune else []
         ids, problems = tuple(sorted(removed or missing)), tuple(self._problems)
         return Added(
@@ -331,11 +334,15 @@ class _Sync:
         for entry in entries:
             old, displaced = entry.stored and self._respelt(entry.stored), entry.displaced
             start = old or ImageRecord(entry.id)
+            if displaced and displaced.id in followed:
+                entry.displaced = moved_on(displaced)
             if entry in new:
                 start = self._with_history(entry, start, handover, copies.of(entry.facts))
             image, its = self._record(entry, start, lexicon), self._regions(entry)
             outcome = plan.outcome(old or displaced, image)
             self._counts["updated" if outcome == "unchanged" and its is not None else outcome] += 1
+            if outcome == "added":
+                self._added.add(image.id)
             if image != old or its is not None:
                 images.append(image)
             if its is not None:
@@ -347,7 +354,7 @@ class _Sync:
             if old and self._may_return(entry, old):
                 leaving.append(replace(old, serial=None))
             if old and entry.has_moved and old.id not in refilled:
-                handover.vacate(old, self._root)
+                handover.vacate(moved_on(old), self._root)
         images = handover.retire(leaving, images, removed)
         tags = dict.fromkeys(tag for image in images for tag in image.tags)
         people = [name for entry in entries for name in entry.item.people]
@@ -355,9 +362,9 @@ class _Sync:
         self.writer.put(images, regions, sorted(removed), terms=terms, archive=handover.archive)
 
     def _record(self, entry: Entry, start: ImageRecord, lexicon: Lexicon) -> ImageRecord:
-        if entry.item.places:
+        if entry.item.path and entry.item.places:
             moved = entry.has_arrived and bool(start.seen)
-            merged = merge(start, entry.item.places, lexicon, moved=moved)
+            merged = merge(start, entry.item.path, entry.item.places, lexicon, moved=moved)
             self._pairing.note_rejections(start, merged)
             start, entry.item = merged, merged_item(entry.item, merged, self.options.ignore)
         if entry.item.path:
@@ -424,6 +431,23 @@ class _Sync:
                 empty = next(filter(home.is_relative_to, self._empty), None)
                 missing[image.id] = empty or identity.offline_at(home, self._folders)
         return missing
+
+    def _follow_by_vectors(
+        self, images: Sequence[ImageRecord], missing: Mapping[str, Path | None]
+    ) -> list[str]:
+        """Retires the records of format 1 whose pictures were just added under other names.
+
+        They have no fingerprint, so after an edit of the metadata only their vectors tell.
+        """
+        gone = [i for i in images if i.id in missing and not (missing[i.id] or i.facts.fingerprint)]
+        added = [image for image in images if image.id in self._added and image.facts.fingerprint]
+        found = list(identity.with_equal_vectors(gone, added, self._stored_regions))
+        for batch in batches(found, IMAGES_PER_COMMIT):
+            self.writer.put(batch)
+        self._retire(ids := [image.id for image in found])
+        moved = len({image.facts.fingerprint for image in found})
+        self._counts.update(moved=moved, added=-moved)
+        return ids
 
     def _doubles(self, images: Sequence[ImageRecord]) -> list[str]:
         """Those added by their absolute path, which the root has since given a second record."""

@@ -8,7 +8,7 @@ from gcapdb.images import Item, Places
 from gcapdb.replica import archive
 from gcapdb.store.protocol import FileFacts, ImageRecord, Store
 from gcapdb.sync.identity import Copies, keys, offline_at, same_picture
-from gcapdb.sync.merge import INSIDE, MERGED, terms_of
+from gcapdb.sync.merge import INSIDE, MERGED, given, seen_places, terms_of
 from gcapdb.sync.verdicts import KEYWORDS, states, with_decisions, with_lists
 from gcapdb.vocabulary import Lexicon, by_key
 
@@ -31,11 +31,21 @@ def beside_sidecar_of(predecessor: ImageRecord, image: ImageRecord, item: Item) 
     theirs, own = _pictures_own(predecessor), states(image) | terms_of(item.places.get(INSIDE))
     foreign = [name for key, name in theirs.items() if key not in own]
     written = by_key([*image.written, *theirs.values()]).values()
-    return replace(image, written=tuple(written), withdrawn=(*image.withdrawn, *foreign))
+    image = replace(image, written=tuple(written), withdrawn=(*image.withdrawn, *foreign))
+    if not item.places:
+        return image
+    # That sidecar is no edit of this picture's keywords, so it neither deletes nor hides any.
+    seen = {place: image.seen[place] for place in (MERGED, INSIDE) if place in image.seen}
+    return replace(image, seen={place: {} for place in item.places} | seen)
+
+
+def moved_on(image: ImageRecord) -> ImageRecord:
+    """As a predecessor that is still stored, and so has taken all its keywords along."""
+    return replace(image, written=(*image.written, *given(image)))
 
 
 def _sidecars(image: ImageRecord) -> Places:
-    return {place: held for place, held in image.seen.items() if place not in (INSIDE, MERGED)}
+    return {place: held for place, held in seen_places(image).items() if place != INSIDE}
 
 
 def _pictures_own(image: ImageRecord) -> dict[str, str]:

@@ -3,8 +3,9 @@
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from gcapdb.store.protocol import FileFacts, ImageRecord, Store
 
 SAMPLED = 25  # files that are read to judge a root
 CLOSE_VECTORS = 0.85  # a cosine
+EQUAL_VECTORS = 1e-3  # a distance, as a share of the length
 
 _STRIDE, _SAMPLE = 2**20, 2**16  # bytes
 
@@ -93,6 +95,32 @@ def have_close_vectors(old: Sequence[Region], new: Sequence[Region]) -> bool:
 
     shared = {r.modality for r in old if r.vector is not None} & {r.modality for r in new}
     return all(direction(old, name) @ direction(new, name) >= CLOSE_VECTORS for name in shared)
+
+
+def with_equal_vectors(
+    gone: Sequence[ImageRecord],
+    added: Sequence[ImageRecord],
+    regions: Callable[[str], Sequence[Region]],
+) -> Iterator[ImageRecord]:
+    """Those `gone` that have one `added` picture's size and vectors, with its fingerprint."""
+
+    def vector(image: ImageRecord) -> np.ndarray:
+        return np.hstack([[], *(r.vector for r in regions(image.id) if r.vector is not None)])
+
+    sizes = {(image.facts.width, image.facts.height) for image in gone}
+    rows = defaultdict(list)
+    for image in added:
+        if (size := (image.facts.width, image.facts.height)) in sizes:
+            own = vector(image)
+            rows[size, len(own)].append((image.facts.fingerprint, own))
+    tables = {shape: tuple(map(np.array, zip(*its))) for shape, its in rows.items()}
+    for image in gone if tables else ():
+        own = vector(image)
+        if table := tables.get(((image.facts.width, image.facts.height), len(own))):
+            fingerprints, vectors = table
+            equal = np.linalg.norm(vectors - own, axis=1) < EQUAL_VECTORS * np.linalg.norm(own)
+            if len(found := set(fingerprints[equal].tolist())) == 1:
+                yield replace(image, facts=replace(image.facts, fingerprint=found.pop()))
 
 
 def is_untouched(facts: FileFacts, status: os.stat_result) -> bool:

@@ -2,11 +2,14 @@
 
 The places are the file and its sidecars. Managers each edit one place, and only some of its
 fields, so no place has the whole truth. A record's `seen` keeps what each held, and under MERGED
-the keywords that the image is taken to have.
+the keywords that the image is taken to have. Under MODIFIED it keeps each place's modification
+time when gcapdb last wrote.
 """
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from gcapdb.images import Held, Item, Places
 from gcapdb.progress import log
@@ -14,7 +17,8 @@ from gcapdb.sources.ignoring import without_ignored
 from gcapdb.store.protocol import REJECTED, ImageRecord
 from gcapdb.vocabulary import LEVEL, Lexicon, by_key, path_key, path_name, term_key
 
-INSIDE, MERGED = "inside", "merged"
+INSIDE, MERGED, MODIFIED = "inside", "merged", "modified"
+TIME_SLACK = 2  # seconds, by which a file system or an editor may round a modification time
 FLAT, NESTED, DIGIKAM, MACHINE = "fndm"  # the letters of `Keywords.held`
 
 
@@ -33,13 +37,42 @@ def terms_of(held: Held | None) -> dict[str, str]:
     return by_key(name for name, fields in (held or {}).items() if fields != MACHINE)
 
 
+def seen_places(image: ImageRecord) -> dict[str, Held]:
+    return {place: held for place, held in image.seen.items() if place not in (MERGED, MODIFIED)}
+
+
 def with_seen(image: ImageRecord, places: Places) -> ImageRecord:
     """With the places as they are now. Unreadable metadata inside the file has not changed."""
-    seen = {place: image.seen[place] for place in (MERGED, INSIDE) if place in image.seen}
+    seen = {place: image.seen[place] for place in (MERGED, MODIFIED, INSIDE) if place in image.seen}
     for place, held in places.items():
         if held is not None or place in image.seen:
             seen[place] = held or {}
     return replace(image, seen=seen)
+
+
+def with_times(image: ImageRecord, path: Path) -> ImageRecord:
+    """With the times by which a file that was restored from a backup is told from an edited one."""
+    times = {place: str(time) for place, time in _modified(path).items()}
+    return replace(image, seen={**image.seen, MODIFIED: times})
+
+
+def _modified(path: Path) -> dict[str, int]:
+    from gcapdb.media.metadata import is_short, sidecars
+
+    files = {"short" if is_short(file, path) else "long": file for file in sidecars(path)}
+    with suppress(OSError):
+        return {
+            place: int(file.stat().st_mtime) for place, file in (files | {INSIDE: path}).items()
+        }
+    return {}
+
+
+def _is_restored(image: ImageRecord, path: Path, places: Places) -> bool:
+    """Whether a place that has changed is older than it was when gcapdb last wrote."""
+    times = image.seen.get(MODIFIED, {})
+    changed = {place for place in times if (places.get(place) or {}) != image.seen.get(place, {})}
+    now = _modified(path) if changed else {}
+    return any(now[place] < int(times[place]) - TIME_SLACK for place in changed & now.keys())
 
 
 def with_merged(image: ImageRecord, tags: Iterable[str], machine: Iterable[str]) -> ImageRecord:
@@ -58,7 +91,7 @@ def merged_item(item: Item, image: ImageRecord, ignore: Iterable[str]) -> Item:
 
 
 def merge(
-    image: ImageRecord, places: Places, lexicon: Lexicon, *, moved: bool = False
+    image: ImageRecord, path: Path, places: Places, lexicon: Lexicon, *, moved: bool = False
 ) -> ImageRecord:
     """With each place's changes in `seen`, and a rejection for gcapdb's terms that were deleted.
 
@@ -72,14 +105,15 @@ def merge(
             changes.compare(image.seen[place], held or {})
         elif held is not None and (image.seen or place == first):
             changes.meet(held, replaces=place == first)
-    if (gone := image.seen.keys() - places.keys() - {MERGED, INSIDE}) and not moved:
+    if (gone := seen_places(image).keys() - places.keys() - {INSIDE}) and not moved:
         changes.lose([image.seen[place] for place in gone], places, uncovers=first == INSIDE)
-    if not moved and changes.undo_our_writing:
-        log.warning(
-            f"{image.id}: all the tags that gcapdb wrote are gone from its keywords, as if a photo "
-            "manager had saved older ones. They stay; untag them if that was meant."
+    if _is_restored(image, path, places):
+        changes.take_for_overwritten("its keywords are older than those that gcapdb wrote")
+    elif not moved and changes.undo_our_writing:
+        changes.take_for_overwritten(
+            "all the tags that gcapdb wrote are gone from its keywords, as if a photo manager had "
+            "saved older ones"
         )
-        changes.take_for_overwritten()
     lost = changes.removed | changes.deleted.keys()
     tags = [name for name in given(image) if term_key(name) not in lost] + changes.added
     machine = [name for name in guessed(image) if term_key(name) not in lost] + changes.guessed
@@ -100,11 +134,14 @@ class _Changes:
     @property
     def undo_our_writing(self) -> bool:
         written = set(map(path_key, self._image.written)) & self._merged.keys()
-        return len(written) > 1 and written <= self.deleted.keys()
+        back = set(map(path_key, self._image.erased)) & by_key(self.added).keys()
+        return bool(written) and len(written | back) > 1 and written <= self.deleted.keys()
 
-    def take_for_overwritten(self) -> None:
+    def take_for_overwritten(self, reason: str) -> None:
         """The place is as it was before gcapdb wrote, which is nobody's decision."""
         ours = set(map(path_key, [*self._image.written, *self._image.erased])) | self.marked
+        if not ours.isdisjoint([*self.deleted, *by_key(self.added)]):
+            log.warning(f"{self._image.id}: {reason}. Its tags stay; untag any that should go.")
         self.deleted = {key: name for key, name in self.deleted.items() if key not in ours}
         self.added = [name for name in self.added if term_key(name) not in ours]
 
@@ -133,7 +170,7 @@ class _Changes:
 
     def meet(self, held: Held, *, replaces: bool) -> None:
         """A place that is new. What it only repeats of another is no news."""
-        known = {key for its in self._image.seen.values() for key in terms_of(its)}
+        known = set(self._merged).union(*map(terms_of, seen_places(self._image).values()))
         for name, fields in held.items():
             if term_key(name) not in known:
                 self._gain(name, fields, "")

@@ -56,6 +56,7 @@ class Request:
 @dataclass(frozen=True)
 class _Job:
     path: Path
+    places: Places  # as they were read
     before: ImageRecord  # with what has changed in its files since the last sync
     after: ImageRecord  # once they are written
     removed: list[str]
@@ -123,9 +124,8 @@ class _Run:
         except InputError as error:
             self.problems += [Problem(image.id, str(error))] if awaited else []
             return None
-        job = self._job(self._caught_up(image, places), path, offered)
-        self.pairing.note_rejections(image, job.before)
-        return job if awaited or self._lags(job, places) else None
+        job = self._job(image, path, places)
+        return job if awaited or self._lags(job) else None
 
     def _places(self, image: ImageRecord, path: Path) -> Places:
         try:
@@ -139,9 +139,9 @@ class _Run:
     def _embeds(self, path: Path) -> bool:
         return self.request.embed and can_embed(path)
 
-    def _caught_up(self, image: ImageRecord, places: Places) -> ImageRecord:
+    def _caught_up(self, image: ImageRecord, path: Path, places: Places) -> ImageRecord:
         """With only the changes to its keywords: an image from a list does not get them all."""
-        new = merge.merge(image, places, self.lexicon)
+        new = merge.merge(image, path, places, self.lexicon)
         before, after = by_key(given(image)), by_key(given(new))
         if not image.seen or before.keys() == after.keys():
             return new
@@ -162,7 +162,10 @@ class _Run:
         names = by_key([*image.listed.get(KEYWORDS, ()), *guessed(image)]).values()
         return [name for name in names if self.lexicon.resolve(name) != name]
 
-    def _job(self, image: ImageRecord, path: Path, offered: Sequence[str]) -> _Job:
+    def _job(self, stored: ImageRecord, path: Path, places: Places) -> _Job:
+        image = self._caught_up(stored, path, places)
+        self.pairing.note_rejections(stored, image)
+        offered = self.request.machine.get(image.id, ())
         lexicon, held = self.lexicon, by_key(given(image))
         renamed = [name for name in self._renamed(image) if path_key(name) in held]
         new_names = lexicon.terms(renamed)
@@ -181,13 +184,14 @@ class _Run:
             (name for name in [*earlier, *offered] if path_key(name) not in out_keys),
         )
         wanted = by_key(after.seen[merge.MERGED])
-        present = {key: name for its in image.seen.values() for key, name in terms_of(its).items()}
+        everywhere = image.seen[merge.MERGED], *merge.seen_places(image).values()
+        present = {key: name for its in everywhere for key, name in terms_of(its).items()}
         removed = [name for key, name in present.items() if key not in wanted]
-        return _Job(path, image, after, removed, renamed)
+        return _Job(path, places, image, after, removed, renamed)
 
-    def _lags(self, job: _Job, places: Places) -> bool:
+    def _lags(self, job: _Job) -> bool:
         """Whether a place that is to be written lacks a change that was made in another."""
-        wanted = by_key(job.after.seen[merge.MERGED]).keys()
+        places, wanted = job.places, by_key(job.after.seen[merge.MERGED]).keys()
         sidecars = [held for place, held in places.items() if place != INSIDE and held is not None]
         inside = [places.get(INSIDE)] if self._embeds(job.path) or not sidecars else []
         if job.before.rejected:  # a deleted suggestion, whose mark is still there
@@ -201,10 +205,13 @@ class _Run:
 
     def perform(self, job: _Job) -> ImageRecord:
         """Returns the record as the files now are."""
-        image, path, dry_run = job.after, job.path, self.request.dry_run
-        change = given(image), guessed(image), job.removed, dry_run, job.renamed, self.manager
-        begun = False
+        path, dry_run, begun = job.path, self.request.dry_run, False
         try:
+            # Since the batch was planned, a manager may have written, or gcapdb through a link.
+            if (places := self._places(job.before, path)) != job.places:
+                job = self._job(job.before, path, places)
+            image = job.after
+            change = given(image), guessed(image), job.removed, dry_run, job.renamed, self.manager
             embeds = self._embeds(path)
             # The sidecars go first, since theirs are the keywords that a new collection reads.
             if sidecar := write_sidecar(path, *change, create=not embeds):
@@ -216,7 +223,9 @@ class _Run:
                     image = _with_new_facts(image, path) if known and not dry_run else image
             elif not self.manager.sees(path, image.seen[merge.MERGED]):
                 self.unseen.append(image.id)
-            return merge.with_seen(image, self._places(image, path)) if begun else image
+            if begun:
+                image = merge.with_times(merge.with_seen(image, self._places(image, path)), path)
+            return image
         except InputError as error:
             self.problems.append(Problem(image.id, str(error)))
             return image if begun else job.before
