@@ -313,6 +313,24 @@ def test_a_lost_sidecar_or_field_is_nobodys_decision(library, folder):
         sidecar.unlink(missing_ok=True)
 
 
+@pytest.mark.parametrize("other", ["a.xmp", "a.jpg"])
+@pytest.mark.parametrize("synced_before", [False, True])
+def test_keywords_that_a_sidecar_shadows_stay_in_their_file(library, folder, other, synced_before):
+    photo(folder / "a.jpg")
+    exiftool("-Subject=kept", "-Subject=wrong", folder / other)
+    if synced_before:
+        library.add(folder)
+    exiftool("-Subject=sea", folder / "a.jpg.xmp")
+    library.add(folder)
+    library.write_xmp(embed=True)
+    assert read(folder / other)["Subject"] == ["kept", "sea", "wrong"]
+    library.tag("a.jpg", "wrong")
+    library.untag("a.jpg", "wrong")
+    library.write_xmp(embed=True)
+    library.add(folder)
+    assert (read(folder / other)["Subject"], tags(library)["a.jpg"]) == (["kept", "sea"], ["sea"])
+
+
 def test_two_sidecars_of_one_image_are_kept_in_step(library, folder):
     library.add(photo(folder / "a.jpg"))
     library.tag("a.jpg", "sky")

@@ -8,7 +8,7 @@ from gcapdb.images import Item, Places
 from gcapdb.replica import archive
 from gcapdb.store.protocol import FileFacts, ImageRecord, Store
 from gcapdb.sync.identity import Copies, keys, offline_at, same_picture
-from gcapdb.sync.merge import INSIDE, MERGED, given, seen_places, terms_of
+from gcapdb.sync.merge import INSIDE, MERGED, SHADOWED, given, seen_places, terms_of
 from gcapdb.sync.verdicts import KEYWORDS, states, with_decisions, with_lists
 from gcapdb.vocabulary import Lexicon, by_key
 
@@ -35,7 +35,7 @@ def beside_sidecar_of(predecessor: ImageRecord, image: ImageRecord, item: Item) 
     if not item.places:
         return image
     # That sidecar is no edit of this picture's keywords, so it neither deletes nor hides any.
-    seen = {place: image.seen[place] for place in (MERGED, INSIDE) if place in image.seen}
+    seen = {place: image.seen[place] for place in (MERGED, SHADOWED, INSIDE) if place in image.seen}
     return replace(image, seen={place: {} for place in item.places} | seen)
 
 

@@ -3,7 +3,8 @@
 The places are the file and its sidecars. Managers each edit one place, and only some of its
 fields, so no place has the whole truth. A record's `seen` keeps what each held, and under MERGED
 the keywords that the image is taken to have. Under MODIFIED it keeps each place's modification
-time when gcapdb last wrote.
+time when gcapdb last wrote. SHADOWED has the keywords that do not count only because a sidecar
+came without them. Nobody has decided against those, so they stay in their files.
 """
 
 from collections.abc import Iterable, Mapping
@@ -17,7 +18,8 @@ from gcapdb.sources.ignoring import without_ignored
 from gcapdb.store.protocol import REJECTED, ImageRecord
 from gcapdb.vocabulary import LEVEL, Lexicon, by_key, path_key, path_name, term_key
 
-INSIDE, MERGED, MODIFIED = "inside", "merged", "modified"
+INSIDE = "inside"
+MERGED, MODIFIED, SHADOWED = _NOTES = "merged", "modified", "shadowed"
 TIME_SLACK = 2  # seconds, by which a file system or an editor may round a modification time
 FLAT, NESTED, DIGIKAM, MACHINE = "fndm"  # the letters of `Keywords.held`
 
@@ -32,18 +34,23 @@ def guessed(image: ImageRecord) -> list[str]:
     return [name for name, mark in image.seen.get(MERGED, {}).items() if mark]
 
 
+def shadowed(image: ImageRecord) -> dict[str, str]:
+    """By key."""
+    return by_key(image.seen.get(SHADOWED, ()))
+
+
 def terms_of(held: Held | None) -> dict[str, str]:
     """By key. A mark that has outlived its keyword is no term."""
     return by_key(name for name, fields in (held or {}).items() if fields != MACHINE)
 
 
 def seen_places(image: ImageRecord) -> dict[str, Held]:
-    return {place: held for place, held in image.seen.items() if place not in (MERGED, MODIFIED)}
+    return {place: held for place, held in image.seen.items() if place not in _NOTES}
 
 
 def with_seen(image: ImageRecord, places: Places) -> ImageRecord:
     """With the places as they are now. Unreadable metadata inside the file has not changed."""
-    seen = {place: image.seen[place] for place in (MERGED, MODIFIED, INSIDE) if place in image.seen}
+    seen = {place: image.seen[place] for place in (*_NOTES, INSIDE) if place in image.seen}
     for place, held in places.items():
         if held is not None or place in image.seen:
             seen[place] = held or {}
@@ -78,7 +85,9 @@ def _is_restored(image: ImageRecord, path: Path, places: Places) -> bool:
 def with_merged(image: ImageRecord, tags: Iterable[str], machine: Iterable[str]) -> ImageRecord:
     tags, machine = by_key(map(path_name, tags)), by_key(map(path_name, machine))
     marks = {name: "" if key in tags else MACHINE for key, name in (machine | tags).items()}
-    return replace(image, seen={**image.seen, MERGED: marks})
+    seen = {place: held for place, held in image.seen.items() if place != SHADOWED}
+    left = {name: "" for key, name in shadowed(image).items() if key not in tags}
+    return replace(image, seen={**seen, MERGED: marks} | ({SHADOWED: left} if left else {}))
 
 
 def merged_item(item: Item, image: ImageRecord, ignore: Iterable[str]) -> Item:
@@ -105,6 +114,13 @@ def merge(
             changes.compare(image.seen[place], held or {})
         elif held is not None and (image.seen or place == first):
             changes.meet(held, replaces=place == first)
+    # At the first sync only one place is read, and later a new sidecar takes over.
+    hidden = {
+        name: ""
+        for held in filter(None, places.values())
+        for name, fields in held.items()
+        if MACHINE not in fields and (not image.seen or term_key(name) in changes.removed)
+    }
     if (gone := seen_places(image).keys() - places.keys() - {INSIDE}) and not moved:
         changes.lose([image.seen[place] for place in gone], places, uncovers=first == INSIDE)
     if _is_restored(image, path, places):
@@ -117,7 +133,8 @@ def merge(
     lost = changes.removed | changes.deleted.keys()
     tags = [name for name in given(image) if term_key(name) not in lost] + changes.added
     machine = [name for name in guessed(image) if term_key(name) not in lost] + changes.guessed
-    new = with_merged(with_seen(image, places), tags, machine)
+    new = replace(image, seen={**image.seen, SHADOWED: {**image.seen.get(SHADOWED, {}), **hidden}})
+    new = with_merged(with_seen(new, places), tags, machine)
     return new if moved or not changes.deleted else _rejecting(new, image, changes, lexicon)
 
 

@@ -25,7 +25,7 @@ from gcapdb.settings import Settings
 from gcapdb.store.protocol import ImageRecord
 from gcapdb.sync import merge
 from gcapdb.sync.identity import holds, is_untouched
-from gcapdb.sync.merge import INSIDE, given, guessed, terms_of
+from gcapdb.sync.merge import INSIDE, given, guessed, shadowed, terms_of
 from gcapdb.sync.pairs import Pairing
 from gcapdb.sync.plan import Entry, file_facts, hashed
 from gcapdb.sync.spellings import as_stored, to_remove
@@ -183,10 +183,10 @@ class _Run:
             ),
             (name for name in [*earlier, *offered] if path_key(name) not in out_keys),
         )
-        wanted = by_key(after.seen[merge.MERGED])
+        staying = by_key(after.seen[merge.MERGED]).keys() | (shadowed(image).keys() - out_keys)
         everywhere = image.seen[merge.MERGED], *merge.seen_places(image).values()
         present = {key: name for its in everywhere for key, name in terms_of(its).items()}
-        removed = [name for key, name in present.items() if key not in wanted]
+        removed = [name for key, name in present.items() if key not in staying]
         return _Job(path, places, image, after, removed, renamed)
 
     def _lags(self, job: _Job) -> bool:
@@ -196,7 +196,8 @@ class _Run:
         inside = [places.get(INSIDE)] if self._embeds(job.path) or not sidecars else []
         if job.before.rejected:  # a deleted suggestion, whose mark is still there
             return True
-        if any(terms_of(held).keys() != wanted for held in sidecars + inside):
+        spared = shadowed(job.after).keys() - wanted
+        if any(terms_of(held).keys() - spared != wanted for held in sidecars + inside):
             return True
         if not self._writes_all:
             return job.before.seen[merge.MERGED] != job.after.seen[merge.MERGED]
