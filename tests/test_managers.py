@@ -266,7 +266,7 @@ def test_a_picture_keeps_its_keywords_beside_anothers_sidecar(library, folder, e
     a, b = (made_up.photo(folder / f"{x}.jpg", n, keyword=f"in {x}") for n, x in enumerate("ab"))
     library.add(folder)
     library.tag("a.jpg", "on a")
-    library.write_xmp()
+    guess(library, "perhaps a")
     if event != "delete":
         exiftool("-Subject+=beside a", folder / "a.jpg.xmp")
         library.add(folder)

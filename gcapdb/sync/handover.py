@@ -4,11 +4,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gcapdb.images import Item, Places
+from gcapdb.images import Held, Item
 from gcapdb.replica import archive
 from gcapdb.store.protocol import FileFacts, ImageRecord, Store
 from gcapdb.sync.identity import Copies, keys, offline_at, same_picture
-from gcapdb.sync.merge import INSIDE, MERGED, SHADOWED, given, seen_places, terms_of
+from gcapdb.sync.merge import INSIDE, MACHINE, MERGED, SHADOWED, given, seen_places, terms_of
 from gcapdb.sync.verdicts import KEYWORDS, states, with_decisions, with_lists
 from gcapdb.vocabulary import Lexicon, by_key
 
@@ -36,7 +36,10 @@ def beside_sidecar_of(predecessor: ImageRecord, image: ImageRecord, item: Item) 
         return image
     # That sidecar is no edit of this picture's keywords, so it neither deletes nor hides any.
     seen = {place: image.seen[place] for place in (MERGED, SHADOWED, INSIDE) if place in image.seen}
-    return replace(image, seen={place: {} for place in item.places} | seen)
+    # Its suggestions count as seen, so that this picture does not gain them.
+    for place in item.places.keys() - {INSIDE}:
+        seen[place] = {name: its for name, its in sidecars.get(place, {}).items() if MACHINE in its}
+    return replace(image, seen={INSIDE: {}} | seen)
 
 
 def moved_on(image: ImageRecord) -> ImageRecord:
@@ -44,7 +47,7 @@ def moved_on(image: ImageRecord) -> ImageRecord:
     return replace(image, written=(*image.written, *given(image)))
 
 
-def _sidecars(image: ImageRecord) -> Places:
+def _sidecars(image: ImageRecord) -> dict[str, Held]:
     return {place: held for place, held in seen_places(image).items() if place != INSIDE}
 
 
