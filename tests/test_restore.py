@@ -125,14 +125,17 @@ def test_a_signal_closes_the_review_pages_store(tmp_path, name):
     with gcapdb.open(path) as photos:
         photos.add(rows(range(5)))
     command = [sys.executable, "-m", "gcapdb", "review", "--no-browser", "--port=0", "--db", path]
+    number = getattr(signal, name)
+    earlier = signal.signal(number, signal.SIG_DFL)  # under nohup, the server would ignore it too
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        signal.signal(number, earlier)
         try:
             assert "127.0.0.1" in server.stderr.readline()
             with gcapdb.open(path) as photos:
                 photos.tag("p1", "late")
             assert (tmp_path / "c.gcap-wal").stat().st_size
         finally:
-            server.send_signal(getattr(signal, name))
+            server.send_signal(number)
     assert server.returncode == 0
     assert not (tmp_path / "c.gcap-wal").exists()
     assert stored(path) == (5, {"late"})

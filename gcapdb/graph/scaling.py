@@ -40,7 +40,9 @@ class Scaling:
     def __call__(self, vectors: np.ndarray) -> np.ndarray:
         scaled = np.empty((len(vectors), self.width), np.float32)
         for start in range(0, len(vectors), BATCH):
-            scaled[start : start + BATCH] = self._apply(vectors[start : start + BATCH])
+            batch = self._apply(vectors[start : start + BATCH])
+            # Near zero, float32 is fine enough to show how BLAS split the batch.
+            scaled[start : start + BATCH] = batch.round(8) if self.unit else batch
         return scaled
 
     def joint_part(self, vectors: np.ndarray) -> np.ndarray | None:
