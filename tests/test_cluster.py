@@ -183,6 +183,14 @@ def test_files_that_workers_cannot_see_are_sent_or_if_large_extracted_here(
     assert sent == sum(size <= sizes[10] for size in sizes) < len(sizes)
 
 
+def test_capture_times_are_stored_when_workers_extract(dask, file_photos, tmp_path):
+    exif = Image.Exif()
+    exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = "2024:05:01 09:30:00"
+    Image.new("RGB", (64, 48)).save(tmp_path / "a.jpg", exif=exif)
+    file_photos.add(tmp_path / "a.jpg", features="classic", scheduler=dask.address)
+    assert file_photos.images("a.jpg")["a.jpg"].taken == "2024-05-01T09:30:00"
+
+
 def test_a_file_that_kills_its_workers_is_named_and_skipped(deserted, folder, file_db):
     Image.new("L", (8, 8)).save(folder / "fatal.png")
     deserted.client.run_on_scheduler(
@@ -241,11 +249,3 @@ def test_a_wrong_address_leaves_no_collection(address, folder, file_db, monkeypa
         with pytest.raises(gcapdb.GcapError, match="scheduler"):
             photos.add(folder, scheduler=address)
     assert not Path(file_db).exists()
-
-
-def test_capture_times_are_stored_when_workers_extract(dask, file_photos, tmp_path):
-    exif = Image.Exif()
-    exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = "2024:05:01 09:30:00"
-    Image.new("RGB", (64, 48)).save(tmp_path / "a.jpg", exif=exif)
-    file_photos.add(tmp_path / "a.jpg", features="classic", scheduler=dask.address)
-    assert file_photos.images("a.jpg")["a.jpg"].taken == "2024-05-01T09:30:00"
