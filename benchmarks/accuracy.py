@@ -56,7 +56,7 @@ def captions(data: Path, sets: tuple[str, ...] = SETS) -> Iterator[dict]:
 
 
 def dinov2(data: Path) -> Iterator[dict]:
-    return captions(data, tuple(f"{name}-dinov2" for name in SETS))
+    return captions(data, ("corel5k-dinov2",))
 
 
 def _tuned_knn(train: Corpus, settings: Settings, graph: Graph) -> tuple[Knn, str]:

@@ -34,7 +34,6 @@ SETS = {
     "corel5k": ("corel5k/{}260.csv", "default"),
     "ucmerced": ("ucmerced/{}.csv", "default"),
     "corel5k-dinov2": ("corel5k/{}260.csv", "default"),
-    "ucmerced-dinov2": ("ucmerced/{}.csv", "default"),
 }
 
 

@@ -1,5 +1,6 @@
 """`add --scheduler`, on a real Dask scheduler with two worker processes."""
 
+import gc
 import os
 import socket
 import subprocess
@@ -249,3 +250,4 @@ def test_a_wrong_address_leaves_no_collection(address, folder, file_db, monkeypa
         with pytest.raises(gcapdb.GcapError, match="scheduler"):
             photos.add(folder, scheduler=address)
     assert not Path(file_db).exists()
+    gc.collect()  # a failed Dask client that is collected while the next one starts can block it
