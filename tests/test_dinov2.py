@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from made_up import draw
 from PIL import Image
 from safetensors.numpy import load_file
 from scipy.special import erf, softmax
@@ -145,3 +146,20 @@ assert HF_HUB_DISABLE_TELEMETRY and os.environ["ORT_DISABLE_TELEMETRY"] == "1"
 """
     environment = {name: value for name, value in os.environ.items() if "TELEMETRY" not in name}
     subprocess.run([sys.executable, "-c", program], env=environment, check=True)
+
+
+def test_running_the_model_leaves_no_telemetry_behind(tmp_path):
+    """onnxruntime keeps a device id and its unsent events under the user's cache folder."""
+    home = tmp_path / "home"
+    env = {name: x for name, x in os.environ.items() if not name.endswith("_TELEMETRY")}
+    script = (
+        "import sys, gcapdb; gcapdb.open(sys.argv[1]).add(sys.argv[2], features='dinov2'); "
+        "from huggingface_hub import constants; assert constants.HF_HUB_DISABLE_TELEMETRY"
+    )
+    picture = draw(tmp_path / "a.png", "red")
+    subprocess.run(
+        [sys.executable, "-c", script, tmp_path / "c.gcap", picture],
+        env=env | {"HOME": str(home), "XDG_CACHE_HOME": str(home / ".cache")},
+        check=True,
+    )
+    assert not list(home.rglob("Microsoft"))

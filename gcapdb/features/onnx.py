@@ -25,6 +25,8 @@ CUDA = "CUDAExecutionProvider"
 RUNTIME = "com.microsoft"  # onnxruntime's own fused operators
 HEAD_WIDTH = 64
 
+onnxruntime.disable_telemetry_events()  # for Windows' tracing, and a program that imported it first
+
 
 class Network:
     """An ONNX graph under construction. An operation returns the name of its output."""
