@@ -35,6 +35,7 @@ from gcapdb.ranking import Ranking
 from gcapdb.replica import lookup
 from gcapdb.replica.lookup import Name, StoredImage
 from gcapdb.replica.reader import Replica
+from gcapdb.replica.relink import relink
 from gcapdb.settings import FEATURES, Modalities, Overrides
 from gcapdb.sources import ReadOptions, Source
 from gcapdb.sources.keyword_list import keyword_list
@@ -471,6 +472,7 @@ class Collection:
         if (query is None) == (named is None):
             raise InputError("give a query, or the name of one")
         self._replica.header()
+        relink(self._replica)
         given = dict(parameters or {})
         if named is not None:
             chosen = named_query(named)

@@ -18,8 +18,9 @@ from gcapdb.graph.search import NOBODY
 from gcapdb.progress import Progress, log
 from gcapdb.replica import archive, journal, reader
 from gcapdb.replica.reader import Replica
+from gcapdb.replica.relink import LINKED_PER_COMMIT, relink
 from gcapdb.replica.undo_log import Step
-from gcapdb.replica.writer import IMAGES_PER_COMMIT, LINKED_PER_COMMIT, Writer
+from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer
 from gcapdb.settings import Settings
 from gcapdb.store.protocol import (
     COPIED,
@@ -73,12 +74,12 @@ def repair(writer: Writer) -> None:
     store.sweep()
     undo = dict.fromkeys(_damaged_entries(store))
     entries = dict.fromkeys(_damaged_archive(store))
-    writer.put(terms=_without_clashing_aliases(store), undo=undo, archive=entries, relinking=True)
+    writer.put(terms=_without_clashing_aliases(store), undo=undo, archive=entries)
     damaged = {region.image for region in store.regions() if not _usable(region, writer.settings)}
     for ids in batches(sorted(damaged), IMAGES_PER_COMMIT):
         images = [replace(i, facts=replace(i.facts, digest=None)) for i in store.images(ids)]
         regions = [region for region in store.regions(ids) if _usable(region, writer.settings)]
-        writer.put(images, regions, ids, relinking=True)
+        writer.put(images, regions, ids)
     if damaged:
         log.warning(f"{len(damaged)} images lost damaged vectors. Add their sources again.")
 
@@ -199,6 +200,7 @@ def copy(source: Replica, target: Store) -> None:
                 )
         copier = _Copier(source.store, target, source.progress)
         copier.finish(source.consistently(copier.run))
+    relink(Replica(target, source.progress))
 
 
 def _mark(name: str) -> str:
@@ -226,7 +228,7 @@ class _Copier:
     def finish(self, original: Header) -> None:
         header = self._header(original, _mark(original.revision), pending=original.pending)
         if original.pending:
-            Writer(Replica(self.target, self.progress), header).finish()
+            Writer(Replica(self.target, self.progress), header).commit()
         else:
             self.target.commit(Change(header))
 

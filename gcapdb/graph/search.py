@@ -61,6 +61,25 @@ class Index:
         self.vectors = vectors
         self.members = members.astype(np.int32)
 
+    @classmethod
+    def build(cls, vectors: np.ndarray, members: np.ndarray, cells: "Cells | None") -> "Index":
+        return cls(vectors, members)
+
+    def updated(
+        self, vectors: np.ndarray, members: np.ndarray, moved: np.ndarray | None
+    ) -> "Index":
+        """Among other members. `moved` gives each old row's new one, or NOBODY; None if all stay."""
+        return Index(vectors, members)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return {"members": self.members}
+
+    @classmethod
+    def from_arrays(
+        cls, arrays: dict[str, np.ndarray], vectors: np.ndarray, cells: "Cells | None"
+    ) -> "Index":
+        return cls(vectors, arrays["members"])
+
     def nearest(self, queries: np.ndarray, k: int, itself: np.ndarray | None = None) -> Links:
         """Each query's k nearest members, leaving out the row that `itself` gives for it."""
         links = Links.none(len(queries), k)
@@ -118,6 +137,11 @@ def _within(queries: np.ndarray, radius: np.ndarray, rough_squares: np.ndarray) 
 def _batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
     size = max(size, 1)
     return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def needs_cells(core: int, total: int, width: int) -> bool:
+    """Whether an exact search of `total` regions among `core` would take too long."""
+    return core > EXACT_REGIONS or core * total * width > 1e12
 
 
 EXACT_REGIONS = 100_000  # a layer whose core is larger at a fit gets cells

@@ -15,7 +15,7 @@ from gcapdb.queries.inputs import Inputs, Picture
 from gcapdb.ranking import Ranking, rank
 from gcapdb.replica.lookup import file_of
 from gcapdb.replica.reader import Replica
-from gcapdb.replica.writer import writing
+from gcapdb.replica.relink import relink
 from gcapdb.sources import Source
 
 
@@ -87,8 +87,7 @@ def _graph_for(replica: Replica, methods: Sequence[str], options: MethodOptions)
     """The graph, with the blobs that these methods need stored in it."""
     for clustering in missing_clusterings(replica.tagged_graph(), methods, options):
         try:
-            with writing(replica) as writer:
-                writer.cluster(clustering)
+            relink(replica, clustering)
         except StoreError as error:
             log.warning(f"The blobs could not be stored, and last for this run only. {error}")
     return replica.tagged_graph()

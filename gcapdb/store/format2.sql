@@ -1,6 +1,7 @@
 -- What format 2 adds to schema.sql, in a new file and at the first write to an old one.
 
 ALTER TABLE collection ADD muting TEXT NOT NULL DEFAULT '[]';
+ALTER TABLE collection ADD linked TEXT NOT NULL DEFAULT '';
 
 ALTER TABLE images ADD taken TEXT;
 ALTER TABLE images ADD facets TEXT;
@@ -17,8 +18,10 @@ ALTER TABLE images ADD inode INTEGER;
 ALTER TABLE images ADD ignored TEXT;
 ALTER TABLE images ADD given TEXT;
 ALTER TABLE images ADD pair TEXT;
+ALTER TABLE images ADD stamp TEXT;
 
 CREATE INDEX images_by_fingerprint ON images (fingerprint);
+CREATE INDEX regions_by_token ON regions (token) WHERE token NOT NULL;
 
 ALTER TABLE terms ADD added INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE terms ADD about TEXT;

@@ -31,6 +31,7 @@ class Header:
     pending: bool = False  # stored links may lag behind the images
     journal: str = "[]"  # JSON: [revision, images touched next] for the latest commits
     muting: str = "[]"  # JSON: [pattern, muted] for terms that arrive; the last match decides
+    linked: str = ""  # a fresh random token at each commit of links
 
     @property
     def is_unfinished_copy(self) -> bool:
@@ -72,6 +73,8 @@ class ImageRecord:
     ignored: Mapping[str, list[str]] = field(default_factory=dict)  # by source, as `listed`
     given: tuple[str, ...] = ()  # the modalities that rows have added to its file's
     pair: str | None = None  # the id of the other file of a RAW+JPEG pair
+    # The revision that gave it its regions, or None in format 1. The store sets it.
+    stamp: str | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         if self.facets:  # edges have no order, so equal facets must compare equal without one
@@ -129,7 +132,8 @@ class Change:
     all_regions: bool = False  # every stored region goes first, with its links
     scaling: bytes | None = None
     blobs: Sequence[BlobRecord] | None = None  # all the found blobs; others go
-    links: Sequence[LinkRecord] = ()  # each replaces what its region had
+    links: Sequence[LinkRecord] = ()  # each replaces what its region had, if that is still there
+    members: Sequence[LinkRecord] = ()  # likewise, but only the found blobs
     terms: Sequence[TermRecord] = ()  # each replaces its term's record and spelling
     undo: Mapping[int, str | None] = field(default_factory=dict)  # log entries; None deletes one
     archive: Mapping[str, str | None] = field(default_factory=dict)  # by key, likewise
@@ -224,12 +228,15 @@ class Store(Protocol):
 
     def images(self, ids: Sequence[str] | None = None) -> Iterator[ImageRecord]: ...
 
+    def ids(self) -> list[str]:
+        """Of all images."""
+
     def ids_with(self, digests: Sequence[str]) -> list[str]:
         """The images that have one of these as their digest or their fingerprint."""
 
     def regions(self, images: Sequence[str] | None = None) -> Iterator[RegionRecord]: ...
 
-    def links(self) -> Iterator[LinkRecord]:
+    def links(self, images: Sequence[str] | None = None) -> Iterator[LinkRecord]:
         """One for each region that has a NEAR link or a found blob."""
 
     def blobs(self) -> list[BlobRecord]:

@@ -52,6 +52,9 @@ _COUNTS = """
         count(DISTINCT term), (SELECT coalesce(sum(length(distances)), 0) / 4 FROM links),
         (SELECT count(*) FROM blobs) + (SELECT count(DISTINCT token) FROM regions)
     FROM verdicts WHERE verdict != 'rejected'"""
+_PUT_LINKS = """
+    INSERT INTO links SELECT image, number, ?3, ?4, ?5 FROM regions WHERE image = ?1 AND number = ?2
+    ON CONFLICT (image, number) DO UPDATE SET {}"""
 _UNUSED_TERMS = "SELECT * FROM terms WHERE NOT EXISTS (SELECT 1 FROM verdicts WHERE term = key)"
 _json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -127,7 +130,7 @@ class SqliteStore:
         with self._changing() as db:
             _migrate(db)
             wal.mark_commit(db, change.header.revision)
-            _upsert(db, "collection", [{"only": 1, **vars(change.header)}])
+            _upsert(db, "collection", "only", [{"only": 1, **vars(change.header)}])
             if change.all_regions:
                 db.execute("DELETE FROM regions")
             if change.touched or change.terms or change.regions:
@@ -149,6 +152,9 @@ class SqliteStore:
     def images(self, ids: Sequence[str] | None = None) -> Iterator[ImageRecord]:
         return map(_image, self._records(_IMAGES, "id", ids))
 
+    def ids(self) -> list[str]:
+        return [id_ for (id_,) in self._rows("SELECT id FROM images")]
+
     def ids_with(self, digests: Sequence[str]) -> list[str]:
         columns = ["digest", "fingerprint"] if self._is_migrated() else ["digest"]
         rows = (self._rows("SELECT id FROM images", column, digests) for column in columns)
@@ -161,8 +167,9 @@ class SqliteStore:
                 image, number, modality, vector, box and tuple(json.loads(box)), token
             )
 
-    def links(self) -> Iterator[LinkRecord]:
-        for image, number, near, packed, blobs in self._rows("SELECT * FROM links"):
+    def links(self, images: Sequence[str] | None = None) -> Iterator[LinkRecord]:
+        rows = self._rows("SELECT * FROM links", "image", images)
+        for image, number, near, packed, blobs in rows:
             distances = struct.unpack_from(f"<{len(packed) // 4}f", packed)
             yield LinkRecord(
                 region_id(image, number), json.loads(near), distances, json.loads(blobs)
@@ -406,14 +413,16 @@ def _by_name(rows: sqlite3.Cursor) -> Iterator[dict[str, Any]]:
     return (dict(zip(names, row)) for row in rows)
 
 
-def _upsert(db: sqlite3.Connection, table: str, rows: Sequence[dict[str, Any]]) -> None:
+def _upsert(
+    db: sqlite3.Connection, table: str, key: str, rows: Sequence[dict[str, Any]], **if_new: Any
+) -> None:
     """Not REPLACE, which would delete the rows that refer to the old one."""
     if rows:
-        names, values = ", ".join(rows[0]), ", ".join(f":{name}" for name in rows[0])
+        names = [*rows[0], *if_new]
         db.executemany(
-            f"INSERT INTO {table} ({names}) VALUES ({values}) "
-            f"ON CONFLICT DO UPDATE SET ({names}) = ({values})",
-            rows,
+            f"INSERT INTO {table} ({', '.join(names)}) VALUES (:{', :'.join(names)}) "
+            f"ON CONFLICT ({key}) DO UPDATE SET {', '.join(f'{x} = :{x}' for x in rows[0])}",
+            [row | if_new for row in rows],
         )
 
 
@@ -435,6 +444,7 @@ def _image(row: dict[str, Any]) -> ImageRecord:
         ignored=loaded("ignored"),
         given=tuple(loaded("given")),
         pair=row.get("pair"),
+        stamp=row.get("stamp"),
     )
 
 
@@ -461,11 +471,11 @@ def _drop_unused_terms(db: sqlite3.Connection) -> None:
 def _write_images_and_terms(db: sqlite3.Connection, change: Change) -> None:
     db.execute(f"DELETE FROM images WHERE id {_AMONG}", [_json(list(change.removed))])
     db.execute(f"DELETE FROM verdicts WHERE image {_AMONG}", [_json(change.touched)])
-    _upsert(db, "images", list(map(_image_row, change.images)))
+    _upsert(db, "images", "id", list(map(_image_row, change.images)), stamp=change.header.revision)
     terms = [
         vars(term) | {"key": term.key, "aliases": _json(term.aliases)} for term in change.terms
     ]
-    _upsert(db, "terms", terms)
+    _upsert(db, "terms", "key", terms)
     verdicts = [(image.id, *pair) for image in change.images for pair in image.verdicts.items()]
     db.executemany(
         "INSERT OR IGNORE INTO terms (key, name) VALUES (?, ?)",
@@ -503,9 +513,10 @@ def _write_derived(db: sqlite3.Connection, change: Change) -> None:
         [split_region_id(row.region) for row in change.links if not (row.near or row.blobs)],
     )
     db.executemany(
-        "REPLACE INTO links VALUES (?, ?, ?, ?, ?)",
+        _PUT_LINKS.format("near = ?3, distances = ?4, blobs = ?5"),
         [_link_row(row) for row in change.links if row.near or row.blobs],
     )
+    db.executemany(_PUT_LINKS.format("blobs = ?5"), map(_link_row, change.members))
 
 
 def _link_row(row: LinkRecord) -> tuple[Any, ...]:

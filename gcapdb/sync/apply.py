@@ -16,6 +16,7 @@ from gcapdb.media.capture import iso_time
 from gcapdb.progress import counted, log
 from gcapdb.replica.lookup import Name, not_stored, regions_of, stored_ids
 from gcapdb.replica.reader import Replica
+from gcapdb.replica.relink import relink
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer, writing
 from gcapdb.settings import Overrides
 from gcapdb.sources import ReadOptions, Row, Source, flattened, is_list, read_items
@@ -65,7 +66,9 @@ def add(
         if root is not None:
             identity.check_new_root(replica.store, root)
             writer.settings = replace(writer.settings, root=str(root))
-        return _Sync(writer, extraction, options, overrides, reread).run(flattened(sources), prune)
+        added = _Sync(writer, extraction, options, overrides, reread).run(flattened(sources), prune)
+    relink(replica)
+    return added
 
 
 def remove(replica: Replica, images: Sequence[Name]) -> None:
@@ -74,6 +77,7 @@ def remove(replica: Replica, images: Sequence[Name]) -> None:
         ids, resumed = stored_ids(replica, images), writer.header.pending
         for batch in batches(filter(None, ids), IMAGES_PER_COMMIT):
             writer.put(removed=batch)
+    relink(replica)
     if None in ids and not resumed:
         also = " The others were removed." if any(ids) else ""
         raise InputError(f"{not_stored(images[ids.index(None)])}{also}")

@@ -27,6 +27,7 @@ from gcapdb.progress import counted, log
 from gcapdb.replica.cache import Arrays, Cache
 from gcapdb.replica.lookup import locate
 from gcapdb.replica.reader import Replica
+from gcapdb.replica.relink import relink
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer, writing
 from gcapdb.settings import FEATURES, LENGTHS, UNCHOSEN, Features, Overrides, Settings, preset
 from gcapdb.store.protocol import ImageRecord, RegionRecord
@@ -42,7 +43,8 @@ def refit(replica: Replica, overrides: Overrides) -> None:
         settings = _overridden(writer.settings, overrides)
         maintenance.repair(writer)
         writer.settings = settings
-        writer.relink(refit=True)
+        writer.drop_fit()
+    relink(replica)
 
 
 def move(
@@ -59,10 +61,10 @@ def move(
             maintenance.repair(writer)
             if held := _features_held(writer.settings, task.new.features):
                 writer.settings = _overridden(_with_defaults(writer.settings, held), overrides)
+                writer.drop_fit()
             elif not task.commit(writer, overrides):
                 continue
-            writer.relink(refit=True)
-            return
+        return relink(replica)
 
 
 def _features_held(settings: Settings, wanted: Features) -> Features | None:

@@ -112,6 +112,9 @@ class Neo4jStore:
     def images(self, ids: Sequence[str] | None = None) -> Iterator[ImageRecord]:
         return map(_image, self._by_image(queries.IMAGE_ROWS, ids))
 
+    def ids(self) -> list[str]:
+        return self._connection.read(queries.IDS)[0][0]
+
     def ids_with(self, digests: Sequence[str]) -> list[str]:
         return self._connection.read(queries.IDS_WITH, digests=list(digests))[0][0]
 
@@ -121,8 +124,8 @@ class Neo4jStore:
             if number.isdecimal():
                 yield RegionRecord(image, int(number), modality, vector, box and tuple(box), token)
 
-    def links(self) -> Iterator[LinkRecord]:
-        return (LinkRecord(*row) for row in self._by_image(queries.LINK_ROWS, None))
+    def links(self, images: Sequence[str] | None = None) -> Iterator[LinkRecord]:
+        return (LinkRecord(*row) for row in self._by_image(queries.LINK_ROWS, images))
 
     def blobs(self) -> list[BlobRecord]:
         return [BlobRecord(*row) for row in self._connection.read(queries.BLOBS)]
@@ -154,7 +157,7 @@ class Neo4jStore:
         self._connection.close()
 
     def _by_image(self, query: str, ids: Sequence[str] | None) -> Iterator[list[Any]]:
-        ids = self._connection.read(queries.IDS)[0][0] if ids is None else list(dict.fromkeys(ids))
+        ids = self.ids() if ids is None else list(dict.fromkeys(ids))
         for start in range(0, len(ids), PAGE):
             page = ids[start : start + PAGE]
             yield from self._connection.read(queries.THESE_IMAGES + query, ids=page)[0][0]
@@ -166,7 +169,7 @@ class Neo4jStore:
 
 def _image(row: list[Any]) -> ImageRecord:
     id_, facts, edges, pairs, listed, written, erased, withdrawn, serial, *rest = row
-    seen, ignored, given, pair = rest
+    seen, ignored, given, pair, stamp = rest
     facets: dict[str, list[str]] = {}
     for name, value in pairs:
         facets.setdefault(str(name), []).append(str(value))
@@ -184,6 +187,7 @@ def _image(row: list[Any]) -> ImageRecord:
         ignored=json.loads(ignored or "{}"),
         given=tuple(given or ()),
         pair=pair,
+        stamp=stamp,
     )
 
 
@@ -214,15 +218,20 @@ def _verdicts(edges: list[list[Any]]) -> dict[str, Verdict]:
     }
 
 
-def _unwind(tx: ManagedTransaction, query: str, rows: Sequence[Any]) -> list[Any]:
-    return tx.run(query, rows=list(rows)).value() if rows else []
+def _unwind(tx: ManagedTransaction, query: str, rows: Sequence[Any], **others: Any) -> list[Any]:
+    return tx.run(query, rows=list(rows), **others).value() if rows else []
 
 
 def _write_images_and_terms(tx: ManagedTransaction, change: Change) -> None:
     used = _unwind(tx, queries.DROP_VERDICTS, change.touched)
     used_facets = _unwind(tx, queries.DROP_FACETS, change.touched)
     _unwind(tx, queries.DROP_IMAGES, change.removed)
-    _unwind(tx, queries.PUT_IMAGES, list(map(_image_properties, change.images)))
+    _unwind(
+        tx,
+        queries.PUT_IMAGES,
+        list(map(_image_properties, change.images)),
+        stamp=change.header.revision,
+    )
     _unwind(tx, queries.PUT_FACETS, list(facet_rows(change.images)))
     _unwind(tx, queries.DROP_UNUSED_FACETS, used_facets)
     _unwind(tx, queries.PUT_RECORDS, list(map(term_properties, change.terms)))
@@ -248,4 +257,6 @@ def _write_derived(tx: ManagedTransaction, change: Change) -> None:
         _unwind(tx, queries.PUT_BLOBS, [asdict(blob) for blob in change.blobs])
     _unwind(tx, queries.DROP_LINKS, [row.region for row in change.links])
     _unwind(tx, queries.PUT_LINKS, [(row.region, row.near, row.distances) for row in change.links])
-    _unwind(tx, queries.PUT_MEMBERS, [(row.region, row.blobs) for row in change.links if row.blobs])
+    _unwind(tx, queries.DROP_MEMBERS, [row.region for row in change.members])
+    members = [(row.region, row.blobs) for row in (*change.links, *change.members) if row.blobs]
+    _unwind(tx, queries.PUT_MEMBERS, members)

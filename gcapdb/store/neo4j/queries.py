@@ -29,7 +29,7 @@ _UNUSED_TERM = """NOT (n)--() AND n.about IS NULL AND n.aliases IS NULL
 
 HEADER = f"""{_OURS}
     RETURN c {{.uuid, .format, .revision, .settings, .fit, .pending, .journal,
-        muting: coalesce(c.muting, '[]')}}, c.lease"""
+        muting: coalesce(c.muting, '[]'), linked: coalesce(c.linked, '')}}, c.lease"""
 WAIT_FOR_COMMIT = f"{_LOCKED} RETURN c.revision"
 FOREIGN_LABELS = """
     MATCH (n:Image|Term|Region|Blob|Collection) WHERE coalesce(n.application, '') <> 'gcapdb'
@@ -65,7 +65,8 @@ DROP_FACETS = f"""
 DROP_UNUSED_FACETS = """
     UNWIND $rows AS id MATCH (f:Facet) WHERE elementId(f) = id AND NOT (f)--() DELETE f"""
 DROP_UNUSED_BLOBS = "MATCH (b:Blob {clustering: 'given'}) WHERE NOT (b)--() DELETE b"
-PUT_IMAGES = "UNWIND $rows AS row MERGE (i:Image {id: row.id}) SET i += row"
+PUT_IMAGES = """
+    UNWIND $rows AS row MERGE (i:Image {id: row.id}) ON CREATE SET i.stamp = $stamp SET i += row"""
 PUT_TERMS = "UNWIND $rows AS row MERGE (t:Term {key: row[0]}) ON CREATE SET t.name = row[1]"
 PUT_RECORDS = "UNWIND $rows AS row MERGE (t:Term {key: row.key}) SET t += row"
 PUT_FACETS = """
@@ -96,6 +97,9 @@ PUT_BLOBS = "UNWIND $rows AS row MERGE (b:Blob {id: row.id}) SET b += row"
 DROP_LINKS = """
     UNWIND $rows AS id MATCH (r:Region {id: id})-[old:NEAR|IN_BLOB]->()
     WHERE old:NEAR OR r.token IS NULL DELETE old"""
+DROP_MEMBERS = """
+    UNWIND $rows AS id MATCH (r:Region {id: id})-[old:IN_BLOB]->()
+    WHERE r.token IS NULL DELETE old"""
 PUT_LINKS = """
     UNWIND $rows AS row MATCH (r:Region {id: row[0]})
     UNWIND range(1, size(row[1])) AS rank MATCH (other:Region {id: row[1][rank - 1]})
@@ -116,7 +120,7 @@ IMAGE_ROWS = f"""
         [(i)-[v:HAS_TERM|REJECTED]->(t:Term) | [coalesce(t.name, t.key), type(v), v.origin]],
         [(i)-[:HAS_FACET]->(f:{_FACET}) | [f.name, f.value]],
         i.listed, i.written, i.erased, i.withdrawn, i.serial,
-        i.seen, i.ignored, i.given, i.pair])"""
+        i.seen, i.ignored, i.given, i.pair, i.stamp])"""
 REGION_ROWS = """
     MATCH (i)-[:HAS_REGION]->(r:Region) WHERE left(r.id, size(i.id) + 1) = i.id + '#'
     RETURN collect([r.id, r.modality, r.vector, r.box, r.token])"""
