@@ -24,7 +24,8 @@ from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
 from gcapdb.local_neo4j import LocalServer
 from gcapdb.progress import ShownProgress
-from gcapdb.replica.reader import Replica, read_corpus
+from gcapdb.replica.export import read_corpus
+from gcapdb.replica.reader import Replica
 from gcapdb.settings import Features, Settings, preset
 from gcapdb.store import open_store
 

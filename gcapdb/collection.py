@@ -26,7 +26,7 @@ from gcapdb.progress import Progress
 from gcapdb.queries import caption, interop
 from gcapdb.queries.duplicates import Duplicate, duplicates
 from gcapdb.queries.explain import Explanation, explain
-from gcapdb.queries.find import Filter, Folder, When, find_images, named_ids, selected_ids
+from gcapdb.queries.find import Filter, Folder, When, find_images, named_ids, page, selected_ids
 from gcapdb.queries.groups import varied_groups
 from gcapdb.queries.inputs import Inputs, Picture, Skipped, is_in_memory
 from gcapdb.queries.similar import Find, Query, similar, with_places
@@ -35,7 +35,7 @@ from gcapdb.ranking import Ranking
 from gcapdb.replica import lookup
 from gcapdb.replica.lookup import Name, StoredImage
 from gcapdb.replica.reader import Replica
-from gcapdb.replica.relink import relink
+from gcapdb.replica.relink import relink, try_relink
 from gcapdb.settings import FEATURES, Modalities, Overrides
 from gcapdb.sources import ReadOptions, Source
 from gcapdb.sources.keyword_list import keyword_list
@@ -47,7 +47,7 @@ from gcapdb.sync.apply import Added
 from gcapdb.sync.edit import Decided, decide
 from gcapdb.sync.undo import Undone, undo
 from gcapdb.sync.verdicts import Decisions
-from gcapdb.vocabulary import Lexicon, Term, term_key
+from gcapdb.vocabulary import Lexicon, Term, find_term, term_key
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -163,8 +163,9 @@ class Collection:
 
     def reject(self, image: Name, *terms: str) -> int:
         """Stops these terms from being suggested for an image."""
-        records, corpus = self._records(image), self._replica.graph().corpus
-        names = [corpus.terms[corpus.find_term(term)] for term in terms]
+        records, vocabulary = self._records(image), Lexicon(self._store.terms()).records
+        known = [record.name for record in vocabulary.values()]
+        names = [known[find_term(term, known, vocabulary)] for term in terms]
         return self._decide_all(verdicts.lacking(records, names), REJECTED)
 
     def add_terms(self, *terms: str, about: str | None = None) -> list[Term]:
@@ -243,8 +244,11 @@ class Collection:
         """The faults that the collection has; with `repair`, those left after a rebuild."""
         with self._replica.progress.stage("Checking"):
             faults = self._replica.consistently(partial(maintenance.find_faults, self._replica))
-        if repair and (faults or self._replica.header().pending):
+        if repair and faults:
             self.rebuild()
+            return self.check()
+        if repair and self._replica.header().pending:
+            relink(self._replica)
             return self.check()
         return faults
 
@@ -393,7 +397,7 @@ class Collection:
         """The stored images that most probably lack this term, scored by probability."""
         graph, floor = self._replica.tagged_graph(), _confidence(min_confidence)
         number = graph.corpus.find_term(term)
-        found = self._suggester.candidates(graph, number, _only(only), _count(top), floor)
+        found = self._suggester.candidates(graph, number, Filter(only).only, _count(top), floor)
         return with_places(self._replica, found)
 
     def audit(self, *, top: int = 20) -> list[Doubt]:
@@ -412,14 +416,37 @@ class Collection:
         under: Folder = None,
         since: When = None,
         until: When = None,
+        pairs: bool = True,
+        after: str | None = None,
+        offset: int = 0,
+        limit: int | None = None,
     ) -> list[str]:
         """The ids of the stored images that have every `term` and none of `without`, in order.
 
         A term stands for those below it too. `name` is a glob of the file's name or of the id.
+        Without `pairs`, the file of a RAW+JPEG pair that follows the other is left out. For one
+        page, give a `limit`, and the id that it comes `after` or an `offset`.
         """
-        graph, filter_ = self._replica.graph(), Filter(only, under, since, until)
-        terms = _several(term), _several(without)
-        return find_images(graph.corpus, graph.settings.root, *terms, name, filter_)
+        _texts([] if after is None else [after])
+        offset, limit = _count(offset, "offset", 0), limit and _count(limit, "limit", 0)
+        ids, found = self._found(term, without, name, Filter(only, under, since, until), pairs)
+        return page(ids, found, after, offset, limit)
+
+    def count(
+        self,
+        *,
+        term: str | Sequence[str] = (),
+        without: str | Sequence[str] = (),
+        name: str | None = None,
+        only: Only = None,
+        under: Folder = None,
+        since: When = None,
+        until: When = None,
+        pairs: bool = True,
+    ) -> int:
+        """How many images `find` would give."""
+        _, found = self._found(term, without, name, Filter(only, under, since, until), pairs)
+        return int(np.count_nonzero(found))
 
     def images(self, *ids: str) -> dict[str, StoredImage]:
         """What is stored of the images with these ids. An unknown id is left out."""
@@ -472,7 +499,7 @@ class Collection:
         if (query is None) == (named is None):
             raise InputError("give a query, or the name of one")
         self._replica.header()
-        relink(self._replica)
+        try_relink(self._replica)
         given = dict(parameters or {})
         if named is not None:
             chosen = named_query(named)
@@ -583,19 +610,28 @@ class Collection:
     ) -> "nx.Graph":
         """The whole graph, or the part within `radius` edges of some stored nodes."""
 
-        def read(header: Header) -> "nx.Graph":
-            graph = self._replica.read(header).graph
+        def read(_: Header) -> "nx.Graph":
+            graph = self._replica.graph()
             corpus = graph.corpus
             around = [("term", corpus.terms[corpus.find_term(name)]) for name in _several(term)]
             around += [("image", id_) for id_ in lookup.require_ids(self._replica, _several(image))]
             around += [("region", name) for name in _several(region)]
             return interop.to_networkx(self._store, graph, around, radius)
 
+        try_relink(self._replica)
         return self._replica.consistently(read)
 
     def write_graphml(self, path: PathLike) -> None:
         """Writes what `to_networkx` gives to a GraphML file."""
         interop.write_graphml(self.to_networkx(), Path(path))
+
+    def _found(
+        self, term: Any, without: Any, name: str | None, filter_: Filter, pairs: bool
+    ) -> tuple[list[str], np.ndarray]:
+        graph, terms = self._replica.graph(), (_several(term), _several(without))
+        return graph.corpus.ids, find_images(
+            graph.corpus, graph.settings.root, *terms, name, filter_, pairs
+        )
 
     def _terms_among(self, keys: Container[str]) -> list[Term]:
         return [term for term in self.terms() if term_key(term.term) in keys]
@@ -615,13 +651,9 @@ class Collection:
 
 def _several(value: Any) -> list[Any]:
     single = isinstance(value, str | os.PathLike | Mapping) or is_in_memory(value)
-    return (
-        []
-        if value is None
-        else list(value)
-        if isinstance(value, Iterable) and not single
-        else [value]
-    )
+    if isinstance(value, Iterable) and not single:
+        return list(value)
+    return [] if value is None else [value]
 
 
 def _texts(values: Sequence[str]) -> Sequence[str]:
@@ -631,19 +663,13 @@ def _texts(values: Sequence[str]) -> Sequence[str]:
     return values
 
 
-def _count(top: int) -> int:
-    if not isinstance(top, Integral) or top < 1:
-        raise InputError(f"`top` must be a whole number of at least 1, not {top!r}")
-    return top
+def _count(value: int, name: str = "top", least: int = 1) -> int:
+    if not isinstance(value, Integral) or value < least:
+        raise InputError(f"`{name}` must be a whole number of at least {least}, not {value!r}")
+    return value
 
 
 def _confidence(value: float) -> float:
     if not isinstance(value, Real) or not 0 <= value <= 1:
         raise InputError(f"`min_confidence` must lie between 0 and 1, which {value!r} does not")
     return value
-
-
-def _only(only: Only) -> Only:
-    if only is not None:
-        require_one_of(only, ("tagged", "untagged"), "value of `only`")
-    return only

@@ -1,6 +1,6 @@
 """What sources and extractors hand to a collection."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TypeAlias
@@ -31,17 +31,6 @@ class Region:
     modality: str = REGION
     box: Box | None = None
     blob: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Details:
-    """What queries need to know of a stored image, besides its tags and regions."""
-
-    taken: str | None = None  # the capture time by the camera's clock, as in '2024-05-01T09:30:00'
-    facets: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the values of each
-    accepted: Sequence[str] = ()  # the keys of its tags that were accepted suggestions
-    rejected: Sequence[str] = ()  # the keys of the terms that were rejected
-    pair: str | None = None  # the id of the other file of a RAW+JPEG pair
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 import hashlib
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,11 +12,13 @@ import numpy as np
 from gcapdb.batches import batches
 from gcapdb.errors import StoreError
 from gcapdb.graph.blobs import assign
+from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.links import Space
-from gcapdb.graph.search import NOBODY
+from gcapdb.graph.scopes import with_scopes
+from gcapdb.graph.search import NOBODY, Links
 from gcapdb.progress import Progress, log
-from gcapdb.replica import archive, journal, reader
+from gcapdb.replica import archive, export, journal, reader
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.relink import LINKED_PER_COMMIT, relink
 from gcapdb.replica.undo_log import Step
@@ -52,20 +54,22 @@ def find_faults(replica: Replica, header: Header) -> list[str]:
         )
     if bad := [region.id for region in store.regions() if not _usable(region, settings)]:
         return [*faults, f"{len(bad)} regions have a damaged vector, such as {bad[0]!r}"]
-    if header.pending:
-        log.warning("A write is unfinished, so links were not checked. The next write finishes it.")
-        return faults
     try:
-        stored = Replica(store).export(header, settings)
+        graph = replica.export(header)
     except StoreError as error:
         return [*faults, str(error).removeprefix(f"{store.name}: ")]
-    if stored.fit is None:
-        return [*faults, "the scaling is missing"]
-    faults += [*_link_faults(stored.graph), *_count_faults(store, stored.graph)]
-    faults += _blob_faults(store, stored.graph)
-    if not _same_content(stored.graph, replica.read(header).graph):
+    if graph is None:
+        return faults if header.pending else [*faults, "the scaling is missing"]
+    if not _same_content(graph.corpus, replica.graph().corpus):
         faults.append("images or tags were changed outside gcapdb, which its caches have not seen")
-    return faults
+    if header.pending:  # the links lag, as they may
+        return [*faults, *_count_faults(store, graph.corpus, None)]
+    links = export.read_links(store, settings, graph.corpus, np.arange(len(graph.corpus)))
+    faults += [*_link_faults(graph, links), *_count_faults(store, graph.corpus, links)]
+    try:
+        return [*faults, *_blob_faults(store, graph, export.read_centres(store))]
+    except StoreError as error:
+        return [*faults, str(error).removeprefix(f"{store.name}: ")]
 
 
 def repair(writer: Writer) -> None:
@@ -107,59 +111,58 @@ def _without_clashing_aliases(store: Store) -> list[TermRecord]:
 
 
 def _usable(region: RegionRecord, settings: Settings) -> bool:
-    if not reader.well_formed(region, settings):
+    if not export.well_formed(region, settings):
         return False
     return bool(np.isfinite(np.frombuffer(region.vector or b"", settings.dtype)).all())
 
 
-def _link_faults(graph: Graph) -> Iterator[str]:
+def _link_faults(graph: Graph, links: Mapping[str, Links]) -> Iterator[str]:
     for name, space in graph.spaces.items():
-        if len(wrong := np.flatnonzero(~_right_links(space))):
-            example = reader.region_ids(graph.corpus, name, wrong[:1])[0]
+        if len(wrong := np.flatnonzero(~_right_links(space, links[name]))):
+            example = export.region_ids(graph.corpus, name, wrong[:1])[0]
             yield f"{len(wrong)} regions have wrong links, such as {example!r}"
 
 
-def _right_links(space: Space) -> np.ndarray:
+def _right_links(space: Space, links: Links) -> np.ndarray:
     """By distance, not by name: another processor may round a near-tie the other way."""
-    near, distance = space.links.near, space.links.distance
+    near, distance = links.near, links.distance
     real, rows = near != NOBODY, np.arange(len(near))
-    right = (~real | (space.core[near] & (near != rows[:, None]))).all(axis=1)
+    right = (near != rows[:, None]).all(axis=1)
     ordered = np.sort(near)
     right &= ((np.diff(ordered) != 0) | (ordered[:, 1:] == NOBODY)).all(axis=1)
     for part in np.array_split(rows, len(rows) // 512 + 1):
-        true = np.linalg.norm(space.vectors[near[part]] - space.vectors[part, None], axis=2)
+        true = np.linalg.norm(space.vectors[near[part]] - space.vectors[part][:, None], axis=2)
         right[part] &= _close(np.where(real[part], true, np.inf), distance[part])
     if space.cells:  # approximate links depend on the order of arrival
-        return right & (real[:, 0] | ~space.core.any())
-    return right & _close(
-        Space.build(space.vectors, space.core, space.k, None).links.distance, distance
-    )
+        return right & (real[:, 0] | (len(space.core) < 2))
+    return right & _close(space.all_links.links.distance, distance)
 
 
 def _close(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     return np.isclose(one, other, rtol=1e-4, atol=1e-5).all(axis=1)
 
 
-def _count_faults(store: Store, graph: Graph) -> Iterator[str]:
-    corpus, counts = graph.corpus, store.counts()
+def _count_faults(store: Store, corpus: Corpus, links: Mapping[str, Links] | None) -> Iterator[str]:
+    counts = store.counts()
     expected = {
         "images": len(corpus),
         "tagged": np.count_nonzero(np.diff(corpus.tags.indptr)),
         "regions": sum(map(len, corpus.layers.values())),
         "terms": np.count_nonzero(corpus.frequency),
-        "links": sum(int((space.links.near != NOBODY).sum()) for space in graph.spaces.values()),
     }
+    if links is not None:
+        expected["links"] = sum(np.count_nonzero(its.near != NOBODY) for its in links.values())
     for name, count in expected.items():
         if getattr(counts, name) != count:
             yield f"the store counts {getattr(counts, name)} {name}, but {count} are usable"
 
 
-def _blob_faults(store: Store, graph: Graph) -> Iterator[str]:
+def _blob_faults(store: Store, graph: Graph, found: Mapping[str, np.ndarray]) -> Iterator[str]:
     name = graph.corpus.modality(parts=True)
-    if not graph.centres or name is None:
+    if not found or name is None:
         return
-    expected, ids = defaultdict(set), reader.region_ids(graph.corpus, name)
-    for clustering, centres in graph.centres.items():
+    expected, ids = defaultdict(set), export.region_ids(graph.corpus, name)
+    for clustering, centres in found.items():
         for region, blob in zip(ids, assign(graph.spaces[name].vectors, centres).tolist()):
             expected[region].add(blob_id(clustering, blob))
     stored = {link.region: set(link.blobs) for link in store.links() if link.blobs}
@@ -169,11 +172,13 @@ def _blob_faults(store: Store, graph: Graph) -> Iterator[str]:
         yield f"{wrong} regions are in the wrong blobs"
 
 
-def _same_content(one: Graph, other: Graph) -> bool:
-    a, b = one.corpus, other.corpus
-    if (a.ids, a.terms, a.details, a.vocabulary) != (b.ids, b.terms, b.details, b.vocabulary):
+def _same_content(a: Corpus, b: Corpus) -> bool:
+    """But for the scopes, which a reader finds for itself."""
+    vocabularies = [with_scopes(corpus, {}).vocabulary for corpus in (a, b)]
+    if (a.ids, a.terms, vocabularies[0]) != (b.ids, b.terms, vocabularies[1]):
         return False
-    if list(a.layers) != list(b.layers) or (a.tags != b.tags).nnz:
+    alike = a.details.is_like(b.details) and a.rejections.is_like(b.rejections)
+    if not (alike and list(a.layers) == list(b.layers) and a.labels.is_like(b.labels)):
         return False
     return all(np.array_equal(a.layers[name].owner, b.layers[name].owner) for name in a.layers)
 

@@ -81,8 +81,10 @@ class Ranking(Sequence[Scored]):
 
 def best(scores: np.ndarray, top: int) -> np.ndarray:
     """The positions of the `top` highest scores above zero; ties go to the lower position."""
-    floor = np.partition(scores, -top)[-top] if 0 < top < len(scores) else 0
-    candidates = np.flatnonzero((scores >= floor) & (scores > 0))
+    candidates = np.flatnonzero(scores > 0)
+    if 0 < top < len(candidates):
+        found = scores[candidates]
+        candidates = candidates[found >= np.partition(found, -top)[-top]]
     return candidates[np.argsort(-scores[candidates], kind="stable")][:top]
 
 

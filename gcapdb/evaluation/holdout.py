@@ -1,14 +1,13 @@
 """Setting tagged images aside, and the graphs that have not seen their tags."""
 
 from dataclasses import replace
-from itertools import compress
 from numbers import Integral, Real
 
 import numpy as np
 
 from gcapdb.errors import InputError
 from gcapdb.graph.corpus import Corpus, sample
-from gcapdb.graph.fit import fit_and_scale, scale
+from gcapdb.graph.fit import fit_and_scale
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.search import knn
 
@@ -59,7 +58,7 @@ def near_duplicates(graph: Graph) -> np.ndarray:
     if modality is None or corpus.tagged_with(modality) < 3:
         return groups[core]
     layer = corpus.layers[modality]
-    layer = layer.take(np.flatnonzero(corpus.core[layer.owner]))
+    layer = layer.take(corpus.core_rows[modality])
     vectors = np.ascontiguousarray(graph.fit[modality].scaling.unguided(layer.means()))
     squares, near = knn(vectors, vectors, min(NEIGHBOURS, len(vectors)))
     usual = np.median(squares[:, -1])
@@ -102,15 +101,19 @@ def _testable_tags(corpus: Corpus, groups: np.ndarray) -> int:
     return int(np.count_nonzero(np.bincount(pairs[:, 0])[terms] > 1))
 
 
+def images_to_test_with(graph: Graph) -> np.ndarray:
+    """The tagged ones, and those of the others that a small core's scaling is fitted on."""
+    corpus = graph.corpus
+    if len(corpus.core_images) >= graph.settings.small_core:
+        return corpus.core_images
+    return np.union1d(corpus.core_images, sample(np.flatnonzero(~corpus.core), FITTED_UNTAGGED))
+
+
 def held_out_rounds(
     graph: Graph, raw: Corpus, *, holdout: float | None, folds: int | None, seed: int
 ) -> list[np.ndarray]:
-    """As `split`, for the tagged images of `raw`, which is the graph's corpus before scaling."""
-    group = dict(zip(compress(graph.corpus.ids, graph.corpus.core), near_duplicates(graph)))
-    core = np.flatnonzero(raw.core)
-    # Another client may have tagged an image between the two readings.
-    groups = np.array([group.get(raw.ids[image], -1 - image) for image in core], int)
-    return split(core, groups, holdout=holdout, folds=folds, seed=seed)
+    """As `split`, for `raw`, which has the graph's `images_to_test_with` before scaling."""
+    return split(raw.core_images, near_duplicates(graph), holdout=holdout, folds=folds, seed=seed)
 
 
 def graph_without(held: np.ndarray, raw: Corpus, model: Graph) -> Graph:
@@ -120,10 +123,8 @@ def graph_without(held: np.ndarray, raw: Corpus, model: Graph) -> Graph:
     if np.count_nonzero(raw.core) >= settings.small_core:
         # Holding images out must not change the kind of scaling that is being tested.
         return replace(Graph.build(raw.select(rest), replace(settings, small_core=1)), embed=embed)
-    untagged = sample(np.flatnonzero(~raw.core), FITTED_UNTAGGED)
-    seen = np.union1d(np.flatnonzero(raw.core), untagged)
-    fit, _ = fit_and_scale(raw.without_tags(held).select(seen), settings)
-    return replace(Graph.link(settings, fit, scale(raw.select(rest), fit)), embed=embed)
+    fit, corpus = fit_and_scale(raw.without_tags(held), settings)
+    return replace(Graph.link(settings, fit, corpus.select(rest)), embed=embed)
 
 
 def _check(images: int, holdout: float | None, folds: int | None, seed: int) -> None:

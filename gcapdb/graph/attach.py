@@ -31,7 +31,7 @@ def attach(graph: "Graph", queries: Corpus, links: Mapping[str, Links], facets: 
     whole = graph.corpus.modality() or ""
     if whole in edges and (graph.names or len(matrix.facet_weight)):
         # What the links bring to a term that every linked image has: a share of 1.
-        unit = edges[whole] @ matrix.passing if graph.corpus.core.any() else np.full(1, 1e-3)
+        unit = edges[whole] @ matrix.passing if len(matrix.images) else np.full(1, 1e-3)
         shares = _names_and_facets(graph, queries, queries.layers[whole], facets)
         edges[whole] += sparse.csr_array(shares.multiply(unit[:, None]), dtype=np.float32)
     return matrix.attach(queries, edges)
@@ -39,7 +39,7 @@ def attach(graph: "Graph", queries: Corpus, links: Mapping[str, Links], facets: 
 
 def _regressed(graph: "Graph", name: str, links: Links) -> sparse.csr_array:
     """With few tagged images, a plain vote and the other regions count for more."""
-    modality, tagged = graph.settings.modality(name), np.count_nonzero(graph.corpus.core)
+    modality, tagged = graph.settings.modality(name), len(graph.corpus.core_images)
     vote = link_weights(links, replace(modality, sharpness=VOTE_SHARPNESS)) * (links.near != NOBODY)
     vote /= np.maximum(vote.sum(axis=1, keepdims=True), 1e-30)
     trust = tagged / (tagged + EVEN_CORE)
@@ -57,10 +57,10 @@ def _names_and_facets(
     to_terms = np.zeros((len(layer), matrix.terms))
     to_facets = sparse.csr_array((len(layer), matrix.size))
     if graph.names and layer.joint is not None:
-        shares = graph.names.shares(layer.joint)
+        shares = graph.names.shares(layer.joint[:])
         to_terms += np.where(shares > LEAST_NAME, shares, 0)
     if facets and len(matrix.facet_weight):
-        members = queries.facets.among(graph.corpus.facets)[layer.owner]
+        members = queries.facets.under(graph.corpus.facets.values)[layer.owner]
         to_terms += (members @ graph.corpus.events).toarray()
         live = np.flatnonzero(matrix.facet_weight)
         nodes = matrix.facet_node[live]

@@ -4,6 +4,7 @@ import numpy as np
 
 from gcapdb.errors import InputError
 from gcapdb.graph.corpus import Corpus
+from gcapdb.graph.vectors import Vectors
 
 GMEANS = "gmeans"
 KMEANS = "kmeans"
@@ -30,7 +31,7 @@ def find_centres(corpus: Corpus, clustering: str) -> np.ndarray:
     if modality is None:
         raise InputError("Blobs are made from vectors, and this collection has none.")
     layer = corpus.layers[modality]
-    rows = np.flatnonzero(corpus.core[layer.owner])
+    rows = corpus.core_rows[modality]
     if not len(rows):
         raise InputError(f"No tagged image has {modality!r} vectors to make blobs from. Tag some.")
     if len(rows) > SAMPLE:
@@ -40,7 +41,7 @@ def find_centres(corpus: Corpus, clustering: str) -> np.ndarray:
     return kmeans(layer.values[rows], int(clustering.removeprefix(KMEANS)))
 
 
-def assign(vectors: np.ndarray, centres: np.ndarray) -> np.ndarray:
+def assign(vectors: Vectors, centres: np.ndarray) -> np.ndarray:
     """Each vector's nearest centre, whatever else is in the batch; ties go to the lower one."""
     centres = centres.astype(np.float64)
     blobs = np.empty(len(vectors), np.int32)

@@ -1,6 +1,7 @@
-"""Images, their tags and their regions as arrays, and merging changed images into them."""
+"""Images, their tags and their regions as arrays, whose vectors may be mapped from disk."""
 
-from collections.abc import Collection, Iterable, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -9,9 +10,10 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from gcapdb.graph.facets import SHOOT, Facets, shoots
-from gcapdb.images import BLOB, REGION, SCENE, Details, Item, Region
-from gcapdb.media import is_raw_name
+from gcapdb.graph.details import Details, facet_values
+from gcapdb.graph.labels import Labels, ranges
+from gcapdb.graph.vectors import Vectors, by_row
+from gcapdb.images import BLOB, REGION, SCENE, Item, Region
 from gcapdb.vocabulary import Vocabulary, find_term, term_key
 
 Only = Literal["tagged", "untagged"] | None
@@ -25,8 +27,8 @@ class Layer:
 
     owner: np.ndarray  # each region's image
     number: np.ndarray  # its number within that image
-    values: np.ndarray  # a vector in each row; in the BLOB layer, a token
-    joint: np.ndarray | None = None  # scaled scenes keep their centred vectors of the text's space
+    values: Vectors  # a vector in each row; in the BLOB layer, a token
+    joint: Vectors | None = None  # scaled scenes keep their centred vectors of the text's space
 
     def __len__(self) -> int:
         return len(self.owner)
@@ -43,13 +45,46 @@ class Layer:
     def means(self) -> np.ndarray:
         """For each of `images`, the mean of its vectors."""
         if len(self.images) == len(self):
-            return self.values
+            return np.asarray(self.values)
         starts = np.searchsorted(self.owner, self.images)
         counts = np.diff(starts, append=len(self)).astype(np.float32)
         return np.add.reduceat(self.values, starts, dtype=np.float32) / counts[:, None]
 
-    def rows_of(self, image: int) -> np.ndarray:
-        return np.arange(*np.searchsorted(self.owner, [image, image + 1]))
+    def by_image(self) -> Vectors:
+        """As `means`, but with no copy where each image has one vector."""
+        return self.values if len(self.images) == len(self) else self.means()
+
+    def rows_of(self, images: np.ndarray | int) -> np.ndarray:
+        """The regions of one image, or of each in turn."""
+        images = np.atleast_1d(images).astype(self.owner.dtype)  # or numpy would convert `owner`
+        starts = np.searchsorted(self.owner, images)
+        return ranges(starts, np.searchsorted(self.owner, images, "right") - starts)
+
+    @cached_property
+    def signs(self) -> np.ndarray:
+        """Words × regions: a vector's signs, 64 in a word, which show roughly how alike two are."""
+        whole = self.values.shape[1] // 64 * 64
+        bits = by_row(self.values, lambda vectors: np.packbits(vectors[:, :whole] > 0, axis=1))
+        return np.ascontiguousarray(bits.view(np.uint64).T)
+
+
+class Positions(Mapping[str, int]):
+    """The row of each of some sorted ids. Unlike a dictionary, it takes no time to make."""
+
+    def __init__(self, ids: Sequence[str]) -> None:
+        self._ids = ids
+
+    def __getitem__(self, id_: str) -> int:
+        row = bisect_left(self._ids, id_) if isinstance(id_, str) else len(self._ids)
+        if row == len(self._ids) or self._ids[row] != id_:
+            raise KeyError(id_)
+        return row
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._ids)
+
+    def __len__(self) -> int:
+        return len(self._ids)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +98,8 @@ class Corpus:
     terms: list[str]  # names, sorted by key; each is on some image, or was added to the vocabulary
     tags: sparse.csr_array  # images × terms, ones
     layers: dict[str, Layer]  # by modality, sorted, none empty
-    details: list[Details]  # for each image
+    details: Details
+    rejections: Labels  # by the terms' keys
     vocabulary: Vocabulary = field(default_factory=dict)
 
     @classmethod
@@ -83,20 +119,23 @@ class Corpus:
         for modality in sorted(rows):
             owner, numbers, values = zip(*rows[modality])
             layers[modality] = Layer(np.int32(owner), np.int32(numbers), np.array(values))  # type: ignore[arg-type]
-        return cls(list(ids), *tag_matrix(tags), layers, [Details()] * len(ids))
+        none = Labels.of([()] * len(ids))
+        return cls(list(ids), *tag_matrix(tags), layers, Details.of(ids, none), none)
 
     @classmethod
     def of_items(cls, items: Sequence[Item]) -> "Corpus":
         ids, regions = [item.id or "" for item in items], [item.regions or () for item in items]
         corpus = cls.of(ids, [item.tags for item in items], regions)
-        return replace(corpus, details=[Details(facets=item.facets) for item in items])
+        given = Labels.of([facet_values(item.facets.items()) for item in items])
+        return replace(corpus, details=Details.of(ids, given))
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    @cached_property
-    def position(self) -> dict[str, int]:
-        return {id_: row for row, id_ in enumerate(self.ids)}
+    @property
+    def position(self) -> Positions:
+        """For a collection, whose ids are sorted."""
+        return Positions(self.ids)
 
     @cached_property
     def keys(self) -> list[str]:
@@ -109,37 +148,47 @@ class Corpus:
         return np.array([record is None or record.learned for record in records], bool)
 
     @cached_property
+    def added(self) -> np.ndarray:
+        """Which terms a person added to the vocabulary."""
+        records = (self.vocabulary.get(key) for key in self.keys)
+        return np.array([record is not None and record.added for record in records], bool)
+
+    @cached_property
+    def labels(self) -> Labels:
+        """The tags, by the terms' keys."""
+        return Labels(self.keys, self.tags)
+
+    @cached_property
     def learned_tags(self) -> sparse.csr_array:
-        return self.tags if self.learned.all() else _masked(self.tags, self.learned)
+        return (
+            self.tags if self.learned.all() else _masked(self.tags, self.learned[self.tags.indices])
+        )
 
     @cached_property
     def core(self) -> np.ndarray:
         """Which images count as tagged: those with a term that is learned."""
-        return np.diff(self.learned_tags.indptr) > 0
+        starts = self.learned_tags.indptr
+        return starts[1:] > starts[:-1]
 
     @cached_property
-    def facets(self) -> Facets:
-        return Facets.of(self.ids, self.details)
+    def core_images(self) -> np.ndarray:
+        return np.flatnonzero(self.core)
 
     @cached_property
-    def rejecters(self) -> dict[str, list[int]]:
-        """By a term's key, the images on which it was rejected."""
-        images: dict[str, list[int]] = {}
-        for image, details in enumerate(self.details):
-            for key in details.rejected:
-                images.setdefault(key, []).append(image)
-        return images
+    def core_rows(self) -> dict[str, np.ndarray]:
+        """By modality, the regions of the tagged images, ascending."""
+        return {name: layer.rows_of(self.core_images) for name, layer in self.layers.items()}
+
+    @property
+    def facets(self) -> Labels:
+        return self.details.facets
 
     @cached_property
     def pairs(self) -> np.ndarray:
         """A row for each RAW+JPEG pair: the one to review, which has more tags, and the other."""
-        counts, rows = np.diff(self.tags.indptr), []
-        for raw, details in enumerate(self.details):
-            jpeg = self.position.get(details.pair) if details.pair else None
-            id_ = self.ids[raw]
-            if jpeg is not None and is_raw_name(id_) and self.details[jpeg].pair == id_:
-                rows.append((raw, jpeg) if counts[raw] > counts[jpeg] else (jpeg, raw))
-        return np.array(rows, int).reshape(-1, 2)
+        pairs = self.details.pairs
+        counts = self.tags.indptr[pairs + 1] - self.tags.indptr[pairs]
+        return np.where(counts[:, 1:] > counts[:, :1], pairs[:, ::-1], pairs)
 
     def one_per_pair(self, chosen: np.ndarray) -> np.ndarray:
         """This mask of images, less the second of each pair that it has whole."""
@@ -151,24 +200,23 @@ class Corpus:
     @cached_property
     def events(self) -> sparse.csr_array:
         """Facets' values × terms: the chance that an event's term belongs on all of its shoot."""
-        members, chances = (
-            self.facets.members,
-            sparse.lil_array((len(self.facets.values), len(self.terms))),
-        )
-        for term, key in enumerate(self.keys):
-            record = self.vocabulary.get(key)
-            if record and record.scope == "event" and not record.muted:
-                given = members[self.carriers(term)].sum(axis=0) * self.facets.is_shoot
-                refused = members[self.rejecters.get(key, [])].sum(axis=0)
-                chances[:, [term]] = np.minimum(given / (given + refused + 1), SUREST_EVENT)[
-                    :, None
-                ]
-        return chances.tocsr()
+        records = (self.vocabulary.get(key) for key in self.keys)
+        events = np.flatnonzero([bool(r and r.scope == "event" and not r.muted) for r in records])
+        shape = len(self.facets.values), len(self.terms)
+        if not len(events):
+            return sparse.csr_array(shape)
+        given = (self.labels.by_value[events] @ self.facets.members).tocoo()
+        refused = self.rejections.under([self.keys[term] for term in events]).T.tocsr()
+        against = (refused @ self.facets.members)[given.row, given.col]
+        chances = np.minimum(given.data / (given.data + against + 1.0), SUREST_EVENT)
+        shoots = self.details.is_shoot[given.col]
+        places = given.col[shoots], events[given.row[shoots]]
+        return sparse.csr_array((chances[shoots].astype(np.float64), places), shape)
 
-    @cached_property
+    @property
     def frequency(self) -> np.ndarray:
         """How many images have each term."""
-        return np.bincount(self.tags.indices, minlength=len(self.terms))
+        return self.labels.counts
 
     @property
     def vector_layers(self) -> dict[str, Layer]:
@@ -190,16 +238,23 @@ class Corpus:
 
     def tagged_with(self, modality: str | None) -> int:
         """How many tagged images have a region of this modality."""
-        if modality is None or modality not in self.layers:
-            return 0
-        return int(np.count_nonzero(self.core[self.layers[modality].images]))
+        return self._tagged_with.get(modality or "", 0)
+
+    @cached_property
+    def _tagged_with(self) -> dict[str, int]:
+        owners = {name: self.layers[name].owner[rows] for name, rows in self.core_rows.items()}
+        return {name: int(np.count_nonzero(np.diff(x, prepend=-1))) for name, x in owners.items()}
 
     def find_term(self, text: str) -> int:
         return find_term(text, self.terms, self.vocabulary)
 
     def carriers(self, term: int) -> np.ndarray:
         """The images that have this term, ascending."""
-        return np.sort(self.tags[:, [term]].nonzero()[0])
+        return self.labels.having(self.keys[term])
+
+    def rejecters(self, term: int) -> np.ndarray:
+        """The images on which this term was rejected, ascending."""
+        return self.rejections.having(self.keys[term])
 
     def having(self, only: Only) -> np.ndarray:
         """Which images are tagged, or untagged, or with None either."""
@@ -213,143 +268,50 @@ class Corpus:
 
     def select(self, images: np.ndarray) -> "Corpus":
         """The images at these ascending positions, with the terms that they use."""
-        moved = np.full(len(self), -1, np.int32)
-        moved[images] = np.arange(len(images))
         layers = {}
         for modality, layer in self.layers.items():
-            kept = layer.take(np.flatnonzero(moved[layer.owner] >= 0))
-            if len(kept):
-                layers[modality] = replace(kept, owner=moved[kept.owner])
-        ids = [self.ids[image] for image in images]
-        details = [self._with_shoot(image) for image in images]
-        return Corpus(ids, self.terms, self.tags[images], layers, details, self.vocabulary).pruned()
-
-    def _with_shoot(self, image: int) -> Details:
-        """A shoot is found among all the images, so a part of them has to be told its own."""
-        details = self.details[image]
-        if details.taken is None:
-            return details
-        return replace(details, facets={SHOOT: [self._shoots[image]], **details.facets})
-
-    @cached_property
-    def _shoots(self) -> list[str]:
-        return shoots(self.ids, self.details)
+            if len(kept := layer.take(layer.rows_of(images))):
+                owner = np.searchsorted(images, kept.owner).astype(np.int32)
+                layers[modality] = replace(kept, owner=owner)
+        return replace(
+            self,
+            ids=[self.ids[image] for image in images],
+            tags=self.labels.take(images).members,
+            layers=layers,
+            details=self.details.take(images),
+            rejections=self.rejections.take(images),
+        ).pruned()
 
     def without_tags(self, images: np.ndarray) -> "Corpus":
-        kept = ~np.isin(np.arange(len(self)), images)
-        return replace(self, tags=_masked(self.tags, kept[:, None])).pruned()
+        kept = np.repeat(~np.isin(np.arange(len(self)), images), np.diff(self.tags.indptr))
+        return replace(self, tags=_masked(self.tags, kept)).pruned()
 
     def pruned(self) -> "Corpus":
         """Without the terms that are on no image, unless they were added to the vocabulary."""
-        added = [key in self.vocabulary and self.vocabulary[key].added for key in self.keys]
-        used = np.flatnonzero(self.frequency + np.array(added, int))
-        return replace(self, terms=[self.terms[t] for t in used.tolist()], tags=self.tags[:, used])
+        if (used := self.labels.pruned(self.added)) is self.labels:
+            return self
+        terms = [self.terms[self.labels.position[key]] for key in used.values]
+        return replace(self, terms=terms, tags=used.members)
 
 
 def tag_matrix(
     tags: Sequence[Iterable[str]], others: Iterable[str] = ()
 ) -> tuple[list[str], sparse.csr_array]:
     """The terms of these tag lists, with some `others`, and the images × terms matrix."""
-    lists = [list(row) for row in tags]
-    keys = {name: term_key(name) for name in dict.fromkeys(chain(*lists, others))}
+    keys = {
+        name: term_key(name) for name in dict.fromkeys(chain(chain.from_iterable(tags), others))
+    }
     names = {key: name for name, key in reversed(keys.items())}
-    column = {key: number for number, key in enumerate(sorted(names))}
-    rows = [sorted({column[keys[name]] for name in row}) for row in lists]
-    indices = np.fromiter(chain.from_iterable(rows), np.int32)
-    indptr = np.cumsum([0, *map(len, rows)], dtype=np.int32)
-    matrix = sparse.csr_array(
-        (np.ones(len(indices), np.float32), indices, indptr), shape=(len(rows), len(column))
-    )
-    return [names[key] for key in column], matrix
+    labels = Labels.of([[keys[name] for name in row] for row in tags], names)
+    return [names[key] for key in labels.values], labels.members
 
 
 def _masked(tags: sparse.csr_array, kept: np.ndarray) -> sparse.csr_array:
-    masked = sparse.csr_array(tags.multiply(kept), dtype=np.float32)
+    """With only the `kept` ones of its entries."""
+    masked = tags.copy()
+    masked.data *= kept
     masked.eliminate_zeros()
     return masked
-
-
-@dataclass(frozen=True, eq=False)
-class Merged:
-    corpus: Corpus
-    # By modality: each region's row before the merge, or -1 if it is new or its vector changed.
-    previous: dict[str, np.ndarray]
-
-
-def merge(old: Corpus, touched: Collection[str], fresh: Corpus) -> Merged:
-    """`old` with its `touched` images gone, or replaced by their version in `fresh`.
-
-    The vocabulary is that of `fresh`.
-    """
-    stays = np.ones(len(old), bool)
-    stays[[old.position[id_] for id_ in touched if id_ in old.position]] = False
-    kept = np.flatnonzero(stays)
-    pool = [old.ids[image] for image in kept.tolist()] + fresh.ids
-    order = np.array(sorted(range(len(pool)), key=pool.__getitem__), np.int32)
-    place = np.argsort(order).astype(np.int32)
-    old_place = np.full(len(old), -1, np.int32)
-    old_place[kept] = place[: len(kept)]
-    fresh_place = place[len(kept) :]
-
-    layers, previous = {}, {}
-    for modality in sorted(old.layers | fresh.layers):
-        old_rows = _old_rows(old, fresh, modality)
-        parts = [(old.layers.get(modality), old_place), (fresh.layers.get(modality), fresh_place)]
-        layer, rows = _interleave([(x, moved) for x, moved in parts if x is not None], old_rows)
-        if len(layer):
-            layers[modality], previous[modality] = layer, rows
-    terms, tags = _stack_tags(old, kept, fresh)
-    ids = [pool[image] for image in order.tolist()]
-    details = [old.details[image] for image in kept.tolist()] + fresh.details
-    details = [details[image] for image in order.tolist()]
-    corpus = Corpus(ids, terms, tags[order], layers, details, fresh.vocabulary)
-    return Merged(corpus.pruned(), previous)
-
-
-def _old_rows(old: Corpus, fresh: Corpus, modality: str) -> np.ndarray:
-    """For the old regions and then the fresh ones, the old row that has the same vector."""
-    before, after = old.layers.get(modality), fresh.layers.get(modality)
-    old_rows = np.full(len(after or ()), -1)
-    if before is not None and after is not None:
-        for image, id_ in enumerate(fresh.ids):
-            if id_ in old.position:
-                was, now = before.rows_of(old.position[id_]), after.rows_of(image)
-                if np.array_equal(before.values[was], after.values[now]):
-                    old_rows[now] = was
-    return np.concatenate([np.arange(len(before or ())), old_rows])
-
-
-def _interleave(
-    parts: list[tuple[Layer, np.ndarray]], old_rows: np.ndarray
-) -> tuple[Layer, np.ndarray]:
-    owner = np.concatenate([moved[layer.owner] for layer, moved in parts])
-    order = np.argsort(owner, kind="stable")[np.count_nonzero(owner < 0) :]
-    number = np.concatenate([layer.number for layer, _ in parts])[order]
-    first, last, rows = parts[0][0], parts[-1][0], old_rows[order]
-    if np.array_equal(rows, np.arange(len(first))):
-        return replace(first, owner=owner[order], number=number), rows  # only tags changed
-    joint = None if first.joint is None else _gather(first.joint, last.joint, order)
-    return Layer(owner[order], number, _gather(first.values, last.values, order), joint), rows
-
-
-def _gather(first: np.ndarray, last: np.ndarray | None, order: np.ndarray) -> np.ndarray:
-    """Rows of the two stacked. A concatenation would hold a third copy of the vectors."""
-    assert last is not None
-    values = first.take(order, axis=0, mode="clip").astype(np.result_type(first, last), copy=False)
-    late = order >= len(first)
-    values[late] = last[order[late] - len(first)]
-    return values
-
-
-def _stack_tags(old: Corpus, kept: np.ndarray, fresh: Corpus) -> tuple[list[str], sparse.csr_array]:
-    names = dict(zip(old.keys, old.terms)) | dict(zip(fresh.keys, fresh.terms))
-    column = {key: number for number, key in enumerate(sorted(names))}
-    blocks = []
-    for corpus, tags in (old, old.tags[kept]), (fresh, fresh.tags):
-        columns = np.array([column[key] for key in corpus.keys], np.int32)
-        shape = (tags.shape[0], len(column))
-        blocks.append(sparse.csr_array((tags.data, columns[tags.indices], tags.indptr), shape))
-    return [names[key] for key in column], sparse.vstack(blocks, format="csr")
 
 
 def sample(images: np.ndarray, most: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """All that is fitted to a collection, and stays put until the next refit."""
 
 import io
-from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -10,8 +10,8 @@ import numpy as np
 from gcapdb.blas import one_thread
 from gcapdb.graph.corpus import Corpus, Layer
 from gcapdb.graph.scaling import Scaling, fit_scaling
-from gcapdb.graph.search import EXACT_REGIONS, Cells
-from gcapdb.images import SCENE
+from gcapdb.graph.search import Cells, needs_cells
+from gcapdb.images import BLOB, SCENE
 from gcapdb.settings import Settings
 
 
@@ -26,65 +26,70 @@ class Fitted:
 
 
 Fit = dict[str, Fitted]
+Scalings = Mapping[str, Scaling]
 
 
 def fit_and_scale(raw: Corpus, settings: Settings) -> tuple[Fit, Corpus]:
-    fit, layers = {}, dict(raw.layers)
+    scalings = fit_scalings(raw, settings)
+    corpus = replace(raw, layers=scale(raw.layers, scalings))
+    return with_cells(scalings, corpus, settings), corpus
+
+
+def fit_scalings(raw: Corpus, settings: Settings) -> Scalings:
+    scalings = {}
     for name, layer in raw.vector_layers.items():
-        modality = settings.modality(name)
-        core = np.flatnonzero(raw.core[layer.owner])
+        modality, core, vectors = settings.modality(name), raw.core_rows[name], layer.values[:]
         with one_thread():
-            if len(np.unique(layer.owner[core])) >= settings.small_core:
-                scaling = fit_scaling(
-                    layer.values, core, modality, raw.learned_tags[layer.owner[core]]
-                )
+            if raw.tagged_with(name) >= settings.small_core:
+                scaling = fit_scaling(vectors, core, modality, raw.learned_tags[layer.owner[core]])
             else:
-                scaling = fit_scaling(layer.values, np.arange(len(layer)), modality)
-        if name == SCENE:
-            scaling = replace(scaling, joint=settings.features.joint)
-        layers[name] = scaled = _scaled(layer, scaling)
-        cells = Cells.fit(scaled.values, core, modality.k) if len(core) > EXACT_REGIONS else None
-        fit[name] = Fitted(scaling, cells, len(core), len(layer))
-    return fit, replace(raw, layers=layers)
+                scaling = fit_scaling(vectors, np.arange(len(layer)), modality)
+        scalings[name] = replace(scaling, joint=settings.features.joint * (name == SCENE))
+    return scalings
 
 
-def region_counts(corpus: Corpus, images: list[int] | None = None) -> Counter[tuple[str, str]]:
-    """For each modality, the "core" and "total" regions of these images, or of all."""
-    counts: Counter[tuple[str, str]] = Counter()
+def with_cells(scalings: Scalings, corpus: Corpus, settings: Settings) -> Fit:
+    """The whole fit, for the corpus in those spaces."""
+    fit = {}
     for name, layer in corpus.vector_layers.items():
-        owner = layer.owner if images is None else layer.owner[np.isin(layer.owner, images)]
-        counts[name, "core"], counts[name, "total"] = int(corpus.core[owner].sum()), len(owner)
-    return counts
+        core, cells = corpus.core_rows[name], None
+        if needs_cells(len(core), *layer.values.shape):
+            cells = Cells.fit(layer.values, core, settings.modality(name).k)
+        fit[name] = Fitted(scalings[name], cells, len(core), len(layer))
+    return fit
 
 
-def outgrown(fit: Fit, counts: Counter[tuple[str, str]]) -> bool:
-    """Whether a modality is new, or its core has doubled or shrunk to a third.
+def scalings_of(fit: Fit) -> Scalings:
+    return {name: fitted.scaling for name, fitted in fit.items()}
 
-    With no core, whether it has doubled.
+
+def outgrown(fit: Fit, corpus: Corpus, settings: Settings) -> bool:
+    """Whether a modality has come or gone, or its core has doubled or shrunk to a third.
+
+    While the core is too small to be fitted on, whether the modality has doubled.
     """
-    for name in {name for name, _ in +counts}:
-        core, total = counts[name, "core"], counts[name, "total"]
-        if name not in fit or (
-            not fit[name].core < 3 * core < 6 * fit[name].core
-            if core
-            else total >= 2 * fit[name].total
-        ):
-            return True
-    return False
+
+    def has_changed(name: str) -> bool:
+        core, then = len(corpus.core_rows[name]), fit[name]
+        if not core or (corpus.tagged_with(name) < settings.small_core and then.core < 3 * core):
+            return len(corpus.layers[name]) >= 2 * then.total
+        return not then.core < 3 * core < 6 * then.core
+
+    return fit.keys() != corpus.vector_layers.keys() or any(map(has_changed, fit))
 
 
-def scale(raw: Corpus, fit: Fit) -> Corpus:
-    """The corpus in the fitted spaces, less the modalities that have none."""
-    layers = {
-        name: _scaled(layer, fit[name].scaling) if name in fit else layer
-        for name, layer in raw.layers.items()
-        if name in fit or name not in raw.vector_layers
+def scale(raw: Mapping[str, Layer], scalings: Scalings) -> dict[str, Layer]:
+    """The layers in the fitted spaces, less the modalities that have none."""
+    return {
+        name: layer if name == BLOB else _scaled(layer, scalings[name])
+        for name, layer in raw.items()
+        if name == BLOB or name in scalings
     }
-    return replace(raw, layers=layers)
 
 
 def _scaled(layer: Layer, scaling: Scaling) -> Layer:
-    return replace(layer, values=scaling(layer.values), joint=scaling.joint_part(layer.values))
+    vectors = layer.values[:]
+    return replace(layer, values=scaling(vectors), joint=scaling.joint_part(vectors))
 
 
 def fit_to_bytes(fit: Fit) -> bytes:

@@ -1,6 +1,6 @@
 """One revision of a collection in memory: its scaled corpus and all that follows from it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -8,10 +8,11 @@ import numpy as np
 
 from gcapdb.errors import GcapError
 from gcapdb.graph.attach import attach
-from gcapdb.graph.corpus import Corpus, merge
-from gcapdb.graph.fit import Fit, fit_and_scale, outgrown, region_counts, scale
+from gcapdb.graph.corpus import Corpus
+from gcapdb.graph.fit import Fit, fit_and_scale, scale, scalings_of
 from gcapdb.graph.links import Space
 from gcapdb.graph.matrix import Attachment, Matrix
+from gcapdb.graph.merge import Moves
 from gcapdb.graph.names import Embed, Names
 from gcapdb.graph.search import Links
 from gcapdb.graph.walk import ArrayCache, Walk, no_cache
@@ -31,6 +32,7 @@ class Graph:
     centres: Mapping[str, np.ndarray] = field(default_factory=dict)  # of blobs, by clustering
     cache: ArrayCache = field(default_factory=lambda: no_cache)
     embed: Embed | None = None  # the text model, if the features have one
+    earlier: tuple[Matrix, Names | None] | None = None  # what a large graph builds on
 
     @classmethod
     def build(cls, raw: Corpus, settings: Settings) -> "Graph":
@@ -38,40 +40,48 @@ class Graph:
 
     @classmethod
     def link(cls, settings: Settings, fit: Fit, corpus: Corpus) -> "Graph":
-        spaces = {name: _space(settings, fit, corpus, name) for name in corpus.vector_layers}
-        return cls(settings, fit, corpus, spaces)
+        return cls(settings, fit, corpus, {}).updated(corpus)
 
-    def updated(self, touched: Collection[str], fresh: Corpus) -> "Graph":
-        """The graph after the `touched` images went, or changed to their raw `fresh` version."""
-        merged = merge(self.corpus, touched, self.scale(fresh))
-        corpus, spaces = merged.corpus, {}
+    def updated(self, corpus: Corpus, moves: Moves | None = None) -> "Graph":
+        """The graph of a changed corpus. Links and the matrix follow when they are asked for."""
+        spaces = {}
         for name, layer in corpus.vector_layers.items():
+            core = corpus.core_rows[name]
             if name in self.spaces:
-                core, previous = corpus.core[layer.owner], merged.previous[name]
-                spaces[name] = self.spaces[name].updated(layer.values, core, previous)
+                spaces[name] = self.spaces[name].updated(
+                    layer.values, core, (moves or {}).get(name)
+                )
             else:
-                spaces[name] = _space(self.settings, self.fit, corpus, name)
-        return replace(self, corpus=corpus, spaces=spaces, cache=no_cache)
+                k = self.settings.modality(name).k
+                spaces[name] = Space(layer.values, core, k, self.fit[name].cells)
+        earlier = self.earlier
+        if self.is_large and "matrix" in self.__dict__:
+            earlier = self.matrix, self.__dict__.get("names")
+        return replace(self, corpus=corpus, spaces=spaces, cache=no_cache, earlier=earlier)
 
-    def outgrown(self, touched: Collection[str], fresh: Corpus) -> bool:
-        """Whether that update would call for a refit."""
-        if fresh.vocabulary != self.corpus.vocabulary:  # which may move any image into the core
-            merged = merge(self.corpus, touched, self.scale(fresh)).corpus
-            return outgrown(self.fit, region_counts(merged) | region_counts(fresh))
-        gone = [self.corpus.position[id_] for id_ in touched if id_ in self.corpus.position]
-        sizes = region_counts(self.corpus)
-        sizes.subtract(region_counts(self.corpus, gone))
-        sizes.update(region_counts(fresh))
-        return outgrown(self.fit, sizes)
+    @property
+    def is_large(self) -> bool:
+        """Past exact search, where links need not equal those of a bulk build."""
+        return any(fitted.cells for fitted in self.fit.values())
 
     @cached_property
     def matrix(self) -> Matrix:
-        links = {name: space.links for name, space in self.spaces.items()}
+        if self.earlier and self.earlier[0].settings == self.settings:
+            extended = self.earlier[0].extended(self.corpus, self._links_of)
+            if extended:
+                return extended
+        return self.assembled()
+
+    def assembled(self) -> Matrix:
+        """The matrix made afresh, with its nodes in the corpus's order."""
+        links = {name: space.core_links.links for name, space in self.spaces.items()}
         return Matrix(self.corpus, links, self.settings)
 
     @cached_property
     def walk(self) -> Walk:
-        return Walk(self.matrix, self.corpus.frequency, self.cache)
+        # An extended matrix numbers its nodes in its own way, so no other process shares its table.
+        cache = self.cache if self.matrix.delta is None else no_cache
+        return Walk(self.matrix, self.corpus.frequency, cache, self.is_large)
 
     @cached_property
     def regressed(self) -> str | None:
@@ -87,24 +97,34 @@ class Graph:
         scenes = self.corpus.layers.get(SCENE)
         if not (self.embed and self.settings.names and scenes and scenes.joint is not None):
             return None
+        if self.earlier and self.earlier[1] and self.matrix.delta is not None:
+            return self.earlier[1]
         try:
             return Names.fit(self.corpus, self.embed, self.settings.names)
         except GcapError as error:
             log.warning(f"The terms' names are left out of the scores: {error}")
             return None
 
+    @cached_property
+    def variances(self) -> dict[str, float]:
+        """By modality, the total variance of a sample of the vectors, had no tags guided them."""
+        samples = {name: x.vectors[:: len(x.vectors) // 500 + 1] for name, x in self.spaces.items()}
+        return {
+            name: self.fit[name].scaling.unguided(vectors).var(axis=0).sum() or 1
+            for name, vectors in samples.items()
+        }
+
     def warm_up(self) -> None:
         """Does now what the first walk would have to."""
-        _ = self.matrix
-        _ = [space.index.packed for space in self.spaces.values() if not space.cells]
+        _ = self.matrix, [space.index for space in self.spaces.values()]
 
     def scale(self, raw: Corpus) -> Corpus:
-        return scale(raw, self.fit)
+        return replace(raw, layers=scale(raw.layers, scalings_of(self.fit)))
 
     def neighbours(self, queries: Corpus) -> dict[str, Links]:
         """The links of scaled queries."""
         return {
-            name: space.index.nearest(queries.layers[name].values, self._k(name))
+            name: space.index.nearest(queries.layers[name].values[:], self._k(name))
             for name, space in self.spaces.items()
             if name in queries.layers
         }
@@ -122,27 +142,20 @@ class Graph:
 
         A tagged one links to other images' regions only, or it would be handed its own tags.
         """
-        queries, links = self.with_stored_links(images)
-        for name in links:
+        queries, links = self.corpus.select(images), {}
+        for name in queries.vector_layers:
             layer, space, k = self.corpus.layers[name], self.spaces[name], self._k(name)
-            rows = np.flatnonzero(np.isin(layer.owner, images))
-            if k > space.k:  # more than are stored
-                links[name] = space.foreign_links(rows, layer.owner, k)
-            elif len(tagged := np.flatnonzero(space.core[rows])):
-                links[name].put(tagged, space.foreign_links(rows[tagged], layer.owner, k))
+            rows = layer.rows_of(images)
+            foreign = self.corpus.core[layer.owner[rows]] | (k > space.k)
+            links[name] = Links.none(len(rows), k)
+            if len(places := np.flatnonzero(foreign)):
+                links[name].put(places, space.foreign_links(rows[places], layer.owner, k))
+            if len(places := np.flatnonzero(~foreign)):
+                links[name].put(places, space.links_of(rows[places]))
         return queries, links
 
-    def with_stored_links(self, images: np.ndarray) -> tuple[Corpus, dict[str, Links]]:
-        queries, layers = self.corpus.select(images), self.corpus.layers
-        return queries, {
-            name: self.spaces[name].links.take(np.flatnonzero(np.isin(layers[name].owner, images)))
-            for name in queries.vector_layers
-        }
+    def _links_of(self, modality: str, rows: np.ndarray) -> Links:
+        return self.spaces[modality].links_of(rows)
 
     def _k(self, name: str) -> int:
         return max(self.spaces[name].k, self.settings.regression if name == self.regressed else 0)
-
-
-def _space(settings: Settings, fit: Fit, corpus: Corpus, name: str) -> Space:
-    layer, k = corpus.layers[name], settings.modality(name).k
-    return Space.build(layer.values, corpus.core[layer.owner], k, fit[name].cells)

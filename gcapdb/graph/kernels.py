@@ -71,7 +71,7 @@ def sweep(weights: Rows, onward: np.ndarray, table: np.ndarray, terms: int) -> N
 
 @njit(cache=True, nogil=True, fastmath=True)
 def push_walks(
-    weights: Rows,
+    weights: tuple[Rows, Rows],
     scratch: Scratch,
     stars: Stars,
     group: int,
@@ -79,12 +79,13 @@ def push_walks(
     worth: np.ndarray,
     tolerance: float,
     arrived: np.ndarray,
-    images_end: int,
+    is_image: np.ndarray,
 ) -> np.ndarray:
     """The net flow along each link into the core, for one walk from each `group` images.
 
-    The flows' errors, weighted by the `worth` of their nodes, stay within `tolerance` of their
-    total. If `arrived` has a column for each term, walks end at terms, and are counted there.
+    The core's weights are the sum of a base and a delta. The flows' errors, weighted by the `worth`
+    of their nodes, stay within `tolerance` of their total. If `arrived` has a column for each term,
+    walks end at terms, and are counted there.
     """
     state, links = scratch.state, stars.links
     flow = np.zeros(len(links.data))
@@ -112,7 +113,7 @@ def push_walks(
             epsilon = max(tolerance * restart / (1 - restart) * total / capacity, 1e-18)
             seen, pushed = _drain(weights, scratch, seen, ends, restart, epsilon, arrived.shape[1])
         if arrived.shape[1]:
-            _collect(weights, scratch, seen, restart, arrived[walk], images_end)
+            _collect(weights, scratch, seen, restart, arrived[walk], is_image)
         for node in scratch.seen[:seen]:
             state[node, RESIDUAL] = state[node, X] = state[node, MARK] = 0
         for node in ends:
@@ -155,7 +156,7 @@ def _settle_star(
 
 @njit(cache=True, fastmath=True)
 def _drain(
-    weights: Rows,
+    weights: tuple[Rows, Rows],
     scratch: Scratch,
     seen: int,
     ends: np.ndarray,
@@ -165,8 +166,7 @@ def _drain(
 ) -> tuple[int, bool]:
     """Pushes until no node past the first `sinks` is over `epsilon`. Tells whether any was."""
     state, queue, visited = scratch.state, scratch.queue, scratch.seen
-    indptr, indices, data = weights
-    head = tail = 0
+    head, tail, late = 0, 0, weights[1].indptr
     # The ends go first; then whatever an earlier, larger epsilon left behind.
     for nodes in (ends, visited[:seen]):
         for node in nodes:
@@ -183,32 +183,40 @@ def _drain(
         state[node, X] += step
         state[node, RESIDUAL], state[node, MARK] = 0, SEEN
         step *= 1 - restart
-        for edge in range(np.uint64(indptr[node]), np.uint64(indptr[node + 1])):
-            other = np.uint32(indices[edge])
-            mark = state[other, MARK]
-            residual = state[other, RESIDUAL] + step * data[edge]
-            state[other, RESIDUAL] = residual
-            visited[seen] = other
-            seen += mark == UNSEEN
-            state[other, MARK] = max(mark, SEEN)
-            if residual > epsilon * state[other, DEGREE] and mark != QUEUED and other >= sinks:
-                state[other, MARK] = QUEUED
-                queue[tail] = other
-                tail = tail + 1 if tail + 1 < len(queue) else 0
+        for part in range(2 if late[node + 1] > late[node] else 1):
+            indptr, indices, data = weights[part]
+            for edge in range(np.uint64(indptr[node]), np.uint64(indptr[node + 1])):
+                other = np.uint32(indices[edge])
+                mark = state[other, MARK]
+                residual = state[other, RESIDUAL] + step * data[edge]
+                state[other, RESIDUAL] = residual
+                visited[seen] = other
+                seen += mark == UNSEEN
+                state[other, MARK] = max(mark, SEEN)
+                if residual > epsilon * state[other, DEGREE] and mark != QUEUED and other >= sinks:
+                    state[other, MARK] = QUEUED
+                    queue[tail] = other
+                    tail = tail + 1 if tail + 1 < len(queue) else 0
     return seen, pushed
 
 
 @njit(cache=True, fastmath=True)
 def _collect(
-    weights: Rows, scratch: Scratch, seen: int, restart: float, terms: np.ndarray, images_end: int
+    weights: tuple[Rows, Rows],
+    scratch: Scratch,
+    seen: int,
+    restart: float,
+    terms: np.ndarray,
+    is_image: np.ndarray,
 ) -> None:
-    """Counts what has reached the terms, or the images, whose nodes come next."""
+    """Counts what has reached the terms, or the images, from which it goes on to them."""
     for node in scratch.seen[:seen]:
         residual = scratch.state[node, RESIDUAL]
         if node < len(terms):
             terms[node] += residual
-        elif node < images_end:
+        elif is_image[node]:
             step = (1 - restart) * residual / scratch.state[node, DEGREE]
-            for edge in range(weights.indptr[node], weights.indptr[node + 1]):
-                if weights.indices[edge] < len(terms):
-                    terms[weights.indices[edge]] += step * weights.data[edge]
+            for indptr, indices, data in weights:
+                for edge in range(indptr[node], indptr[node + 1]):
+                    if indices[edge] < len(terms):
+                        terms[indices[edge]] += step * data[edge]

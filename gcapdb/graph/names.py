@@ -41,12 +41,10 @@ class Names:
         assert layer.joint is not None
         vectors = np.zeros((len(corpus.terms), layer.joint.shape[1]), np.float32)
         vectors[taught] = embed([subject(corpus, term) for term in taught.tolist()])
-        rows = np.flatnonzero(corpus.core[layer.owner])
+        rows = corpus.core_rows[SCENE]
         joint, tags = layer.joint[rows], corpus.learned_tags[layer.owner[rows]]
-        count, deviation = (
-            tags.sum(axis=0),
-            _deviations(joint[:: len(rows) // SAMPLE + 1] @ vectors.T),
-        )
+        count = tags.sum(axis=0)
+        deviation = _deviations(joint[:: len(rows) // SAMPLE + 1] @ vectors.T)
         vectors /= np.where(count > 0, deviation, USUAL_DEVIATION)[:, None]
 
         # The mean z of all images is zero, so that of the images with a term gives the gap.
@@ -55,9 +53,8 @@ class Names:
         evidence = np.where(count < len(rows), count, 0)
         usual = gap[evidence > 0].mean() if evidence.any() else USUAL_GAP
         gap = (evidence * gap + PRIOR_TAGS * usual) / (evidence + PRIOR_TAGS)
-        gap[gap * np.sqrt(evidence + PRIOR_TAGS) < SIGNIFICANT] = (
-            0  # no more than chance would give
-        )
+        by_chance = gap * np.sqrt(evidence + PRIOR_TAGS) < SIGNIFICANT
+        gap[by_chance] = 0
         if usual < WORDS_GAP:  # among codes, some match a subject by chance, but only weakly
             gap[gap < USUAL_GAP - 1] = 0
         gap = np.where(count > 0, gap, USUAL_GAP) * corpus.learned
@@ -70,10 +67,8 @@ class Names:
     def as_new(self) -> "Names":
         """As if no image had the terms yet."""
         lengths = np.linalg.norm(self.vectors, axis=1, keepdims=True)
-        vectors, ones = (
-            self.vectors / np.maximum(lengths * USUAL_DEVIATION, 1e-30),
-            np.ones(len(lengths)),
-        )
+        vectors = self.vectors / np.maximum(lengths * USUAL_DEVIATION, 1e-30)
+        ones = np.ones(len(lengths))
         return Names(vectors, USUAL_GAP * ones, NEW_TERM_SHARE * ones, self.weight)
 
     def evidence(self, joint: np.ndarray) -> np.ndarray:

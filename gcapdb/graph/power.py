@@ -17,6 +17,12 @@ def degrees(weights: sparse.csr_array | sparse.coo_array) -> np.ndarray:
     return weights @ np.ones(weights.shape[1], weights.dtype)
 
 
+def padded(matrix: sparse.csr_array, shape: tuple[int, ...]) -> sparse.csr_array:
+    """With more rows and columns, which are empty. The entries are shared, not copied."""
+    indptr = np.pad(matrix.indptr, (0, shape[0] - matrix.shape[0]), mode="edge")
+    return sparse.csr_array((matrix.data, matrix.indices, indptr), shape)
+
+
 class Operator:
     """Symmetric weights, laid out for many products with a vector."""
 

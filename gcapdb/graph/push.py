@@ -7,14 +7,13 @@ links. Pushes give s, and `D[terms] G[terms, :]`, the term table, is the same fo
 
 import threading
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from gcapdb.graph.kernels import Rows, Scratch, Stars, push_walks, sweep
-from gcapdb.graph.matrix import Attachment
-from gcapdb.graph.power import ROUNDS, TOLERANCE
+from gcapdb.graph.matrix import Attachment, Matrix
+from gcapdb.graph.power import ROUNDS, TOLERANCE, padded
 
 TABLE_SHARE = 0.1  # of the tolerance; the pushes get the rest
 LOCAL_TOLERANCE = 1e-5  # for walks with no table; docs/accuracy.md has the agreement it gives
@@ -24,14 +23,20 @@ class Pusher:
     """Walks on one matrix, whose first `terms` nodes are the terms."""
 
     def __init__(
-        self, weights: sparse.csr_array, degree: np.ndarray, terms: int, restart: float
+        self,
+        weights: sparse.csr_array,
+        degree: np.ndarray,
+        terms: int,
+        restart: float,
+        delta: sparse.csr_array | None = None,
     ) -> None:
-        self.weights = weights
+        """The matrix is the sum of `weights` and any `delta`, which may have more nodes."""
         self.degree = degree
         self.terms = terms
         self.restart = restart
-        self._rows = _rows(weights)
-        self._images_end = int(weights.indices[: weights.indptr[terms]].max(initial=0)) + 1
+        shape = len(degree), len(degree)
+        delta = sparse.csr_array(shape, dtype=np.float32) if delta is None else delta
+        self._parts = padded(weights, shape), delta
         self._scratch = Scratch.sized(degree)
         self._scratch_lock = threading.Lock()
         self._even = np.ones(len(degree), np.float32)
@@ -39,14 +44,16 @@ class Pusher:
     def term_table(self) -> np.ndarray:
         """Nodes × terms, each row within its share of the tolerance."""
         onward = ((1 - self.restart) / self.degree).astype(np.float32)
+        base, delta = self._parts
+        rows = _rows(base + delta if delta.nnz else base)
         table = np.zeros((len(onward), self.terms), np.float32)
         # Entries only grow, so a row's error is what its sum still lacks: one column tells.
         goal, sums = np.zeros((2, len(onward), 1))
         for _ in range(min(ROUNDS, int(np.log(1e-12) / np.log1p(-self.restart)) + 4)):
-            sweep(self._rows, onward, goal, self.terms)
+            sweep(rows, onward, goal, self.terms)
         while (sums < goal * (1 - TABLE_SHARE * TOLERANCE)).any():
-            sweep(self._rows, onward, sums, self.terms)
-            sweep(self._rows, onward, table, self.terms)
+            sweep(rows, onward, sums, self.terms)
+            sweep(rows, onward, table, self.terms)
         return table
 
     def flows(
@@ -60,7 +67,7 @@ class Pusher:
         """Walks × nodes: s for each `group` images, restarting at them or at `region_start`."""
         stars = _stars(query, group, region_start)
         worth = self._even if worth is None else worth
-        flow = self._push(stars, group, worth, tolerance, np.zeros((0, 0)))
+        flow = self._push(stars, group, worth, tolerance, np.zeros((0, 0)), np.zeros(0, bool))
         entries = (
             flow.astype(np.float32),
             query.links.indices,
@@ -68,37 +75,36 @@ class Pusher:
         )
         return sparse.csr_array(entries, (query.images // group, len(self.degree)))
 
-    def local_scores(self, query: Attachment, group: int = 1) -> np.ndarray:
+    def local_scores(self, matrix: Matrix, query: Attachment, group: int = 1) -> np.ndarray:
         """Term scores with no table, in a time that does not grow with the graph.
 
         Pushing on from a term would visit every image that has it. So walks stop at terms, and
         go on from there by co-occurrence alone: term, image, term.
         """
         arrived = np.zeros((query.images // group, self.terms))
-        self._push(_stars(query, group, None), group, self._even, LOCAL_TOLERANCE, arrived)
+        is_image = np.zeros(matrix.size, bool)
+        is_image[matrix.image_node[matrix.images]] = True
+        stars = _stars(query, group, None)
+        self._push(stars, group, self._even, LOCAL_TOLERANCE, arrived, is_image)
         step = arrived.T
         scores = step.copy()
         for _ in range(2):
-            step = self._between_terms @ step
+            step = matrix.between_terms @ step
             scores += step
         return scores.T
 
-    @cached_property
-    def _between_terms(self) -> sparse.csr_array:
-        tags, onward = self.weights[: self.terms], (1 - self.restart) / self.degree
-        there = sparse.csr_array(
-            (tags.data * onward[tags.indices], tags.indices, tags.indptr), tags.shape
-        )
-        loops = tags[:, : self.terms]  # which lead back in one step
-        steps = there[:, self.terms :] @ tags[:, self.terms :].T + loops
-        return steps.multiply(onward[: self.terms]).tocsr()
-
     def _push(
-        self, stars: Stars, group: int, worth: np.ndarray, tolerance: float, arrived: np.ndarray
+        self,
+        stars: Stars,
+        group: int,
+        worth: np.ndarray,
+        tolerance: float,
+        arrived: np.ndarray,
+        is_image: np.ndarray,
     ) -> np.ndarray:
         with self._scratch_lock:
             return push_walks(
-                self._rows,
+                (_rows(self._parts[0]), _rows(self._parts[1])),
                 self._scratch,
                 stars,
                 group,
@@ -106,7 +112,7 @@ class Pusher:
                 worth,
                 tolerance,
                 arrived,
-                self._images_end,
+                is_image,
             )
 
 

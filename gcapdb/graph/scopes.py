@@ -6,17 +6,18 @@ tell the two apart.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from gcapdb.errors import GcapError
-from gcapdb.graph.corpus import sample
+from gcapdb.graph.corpus import Corpus, sample
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.names import USUAL_DEVIATION, subject
 from gcapdb.images import SCENE
-from gcapdb.vocabulary import Scope
+from gcapdb.vocabulary import Scope, TermRecord, Vocabulary
 
 EVENT_NAME = re.compile(r"(?<![\w.])(19|20)\d\d(?![^\W_])|^(events?|trips?|shoots?|jobs?)\|")
 FEWEST_IMAGES = 20  # in a collection with a blanket term
@@ -28,35 +29,66 @@ DISTINCT = 0.15  # in cosine
 VISIBLE = 1.0  # the mean z of a name on the images that have it
 
 
-def find_scopes(graph: Graph) -> dict[str, Scope]:
-    """By key. It depends on the tags and the pictures, and not on the scopes found before."""
-    if not graph.settings.facet_weight:
-        return {}
-    corpus, judge = graph.corpus, _Judge(graph)
-    events = [term for term in np.flatnonzero(corpus.frequency).tolist() if judge.is_event(term)]
-    scopes: dict[str, Scope] = {corpus.keys[term]: "event" for term in events}
-    return scopes | dict.fromkeys(judge.blankets(events), "blanket")
+def scoped(graph: Graph, among: Container[str] | None = None) -> Graph:
+    """With the scopes that its tags and pictures call for.
+
+    Only the keys `among` are tested for an event, if they are given. Other events stay.
+    """
+    corpus, scopes = graph.corpus, dict[str, Scope]()
+    if graph.settings.facet_weight:
+        judge, known = _Judge(graph), scopes_of(corpus.vocabulary)
+        events = [
+            term
+            for term, key in enumerate(corpus.keys)
+            if corpus.frequency[term]
+            and (
+                judge.is_event(term) if among is None or key in among else known.get(key) == "event"
+            )
+        ]
+        scopes = {corpus.keys[term]: "event" for term in events}
+        scopes |= dict.fromkeys(judge.blankets(events), "blanket")
+    if scopes == scopes_of(corpus.vocabulary):
+        return graph
+    return graph.updated(with_scopes(corpus, scopes))
+
+
+def scopes_of(vocabulary: Vocabulary) -> dict[str, Scope]:
+    return {key: record.scope for key, record in vocabulary.items() if record.scope}
+
+
+def with_scopes(corpus: Corpus, scopes: Mapping[str, Scope]) -> Corpus:
+    """With these scopes, by key, and no others."""
+    named = {key: TermRecord(name) for key, name in zip(corpus.keys, corpus.terms) if key in scopes}
+    records = {**named, **corpus.vocabulary}
+    records = {key: replace(record, scope=scopes.get(key)) for key, record in records.items()}
+    return replace(corpus, vocabulary={key: x for key, x in records.items() if not x.plain})
 
 
 class _Judge:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.corpus = graph, graph.corpus
-        self._shoots = self.corpus.facets.members[:, np.flatnonzero(self.corpus.facets.is_shoot)]
-        self._sizes = self._shoots.sum(axis=0)
-        self._given = (self.corpus.tags.T @ self._shoots).tocsr()  # terms × shoots
-        self._spread = np.diff(self._given.indptr)
+        self._is_shoot = self.corpus.details.is_shoot
+
+    def _shoots(self, term: int) -> np.ndarray:
+        """Those in which an image has the term."""
+        values = np.unique(self.corpus.facets.take(self.corpus.carriers(term)).members.indices)
+        return values[self._is_shoot[values]]
+
+    @cached_property
+    def _spread(self) -> np.ndarray:
+        return np.array([len(self._shoots(term)) for term in range(len(self.corpus.terms))])
 
     def is_event(self, term: int) -> bool:
-        shoots = self._given.indices[self._given.indptr[term] : self._given.indptr[term + 1]]
-        size, count = self._sizes[shoots].max(initial=0), self.corpus.frequency[term]
+        shoots, facets = self._shoots(term), self.corpus.facets
+        size, count = facets.counts[shoots].max(initial=0), self.corpus.frequency[term]
         if size > min(0.7 * len(self.corpus), LARGEST_SHOOT):  # one folder for nearly everything
             return False
         if EVENT_NAME.search(self.corpus.keys[term]):
-            return 0 < 2 * len(shoots) <= len(self._sizes) or len(shoots) == 1
+            return 0 < 2 * len(shoots) <= self._is_shoot.sum() or len(shoots) == 1
         if len(shoots) != 1 or count < max(FEWEST_CARRIERS, size / 5):
             return False
         carriers = self.corpus.carriers(term)
-        vectors, shoot = self._vectors(carriers), self._shoots[:, shoots].nonzero()[0]
+        vectors, shoot = self._vectors(carriers), facets.having(facets.values[shoots[0]])
         if len(vectors) < FEWEST_CARRIERS or self._stands_out(term, shoot):
             return False
         if (match := self._match(term, carriers)) is not None and self._names_are_words:
@@ -67,6 +99,8 @@ class _Judge:
     def blankets(self, events: Sequence[int]) -> list[str]:
         """Terms that go with every other term, and that are all that many images have."""
         corpus, records = self.corpus, self.corpus.vocabulary
+        if corpus.frequency.max(initial=0) < max(len(corpus) / 3, FEWEST_IMAGES):
+            return []
         usable = np.array(
             [not (key in records and records[key].muted) for key in corpus.keys], bool
         )
@@ -111,13 +145,13 @@ class _Judge:
         scenes = self.corpus.layers.get(SCENE)
         if not (self.graph.embed and scenes and scenes.joint is not None):
             return None
-        rows = np.isin(scenes.owner, images)
+        rows = scenes.rows_of(sample(images, LARGEST_SHOOT))
         try:
             (name,) = self.graph.embed([subject(self.corpus, term)])
         except GcapError:  # a decision must be stored even where the model cannot be had
             return None
         return (
-            float(scenes.joint[rows].mean(axis=0) @ name / USUAL_DEVIATION) if rows.any() else None
+            float(scenes.joint[rows].mean(axis=0) @ name / USUAL_DEVIATION) if len(rows) else None
         )
 
     @cached_property

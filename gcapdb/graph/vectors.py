@@ -1,12 +1,13 @@
 """Rows of vectors that lie in several arrays, so that adding some copies none."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-BLOCK_BYTES = 2**24
+BLOCK_BYTES = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,17 +44,27 @@ class Gathered:
 Vectors = np.ndarray | Gathered
 
 
-def stacked(first: Vectors, last: Vectors, order: np.ndarray) -> Gathered:
-    """These rows of the two stacked."""
-    one, other = (
-        x if isinstance(x, Gathered) else Gathered((x,), np.arange(len(x), dtype=np.int32))
-        for x in (first, last)
-    )
-    slots = np.concatenate([one.slots, other.slots + sum(map(len, one.parts))])
-    return Gathered(one.parts + other.parts, slots[order])
+def stacked(matrices: list[Vectors], order: np.ndarray) -> Vectors:
+    """These rows of the matrices stacked."""
+    if len(matrices[0].shape) == 1:  # tokens, whose width varies
+        return np.concatenate(matrices)[order]
+    parts: list[np.ndarray] = []
+    slots = []
+    for each in matrices:
+        own = each.slots if isinstance(each, Gathered) else np.arange(len(each), dtype=np.int32)
+        slots.append(own + sum(map(len, parts)))
+        parts += each.parts if isinstance(each, Gathered) else [each]
+    return Gathered(tuple(parts), np.concatenate(slots)[order])
 
 
 def blocks(vectors: Vectors) -> Iterator[np.ndarray]:
     """All rows in order, a few at a time."""
-    step = max(BLOCK_BYTES // (vectors.dtype.itemsize * vectors.shape[1]), 1)
+    step = max(BLOCK_BYTES // (vectors.dtype.itemsize * math.prod(vectors.shape[1:])), 1)
     return (vectors[start : start + step] for start in range(0, len(vectors), step))
+
+
+def by_row(vectors: Vectors, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """What `function`, which takes some rows, gives for all. They are read where they lie."""
+    if isinstance(vectors, Gathered):
+        return np.concatenate([by_row(part, function) for part in vectors.parts])[vectors.slots]
+    return np.concatenate(list(map(function, blocks(vectors))) or [function(vectors)])

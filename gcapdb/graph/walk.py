@@ -1,8 +1,8 @@
 """Term scores for attached images, from the solver that suits the graph and the batch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -15,22 +15,33 @@ if TYPE_CHECKING:
 TABLE_BYTES = 512 * 2**20
 MANY_EDGES = 4_000_000  # past so many, a solver that visits them all keeps a person waiting
 TABLE_QUERIES = 64  # so many power iterations take as long as loading numba and making the table
-
-# Keeps a named array that belongs to this revision from one process to the next.
-ArrayCache = Callable[[str, Callable[[], np.ndarray]], np.ndarray]
+PUSHED_QUERIES = range(8, 256)  # in a large graph, fewer do not repay numba, and more repay a table
 
 
-def no_cache(name: str, make: Callable[[], np.ndarray]) -> np.ndarray:
+class ArrayCache(Protocol):
+    def __call__(
+        self, name: str, make: Callable[[], np.ndarray], counts: Sequence[int] = ()
+    ) -> np.ndarray:
+        """Keeps an array of this revision from one process to the next.
+
+        With `counts`, later revisions get it too, until one of those has changed by a tenth.
+        """
+
+
+def no_cache(name: str, make: Callable[[], np.ndarray], counts: Sequence[int] = ()) -> np.ndarray:
     return make()
 
 
 class Walk:
-    def __init__(self, matrix: Matrix, frequency: np.ndarray, cache: ArrayCache) -> None:
+    def __init__(
+        self, matrix: Matrix, frequency: np.ndarray, cache: ArrayCache, large: bool = False
+    ) -> None:
         self.matrix = matrix
         self.degree = matrix.degree
         self.restart = matrix.settings.restart
         self.correction = np.maximum(frequency, 1.0) ** -matrix.settings.rarity
         self._cache = cache
+        self._large = large
         self._operators: dict[bool, Operator] = {}
 
     def operator(self, query: Attachment | None = None, *, exact: bool = False) -> Operator:
@@ -45,7 +56,8 @@ class Walk:
     def pusher(self) -> "Pusher":
         from gcapdb.graph.push import Pusher
 
-        return Pusher(self.matrix.weights, self.degree, self.matrix.terms, self.restart)
+        matrix = self.matrix
+        return Pusher(matrix.base, self.degree, matrix.terms, self.restart, matrix.delta)
 
     @cached_property
     def table(self) -> np.ndarray:
@@ -65,9 +77,11 @@ class Walk:
         group, matrix = query.images if together else 1, self.matrix
         if exact:
             return self.by_power(query, group, exact=True)
-        if matrix.weights.nnz > MANY_EDGES or 4 * matrix.size * matrix.terms > TABLE_BYTES:
+        walks = query.images // group
+        too_large = matrix.base.nnz > MANY_EDGES or 4 * matrix.size * matrix.terms > TABLE_BYTES
+        if too_large or (self._large and walks in PUSHED_QUERIES):
             return self.by_pushes(query, group)
-        if query.images // group < TABLE_QUERIES:
+        if walks < TABLE_QUERIES:
             return self.by_power(query, group)
         return self.by_table(query, group)
 
@@ -80,7 +94,7 @@ class Walk:
         return scores * (1 + gains)
 
     def by_pushes(self, query: Attachment, group: int = 1) -> np.ndarray:
-        return self.pusher.local_scores(query, group) * self.correction
+        return self.pusher.local_scores(self.matrix, query, group) * self.correction
 
     def by_power(self, query: Attachment, group: int = 1, *, exact: bool = False) -> np.ndarray:
         scores = np.zeros((query.images // group, self.matrix.terms))

@@ -78,7 +78,9 @@ class NamesAlone:
     def scores(self, queries: Corpus) -> np.ndarray:
         scores = np.zeros((len(queries), len(self._vectors)))
         if (layer := queries.layers.get(SCENE)) and layer.joint is not None:
-            scores[layer.owner] = expit(layer.joint @ self._vectors.T / USUAL_DEVIATION - USUAL_GAP)
+            scores[layer.owner] = expit(
+                layer.joint[:] @ self._vectors.T / USUAL_DEVIATION - USUAL_GAP
+            )
         return scores * self._learned
 
 

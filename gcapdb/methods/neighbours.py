@@ -119,7 +119,7 @@ def _tagged_layer(method: str, corpus: Corpus) -> tuple[str, Layer]:
             "On blob tokens, use gcap or a translation table."
         )
     layer = corpus.layers[modality]
-    return modality, layer.take(np.flatnonzero(corpus.core[layer.owner]))
+    return modality, layer.take(corpus.core_rows[modality])
 
 
 def _nearest(gaps: np.ndarray, k: int) -> np.ndarray:

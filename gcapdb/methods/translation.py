@@ -83,14 +83,14 @@ class GivenBlobs:
     @classmethod
     def of(cls, corpus: Corpus) -> GivenBlobs:
         layer = corpus.layers[BLOB]
-        return cls(np.unique(layer.values[corpus.core[layer.owner]]))
+        return cls(np.unique(layer.values[corpus.core_rows[BLOB]]))
 
     def counts(self, corpus: Corpus) -> sparse.csr_array:
         """Images × blobs. A token that no tagged image has is left out."""
         shape = (len(corpus), len(self.tokens))
         if (layer := corpus.layers.get(BLOB)) is None:
             return sparse.csr_array(shape)
-        blobs = np.searchsorted(self.tokens, layer.values).clip(max=len(self.tokens) - 1)
+        blobs = np.searchsorted(self.tokens, layer.values[:]).clip(max=len(self.tokens) - 1)
         known = self.tokens[blobs] == layer.values
         return _count(layer.owner[known], blobs[known], shape)
 

@@ -52,13 +52,13 @@ class Scores:
         )
         names = np.zeros(values.shape)
         if graph.names and (scenes := queries.layers.get(SCENE)) and scenes.joint is not None:
-            names[scenes.owner] = graph.names.evidence(scenes.joint)
+            names[scenes.owner] = graph.names.evidence(scenes.joint[:])
         to_facets = attached.links[:, graph.matrix.facet_node[graph.matrix.facet_node != NOBODY]]
         return cls(
             values,
             graph.matrix.votes(attached),
             names,
-            np.maximum(corpus.frequency, 1) / max(corpus.core.sum(), 1),
+            np.maximum(corpus.frequency, 1) / max(len(corpus.core_images), 1),
             nearest_distances(graph, queries, links),
             attached.holds @ to_facets.sum(axis=1) > 0,
         )
@@ -136,15 +136,18 @@ class Calibration:
 
 
 def require_enough_tags(corpus: Corpus) -> None:
-    tagged, terms = (
-        np.count_nonzero(corpus.core),
-        np.count_nonzero(corpus.learned * corpus.frequency),
-    )
+    tagged, terms = len(corpus.core_images), np.count_nonzero(corpus.learned * corpus.frequency)
     if tagged < FEWEST_TAGGED or terms < 2:
         raise TooFewTags(
             f"too few tags to calibrate: it takes {FEWEST_TAGGED} tagged images and 2 terms, "
             f"and there are {tagged} and {terms}. {WAY_OUT}"
         )
+
+
+def tag_counts(corpus: Corpus) -> list[int]:
+    """What is learnt on held-out images serves for as long as these stay much the same."""
+    verdicts = corpus.learned_tags.nnz + corpus.rejections.members.nnz
+    return [verdicts, len(corpus.core_images), int(corpus.learned.sum())]
 
 
 def hold_out(model: Graph, raw: Corpus, *, every_image: bool) -> Iterator[HeldOut]:
@@ -161,7 +164,7 @@ def hold_out(model: Graph, raw: Corpus, *, every_image: bool) -> Iterator[HeldOu
             if scores.in_context.any():
                 alone = Scores.of(graph, queries, links, facets=False)
             tagged = raw.learned_tags[part][:, terms].toarray() > 0
-            rejected = np.array([np.isin(graph.corpus.keys, d.rejected) for d in queries.details])
+            rejected = queries.rejections.under(graph.corpus.keys).toarray() > 0
             yield HeldOut(queries.ids, graph.corpus.terms, scores, alone, tagged, rejected)
         done += len(held)
         if done >= ENOUGH_IMAGES and not every_image:
@@ -174,7 +177,9 @@ def nearest_distances(graph: Graph, queries: Corpus, links: Mapping[str, Links])
     if modality and modality in links:
         layer, near = queries.layers[modality], links[modality].near[:, :3]
         unguided, vectors = graph.fit[modality].scaling.unguided, graph.spaces[modality].vectors
-        gaps = [np.linalg.norm(unguided(vectors[rows] - layer.values), axis=1) for rows in near.T]
+        gaps = [
+            np.linalg.norm(unguided(vectors[rows] - layer.values[:]), axis=1) for rows in near.T
+        ]
         nearest = np.nan_to_num(np.where(near.T == NOBODY, np.inf, gaps).min(axis=0), posinf=0)
         distances[layer.images] = replace(layer, values=nearest[:, None]).means()[:, 0]
     return distances

@@ -4,8 +4,9 @@ from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from gcapdb.errors import InputError, StoreError
+from gcapdb.errors import InputError
 from gcapdb.evaluation import Evaluation, cross_validate, evaluate
+from gcapdb.evaluation.holdout import images_to_test_with
 from gcapdb.evaluation.report import write_report
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
@@ -15,7 +16,7 @@ from gcapdb.queries.inputs import Inputs, Picture
 from gcapdb.ranking import Ranking, rank
 from gcapdb.replica.lookup import file_of
 from gcapdb.replica.reader import Replica
-from gcapdb.replica.relink import relink
+from gcapdb.replica.relink import with_stored_blobs
 from gcapdb.sources import Source
 
 
@@ -65,7 +66,8 @@ def evaluate_held_out(
     folds: int | None,
     seed: int,
 ) -> list[Evaluation]:
-    graph, raw = replica.tagged_graph(), replica.raw_corpus()
+    graph = replica.tagged_graph()
+    raw = replica.raw(graph, images_to_test_with(graph))
     with replica.progress.stage("Testing on held-out images"):
         return cross_validate(
             graph, raw, names, options, log.warning, holdout=holdout, folds=folds, seed=seed
@@ -85,9 +87,6 @@ def report(
 
 def _graph_for(replica: Replica, methods: Sequence[str], options: MethodOptions) -> Graph:
     """The graph, with the blobs that these methods need stored in it."""
-    for clustering in missing_clusterings(replica.tagged_graph(), methods, options):
-        try:
-            relink(replica, clustering)
-        except StoreError as error:
-            log.warning(f"The blobs could not be stored, and last for this run only. {error}")
-    return replica.tagged_graph()
+    graph = replica.tagged_graph()
+    clusterings = missing_clusterings(graph, methods, options)
+    return with_stored_blobs(replica, clusterings) if clusterings else graph

@@ -4,7 +4,7 @@ Calibration gives it for images like the tagged ones. It is then lowered for an 
 a subject that nobody has tagged, and for one near images on which the term was rejected.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ from scipy.special import expit, logit
 from gcapdb.graph.corpus import Corpus, sample
 from gcapdb.graph.graph import Graph
 from gcapdb.images import SCENE
-from gcapdb.queries.calibration import Calibration, Scores, nearest_distances
+from gcapdb.queries.calibration import Calibration, Scores, nearest_distances, tag_counts
 from gcapdb.queries.relevance import likeness
 
 SAMPLE = 2_000  # untagged images whose distances are compared with the held-out ones'
@@ -57,15 +57,13 @@ class Estimator:
         new = corpus.learned & (corpus.frequency == 0)
         if self.graph.names and (scenes := queries.layers.get(SCENE)) and scenes.joint is not None:
             # Until a term has a few images, its name says more than they do.
-            new = corpus.learned & (corpus.frequency < FEW_CARRIERS) & _added(corpus)
-            by_name = self.graph.names.as_new().chance(scenes.joint) * new
+            new = corpus.learned & (corpus.frequency < FEW_CARRIERS) & corpus.added
+            by_name = self.graph.names.as_new().chance(scenes.joint[:]) * new
             values[scenes.owner] = np.maximum(values[scenes.owner], by_name)
         self._lower_near_rejections(queries, values)
-        events = (corpus.facets.members[images] @ corpus.events).toarray().clip(max=1)
-        values = np.maximum(values, events) * (corpus.tags[images].toarray() == 0)
-        for term, key in enumerate(corpus.keys):
-            if key in corpus.rejecters:
-                values[np.isin(images, corpus.rejecters[key]), term] = 0
+        events = (queries.facets.members @ corpus.events).toarray().clip(max=1)
+        decided = queries.labels.under(corpus.keys) + queries.rejections.under(corpus.keys)
+        values = np.maximum(values, events) * (decided.toarray() == 0)
         calibrated = ~corpus.learned | (~new & (self.calibration is not None))
         return Confidences(values, calibrated, familiarity)
 
@@ -80,11 +78,11 @@ class Estimator:
         graph, held = self.graph, self.calibration.distances
         edges = np.quantile(held, BANDS)
         beyond = edges[-1] + (edges[-1] - edges[1]) / 2 + 1e-6
-        untagged = sample(np.flatnonzero(~self.corpus.core), SAMPLE)
-        distances = nearest_distances(graph, *graph.with_stored_links(untagged))
+        counts = [*tag_counts(self.corpus), len(self.corpus) - len(self.corpus.core_images)]
+        distances = graph.cache("distances", self._untagged_distances, counts)
         expected = np.diff(BANDS)
-        counts = np.bincount(np.searchsorted(edges[1:-1], distances), minlength=len(expected))
-        found = (counts + PRIOR_IMAGES * expected) / (len(distances) + PRIOR_IMAGES)
+        bands = np.bincount(np.searchsorted(edges[1:-1], distances), minlength=len(expected))
+        found = (bands + PRIOR_IMAGES * expected) / (len(distances) + PRIOR_IMAGES)
         known = np.clip(found[0] / expected[0], LEAST_FAMILIAR, 1)
         # Chance alone makes a band fuller than expected by this factor.
         slack = 1 + 1.5 / np.sqrt(expected * min(len(held), len(distances) + PRIOR_IMAGES))
@@ -95,6 +93,15 @@ class Estimator:
         middles = (edges[:-1] + edges[1:]) / 2
         return np.append(middles, [edges[-1], beyond]), np.append(chances, [chances[-1], 0])
 
+    def _untagged_distances(self) -> np.ndarray:
+        graph, modality = self.graph, self.corpus.modality()
+        untagged = sample(np.flatnonzero(~self.corpus.core), SAMPLE)
+        queries, links = self.corpus.select(untagged), {}
+        if modality and modality in queries.layers:
+            rows = self.corpus.layers[modality].rows_of(untagged)
+            links[modality] = graph.spaces[modality].links_of(rows)
+        return nearest_distances(graph, queries, links)
+
     def _lower_near_rejections(self, queries: Corpus, values: np.ndarray) -> None:
         """By the rejections' share of a vote between them and the images that have the term."""
         corpus, modality = self.corpus, self.corpus.modality()
@@ -102,21 +109,15 @@ class Estimator:
             return
         layer, own = queries.layers[modality], queries.layers[modality].means()
         for term, key in enumerate(corpus.keys):
-            if key in corpus.rejecters and values[:, term].any():
-                sides = corpus.carriers(term), np.array(corpus.rejecters[key])
+            if key in corpus.rejections.position and values[:, term].any():
+                sides = corpus.carriers(term), corpus.rejecters(term)
                 having, refusing = (self._weight(modality, own, images) for images in sides)
                 values[layer.images, term] *= (having + FAR) / (having + refusing + FAR)
 
     def _weight(self, modality: str, vectors: np.ndarray, images: np.ndarray) -> np.ndarray:
         layer = self.corpus.layers[modality]
-        chosen = layer.take(np.flatnonzero(np.isin(layer.owner, sample(images, REJECTIONS))))
+        chosen = replace(layer, joint=None).take(layer.rows_of(sample(images, REJECTIONS)))
         if not len(chosen):
             return np.zeros(len(vectors))
         each = likeness(self.graph, modality, vectors, chosen.means()) ** 2
         return each.sum(axis=1) * max(len(images) / REJECTIONS, 1)
-
-
-def _added(corpus: Corpus) -> np.ndarray:
-    return np.array(
-        [key in corpus.vocabulary and corpus.vocabulary[key].added for key in corpus.keys], bool
-    )

@@ -116,7 +116,7 @@ def _split_score(graph: Graph, query: Attachment, name: str, term: int) -> Expla
     pairs: dict[int, list[Pair]] = {image: [] for image in carriers.tolist()}
     parts = _by_query_region(graph, query, x, degree[: matrix.size])
     for modality, layer in corpus.layers.items():
-        rows = np.flatnonzero(np.isin(layer.owner, carriers))
+        rows = layer.rows_of(carriers)
         step = scale * onward * graph.settings.modality(modality).weight
         through = step * parts[matrix.region_node[modality][rows]]
         through /= degree[matrix.image_node[layer.owner[rows]], None]

@@ -4,6 +4,7 @@ import fnmatch
 import os
 import re
 import unicodedata
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -56,7 +57,13 @@ class Filter:
         passing = corpus.having(self.only)
         if among is not None:
             rows = [corpus.position[id_] for id_ in among if id_ in corpus.position]
-            passing = passing & np.isin(np.arange(len(corpus)), rows)
+            named = np.zeros(len(corpus), bool)
+            named[rows] = True
+            passing = passing & named
+        return self.narrowed(passing, corpus, root)
+
+    def narrowed(self, passing: np.ndarray, corpus: Corpus, root: str | None) -> np.ndarray:
+        """This mask, by folder and by date."""
         if self.under is not None:
             inside = in_folder(corpus.ids, self.under, root)
             if not inside.any():
@@ -64,12 +71,11 @@ class Filter:
             passing = passing & inside
         since, until = self._periods()
         if since or until:
-            times = [details.taken or "" for details in corpus.details]
-            dated = np.array([bool(time) for time in times], bool)
+            times = corpus.details.taken
+            dated = times != b""
             if undated := int(np.sum(passing & ~dated)):
                 log.warning(f"The date filter left out {counted(undated)} with no capture time.")
-            within = [since <= time and time[: len(until)] <= until for time in times]
-            passing = passing & dated & np.array(within, bool)
+            passing = passing & dated & (times >= since.encode()) & (times < f"{until}~".encode())
         return passing
 
     def _periods(self) -> tuple[str, str]:
@@ -94,7 +100,7 @@ def _period(when: When, argument: str) -> str:
 
 
 def in_folder(ids: Sequence[str], folder: str | os.PathLike[str], root: str | None) -> np.ndarray:
-    """Which ids lie under a folder, named from the working directory or from the root.
+    """Which sorted ids lie under a folder, named from the working directory or from the root.
 
     The folder need not exist, since its drive may be offline.
     """
@@ -119,29 +125,31 @@ def _under(ids: Sequence[str], folder: Path, root: str | None) -> np.ndarray:
     # The folder's own id would not do: it may be a link to the root, or to a folder there.
     within = Path(image_id(folder / "_", root)).parent
     if within == Path() or Path(root).is_relative_to(folder):
-        return inside | np.array([not Path(id_).is_absolute() for id_ in ids], bool)
+        return inside | ~np.fromiter(map(os.path.isabs, ids), bool)
     return inside | _starting(ids, within.as_posix())
 
 
 def _starting(ids: Sequence[str], folder: str) -> np.ndarray:
-    start = unicodedata.normalize("NFC", folder).rstrip("/") + "/"
-    return np.array([id_.startswith(start) for id_ in ids], bool)
+    start, inside = unicodedata.normalize("NFC", folder).rstrip("/"), np.zeros(len(ids), bool)
+    inside[bisect_left(ids, f"{start}/") : bisect_left(ids, f"{start}0")] = True  # '0' follows '/'
+    return inside
 
 
 def named_ids(replica: Replica, names: Sequence[Name]) -> list[str]:
     """The ids of stored images, each named by its id, by its path or by a folder above it."""
     ids: list[str] = []
+    every: list[str] = []
     for name, id_ in zip(names, stored_ids(replica, names)):
         if id_ is not None:
             ids.append(id_)
             continue
-        graph = replica.graph()
-        inside = in_folder(graph.corpus.ids, name, graph.settings.root)
+        every = every or sorted(replica.store.ids())
+        inside = in_folder(every, name, replica.settings().root)
         if not inside.any():
             raise InputError(
                 f"{os.fspath(name)!r} is not an image in this collection, nor a folder with one."
             )
-        ids += compress(graph.corpus.ids, inside)
+        ids += compress(every, inside)
     return list(dict.fromkeys(ids))
 
 
@@ -161,9 +169,11 @@ def find_images(
     without: Sequence[str],
     name: str | None,
     filter_: Filter,
-) -> list[str]:
-    """The ids of the images that have all of `terms` and none of `without`."""
+    pairs: bool,
+) -> np.ndarray:
+    """Which images have all of `terms` and none of `without`."""
     passing = np.ones(len(corpus), bool)
+    passing[corpus.pairs[:, 1]] = pairs
     for term in terms:
         passing &= _having(corpus, _family(corpus, term))
     for term in without:
@@ -173,11 +183,17 @@ def find_images(
         blanket = {key for key, record in corpus.vocabulary.items() if record.scope == "blanket"}
         telling = [n for n, key in enumerate(corpus.keys) if key not in blanket]
         passing &= _having(corpus, telling) == (filter_.only == "tagged")
-    ids = list(compress(corpus.ids, passing))
-    ids = ids if name is None else _named(ids, name)
-    if rest := replace(filter_, only=None):
-        return list(compress(corpus.ids, rest.mask(corpus, root, ids)))
-    return ids
+    if name is not None:
+        passing[passing] = _named(compress(corpus.ids, passing), name)
+    return replace(filter_, only=None).narrowed(passing, corpus, root)
+
+
+def page(
+    ids: list[str], chosen: np.ndarray, after: str | None, offset: int, limit: int | None
+) -> list[str]:
+    """Some of the `chosen` ones of these sorted ids."""
+    start = 0 if after is None else bisect_right(ids, after)
+    return [ids[start + n] for n in np.flatnonzero(chosen[start:])[offset:][:limit].tolist()]
 
 
 def _family(corpus: Corpus, term: str) -> list[int]:
@@ -185,20 +201,21 @@ def _family(corpus: Corpus, term: str) -> list[int]:
         return find_family(term, corpus.terms, corpus.vocabulary)
     except InputError:
         # A term that the collection knows, but that no image has, is no slip of the pen.
-        rejected = (key for details in corpus.details for key in details.rejected)
+        rejected = corpus.rejections.values
         recorded = (record.name for record in corpus.vocabulary.values())
         find_family(term, [*corpus.terms, *recorded, *rejected], corpus.vocabulary)
         return []
 
 
 def _having(corpus: Corpus, terms: list[int]) -> np.ndarray:
-    return np.diff(corpus.tags[:, terms].indptr) > 0
+    having = np.zeros(len(corpus), bool)
+    having[corpus.labels.by_value[terms].indices] = True
+    return having
 
 
-def _named(ids: list[str], glob: str) -> list[str]:
-    """Those whose file name or whole id matches, in any letter case."""
+def _named(ids: Iterable[str], glob: str) -> list[bool]:
+    """Whether each one's file name or whole id matches, in any letter case."""
     if not isinstance(glob, str):
         raise InputError(f"`name` must be a pattern such as 'IMG_1*', not {glob!r}")
     matches = re.compile(fnmatch.translate(term_key(glob))).match
-    keys = map(term_key, ids)
-    return [id_ for id_, key in zip(ids, keys) if matches(key) or matches(key.rpartition("/")[2])]
+    return [bool(matches(key) or matches(key.rpartition("/")[2])) for key in map(term_key, ids)]

@@ -1,6 +1,7 @@
 """Groups of untagged images that look alike, as a place to start tagging."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from gcapdb.graph.corpus import Corpus
 
 GROUPS = 8
 GROUP_SIZE = 12
+GROUPED = 10_000  # images that are put into groups, at most
 SAMPLE = 2_000  # images that the groups' centres are fitted on
 
 
@@ -16,11 +18,13 @@ def varied_groups(corpus: Corpus, seed: int) -> list[np.ndarray]:
     random, modality = np.random.default_rng(seed), corpus.modality()
     if modality is None:
         return list(random.permutation(np.flatnonzero(~corpus.core))[:GROUPS, None])
-    layer = corpus.layers[modality]
-    untagged = ~corpus.core[layer.images]
-    images, vectors = layer.images[untagged], layer.means()[untagged]
+    layer = replace(corpus.layers[modality], joint=None)
+    images = layer.images[~corpus.core[layer.images]]
     if not len(images):
         return []
+    if len(images) > GROUPED:
+        images = np.sort(random.choice(images, GROUPED, replace=False))
+    vectors = layer.take(layer.rows_of(images)).means()
     centres = _centres(vectors[random.permutation(len(vectors))[:SAMPLE]], random)
     home = np.argmin(np.square(centres).sum(axis=1) - 2 * vectors @ centres.T, axis=1)
     groups = []

@@ -12,7 +12,7 @@ from scipy import sparse
 from gcapdb.errors import InputError
 from gcapdb.files import save_output
 from gcapdb.graph.graph import Graph
-from gcapdb.replica.reader import region_ids
+from gcapdb.replica.export import region_ids
 from gcapdb.store.protocol import GIVEN, REJECTED, Store, blob_id
 from gcapdb.vocabulary import term_key
 
@@ -29,15 +29,15 @@ def label(kind: str, id_: str) -> str:
 
 def to_scipy(graph: Graph) -> tuple[sparse.csr_array, list[str]]:
     corpus = graph.corpus
+    matrix = graph.matrix if graph.matrix.delta is None else graph.assembled()
     labels = [label("term", term) for term in corpus.terms]
     labels += [label("image", corpus.ids[image]) for image in np.flatnonzero(corpus.core)]
-    for name, layer in corpus.layers.items():
-        rows = np.flatnonzero(corpus.core[layer.owner])
+    for name, rows in corpus.core_rows.items():
         labels += [label("region", id_) for id_ in region_ids(corpus, name, rows)]
-    live = np.flatnonzero(graph.matrix.facet_weight)
+    live = np.flatnonzero(matrix.facet_weight)
     labels += [label("facet", "=".join(corpus.facets.values[value])) for value in live]
-    labels += [label("blob", blob_id(GIVEN, token)) for token in graph.matrix.blobs]
-    return graph.matrix.weights.astype(np.float64), labels
+    labels += [label("blob", blob_id(GIVEN, token)) for token in matrix.blobs]
+    return matrix.weights.astype(np.float64), labels
 
 
 def to_networkx(

@@ -18,12 +18,16 @@ from gcapdb.graph.graph import Graph
 from gcapdb.graph.matrix import link_weights
 from gcapdb.graph.names import USUAL_DEVIATION, USUAL_GAP
 from gcapdb.graph.search import NOBODY
+from gcapdb.graph.vectors import Vectors, by_row
 from gcapdb.images import SCENE
 from gcapdb.queries.search import Start
 from gcapdb.ranking import best
 
 SHARPNESS = 4.0  # likeness is exp(-SHARPNESS · d²), in units of the vectors' total variance
 FLOOR = 1e-3  # so that one part of a query, where it sees nothing, does not silence the others
+MANY_IMAGES = 10_000  # past so many, a rough measure chooses those that get the true one
+CANDIDATES = 2_000  # that it chooses
+FEWEST_SIGNS = 128  # in a vector, for them to be such a measure
 EXAMPLES = 20  # images that stand for a text, a facet's value or a term that is not learned
 
 
@@ -33,8 +37,8 @@ class Part(Protocol):
     def start(self) -> Start:
         """Where a walk restarts for it."""
 
-    def images(self, shortlist: np.ndarray | None = None) -> np.ndarray:
-        """For every image. The figures may be rough, except on the ascending `shortlist`."""
+    def images(self) -> np.ndarray:
+        """For every image, perhaps roughly."""
 
     def regions(self, modality: str) -> np.ndarray | None:
         """For every region of the modality; None if it says no more of them than of their image."""
@@ -53,23 +57,24 @@ class TermPart:
         return Start(learned) if learned else _start_at_best(self.images())
 
     def images(self, shortlist: np.ndarray | None = None) -> np.ndarray:
+        """Roughly for every image, or the true figures for an ascending `shortlist`."""
         graph, corpus = self.graph, self.graph.corpus
-        votes = np.zeros((len(corpus), len(self.family)))
+        images = np.arange(len(corpus)) if shortlist is None else shortlist
+        votes = np.zeros((len(images), len(self.family)))
         if shortlist is not None:
-            attached = graph.attach_stored(shortlist)
-            votes[shortlist] = graph.matrix.votes(attached)[:, self.family]
+            votes[:] = graph.matrix.votes(graph.attach_stored(shortlist))[:, self.family]
         elif modality := corpus.modality():
             layer = corpus.layers[modality]
             votes[layer.images] = replace(layer, values=self._votes(modality)).means()
-        if graph.names and (scenes := corpus.layers[SCENE]).joint is not None:
-            votes[scenes.owner] += graph.names.of(self.family).shares(scenes.joint)
+        if graph.names:
+            self._add_names(votes, images)
             votes /= 1 + graph.names.weight
         if any(~corpus.learned[self.family]):
-            votes += (corpus.facets.members @ corpus.events[:, self.family]).toarray()
+            votes += (corpus.facets.members[images] @ corpus.events[:, self.family]).toarray()
         relevance = (FLOOR + votes).clip(max=1) / 2
         for column, term in enumerate(self.family):
-            relevance[corpus.carriers(term), column] += 0.5
-            relevance[corpus.rejecters.get(corpus.keys[term], []), column] = 0
+            relevance[_among(images, corpus.carriers(term)), column] += 0.5
+            relevance[_among(images, corpus.rejecters(term)), column] = 0
         return relevance.max(axis=1)
 
     def regions(self, modality: str) -> np.ndarray | None:
@@ -79,14 +84,32 @@ class TermPart:
         return np.sqrt(self.images()[owner] * (FLOOR + self._votes(modality).max(axis=1)))
 
     def _votes(self, modality: str) -> np.ndarray:
-        """Regions × the family: the share of its stored links that end at images with the term."""
-        corpus, links = self.graph.corpus, self.graph.spaces[modality].links
-        owner = corpus.layers[modality].owner
+        """Regions × the family: the share of its links that end at images with the term."""
+        corpus, layer = self.graph.corpus, self.graph.corpus.layers[modality]
+        links = self.graph.spaces[modality].all_links.links
+        having = np.zeros((len(self.family), len(layer) + 1), bool)
+        for has, term in zip(having, self.family):
+            has[layer.rows_of(corpus.carriers(term))] = corpus.learned[term]
+        rows = _linked_to(having.max(axis=0), links.near)
+        links, votes = links.take(rows), np.zeros((len(layer), len(self.family)), np.float32)
         weights = link_weights(links, self.graph.settings.modality(modality))
-        weights *= (links.near != NOBODY) & (owner[links.near] != owner[:, None])
-        having = corpus.learned_tags[:, self.family].toarray().T[:, owner]
-        votes = np.stack([(weights * has[links.near]).sum(axis=1) for has in having], axis=1)
-        return votes / np.maximum(weights.sum(axis=1, keepdims=True), 1e-30)
+        weights *= (links.near != NOBODY) & (layer.owner[links.near] != layer.owner[rows, None])
+        weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1e-30)
+        for column, has in enumerate(having):
+            votes[rows, column] = (weights * has[links.near]).sum(axis=1)
+        return votes
+
+    def _add_names(self, votes: np.ndarray, images: np.ndarray) -> None:
+        """Among very many images, of which enough have a vote, only the best of those get it."""
+        names, scenes = self.graph.names, self.graph.corpus.layers[SCENE]
+        assert names and scenes.joint is not None
+        shares, chosen = names.of(self.family).shares, images
+        if len(images) > MANY_IMAGES:
+            voted = np.sort(best(votes.max(axis=1), CANDIDATES))
+            chosen = images[voted] if len(voted) >= CANDIDATES / 4 else images
+        rows = scenes.rows_of(chosen)
+        found = by_row(scenes.joint if len(rows) == len(scenes) else scenes.joint[rows], shares)
+        votes[np.searchsorted(images, scenes.owner[rows])] += found
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,11 +120,14 @@ class TextPart:
     def start(self) -> Start:
         return _start_at_best(self.images())
 
-    def images(self, shortlist: np.ndarray | None = None) -> np.ndarray:
+    def images(self) -> np.ndarray:
         scenes, relevance = self.graph.corpus.layers[SCENE], np.zeros(len(self.graph.corpus))
         assert scenes.joint is not None
         with one_thread():  # or its threads would spin on, and slow the next text's model down
-            z = (scenes.joint @ self.vector).astype(np.float64) / USUAL_DEVIATION
+            z = (
+                by_row(scenes.joint, lambda rows: rows @ self.vector).astype(np.float64)
+                / USUAL_DEVIATION
+            )
         relevance[scenes.owner] = FLOOR + (1 - FLOOR) * expit(2 * (z - USUAL_GAP))
         return relevance
 
@@ -122,17 +148,39 @@ class ImagePart:
 
     def images(self, shortlist: np.ndarray | None = None) -> np.ndarray:
         corpus, relevance = self.graph.corpus, np.zeros(len(self.graph.corpus))
-        shared = [m for m in (corpus.modality(), *self.graph.spaces) if m in self.query.layers]
-        for modality in filter(None, shared[:1]):
+        if modality := self._modality:
             layer, own = corpus.layers[modality], self.query.layers[modality]
-            relevance[layer.images] = _likeness(self.graph, modality, layer.means(), own.means())
-        return relevance
+            if shortlist is not None:
+                layer = replace(layer, joint=None).take(layer.rows_of(shortlist))
+            relevance[layer.images] = _likeness(self.graph, modality, layer.by_image(), own.means())
+        return relevance if shortlist is None else relevance[shortlist]
+
+    def candidates(self, wanted: np.ndarray, top: int) -> np.ndarray:
+        """Among very many `wanted` images, those whose signs agree best with its own. Else none."""
+        if not (modality := self._modality) or np.count_nonzero(wanted) <= MANY_IMAGES:
+            return np.zeros(0, int)
+        layer, own = self.graph.corpus.layers[modality], self.query.layers[modality].means()
+        width = self.graph.fit[modality].scaling.unguided(own).shape[1]
+        if width < FEWEST_SIGNS or len(layer) != len(layer.images):
+            return np.zeros(0, int)
+        words = slice(width // 64)
+        signs = np.packbits(own[0] > 0)[: 8 * words.stop].view(np.uint64)
+        gaps = np.zeros(len(layer), np.int16)
+        for theirs, ours in zip(layer.signs[words], signs):
+            gaps += np.bitwise_count(theirs ^ ours)
+        agreement = (width + 1 - gaps) * wanted[layer.images]
+        return layer.images[np.sort(best(agreement, max(CANDIDATES, 10 * top)))]
+
+    @property
+    def _modality(self) -> str | None:
+        every = self.graph.corpus.modality(), *self.graph.spaces
+        return next((name for name in every if name in self.query.layers), None)
 
     def regions(self, modality: str) -> np.ndarray | None:
         if modality not in self.graph.spaces or modality not in self.query.layers:
             return None
         vectors = self.graph.corpus.layers[modality].values
-        return _likeness(self.graph, modality, vectors, self.query.layers[modality].values)
+        return _likeness(self.graph, modality, vectors, self.query.layers[modality].values[:])
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +196,7 @@ class RegionPart:
     def start(self) -> Start:
         return Start(regions=[(int(self.layer.owner[self.row]), int(self.layer.number[self.row]))])
 
-    def images(self, shortlist: np.ndarray | None = None) -> np.ndarray:
+    def images(self) -> np.ndarray:
         relevance = np.zeros(len(self.graph.corpus))
         np.maximum.at(relevance, self.layer.owner, self._likeness())
         return relevance
@@ -159,7 +207,7 @@ class RegionPart:
     def _likeness(self) -> np.ndarray:
         values = self.layer.values
         if self.modality not in self.graph.spaces:  # tokens are alike or not
-            return np.where(values == values[self.row], 1, FLOOR)
+            return np.where(values[:] == values[[self.row]], 1, FLOOR)
         return _likeness(self.graph, self.modality, values, values[[self.row]])
 
 
@@ -172,13 +220,14 @@ class FacetPart:
 
     @property
     def members(self) -> np.ndarray:
-        return np.sort(self.graph.corpus.facets.members[:, [self.value]].nonzero()[0])
+        facets = self.graph.corpus.facets
+        return facets.having(facets.values[self.value])
 
     def start(self) -> Start:
         tagged = self.members[self.graph.corpus.core[self.members]]
         return Start(images=(tagged if len(tagged) else sample(self.members, EXAMPLES)).tolist())
 
-    def images(self, shortlist: np.ndarray | None = None) -> np.ndarray:
+    def images(self) -> np.ndarray:
         relevance = likeness_to(self.graph, self.members) / 2
         relevance[self.members] = 1
         return relevance
@@ -201,20 +250,31 @@ def likeness_to(graph: Graph, images: np.ndarray) -> np.ndarray:
     examples, modality = corpus.select(sample(images, EXAMPLES)), corpus.modality()
     if modality and modality in examples.layers:
         layer, own = corpus.layers[modality], examples.layers[modality].means()
-        found[layer.images] = _likeness(graph, modality, layer.means(), own)
+        found[layer.images] = _likeness(graph, modality, layer.by_image(), own)
     return found
 
 
 def likeness(graph: Graph, modality: str, vectors: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Vectors × others, which are scaled vectors of this modality."""
-    unguided, every = graph.fit[modality].scaling.unguided, graph.corpus.layers[modality].values
-    variance = unguided(every[:: len(every) // 500 + 1]).var(axis=0).sum() or 1
+    unguided, variance = graph.fit[modality].scaling.unguided, graph.variances[modality]
     squares = faiss.pairwise_distances(unguided(vectors), unguided(others)).astype(np.float64)
     return np.exp(-np.clip(SHARPNESS * squares / variance, 0, 300))
 
 
-def _likeness(graph: Graph, modality: str, vectors: np.ndarray, own: np.ndarray) -> np.ndarray:
-    return likeness(graph, modality, vectors, own).max(axis=1)
+def _likeness(graph: Graph, modality: str, vectors: Vectors, own: np.ndarray) -> np.ndarray:
+    return by_row(vectors, lambda rows: likeness(graph, modality, rows, own).max(axis=1))
+
+
+def _among(images: np.ndarray, some: np.ndarray) -> np.ndarray:
+    """The places among these ascending images of those of `some` that are there."""
+    places = np.searchsorted(images, some)
+    return places[np.append(images, -1)[places] == some]
+
+
+def _linked_to(ends: np.ndarray, near: np.ndarray) -> np.ndarray:
+    """The rows of `near` that name a region for which `ends` is true."""
+    found = by_row(near, lambda rows: ends.take(rows).ravel())
+    return np.unique(np.flatnonzero(found) // near.shape[1])
 
 
 def _start_at_best(relevance: np.ndarray) -> Start:

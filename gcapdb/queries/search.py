@@ -83,7 +83,12 @@ class WalkSearch:
 
     def _region_nodes(self, modalities: list[str], keys: np.ndarray) -> np.ndarray:
         """Negative for the regions of untagged images, unless the query has attached them."""
-        nodes = np.concatenate([self.matrix.region_node[name] for name in modalities])
+        nodes = np.concatenate(
+            [
+                self.matrix.region_node[name][np.arange(len(self.corpus.layers[name]))]
+                for name in modalities
+            ]
+        )
         if (attached := self._attached) and len(self._untagged):
             rows = np.flatnonzero(attached.owner < len(self._untagged))
             own = _keys(self._untagged[attached.owner[rows]], attached.number[rows])
@@ -110,7 +115,7 @@ class WalkSearch:
             for name, layer in self.corpus.layers.items():
                 rows = layer.rows_of(image)
                 for row in rows[layer.number[rows] == number]:
-                    return self.matrix.region_node[name][row]
+                    return int(self.matrix.region_node[name][row])
         elif attached := self._attached:
             owner = np.searchsorted(self._untagged, image)
             for row in np.flatnonzero((attached.owner == owner) & (attached.number == number)):

@@ -113,13 +113,18 @@ class Search:
         if self._walk:
             return self._walk.images(wanted, top)
         wanted[[p.layer.owner[p.row] for p in self.parts if isinstance(p, RegionPart)]] = False
+        first, alone = self.parts[0], len(self.parts) == 1 and not self.exact
+        if alone and isinstance(first, ImagePart) and len(chosen := first.candidates(wanted, top)):
+            scores = np.zeros(len(wanted))
+            scores[chosen] = first.images(chosen)
+            return scores
         rough = [part.images() for part in self.parts]
         scores = combined(rough, self.weights) * wanted
         if not any(isinstance(part, TermPart) for part in self.parts):
             return scores
         shortlist = np.sort(best(scores, len(scores) if self.exact else max(SHORTLIST, 2 * top)))
         true = [
-            (part.images(shortlist) if isinstance(part, TermPart) else its)[shortlist]
+            part.images(shortlist) if isinstance(part, TermPart) else its[shortlist]
             for part, its in zip(self.parts, rough)
         ]
         scores[:] = 0
@@ -153,7 +158,9 @@ class Search:
         return rank([f"{facet}={value}" for facet, value in facets.values], means, top)
 
     def _others(self, wanted: np.ndarray) -> np.ndarray:
-        return wanted & ~np.isin(np.arange(len(wanted)), self._own)
+        others = wanted.copy()
+        others[self._own] = False
+        return others
 
     def _modalities(self) -> list[str]:
         """Those of the query's own regions, or else the parts of images before their scenes."""

@@ -1,6 +1,7 @@
 """Terms that images probably lack, and tags that they probably should not have."""
 
 import threading
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -8,19 +9,25 @@ from itertools import compress
 import numpy as np
 
 from gcapdb.errors import TooFewTags
+from gcapdb.evaluation.holdout import images_to_test_with
 from gcapdb.graph.corpus import Corpus, Only
-from gcapdb.graph.fit import Fit
 from gcapdb.graph.graph import Graph
 from gcapdb.progress import log
-from gcapdb.queries.calibration import Calibration, HeldOut, hold_out, require_enough_tags
+from gcapdb.queries.calibration import (
+    Calibration,
+    HeldOut,
+    hold_out,
+    require_enough_tags,
+    tag_counts,
+)
 from gcapdb.queries.confidence import Estimator
 from gcapdb.queries.relevance import TermPart, likeness_to
 from gcapdb.queries.similar import Search
 from gcapdb.ranking import Ranking, best, rank
+from gcapdb.replica.cache import DRIFT
 from gcapdb.replica.reader import Replica
 
 BATCH = 512
-DRIFT = 0.1  # the share by which the number of tags may move before images are held out again
 
 
 @dataclass(frozen=True)
@@ -37,7 +44,7 @@ class Suggester:
 
     def __init__(self, replica: Replica) -> None:
         self.replica = replica
-        self._calibration: tuple[_Stamp, Calibration | TooFewTags] | None = None
+        self._refusal: tuple[weakref.ref[Graph], str] | None = None
         self._doubts: tuple[_Stamp, set[tuple[str, str]], list[Doubt]] | None = None
         self._calibrating, self._auditing = threading.Lock(), threading.Lock()
 
@@ -62,7 +69,7 @@ class Suggester:
         """The images that most probably lack this term."""
         corpus, estimate = graph.corpus, self._estimator(graph, guess=True)
         undecided, carriers = corpus.having(only), corpus.carriers(term)
-        undecided[[*carriers, *corpus.rejecters.get(corpus.keys[term], [])]] = False
+        undecided[carriers] = undecided[corpus.rejecters(term)] = False
         undecided[corpus.pairs[:, 1]] = False
         if not estimate.calibration and corpus.learned[term] and len(carriers) and graph.spaces:
             # All links end at the same few images, and tell little apart.
@@ -82,36 +89,36 @@ class Suggester:
 
         require_enough_tags(graph.corpus)
         with self._calibrating:
-            stamp, found = self._calibration or (None, None)
-            drift = DRIFT if isinstance(found, Calibration) else 0
-            if not (stamp and found and stamp.holds_for(graph, drift)):
-                try:
-                    found = Calibration.from_array(graph.cache("calibration", fit))
-                except TooFewTags as error:
-                    found = TooFewTags(str(error))
-                self._calibration = _Stamp.of(graph), found
-        if isinstance(found, TooFewTags):
-            raise TooFewTags(str(found))
-        return found
+            if self._refusal and self._refusal[0]() is graph:
+                raise TooFewTags(self._refusal[1])
+            try:
+                return Calibration.from_array(
+                    graph.cache("calibration", fit, tag_counts(graph.corpus))
+                )
+            except TooFewTags as error:
+                self._refusal = weakref.ref(graph), str(error)
+                raise
 
     def audit(self, graph: Graph, top: int) -> list[Doubt]:
         """Least likely first. A tag that someone accepted has been looked at, and is left out."""
         require_enough_tags(graph.corpus)
+        ids = graph.corpus.ids
         unchecked = {
             (image.id, term)
-            for image in self.replica.store.images()
+            for image in self.replica.store.images(
+                [ids[image] for image in graph.corpus.core_images]
+            )
             for term, verdict in image.verdicts.items()
             if verdict in ("file", "user")
         }
         with self._auditing:
             stamp, judged, doubts = self._doubts or (None, set(), [])
-            if not (stamp and stamp.holds_for(graph, DRIFT) and unchecked <= judged):
+            if not (stamp and stamp.holds_for(graph) and unchecked <= judged):
                 rows = graph.cache("audit", lambda: self._judge(graph))
-                ids, terms = graph.corpus.ids, graph.corpus.terms
+                terms = graph.corpus.terms
                 doubts = [Doubt(ids[int(i)], terms[int(t)], x) for i, t, x in rows.tolist()]
                 doubts.sort(key=lambda doubt: doubt.confidence)
                 self._doubts = _Stamp.of(graph), unchecked, doubts
-        ids = graph.corpus.ids
         shown = {ids[second]: ids[first] for first, second in graph.corpus.pairs}
         listed = (doubt for doubt in doubts if (doubt.image, doubt.term) in unchecked)
         return [d for d in listed if (shown.get(d.image), d.term) not in unchecked][:top]
@@ -120,8 +127,7 @@ class Suggester:
         try:
             return Estimator(graph, self.calibration(graph), guess)
         except TooFewTags as error:
-            added = any(record.added for record in graph.corpus.vocabulary.values())
-            if not (guess or graph.corpus.events.nnz or (added and graph.names)):
+            if not (guess or graph.corpus.events.nnz or (graph.corpus.added.any() and graph.names)):
                 raise
             if not guess and graph.corpus.core.any():
                 log.warning(f"Only events and added terms are suggested: {error}")
@@ -139,21 +145,20 @@ class Suggester:
             features.append(held.scores.features(images, terms))
             contexts.append(held.scores.in_context[images])
             for image, term in zip(images, terms):
-                row = corpus.position.get(held.images[image], -1)
-                tags.append((row, column.get(held.terms[term], -1)))
+                tags.append((corpus.position[held.images[image]], column[held.terms[term]]))
             return held
 
         calibration = Calibration.fit(map(noting_tags, self._hold_out(graph, every_image=True)))
-        known = np.array(tags).min(axis=1) >= 0  # another client may have written meanwhile
-        chance = calibration(np.vstack(features), np.concatenate(contexts))[known]
-        images, terms = np.array(tags)[known].T
+        chance = calibration(np.vstack(features), np.concatenate(contexts))
+        images, terms = np.array(tags).T
         # Against the term's own mean, or the list would be of terms that are hard to see anywhere.
         usual = np.bincount(terms, chance)[terms] / np.bincount(terms)[terms]
         return np.column_stack([images, terms, np.minimum(chance / usual, 1)])
 
     def _hold_out(self, graph: Graph, *, every_image: bool) -> Iterator[HeldOut]:
         with self.replica.progress.stage("Testing on held-out images") as advance:
-            for held in hold_out(graph, self.replica.raw_corpus(), every_image=every_image):
+            raw = self.replica.raw(graph, images_to_test_with(graph))
+            for held in hold_out(graph, raw, every_image=every_image):
                 yield held
                 advance(len(held.images))
 
@@ -171,17 +176,18 @@ def _reason(corpus: Corpus, row: np.ndarray, familiarity: float, estimate: Estim
 
 @dataclass(frozen=True, eq=False)
 class _Stamp:
-    """What a calibration or an audit was made for, without keeping that graph in memory."""
+    """What an audit was made for, without keeping that graph in memory."""
 
-    fit: Fit
-    tags: int  # those that are learned, and the rejections
+    fitted: list[tuple[int, int]]
+    counts: np.ndarray
 
     @classmethod
     def of(cls, graph: Graph) -> "_Stamp":
-        return cls(
-            graph.fit,
-            graph.corpus.learned_tags.nnz + sum(map(len, graph.corpus.rejecters.values())),
-        )
+        fitted = [(each.core, each.total) for each in graph.fit.values()]
+        return cls(fitted, np.array(tag_counts(graph.corpus)))
 
-    def holds_for(self, graph: Graph, drift: float) -> bool:
-        return self.fit is graph.fit and abs(self.of(graph).tags - self.tags) <= drift * self.tags
+    def holds_for(self, graph: Graph) -> bool:
+        now = self.of(graph)
+        return now.fitted == self.fitted and all(
+            abs(now.counts - self.counts) <= DRIFT * self.counts
+        )

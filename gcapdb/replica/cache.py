@@ -1,120 +1,183 @@
-"""Derived arrays on disk, by revision. Deleting them loses nothing.
+"""Derived arrays on disk. Deleting them loses nothing.
 
-Each entry is an npz archive, whose checksums numpy verifies as it reads.
+An entry is an npz archive, whose checksums numpy verifies as it reads. Its large arrays lie in
+files of their own, which are mapped into memory, never changed, and shared with later entries.
 """
 
 import hashlib
 import json
+import mmap
+import os
+import secrets
 import shutil
 import time
-from collections.abc import Callable, Iterable
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from gcapdb.files import cache_folder, replacing
-from gcapdb.graph.corpus import Corpus, Layer
-from gcapdb.graph.fit import fit_from_bytes, fit_to_bytes
-from gcapdb.graph.graph import Graph
-from gcapdb.graph.links import Space
-from gcapdb.graph.search import Links
-from gcapdb.images import Details
-from gcapdb.settings import Settings
-from gcapdb.vocabulary import TermRecord
 
-VERSION = 6  # raise it whenever the same store would give other arrays
-KEPT = 2  # entries of each kind
+VERSION = 7  # raise it whenever the same store would give other arrays
+MAPPED_BYTES = 2**20
+DRIFT = 0.1
+ORPHAN_SECONDS = 6 * 3_600  # after which a file that no entry names is taken for a killed client's
 IDLE_SECONDS = 30 * 86_400
 
 Arrays = dict[str, Any]
 
 
 class Cache:
+    """One collection's entries, one of each kind."""
+
     def __init__(self, uuid: str) -> None:
         self.folder = cache_folder("collections") / _file_name(f"{uuid} {VERSION}")
+        self._recent: dict[str, Arrays] = {}
 
-    def read(self, kind: str, key: str) -> Arrays | None:
+    def read(self, kind: str, *names: str) -> Arrays | None:
+        """The whole entry, or some of its small arrays."""
         try:
-            with np.load(self._path(kind, key)) as archive:
-                arrays = {name: archive[name] for name in archive}
-            return arrays if arrays.pop("key") == key else None
+            with np.load(self._path(kind)) as archive:
+                arrays = {name: archive[name] for name in names or archive}
+            if not names:
+                files = json.loads(str(arrays.pop("files")))
+                maps = {x[0]: _mapped(self.folder / x[0], *x[1:]) for x in files.values()}
+                arrays |= {name: maps[x[0]] for name, x in files.items()}
+            return arrays
         except Exception:  # missing, or damaged in any way
             return None
 
-    def write(self, kind: str, key: str, arrays: Arrays) -> None:
+    def write(self, kind: str, arrays: Mapping[str, Any]) -> Arrays:
+        """Returns the arrays, with the large ones mapped."""
+        arrays = {name: np.asarray(array) for name, array in arrays.items()}
+        large = {id(x): x for x in arrays.values() if x.nbytes >= MAPPED_BYTES}
+        maps = {key: x if _file_of(x) else self.spooled([x]) for key, x in large.items()}
+        arrays = {name: maps.get(id(array), array) for name, array in arrays.items()}
+        files = {name: file for name, array in arrays.items() if (file := _file_of(array))}
+        named = {n: (x.path.name, arrays[n].dtype.str, arrays[n].shape) for n, x in files.items()}
         with suppress(OSError):  # a full or read-only cache only costs time
-            with replacing(self._path(kind, key)) as file:
-                np.savez(file, key=key, **arrays)
-            self._evict(kind)
+            before = self._files(kind)
+            with replacing(self._path(kind)) as output:
+                small = {name: array for name, array in arrays.items() if name not in files}
+                np.savez(output, files=json.dumps(named), **small)
+            for file in files.values():
+                file.discard.detach()
+            self._evict(before)
+        return arrays
 
-    def array(self, kind: str, key: str, make: Callable[[], np.ndarray]) -> np.ndarray:
-        if (arrays := self.read(kind, key)) is None or "array" not in arrays:
-            self.write(kind, key, arrays := {"array": make()})
-        return arrays["array"]
+    def array(
+        self, kind: str, key: str, make: Callable[[], np.ndarray], counts: Sequence[int] = ()
+    ) -> np.ndarray:
+        """The one that was made for this key, and for about these counts."""
 
-    def first(self, kind: str, keys: Iterable[str]) -> str | None:
-        present = set(self.folder.glob(f"{kind}-*"))
-        return next((key for key in keys if present and self._path(kind, key) in present), None)
+        def serves(entry: Arrays | None) -> bool:
+            if not entry or entry.keys() != {"key", "counts", "array"} or entry["key"] != key:
+                return False
+            return bool((abs(entry["counts"] - counts) <= DRIFT * entry["counts"]).all())
 
-    def _path(self, kind: str, key: str) -> Path:
-        return self.folder / f"{kind}-{_file_name(key)}.npz"
+        entry = self._recent.get(kind)
+        if not (serves(entry) or serves(entry := self.read(kind))):
+            entry = self.write(kind, {"key": key, "counts": counts, "array": make()})
+        assert entry
+        self._recent[kind] = entry
+        return entry["array"]
 
-    def _evict(self, kind: str) -> None:
-        for path in sorted(self.folder.glob(f"{kind}-*"), key=_age)[KEPT:]:
-            path.unlink()
-        for draft in self.folder.glob(".*.tmp"):
-            if _age(draft) > 3_600:
-                draft.unlink()
+    def spool(self) -> "Spool":
+        return Spool(self.folder / f"{secrets.token_hex(12)}.array")
+
+    def spooled(self, blocks: Iterable[np.ndarray]) -> np.ndarray:
+        spool = self.spool()
+        for block in blocks:
+            spool.append(block)
+        return spool.array()
+
+    def _path(self, kind: str) -> Path:
+        return self.folder / f"{kind}.npz"
+
+    def _files(self, kind: str) -> set[str]:
+        entry = self.read(kind, "files")
+        return {name for name, *_ in json.loads(str(entry["files"])).values()} if entry else set()
+
+    def _evict(self, replaced: set[str]) -> None:
+        used = {name for path in self.folder.glob("*.npz") for name in self._files(path.stem)}
+        for path in *self.folder.glob("*.array"), *self.folder.glob(".*.tmp"):
+            if path.name not in used and (path.name in replaced or _age(path) > ORPHAN_SECONDS):
+                _delete(path)
         for folder in self.folder.parent.iterdir():
             if _age(folder) > IDLE_SECONDS:
                 shutil.rmtree(folder)
 
 
-def pack(graph: Graph) -> Arrays:
-    corpus = graph.corpus
-    names: list[Any] = [corpus.ids, corpus.terms, list(corpus.layers), list(graph.centres)]
-    names.append([(d.taken, d.facets, d.accepted, d.rejected, d.pair) for d in corpus.details])
-    names.append({key: vars(record) for key, record in corpus.vocabulary.items()})
-    arrays = {
-        "names": np.frombuffer(json.dumps(names).encode(), np.uint8),
-        "fit": np.frombuffer(fit_to_bytes(graph.fit), np.uint8),
-        "tags": corpus.tags.indices,
-        "tag_starts": corpus.tags.indptr,
-    }
-    for n, (name, layer) in enumerate(corpus.layers.items()):
-        parts = {part: value for part, value in vars(layer).items() if value is not None}
-        if space := graph.spaces.get(name):
-            parts |= vars(space.links) | ({"homes": space.homes} if space.cells else {})
-        arrays |= {f"{n}.{part}": value for part, value in parts.items()}
-    return arrays | {f"{n}.centres": centres for n, centres in enumerate(graph.centres.values())}
+class Spool:
+    """An array that comes in blocks of rows, and goes to disk if it is large and there is room."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._blocks: list[np.ndarray] = []  # those that are not on disk
+        self._written = 0  # rows
+        self._refused = False
+        self._discard = weakref.finalize(self, _delete, path)
+
+    def append(self, block: np.ndarray) -> None:
+        self._blocks.append(np.ascontiguousarray(block))
+        if not self._refused and sum(block.nbytes for block in self._blocks) >= MAPPED_BYTES:
+            self._flush()
+
+    def array(self) -> np.ndarray:
+        if self._written and not self._refused:
+            self._flush(last=True)
+        if not self._written:
+            return np.concatenate(self._blocks)
+        dtype, shape = self._blocks[0].dtype, (self._written, *self._blocks[0].shape[1:])
+        array = _mapped(self._path, dtype.str, shape, temporary=True)
+        self._discard.detach()
+        return np.concatenate([array, *self._blocks]) if self._refused else array
+
+    def _flush(self, last: bool = False) -> None:
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with self._path.open("r+b" if self._written else "wb") as file:
+                file.seek(0, os.SEEK_END)
+                file.writelines(block.reshape(-1).view(np.uint8).data for block in self._blocks)
+                if last:  # nothing would show what a power cut had done to it
+                    file.flush()
+                    os.fsync(file.fileno())
+        except OSError:
+            self._refused = True
+        else:
+            self._written += sum(map(len, self._blocks))
+            self._blocks = [self._blocks[0][:0].copy()]
 
 
-def unpack(arrays: Arrays, settings: Settings) -> Graph:
-    ids, terms, modalities, clusterings, details, records = json.loads(arrays["names"].tobytes())
-    fit = fit_from_bytes(arrays["fit"].tobytes())
-    entries = (np.ones(len(arrays["tags"]), np.float32), arrays["tags"], arrays["tag_starts"])
-    tags, spaces = sparse.csr_array(entries, (len(ids), len(terms))), {}
-    vocabulary = {
-        key: TermRecord(**x | {"aliases": tuple(x["aliases"])}) for key, x in records.items()
-    }
-    corpus = Corpus(ids, terms, tags, {}, [Details(*each) for each in details], vocabulary)
-    for n, name in enumerate(modalities):
-        owner, number, values = (arrays[f"{n}.{part}"] for part in ("owner", "number", "values"))
-        layer = Layer(owner, number, values, arrays.get(f"{n}.joint"))
-        corpus.layers[name] = layer
-        if name in fit:
-            links, homes = (
-                Links(arrays[f"{n}.near"], arrays[f"{n}.distance"]),
-                arrays.get(f"{n}.homes"),
-            )
-            spaces[name] = Space(
-                layer.values, corpus.core[layer.owner], links, fit[name].cells, homes
-            )
-    centres = {name: arrays[f"{n}.centres"] for n, name in enumerate(clusterings)}
-    return Graph(settings, fit, corpus, spaces, centres)
+class _File(mmap.mmap):
+    path: Path
+    discard: weakref.finalize  # deletes the file, unless an entry has come to name it
+
+
+def _mapped(path: Path, dtype: str, shape: Sequence[int], temporary: bool = False) -> np.ndarray:
+    with path.open("rb") as opened:
+        file = _File(opened.fileno(), 0, access=mmap.ACCESS_READ)
+    file.path, file.discard = path, weakref.finalize(file, _delete, path)
+    if not temporary:
+        file.discard.detach()
+    return np.ndarray(shape, dtype, file)
+
+
+def _file_of(array: np.ndarray) -> _File | None:
+    """The file that holds just this array, if it is still there."""
+    base: Any = array
+    while isinstance(base, np.ndarray):
+        base = base.base
+    whole = isinstance(base, _File) and array.nbytes == len(base) and array.flags.c_contiguous
+    return base if whole and base.path.exists() else None
+
+
+def _delete(path: Path) -> None:
+    with suppress(OSError):  # as on Windows, while it is mapped
+        path.unlink()
 
 
 def _file_name(key: str) -> str:

@@ -1,10 +1,11 @@
-"""A store's graph in memory, kept at the store's revision as cheaply as can be."""
+"""A store's graph in memory, kept at the store's revision as cheaply as can be.
+
+A reader needs only the store's images, vectors and verdicts. Where the stored scaling, scopes or
+links lag behind those, it finds its own, and relink.py later stores them.
+"""
 
 import threading
-import zipfile
-from array import array
-from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -13,47 +14,47 @@ import numpy as np
 from gcapdb.errors import GcapError, InputError, StoreError
 from gcapdb.features import load_text_encoder
 from gcapdb.features.words import Words
-from gcapdb.graph.corpus import Corpus, Layer, tag_matrix
-from gcapdb.graph.fit import Fit, fit_from_bytes, scale
+from gcapdb.graph.corpus import Corpus, sample
+from gcapdb.graph.fit import fit_and_scale, fit_scalings, outgrown, scalings_of, with_cells
 from gcapdb.graph.graph import Graph
-from gcapdb.graph.links import Space
-from gcapdb.graph.search import Links
-from gcapdb.images import BLOB, Details
+from gcapdb.graph.links import Linked
+from gcapdb.graph.merge import merge, with_new_regions
+from gcapdb.graph.scopes import scoped, scopes_of, with_scopes
 from gcapdb.progress import Progress
-from gcapdb.replica import journal
-from gcapdb.replica.cache import Cache, pack, unpack
+from gcapdb.replica import export, journal, snapshot
+from gcapdb.replica.cache import Cache
+from gcapdb.replica.export import Unfitted, read_images, read_layers, read_scaled
 from gcapdb.settings import Features, Settings
-from gcapdb.store.protocol import (
-    GIVEN,
-    REJECTED,
-    Header,
-    ImageRecord,
-    RegionRecord,
-    Store,
-    region_id,
-)
-from gcapdb.vocabulary import term_key
+from gcapdb.store.protocol import Header, Store
 
-PAGE = 2_000  # images read at once
 TRIES = 3
-WORTH_CACHING = 50  # images that a fresh process would have to catch up on
+SMALL = 10_000  # images. In a larger collection, a query does not wait for a refit
+FITTED_CORE = 20_000  # tagged images that a large collection's scaling is fitted on, at most
+WORTH_CACHING = 500  # images touched since the snapshot
+WORTH_CACHING_AT_START = 50  # the same, if a new process had to catch up on them
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Revision:
-    uuid: str
-    token: str
-    fit: str | None  # None if the reader fitted the graph itself, ahead of an unfinished write
-    graph: Graph
-    uncached: int = 0  # images touched since the graph was last cached
+class Position:
+    """Where a graph stands in a store's history."""
 
-    def touched_until(self, header: Header) -> set[str] | None:
-        """What must be read to get from here to `header`; None if that is everything."""
-        if self.uuid != header.uuid or (self.fit != header.fit and self.token != header.revision):
-            return None
-        return journal.touched_since(header, self.token)
+    uuid: str
+    token: str  # the revision
+    fit: str  # names its scaling
+    stored_fit: str  # the header's at that time, which differs if the reader fitted its own
+    linked: str  # the header's at a time when the spaces' `stored` links were the store's
+
+    def can_reach(self, header: Header) -> bool:
+        return self.uuid == header.uuid and header.fit in (self.fit, self.stored_fit)
+
+
+@dataclass(frozen=True)
+class Revision:
+    position: Position
+    graph: Graph
+    uncached: int = 0  # images touched since the snapshot
 
 
 class Replica:
@@ -62,9 +63,10 @@ class Replica:
     def __init__(self, store: Store, progress: Progress | None = None) -> None:
         self.store = store
         self.progress = progress or Progress()
-        self.held: Revision | None = None
-        self._catching_up = threading.Lock()
+        self._held: Revision | None = None
+        self._catching_up = threading.RLock()
         self._words: dict[Features, Words] = {}
+        self._caches: dict[str, Cache] = {}
 
     def header(self) -> Header:
         header = self.store.header()
@@ -79,12 +81,30 @@ class Replica:
         return read_settings(self.store, self.header())
 
     def graph(self) -> Graph:
+        return self.revision().graph
+
+    def revision(self, *, refit: bool = False) -> Revision:
+        """The latest. With `refit`, even a large collection is fitted again if that is due.
+
+        It takes no lock. A store that cannot hold a revision still may give some of the next one
+        too. That is read again, since the graph bears the earlier token.
+        """
         with self._catching_up:
-            held = self.held
-            if held and held.token == self.header().revision:
-                return held.graph
-            del held  # or a full export would find the old graph still in memory
-            return self.hold(self.consistently(self.read))
+            for tries_left in reversed(range(TRIES)):
+                with self.store.reading():
+                    header, held = self.header(), self._held
+                    if held and held.position.token == header.revision and not refit:
+                        return held
+                    del held  # or a full export would find the old graph still in memory
+                    try:
+                        revision = self.hold(self._read(header, refit))
+                    except (StoreError, ValueError):  # such as a new scaling on the old vectors
+                        if self.header() == header or not tries_left:
+                            raise
+                    else:
+                        if self.header() == header or not tries_left:
+                            return revision
+        raise AssertionError
 
     def tagged_graph(self) -> Graph:
         graph = self.graph()
@@ -105,8 +125,10 @@ class Replica:
             self._words[features] = Words(encoder, features.weights or "", self.progress)
         return self._words.get(features)
 
-    def raw_corpus(self) -> Corpus:
-        return self.consistently(lambda _: read_corpus(self.store, self.settings()))
+    def raw(self, graph: Graph, images: np.ndarray) -> Corpus:
+        """The images at these ascending positions, with their vectors as they are stored."""
+        part = replace(graph.corpus, layers={}).select(images)
+        return replace(part, layers=read_layers(self.store, graph.settings, part.ids))
 
     def consistently(self, read: Callable[[Header], T]) -> T:
         """What `read` gives while one revision stands. Past a few tries, writers have to wait."""
@@ -124,72 +146,170 @@ class Replica:
         with self.store.writing():
             return read(self.header())
 
-    def hold(self, revision: Revision) -> Graph:
-        cache = Cache(revision.uuid)
+    def hold(self, revision: Revision) -> Revision:
+        """Makes it the one that later revisions are reached from."""
+        position, graph = revision.position, revision.graph
+        cache = self._cache(position.uuid)
         if revision.uncached >= WORTH_CACHING:
-            cache.write(
-                "graph", revision.token, pack(revision.graph) | {"fitted": revision.fit or ""}
-            )
+            with self.progress.stage("Linking"):
+                arrays = snapshot.pack(graph, cache) | {"position": list(vars(position).values())}
+                graph = snapshot.unpack(cache.write("graph", arrays), graph.settings)
             revision = replace(revision, uncached=0)
-        words = self.words(revision.graph.settings.features)
-        graph = replace(
-            revision.graph,
-            cache=lambda kind, make: cache.array(kind, revision.token, make),
-            embed=words.terms if words else None,
-        )
-        self.held = replace(revision, graph=graph)
-        return graph
 
-    def read(self, header: Header) -> Revision:
-        settings = read_settings(self.store, header)
-        return (
-            self._catch_up(self.held, header, settings)
-            or self._catch_up(self._cached(header, settings), header, settings)
-            or self.export(header, settings)
-        )
-
-    def export(self, header: Header, settings: Settings) -> Revision:
-        """From the store alone. Links that an unfinished write still owes are found in memory."""
-        self.held = None
-        raw, fit = read_corpus(self.store, settings), read_fit(self.store)
-        if raw.vector_layers.keys() - fit.keys():
-            return Revision(
-                header.uuid, header.revision, None, Graph.build(raw, settings), WORTH_CACHING
+        def cached(
+            name: str, make: Callable[[], np.ndarray], counts: Sequence[int] = ()
+        ) -> np.ndarray:
+            return cache.array(
+                name, lasting if counts else f"{position.fit} {position.token}", make, counts
             )
-        corpus = scale(raw, fit)
-        del raw
-        if header.pending:
-            graph = Graph.link(settings, fit, corpus)
-        else:
-            graph = Graph(settings, fit, corpus, read_spaces(self.store, settings, fit, corpus))
-        graph = replace(graph, centres=read_centres(self.store))
-        return Revision(header.uuid, header.revision, header.fit, graph, WORTH_CACHING)
 
-    def _cached(self, header: Header, settings: Settings) -> Revision | None:
-        cache = Cache(header.uuid)
-        token = cache.first("graph", journal.revisions(header))
-        if not token or not (arrays := cache.read("graph", token)):
-            return None
+        lasting = f"{position.fit} {replace(graph.settings, root=None, manager='').to_json()}"
+        revision = replace(revision, graph=replace(self._with_words(graph), cache=cached))
+        with self._catching_up:
+            self._held = revision
+        return revision
+
+    def export(self, header: Header) -> Graph | None:
+        """From the store alone, with its scaling. None if that is missing for some modality."""
+        settings, corpus = read_settings(self.store, header), read_images(self.store)
+        fit, every = export.read_fit(self.store), np.arange(len(corpus))
         try:
-            return Revision(
-                header.uuid, token, str(arrays["fitted"]) or None, unpack(arrays, settings)
-            )
-        except KeyError:  # the archive's directory, which has no checksum, lost an entry
+            with self.progress.stage("Reading the collection"):
+                cache = self._cache(header.uuid)
+                layers = read_scaled(
+                    self.store, settings, corpus.ids, every, scalings_of(fit), cache
+                )
+        except Unfitted:
             return None
+        return Graph.link(settings, fit, replace(corpus, layers=layers))
 
-    def _catch_up(
-        self, base: Revision | None, header: Header, settings: Settings
-    ) -> Revision | None:
-        touched = base.touched_until(header) if base else None
-        if base is None or touched is None:
+    def _read(self, header: Header, refit: bool) -> Revision:
+        settings = read_settings(self.store, header)
+        revision, terms = self._caught_up(header, settings) or (self._exported(header), None)
+        revision = revision or self._fitted(header, settings, read_images(self.store))
+        if not header.pending:
+            return revision
+        graph = self._with_words(revision.graph)
+        small = len(graph.corpus) <= SMALL
+        before, graph = graph.corpus, scoped(graph, None if small or refit else terms)
+        # The scaling has learnt from the terms that are now out of scope too.
+        moved = graph.corpus is not before and (graph.corpus.core != before.core).sum()
+        due = moved > len(before.core_images) / 10
+        if due or ((small or refit) and outgrown(graph.fit, graph.corpus, settings)):
+            corpus, self._held = replace(graph.corpus, layers={}), None
+            del revision, graph, before
+            return self._fitted(header, settings, corpus)
+        return replace(revision, graph=graph)
+
+    def _caught_up(self, header: Header, settings: Settings) -> tuple[Revision, set[str]] | None:
+        """From an earlier revision, with the keys of the terms on the images that changed."""
+        if (base := self._nearest(header, settings)) is None:
             return None
-        graph = replace(base.graph, settings=settings)
-        if touched:
-            fresh = read_corpus(self.store, settings, touched)
-            if fresh.vector_layers.keys() - graph.fit.keys():
+        graph = (
+            replace(base.graph, settings=settings)
+            if settings != base.graph.settings
+            else base.graph
+        )
+        old, keys, uncached = graph.corpus, set[str](), base.uncached
+        touched = journal.touched_since(header, base.position.token)
+        if touched is None or touched:
+            fresh = read_images(self.store, touched)
+            if header.pending:  # so the stored scopes may lag
+                fresh = with_scopes(fresh, scopes_of(old.vocabulary))
+            renewed, cache = with_new_regions(old, fresh), self._cache(header.uuid)
+            try:
+                layers = read_scaled(
+                    self.store, settings, fresh.ids, renewed, scalings_of(graph.fit), cache
+                )
+            except Unfitted:
                 return None
-            graph = graph.updated(touched, fresh)
-        return Revision(header.uuid, header.revision, base.fit, graph, base.uncached + len(touched))
+            graph = graph.updated(*merge(old, touched or old.ids, replace(fresh, layers=layers)))
+            keys = _changed_terms(old, graph.corpus, touched)
+            uncached += WORTH_CACHING if touched is None else len(touched)
+        if base is not self._held and uncached >= WORTH_CACHING_AT_START:
+            uncached = WORTH_CACHING
+        return Revision(replace(base.position, token=header.revision), graph, uncached), keys
+
+    def _nearest(self, header: Header, settings: Settings) -> Revision | None:
+        """The revision in memory, or the snapshot if that is later."""
+        ages = {token: age for age, token in enumerate(journal.revisions(header))}
+
+        def age(position: Position) -> float:
+            return ages.get(position.token, len(ages)) if position.can_reach(header) else np.inf
+
+        held, cache = self._held, self._cache(header.uuid)
+        best = age(held.position) if held else np.inf
+        cached = best > 1 and cache.read("graph", "position")
+        if cached and age(Position(*cached["position"].tolist())) < best:
+            try:
+                arrays = cache.read("graph") or {}
+                if age(position := Position(*arrays["position"].tolist())) < best:
+                    return Revision(position, snapshot.unpack(arrays, settings))
+            except KeyError:  # it is damaged, perhaps in its directory, which has no checksum
+                pass
+        return held if best < np.inf else None
+
+    def _exported(self, header: Header) -> Revision | None:
+        self._held = None
+        if not header.fit or (graph := self.export(header)) is None:
+            return None
+        if not header.pending:
+            corpus = graph.corpus
+            links = export.read_links(self.store, graph.settings, corpus, corpus.core_images)
+            spaces = {
+                name: replace(space, known_core=Linked(space.core, links[name], space.core))
+                for name, space in graph.spaces.items()
+            }
+            graph = replace(graph, spaces=spaces)
+        position = Position(header.uuid, header.revision, header.fit, header.fit, "")
+        return Revision(position, graph, WORTH_CACHING)
+
+    def _fitted(self, header: Header, settings: Settings, corpus: Corpus) -> Revision:
+        """With a new scaling. `corpus` has no layers yet."""
+        with self.progress.stage("Fitting"):
+            if len(corpus) <= SMALL:
+                raw = replace(corpus, layers=read_layers(self.store, settings, corpus.ids))
+                graph = Graph.link(settings, *fit_and_scale(raw, settings))
+            else:
+                graph = self._fitted_on_sample(header, settings, corpus)
+        position = Position(header.uuid, header.revision, journal.token(), header.fit, "")
+        return Revision(position, graph, WORTH_CACHING)
+
+    def _fitted_on_sample(self, header: Header, settings: Settings, corpus: Corpus) -> Graph:
+        every, cache = np.arange(len(corpus)), self._cache(header.uuid)
+        chosen = np.union1d(sample(corpus.core_images, FITTED_CORE), sample(every, SMALL))
+        while True:
+            part = corpus.select(chosen)
+            part = replace(part, layers=read_layers(self.store, settings, part.ids))
+            scalings = fit_scalings(part, settings)
+            del part
+            try:
+                layers = read_scaled(self.store, settings, corpus.ids, every, scalings, cache)
+            except Unfitted as rare:
+                chosen = np.union1d(chosen, rare.images)
+            else:
+                corpus = replace(corpus, layers=layers)
+                return Graph.link(settings, with_cells(scalings, corpus, settings), corpus)
+
+    def _with_words(self, graph: Graph) -> Graph:
+        words = None if graph.embed else self.words(graph.settings.features)
+        return replace(graph, embed=words.terms) if words else graph
+
+    def _cache(self, uuid: str) -> Cache:
+        return self._caches.setdefault(uuid, Cache(uuid))
+
+
+def _changed_terms(old: Corpus, new: Corpus, touched: Collection[str] | None) -> set[str]:
+    """The keys of those that these images had or have."""
+    if touched is None or journal.VOCABULARY in touched:
+        return set(new.keys)
+    return {
+        corpus.keys[term]
+        for corpus in (old, new)
+        for id_ in touched
+        if id_ in corpus.position
+        for term in corpus.tag_numbers(corpus.position[id_])
+    }
 
 
 def read_settings(store: Store, header: Header) -> Settings:
@@ -197,107 +317,3 @@ def read_settings(store: Store, header: Header) -> Settings:
         return Settings.from_json(header.settings)
     except (ValueError, TypeError, KeyError, AttributeError, GcapError) as error:
         raise StoreError(f"{store.name}: the settings are damaged; restore a backup") from error
-
-
-def read_corpus(store: Store, settings: Settings, ids: Collection[str] | None = None) -> Corpus:
-    """The raw vectors and tags of the given images, or of all, sorted by id.
-
-    Given images come with every term, so that merging them in brings any new spelling.
-    """
-    images = sorted(store.images(None if ids is None else list(ids)), key=lambda image: image.id)
-    records = store.terms()
-    others = [record.name for record in records if record.added or ids is not None]
-    terms, tags = tag_matrix([image.tags for image in images], others)
-    vocabulary = {record.key: record for record in records if not record.plain}
-    details = list(map(_details, images))
-    corpus = Corpus([image.id for image in images], terms, tags, {}, details, vocabulary)
-    del images
-    places: dict[str, array[int]] = defaultdict(lambda: array("i"))
-    vectors: dict[str, bytearray] = defaultdict(bytearray)
-    tokens = []
-    # Page by page and in order, so that the vectors land in place and are never held twice.
-    for start in range(0, len(corpus), PAGE):
-        regions = store.regions(corpus.ids[start : start + PAGE])
-        for region in sorted(regions, key=lambda region: (region.image, region.number)):
-            if not well_formed(region, settings):
-                raise damaged(store, f"the vector of region {region.id!r}")
-            places[region.modality].extend((corpus.position[region.image], region.number))
-            if region.vector is None:
-                tokens.append(region.token)
-            else:
-                vectors[region.modality] += region.vector
-    for modality in sorted(places):
-        owner, number = np.array(places[modality], np.int32).reshape(-1, 2).T.copy()
-        if modality == BLOB:
-            values = np.array(tokens)
-        else:
-            values = np.frombuffer(vectors[modality], settings.dtype).reshape(len(owner), -1)
-            if not np.isfinite(values.sum(axis=1, dtype=np.float64)).all():
-                raise damaged(store, f"a {modality} vector")
-        corpus.layers[modality] = Layer(owner, number, values)
-    return corpus
-
-
-def _details(image: ImageRecord) -> Details:
-    def keys(verdict: str) -> list[str]:
-        return sorted(term_key(term) for term, given in image.verdicts.items() if given == verdict)
-
-    return Details(image.facts.taken, image.facets, keys("accepted"), keys(REJECTED), image.pair)
-
-
-def well_formed(region: RegionRecord, settings: Settings) -> bool:
-    if region.modality == BLOB:
-        return region.vector is None and isinstance(region.token, str)
-    size = settings.lengths.get(region.modality, -1) * np.dtype(settings.dtype).itemsize
-    return isinstance(region.vector, bytes) and len(region.vector) == size
-
-
-def read_fit(store: Store) -> Fit:
-    data = store.scaling()
-    try:
-        return fit_from_bytes(data) if data else {}
-    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise damaged(store, "the scaling") from error
-
-
-def read_centres(store: Store) -> dict[str, np.ndarray]:
-    found = defaultdict(list)
-    for blob in sorted(store.blobs(), key=lambda blob: (len(blob.id), blob.id)):
-        if blob.clustering != GIVEN:
-            found[blob.clustering].append(blob.centre or b"")
-    try:
-        return {
-            name: np.array([np.frombuffer(c, "<f4") for c in found[name]]) for name in sorted(found)
-        }
-    except (ValueError, TypeError) as error:
-        raise damaged(store, "a blob's centre") from error
-
-
-def read_spaces(store: Store, settings: Settings, fit: Fit, corpus: Corpus) -> dict[str, Space]:
-    """The stored links of a scaled corpus. Links to regions that are gone are passed over."""
-    layers = corpus.vector_layers
-    rows = {name: {id_: n for n, id_ in enumerate(region_ids(corpus, name))} for name in layers}
-    links = {name: Links.none(len(layers[name]), settings.modality(name).k) for name in layers}
-    for record in store.links():
-        for name, row_of in rows.items():
-            if (row := row_of.get(record.region)) is not None:
-                near, distance = links[name].near[row], links[name].distance[row]
-                count = min(len(near), len(record.near), len(record.distances))
-                near[:count] = [row_of.get(id_, -1) for id_ in record.near[:count]]
-                distance[:count] = record.distances[:count]
-    spaces = {}
-    for name, layer in layers.items():
-        cells = fit[name].cells
-        homes = cells.home(layer.values) if cells else None
-        spaces[name] = Space(layer.values, corpus.core[layer.owner], links[name], cells, homes)
-    return spaces
-
-
-def region_ids(corpus: Corpus, modality: str, rows: np.ndarray | slice = slice(None)) -> list[str]:
-    layer = corpus.layers[modality]
-    pairs = zip(layer.owner[rows].tolist(), layer.number[rows].tolist())
-    return [region_id(corpus.ids[owner], number) for owner, number in pairs]
-
-
-def damaged(store: Store, what: str) -> StoreError:
-    return StoreError(f"{store.name}: {what} is damaged. Check the collection with `repair=True`.")

@@ -1,94 +1,201 @@
-from collections.abc import Iterator, Mapping
+"""Storing what follows from the images and tags: the scaling, the scopes, the links and the blobs.
+
+All of it is found with no lock, and committed in batches, so decisions go on meanwhile. The last
+commit clears the header's pending mark, unless one of them has come in between.
+"""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 
+from gcapdb.batches import batches
+from gcapdb.errors import StoreError
 from gcapdb.graph.blobs import assign, find_centres
-from gcapdb.graph.corpus import Corpus
-from gcapdb.graph.fit import fit_and_scale, fit_to_bytes, outgrown, region_counts, scale
+from gcapdb.graph.fit import fit_to_bytes
 from gcapdb.graph.graph import Graph
-from gcapdb.graph.scopes import find_scopes
+from gcapdb.graph.scopes import scopes_of
 from gcapdb.graph.search import NOBODY
-from gcapdb.replica import journal, reader
-from gcapdb.replica.reader import Replica, region_ids
-from gcapdb.replica.writer import writing
-from gcapdb.store.protocol import (
-    GIVEN,
-    BlobRecord,
-    LinkRecord,
-    blob_id,
-)
-from gcapdb.vocabulary import Scope, TermRecord
+from gcapdb.progress import log
+from gcapdb.replica import journal
+from gcapdb.replica.export import PAGE, read_centres, region_ids
+from gcapdb.replica.reader import WORTH_CACHING, Position, Replica, Revision
+from gcapdb.replica.writer import Writer, writing
+from gcapdb.store.protocol import BlobRecord, LinkRecord, blob_id
 
-LINKED_PER_COMMIT = 5_000
+LINKED_PER_COMMIT = 2_000  # regions
+PATIENCE = 3.0  # seconds with no commit of links, after which another client is taken for gone
 
 
-def relink(replica: Replica, clustering: str | None = None, again: bool = True) -> None:
-    """Brings the stored links up to date. The caller must not hold the write lock."""
-    header = replica.store.header()
-    if header is None or not (header.pending or clustering):
-        return
-    with writing(replica) as writer:
-        store = replica.store
-        raw, fit = reader.read_corpus(store, writer.settings), reader.read_fit(store)
-        names = {b.clustering for b in store.blobs() if b.centre} | {clustering or GIVEN}
-        if outgrown(fit, region_counts(raw)) or fit.keys() - raw.layers.keys():
-            (fit, corpus), centres = fit_and_scale(raw, writer.settings), {}
+class _Overtaken(Exception):
+    """Another client has stored links or a scaling."""
+
+
+def relink(replica: Replica) -> None:
+    """Brings the stored links up to date with all commits so far. The caller holds no lock."""
+    while (header := replica.store.header()) and header.pending:
+        try:
+            _Run(replica, replica.revision(refit=True)).store_links()
+            break
+        except _Overtaken:
+            while header.pending and header.linked != (header := replica.header()).linked:
+                time.sleep(PATIENCE)
+
+
+def try_relink(replica: Replica) -> None:
+    """For a question about the stored links, which a read-only collection must answer too."""
+    try:
+        relink(replica)
+    except StoreError as error:
+        log.warning(f"The stored links lag behind the latest changes, and stay so. {error}")
+
+
+def with_stored_blobs(replica: Replica, clusterings: Iterable[str]) -> Graph:
+    """The graph with the centres of these clusterings, which are found and stored if need be.
+
+    Each region's blob is stored by the next `relink`.
+    """
+    revision = replica.revision()
+    if revision.position.fit != replica.header().fit:  # stored centres lie in the stored space
+        try_relink(replica)
+        revision = replica.revision()
+    graph, header = revision.graph, replica.header()
+    centres = read_centres(replica.store) if revision.position.fit == header.fit else {}
+    if missing := [name for name in clusterings if name not in centres]:
+        with replica.progress.stage("Finding blobs"):
+            centres |= {name: find_centres(graph.corpus, name) for name in missing}
+        try:
+            with writing(replica) as writer:
+                if revision.position.fit == writer.header.fit:
+                    centres |= read_centres(replica.store)
+                    writer.header = replace(writer.header, linked=journal.token())
+                    writer.commit(blobs=_blob_records(centres))
+        except StoreError as error:
+            log.warning(f"The blobs could not be stored, and last for this run only. {error}")
+    return replace(graph, centres=centres)
+
+
+class _Run:
+    def __init__(self, replica: Replica, revision: Revision) -> None:
+        self.replica, self.store = replica, replica.store
+        self.position, self.graph = revision.position, revision.graph
+        self.header = replica.header()  # as this run last left it
+        self.alone = self.header.revision == self.position.token
+
+    def store_links(self) -> None:
+        graph, refitted = self.graph, self.position.fit != self.header.fit
+        with self.replica.progress.stage("Linking"):
+            links = {name: space.all_links for name, space in graph.spaces.items()}
+            centres = self._new_centres() if refitted else read_centres(self.store)
+        records = _Records(graph, centres)
+        if refitted:
+            with self._turn() as writer:
+                writer.header = replace(writer.header, fit=self.position.fit)
+                writer.commit(scaling=fit_to_bytes(graph.fit), blobs=_blob_records(centres))
+        known = self.position.linked == self.header.linked != ""
+        if refitted or (known and all(space.stored for space in graph.spaces.values())):
+            rows = {
+                n: links[n].rows if refitted else x.stale_rows() for n, x in graph.spaces.items()
+            }
+            self._store(
+                ((record, False) for record in records.of(rows)), sum(map(len, rows.values()))
+            )
         else:
-            corpus, centres = scale(raw, fit), reader.read_centres(store)
-        if (part := corpus.modality(parts=True)) and corpus.tagged_with(part):
-            centres |= {n: find_centres(corpus, n) for n in names - {GIVEN} - centres.keys()}
-        graph = replace(Graph.link(writer.settings, fit, corpus), centres=centres)
-        writer.header = replace(writer.header, fit=journal.token(), linked=journal.token())
-        every = {name: np.arange(len(space.core)) for name, space in graph.spaces.items()}
-        links = list(link_records(graph, every))
-        writer.commit(
-            pending=False, scaling=fit_to_bytes(fit), blobs=blob_records(centres), links=links
-        )
-        words = replica.words(writer.settings.features)
-        scopes = find_scopes(replace(graph, embed=words.terms if words else None))
-        writer.put(terms=list(_with_scopes(corpus, scopes).values()))
-    if again:
-        relink(replica, again=False)
-
-
-def _with_scopes(corpus: Corpus, scopes: Mapping[str, Scope]) -> dict[str, TermRecord]:
-    """The records that do not have these scopes yet, with them."""
-    terms = zip(corpus.keys, corpus.terms)
-    records = {key: corpus.vocabulary.get(key, TermRecord(name)) for key, name in terms}
-    return {
-        key: replace(record, scope=scopes.get(key))
-        for key, record in records.items()
-        if record.scope != scopes.get(key)
-    }
-
-
-def link_records(graph: Graph, chosen: Mapping[str, np.ndarray]) -> Iterator[LinkRecord]:
-    """For the chosen rows of each modality."""
-    for name, space in graph.spaces.items():
-        rows = chosen[name]
-        named = np.zeros(len(space.core) + 1, bool)
-        named[rows] = named[space.links.near[rows]] = True
-        needed = np.flatnonzero(named[:-1])
-        ids = np.empty(len(named), object)
-        ids[needed] = region_ids(graph.corpus, name, needed)
-        centres = (
-            graph.centres if graph.centres and name == graph.corpus.modality(parts=True) else {}
-        )
-        for start in range(0, len(rows), LINKED_PER_COMMIT):
-            page = rows[start : start + LINKED_PER_COMMIT]
-            links = space.links.take(page)
-            blobs = [
-                [blob_id(clustering, n) for n in assign(space.vectors[page], its).tolist()]
-                for clustering, its in centres.items()
+            self._store(self._differences(records), None)
+        with self._turn() as writer:
+            scopes, stored = (
+                scopes_of(graph.corpus.vocabulary),
+                self.store.terms() if self.alone else [],
+            )
+            terms = [
+                replace(x, scope=scopes.get(x.key)) for x in stored if x.scope != scopes.get(x.key)
             ]
-            counts = (links.near != NOBODY).sum(axis=1).tolist()
-            columns = ids[page], ids[links.near].tolist(), links.distance.tolist(), counts, *blobs
-            for region, near, distances, count, *members in zip(*columns):
-                yield LinkRecord(region, near[:count], distances[:count], members)
+            writer.commit(pending=not self.alone, terms=terms)
+        spaces = {
+            name: replace(space.updated(space.vectors, space.core, None), stored=links[name])
+            for name, space in graph.spaces.items()
+        }
+        header, token = self.header, self.header.revision if self.alone else self.position.token
+        position = Position(header.uuid, token, header.fit, header.fit, header.linked)
+        self.replica.hold(Revision(position, replace(graph, spaces=spaces), WORTH_CACHING))
+
+    def _store(self, records: Iterable[tuple[LinkRecord, bool]], count: int | None) -> None:
+        """Each record comes with whether only its blobs are to be stored."""
+        with self.replica.progress.stage("Storing links", count) as advance:
+            for batch in batches(records, LINKED_PER_COMMIT):
+                links = [record for record, only_blobs in batch if not only_blobs]
+                members = [record for record, only_blobs in batch if only_blobs]
+                with self._turn() as writer:
+                    writer.commit(links=links, members=members)
+                advance(len(batch))
+
+    def _differences(self, records: "_Records") -> Iterator[tuple[LinkRecord, bool]]:
+        """Found by reading the store, for want of a note of what it holds."""
+        corpus = self.graph.corpus
+        for page in batches(range(len(corpus)), PAGE):
+            stored = {x.region: x for x in self.store.links([corpus.ids[image] for image in page])}
+            rows = {name: x.rows_of(np.array(page)) for name, x in corpus.vector_layers.items()}
+            for record in records.of(rows):
+                old = stored.get(record.region) or LinkRecord(record.region, [], [])
+                same = list(old.near) == record.near and list(old.distances) == record.distances
+                if not (same and {*old.blobs} == {*record.blobs}):
+                    yield record, same
+
+    def _new_centres(self) -> dict[str, np.ndarray]:
+        corpus = self.graph.corpus
+        if not corpus.tagged_with(corpus.modality(parts=True)):
+            return {}
+        clusterings = sorted({blob.clustering for blob in self.store.blobs() if blob.centre})
+        return {name: find_centres(corpus, name) for name in clusterings}
+
+    @contextmanager
+    def _turn(self) -> Iterator[Writer]:
+        """The lock, for one commit."""
+        with writing(self.replica) as writer:
+            found = writer.header
+            if not self.position.can_reach(found) or (found.fit, found.linked) != (
+                self.header.fit,
+                self.header.linked,
+            ):
+                raise _Overtaken
+            self.alone &= found.revision == self.header.revision
+            writer.header = replace(found, linked=journal.token())
+            yield writer
+            self.header = writer.header
 
 
-def blob_records(centres: Mapping[str, np.ndarray]) -> list[BlobRecord]:
+class _Records:
+    """The link records of a graph's regions."""
+
+    def __init__(self, graph: Graph, centres: Mapping[str, np.ndarray]) -> None:
+        self.graph, self.centres = graph, centres
+        self._ends = {
+            name: np.array([*region_ids(graph.corpus, name, space.core), None], object)
+            for name, space in graph.spaces.items()
+        }
+
+    def of(self, chosen: Mapping[str, np.ndarray]) -> Iterator[LinkRecord]:
+        """For these rows of each modality."""
+        corpus = self.graph.corpus
+        for name, space in self.graph.spaces.items():
+            centres = self.centres if name == corpus.modality(parts=True) else {}
+            for start in range(0, len(chosen[name]), LINKED_PER_COMMIT):
+                rows = chosen[name][start : start + LINKED_PER_COMMIT]
+                links = space.all_links.links.take(rows)
+                ends = self._ends[name][np.searchsorted(space.core, links.near)].tolist()
+                counts = (links.near != NOBODY).sum(axis=1).tolist()
+                blobs = [
+                    [blob_id(clustering, n) for n in assign(space.vectors[rows], its).tolist()]
+                    for clustering, its in centres.items()
+                ]
+                columns = region_ids(corpus, name, rows), ends, links.distance.tolist(), counts
+                for region, near, distances, count, *members in zip(*columns, *blobs):
+                    yield LinkRecord(region, near[:count], distances[:count], members)
+
+
+def _blob_records(centres: Mapping[str, np.ndarray]) -> list[BlobRecord]:
     return [
         BlobRecord(blob_id(clustering, n), clustering, centre.astype("<f4").tobytes())
         for clustering, its in centres.items()

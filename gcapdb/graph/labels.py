@@ -1,0 +1,105 @@
+"""Which images have which labels, be they tags, rejections or facets' values."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, compress
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    values: list[Any]  # sorted
+    members: sparse.csr_array  # images × values, ones
+
+    @classmethod
+    def of(cls, rows: Sequence[Iterable[Any]], others: Iterable[Any] = ()) -> "Labels":
+        """From each image's labels. The `others` get a column too."""
+        values = sorted({*chain.from_iterable(rows), *others})
+        column = {value: number for number, value in enumerate(values)}
+        columns = [sorted({column[value] for value in row}) if row else () for row in rows]
+        indices = np.fromiter(chain.from_iterable(columns), np.int32)
+        return cls(values, ones(indices, np.fromiter(map(len, columns), np.int32), len(values)))
+
+    @cached_property
+    def position(self) -> dict[Any, int]:
+        return {value: number for number, value in enumerate(self.values)}
+
+    @cached_property
+    def by_value(self) -> sparse.csr_array:
+        """Values × images."""
+        return self.members.T.tocsr()
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.members.indices, minlength=len(self.values))
+
+    def having(self, value: Any) -> np.ndarray:
+        """The images that have this label, ascending."""
+        if (column := self.position.get(value)) is None:
+            return np.zeros(0, np.int32)
+        return self.by_value.indices[slice(*self.by_value.indptr[column : column + 2])]
+
+    def is_like(self, other: "Labels") -> bool:
+        """Whether the images have the same labels in both."""
+        ours, theirs = self.members, other.under(self.values)
+        same = np.array_equal(ours.indptr, theirs.indptr) and np.array_equal(
+            ours.indices, theirs.indices
+        )
+        return same and theirs.nnz == other.members.nnz
+
+    def take(self, images: np.ndarray) -> "Labels":
+        """Those of these images. A negative number stands for one that has none."""
+        starts = self.members.indptr[images]
+        counts = np.where(images < 0, 0, self.members.indptr[images + 1] - starts)
+        indices = self.members.indices[ranges(starts, counts)]
+        return Labels(self.values, ones(indices, counts, len(self.values)))
+
+    def under(self, values: list[Any]) -> sparse.csr_array:
+        """Images × these sorted values. Other labels are left out."""
+        if values is self.values or values == self.values:
+            return self.members
+        column = {value: number for number, value in enumerate(values)}
+        moved = np.array([column.get(value, -1) for value in self.values], np.int32)
+        indices = moved[self.members.indices]
+        kept = np.append(0, np.cumsum(indices >= 0))[self.members.indptr]
+        return ones(indices[indices >= 0], np.diff(kept), len(values))
+
+    def replaced(self, images: np.ndarray, fresh: "Labels") -> "Labels":
+        """With the rows of `fresh` in place of those of these ascending images."""
+        values = sorted({*self.values, *fresh.values})
+        old, new = self.under(values), fresh.under(values)
+        counts = np.diff(old.indptr)
+        starts, lost, gained = old.indptr[images], counts[images], np.diff(new.indptr)
+        counts[images] = gained
+        kept = np.delete(old.indices, ranges(starts, lost))
+        places = np.repeat(starts - (np.cumsum(lost) - lost), gained)
+        return Labels(values, ones(np.insert(kept, places, new.indices), counts, len(values)))
+
+    def pruned(self, kept: np.ndarray | bool = False) -> "Labels":
+        """Without the values that no image has, except the `kept` ones."""
+        used = (self.counts > 0) | kept
+        if used.all():
+            return self
+        values = list(compress(self.values, used))
+        return Labels(values, self.under(values))
+
+
+def ones(indices: np.ndarray, counts: np.ndarray, columns: int) -> sparse.csr_array:
+    """From the columns of its entries, and the number of them in each row."""
+    indptr = np.zeros(len(counts) + 1, np.int32)
+    np.cumsum(counts, out=indptr[1:])
+    entries = np.ones(len(indices), np.float32), indices.astype(np.int32, copy=False), indptr
+    return sparse.csr_array(entries, (len(counts), columns))
+
+
+def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The numbers of each range in turn.
+
+    >>> ranges(np.array([7, 2]), np.array([2, 3])).tolist()
+    [7, 8, 2, 3, 4]
+    """
+    return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())

@@ -1,0 +1,106 @@
+"""Merging changed images into a corpus. A decision leaves every row where it is."""
+
+from bisect import bisect_left
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from gcapdb.graph.corpus import Corpus, Layer
+from gcapdb.graph.details import Details
+from gcapdb.graph.labels import Labels
+from gcapdb.graph.search import NOBODY
+from gcapdb.graph.vectors import stacked
+
+Moves = dict[str, np.ndarray]  # by modality: each old region's new row, or NOBODY
+
+
+def with_new_regions(old: Corpus, fresh: Corpus) -> np.ndarray:
+    """The images of `fresh` that `old` lacks, or has with other regions."""
+    rows = _rows(old, fresh.ids)
+    known = rows >= 0
+    known[known] = old.details.stamps[rows[known]] == fresh.details.stamps[known]
+    return np.flatnonzero(~known)
+
+
+def merge(old: Corpus, touched: Collection[str], fresh: Corpus) -> tuple[Corpus, Moves]:
+    """`old` with its `touched` images gone, or replaced by their version in `fresh`.
+
+    The vocabulary is that of `fresh`, whose layers hold only the images `with_new_regions`.
+    A modality whose rows all stay has no moves.
+    """
+    rows, gone = _rows(old, fresh.ids), _rows(old, list({*touched} - {*fresh.ids}))
+    gone, renewed = gone[gone >= 0], with_new_regions(old, fresh)
+    tags, rejections, moves = old.labels, old.rejections, Moves()
+    if len(gone) or len(renewed) or not old.details.take(rows).is_like(fresh.details):
+        ids, previous = _with_ids(old.ids, gone, [fresh.ids[n] for n in np.flatnonzero(rows < 0)])
+        rows = np.array([bisect_left(ids, id_) for id_ in fresh.ids], np.int32)
+        details = _details(ids, old.details, previous, rows, fresh.details)
+        tags, rejections = tags.take(previous), rejections.take(previous)
+        previous[rows[renewed]] = NOBODY
+        layers, moves = _layers(old, previous, fresh, rows)
+        old = replace(old, ids=ids, details=details, layers=layers)
+    tags = tags.replaced(rows, fresh.labels)
+    names = dict(zip(old.keys, old.terms)) | dict(zip(fresh.keys, fresh.terms))
+    if fresh.rejections.values or rejections.take(rows).members.nnz or len(gone):
+        rejections = rejections.replaced(rows, fresh.rejections).pruned()
+    corpus = replace(
+        old,
+        terms=[names[key] for key in tags.values],
+        tags=tags.members,
+        rejections=rejections,
+        vocabulary=fresh.vocabulary,
+    )
+    return corpus.pruned(), moves
+
+
+def _rows(corpus: Corpus, ids: list[str]) -> np.ndarray:
+    if ids == corpus.ids:
+        return np.arange(len(ids), dtype=np.int32)
+    position = corpus.position
+    return np.array([position.get(id_, NOBODY) for id_ in ids], np.int32)
+
+
+def _with_ids(ids: list[str], gone: np.ndarray, new: list[str]) -> tuple[list[str], np.ndarray]:
+    """The sorted ids afterwards, and the old row of each."""
+    previous = np.arange(len(ids), dtype=np.int32)
+    previous = np.insert(previous, [bisect_left(ids, id_) for id_ in new], NOBODY)
+    previous, arriving = previous[~np.isin(previous, gone)], iter(new)
+    return [ids[row] if row >= 0 else next(arriving) for row in previous.tolist()], previous
+
+
+def _details(
+    ids: list[str], old: Details, previous: np.ndarray, rows: np.ndarray, fresh: Details
+) -> Details:
+    order = previous.copy()
+    order[rows] = len(old.stamps) + np.arange(len(rows))
+    given: Labels = old.given.take(previous).replaced(rows, fresh.given).pruned()
+    columns = (np.concatenate(both)[order] for both in zip(old.columns, fresh.columns))
+    return Details.of(ids, given, *columns)
+
+
+def _layers(
+    old: Corpus, previous: np.ndarray, fresh: Corpus, rows: np.ndarray
+) -> tuple[dict[str, Layer], Moves]:
+    """`previous` has the old row of each image that keeps its regions."""
+    place = np.full(len(old) + 1, NOBODY, np.int32)
+    place[previous] = np.arange(len(previous))
+    layers, moves = {}, {}
+    for name in sorted(old.layers | fresh.layers):
+        sides = (old.layers.get(name), place), (fresh.layers.get(name), rows)
+        parts = [replace(layer, owner=moved[layer.owner]) for layer, moved in sides if layer]
+        owner = np.concatenate([part.owner for part in parts])
+        order = np.argsort(owner, kind="stable")[np.count_nonzero(owner < 0) :]
+        if len(order) == len(owner) == len(parts[0]) and name in old.layers:
+            layers[name] = parts[0]
+        elif len(order):
+            number = np.concatenate([part.number for part in parts])[order]
+            joint = [part.joint for part in parts if part.joint is not None]
+            values = stacked([part.values for part in parts], order)
+            layers[name] = Layer(
+                owner[order], number, values, stacked(joint, order) if joint else None
+            )
+            moved = np.full(len(owner), NOBODY, np.int32)
+            moved[order] = np.arange(len(order))
+            moves[name] = moved[: len(old.layers.get(name, ()))]
+    return layers, moves

@@ -1,0 +1,199 @@
+"""From a store's records to arrays, page by page, so that no more is in memory than need be."""
+
+import zipfile
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gcapdb.batches import batches
+from gcapdb.errors import StoreError
+from gcapdb.graph.corpus import Corpus, Layer, tag_matrix
+from gcapdb.graph.details import Details, facet_values, number_for, pairing
+from gcapdb.graph.fit import Fit, Scalings, fit_from_bytes, scale
+from gcapdb.graph.labels import Labels
+from gcapdb.graph.search import NOBODY, Links
+from gcapdb.images import BLOB
+from gcapdb.replica.cache import Cache, Spool
+from gcapdb.settings import Settings
+from gcapdb.store.protocol import GIVEN, RegionRecord, Store, region_id
+from gcapdb.vocabulary import term_key
+
+PAGE = 1_000  # images read at once
+
+
+class Unfitted(Exception):
+    """These images have a modality that has no scaling yet."""
+
+    def __init__(self, images: list[int]) -> None:
+        self.images = images
+
+
+def read_corpus(store: Store, settings: Settings) -> Corpus:
+    """The whole collection with its raw vectors, in memory."""
+    corpus = read_images(store)
+    return replace(corpus, layers=read_layers(store, settings, corpus.ids))
+
+
+def read_images(store: Store, ids: Collection[str] | None = None) -> Corpus:
+    """The given images, or all, sorted by id and without their regions.
+
+    Given images come with every term, so that merging them in brings any new spelling.
+    """
+    rows: list[tuple[Any, ...]] = sorted(
+        (
+            image.id,
+            tuple(image.tags),
+            tuple(map(term_key, image.rejected)),
+            tuple(facet_values(image.facets.items())),
+            number_for(image.stamp or image.facts.digest),
+            (image.facts.taken or "").encode("ascii", "replace"),
+            pairing(image.id, image.pair),
+        )
+        for image in store.images(None if ids is None else list(ids))
+    )
+    found, tags, rejected, facets, stamps, taken, pairings = (
+        [x[n] for x in rows] for n in range(7)
+    )
+    records = store.terms()
+    others = [record.name for record in records if record.added or ids is not None]
+    columns = np.array(stamps, np.int64), np.array(taken, bytes), np.array(pairings, np.int64)
+    details = Details.of(found, Labels.of(facets), *columns)
+    vocabulary = {record.key: record for record in records if not record.plain}
+    return Corpus(found, *tag_matrix(tags, others), {}, details, Labels.of(rejected), vocabulary)
+
+
+def read_layers(
+    store: Store, settings: Settings, ids: Sequence[str], images: np.ndarray | None = None
+) -> dict[str, Layer]:
+    """The raw regions of the `images` among these ids, or of all."""
+    images = np.arange(len(ids)) if images is None else images
+    pages = [_page(store, settings, ids, page) for page in batches(images.tolist(), PAGE)]
+    names = sorted({name for page in pages for name in page})
+    return {name: _joined([page.pop(name) for page in pages if name in page]) for name in names}
+
+
+def read_scaled(
+    store: Store,
+    settings: Settings,
+    ids: Sequence[str],
+    images: np.ndarray,
+    scalings: Scalings,
+    cache: Cache,
+) -> dict[str, Layer]:
+    """As `read_layers`, but scaled, and with large arrays in the cache's files."""
+    parts: dict[str, list[Layer]] = defaultdict(list)
+    spools: dict[tuple[str, str], Spool] = defaultdict(cache.spool)
+    for page in batches(images.tolist(), PAGE):
+        raw = _page(store, settings, ids, page)
+        if unfitted := raw.keys() - scalings.keys() - {BLOB}:
+            raise Unfitted([image for name in unfitted for image in raw[name].images.tolist()])
+        for name, layer in scale(raw, scalings).items():
+            if name != BLOB:
+                spools[name, "values"].append(layer.values[:])
+                if layer.joint is not None:
+                    spools[name, "joint"].append(layer.joint[:])
+                layer = Layer(layer.owner, layer.number, np.zeros(0))
+            parts[name].append(layer)
+    layers = {name: _joined(parts[name]) for name in sorted(parts)}
+    for (name, part), spool in spools.items():
+        layers[name] = replace(layers[name], **{part: spool.array()})
+    return layers
+
+
+def _page(
+    store: Store, settings: Settings, ids: Sequence[str], images: Iterable[int]
+) -> dict[str, Layer]:
+    position, found = {ids[image]: image for image in images}, defaultdict(list)
+    for region in store.regions(list(position)):
+        if not well_formed(region, settings):
+            raise damaged(store, f"the vector of region {region.id!r}")
+        value = region.token if region.vector is None else region.vector
+        found[region.modality].append((position[region.image], region.number, value))
+    layers = {}
+    for modality, regions in found.items():
+        owner, number, parts = zip(*sorted(regions))
+        if modality == BLOB:
+            values = np.array(parts)
+        else:
+            values = np.frombuffer(b"".join(parts), settings.dtype).reshape(len(owner), -1)
+            if not _all_finite(values):
+                raise damaged(store, f"a {modality} vector")
+        layers[modality] = Layer(np.array(owner, np.int32), np.array(number, np.int32), values)
+    return layers
+
+
+def _all_finite(values: np.ndarray) -> bool:
+    if values.dtype.itemsize == 2:  # numpy's own test of half precision is ten times slower
+        return bool((values.view("<u2") & 0x7FFF).max() < 0x7C00)
+    return bool(np.isfinite(values).all())
+
+
+def _joined(layers: Sequence[Layer]) -> Layer:
+    columns = zip(*((layer.owner, layer.number, layer.values) for layer in layers))
+    return Layer(*map(np.concatenate, columns))
+
+
+def well_formed(region: RegionRecord, settings: Settings) -> bool:
+    if region.modality == BLOB:
+        return region.vector is None and isinstance(region.token, str)
+    size = settings.lengths.get(region.modality, -1) * np.dtype(settings.dtype).itemsize
+    return isinstance(region.vector, bytes) and len(region.vector) == size
+
+
+def read_fit(store: Store) -> Fit:
+    data = store.scaling()
+    try:
+        return fit_from_bytes(data) if data else {}
+    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise damaged(store, "the scaling") from error
+
+
+def read_centres(store: Store) -> dict[str, np.ndarray]:
+    found = defaultdict(list)
+    for blob in sorted(store.blobs(), key=lambda blob: (len(blob.id), blob.id)):
+        if blob.clustering != GIVEN:
+            found[blob.clustering].append(blob.centre or b"")
+    try:
+        return {
+            name: np.array([np.frombuffer(c, "<f4") for c in found[name]]) for name in sorted(found)
+        }
+    except (ValueError, TypeError) as error:
+        raise damaged(store, "a blob's centre") from error
+
+
+def read_links(
+    store: Store, settings: Settings, corpus: Corpus, images: np.ndarray
+) -> Mapping[str, Links]:
+    """The stored links of these images' regions. One that ends outside the core is passed over."""
+    layers = corpus.vector_layers
+    rows = {name: layer.rows_of(images) for name, layer in layers.items()}
+    links = {name: Links.none(len(rows[name]), settings.modality(name).k) for name in layers}
+    ends = {
+        name: dict(zip(region_ids(corpus, name, core), core.tolist()))
+        for name in layers
+        for core in [corpus.core_rows[name]]
+    }
+    for page in batches(images.tolist(), PAGE):
+        records = {link.region: link for link in store.links([corpus.ids[n] for n in page])}
+        for name, layer in layers.items():
+            own = layer.rows_of(np.array(page))
+            for place, id_ in zip(np.searchsorted(rows[name], own), region_ids(corpus, name, own)):
+                if record := records.get(id_):
+                    near, distance = links[name].near[place], links[name].distance[place]
+                    count = min(len(near), len(record.near), len(record.distances))
+                    near[:count] = [ends[name].get(end, NOBODY) for end in record.near[:count]]
+                    distance[:count] = record.distances[:count]
+    return links
+
+
+def region_ids(corpus: Corpus, modality: str, rows: np.ndarray | slice = slice(None)) -> list[str]:
+    layer = corpus.layers[modality]
+    pairs = zip(layer.owner[rows].tolist(), layer.number[rows].tolist())
+    return [region_id(corpus.ids[owner], number) for owner, number in pairs]
+
+
+def damaged(store: Store, what: str) -> StoreError:
+    return StoreError(f"{store.name}: {what} is damaged. Check the collection with `repair=True`.")

@@ -1,0 +1,121 @@
+"""A graph as named arrays for the cache, from which it comes back without reading its vectors."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from gcapdb.graph.corpus import Corpus, Layer
+from gcapdb.graph.details import Details
+from gcapdb.graph.fit import fit_from_bytes, fit_to_bytes
+from gcapdb.graph.graph import Graph
+from gcapdb.graph.labels import Labels, ones
+from gcapdb.graph.links import Linked, Space
+from gcapdb.graph.search import Index, Links
+from gcapdb.graph.vectors import Gathered, Vectors, blocks
+from gcapdb.replica.cache import Arrays, Cache
+from gcapdb.settings import Settings
+from gcapdb.vocabulary import TermRecord
+
+SCATTERED = 0.25  # with this share of a file's vectors gone or added, it is written anew
+
+
+def pack(graph: Graph, cache: Cache) -> Arrays:
+    corpus, details = graph.corpus, graph.corpus.details
+    labels = corpus.labels, corpus.rejections, details.given, details.facets
+    records = [vars(record) for record in corpus.vocabulary.values()]
+    names = [corpus.ids, corpus.terms, list(corpus.layers), records, [x.values for x in labels]]
+    arrays: Arrays = {
+        "names": np.frombuffer(json.dumps(names).encode(), np.uint8),
+        "scaling": np.frombuffer(fit_to_bytes(graph.fit), np.uint8),
+    }
+    arrays |= {f"details.{n}": column for n, column in enumerate(details.columns)}
+    for n, members in enumerate(each.members for each in labels):
+        arrays |= _under(
+            f"labels.{n}", {"indices": members.indices, "counts": np.diff(members.indptr)}
+        )
+    for n, (name, layer) in enumerate(corpus.layers.items()):
+        parts = {"owner": layer.owner, "number": layer.number}
+        for part, vectors in ("values", layer.values), ("joint", layer.joint):
+            parts |= {} if vectors is None else _under(part, _packed_vectors(vectors, cache))
+        if space := graph.spaces.get(name):
+            parts |= _under("index", space.index.to_arrays())
+            for part, linked in zip(("core", "all", "stored"), space.latest()):
+                parts |= _under(part, _packed_links(linked)) if linked else {}
+        arrays |= _under(f"layer.{n}", parts)
+    return arrays
+
+
+def unpack(arrays: Arrays, settings: Settings) -> Graph:
+    ids, terms, modalities, records, values = json.loads(arrays["names"].tobytes())
+    values[2:] = [list(map(tuple, pairs)) for pairs in values[2:]]
+    tags, rejections, given, facets = (
+        Labels(its, ones(**_from(f"labels.{n}", arrays), columns=len(its)))
+        for n, its in enumerate(values)
+    )
+    stamps, taken, pairings = (arrays[f"details.{n}"] for n in range(3))
+    parts = {name: _from(f"layer.{n}", arrays) for n, name in enumerate(modalities)}
+    layers = {
+        name: Layer(
+            its["owner"],
+            its["number"],
+            _vectors(_from("values", its)),
+            _vectors(joint) if (joint := _from("joint", its)) else None,
+        )
+        for name, its in parts.items()
+    }
+    vocabulary = [TermRecord(**x | {"aliases": tuple(x["aliases"])}) for x in records]
+    details = Details(stamps, taken, pairings, given, facets)
+    corpus = Corpus(
+        ids, terms, tags.members, layers, details, rejections, {x.key: x for x in vocabulary}
+    )
+    fit, spaces = fit_from_bytes(arrays["scaling"].tobytes()), {}
+    for name, layer in corpus.vector_layers.items():
+        k, cells = settings.modality(name).k, fit[name].cells
+        index = Index.from_arrays(_from("index", parts[name]), layer.values, cells)
+        known = (_links(_from(part, parts[name])) for part in ("core", "all", "stored"))
+        spaces[name] = Space(layer.values, corpus.core_rows[name], k, cells, index, *known)
+    return Graph(settings, fit, corpus, spaces)
+
+
+def _packed_vectors(vectors: Vectors, cache: Cache) -> Arrays:
+    """The first part stays in its file, and the later ones are joined."""
+    if not isinstance(vectors, Gathered):
+        return {"first": vectors}
+    first, slots = vectors.parts[0], vectors.slots.copy()
+    late = np.flatnonzero(slots >= len(first))
+    gone = len(first) - (len(slots) - len(late))
+    if len(late) + gone > SCATTERED * len(first):
+        return {"first": cache.spooled(blocks(vectors))}
+    if len(vectors.parts) == 2 or not len(late):
+        return {"first": first, "late": vectors.parts[-1][: len(late) and None], "slots": slots}
+    joined = cache.spooled(blocks(Gathered(vectors.parts, slots[late])))
+    slots[late] = len(first) + np.arange(len(late))
+    return {"first": first, "late": joined, "slots": slots}
+
+
+def _vectors(arrays: Arrays) -> Vectors:
+    if "slots" not in arrays:
+        return arrays["first"]
+    return Gathered((arrays["first"], arrays["late"]), arrays["slots"])
+
+
+def _packed_links(linked: Linked) -> Arrays:
+    moved = {} if linked.moved is None else {"moved": linked.moved}
+    return {"rows": linked.rows, "core": linked.core, **vars(linked.links), **moved}
+
+
+def _links(arrays: Arrays) -> Linked | None:
+    if not arrays:
+        return None
+    links = Links(arrays["near"], arrays["distance"])
+    return Linked(arrays["rows"], links, arrays["core"], arrays.get("moved"))
+
+
+def _under(prefix: str, arrays: Arrays) -> Arrays:
+    return {f"{prefix}.{name}": array for name, array in arrays.items()}
+
+
+def _from(prefix: str, arrays: Arrays) -> dict[str, Any]:
+    start = f"{prefix}."
+    return {name.removeprefix(start): x for name, x in arrays.items() if name.startswith(start)}
