@@ -6,33 +6,59 @@ So neighbours that say the same share one weight, and most get none.
 """
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
+from scipy.linalg.lapack import dposv
 
 from gcapdb.blas import one_thread
 from gcapdb.graph.search import NOBODY, Links
+from gcapdb.graph.vectors import Vectors
 
 RIDGE = 0.1  # λ
+FIRST_FREE = 40  # the nearest, which are the likeliest to keep a weight
+PATIENCE = 3  # block exchanges that may pass without leaving fewer wrong weights
+TOLERANCE = 1e-10
 
 
 @one_thread()
-def regression_shares(vectors: np.ndarray, links: Links) -> np.ndarray:
+def regression_shares(vectors: Vectors, links: Links) -> np.ndarray:
     """For each query, the weight of each of its links to rows of `vectors`. They sum to one."""
-    from scipy.optimize import nnls
-
     shares = np.zeros(links.near.shape, np.float32)
-    for row, (near, distance) in enumerate(zip(links.near, links.distance)):
-        if count := int(np.count_nonzero(near != NOBODY)):
-            root = cholesky(
-                kernel(vectors[near[:count]]) + RIDGE * np.eye(count), check_finite=False
-            )
-            # Relative to the nearest, or a far query would have no weight at all.
-            squares = np.square(distance[:count], dtype=np.float64)
-            target = solve_triangular(
-                root, np.exp((squares[0] - squares) / 2), trans="T", check_finite=False
-            )
-            weights = nnls(root, target)[0]
-            shares[row, :count] = weights / weights.sum()
+    counts = np.count_nonzero(links.near != NOBODY, axis=1)
+    for row in np.flatnonzero(counts):
+        count = counts[row]
+        matrix = kernel(vectors[links.near[row, :count]]).astype(np.float64)
+        matrix.ravel()[:: count + 1] += RIDGE
+        # Relative to the nearest, or a far query would have no weight at all.
+        squares = np.square(links.distance[row, :count], dtype=np.float64)
+        weights = non_negative_solve(matrix, np.exp((squares[0] - squares) / 2))
+        shares[row, :count] = weights / weights.sum()
     return shares
+
+
+def non_negative_solve(matrix: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The w ≥ 0 that minimises `½ wᵀ matrix w - wᵀ target`, for a positive definite matrix.
+
+    By block principal pivoting: solve for the free weights, then fix at zero all that came out
+    negative, and free all others whose gradient is negative. That can cycle, so when it stops
+    gaining, only the last wrong weight is exchanged, which cannot.
+    """
+    free = np.arange(len(target)) < FIRST_FREE
+    fewest, patience = len(target) + 1, PATIENCE
+    while True:
+        chosen = free.nonzero()[0]
+        rows = matrix.take(chosen, 0)
+        _, solution, failed = dposv(rows.take(chosen, 1).T, target[chosen], 1, 1, 1)
+        if failed:
+            raise np.linalg.LinAlgError("The kernel matrix is not positive definite.")
+        slack = solution.dot(rows) - target
+        slack[chosen] = solution
+        wrong = (slack < -TOLERANCE).nonzero()[0]
+        if not len(wrong):
+            return np.maximum(slack, 0) * free
+        fewest, patience = (
+            min(fewest, len(wrong)),
+            PATIENCE if len(wrong) < fewest else patience - 1,
+        )
+        free[wrong if patience >= 0 else wrong[-1]] ^= True
 
 
 def kernel(vectors: np.ndarray, others: np.ndarray | None = None) -> np.ndarray:

@@ -1,20 +1,35 @@
-"""Nearest regions, by FAISS.
+"""Nearest regions.
 
-FAISS proposes candidates. Their distances are then worked out again pair by pair, because FAISS's
-own depend on the shape of the batch, and links must not depend on how images were batched.
+Matrix products propose candidates. Their distances are then worked out again pair by pair, because
+a product's rounding depends on the shape of the batch, and links must not depend on how images were
+batched.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import faiss
 import numpy as np
 
-NOBODY = -1  # fills the places of neighbours that do not exist, as in FAISS
-SPARE = 4  # candidates beyond k, which settle most near-ties in one pass
-BATCH_NUMBERS = 2**21
-ROUNDING = 1e-5  # bounds FAISS's float32 error, relative to the squared norms
+from gcapdb.blas import one_thread
+from gcapdb.graph.cells import EXACT_REGIONS, Cells, needs_cells
+from gcapdb.graph.scan import NOBODY, Candidates, closest, scan, scan_cells, squared_norms
+from gcapdb.graph.vectors import Vectors
+
+__all__ = ["EXACT_REGIONS", "NOBODY", "Cells", "Index", "Links", "knn", "needs_cells"]
+
+SPARE = 3  # candidates beyond k, which settle most near-ties in one pass
+BATCH = 8_192  # queries that one thread searches for at once
+BATCH_NUMBERS = 2**20  # and their candidates
+ROUNDING = 1e-5  # bounds a product's float32 error, relative to the squared norms
 SMALL_JOB = 10**8  # multiplications, below which waking other threads costs more than it saves
+LARGE_JOB = 5 * 10**9  # and above which it pays to start threads
+LEAST_CELL = 4  # members for each cell, below which cells are not used
+# Every query reads all entrants, while leavers only hold their places.
+ENTRANT_SHARE, LEAVER_SHARE, LEAST_CHANGE = 1 / 32, 1 / 4, 256
 
 # FAISS turns to BLAS at this many query numbers. Its own default is up to four times slower here.
 faiss.cvar.distance_compute_blas_threshold = 4_096
@@ -22,12 +37,9 @@ faiss.cvar.distance_compute_blas_threshold = 4_096
 
 def knn(queries: np.ndarray, vectors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Rough squared distances to the nearest `vectors`, ascending, and their rows."""
-    threads = faiss.omp_get_max_threads()
-    faiss.omp_set_num_threads(1 if len(queries) * vectors.size < SMALL_JOB else threads)
-    try:
+    small = len(queries) * vectors.size < SMALL_JOB
+    with _faiss_threads(1 if small else faiss.omp_get_max_threads()):
         return faiss.knn(queries, vectors, count)
-    finally:
-        faiss.omp_set_num_threads(threads)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,170 +56,304 @@ class Links:
     @classmethod
     def best_of(cls, near: np.ndarray, distance: np.ndarray, k: int) -> "Links":
         """The k nearest of each row's candidates; ties go to the lower region."""
-        order = np.lexsort((near, distance))[:, :k]
-        return cls(np.take_along_axis(near, order, 1), np.take_along_axis(distance, order, 1))
+        # Floats that are not negative sort as their bits do, so one integer holds both keys.
+        keys = np.asarray(distance, np.float32).view(np.int32).astype(np.int64) << 32
+        keys |= near - NOBODY
+        keys.sort()
+        best = keys[:, :k]
+        return cls(best.astype(np.int32) + NOBODY, (best >> 32).astype(np.int32).view(np.float32))
 
     def take(self, rows: np.ndarray) -> "Links":
         return Links(self.near.take(rows, axis=0), self.distance.take(rows, axis=0))
 
-    def put(self, rows: np.ndarray, links: "Links") -> None:
+    def put(self, rows: np.ndarray | slice, links: "Links") -> None:
         self.near[rows], self.distance[rows] = links.near, links.distance
 
+    def merged(self, other: "Links") -> "Links":
+        """As many links as these, the nearest of both."""
+        near = np.hstack([self.near, other.near])
+        return Links.best_of(near, np.hstack([self.distance, other.distance]), self.near.shape[1])
 
+    def without(self, rows: np.ndarray) -> "Links":
+        """One link fewer: the one to the row given for each region, or else the last."""
+        # By row, because among duplicates a region need not be its own first link.
+        later = np.logical_or.accumulate(self.near[:, :-1] == rows[:, None], axis=1)
+        return Links(*(np.where(later, x[:, 1:], x[:, :-1]) for x in (self.near, self.distance)))
+
+
+@dataclass(frozen=True, eq=False)
 class Index:
-    """Exact search among the `members`, which are ascending rows of `vectors`."""
+    """Search among some rows of `vectors`: a packed base, and the changes since it was packed."""
 
-    def __init__(self, vectors: np.ndarray, members: np.ndarray) -> None:
-        self.vectors = vectors
-        self.members = members.astype(np.int32)
+    vectors: Vectors
+    base: "_Pack"
+    entrants: np.ndarray  # the members that are not in the base, ascending
+    cells: Cells | None
 
     @classmethod
-    def build(cls, vectors: np.ndarray, members: np.ndarray, cells: "Cells | None") -> "Index":
-        return cls(vectors, members)
+    def build(cls, vectors: Vectors, members: np.ndarray, cells: Cells | None) -> "Index":
+        """Among the `members`, which are ascending rows. Without cells, the search is exact."""
+        return cls(vectors, _Pack.build(vectors, members, cells), np.zeros(0, np.int32), cells)
 
-    def updated(
-        self, vectors: np.ndarray, members: np.ndarray, moved: np.ndarray | None
-    ) -> "Index":
-        """Among other members. `moved` gives each old row's new one, or NOBODY; None if all stay."""
-        return Index(vectors, members)
+    @cached_property
+    def members(self) -> np.ndarray:
+        return np.sort(np.concatenate([self.base.rows[self.base.present], self.entrants]))
+
+    def updated(self, vectors: Vectors, members: np.ndarray, moved: np.ndarray | None) -> "Index":
+        """Among other members.
+
+        `moved` gives each old row's new one, in the same order, or NOBODY if it went or its vector
+        changed. It is None if all rows stay.
+        """
+        rows = self.base.rows
+        if moved is not None:
+            renumbered = moved.take(rows).astype(np.int32, copy=False)
+            renumbered[rows == NOBODY] = NOBODY
+            rows = rows if np.array_equal(rows, renumbered) else renumbered
+        wanted = np.zeros(max(len(vectors), rows.max(initial=0) + 1) + 1, bool)  # last: NOBODY
+        wanted[members] = True
+        leavers = np.flatnonzero(~wanted.take(rows))
+        if len(members) == len(rows) - len(leavers):
+            entrants = np.zeros(0, np.int32)
+        else:
+            wanted[rows.astype(np.intp)] = False
+            entrants = members[wanted.take(members)].astype(np.int32)
+        if max(len(entrants) / ENTRANT_SHARE, len(leavers) / LEAVER_SHARE) > len(rows) and (
+            len(entrants) + len(leavers) > LEAST_CHANGE
+        ):
+            return Index.build(vectors, members, self.cells)
+        return Index(vectors, replace(self.base, rows=rows, leavers=leavers), entrants, self.cells)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        return {"members": self.members}
+        """An array that an update did not change is the same object as before."""
+        return {name: getattr(self.base, name) for name in _ARRAYS} | {"entrants": self.entrants}
 
     @classmethod
     def from_arrays(
-        cls, arrays: dict[str, np.ndarray], vectors: np.ndarray, cells: "Cells | None"
+        cls, arrays: Mapping[str, np.ndarray], vectors: Vectors, cells: Cells | None
     ) -> "Index":
-        return cls(vectors, arrays["members"])
+        base = _Pack(**{name: arrays[name] for name in _ARRAYS}, cells=cells)
+        return cls(vectors, base, arrays["entrants"], cells)
 
     def nearest(self, queries: np.ndarray, k: int, itself: np.ndarray | None = None) -> Links:
         """Each query's k nearest members, leaving out the row that `itself` gives for it."""
-        links = Links.none(len(queries), k)
-        rows = np.arange(len(queries) if len(self.members) else 0)
-        width = k + 1 + SPARE
-        while len(rows):
-            width = min(width, len(self.members))
-            unsure = []
-            for batch in _batches(rows, BATCH_NUMBERS // width):
-                squares, near = self.candidates(queries[batch], width)
-                if itself is not None:
-                    # Drop the region itself by row: among duplicates it need not come first.
-                    near[near == itself[batch, None]] = NOBODY
-                found = self._measured(queries[batch], near, k)
-                links.put(batch, found)
-                # A member beyond the candidates could be as near as the last one chosen.
-                last = found.distance[:, -1]
-                tied = np.isfinite(last) & _within(queries[batch], last, squares[:, -1])
-                unsure.append(batch[tied])
-            rows = np.concatenate(unsure) if width < len(self.members) else rows[:0]
-            width *= 4
+        links, count = Links.none(len(queries), k), k + (itself is not None)
+
+        def search(batch: slice) -> None:
+            some = np.asarray(queries[batch], np.float32)
+            found = self.base.nearest(some, count, np.full(len(some), np.inf))
+            if len(self.entrants):
+                found = found.merged(self._delta.nearest(some, count, found.distance[:, -1]))
+            links.put(batch, found if itself is None else found.without(itself[batch]))
+
+        if k:
+            self._in_batches(search, len(queries), BATCH_NUMBERS // (count + SPARE))
         return links
 
     def reaches(self, queries: np.ndarray, radius: np.ndarray) -> np.ndarray:
         """Which queries may have a member within their radius. Errs only towards yes."""
-        return _within(queries, radius, self.candidates(queries, 1)[0][:, 0])
+        reached = np.zeros(len(queries), bool)
 
-    def candidates(self, queries: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-        """As `knn`, among the members."""
-        squares, found = knn(queries, self.packed, width)
-        return squares, np.where(found < 0, NOBODY, self.members[found])
+        def search(batch: slice) -> None:
+            some = np.asarray(queries[batch], np.float32)
+            limit = _rough_limit(some, radius[batch])
+            for pack in [self.base, self._delta] if len(self.entrants) else [self.base]:
+                reached[batch] |= pack.candidates(some, 1, limit, None).near[:, 0] != NOBODY
+
+        self._in_batches(search, len(queries), BATCH)
+        return reached
 
     @cached_property
-    def packed(self) -> np.ndarray:
-        everyone = len(self.members) == len(self.vectors)
-        return self.vectors if everyone else self.vectors[self.members]
+    def _delta(self) -> "_Pack":
+        return _Pack.build(self.vectors, self.entrants, None)
 
-    def _measured(self, queries: np.ndarray, near: np.ndarray, k: int) -> Links:
-        padded = Links.none(len(near), max(k, near.shape[1]))
-        padded.near[:, : near.shape[1]] = near
-        step = 2**18 // (near.shape[1] * queries.shape[1])  # so that the gaps stay in the cache
-        for batch in _batches(np.arange(len(near)), step):
-            gaps = self.vectors[near[batch]]
-            gaps -= queries[batch, None]
-            padded.distance[batch, : near.shape[1]] = np.sqrt(np.square(gaps, out=gaps).sum(axis=2))
-        padded.distance[padded.near == NOBODY] = np.inf
-        return Links.best_of(padded.near, padded.distance, k)
+    def _in_batches(self, search: Callable[[slice], None], count: int, size: int) -> None:
+        """Threads share out the queries, since one product is too small to share."""
+        threads = faiss.omp_get_max_threads() if count * self.base.packed.size > LARGE_JOB else 1
 
+        def alone(batch: slice) -> None:
+            with _faiss_threads(1):
+                search(batch)
 
-def _within(queries: np.ndarray, radius: np.ndarray, rough_squares: np.ndarray) -> np.ndarray:
-    limit = np.square(radius, dtype=np.float64)
-    return rough_squares <= limit + ROUNDING * (2 * np.einsum("ij,ij->i", queries, queries) + limit)
-
-
-def _batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
-    size = max(size, 1)
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
+        batches = _slices(count, min(size, BATCH, -(-count // threads)))
+        with one_thread():
+            if threads == 1:
+                list(map(alone, batches))
+            else:
+                with ThreadPoolExecutor(threads) as pool:
+                    list(pool.map(alone, batches))
 
 
-def needs_cells(core: int, total: int, width: int) -> bool:
-    """Whether an exact search of `total` regions among `core` would take too long."""
-    return core > EXACT_REGIONS or core * total * width > 1e12
-
-
-EXACT_REGIONS = 100_000  # a layer whose core is larger at a fit gets cells
-RECALL = 0.99  # of the links, on a sample, from which the number of probes follows
-SAMPLE = 1_000
+_ARRAYS = "packed", "norms", "bounds", "starts", "rows", "leavers"
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
-    """Approximate search for large layers: an inverted file over k-means cells.
+class _Pack:
+    """Members' vectors side by side, cell by cell. Identical members share one."""
 
-    FAISS's own inverted index would hold a second copy of every vector and scan it without BLAS.
-    Here the whole index is one cell number for each region, which is cheap to cache and update.
-    """
-
-    centres: np.ndarray
-    probes: int  # the nearest cells that a query looks into
+    packed: np.ndarray
+    norms: np.ndarray  # squared
+    bounds: np.ndarray  # cell n has the vectors from bounds[n] up to bounds[n + 1]
+    starts: np.ndarray  # vector n has the rows from starts[n] up to starts[n + 1], ascending
+    rows: np.ndarray
+    leavers: np.ndarray  # the places in `rows` that are members no more
+    cells: Cells | None
 
     @classmethod
-    def fit(cls, vectors: np.ndarray, core: np.ndarray, k: int) -> "Cells":
-        random = np.random.default_rng(0)
-        count = int(2 * np.sqrt(len(core)))
-        sample = vectors[random.permutation(core)[: 40 * count]]
-        means = faiss.Kmeans(vectors.shape[1], count, niter=8, seed=0, min_points_per_centroid=1)
-        means.train(sample)
-        centres = np.asarray(means.centroids)
-
-        asked = random.permutation(core)[:SAMPLE]
-        true = Index(vectors, core).nearest(vectors[asked], k, asked).near
-        homes = cls(centres, 1).home(vectors[true.ravel()]).reshape(true.shape)
-        turn = np.argsort(knn(vectors[asked], centres, count)[1])
-        needed = np.take_along_axis(turn, homes, axis=1) + 1
-        return cls(centres, min(count, max(8, int(np.quantile(needed, RECALL)) + 1)))
-
-    def home(self, vectors: np.ndarray) -> np.ndarray:
-        return knn(vectors, self.centres, 1)[1][:, 0].astype(np.int32)
-
-
-class CellIndex(Index):
-    """Searches only the members in the cells nearest to each query."""
-
-    def __init__(
-        self, vectors: np.ndarray, members: np.ndarray, cells: Cells, homes: np.ndarray
-    ) -> None:
-        super().__init__(vectors, members)
-        self.cells = cells
-        self.homes = homes
-
-    def candidates(self, queries: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-        probed = knn(queries, self.cells.centres, self.cells.probes)[1].ravel()
-        askers = _groups(np.arange(len(probed)) // self.cells.probes, probed)
-        heap = faiss.ResultHeap(len(queries), width)
-        for cell, asking in askers.items():
-            if (members := self._by_cell.get(cell)) is not None:
-                squares = faiss.pairwise_distances(queries[asking], self.vectors[members])
-                heap.add_result_subset(asking, squares, members.astype(np.int64))
-        heap.finalize()
-        return heap.D, np.maximum(heap.I, NOBODY).astype(np.int32)
+    def build(cls, vectors: Vectors, members: np.ndarray, cells: Cells | None) -> "_Pack":
+        values = np.ascontiguousarray(vectors[members], np.float32)
+        firsts, copy_of = _distinct(values)
+        bounds = np.array([0, len(firsts)])
+        if cells and len(firsts) >= LEAST_CELL * len(cells.centres):
+            with one_thread():
+                homes = cells.home(values)[firsts]
+            order = np.argsort(homes, kind="stable")
+            firsts, copy_of = firsts[order], np.argsort(order)[copy_of]
+            bounds = _offsets(homes, len(cells.centres))
+        packed = values[firsts]
+        rows = members[np.argsort(copy_of, kind="stable")].astype(np.int32)
+        starts = _offsets(copy_of, len(firsts))
+        return cls(packed, squared_norms(packed), bounds, starts, rows, np.zeros(0, int), cells)
 
     @cached_property
-    def _by_cell(self) -> dict[int, np.ndarray]:
-        return _groups(self.members, self.homes[self.members])
+    def present(self) -> np.ndarray:
+        present = np.ones(len(self.rows), bool)
+        present[self.leavers] = False
+        return present
+
+    def nearest(self, queries: np.ndarray, k: int, radius: np.ndarray) -> Links:
+        """The k nearest, of which those beyond the radius may be missing."""
+        if not len(self.rows):
+            return Links.none(len(queries), k)
+        probes = self.cells.probes_for(k) if self.cells else None
+        return self._widening(queries, k, radius, k + SPARE, probes)
+
+    def candidates(
+        self, queries: np.ndarray, width: int, limit: np.ndarray, probes: int | None
+    ) -> Candidates:
+        packed = np.asarray(self.packed)  # a memory map's own slices are slow to make
+        if self.cells and probes and not self._reads_all(probes):
+            probed = closest(queries, self.cells.centres, probes)
+            return scan_cells(queries, packed, self._live_norms, width, limit, self.bounds, probed)
+        return scan(queries, packed, self._live_norms, width, limit)
+
+    def _reads_all(self, probes: int | None) -> bool:
+        """Cell by cell, half of the vectors take as long as all of them in a row."""
+        return probes is None or 2 * probes >= len(self.bounds) - 1
+
+    def _widening(
+        self, queries: np.ndarray, k: int, radius: np.ndarray, width: int, probes: int | None
+    ) -> Links:
+        width = min(width, len(self.packed))
+        found = self.candidates(queries, width, _rough_limit(queries, radius), probes)
+        links = self._links(found.near, self._measured(queries, found.near), k)
+        last = links.distance[:, -1]
+        if probes and not self._reads_all(probes):
+            unsure, probes = np.isinf(last), 4 * probes  # its cells held too few
+        elif width < len(self.packed):
+            # A vector beyond the candidates could be as near as the last one chosen.
+            unsure = found.squares[:, -1] < _rough_limit(queries, last)
+            width *= 4
+        else:
+            return links
+        if len(rows := np.flatnonzero(unsure)):
+            firsts, copy_of = _distinct(queries[rows])
+            wider, reach = Links.none(len(firsts), k), np.zeros(len(firsts))
+            np.maximum.at(reach, copy_of, np.minimum(radius, last)[rows])
+            for batch in _slices(len(firsts), BATCH_NUMBERS // width):
+                some = queries[rows[firsts[batch]]]
+                wider.put(batch, self._widening(some, k, reach[batch], width, probes))
+            links.put(rows, wider.take(copy_of))
+        return links
+
+    def _measured(self, queries: np.ndarray, near: np.ndarray) -> np.ndarray:
+        distance, packed = np.full(near.shape, np.inf, np.float32), np.asarray(self.packed)
+        asking = np.flatnonzero(near[:, 0] != NOBODY)
+        step = 2**16 // (near.shape[1] * queries.shape[1])  # so that the gaps stay in the cache
+        for batch in _slices(len(asking), step):
+            some = asking[batch]
+            gaps = packed.take(near[some], axis=0)
+            gaps -= queries[some, None]
+            distance[some] = np.sqrt(np.square(gaps, out=gaps).sum(axis=2))
+        distance[near == NOBODY] = np.inf
+        return distance
+
+    def _links(self, near: np.ndarray, distance: np.ndarray, k: int) -> Links:
+        """The k nearest members that have these vectors."""
+        missing, first = near == NOBODY, self.starts.take(near)
+        rows = np.where(missing, NOBODY, self.rows.take(first, mode="clip"))
+        links = Links.none(len(near), k).merged(Links(rows, distance))
+        shared = np.flatnonzero((self.starts.take(near + 1) - first > 1).any(axis=1))
+        for batch in _slices(len(shared), BATCH_NUMBERS // (k * near.shape[1])):
+            some = shared[batch]
+            links.put(some, self._links_to_copies(near[some], distance[some], k))
+        return links
+
+    def _links_to_copies(self, near: np.ndarray, distance: np.ndarray, k: int) -> Links:
+        places, order = self._live_places, np.argsort(distance)
+        near, distance = np.take_along_axis(near, order, 1), np.take_along_axis(distance, order, 1)
+        first = np.searchsorted(places, self.starts.take(near))
+        counts = np.clip(np.searchsorted(places, self.starts.take(near + 1)) - first, 0, k)
+        enough = np.where(counts.cumsum(axis=1) >= k, distance, np.inf).min(axis=1)
+        counts[distance > enough[:, None]] = 0
+        totals = counts.sum(axis=1)
+        links = Links.none(len(near), max(k, totals.max()))
+        filled, each = np.arange(links.near.shape[1]) < totals[:, None], counts.ravel()
+        chosen = np.repeat(first.ravel() - (each.cumsum() - each), each) + np.arange(each.sum())
+        links.near[filled] = self.rows.take(places[chosen])
+        links.distance[filled] = np.repeat(distance.ravel(), each)
+        return Links.best_of(links.near, links.distance, k)
+
+    @cached_property
+    def _live_places(self) -> np.ndarray:
+        return np.flatnonzero(self.present)
+
+    @cached_property
+    def _live_norms(self) -> np.ndarray:
+        """Infinite for the vectors whose rows have all left."""
+        if not len(self.leavers):
+            return np.asarray(self.norms)
+        owners = np.searchsorted(self.starts, self.leavers.astype(self.starts.dtype), "right") - 1
+        touched, left = np.unique(owners, return_counts=True)
+        norms = np.array(self.norms)
+        norms[touched[left == self.starts[touched + 1] - self.starts[touched]]] = np.inf
+        return norms
 
 
-def _groups(values: np.ndarray, keys: np.ndarray) -> dict[int, np.ndarray]:
-    order = np.argsort(keys.astype(np.uint16), kind="stable")  # a radix sort, at this width
-    counts = np.bincount(keys)
-    used = np.flatnonzero(counts)
-    return dict(zip(used.tolist(), np.split(values[order], np.cumsum(counts[used])[:-1])))
+def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first row with each vector, and for every row, which of those it equals."""
+    bits = np.ascontiguousarray(values).view(np.uint32)
+    factors = np.cumprod(np.full(bits.shape[1], 0x9E3779B97F4A7C15, np.uint64))
+    hashes = np.einsum("ij,j->i", bits, factors)
+    order = np.argsort(hashes, kind="stable")
+    fresh = np.ones(len(order), bool)
+    alike = np.flatnonzero(np.diff(hashes[order]) == 0)
+    fresh[alike + 1] = (bits[order[alike]] != bits[order[alike + 1]]).any(axis=1)
+    copy_of = np.empty(len(order), np.intp)
+    copy_of[order] = np.cumsum(fresh) - 1
+    return order[fresh], copy_of
+
+
+def _offsets(groups: np.ndarray, count: int) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(np.bincount(groups, minlength=count))]).astype(np.int32)
+
+
+def _rough_limit(queries: np.ndarray, radius: np.ndarray) -> np.ndarray:
+    """A vector within the radius has a rough squared distance under this."""
+    limit = np.square(radius, dtype=np.float64)
+    return limit + ROUNDING * (2 * squared_norms(queries) + limit) + np.finfo(np.float32).tiny
+
+
+def _slices(count: int, size: int) -> list[slice]:
+    size = max(size, 1)
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
+@contextmanager
+def _faiss_threads(count: int) -> Iterator[None]:
+    before = faiss.omp_get_max_threads()
+    faiss.omp_set_num_threads(count)
+    try:
+        yield
+    finally:
+        faiss.omp_set_num_threads(before)
