@@ -6,7 +6,7 @@ import faiss
 import numpy as np
 
 from gcapdb.blas import one_thread
-from gcapdb.graph.scan import closest, scan, squared_norms
+from gcapdb.graph.scan import closest, squared_norms
 from gcapdb.graph.vectors import Vectors
 
 EXACT_REGIONS = 100_000  # a larger core gets cells, however short its vectors
@@ -43,10 +43,9 @@ class Cells:
 
         # From all rows, because an untagged image is further from the core than a tagged one.
         asked = np.sort(random.choice(len(vectors), min(SAMPLE, len(vectors)), replace=False))
-        queries, anywhere = vectors[asked], np.full(len(asked), np.inf)
+        queries = vectors[asked]
         with one_thread():
-            width = min(max(k, WIDE) + 1, len(core))
-            true = scan(queries, members, squared_norms(members), width, anywhere).near
+            true = closest(queries, members, min(max(k, WIDE) + 1, len(core)))
             homes = closest(members, centres, 1)[:, 0]
             turn = np.argsort(np.argsort(squared_norms(centres) - 2 * queries @ centres.T))
         needed = np.take_along_axis(turn, homes[true], axis=1) + 1

@@ -1,4 +1,8 @@
-"""Rough squared distances by matrix products, of which FAISS's heaps keep the least."""
+"""Rough squared distances by matrix products, of which heaps keep the least.
+
+The heaps hold `|x|² - 2 q·x`, which is in the order of the distance and takes one sum less. A loop
+in Python feeds FAISS's heaps, unless the caller finds the `compiled` one worth loading.
+"""
 
 from dataclasses import dataclass
 
@@ -7,6 +11,7 @@ import numpy as np
 
 NOBODY = -1  # fills the places of neighbours that do not exist, as in FAISS
 TILE_QUERIES = 256
+FEW_QUERIES = 32
 TILE_NUMBERS = 2**17  # products that stay in the cache until the heaps have read them
 
 
@@ -22,22 +27,39 @@ def squared_norms(vectors: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", vectors, vectors)
 
 
+class Heaps:
+    """For each query, the `width` least values that were offered under its `limit`."""
+
+    def __init__(self, limit: np.ndarray, width: int) -> None:
+        self.near = np.full((len(limit), width), NOBODY, np.int64)
+        self.values = np.empty((len(limit), width), np.float32)
+        self.values[:] = np.minimum(limit, np.finfo(np.float32).max)[:, None]
+        self.faiss = faiss.float_maxheap_array_t()
+        self.faiss.nh, self.faiss.k = self.near.shape
+        self.faiss.val, self.faiss.ids = faiss.swig_ptr(self.values), faiss.swig_ptr(self.near)
+
+    def finish(self, offset: np.ndarray | float = 0) -> Candidates:
+        self.faiss.reorder()
+        self.values[self.near == NOBODY] = np.inf
+        return Candidates(self.near, self.values + offset)
+
+
 def scan(
-    queries: np.ndarray, vectors: np.ndarray, norms: np.ndarray, width: int, limit: np.ndarray
+    queries: np.ndarray,
+    vectors: np.ndarray,
+    norms: np.ndarray,
+    width: int,
+    limit: np.ndarray,
+    *,
+    compiled: bool = False,
 ) -> Candidates:
     """The `width` nearest vectors under each query's squared `limit`.
 
     `norms` are squared, and an infinite one hides its vector.
     """
-    heaps = _Heaps(queries, width, limit)
-    for first in range(0, len(queries), TILE_QUERIES):
-        some = heaps.factors[first : first + TILE_QUERIES]
-        step = TILE_NUMBERS // len(some)
-        for start in range(0, len(vectors), step):
-            tile = some @ vectors[start : start + step].T
-            tile += norms[start : start + step]
-            heaps.all.addn(tile.shape[1], faiss.swig_ptr(tile), start, first, len(some))
-    return heaps.finish()
+    spans = np.array([[0, len(queries), 0, len(vectors)]])
+    asking = np.arange(len(queries))
+    return _scan_spans(queries, vectors, norms, width, limit, asking, spans, compiled)
 
 
 def scan_cells(
@@ -48,53 +70,62 @@ def scan_cells(
     limit: np.ndarray,
     bounds: np.ndarray,
     probed: np.ndarray,
+    *,
+    compiled: bool = False,
 ) -> Candidates:
     """As `scan`, in each query's `probed` cells. Cell n is rows `bounds[n]` to `bounds[n + 1]`."""
-    heaps, cells = _Heaps(queries, width, limit), probed.ravel()
+    cells = probed.ravel()
     asking = np.argsort(cells.astype(np.uint16), kind="stable")  # a radix sort, at this width
     asking //= probed.shape[1]
     counts = np.bincount(cells, minlength=len(bounds) - 1)
-    used = np.flatnonzero((counts > 0) & (np.diff(bounds) > 0))
-    ends, places = np.cumsum(counts), np.arange(len(vectors))
-    spans = np.column_stack([(ends - counts)[used], ends[used], bounds[used], bounds[used + 1]])
-    add, pointer, take = heaps.all.addn_query_subset_with_ids, faiss.swig_ptr, heaps.factors.take
+    ends = np.cumsum(counts)
+    spans = np.column_stack([ends - counts, ends, bounds[:-1], bounds[1:]])[counts > 0]
+    return _scan_spans(queries, vectors, norms, width, limit, asking, spans, compiled)
+
+
+def closest(
+    queries: np.ndarray, vectors: np.ndarray, count: int, *, compiled: bool = False
+) -> np.ndarray:
+    """The rows of each query's `count` nearest vectors."""
+    anywhere = np.full(len(queries), np.inf)
+    return scan(queries, vectors, squared_norms(vectors), count, anywhere, compiled=compiled).near
+
+
+def _scan_spans(
+    queries: np.ndarray,
+    vectors: np.ndarray,
+    norms: np.ndarray,
+    width: int,
+    limit: np.ndarray,
+    asking: np.ndarray,
+    spans: np.ndarray,
+    compiled: bool,
+) -> Candidates:
+    """Each span compares the queries `asking[first:last]` with the vectors `start:stop`."""
+    factors, own = np.multiply(queries, -2, dtype=np.float32, order="C"), squared_norms(queries)
+    heaps, vectors, norms = Heaps(limit - own, width), _read_only(vectors), _read_only(norms)
+    if compiled:
+        from gcapdb.graph.scan_kernels import scan_spans
+
+        scan_spans(factors, vectors, norms, asking, spans, heaps.values, heaps.near)
+        return heaps.finish(own[:, None])
+    offer, pointer = heaps.faiss.addn_query_subset_with_ids, faiss.swig_ptr
     for first, last, start, stop in spans.tolist():
-        step = max(TILE_NUMBERS // (stop - start), 16)
-        for at in range(first, last, step):
-            some = asking[at : min(at + step, last)]
-            tile = take(some, 0).dot(vectors[start:stop].T)
-            tile += norms[start:stop]
-            add(len(some), pointer(some), stop - start, pointer(tile), pointer(places[start:]), 0)
-    return heaps.finish()
+        for at in range(first, last, TILE_QUERIES):
+            some = asking[at : min(at + TILE_QUERIES, last)]
+            rows, step = factors.take(some, 0), TILE_NUMBERS // len(some)
+            for begin in range(start, stop, step):
+                end = min(begin + step, stop)
+                block, places = vectors[begin:end], np.arange(begin, end)
+                # BLAS takes up to twice as long with a few rows on the left.
+                tile = block.dot(rows.T).T.copy() if len(some) < FEW_QUERIES else rows.dot(block.T)
+                tile += norms[begin:end]
+                offer(len(some), pointer(some), end - begin, pointer(tile), pointer(places), 0)
+    return heaps.finish(own[:, None])
 
 
-class _Heaps:
-    """Holds `|x|² - 2 q·x`, which is in the order of the distance and takes one sum less."""
-
-    def __init__(self, queries: np.ndarray, width: int, limit: np.ndarray) -> None:
-        self.factors = np.multiply(queries, -2, dtype=np.float32, order="C")
-        self.norms = squared_norms(queries)[:, None]
-        self.near = np.full((len(queries), width), NOBODY, np.int64)
-        self.values = np.empty((len(queries), width), np.float32)
-        self.values[:] = np.minimum(limit[:, None] - self.norms, np.finfo(np.float32).max)
-        self.all = faiss.float_maxheap_array_t()
-        self.all.nh, self.all.k = self.near.shape
-        self.all.val, self.all.ids = faiss.swig_ptr(self.values), faiss.swig_ptr(self.near)
-
-    def finish(self) -> Candidates:
-        self.all.reorder()
-        self.values[self.near == NOBODY] = np.inf
-        return Candidates(self.near, self.values + self.norms)
-
-
-def closest(queries: np.ndarray, vectors: np.ndarray, count: int) -> np.ndarray:
-    """The rows of each query's `count` nearest among a few vectors, in no order."""
-    found, norms = np.empty((len(queries), count), np.int32), squared_norms(vectors) / 2
-    step = max(TILE_NUMBERS // len(vectors), 64)
-    for start in range(0, len(queries), step):
-        tile = queries[start : start + step] @ vectors.T
-        np.subtract(norms, tile, out=tile)
-        found[start : start + step] = (
-            tile.argmin(axis=1)[:, None] if count == 1 else tile.argpartition(count - 1)[:, :count]
-        )
-    return found
+def _read_only(array: np.ndarray) -> np.ndarray:
+    """One type for numba to compile, mapped or not. A memory map's own slices are slow, too."""
+    view = np.ascontiguousarray(array, np.float32).view()
+    view.flags.writeable = False
+    return view

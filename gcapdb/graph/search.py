@@ -5,6 +5,7 @@ a product's rounding depends on the shape of the batch, and links must not depen
 batched.
 """
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ import numpy as np
 from gcapdb.blas import one_thread
 from gcapdb.graph.cells import EXACT_REGIONS, Cells, needs_cells
 from gcapdb.graph.scan import NOBODY, Candidates, closest, scan, scan_cells, squared_norms
+from gcapdb.graph.tree import Tree
 from gcapdb.graph.vectors import Vectors
 
 __all__ = ["EXACT_REGIONS", "NOBODY", "Cells", "Index", "Links", "knn", "needs_cells"]
@@ -27,6 +29,8 @@ BATCH_NUMBERS = 2**20  # and their candidates
 ROUNDING = 1e-5  # bounds a product's float32 error, relative to the squared norms
 SMALL_JOB = 10**8  # multiplications, below which waking other threads costs more than it saves
 LARGE_JOB = 5 * 10**9  # and above which it pays to start threads
+MANY_PAIRS = 10**8  # of queries and members, which repay loading numba and building a tree
+FEW_QUERIES = 16  # one image's, which do not repay loading a compiled loop
 LEAST_CELL = 4  # members for each cell, below which cells are not used
 # Every query reads all entrants, while leavers only hold their places.
 ENTRANT_SHARE, LEAVER_SHARE, LEAST_CHANGE = 1 / 32, 1 / 4, 256
@@ -138,12 +142,13 @@ class Index:
     def nearest(self, queries: np.ndarray, k: int, itself: np.ndarray | None = None) -> Links:
         """Each query's k nearest members, leaving out the row that `itself` gives for it."""
         links, count = Links.none(len(queries), k), k + (itself is not None)
+        base, *deltas = self._searches(len(queries))
 
         def search(batch: slice) -> None:
             some = np.asarray(queries[batch], np.float32)
-            found = self.base.nearest(some, count, np.full(len(some), np.inf))
-            if len(self.entrants):
-                found = found.merged(self._delta.nearest(some, count, found.distance[:, -1]))
+            found = base.nearest(some, count, np.full(len(some), np.inf))
+            for delta in deltas:
+                found = found.merged(delta.nearest(some, count, found.distance[:, -1]))
             links.put(batch, found if itself is None else found.without(itself[batch]))
 
         if k:
@@ -152,13 +157,13 @@ class Index:
 
     def reaches(self, queries: np.ndarray, radius: np.ndarray) -> np.ndarray:
         """Which queries may have a member within their radius. Errs only towards yes."""
-        reached = np.zeros(len(queries), bool)
+        reached, searches = np.zeros(len(queries), bool), self._searches(len(queries))
 
         def search(batch: slice) -> None:
             some = np.asarray(queries[batch], np.float32)
             limit = _rough_limit(some, radius[batch])
-            for pack in [self.base, self._delta] if len(self.entrants) else [self.base]:
-                reached[batch] |= pack.candidates(some, 1, limit, None).near[:, 0] != NOBODY
+            for each in searches:
+                reached[batch] |= each.candidates(some, 1, limit, None).near[:, 0] != NOBODY
 
         self._in_batches(search, len(queries), BATCH)
         return reached
@@ -166,6 +171,13 @@ class Index:
     @cached_property
     def _delta(self) -> "_Pack":
         return _Pack.build(self.vectors, self.entrants, None)
+
+    def _searches(self, queries: int) -> list["_Search"]:
+        """In the base, and among the entrants if there are any."""
+        many = queries * len(self.base.packed) > MANY_PAIRS
+        compiled = many or (queries > FEW_QUERIES and "numba" in sys.modules)
+        base = _Search(self.base, compiled, self.base.tree if many and not self.cells else None)
+        return [base, _Search(self._delta, compiled, None)] if len(self.entrants) else [base]
 
     def _in_batches(self, search: Callable[[slice], None], count: int, size: int) -> None:
         """Threads share out the queries, since one product is too small to share."""
@@ -221,52 +233,12 @@ class _Pack:
         present[self.leavers] = False
         return present
 
-    def nearest(self, queries: np.ndarray, k: int, radius: np.ndarray) -> Links:
-        """The k nearest, of which those beyond the radius may be missing."""
-        if not len(self.rows):
-            return Links.none(len(queries), k)
-        probes = self.cells.probes_for(k) if self.cells else None
-        return self._widening(queries, k, radius, k + SPARE, probes)
+    @cached_property
+    def tree(self) -> Tree | None:
+        with one_thread():
+            return Tree.build(self.packed)
 
-    def candidates(
-        self, queries: np.ndarray, width: int, limit: np.ndarray, probes: int | None
-    ) -> Candidates:
-        packed = np.asarray(self.packed)  # a memory map's own slices are slow to make
-        if self.cells and probes and not self._reads_all(probes):
-            probed = closest(queries, self.cells.centres, probes)
-            return scan_cells(queries, packed, self._live_norms, width, limit, self.bounds, probed)
-        return scan(queries, packed, self._live_norms, width, limit)
-
-    def _reads_all(self, probes: int | None) -> bool:
-        """Cell by cell, half of the vectors take as long as all of them in a row."""
-        return probes is None or 2 * probes >= len(self.bounds) - 1
-
-    def _widening(
-        self, queries: np.ndarray, k: int, radius: np.ndarray, width: int, probes: int | None
-    ) -> Links:
-        width = min(width, len(self.packed))
-        found = self.candidates(queries, width, _rough_limit(queries, radius), probes)
-        links = self._links(found.near, self._measured(queries, found.near), k)
-        last = links.distance[:, -1]
-        if probes and not self._reads_all(probes):
-            unsure, probes = np.isinf(last), 4 * probes  # its cells held too few
-        elif width < len(self.packed):
-            # A vector beyond the candidates could be as near as the last one chosen.
-            unsure = found.squares[:, -1] < _rough_limit(queries, last)
-            width *= 4
-        else:
-            return links
-        if len(rows := np.flatnonzero(unsure)):
-            firsts, copy_of = _distinct(queries[rows])
-            wider, reach = Links.none(len(firsts), k), np.zeros(len(firsts))
-            np.maximum.at(reach, copy_of, np.minimum(radius, last)[rows])
-            for batch in _slices(len(firsts), BATCH_NUMBERS // width):
-                some = queries[rows[firsts[batch]]]
-                wider.put(batch, self._widening(some, k, reach[batch], width, probes))
-            links.put(rows, wider.take(copy_of))
-        return links
-
-    def _measured(self, queries: np.ndarray, near: np.ndarray) -> np.ndarray:
+    def measured(self, queries: np.ndarray, near: np.ndarray) -> np.ndarray:
         distance, packed = np.full(near.shape, np.inf, np.float32), np.asarray(self.packed)
         asking = np.flatnonzero(near[:, 0] != NOBODY)
         step = 2**16 // (near.shape[1] * queries.shape[1])  # so that the gaps stay in the cache
@@ -278,7 +250,7 @@ class _Pack:
         distance[near == NOBODY] = np.inf
         return distance
 
-    def _links(self, near: np.ndarray, distance: np.ndarray, k: int) -> Links:
+    def links(self, near: np.ndarray, distance: np.ndarray, k: int) -> Links:
         """The k nearest members that have these vectors."""
         missing, first = near == NOBODY, self.starts.take(near)
         rows = np.where(missing, NOBODY, self.rows.take(first, mode="clip"))
@@ -309,7 +281,7 @@ class _Pack:
         return np.flatnonzero(self.present)
 
     @cached_property
-    def _live_norms(self) -> np.ndarray:
+    def live_norms(self) -> np.ndarray:
         """Infinite for the vectors whose rows have all left."""
         if not len(self.leavers):
             return np.asarray(self.norms)
@@ -318,6 +290,63 @@ class _Pack:
         norms = np.array(self.norms)
         norms[touched[left == self.starts[touched + 1] - self.starts[touched]]] = np.inf
         return norms
+
+
+@dataclass(frozen=True, eq=False)
+class _Search:
+    """A pack, and the way to read it that suits the size of the job. Each gives the same links."""
+
+    pack: _Pack
+    compiled: bool
+    tree: Tree | None
+
+    def nearest(self, queries: np.ndarray, k: int, radius: np.ndarray) -> Links:
+        """The k nearest, of which those beyond the radius may be missing."""
+        if not len(self.pack.rows):
+            return Links.none(len(queries), k)
+        probes = self.pack.cells.probes_for(k) if self.pack.cells else None
+        return self._widening(queries, k, radius, k + SPARE, probes)
+
+    def candidates(
+        self, queries: np.ndarray, width: int, limit: np.ndarray, probes: int | None
+    ) -> Candidates:
+        pack, compiled = self.pack, self.compiled
+        if self.tree:
+            return self.tree.scan(queries, pack.live_norms, width, limit)
+        job = queries, pack.packed, pack.live_norms, width, limit
+        if pack.cells and probes and not self._reads_all(probes):
+            probed = closest(queries, pack.cells.centres, probes, compiled=compiled)
+            return scan_cells(*job, pack.bounds, probed, compiled=compiled)
+        return scan(*job, compiled=compiled)
+
+    def _reads_all(self, probes: int | None) -> bool:
+        """Cell by cell, half of the vectors take as long as all of them in a row."""
+        return probes is None or 2 * probes >= len(self.pack.bounds) - 1
+
+    def _widening(
+        self, queries: np.ndarray, k: int, radius: np.ndarray, width: int, probes: int | None
+    ) -> Links:
+        width = min(width, len(self.pack.packed))
+        found = self.candidates(queries, width, _rough_limit(queries, radius), probes)
+        links = self.pack.links(found.near, self.pack.measured(queries, found.near), k)
+        last = links.distance[:, -1]
+        if probes and not self._reads_all(probes):
+            unsure, probes = np.isinf(last), 4 * probes  # its cells held too few
+        elif width < len(self.pack.packed):
+            # A vector beyond the candidates could be as near as the last one chosen.
+            unsure = found.squares[:, -1] < _rough_limit(queries, last)
+            width *= 4
+        else:
+            return links
+        if len(rows := np.flatnonzero(unsure)):
+            firsts, copy_of = _distinct(queries[rows])
+            wider, reach = Links.none(len(firsts), k), np.zeros(len(firsts))
+            np.maximum.at(reach, copy_of, np.minimum(radius, last)[rows])
+            for batch in _slices(len(firsts), BATCH_NUMBERS // width):
+                some = queries[rows[firsts[batch]]]
+                wider.put(batch, self._widening(some, k, reach[batch], width, probes))
+            links.put(rows, wider.take(copy_of))
+        return links
 
 
 def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
