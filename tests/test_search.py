@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from gcapdb.graph import search
+from gcapdb.graph import search, tree
 from gcapdb.graph.search import NOBODY, Cells, Index, Links, needs_cells
 from gcapdb.graph.vectors import Gathered
 
@@ -16,7 +16,7 @@ def brute_force(vectors, members, queries, k, itself=None):
     for n, query in enumerate(queries):
         rows = members if itself is None else members[members != itself[n]]
         distance = np.sqrt(np.square(vectors[rows] - query).sum(axis=1))
-        best = np.lexsort((rows, distance))[:k]
+        best = np.argsort(distance, kind="stable")[:k]
         links.near[n, : len(best)], links.distance[n, : len(best)] = rows[best], distance[best]
     return links
 
@@ -28,7 +28,7 @@ def assert_same(found, true):
 
 
 def recall(found, true):
-    return (true.near[:, :, None] == found.near[:, None]).any(axis=2).mean()
+    return np.mean([np.isin(*pair) for pair in zip(true.near, found.near)])
 
 
 def draw(kind, random, count, width=12):
@@ -48,12 +48,21 @@ def draw(kind, random, count, width=12):
 KINDS = ["plain", "grid", "far", "bursts"]
 
 
+@pytest.fixture(params=["python", "compiled", "tree"])
+def loop(request, monkeypatch):
+    """Each way of reading the members, which the size of a job would otherwise choose."""
+    monkeypatch.setattr(search, "FEW_QUERIES", np.inf)
+    monkeypatch.setattr(search, "MANY_PAIRS", np.inf if request.param == "python" else 0)
+    monkeypatch.setattr(tree, "LEAST_VECTORS", 100 if request.param == "tree" else np.inf)
+
+
+@pytest.mark.usefixtures("loop")
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("count", "k"), [(0, 3), (1, 3), (4, 10), (600, 1), (600, 10), (600, 100)])
 def test_an_exact_index_gives_the_links_of_brute_force(kind, count, k):
     random = np.random.default_rng(count + k)
     vectors = draw(kind, random, 900)
-    members, rows = np.sort(random.permutation(900)[:count]), np.arange(300)
+    members, rows = np.sort(random.permutation(900)[:count]), np.arange(60)
     index = Index.build(vectors, members, None)
     for itself in None, rows:
         true = brute_force(vectors, members, vectors[rows], k, itself)
@@ -62,6 +71,15 @@ def test_an_exact_index_gives_the_links_of_brute_force(kind, count, k):
     assert index.nearest(vectors[:0], k).near.shape == (0, k)
 
 
+@pytest.mark.usefixtures("loop")
+@pytest.mark.parametrize("width", [1, 7, 130])
+def test_links_do_not_depend_on_how_the_products_are_cut_into_tiles(width):
+    vectors, members = draw("plain", np.random.default_rng(7), 1_500, width), np.arange(1_400)
+    found = Index.build(vectors, members, None).nearest(vectors[-300:], 4)
+    assert_same(found, brute_force(vectors, members, vectors[-300:], 4))
+
+
+@pytest.mark.usefixtures("loop")
 def test_threads_find_the_same_links(monkeypatch):
     vectors, rows = draw("bursts", np.random.default_rng(0), 500), np.arange(500)
     monkeypatch.setattr(search, "LARGE_JOB", 0)
@@ -71,6 +89,7 @@ def test_threads_find_the_same_links(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.usefixtures("loop")
 def test_any_series_of_updates_leaves_the_links_of_brute_force(kind, tmp_path):
     random = np.random.default_rng(1)
     pool = draw(kind, random, 1_500)
@@ -118,6 +137,7 @@ def test_a_small_change_leaves_the_big_arrays_the_same_objects(tmp_path):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.usefixtures("loop")
 def test_a_member_on_the_radius_is_reached(kind):
     vectors, members = draw(kind, np.random.default_rng(3), 500), np.arange(10, 60)
     index = Index.build(vectors, members - 10, None).updated(vectors, members, None)
@@ -129,12 +149,13 @@ def test_a_member_on_the_radius_is_reached(kind):
 
 
 @pytest.mark.parametrize("k", [5, 100])
+@pytest.mark.usefixtures("loop")
 def test_cells_find_nearly_all_links_before_and_after_a_change(k):
     random = np.random.default_rng(4)
     vectors, members = draw("clusters", random, 12_000), np.arange(0, 12_000, 2)
     cells = Cells.fit(vectors, members, 5)
     assert cells.probes_for(k) < len(cells.centres) / 4
-    index, rows = Index.build(vectors, members, cells), np.arange(300)
+    index, rows = Index.build(vectors, members, cells), np.arange(150)
     for now in members, np.union1d(members[100:], rows[1::2]):
         found = index.updated(vectors, now, None).nearest(vectors[rows], k, rows)
         assert recall(found, brute_force(vectors, now, vectors[rows], k, rows)) >= 0.98

@@ -13,7 +13,7 @@ from gcapdb.graph.search import NOBODY, Links
 from gcapdb.graph.vectors import Vectors
 
 RIDGE = 0.1  # λ
-FIRST_FREE = 40  # the nearest, which are the likeliest to keep a weight
+FIRST_FREE = 25  # the nearest, which are the likeliest to keep a weight
 PATIENCE = 3  # block exchanges that may pass without leaving fewer wrong weights
 TOLERANCE = 1e-10
 
@@ -25,8 +25,7 @@ def regression_shares(vectors: Vectors, links: Links) -> np.ndarray:
     counts = np.count_nonzero(links.near != NOBODY, axis=1)
     for row in np.flatnonzero(counts):
         count = counts[row]
-        matrix = kernel(vectors[links.near[row, :count]]).astype(np.float64)
-        matrix.ravel()[:: count + 1] += RIDGE
+        matrix = _ridged_kernel(vectors[links.near[row, :count]])
         # Relative to the nearest, or a far query would have no weight at all.
         squares = np.square(links.distance[row, :count], dtype=np.float64)
         weights = non_negative_solve(matrix, np.exp((squares[0] - squares) / 2))
@@ -46,9 +45,7 @@ def non_negative_solve(matrix: np.ndarray, target: np.ndarray) -> np.ndarray:
     while True:
         chosen = free.nonzero()[0]
         rows = matrix.take(chosen, 0)
-        _, solution, failed = dposv(rows.take(chosen, 1).T, target[chosen], 1, 1, 1)
-        if failed:
-            raise np.linalg.LinAlgError("The kernel matrix is not positive definite.")
+        solution = _solve(rows.take(chosen, 1), target[chosen])
         slack = solution.dot(rows) - target
         slack[chosen] = solution
         wrong = (slack < -TOLERANCE).nonzero()[0]
@@ -59,6 +56,28 @@ def non_negative_solve(matrix: np.ndarray, target: np.ndarray) -> np.ndarray:
             PATIENCE if len(wrong) < fewest else patience - 1,
         )
         free[wrong if patience >= 0 else wrong[-1]] ^= True
+
+
+def _solve(matrix: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Straight from LAPACK, because scipy's checks take longer than so small a system."""
+    if not len(target):
+        return target
+    _, solution, failed = dposv(matrix.T, target, lower=True, overwrite_a=True)
+    if failed:
+        raise np.linalg.LinAlgError("The kernel matrix is not positive definite.")
+    return solution
+
+
+def _ridged_kernel(vectors: np.ndarray) -> np.ndarray:
+    """K + λI, as `kernel` gives it but in fewer passes. It overwrites the vectors."""
+    vectors -= vectors[0].copy()
+    products = vectors @ vectors.T
+    halves = products.diagonal() / 2
+    products -= halves
+    products -= halves[:, None]
+    matrix = np.exp(np.minimum(products, 0, out=products), out=products).astype(np.float64)
+    matrix.flat[:: len(matrix) + 1] += RIDGE
+    return matrix
 
 
 def kernel(vectors: np.ndarray, others: np.ndarray | None = None) -> np.ndarray:

@@ -62,13 +62,14 @@ def scan_leaves(
     hidden: np.ndarray,
     low: np.ndarray,
     high: np.ndarray,
+    close: float,
     values: np.ndarray,
     near: np.ndarray,
 ) -> None:
     """Offers each query the vectors of the leaves whose boxes it reaches. See `tree.Tree`."""
-    count, width, size = leaves.shape
+    passes, count, _, size = leaves.shape
     bounds, sums = np.empty(count, np.float32), np.empty(size, np.float32)
-    order = np.empty(count, np.int64)
+    order = np.empty(count + 1, np.int64)
     for query in range(len(queries)):
         bounds[:] = 0
         for axis in range(len(low)):
@@ -77,31 +78,32 @@ def scan_leaves(
                 gap = max(low[axis, leaf] - x, x - high[axis, leaf], np.float32(0))
                 bounds[leaf] += gap * gap
         # The nearest boxes go first, so that the others meet a short radius.
-        cut, front, back = 2 * bounds.min() + bounds.mean() / 32, 0, count - 1
-        for leaf in range(count):
-            order[front] = order[back] = leaf
-            front += bounds[leaf] <= cut
-            back -= bounds[leaf] > cut
-        for leaf in order:
-            worst = values[query, 0]
-            if bounds[leaf] >= worst:
-                continue
-            for n in range(size):
-                sums[n] = hidden[leaf, n]
-            for axis in range(0, width, AXES):
-                a, b = queries[query, axis], queries[query, axis + 1]
-                c, d = queries[query, axis + 2], queries[query, axis + 3]
-                block, within = leaves[leaf, axis : axis + AXES], np.int32(0)
+        for ring in range(2):
+            found, reach = 0, values[query, 0]
+            for leaf in range(count):
+                order[found] = leaf
+                found += (bounds[leaf] < reach) & ((bounds[leaf] > close) == ring)
+            for turn in range(found):
+                leaf, worst = order[turn], values[query, 0]
+                if bounds[leaf] >= worst:
+                    continue
                 for n in range(size):
-                    e, f, g, h = block[0, n] - a, block[1, n] - b, block[2, n] - c, block[3, n] - d
-                    sums[n] += e * e + f * f + g * g + h * h
-                    within = np.int32(within | (sums[n] < worst))
-                if not within:
-                    break
-            else:
-                for n in range(size):
-                    if sums[n] < values[query, 0]:
-                        _replace_worst(values, near, query, sums[n], places[leaf, n])
+                    sums[n] = hidden[leaf, n]
+                for step in range(passes):
+                    a, b = queries[query, AXES * step], queries[query, AXES * step + 1]
+                    c, d = queries[query, AXES * step + 2], queries[query, AXES * step + 3]
+                    within = np.int32(0)
+                    for n in range(size):
+                        e, f = leaves[step, leaf, 0, n] - a, leaves[step, leaf, 1, n] - b
+                        g, h = leaves[step, leaf, 2, n] - c, leaves[step, leaf, 3, n] - d
+                        sums[n] += e * e + f * f + g * g + h * h
+                        within = np.int32(within | (sums[n] < worst))
+                    if not within:
+                        break
+                else:
+                    for n in range(size):
+                        if sums[n] < values[query, 0]:
+                            _replace_worst(values, near, query, sums[n], places[leaf, n])
 
 
 @njit(cache=True, nogil=True, inline="always")

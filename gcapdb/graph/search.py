@@ -115,7 +115,7 @@ class Index:
             renumbered[rows == NOBODY] = NOBODY
             rows = rows if np.array_equal(rows, renumbered) else renumbered
         wanted = np.zeros(max(len(vectors), rows.max(initial=0) + 1) + 1, bool)  # last: NOBODY
-        wanted[members] = True
+        wanted[members.astype(np.intp, copy=False)] = True
         leavers = np.flatnonzero(~wanted.take(rows))
         if len(members) == len(rows) - len(leavers):
             entrants = np.zeros(0, np.int32)

@@ -11,8 +11,8 @@ import numpy as np
 
 from gcapdb.graph.scan import Candidates, Heaps
 
-LEAF = 128
-WIDEST = 64
+LEAF = 64
+LEAST_VECTORS, WIDEST = 2_000, 64
 BOX_AXES = 8
 LEAST_SHARE = 0.6  # of the variance on the boxes' axes, without which too little is skipped
 
@@ -20,10 +20,11 @@ LEAST_SHARE = 0.6  # of the variance on the boxes' axes, without which too littl
 @dataclass(frozen=True, eq=False)
 class Tree:
     axes: np.ndarray  # in float64, so that turning adds only one rounding to a distance
-    leaves: np.ndarray  # leaves × axes × LEAF
+    leaves: np.ndarray  # passes × leaves × AXES × LEAF
     places: np.ndarray  # leaves × LEAF: the rows of the vectors
     low: np.ndarray  # BOX_AXES × leaves
     high: np.ndarray
+    close: float  # the squared distance within which a box is read before the others
 
     @classmethod
     def build(cls, vectors: np.ndarray) -> "Tree | None":
@@ -31,7 +32,7 @@ class Tree:
         from gcapdb.graph.scan_kernels import AXES
 
         count, width = vectors.shape
-        if width > WIDEST or count < 16 * LEAF:
+        if width > WIDEST or count < LEAST_VECTORS:
             return None
         variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(vectors.T)))
         if variances[-BOX_AXES:].sum() < LEAST_SHARE * variances.sum():
@@ -40,9 +41,9 @@ class Tree:
         turned = (vectors @ axes).astype(np.float32)
         order = _split(np.ascontiguousarray(turned[:, :BOX_AXES].T), np.arange(count))
         places = np.pad(order, (0, -count % LEAF), mode="edge").reshape(-1, LEAF)
-        leaves = np.ascontiguousarray(turned[places].transpose(0, 2, 1))
-        boxed = leaves[:, :BOX_AXES]
-        return cls(axes, leaves, places, boxed.min(axis=2).T.copy(), boxed.max(axis=2).T.copy())
+        leaves = turned[places].reshape(*places.shape, -1, AXES).transpose(2, 0, 3, 1).copy()
+        boxed = turned[:, :BOX_AXES].T.take(places, axis=1)
+        return cls(axes, leaves, places, boxed.min(axis=2), boxed.max(axis=2), variances.sum() / 32)
 
     def scan(
         self, queries: np.ndarray, norms: np.ndarray, width: int, limit: np.ndarray
@@ -52,11 +53,14 @@ class Tree:
 
         hidden = np.where(np.isinf(norms), np.inf, 0).astype(np.float32)[self.places]
         hidden.ravel()[len(norms) :] = np.inf  # the last leaf's padding
-        turned, heaps = (queries @ self.axes).astype(np.float32), Heaps(limit, width)
-        scan_leaves(
-            turned, self.leaves, self.places, hidden, self.low, self.high, heaps.values, heaps.near
-        )
-        return heaps.finish()
+        turned = (queries @ self.axes).astype(np.float32)
+        # Like queries in a row find their leaves in the cache.
+        order = _split(turned[:, :BOX_AXES].T.copy(), np.arange(len(queries)))
+        turned, heaps = turned[order], Heaps(limit[order], width)
+        boxes = self.low, self.high, self.close
+        scan_leaves(turned, self.leaves, self.places, hidden, *boxes, heaps.values, heaps.near)
+        found, back = heaps.finish(), np.argsort(order)
+        return Candidates(found.near[back], found.squares[back])
 
 
 def _split(columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
