@@ -29,6 +29,7 @@ from gcapdb.evaluation.measures import measure
 from gcapdb.features import load_text_encoder
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
+from gcapdb.graph.merge import merge
 from gcapdb.methods import MethodOptions, make_method
 from gcapdb.methods.neighbours import Knn
 from gcapdb.queries.relevance import TermPart, TextPart
@@ -126,7 +127,8 @@ def search(data: Path) -> Iterator[dict]:
         (train, settings), test = vectors(data, name), vectors(data, name, "test")[0]
         graph, untagged = build(train, settings), test.without_tags(np.arange(len(test)))
         knn = make_method("knn", graph, MethodOptions()).scores(graph.scale(test))
-        graph, bare = graph.updated(test.ids, untagged), build(untagged, settings)
+        graph = graph.updated(*merge(graph.corpus, test.ids, graph.scale(untagged)))
+        bare = build(untagged, settings)
         rows, text, precisions = (
             [graph.corpus.position[i] for i in test.ids],
             words(settings.features),

@@ -1,119 +1,227 @@
-"""From 10,000 generated images to 100,000: python benchmarks/scale.py [--neo4j] [SIZE ...]
+"""How work grows with a library: python benchmarks/scale.py [--neo4j] [--short] [SIZE ...]
 
-Each size runs in a process of its own, whose peak memory is reported.
+Each size runs in a process of its own. The last column is the largest size's over the smallest's.
 """
 
 import argparse
 import multiprocessing
-import resource
+import os
+import subprocess
 import sys
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
+from itertools import islice
+from pathlib import Path
+from typing import Any
 
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # as the command line does
+
+import faiss
 import numpy as np
+import psutil
+from generated import library, rows
 from harness import neo4j_server, scratch, seconds, show, top_five_agreement
+from PIL import Image
+from skimage import data
 
 import gcapdb
-from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.search import Index
+from gcapdb.review.api import Api, Request
+from gcapdb.settings import LENGTHS
 
-TERMS, THEMES, LENGTH, REGIONS, LOOKS = 5_000, 200, 384, 9, 12
-
-
-def generate(count: int, seed: int) -> Iterator[dict]:
-    """Images of nine regions and a scene, with two to five terms each.
-
-    Terms follow Zipf's law, and half of an image's come from its theme. A region shows one of the
-    image's terms: its theme's centre, its own offset, a dozen ways that it varies, and noise.
-    """
-    world = np.random.default_rng(0)
-    spectrum = np.arange(1, LENGTH + 1, dtype=np.float32) ** -0.5
-
-    def normal(random: np.random.Generator, *shape: int) -> np.ndarray:
-        return random.standard_normal((*shape, LENGTH), np.float32) * spectrum
-
-    centres = normal(world, THEMES)[np.arange(TERMS) % THEMES] + 0.8 * normal(world, TERMS)
-    looks = 0.2 * normal(world, THEMES, LOOKS)
-    shares = np.cumsum(1 / np.arange(1, TERMS + 1))
-    random = np.random.default_rng(seed)
-    for number in range(count):
-        terms = np.searchsorted(shares, random.uniform(0, shares[-1], random.integers(2, 6)))
-        terms[1::2] += terms[0] % THEMES - terms[1::2] % THEMES
-        shown = np.resize(terms, REGIONS)
-        mix = random.standard_normal((REGIONS, 1, LOOKS), np.float32)
-        regions = (
-            centres[shown] + (mix @ looks[shown % THEMES])[:, 0] + 0.4 * normal(random, REGIONS)
-        )
-        yield {
-            "image": f"{seed}/{number:06}",
-            "tags": [f"term {term}" for term in terms],
-            "regions": {"region": regions, "scene": regions.mean(axis=0, keepdims=True)},
-        }
+SHORT = {"region": 32, "scene": 32}
+PAGE, BATCH, LATE = 20, 60, 2_000
 
 
-def link_recall(graph: Graph) -> float:
-    space = graph.spaces["region"]
-    rows = np.random.default_rng(1).choice(len(space.core), 2_000, replace=False)
-    true = Index(space.vectors, np.flatnonzero(space.core)).nearest(
-        space.vectors[rows], space.k, rows
+def median_ms(work: Callable[[Any], Any], inputs: Iterable[Any]) -> float:
+    """The first input only warms up."""
+    return 1e3 * float(np.median([seconds(lambda x=x: work(x)) for x in inputs][1:]))
+
+
+def command(location: str, *arguments: str) -> None:
+    words = [sys.executable, "-m", "gcapdb", *arguments, "--db", location]
+    subprocess.run(words, check=True, capture_output=True)
+
+
+@contextmanager
+def own_memory() -> Iterator[list[int]]:
+    """Samples of it. Mapped files are left out, since the system takes their pages back at will."""
+    samples, over = [0], threading.Event()
+
+    def watch() -> None:
+        while not over.wait(0.1):
+            memory = psutil.Process().memory_info()
+            samples.append(memory.rss - memory.shared)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield samples
+    finally:
+        over.set()
+
+
+def build(photos: gcapdb.Collection, size: int, lengths: dict[str, int]) -> Iterator[tuple]:
+    if lengths != SHORT:  # one real photo, which ties the vectors to SigLIP 2's text model
+        with scratch() as folder:
+            Image.fromarray(data.astronaut()).save(folder / "astronaut.jpg")
+            photos.add(folder, features="siglip2")
+    generating = seconds(lambda: sum(1 for _ in rows(size // 20, lengths))) * 20
+    yield "add from vectors, s", seconds(lambda: photos.add(rows(size, lengths))) - generating
+
+
+def changes(photos: gcapdb.Collection, lengths: dict[str, int]) -> Iterator[tuple]:
+    """Each decision gives an image its first tag, which is the dearest kind."""
+    known = {term.term for term in photos.terms()}
+    untagged = set(photos.find(only="untagged", limit=20_000))
+    truth = ((x["image"], x["truth"][0]) for x in islice(library(20_000, lengths), 0, None, 23))
+    decisions = iter([(id_, term) for id_, term in truth if id_ in untagged and term in known])
+    pages = iter(np.array_split(photos.find(only="untagged", limit=PAGE * 100), 100))
+
+    def decide(count: int) -> None:
+        photos.decide(dict.fromkeys(islice(decisions, count), "accepted"))
+
+    def and_suggest(count: int) -> None:
+        decide(count)
+        photos.suggest(*next(pages).tolist(), min_confidence=0.03)
+
+    yield "a decision and suggestions for 20, ms", median_ms(and_suggest, [1] * 41)
+    yield "a batch of 60 and suggestions for 20, ms", median_ms(and_suggest, [BATCH] * 6)
+    written = psutil.Process().io_counters().write_chars
+    yield "a decision alone, ms", median_ms(decide, [1] * 20)
+    yield "it writes, kB", (psutil.Process().io_counters().write_chars - written) / 20e3
+    yield from accuracy(photos._replica.graph())
+
+    tag, suggest = [], []
+    for id_, term in islice(decisions, 6):
+        tag.append(seconds(lambda x=(id_, term): command(photos.location, "tag", *x)))
+        suggest.append(seconds(lambda x=id_: command(photos.location, "suggest", x)))
+    yield "command: tag, s", float(np.median(tag[1:]))
+    yield "command: suggest IMAGE after it, s", float(np.median(suggest[1:]))
+
+
+def accuracy(graph: Graph) -> Iterator[tuple]:
+    random = np.random.default_rng(0)
+    images = np.sort(random.choice(np.flatnonzero(~graph.corpus.core), 100, replace=False))
+    attached = [graph.attach_stored(page) for page in np.array_split(images, 5)]
+    found, true = (
+        np.vstack([graph.walk.scores(page, exact=exact) for page in attached])
+        for exact in (False, True)
     )
-    return float((true.near[:, :, None] == space.links.near[rows][:, None]).any(axis=2).mean())
+    yield "top five agree with the exact solver", top_five_agreement(found, true)
+    for name, space in graph.spaces.items():
+        vectors = space.vectors[random.choice(len(space.vectors), 500, replace=False)]
+        indexes = space.index, Index.build(space.vectors, space.core, None)
+        near, best = (index.nearest(vectors, space.k).near for index in indexes)
+        yield f"recall of {name} links", float((best[:, :, None] == near[:, None]).any(2).mean())
 
 
-def measure(size: int, location: str) -> dict:
-    queries = list(generate(100, 2))
-    with gcapdb.open(location, progress=True) as photos:
-        generating = seconds(lambda: sum(1 for _ in generate(size // 10, 1))) * 10
-        build = seconds(lambda: photos.add(generate(size, 1))) - generating
-        photos.caption(queries[0])
-        caption = np.median([seconds(lambda row=row: photos.caption(row)) for row in queries])
-        change = np.median(
-            [
-                seconds(lambda row=row: (photos.add(row), photos.caption(queries[0])))
-                for row in generate(5, 3)
-            ]
-        )
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-            1 if sys.platform == "darwin" else 1024
-        )
+def searches(photos: gcapdb.Collection, lengths: dict[str, int]) -> Iterator[tuple]:
+    terms = [term.term for term in sorted(photos.terms(), key=lambda term: -term.images)]
+    if lengths != SHORT:
+        texts = [f"a boat number {n}" for n in range(10)]
+        yield "search by words, ms", median_ms(lambda x: photos.similar(text=x, top=PAGE), texts)
+    by_term = median_ms(lambda x: photos.similar(term=x, top=PAGE), terms[:100:10])
+    yield "search by term, ms", by_term
+    images = photos.find(limit=1_000)[::50]
+    yield "search by image, ms", median_ms(lambda x: photos.similar(image=x, top=PAGE), images)
+    exact = [photos.similar(image=x, top=PAGE, exact=True).ids for x in images]
+    shared = [{*photos.similar(image=x, top=PAGE).ids} & {*ids} for x, ids in zip(images, exact)]
+    yield "recall of that search", float(np.mean(list(map(len, shared)))) / PAGE
 
-        graph = photos._replica.graph()
-        attached = graph.attach(graph.scale(Corpus.of_items(photos._inputs.all(graph, queries))))
-        agreement = top_five_agreement(
-            graph.walk.scores(attached), graph.walk.scores(attached, exact=True)
-        )
-        recall, terms = link_recall(graph), len(graph.corpus.terms)
-        del graph
-        row = {
-            "images": size,
-            "terms": terms,
-            "build, s": build,
-            "caption, ms": 1e3 * float(caption),
-            "peak, GB": peak / 1e9,
-            "link recall": recall,
-            "top five agree": agreement,
-            "add and caption, s": float(change),
-        }
-        if "://" not in location:  # on Neo4j the first add's own fitting and linking must do
-            row["rebuild, s"] = seconds(photos.rebuild)
-    return row
+    def first_load(api: Api) -> None:
+        api.summary(Request())
+        api.cards(Request(images=photos.find(only="untagged", pairs=False, limit=PAGE)))
+
+    yield "the page's first load, ms", median_ms(first_load, [Api(photos)] * 10)
+    named = ["cypher", "--named", "common-terms"]
+    yield "command: cypher, first, s", seconds(lambda: command(photos.location, *named))
+    again = median_ms(lambda _: command(photos.location, *named), range(4))
+    yield "command: cypher, again, s", again / 1e3
+
+
+def suggest_all(photos: gcapdb.Collection) -> Iterator[tuple]:
+    graph = photos._replica.graph()
+    every = seconds(photos.suggest)
+    yield "suggest for all, s", every
+    yield "that for an image, ms", 1e3 * every / len(graph.corpus)
+    bare, images = 0.0, np.arange(512)
+    for name, space in graph.spaces.items():
+        queries = space.vectors[graph.corpus.layers[name].rows_of(images)]
+        search = queries, space.vectors[space.core], graph._k(name)
+        bare += seconds(lambda search=search: faiss.knn(*search), 3)
+    yield "bare exact FAISS search for an image, ms", 1e3 * bare / len(images)
+
+
+def late_add(location: str, size: int, lengths: dict[str, int]) -> float:
+    """Adds some more images, and gives the longest time for which it held the lock."""
+    holds = []
+    with gcapdb.open(location) as photos:
+        writing = photos._store.writing
+
+        @contextmanager
+        def timed() -> Iterator[None]:
+            with writing():
+                start = time.perf_counter()
+                yield
+            holds.append(time.perf_counter() - start)
+
+        photos._store.writing = timed
+        photos.add(rows(LATE, lengths, first=size))
+    return max(holds)
+
+
+def during_add(photos: gcapdb.Collection, size: int, lengths: dict[str, int]) -> Iterator[tuple]:
+    ids, waits = photos.find(only="tagged"), []
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        adding = process.submit(late_add, photos.location, size, lengths)
+        while not adding.done() and len(waits) < len(ids):
+            waits.append(seconds(lambda: photos.tag(ids[len(waits)], "meanwhile")))
+            time.sleep(0.1)
+        yield "during an add: its longest commit, ms", 1e3 * adding.result()
+    yield "the slowest decision, ms", 1e3 * max(waits)
+    yield "decisions made", len(waits)
+    yield "decisions lost", len(waits) - photos.count(term="meanwhile")
+
+
+def measure(size: int, location: str, lengths: dict[str, int], every: bool) -> dict[str, float]:
+    found = {}
+    with own_memory() as memory, gcapdb.open(location, progress=True) as photos:
+        parts = [build(photos, size, lengths), changes(photos, lengths), searches(photos, lengths)]
+        for part in *parts, suggest_all(photos) if every else (), during_add(photos, size, lengths):
+            for name, value in part:
+                found[name] = value
+                print(f"{size}: {name} {value:.4g}", file=sys.stderr, flush=True)
+    return found | {"peak of own memory, GB": max(memory) / 1e9}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sizes", nargs="*", type=int, default=[10_000, 100_000])
+    parser.add_argument("sizes", nargs="*", type=int, default=[20_000, 200_000])
     parser.add_argument("--neo4j", action="store_true")
+    parser.add_argument("--short", action="store_true", help="vectors of 32 numbers")
+    parser.add_argument("--quick", action="store_true", help="leave out `suggest` for all")
     arguments = parser.parse_args()
+    lengths, columns = SHORT if arguments.short else LENGTHS["siglip2"], {}
     for size in arguments.sizes:
         with (
             scratch() as folder,
             neo4j_server() if arguments.neo4j else nullcontext() as server,
             ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
         ):
-            location = server.uri if server else str(folder / "photos.gcap")
-            show("Neo4j" if server else "file", [process.submit(measure, size, location).result()])
+            location = server.uri if server else str(Path(folder, "photos.gcap"))
+            work = process.submit(measure, size, location, lengths, not arguments.quick)
+            columns[f"{size:,}"] = work.result()
+    first, last = ([*columns.values()][n] for n in (0, -1))
+    table = (
+        {"": name, **{size: its[name] for size, its in columns.items()}}
+        | {"growth": last[name] / first[name] if first[name] else None}
+        for name in first
+    )
+    show("Neo4j" if arguments.neo4j else "file", table)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import json
 import shutil
 from datetime import UTC, date, datetime
+from itertools import compress
 
 import pytest
 from click.testing import CliRunner
@@ -80,10 +81,14 @@ def test_only_a_blanket_term_leaves_an_image_untagged():
         party=TermRecord("party", scope="event", aliases=("Fete",)),
         owl=TermRecord("owl", muted=True),
     )
-    assert find_images(corpus, None, [], [], None, Filter("untagged")) == ["a"]
-    assert find_images(corpus, None, ["ada"], [], None, Filter("tagged")) == ["b"]
-    assert find_images(corpus, None, ["fete"], [], None, Filter()) == ["c"]
-    assert find_images(corpus, None, ["owl"], [], None, Filter()) == []
+
+    def found(terms, only=None):
+        return list(compress("abc", find_images(corpus, None, terms, [], None, Filter(only), True)))
+
+    assert found([], "untagged") == ["a"]
+    assert found(["ada"], "tagged") == ["b"]
+    assert found(["fete"]) == ["c"]
+    assert found(["owl"]) == []
 
 
 @pytest.mark.parametrize(
@@ -191,3 +196,19 @@ def test_the_commands(library):
     assert run(library, "export", "--under=2023", "--format=csv").stdout.count("\n") == 2
     assert "--since May is not a date" in run(library, "find", "--since=May").stderr
     assert run(library, "export", "--under=2023", "--graphml=g.graphml").exit_code == 2
+
+
+def test_pages_neither_skip_nor_repeat_an_image_while_it_is_being_tagged(file_photos):
+    file_photos.add(random_rows(10), random_rows(25, prefix="u", tagged=False))
+    every, seen = file_photos.find(only="untagged"), []
+    assert file_photos.count(only="untagged") == len(every) == 25
+    assert file_photos.find(only="untagged", offset=20, limit=10) == every[20:]
+    assert file_photos.find(after="i005x", offset=1, limit=2) == ["i007", "i008"]
+    assert file_photos.find(limit=0) == []
+    while page := file_photos.find(only="untagged", after=seen[-1] if seen else None, limit=7):
+        seen += page
+        file_photos.tag(page[0], "t1")
+    assert seen == every
+    for wrong in {"limit": -1}, {"offset": 0.5}, {"after": 3}:
+        with pytest.raises(gcapdb.InputError):
+            file_photos.find(**wrong)

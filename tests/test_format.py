@@ -43,7 +43,7 @@ def test_the_first_write_migrates_under_another_client_and_keeps_the_captions(ol
         before = other.export(), other.caption(EXPECTED["query"], exact=True)
         assert other.info()["format"] == 1
         photos.add_terms("t1", about="the first")
-        assert other.info() == photos.info() | EXPECTED["info"] | {"format": 2}
+        assert other.info() == photos.info() | EXPECTED["info"] | {"format": 2, "pending": True}
         assert (other.export(), other.caption(EXPECTED["query"], exact=True)) == before
         other.add_terms("new")
         assert [term.about for term in photos.terms("t1", "new")] == ["the first", None]

@@ -1,9 +1,14 @@
+import shutil
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
 import gcapdb
+from gcapdb.files import cache_folder
+from gcapdb.graph.cells import Cells
 from gcapdb.graph.links import Space
-from gcapdb.graph.search import Cells, Index
+from gcapdb.graph.search import Index
 from gcapdb.store import open_store
 
 UNSCALED = {"region": gcapdb.Modality(k=3, scaling="none")}
@@ -58,6 +63,13 @@ def test_any_series_of_changes_leaves_the_links_of_a_bulk_build(photos, db, seed
         else:
             photos.remove(id_)
             del images[id_]
+        if action in ("tag", "untag"):  # which leave the links to a later command
+            if random.random() < 0.5:
+                continue
+            if random.random() < 0.5:
+                shutil.rmtree(cache_folder("collections"))
+            with gcapdb.open(db) if random.random() < 0.5 else nullcontext(photos) as client:
+                client.to_networkx()
         assert stored_links(db) == brute_force_links(images)
     assert photos.check() == []
 
@@ -107,10 +119,11 @@ def test_approximate_links_recall_the_exact_ones_also_after_an_update():
     random = np.random.default_rng(0)
     centres = random.normal(size=(60, 16))[random.integers(60, size=14_000)]
     vectors = np.float32(centres + 0.6 * random.normal(size=centres.shape))
-    core, old = np.ones(len(vectors), bool), np.arange(12_000)
+    core, old = np.arange(len(vectors)), np.arange(12_000)
     cells = Cells.fit(vectors, old, 5)
-    previous = np.append(old, np.full(2_000, -1))
-    space = Space.build(vectors[old], core[old], 5, cells).updated(vectors, core, previous)
-    exact = Space.build(vectors, core, 5, None)
+    before = Space(vectors[old], old, 5, cells)
+    assert len(before.all_links.rows) == len(old)
+    found = before.updated(vectors, core, old).all_links.links
+    exact = Space(vectors, core, 5).all_links.links
     assert cells.probes < len(cells.centres) / 4
-    assert (space.links.near[:, :, None] == exact.links.near[:, None]).any(axis=2).mean() >= 0.98
+    assert (found.near[:, :, None] == exact.near[:, None]).any(axis=2).mean() >= 0.98

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from gcapdb.blas import one_thread
+from gcapdb.graph.cells import Cells, needs_cells
 from gcapdb.graph.corpus import Corpus, Layer
 from gcapdb.graph.scaling import Scaling, fit_scaling
-from gcapdb.graph.search import Cells, needs_cells
 from gcapdb.images import BLOB, SCENE
 from gcapdb.settings import Settings
 

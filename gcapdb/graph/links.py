@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from gcapdb.graph.search import NOBODY, Cells, Index, Links
+from gcapdb.graph.cells import Cells
+from gcapdb.graph.search import NOBODY, Index, Links
 from gcapdb.graph.vectors import Vectors
 
 BATCH_NUMBERS = 2**23  # in the vectors that are searched for at once

@@ -1,0 +1,283 @@
+"""Following changes at little cost: the answers must be those of a graph made afresh."""
+
+import shutil
+from datetime import datetime, timedelta
+
+import numpy as np
+import pytest
+from made_up import random_rows
+
+import gcapdb
+from gcapdb.files import cache_folder
+from gcapdb.graph import fit
+from gcapdb.graph.details import Details
+from gcapdb.graph.labels import Labels
+from gcapdb.queries import relevance
+from gcapdb.replica import cache, journal, reader
+
+
+def library(count, seed=0, tagged=0.3, length=40):
+    random = np.random.default_rng(seed)
+    centres = np.random.default_rng(99).normal(size=(8, length))
+    for n, topic in enumerate(random.integers(8, size=count)):
+        regions = centres[topic] + random.normal(size=(3, length))
+        yield {
+            "image": f"shoot {n % 17}/{seed}-{n:04}",
+            "tags": [f"t{topic}"] * (random.random() < tagged),
+            "regions": {"region": regions[:2], "scene": regions[2:]},
+        }
+
+
+@pytest.fixture
+def mapped(monkeypatch):
+    """As in a large collection: the arrays lie in files, and the scaling is fitted on a sample."""
+    monkeypatch.setattr(cache, "MAPPED_BYTES", 2_000)
+    monkeypatch.setattr(reader, "SMALL", 100)
+
+
+@pytest.fixture
+def large(mapped, monkeypatch):
+    monkeypatch.setattr(fit, "needs_cells", lambda *sizes: True)
+
+
+def captions(photos):
+    return [dict(photos.caption(row, top=20, exact=True)) for row in library(5, seed=7)]
+
+
+def afresh(db):
+    shutil.rmtree(cache_folder("collections"))
+    return gcapdb.open(db)
+
+
+def test_a_decision_reads_no_vectors_and_writes_no_links(photos, db, monkeypatch):
+    photos.add(library(100))
+    image, store = photos.find(only="untagged")[0], type(photos._store)
+    links = photos.info()["links"], photos._replica.header().linked
+    with gcapdb.open(db) as other, monkeypatch.context() as patch:
+        patch.delattr(reader.Replica, "revision")
+        patch.delattr(store, "regions")
+        other.tag(image, "t1")
+        other.reject("shoot 3", "t2")
+        other.undo()
+    assert (photos.info()["links"], photos._replica.header().linked) == links
+    assert photos.info()["pending"]
+    assert photos.check() == []
+    near = "MATCH (:Region)-[:NEAR]->(r:Region)<-[:HAS_REGION]-(i:Image {id: $id}) RETURN r.id"
+    assert photos.cypher(near, {"id": image})
+    assert (photos.info()["pending"], photos.check()) == (False, [])
+
+
+@pytest.mark.parametrize("capacity", [journal.CAPACITY, 3])
+def test_clients_that_follow_changes_agree_with_a_new_one(file_db, mapped, monkeypatch, capacity):
+    monkeypatch.setattr(journal, "CAPACITY", capacity)
+    monkeypatch.setattr(reader, "WORTH_CACHING_AT_START", 4)
+    random = np.random.default_rng(capacity)
+    with gcapdb.open(file_db) as one, gcapdb.open(file_db) as other:
+        one.add(library(300))
+        for step in range(40):
+            client, image = random.choice([one, other]), random.choice(one.find())
+            match random.integers(6):
+                case 0:
+                    client.add(library(5, seed=step + 10))
+                case 1:
+                    client.add(next(library(1, seed=step + 100)) | {"image": image})
+                case 2:
+                    client.remove(image)
+                case 3:
+                    client.untag(image, *client.images(image)[image].tags)
+                case _:
+                    client.tag(image, f"t{random.integers(10)}")
+            with gcapdb.open(file_db) as passing:
+                random.choice([one, other, passing]).caption(next(library(1)))
+        found = captions(one), captions(other)
+        assert one.check(repair=False) == []
+        one.to_networkx()
+        assert one.check() == []
+    with afresh(file_db) as photos:
+        expected = [pytest.approx(caption, rel=1e-4) for caption in captions(photos)]
+    assert found == (expected, expected)
+
+
+def test_catching_up_past_the_journal_reads_only_the_new_vectors(photos, db, monkeypatch):
+    photos.add(library(100))
+    monkeypatch.setattr(journal, "CAPACITY", 2)
+    photos.tag("shoot 3", "t1")
+    photos.tag("shoot 4", "t2")
+    monkeypatch.delattr(type(photos._store), "regions")
+    with gcapdb.open(db) as other:
+        assert set(other.find(under="shoot 3")) <= set(other.find(term="t1"))
+
+
+def test_a_large_graph_takes_new_tags_as_a_delta(file_photos, large):
+    photos = file_photos
+    photos.add(library(1_000))
+    untagged, base = photos.find(only="untagged"), photos._replica.graph().matrix.base
+    for image in untagged[:3]:
+        photos.tag(image, "t1")
+        photos.suggest(untagged[-1])
+    photos.decide({(image, "t2"): "accepted" for image in untagged[2:40]})
+    photos.untag(untagged[2], "t1")
+    graph = photos._replica.graph()
+    matrix, fresh = graph.matrix, graph.assembled()
+    assert matrix.base is base
+
+    order = np.arange(matrix.size)
+    order[fresh.image_node[fresh.images]] = matrix.image_node[fresh.images]
+    order[fresh.facet_node[fresh.facet_node >= 0]] = matrix.facet_node[fresh.facet_node >= 0]
+    near = np.zeros(matrix.size, bool)
+    for name, rows in graph.corpus.core_rows.items():
+        order[fresh.region_node[name][rows]] = matrix.region_node[name][rows]
+        near[fresh.region_node[name][rows]] = True
+    found, expected = matrix.weights.toarray()[np.ix_(order, order)], fresh.weights.toarray()
+    links = np.outer(near, near)  # which may differ, as none was displaced
+    assert np.array_equal(found[~links], expected[~links])
+    assert np.abs(found - expected).sum() < 0.1 * expected[links].sum()
+    assert np.allclose(found, found.T)
+    assert np.allclose(matrix.degree[order], found.sum(axis=1), rtol=1e-5)
+
+    queries = graph.attach_stored(np.flatnonzero(~graph.corpus.core)[:20])
+    true = graph.walk.scores(queries, exact=True)
+    for solver, error in (graph.walk.by_pushes, 0.02), (graph.walk.by_table, 2e-3):
+        assert (np.abs(solver(queries) - true).sum(axis=1) < error * true.sum(axis=1)).all()
+    why = photos.explain(untagged[-1], "t2")
+    assert sum(each.share for each in why.evidence) == pytest.approx(why.score)
+
+    photos.untag(untagged[0], "t1")  # it leaves the core, which takes a new base
+    assert photos._replica.graph().matrix.delta is None
+    photos.add()
+    assert (photos.info()["pending"], photos.check()) == (False, [])
+
+
+def test_only_add_fits_a_large_collection_again(file_photos, mapped):
+    file_photos.add(library(600, tagged=0.1))
+    fitted = file_photos._replica.revision().position.fit
+    file_photos.decide({(image, "t1"): "user" for image in file_photos.find()[:300]})
+    assert file_photos.suggest()
+    assert file_photos._replica.revision().position.fit == fitted
+    file_photos.add()
+    assert file_photos._replica.header().fit not in (fitted, "")
+
+
+def test_a_reader_fits_a_first_add_only_when_it_has_doubled(file_photos, file_db):
+    fits = set()
+
+    def rows():
+        for number, row in enumerate(library(1_500)):
+            if number % 200 == 50 and number > 200:
+                with gcapdb.open(file_db) as other:
+                    fits.add(other._replica.revision().position.fit)
+            yield row
+
+    file_photos.add(rows())
+    assert 1 < len(fits) < 5
+
+
+def test_calibration_serves_later_processes_until_the_tags_have_grown(file_db, monkeypatch):
+    with gcapdb.open(file_db) as photos:
+        photos.add(library(300))
+        photos.suggest()
+        untagged = photos.find(only="untagged")
+        photos.tag(untagged[0], "t1")
+    monkeypatch.delattr("gcapdb.queries.suggest.hold_out")
+    with gcapdb.open(file_db) as photos:
+        assert photos.suggest()
+        photos.decide({(image, "t1"): "user" for image in untagged[:30]})
+        with pytest.raises(NameError):
+            photos.suggest()
+
+
+def test_a_translation_table_stores_its_blobs_and_leaves_the_links(photos, monkeypatch):
+    photos.add(random_rows(60))
+    changes, commit = [], photos._store.commit
+    monkeypatch.setattr(photos._store, "commit", lambda x: (changes.append(x), commit(x)))
+    photos.caption(random_rows(1, 5)[0], method="corr", blobs=4)
+    (row,) = photos.cypher("MATCH (r:Region)-[:IN_BLOB]->(:Blob) RETURN count(r) AS n")
+    assert (row["n"], photos.check()) == (photos.info()["regions"], [])
+    assert not any(change.links for change in changes)
+
+
+def test_a_decision_during_relinking_is_kept_and_linked_later(photos, db, monkeypatch):
+    from gcapdb.replica import relink
+
+    records = relink._Records.of
+
+    def interrupted(self, chosen):
+        monkeypatch.undo()
+        with gcapdb.open(db) as other:
+            other.tag("u000", "late")
+        return records(self, chosen)
+
+    monkeypatch.setattr(relink._Records, "of", interrupted)
+    photos.add(random_rows(30), random_rows(5, 1, prefix="u", tagged=False))
+    assert (photos.find(term="late"), photos.info()["pending"]) == (["u000"], True)
+    photos.add()
+    assert (photos.info()["pending"], photos.check()) == (False, [])
+
+
+@pytest.mark.parametrize("damage", ["cut", "delete", "unwritable"])
+def test_mapped_files_can_be_lost(file_db, mapped, damage, tmp_path, monkeypatch):
+    monkeypatch.setenv("GCAPDB_CACHE", str(tmp_path / "cache"))
+    with gcapdb.open(file_db) as photos:
+        photos.add(library(300))
+        before = captions(photos)
+    path = max((tmp_path / "cache").rglob("*.array"), key=lambda path: path.stat().st_size)
+    data = path.read_bytes()
+    path.unlink()
+    if damage == "cut":
+        path.write_bytes(data[:-8])
+    elif damage == "unwritable":
+        monkeypatch.setenv("GCAPDB_CACHE", file_db)
+    with gcapdb.open(file_db) as photos:
+        assert captions(photos) == before
+
+
+def test_adds_share_the_vectors_file_and_leave_no_others_behind(file_photos, mapped):
+    file_photos.add(library(400))
+    folder = cache.Cache(file_photos._replica.header().uuid).folder
+    largest = max(folder.glob("*.array"), key=lambda path: path.stat().st_size)
+    counts = []
+    for seed in range(1, 6):
+        file_photos.add(library(10, seed))
+        counts.append(len(list(folder.glob("*.array"))))
+    assert largest.exists()
+    assert counts[-1] <= counts[1] + 2
+
+
+def test_rough_candidates_find_what_a_full_scan_does(file_photos, monkeypatch):
+    file_photos.add(library(1_200, length=200))
+    image = file_photos.find()[5]
+    expected = file_photos.similar(image=image, only="untagged").ids
+    monkeypatch.setattr(relevance, "MANY_IMAGES", 100)
+    monkeypatch.setattr(relevance, "CANDIDATES", 100)
+    assert len({*file_photos.similar(image=image, only="untagged").ids} & {*expected}) >= 9
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_replaced_labels_are_those_of_plain_lists(seed):
+    random = np.random.default_rng(seed)
+
+    def some(count, names):
+        return [random.choice(list(names), random.integers(3)).tolist() for _ in range(count)]
+
+    rows, fresh = some(30, "bcde"), some(8, "acf")
+    images = np.sort(random.choice(30, 8, replace=False))
+    found = Labels.of(rows).replaced(images, Labels.of(fresh)).pruned()
+    for image, row in zip(images, fresh):
+        rows[image] = row
+    for value in "abcdef":
+        assert found.having(value).tolist() == [n for n, row in enumerate(rows) if value in row]
+    assert found.values == sorted({value for row in rows for value in row})
+
+
+def test_a_folder_is_split_into_shoots_at_long_gaps():
+    hours = {"a/1": 0, "a/2": 80, "a/3": 30, "a/4": None, "b/1": 5, "b/2": 40, "c": 500}
+    start = datetime(2024, 5, 1)
+    taken = [b"" if h is None else (start + timedelta(hours=h)).isoformat() for h in hours.values()]
+    facets = Details.of(list(hours), Labels.of([()] * 7), taken=np.array(taken, bytes)).facets
+    assert {name: facets.having((facet, name)).tolist() for facet, name in facets.values} == {
+        ".": [6],
+        "a": [3],
+        "a 2024-05-01": [0, 2],
+        "a 2024-05-04": [1],
+        "b": [4, 5],
+    }
