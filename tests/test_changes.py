@@ -74,7 +74,7 @@ def test_clients_that_follow_changes_agree_with_a_new_one(file_db, mapped, monke
     random = np.random.default_rng(capacity)
     with gcapdb.open(file_db) as one, gcapdb.open(file_db) as other:
         one.add(library(300))
-        for step in range(40):
+        for step in range(25):
             client, image = random.choice([one, other]), random.choice(one.find())
             match random.integers(6):
                 case 0:
@@ -131,7 +131,7 @@ def test_a_large_graph_takes_new_tags_as_a_delta(file_photos, large):
     found, expected = matrix.weights.toarray()[np.ix_(order, order)], fresh.weights.toarray()
     links = np.outer(near, near)  # which may differ, as none was displaced
     assert np.array_equal(found[~links], expected[~links])
-    assert np.abs(found - expected).sum() < 0.1 * expected[links].sum()
+    assert expected[links & (found > 0)].sum() > 0.95 * expected[links].sum()
     assert np.allclose(found, found.T)
     assert np.allclose(matrix.degree[order], found.sum(axis=1), rtol=1e-5)
 

@@ -210,5 +210,5 @@ def test_pages_neither_skip_nor_repeat_an_image_while_it_is_being_tagged(file_ph
         file_photos.tag(page[0], "t1")
     assert seen == every
     for wrong in {"limit": -1}, {"offset": 0.5}, {"after": 3}:
-        with pytest.raises(gcapdb.InputError):
+        with pytest.raises(InputError):
             file_photos.find(**wrong)
