@@ -4,12 +4,14 @@ import enum
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,9 +21,12 @@ import psutil
 import pytest
 
 from gcapdb.errors import InputError, StoreError
+from gcapdb.replica import journal
 from gcapdb.store import cypher, open_store
-from gcapdb.store.cypher import mirror
+from gcapdb.store.cypher import engine, mirror, tables
 from gcapdb.store.cypher.named import named_queries, named_query
+from gcapdb.store.cypher.needs import needs
+from gcapdb.store.cypher.process import Engine
 from gcapdb.store.protocol import (
     FORMAT,
     BlobRecord,
@@ -32,7 +37,8 @@ from gcapdb.store.protocol import (
     LinkRecord,
     RegionRecord,
 )
-from gcapdb.vocabulary import Lexicon
+from gcapdb.store.sqlite import SqliteStore
+from gcapdb.vocabulary import Lexicon, TermRecord
 
 ROOT = Path(__file__).parents[1]
 HOSTILE = "O'Brien\"}) DELETE n //"
@@ -339,7 +345,7 @@ def test_a_query_sees_the_latest_commit(store):
 def engines():
     found = psutil.process_iter(["ppid", "cmdline"])
     ours = (process for process in found if process.info["ppid"] == os.getpid())
-    return {p.pid for p in ours if mirror.engine.__file__ in (p.info["cmdline"] or ())}
+    return {p.pid for p in ours if engine.__file__ in (p.info["cmdline"] or ())}
 
 
 def assert_nothing_runs_on(store, earlier):
@@ -398,12 +404,241 @@ def test_cypher_runs_in_a_daemon_process_of_a_script_with_no_main_guard(file_db,
 
 
 def test_a_copy_is_loaded_in_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr(mirror, "BATCH", 50)
+    monkeypatch.setattr(tables, "BATCH", 50)
     with closing(open_store(tmp_path / "a.gcap")) as store:
         with store.writing():
             store.commit(GRAPH)
         rows = ask(store, "MATCH (a:Region)-[n:NEAR]->(b:Region) RETURN a.id, b.id, n.distance")
     assert sorted(tuple(row.values()) for row in rows) == sorted(NEAR)
+
+
+@pytest.fixture
+def file(tmp_path, monkeypatch):
+    """A collection with a cache of its own."""
+    monkeypatch.setenv("GCAPDB_CACHE", str(tmp_path / "cache"))
+    with closing(open_store(tmp_path / "a.gcap")) as store, store.writing():
+        store.commit(replace(GRAPH, header=replace(GRAPH.header, linked="first")))
+    return tmp_path / "a.gcap"
+
+
+@pytest.fixture
+def scans(monkeypatch):
+    """The names of the store's methods that have read all their rows."""
+    names = set()
+
+    def noting(method):
+        def read(store, ids=None):
+            names.update([method.__name__] if ids is None else [])
+            return method(store, ids)
+
+        return read
+
+    for name in "images", "regions", "links":
+        monkeypatch.setattr(SqliteStore, name, noting(getattr(SqliteStore, name)))
+    return names
+
+
+COMMON = named_query("common-terms").text["ladybug"]
+
+
+def ask_anew(file, text=COMMON):
+    with closing(open_store(file)) as store:
+        return [tuple(row.values()) for row in ask(store, text, top=20)]
+
+
+def commit(file, header=(), **parts):
+    with closing(open_store(file)) as store, store.writing():
+        old = store.header()
+        new = journal.next_header(old, Change(old, **parts).touched)
+        store.commit(Change(replace(new, **dict(header)), **parts))
+
+
+def copies(file):
+    return list(file.parent.glob("cache/collections/*/*"))
+
+
+def needs_of(text):
+    return needs(cypher.checked(text, {"zero": 0}, 60, mirror.PROCEDURES).tokens)
+
+
+def test_no_named_query_copies_vectors_and_those_about_terms_copy_no_regions():
+    for name, query in named_queries().items():
+        needed = needs(cypher._tokens(query.text["ladybug"]))
+        assert "vectors" not in needed, name
+        assert ("Region" in needed) == bool(re.search("neighbours|hub|near|blob", name)), name
+        assert ("facts" in needed) == (name in ("duplicate-images", "term-path")), name
+
+
+def test_a_partial_copy_answers_as_a_whole_one_does(file):
+    """A copy of just what `needs` names, with the engine itself as the judge."""
+    commit(file, images=[replace(GRAPH.images[1], facets={"shoot": ["a"]})])
+    has = "MATCH (i:Image)-[h:HAS_REGION]->(r:Region)"
+    texts = [
+        "MATCH (n) RETURN count(n)",
+        "MATCH () RETURN count(*)",
+        "MATCH (t:Term), (n) RETURN count(*)",
+        "MATCH (t:Term), (n) RETURN n LIMIT 9999",
+        "MATCH ({id: '0.jpg#0'}) RETURN count(*)",
+        "MATCH (`a b` {id: '0.jpg#0'}) RETURN `a b`",
+        "MATCH ((n)) RETURN count(*)",
+        "MATCH p = (n) RETURN p",
+        "MATCH (t:Term) WHERE EXISTS { MATCH (n) WHERE n.modality = 'blob' } RETURN t.key",
+        "MATCH (:Image)-->(x) RETURN count(*)",
+        "MATCH (:Image)\u2010\u2010>(x) RETURN count(*)",
+        "MATCH (:Region)<- /**/ -(x) RETURN x.width",
+        "MATCH (:Image)-[e]->() RETURN label(e)",
+        "MATCH (:Image)-[{origin: 'file'}]->() RETURN count(*)",
+        "MATCH (i:Image)-[*2..2]->(b:Blob) RETURN count(*)",
+        "MATCH (a)-[:REJECTED*0..1]->(b) RETURN count(*)",
+        "MATCH (a)-[:REJECTED*$zero..1]->(b) RETURN count(*)",
+        "MATCH (a)-[:rejected|HAS_FACET]->(b) RETURN b",
+        "MATCH (a)-[:REJECTED]->(b) RETURN a",
+        "MATCH (b)<-[:REJECTED]-(a) RETURN a",
+        "MATCH (n:Facet:`Blob`) RETURN n",
+        "MATCH (r:Region) RETURN r.`VECTOR`",
+        "MATCH (r:Region) RETURN *",
+        "MATCH (r:Region) RETURN r.*",
+        "MATCH (r:Region) RETURN (R)",
+        "MATCH (r:Region) RETURN {a: r}",
+        "MATCH (r:Region) RETURN struct_extract(r, 'vector')",
+        "MATCH (r:Region) WITH r AS s RETURN s",
+        "MATCH (r:Region) WITH r, 1 AS one RETURN DISTINCT *",
+        "MATCH (r:Region) WITH r.id AS x, r RETURN x STARTS WITH x, r, 1",
+        "MATCH (i:Image {width: 4}) RETURN count(*)",
+        "MATCH (r:Term) WITH count(r) AS n MATCH (:Image)-[:HAS_REGION]->(r) RETURN r",
+        "MATCH p = (:Image)-[:HAS_REGION]->(:Region) RETURN p",
+        "MATCH (:Term)-[e:REJECTED*2..2]-(:Term) RETURN properties(nodes(e), 'width')",
+        "MATCH (:Blob)<-[:IN_BLOB]-(r) RETURN r",
+        f"{has} RETURN end_node(h)",
+        f"{has} RETURN i, r.box",
+        f"{has} WITH i, r WHERE i.turn IS NULL RETURN r",
+        "CALL show_tables() RETURN name",
+    ]
+
+    def answers(contents, texts):
+        with closing(open_store(file)) as store, closing(Engine(None)) as copy:
+            tables.fill(copy, store, contents)
+            spelt = {text: text.replace("$zero", "0") for text in texts}
+            return {text: sorted(map(repr, copy.execute(spelt[text]))) for text in texts}
+
+    whole = answers(tables.EVERYTHING, texts)
+    assert all(whole.values())
+    for contents in set(map(needs_of, texts)) - {tables.EVERYTHING}:
+        for text, rows in answers(contents, [t for t in texts if needs_of(t) == contents]).items():
+            assert rows == whole[text], text
+
+
+def test_a_new_client_reads_no_rows_again_even_after_a_tag(file, scans):
+    assert ask_anew(file) == common_terms()
+    assert scans == {"images"}
+    scans.clear()
+    assert ask_anew(file) == common_terms()
+    commit(file, images=[replace(GRAPH.images[0], verdicts={"new": "user"})])
+    assert ask_anew(file) == [*common_terms(), ("new", 1)]
+    assert not scans
+    assert len(copies(file)) == 1
+
+
+def test_a_copy_that_caught_up_equals_a_new_one(file):
+    everything = "MATCH (a) OPTIONAL MATCH (a)-[r]->(b) RETURN a, label(r), r, b"
+
+    def spelt(rows):
+        return sorted(json.dumps(row, sort_keys=True, default=repr) for row in rows)
+
+    images, regions = GRAPH.images, GRAPH.regions
+    link = LinkRecord("0.jpg#0", ["1.jpg#0", "gone#0"], [0.5, 1])
+    untagged = [replace(images[n], verdicts={"sky": "rejected"}) for n in (1, 2)]
+    ask_anew(file, everything)
+    with closing(open_store(file)) as store:
+        for parts in [
+            {"images": untagged, "terms": [TermRecord("SKY", muted=True)]},
+            {"links": [link], "header": {"linked": "next"}},
+            {"images": [replace(images[3], facts=FileFacts(width=7), facets={"a": ["b"]})]},
+            {"removed": ["0.jpg"], "images": images[:1], "regions": regions[:1]},
+            {"removed": ["5.jpg"]},
+        ]:
+            commit(file, **parts)
+            cached = ask_anew(file, everything)
+            assert len(copies(file)) == 1
+            with closing(Engine(None)) as copy:
+                tables.fill(copy, store, tables.EVERYTHING)
+                assert spelt(cached) == spelt(copy.execute(everything)), parts
+
+
+def test_a_tag_does_not_copy_regions_again_nor_links_that_stayed(file, scans):
+    count = "MATCH (:Region)-[n:NEAR]->(:Region) RETURN count(n)"
+    ask_anew(file, count)
+    scans.clear()
+    commit(file, images=[replace(GRAPH.images[0], verdicts={"new": "user"})])
+    assert (ask_anew(file, count), scans) == ([(len(NEAR),)], set())
+    commit(file, {"linked": "next"}, links=[LinkRecord("0.jpg#0", [], [])])
+    assert (ask_anew(file, count), scans) == ([(len(NEAR) - 3,)], {"links"})
+
+
+def test_a_restored_backup_is_not_answered_from_the_later_copy(file):
+    backup = file.read_bytes()
+    commit(file, images=[replace(GRAPH.images[0], verdicts={"lost": "user"})])
+    assert ("lost", 1) in ask_anew(file)
+    file.write_bytes(backup)
+    commit(file, images=[replace(GRAPH.images[4], verdicts={"new": "user"})])
+    assert ask_anew(file) == [*common_terms(), ("new", 1)]
+
+
+def test_a_damaged_or_deleted_copy_changes_no_answer(file):
+    ask_anew(file)
+    with closing(open_store(file)) as store:
+        (path,) = copies(file)
+        sound = path.read_bytes()
+        assert b"Tiger" in sound
+        path.write_bytes(sound.replace(b"Tiger", b"Liger"))
+        assert [tuple(row.values()) for row in ask(store, COMMON, top=20)] == common_terms()
+        for damage in lambda path: path.write_bytes(b""), lambda path: shutil.rmtree(path.parent):
+            damage(*copies(file))  # under the open client
+            assert [tuple(row.values()) for row in ask(store, COMMON, top=20)] == common_terms()
+
+
+def test_cypher_works_where_no_cache_can_be_written(file):
+    (file.parent / "cache").write_text("not a folder")
+    assert ask_anew(file) == common_terms()
+
+
+def start(file, shell=""):
+    script = (
+        "import sys; from gcapdb.store import open_store\n"
+        "text = 'MATCH (:Region)-[n:NEAR]->(:Region) RETURN count(n) AS n'\n"
+        "print(open_store(sys.argv[1]).cypher(text, {}, 60)[0]['n'])"
+    )
+    command = ["bash", "-c", f'{shell}\nexec "$@"', "-", sys.executable, "-c", script, file]
+    return subprocess.Popen(command, stdout=subprocess.PIPE)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="sets Linux's limits")
+@pytest.mark.parametrize(("limit", "kept"), [("-v 4000000", 1), ("-f 64", 0)])
+def test_cypher_works_with_little_address_space_or_a_cache_that_fills_up(file, limit, kept):
+    assert int(start(file, f"ulimit {limit}").communicate()[0]) == len(NEAR)
+    assert len(copies(file)) == kept
+
+
+@pytest.mark.skipif(os.name == "nt", reason="runs bash")
+def test_processes_that_copy_at_once_clear_away_what_a_killed_one_left(file):
+    with start(file) as killed:
+        while killed.poll() is None and not list(file.parent.glob("cache/*/*/draft-*/*")):
+            time.sleep(0.01)
+        children = psutil.Process(killed.pid).children()
+        killed.kill()
+    for child in children:
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
+    for process in [start(file), start(file)]:
+        assert int(process.communicate()[0]) == len(NEAR)
+    assert [path.suffix for path in copies(file)] in ([".lbug"], [".lbug"] * 2)
+
+
+def test_an_engine_that_cannot_be_loaded_gives_the_cause(file, monkeypatch):
+    (file.parent / "ladybug.py").write_text("raise ImportError('libssl.so.3: no such file')")
+    monkeypatch.setenv("PYTHONPATH", str(file.parent))
+    with pytest.raises(StoreError, match=r"ladybug, which could not be loaded: libssl\.so\.3"):
+        ask_anew(file)
 
 
 def test_a_named_query_explains_its_parameters():

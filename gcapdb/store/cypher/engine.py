@@ -1,6 +1,6 @@
 """LadybugDB in a process of its own. It imports nothing from gcapdb, to start quickly.
 
-It reads the arguments of `_execute` from stdin, and answers with rows or an error's message. The
+It reads calls of `Database` from stdin, and answers with a result or an error's message. The
 pipes carry pickles that these two processes have just made; stored data is only a value in them.
 """
 
@@ -12,38 +12,107 @@ import signal
 import sys
 from typing import Any
 
+COPY_BYTES = 2**27  # a COPY of relationships rewrites those before it, so few large ones are best
 _INTERNAL = ("_ID", "_LABEL", "_SRC", "_DST")
 
 
-def _serve(memory: int) -> None:
+class Database:
+    def __init__(self) -> None:
+        self._batches: list[Any] = []  # Arrow tables that wait for their COPY
+        self._bytes = 0
+        self._keys: dict[str, set[str]] = {}
+
+    def load(self) -> None:
+        import ladybug
+
+        ladybug.Database.get_version()  # loads its library
+        self._ladybug = ladybug
+
+    def open(self, path: str | None, read_only: bool, memory: int) -> None:
+        # LadybugDB reserves address space for its pool, and for the largest file, a power of 2.
+        share = _address_space() // 3
+        self._database = self._ladybug.Database(
+            path,
+            read_only=read_only,
+            buffer_pool_size=min(memory, share),
+            max_db_size=1 << (min(2**38, share).bit_length() - 1),
+        )
+
+    def close(self) -> None:
+        self.execute("CHECKPOINT", {})  # closing would hide a failure to write
+        self._database.close()
+
+    def execute(
+        self, text: str, parameters: dict[str, Any], timeout: float | None = None
+    ) -> dict[str, Any]:
+        """A statement with a time limit is a user's, and may only read."""
+        # Closing a connection also ends its transaction, whether or not the query failed.
+        with self._ladybug.Connection(self._database) as connection:
+            if timeout is not None:
+                # The parent enforces the limit. This one is for a parent that was killed meanwhile.
+                connection.set_query_timeout(int(timeout * 1000) + 2000)
+                connection.execute("BEGIN TRANSACTION READ ONLY")
+            result = connection.execute(text, parameters)
+            return {"columns": result.get_column_names(), "rows": _plain(result.get_all())}
+
+    def append(self, table: str, types: list[str], rows: list[Any], ends: list[str]) -> None:
+        """Leaves out the rows whose first values are not keys of the node tables `ends`."""
+        import pyarrow as pa
+
+        # COPY's own IGNORE_ERRORS also drops sound rows.
+        for column, end in enumerate(ends):
+            if end not in self._keys:
+                found = self.execute(f"MATCH (n:{end}) RETURN n.id", {})["rows"]
+                self._keys[end] = {key for (key,) in found}
+            keys = self._keys[end]
+            rows = [row for row in rows if row[column] in keys]
+        if rows:
+            columns = enumerate(zip(zip(*rows), map(_arrow_type, types), strict=True))
+            self._batches.append(pa.table({f"c{n}": pa.array(*each) for n, each in columns}))
+            self._bytes += self._batches[-1].nbytes
+        if self._bytes > COPY_BYTES:
+            self.flush(table)
+
+    def flush(self, table: str) -> None:
+        if self._batches:
+            import pyarrow as pa
+
+            rows = pa.concat_tables(self._batches).combine_chunks()
+            self._batches, self._bytes = [], 0
+            self.execute(f"COPY {table} FROM $rows", {"rows": rows})
+
+
+def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     requests, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever the engine prints must not pass for an answer
-    import ladybug
-
-    database = ladybug.Database(":memory:", buffer_pool_size=memory, max_db_size=2**32)
+    database = Database()
     while True:  # until the parent closes the pipe, and EOFError ends the process
-        request = pickle.load(requests)
-        # Closing a connection also ends its transaction, whether or not the query failed.
-        with ladybug.Connection(database) as connection:
-            try:
-                answer = _execute(connection, **request)
-            except Exception as error:
-                answer = {"error": str(error)}
+        method, arguments = pickle.load(requests)
+        try:
+            answer = getattr(database, method)(**arguments), ""
+        except Exception as error:
+            answer = None, str(error) or type(error).__name__
         pickle.dump(answer, answers)
         answers.flush()
 
 
-def _execute(
-    connection: Any, text: str, parameters: dict[str, Any], timeout: float | None
-) -> dict[str, Any]:
-    """A statement with a time limit is a user's, and may only read."""
-    if timeout is not None:
-        # The parent enforces the limit. This one is for a parent that was killed meanwhile.
-        connection.set_query_timeout(int(timeout * 1000) + 2000)
-        connection.execute("BEGIN TRANSACTION READ ONLY")
-    result = connection.execute(text, parameters)
-    return {"columns": result.get_column_names(), "rows": _plain(result.get_all())}
+def _address_space() -> int:
+    """The limit that `ulimit -v` sets."""
+    if sys.platform == "win32":
+        return sys.maxsize
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return sys.maxsize if limit == resource.RLIM_INFINITY else limit
+
+
+def _arrow_type(name: str) -> Any:
+    import pyarrow as pa
+
+    if name.endswith("[]"):
+        return pa.list_(_arrow_type(name.removesuffix("[]")))
+    return pa.large_binary() if name == "BLOB" else pa.type_for_alias(name.lower())
 
 
 def _plain(value: Any) -> Any:
@@ -70,4 +139,4 @@ def _plain(value: Any) -> Any:
 
 
 if __name__ == "__main__":
-    _serve(int(sys.argv[1]))
+    _serve()
