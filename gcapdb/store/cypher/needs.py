@@ -9,7 +9,8 @@ from gcapdb.store.cypher.tables import ENDS, EVERYTHING, NODES, OPTIONAL, RELATI
 # These match the text that `_plain` gives, which has one space on each side of every token.
 _UNTYPED = r" - - | - \[ (?!(\w+ )?: )"
 _VARIABLE_LENGTH = r" - \[ [^\]]*\* "
-_LONE_NODE = r"(?:match|[,=(]) \( (?:(\w+) )?(?:[{$]|where |\) (?!(?:< )?- \[ ))"
+_NO_STEPS = _VARIABLE_LENGTH + r"(?:[^\]]* )?[0$]"
+_LONE_NODE = r"(?:match|[,=({]) \( (?:(\w+) )?(?:[{$]|where |\) (?!(?:< )?- \[ ))"
 _LINKED_NODE = (
     r"(?<=\] - )\( (\w+) [){]|(?<=\] - > )\( (\w+) [){]|\( (\w+) \) (?:< )?- \[ (?:\w+ )?:"
 )
@@ -43,8 +44,8 @@ def _plain(tokens: Iterable[Token]) -> str:
             return "'"
         if token.kind == "parameter":
             return "$"
-        if token.kind == "quoted":
-            return re.sub(r"[^a-z0-9\\]", "_", token.name.lower()) or "_"
+        if token.kind in ("word", "quoted"):
+            return re.sub(r"[^a-z0-9\\]", "_", token.name.upper().lower()) or "_"
         return token.text.lower()
 
     return f" {' '.join(spelt(token) for token in tokens if not token.text.isspace())} "
@@ -57,8 +58,7 @@ def _tables(text: str) -> set[str]:
     tables = {"Collection", "Term"}
     tables |= {t for t in NODES | RELATIONSHIPS if re.search(rf"[:|.] {t.lower()} ", text)}
     # A path of no steps matches any node, whatever its relationships' type.
-    no_steps = re.search(_VARIABLE_LENGTH, text) and re.search(r" 0| \$", text)
-    if no_steps or re.search(_LONE_NODE, text):
+    if re.search(_NO_STEPS, text) or re.search(_LONE_NODE, text):
         tables |= NODES.keys()
     if "NEAR" in tables:  # so that most queries about links share one large copy
         tables |= {"HAS_REGION", "HAS_TERM"}
