@@ -26,7 +26,7 @@ class Database:
         import ladybug
 
         ladybug.Database.get_version()  # loads its library
-        self._ladybug = ladybug
+        self._ladybug: Any = ladybug
 
     def open(self, path: str | None, read_only: bool, memory: int) -> None:
         # LadybugDB reserves address space for its pool, and for the largest file, a power of 2.
