@@ -101,7 +101,8 @@ class Index:
 
     @cached_property
     def members(self) -> np.ndarray:
-        return np.sort(np.concatenate([self.base.rows[self.base.present], self.entrants]))
+        stayed = np.delete(self.base.rows, self.base.leavers)
+        return np.sort(np.concatenate([stayed, self.entrants]), kind="stable")
 
     def updated(self, vectors: Vectors, members: np.ndarray, moved: np.ndarray | None) -> "Index":
         """Among other members.
@@ -114,14 +115,11 @@ class Index:
             renumbered = moved.take(rows).astype(np.int32, copy=False)
             renumbered[rows == NOBODY] = NOBODY
             rows = rows if np.array_equal(rows, renumbered) else renumbered
-        wanted = np.zeros(max(len(vectors), rows.max(initial=0) + 1) + 1, bool)  # last: NOBODY
-        wanted[members.astype(np.intp, copy=False)] = True
-        leavers = np.flatnonzero(~wanted.take(rows))
-        if len(members) == len(rows) - len(leavers):
-            entrants = np.zeros(0, np.int32)
-        else:
-            wanted[rows.astype(np.intp)] = False
-            entrants = members[wanted.take(members)].astype(np.int32)
+        known, members = rows != NOBODY, members.astype(np.int32, copy=False)
+        old = rows[known]
+        gone, fresh = _differences(old, members)
+        known[gone if len(old) == len(rows) else np.flatnonzero(known)[gone]] = False
+        leavers, entrants = np.flatnonzero(~known), members[fresh]
         if max(len(entrants) / ENTRANT_SHARE, len(leavers) / LEAVER_SHARE) > len(rows) and (
             len(entrants) + len(leavers) > LEAST_CHANGE
         ):
@@ -196,7 +194,7 @@ class Index:
                     list(pool.map(alone, batches))
 
 
-_ARRAYS = "packed", "norms", "bounds", "starts", "rows", "leavers"
+_ARRAYS = "packed", "norms", "bounds", "starts", "order", "rows", "leavers"
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,8 +204,9 @@ class _Pack:
     packed: np.ndarray
     norms: np.ndarray  # squared
     bounds: np.ndarray  # cell n has the vectors from bounds[n] up to bounds[n + 1]
-    starts: np.ndarray  # vector n has the rows from starts[n] up to starts[n + 1], ascending
-    rows: np.ndarray
+    starts: np.ndarray  # vector n has the members from starts[n] up to starts[n + 1] in `order`
+    order: np.ndarray  # places in `rows`, ascending for each vector
+    rows: np.ndarray  # ascending, but for NOBODY in the place of a row that went
     leavers: np.ndarray  # the places in `rows` that are members no more
     cells: Cells | None
 
@@ -219,19 +218,13 @@ class _Pack:
         if cells and len(firsts) >= LEAST_CELL * len(cells.centres):
             with one_thread():
                 homes = cells.home(values)[firsts]
-            order = np.argsort(homes, kind="stable")
-            firsts, copy_of = firsts[order], np.argsort(order)[copy_of]
+            by_cell = np.argsort(homes, kind="stable")
+            firsts, copy_of = firsts[by_cell], np.argsort(by_cell)[copy_of]
             bounds = _offsets(homes, len(cells.centres))
-        packed = values[firsts]
-        rows = members[np.argsort(copy_of, kind="stable")].astype(np.int32)
-        starts = _offsets(copy_of, len(firsts))
-        return cls(packed, squared_norms(packed), bounds, starts, rows, np.zeros(0, int), cells)
-
-    @cached_property
-    def present(self) -> np.ndarray:
-        present = np.ones(len(self.rows), bool)
-        present[self.leavers] = False
-        return present
+        packed, starts = values[firsts], _offsets(copy_of, len(firsts))
+        order, rows = np.argsort(copy_of, kind="stable").astype(np.int32), members.astype(np.int32)
+        leavers = np.zeros(0, np.intp)
+        return cls(packed, squared_norms(packed), bounds, starts, order, rows, leavers, cells)
 
     @cached_property
     def tree(self) -> Tree | None:
@@ -239,6 +232,7 @@ class _Pack:
             return Tree.build(self.packed)
 
     def measured(self, queries: np.ndarray, near: np.ndarray) -> np.ndarray:
+        """The distances to these vectors, each worked out alone."""
         distance, packed = np.full(near.shape, np.inf, np.float32), np.asarray(self.packed)
         asking = np.flatnonzero(near[:, 0] != NOBODY)
         step = 2**16 // (near.shape[1] * queries.shape[1])  # so that the gaps stay in the cache
@@ -253,7 +247,7 @@ class _Pack:
     def links(self, near: np.ndarray, distance: np.ndarray, k: int) -> Links:
         """The k nearest members that have these vectors."""
         missing, first = near == NOBODY, self.starts.take(near)
-        rows = np.where(missing, NOBODY, self.rows.take(first, mode="clip"))
+        rows = np.where(missing, NOBODY, self.rows.take(self.order.take(first, mode="clip")))
         links = Links.none(len(near), k).merged(Links(rows, distance))
         shared = np.flatnonzero((self.starts.take(near + 1) - first > 1).any(axis=1))
         for batch in _slices(len(shared), BATCH_NUMBERS // (k * near.shape[1])):
@@ -262,8 +256,9 @@ class _Pack:
         return links
 
     def _links_to_copies(self, near: np.ndarray, distance: np.ndarray, k: int) -> Links:
-        places, order = self._live_places, np.argsort(distance)
-        near, distance = np.take_along_axis(near, order, 1), np.take_along_axis(distance, order, 1)
+        """Of the members that share a vector, only the first k can be chosen."""
+        places, turn = self._live_places, np.argsort(distance)
+        near, distance = np.take_along_axis(near, turn, 1), np.take_along_axis(distance, turn, 1)
         first = np.searchsorted(places, self.starts.take(near))
         counts = np.clip(np.searchsorted(places, self.starts.take(near + 1)) - first, 0, k)
         enough = np.where(counts.cumsum(axis=1) >= k, distance, np.inf).min(axis=1)
@@ -272,20 +267,28 @@ class _Pack:
         links = Links.none(len(near), max(k, totals.max()))
         filled, each = np.arange(links.near.shape[1]) < totals[:, None], counts.ravel()
         chosen = np.repeat(first.ravel() - (each.cumsum() - each), each) + np.arange(each.sum())
-        links.near[filled] = self.rows.take(places[chosen])
+        links.near[filled] = self.rows.take(self.order.take(places[chosen]))
         links.distance[filled] = np.repeat(distance.ravel(), each)
         return Links.best_of(links.near, links.distance, k)
 
     @cached_property
     def _live_places(self) -> np.ndarray:
-        return np.flatnonzero(self.present)
+        return np.flatnonzero(self._present)
+
+    @cached_property
+    def _present(self) -> np.ndarray:
+        """For each place in `order`, whether its row is still a member."""
+        present = np.ones(len(self.rows), bool)
+        present[self.leavers] = False
+        return present.take(self.order)
 
     @cached_property
     def live_norms(self) -> np.ndarray:
         """Infinite for the vectors whose rows have all left."""
         if not len(self.leavers):
             return np.asarray(self.norms)
-        owners = np.searchsorted(self.starts, self.leavers.astype(self.starts.dtype), "right") - 1
+        places = np.flatnonzero(~self._present).astype(self.starts.dtype)
+        owners = np.searchsorted(self.starts, places, "right") - 1
         touched, left = np.unique(owners, return_counts=True)
         norms = np.array(self.norms)
         norms[touched[left == self.starts[touched + 1] - self.starts[touched]]] = np.inf
@@ -361,6 +364,17 @@ def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     copy_of = np.empty(len(order), np.intp)
     copy_of[order] = np.cumsum(fresh) - 1
     return order[fresh], copy_of
+
+
+def _differences(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each of two ascending arrays, the places of the values that the other lacks."""
+    both = np.concatenate([old, new])
+    both.sort(kind="stable")  # one merge, which reads far less than a flag for every row would
+    steps = np.concatenate([[True], both[1:] != both[:-1], [True]])
+    single = both[steps[:-1] & steps[1:]]
+    places = np.searchsorted(old, single)
+    was = np.searchsorted(old, single, "right") > places
+    return places[was], np.searchsorted(new, single[~was])
 
 
 def _offsets(groups: np.ndarray, count: int) -> np.ndarray:
