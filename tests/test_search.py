@@ -179,13 +179,13 @@ def test_identical_members_and_queries_are_measured_a_few_times_each(with_cells,
     itself, members = np.roll(rows, -2_000), np.delete(rows, np.arange(2_000, 2_100))
     cells = Cells.fit(vectors, rows, 10) if with_cells else None
     index = Index.build(vectors, rows, cells).updated(vectors, members, None)
-    pairs, measured = [], search._Pack.measured
+    pairs, measured = [], search.Pack.measured
 
     def counted(pack, queries, near):
         pairs.append(near.size)
         return measured(pack, queries, near)
 
-    monkeypatch.setattr(search._Pack, "measured", counted)
+    monkeypatch.setattr(search.Pack, "measured", counted)
     found = index.nearest(queries, 10, itself)
     assert sum(pairs) < 20 * len(queries)
     some = np.arange(95, 115) if with_cells else np.r_[95:115, 4_990:5_000]

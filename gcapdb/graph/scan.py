@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import faiss
 import numpy as np
 
-NOBODY = -1  # fills the places of neighbours that do not exist, as in FAISS
+from gcapdb.graph.neighbours import NOBODY
+
 TILE_QUERIES = 256
 FEW_QUERIES = 32
 TILE_NUMBERS = 2**17  # products that stay in the cache until the heaps have read them
@@ -89,6 +90,19 @@ def closest(
     """The rows of each query's `count` nearest vectors."""
     anywhere = np.full(len(queries), np.inf)
     return scan(queries, vectors, squared_norms(vectors), count, anywhere, compiled=compiled).near
+
+
+def least(queries: np.ndarray, vectors: np.ndarray, norms: np.ndarray) -> np.ndarray:
+    """Each query's least `|x|² - 2 q·x`. It is meant for many queries and a few vectors."""
+    found, step = np.full(len(queries), np.inf, np.float32), TILE_NUMBERS // TILE_QUERIES
+    for start in range(0, len(vectors), step):
+        factors, own = -2 * vectors[start : start + step], norms[start : start + step, None]
+        count = TILE_NUMBERS // len(factors)
+        for at in range(0, len(queries), count):
+            tile, so_far = factors.dot(queries[at : at + count].T), found[at : at + count]
+            tile += own
+            np.minimum(so_far, tile.min(axis=0), out=so_far)
+    return found
 
 
 def _scan_spans(
