@@ -69,8 +69,7 @@ def build(photos: gcapdb.Collection, size: int, lengths: dict[str, int]) -> Iter
         with scratch() as folder:
             Image.fromarray(data.astronaut()).save(folder / "astronaut.jpg")
             photos.add(folder, features="siglip2")
-    generating = seconds(lambda: sum(1 for _ in rows(size // 20, lengths))) * 20
-    yield "add from vectors, s", seconds(lambda: photos.add(rows(size, lengths))) - generating
+    yield "add from vectors, s", seconds(lambda: photos.add(rows(size, lengths)))
 
 
 def changes(photos: gcapdb.Collection, lengths: dict[str, int]) -> Iterator[tuple]:

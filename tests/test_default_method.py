@@ -57,7 +57,7 @@ def accuracy(graph, names, method="gcap"):
 
 def test_regression_weights_minimise_the_stated_objective():
     vectors = unit(np.random.default_rng(0).normal(size=(41, 8))).astype(np.float32)
-    links = Index(vectors, np.arange(40)).nearest(vectors[40:], 30)
+    links = Index.build(vectors, np.arange(40), None).nearest(vectors[40:], 30)
     near = vectors[links.near[0]].astype(float)
     gram, target = np.exp(near @ near.T - 1) + RIDGE * np.eye(30), np.exp(near @ vectors[40] - 1)
     best = minimize(

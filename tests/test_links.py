@@ -95,7 +95,7 @@ def test_links_under_a_fitted_scaling_do_not_depend_on_the_batches(tmp_path):
 
 def test_among_many_duplicates_the_lowest_rows_win():
     vectors = np.full((300, 40), 1000.5, np.float32)
-    links = Index(vectors, np.arange(300)).nearest(vectors, 3, np.arange(300))
+    links = Index.build(vectors, np.arange(300), None).nearest(vectors, 3, np.arange(300))
     assert links.near[[0, 1, 299]].tolist() == [[1, 2, 3], [0, 2, 3], [0, 1, 2]]
     assert not links.distance.any()
 

@@ -212,10 +212,7 @@ class SqliteStore:
         from gcapdb.store.cypher.mirror import Mirror
 
         with self._mirror_lock:
-            with self.reading():
-                if self._mirror and not self._mirror.is_current(self):
-                    self._close_mirror()
-                self._mirror = self._mirror or Mirror(self)
+            self._mirror = self._mirror or Mirror(self)
             return self._mirror.query(text, parameters, timeout)
 
     def close(self) -> None:

@@ -30,10 +30,6 @@ class Mirror:
         self._contents: Contents = frozenset()
         self._file: tuple[Path, tuple[int, int]] | None = None  # and its state when opened
 
-    def is_current(self, store: Store) -> bool:
-        """False after a commit."""
-        return self._header == store.header()
-
     def close(self) -> None:
         if self._engine:
             self._engine.close()
