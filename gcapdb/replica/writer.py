@@ -15,7 +15,15 @@ from gcapdb.graph.fit import fit_to_bytes
 from gcapdb.replica import journal, reader
 from gcapdb.replica.reader import Replica
 from gcapdb.settings import Settings
-from gcapdb.store.protocol import FORMAT, UNFINISHED_COPY, Change, Header, ImageRecord, RegionRecord
+from gcapdb.store.protocol import (
+    FORMAT,
+    UNFINISHED_COPY,
+    Change,
+    Header,
+    ImageRecord,
+    RegionRecord,
+    Store,
+)
 from gcapdb.vocabulary import Lexicon, TermRecord
 
 IMAGES_PER_COMMIT = 200
@@ -29,23 +37,29 @@ def writing(replica: Replica, new: Settings | None = None) -> Iterator["Writer"]
         replica.header()  # so that a mistyped location is reported, not locked
     with replica.store.writing():
         header = replica.store.header() if new else replica.header()
+        is_stored = header is not None
         if header is None:
             assert new
             header = Header(str(uuid.uuid4()), FORMAT, journal.token(), new.to_json())
             header = replace(header, muting=FIRST_MUTING)
-        if header.is_unfinished_copy:
-            raise StoreError(f"{replica.store.name}: {UNFINISHED_COPY}")
-        writer = Writer(replica, header)
+        require_finished(replica.store, header)
+        writer = Writer(replica, header, is_stored=is_stored)
         yield writer
-        if writer.header.fit and writer.settings.to_json() != writer.header.settings:
+        if writer.is_stored and writer.settings.to_json() != writer.header.settings:
             writer.commit(pending=writer.header.pending)
 
 
+def require_finished(store: Store, header: Header) -> None:
+    if header.is_unfinished_copy:
+        raise StoreError(f"{store.name}: {UNFINISHED_COPY}")
+
+
 class Writer:
-    def __init__(self, replica: Replica, header: Header) -> None:
+    def __init__(self, replica: Replica, header: Header, *, is_stored: bool = True) -> None:
         self.replica = replica
         self.store = replica.store
         self.header = header
+        self.is_stored = is_stored  # False until the commit that starts a collection
         self.settings = reader.read_settings(self.store, header)  # stored with the next commit
         self.progress = replica.progress
 
@@ -85,4 +99,4 @@ class Writer:
         header = journal.next_header(self.header, touched)
         header = replace(header, format=FORMAT, pending=pending, settings=self.settings.to_json())
         self.store.commit(replace(change, header=header))
-        self.header = header
+        self.header, self.is_stored = header, True

@@ -2,9 +2,11 @@
 
 import json
 import os
+import secrets
 import sqlite3
 import struct
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import astuple, fields, replace
@@ -38,6 +40,8 @@ if TYPE_CHECKING:
     from gcapdb.store.cypher.mirror import Mirror
 
 APPLICATION = int.from_bytes(b"GCAP")
+POLL = 0.005  # seconds between a waiting writer's tries
+TICKET_LIFE = 3.0  # seconds that a killed waiter keeps its place; FAT has times in steps of two
 
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _FACTS = [field.name for field in fields(FileFacts)]
@@ -107,16 +111,12 @@ class SqliteStore:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        from filelock import Timeout
-
         self._follow_file()
         self._session()  # refuses a foreign file before a lock appears beside it
         lock = _lock(self._path)
         with self._as_store_errors():
-            try:
-                lock.acquire(protocol.WRITER_WAIT, poll_interval=0.01)
-            except Timeout:
-                raise protocol.busy(self.name) from None
+            if not _acquire_in_turn(lock, self._path):
+                raise protocol.busy(self.name)
         try:
             self._follow_file()
             self._session()  # while it is open, no other client's closing changes the file
@@ -369,6 +369,46 @@ def _lock(path: Path) -> "BaseFileLock":
     from filelock import FileLock
 
     return FileLock(f"{path}-lock")  # a new one each time, so it excludes threads too
+
+
+def _acquire_in_turn(lock: "BaseFileLock", path: Path) -> bool:
+    """First come, first served: by polling alone, a long job would get the lock again and again.
+
+    Each waiter keeps touching a ticket in a hidden folder. Safety rests on the lock alone.
+    """
+    queue = path.with_name(f".{path.name}-queue")
+    ticket = queue / f"{time.time_ns():020}-{secrets.token_hex(4)}"
+    deadline = time.monotonic() + protocol.WRITER_WAIT
+    try:
+        while True:
+            if _is_first(ticket):
+                with suppress(TimeoutError):
+                    lock.acquire(timeout=0)
+                    return True
+            if time.monotonic() > deadline:
+                return False
+            with suppress(OSError):  # the last to leave has just removed the folder
+                queue.mkdir(exist_ok=True)
+                ticket.touch()
+            time.sleep(POLL)
+    finally:
+        with suppress(OSError):
+            ticket.unlink(missing_ok=True)
+            queue.rmdir()
+
+
+def _is_first(ticket: Path) -> bool:
+    """Among the waiters that are still alive. The tickets of the others go."""
+    try:
+        earlier = [other for other in ticket.parent.iterdir() if other.name < ticket.name]
+    except OSError:
+        return True
+    for other in earlier:
+        with suppress(OSError):
+            if abs(time.time() - other.stat().st_mtime) < TICKET_LIFE:
+                return False
+            other.unlink()
+    return True
 
 
 def _clear_stale_log(path: Path) -> bool:

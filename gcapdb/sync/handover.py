@@ -1,13 +1,14 @@
 """Decisions going with their picture when it leaves a file, and coming back when it returns."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
 from pathlib import Path
 
 from gcapdb.images import Held, Item
 from gcapdb.replica import archive
 from gcapdb.store.protocol import FileFacts, ImageRecord, Store
-from gcapdb.sync.identity import Copies, keys, offline_at, same_picture
+from gcapdb.sync.copies import Copies
+from gcapdb.sync.identity import keys, offline_at
 from gcapdb.sync.merge import INSIDE, MACHINE, MERGED, SHADOWED, given, seen_places, terms_of
 from gcapdb.sync.verdicts import KEYWORDS, states, with_decisions, with_lists
 from gcapdb.vocabulary import Lexicon, by_key
@@ -68,9 +69,11 @@ def is_worth_keeping(image: ImageRecord) -> bool:
 class Handover:
     """Gathers one commit's changes to the archive, and to the copies that inherit."""
 
-    def __init__(self, store: Store, lexicon: Lexicon, arriving: Sequence[ImageRecord] = ()):
+    def __init__(
+        self, store: Store, lexicon: Lexicon, copies: Copies, arriving: Sequence[ImageRecord] = ()
+    ) -> None:
         self.archive: dict[str, str | None] = {}
-        self._store, self._lexicon = store, lexicon
+        self._store, self._lexicon, self._copies = store, lexicon, copies
         wanted = [key for image in arriving for key in (*keys(image.facts), _name_key(image.id))]
         self._kept = archive.archived(store, wanted)
 
@@ -92,23 +95,31 @@ class Handover:
             self.archive[_name_key(image.id)] = archive.to_json(left)
 
     def retire(
-        self, leaving: Sequence[ImageRecord], put: Sequence[ImageRecord], removed: Collection[str]
+        self, leaving: Sequence[ImageRecord], put: Sequence[ImageRecord], removed: Set[str]
     ) -> list[ImageRecord]:
-        """Archives the `leaving` records. Returns `put`, and all copies, with what they inherit."""
+        """Archives the `leaving` records. Returns `put`, and the copies that inherit."""
         leaving = [i for i in leaving if keys(i.facts) and is_worth_keeping(i)]
         if not leaving:
             return list(put)
         earlier = archive.archived(self._store, [keys(image.facts)[0] for image in leaving])
-        copies, images = Copies(self._store, (i.facts for i in leaving)), {i.id: i for i in put}
+        joint: dict[str, ImageRecord] = {}  # by key, all that its leaving records pass on
         for image in leaving:
-            heirs = {i.id: i for i in copies.of(image.facts) if i.id not in removed} | images
-            for heir in heirs.values():
-                if same_picture(heir.facts, image.facts):
-                    images[heir.id] = self.merged(heir, [image])
+            for key in keys(image.facts):
+                joint[key] = self.merged(joint[key], [image]) if key in joint else image
             key = keys(image.facts)[0]
             earlier[key] = self.merged(image, [earlier[key]] if key in earlier else [])
+        for key in {keys(image.facts)[0] for image in leaving}:
             self.archive[key] = archive.to_json(earlier[key])
-        return list(images.values())
+        self._copies.load(image.facts for image in leaving)
+        heirs = {image.id: image for image in put}
+        for key, image in joint.items():
+            for alike in self._copies.alike(key):
+                if self.merged(one := next(iter(alike)), [image]) != one:
+                    heirs |= {i.id: i for i in alike if i.id not in removed and i.id not in heirs}
+        for id_, heir in heirs.items():
+            for key in filter(joint.__contains__, keys(heir.facts)):
+                heirs[id_] = self.merged(heirs[id_], [joint[key]])
+        return list(heirs.values())
 
     def merged(self, image: ImageRecord, others: Sequence[ImageRecord]) -> ImageRecord:
         return with_decisions(with_lists(image, others), others, self._lexicon)

@@ -3,9 +3,9 @@
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from gcapdb.errors import InputError
 from gcapdb.images import Region
 from gcapdb.media import is_raw_name
+from gcapdb.replica.lookup import locate
 from gcapdb.store.protocol import FileFacts, ImageRecord, Store
 
 SAMPLED = 25  # files that are read to judge a root
@@ -45,21 +46,6 @@ def keys(facts: FileFacts) -> list[str]:
 
 def same_picture(one: FileFacts, other: FileFacts) -> bool:
     return not set(keys(one)).isdisjoint(keys(other))
-
-
-class Copies:
-    """The stored images that show one of some pictures."""
-
-    def __init__(self, store: Store, pictures: Iterable[FileFacts]) -> None:
-        self._images: dict[str, dict[str, ImageRecord]] = defaultdict(dict)
-        wanted = [key for facts in pictures for key in keys(facts)]
-        for image in store.images(store.ids_with(wanted)) if wanted else ():
-            for key in keys(image.facts):
-                self._images[key][image.id] = image
-
-    def of(self, facts: FileFacts) -> list[ImageRecord]:
-        found = {id_: image for key in keys(facts) for id_, image in self._images[key].items()}
-        return [found[id_] for id_ in sorted(found)]
 
 
 def taken_apart(one: FileFacts, other: FileFacts) -> bool:
@@ -170,6 +156,26 @@ def offline_at(path: Path, searched: Sequence[Path]) -> Path | None:
     except OSError:
         return lost.parent
     return None if lost == path or any(map(lost.parent.is_relative_to, searched)) else lost
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where a sync looks for stored images' files."""
+
+    root: str | None
+    folders: Sequence[Path]  # those that it searches
+
+    def is_offline(self, image: ImageRecord) -> bool:
+        searched = [*self.folders, *map(Path, filter(None, [self.root]))]
+        home = Path(self.root or "", image.id)
+        return is_gone(image, self.root) and offline_at(home, searched) is not None
+
+    def is_unchanged(self, image: ImageRecord) -> bool:
+        with suppress(OSError):
+            return bool(
+                (path := locate(image, self.root)) and is_untouched(image.facts, path.stat())
+            )
+        return False
 
 
 def moved_root(store: Store, folder: Path) -> Path | None:

@@ -6,13 +6,15 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from gcapdb.batches import batches
 from gcapdb.media import is_raw_name
-from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer
+from gcapdb.replica.writer import IMAGES_PER_COMMIT
 from gcapdb.store.protocol import REJECTED, FileFacts, ImageRecord, Store
 from gcapdb.sync.identity import look_alike, taken_apart
+from gcapdb.sync.session import Session
 from gcapdb.sync.verdicts import undecided, with_decisions
 from gcapdb.vocabulary import Lexicon
 
@@ -37,7 +39,7 @@ class Pairing:
         self._folders: dict[Path, dict[str, list[str]]] = {}
         self._candidates: dict[tuple[str, str], None] = {}  # the JPEG's id and the raw file's
         self._arrived: set[str] = set()
-        self._rejected: dict[str, list[str]] = {}  # by the id of the file that is yet to follow
+        self._rejected: dict[str, list[str]] = {}  # by the id of a file whose pair is yet to follow
 
     def siblings(self, id_: str, path: Path) -> list[str]:
         """The ids of the files that could be this one's pair."""
@@ -57,22 +59,33 @@ class Pairing:
     def note_rejections(self, old: ImageRecord, new: ImageRecord) -> None:
         """Those that came of deleting a keyword from one file of a pair."""
         if old.pair and (terms := [term for term in new.rejected if term not in old.rejected]):
-            self._rejected[old.pair] = terms
+            self._rejected[new.id] = terms
 
-    def link(self, writer: Writer) -> None:
+    def link(self, session: Session) -> None:
         for ids in batches(self._rejected, IMAGES_PER_COMMIT):
-            writer.put([_rejecting(i, self._rejected[i.id]) for i in writer.store.images(ids)])
+            session.update(partial(self._following, session.store, ids))
         for batch in batches(self._candidates, IMAGES_PER_COMMIT):
-            ids = sorted({id_ for pair in batch for id_ in pair})
-            images = {image.id: image for image in writer.store.images(ids)}
-            paired, changed = set(partners(writer.store, images.values())), []
-            lexicon = writer.lexicon()
-            for pair in batch:
-                free = images.keys() >= set(pair) and paired.isdisjoint(pair)
-                if free and is_one_shot(*(images[id_].facts for id_ in pair)):
-                    paired.update(pair)
-                    changed += _joined(lexicon, images, pair, self._arrived)
-            writer.put(changed)
+            session.update(partial(self._paired, session, batch))
+
+    def _following(self, store: Store, ids: list[str]) -> list[ImageRecord]:
+        """The other files of their pairs, with the rejections that nobody has overruled since."""
+        images = {image.id: image for image in store.images(ids)}
+        return [
+            _rejecting(other, [t for t in self._rejected[id_] if t in images[id_].rejected])
+            for id_, other in partners(store, images.values()).items()
+        ]
+
+    def _paired(self, session: Session, candidates: list[tuple[str, str]]) -> list[ImageRecord]:
+        ids = sorted({id_ for pair in candidates for id_ in pair})
+        images = {image.id: image for image in session.store.images(ids)}
+        paired, changed = set(partners(session.store, images.values())), []
+        lexicon = session.lexicon()
+        for pair in candidates:
+            free = images.keys() >= set(pair) and paired.isdisjoint(pair)
+            if free and is_one_shot(*(images[id_].facts for id_ in pair)):
+                paired.update(pair)
+                changed += _joined(lexicon, images, pair, self._arrived)
+        return changed
 
     def _stems(self, folder: Path) -> dict[str, list[str]]:
         if folder not in self._folders:

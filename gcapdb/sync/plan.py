@@ -1,31 +1,27 @@
 """What each item means for the store: whether it is new, changed, or a stored image that moved."""
 
 import hashlib
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gcapdb.errors import InputError
+from gcapdb.features.extraction import Extracted
 from gcapdb.images import Item, Region
 from gcapdb.media.capture import capture_time
-from gcapdb.replica.lookup import locate
 from gcapdb.store.protocol import FileFacts, ImageRecord, Store
+from gcapdb.sync.copies import Copies
 from gcapdb.sync.handover import has_sidecar
-from gcapdb.sync.identity import (
-    Copies,
-    file_digest,
-    is_gone,
-    is_untouched,
-    offline_at,
-    same_picture,
-)
+from gcapdb.sync.identity import Places, file_digest, is_untouched, same_picture
+from gcapdb.sync.merge import with_seen
 from gcapdb.sync.spellings import as_stored
 from gcapdb.sync.verdicts import KEYWORDS, synced
 from gcapdb.vocabulary import Lexicon
 
 SKETCHED_SIDE = 128
 _BOOKKEEPING = ("fingerprint", "turn", "sketch", "ctime", "inode")  # never a change by themselves
+_STATUS = ("bytes", "mtime", "ctime", "inode")
 UNDATED = ""  # the capture time of a file that was found to have none; None is yet to be read
 
 
@@ -40,6 +36,23 @@ class Entry:
     failed: bool = False
     displaced: ImageRecord | None = None  # another picture, which had this id
     reread: bool = False  # whether to read its file even if that seems unchanged
+    listing: Path | None = None  # the list that gave it
+    epoch: int = 0  # the session's, when it got its id
+    # What an earlier look at the file found, so that a second one need not read it.
+    earlier: FileFacts = field(default_factory=FileFacts)
+    extracted: Extracted | None = None
+
+    def renewed(self) -> "Entry":
+        """Without all that came of comparing it with the store."""
+        new = Entry(self.item, self.source, self.id, listing=self.listing, epoch=self.epoch)
+        new.earlier, new.extracted = self.facts, self.extracted
+        return new
+
+    @property
+    def has_new_keywords(self) -> bool:
+        """Whether its file or sidecars hold others than at the last sync."""
+        old = self.stored or ImageRecord(self.id)
+        return bool(self.item.places) and with_seen(old, self.item.places).seen != old.seen
 
     @property
     def is_fresh(self) -> bool:
@@ -176,7 +189,9 @@ def hashed(entry: Entry) -> FileFacts:
     """With the file's digest and fingerprint."""
     from gcapdb.media.fingerprint import fingerprint
 
-    path = Path(entry.facts.path or "")
+    path, old = Path(entry.facts.path or ""), entry.earlier
+    if old.digest and all(vars(old)[name] == vars(entry.facts)[name] for name in _STATUS):
+        return replace(entry.facts, digest=old.digest, fingerprint=old.fingerprint, turn=old.turn)
     facts = replace(entry.facts, digest=file_digest(path))
     if entry.stored and entry.stored.facts.digest == facts.digest and facts.fingerprint:
         return facts
@@ -197,56 +212,25 @@ def sketched(entry: Entry) -> FileFacts:
     return replace(entry.facts, width=picture.width, height=picture.height, sketch=drawn)
 
 
-@dataclass
-class Places:
-    """Where a sync looks for stored images' files."""
-
-    root: str | None
-    folders: Sequence[Path]  # those that it searches
-
-    def is_offline(self, image: ImageRecord) -> bool:
-        searched = [*self.folders, *map(Path, filter(None, [self.root]))]
-        home = Path(self.root or "", image.id)
-        return is_gone(image, self.root) and offline_at(home, searched) is not None
-
-    def has_left_for(self, image: ImageRecord, entry: Entry) -> bool:
-        """Whether the image's file may have become this one. A copy of an offline file has not."""
-        if image.facts.path == entry.facts.path and Path(image.id).is_absolute():
-            return True  # the root has come to include it
-        if not is_gone(image, self.root):
-            return False
-        return entry.is_same_file(image) or image.facts.inode is None or not self.is_offline(image)
-
-    def is_unchanged(self, image: ImageRecord) -> bool:
-        with suppress(OSError):
-            return bool(
-                (path := locate(image, self.root)) and is_untouched(image.facts, path.stat())
-            )
-        return False
-
-
-def follow_moves(
-    store: Store, places: Places, entries: list[Entry], vacated: Container[str] = ()
-) -> list[Entry]:
+def follow_moves(copies: Copies, entries: list[Entry]) -> list[Entry]:
     """Gives files the records of their pictures, if those have left their own files.
 
-    `vacated` has the ids whose files now show something else. Returns the other entries that must
-    wait until those are known, as when photos are renumbered.
+    Returns the other entries that must wait until all changed files are known, as when photos are
+    renumbered.
     """
-    copies, taken, waiting = Copies(store, (entry.facts for entry in entries)), set(), []
+    copies.load(entry.facts for entry in entries)
+    taken, waiting = set[str](), []
     for entry in entries:
-        own = [copy for copy in copies.of(entry.facts) if copy.id not in taken]
-        free = [copy for copy in own if copy.id in vacated or places.has_left_for(copy, entry)]
-        if free:
+        if free := copies.departed(entry.id, entry.facts, taken):
             entry.inherit(previous := max(free, key=entry.resemblance))
             taken.add(previous.id)
-        elif not all(map(places.is_unchanged, own)):
+        elif copies.any_changed(entry.facts, taken):
             waiting.append(entry)
     return waiting
 
 
 def follow_swaps(store: Store, places: Places, entries: list[Entry]) -> list[Entry]:
     """Those of the changed and waiting files that are stored images under another name."""
-    firsts = {entry.id: entry for entry in reversed(entries)}
-    follow_moves(store, places, [e for e in entries if firsts[e.id] is e], firsts)
+    firsts = {entry.id: entry for entry in reversed(entries) if entry.has_new_pixels}
+    follow_moves(Copies(store, places, firsts), [e for e in entries if firsts.get(e.id) is e])
     return [entry for entry in entries if entry.has_moved]

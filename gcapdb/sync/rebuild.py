@@ -16,7 +16,6 @@ from pathlib import Path
 
 import numpy as np
 
-from gcapdb import maintenance
 from gcapdb.batches import batches
 from gcapdb.errors import InputError, require_one_of
 from gcapdb.features.dask import Cluster, Stamp
@@ -31,18 +30,19 @@ from gcapdb.replica.relink import relink
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer, writing
 from gcapdb.settings import FEATURES, LENGTHS, UNCHOSEN, Features, Overrides, Settings, preset
 from gcapdb.store.protocol import ImageRecord, RegionRecord
-from gcapdb.sync.apply import region_records
 from gcapdb.sync.identity import file_digest
+from gcapdb.sync.repair import repair
+from gcapdb.sync.storing import region_records
 
 MOST_NAMED = 20  # images, in one report
 
 
 def refit(replica: Replica, overrides: Overrides) -> None:
     """From the stored vectors."""
+    _overridden(replica.settings(), overrides)  # a bad value is refused before any repair
+    repair(replica)
     with writing(replica) as writer:
-        settings = _overridden(writer.settings, overrides)
-        maintenance.repair(writer)
-        writer.settings = settings
+        writer.settings = _overridden(writer.settings, overrides)
         writer.drop_fit()
     relink(replica)
 
@@ -57,8 +57,8 @@ def move(
     while True:  # again for the images that others have added or changed meanwhile
         if not _features_held(replica.settings(), task.new.features):
             task.extract()
+        repair(replica)
         with writing(replica) as writer:
-            maintenance.repair(writer)
             if held := _features_held(writer.settings, task.new.features):
                 writer.settings = _overridden(_with_defaults(writer.settings, held), overrides)
                 writer.drop_fit()

@@ -4,13 +4,14 @@ An odd spelling, such as 'Trip | Rome', is read from a file as the plain 'Trip|R
 an image's stored keywords if an earlier release read it, or if it was typed and then written back.
 """
 
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from dataclasses import replace
 
 from gcapdb.batches import batches
 from gcapdb.images import Item
-from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer
+from gcapdb.replica.writer import IMAGES_PER_COMMIT
 from gcapdb.store.protocol import REJECTED, ImageRecord, Verdict
+from gcapdb.sync.session import Session
 from gcapdb.sync.verdicts import KEYWORDS
 from gcapdb.vocabulary import LEVEL, by_key, path_key, path_name, term_key
 
@@ -23,25 +24,27 @@ class Respeller:
     The others need it too: there it may have been accepted or rejected as a suggestion.
     """
 
-    def __init__(self, writer: Writer) -> None:
-        self._writer = writer
+    def __init__(self, session: Session) -> None:
+        self._session = session
         self._odd: set[str] = set()  # the keys that were respelt
         self._listed: set[str] = set()  # those that some list gives, and that so remain terms
 
     def __call__(self, image: ImageRecord) -> ImageRecord:
-        if _odd_keywords(image) - self._odd:
-            self._respell_all()
         return self._respelt(image) if self._odd else image
 
-    def _respell_all(self) -> None:
-        images = list(self._writer.store.images())
-        self._odd.update(*map(_odd_keywords, images))
-        self._listed.update(*map(_from_lists, images))
+    def see(self, images: Iterable[ImageRecord]) -> None:
+        """Respells the whole collection if one of these calls for it. No lock may be held."""
+        if not any(_odd_keywords(image) - self._odd for image in images):
+            return
+        store = self._session.store
+        for image in store.images():
+            self._odd |= _odd_keywords(image)
+            self._listed |= _from_lists(image)
         # Those with the keyword go last, so that a second run takes up an interrupted first.
-        images.sort(key=lambda image: bool(_odd_keywords(image)))
-        changed = (new for image in images if (new := self._respelt(image)) != image)
-        for batch in batches(changed, IMAGES_PER_COMMIT):
-            self._writer.put(batch)
+        due = sorted((bool(_odd_keywords(i)), i.id) for i in store.images() if self(i) != i)
+        for ids in batches((id_ for _, id_ in due), IMAGES_PER_COMMIT):
+            with self._session.writing() as writer:
+                writer.put([new for image in store.images(ids) if (new := self(image)) != image])
 
     def _respelt(self, image: ImageRecord) -> ImageRecord:
         odd = self._odd - _from_lists(image)

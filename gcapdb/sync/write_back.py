@@ -5,7 +5,7 @@ only what it expects, and takes none of gcapdb's own writing for a person's.
 """
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
@@ -20,7 +20,7 @@ from gcapdb.media.metadata import companions
 from gcapdb.media.sidecars import MANAGERS, write_sidecar
 from gcapdb.replica.lookup import locate
 from gcapdb.replica.reader import Replica
-from gcapdb.replica.writer import IMAGES_PER_COMMIT, writing
+from gcapdb.replica.writer import Writer
 from gcapdb.settings import Settings
 from gcapdb.store.protocol import ImageRecord
 from gcapdb.sync import merge
@@ -28,9 +28,13 @@ from gcapdb.sync.identity import holds, is_untouched
 from gcapdb.sync.merge import INSIDE, given, guessed, shadowed, terms_of
 from gcapdb.sync.pairs import Pairing
 from gcapdb.sync.plan import Entry, file_facts, hashed
+from gcapdb.sync.session import Session
 from gcapdb.sync.spellings import as_stored, to_remove
 from gcapdb.sync.verdicts import KEYWORDS, synced
 from gcapdb.vocabulary import Lexicon, by_key, path_key, term_key
+
+FILES_PER_TURN = 50  # that are read and written while the lock is held
+EMBEDDED_PER_TURN = 4  # exiftool is far slower
 
 
 @dataclass(frozen=True)
@@ -66,25 +70,25 @@ class _Job:
 def write_back(replica: Replica, ids: Sequence[str] | None, request: Request) -> Written:
     if request.embed:
         find_exiftool()
-    with ExitStack() as stack:
-        writer = None if request.dry_run else stack.enter_context(writing(replica))
-        settings = replica.settings()
-        settings = replace(settings, manager=request.manager or settings.manager)
-        if writer:
-            writer.settings = settings
-        run = _Run(request, settings, Lexicon(replica.store.terms()))
-        images = sorted(replica.store.images(ids), key=lambda image: image.id)
-        advance = stack.enter_context(replica.progress.stage("Writing keywords", len(images)))
-        for batch in batches(images, IMAGES_PER_COMMIT):
-            jobs = [(image, job) for image in batch if (job := run.plan(image))]
-            if writer:
-                writer.put([job.after for image, job in jobs if job.after != image])
-            done = [(job, run.perform(job)) for _, job in jobs]
-            if writer:
-                writer.put([image for job, image in done if image != job.after])
+    session = None if request.dry_run else Session(replica)
+    settings = session.settings if session else replica.settings()
+    settings = replace(settings, manager=request.manager or settings.manager)
+    if session:
+        session.settings = settings
+    store = replica.store
+    run = _Run(request, settings, Lexicon(store.terms()))
+    ids = sorted(store.ids() if ids is None else set(ids))
+    with replica.progress.stage("Writing keywords", len(ids)) as advance:
+        for batch in batches(ids, EMBEDDED_PER_TURN if request.embed else FILES_PER_TURN):
+            # The files change under the lock, so that no sync commits a half-written batch.
+            with session.writing() if session else nullcontext() as writer:
+                if writer:
+                    run.settings, run.lexicon = writer.settings, writer.lexicon()
+                run.write(sorted(store.images(batch), key=lambda image: image.id), writer)
             advance(len(batch))
-        if writer:
-            run.pairing.link(writer)
+    if session:
+        run.pairing.link(session)
+        session.store_settings()
     problems, unseen = tuple(run.problems), tuple(run.unseen)
     return Written(run.sidecars, problems, run.embedded, unseen, settings.manager)
 
@@ -100,6 +104,14 @@ class _Run:
         self.problems: list[Problem] = []
         self.unseen: list[str] = []
         self.pairing = Pairing()
+
+    def write(self, images: Sequence[ImageRecord], writer: Writer | None) -> None:
+        jobs = [(image, job) for image in images if (job := self.plan(image))]
+        if writer:
+            writer.put([job.after for image, job in jobs if job.after != image])
+        done = [(job, self.perform(job)) for _, job in jobs]
+        if writer:
+            writer.put([image for job, image in done if image != job.after])
 
     def plan(self, image: ImageRecord) -> _Job | None:
         """None if there is nothing to write."""

@@ -3,7 +3,7 @@
 import json
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -39,6 +39,10 @@ PAGE = 500  # images in one read
 
 class _Lease(threading.local):
     token: str | None = None  # set only in the thread that is writing
+
+
+class _CommittedError(Exception):
+    """The first try of a commit got through, and only its answer was lost."""
 
 
 class Neo4jStore:
@@ -79,12 +83,15 @@ class Neo4jStore:
             self._lease.token = None
 
     def commit(self, change: Change) -> None:
-        def work(tx: ManagedTransaction) -> None:
-            held = tx.run(queries.RENEW_LEASE, lease=self._lease.token, duration=LEASE_MS).value()
+        def check_lease(tx: ManagedTransaction, query: str) -> None:
+            held = tx.run(query, lease=self._lease.token, duration=LEASE_MS).value()
             if not held:
                 raise StoreError(f"{self.name}: another writer took over. Run the command again.")
             if held[0] == change.header.revision:
-                return  # the first try got through, and only its answer was lost
+                raise _CommittedError
+
+        def work(tx: ManagedTransaction) -> None:
+            check_lease(tx, queries.LEASED_REVISION)
             if change.all_regions:
                 tx.run(queries.DROP_REGIONS).consume()
                 tx.run(queries.DROP_UNUSED_BLOBS).consume()
@@ -95,9 +102,12 @@ class Neo4jStore:
             _unwind(tx, queries.PUT_UNDO, [row for row in change.undo.items() if row[1]])
             _unwind(tx, queries.DROP_ARCHIVED, list(change.archive))
             _unwind(tx, queries.PUT_ARCHIVED, [row for row in change.archive.items() if row[1]])
+            # The header is locked last, since readers and waiting writers need that lock too.
+            check_lease(tx, queries.RENEW_LEASE)
             tx.run(queries.SET_HEADER, header=asdict(change.header), duration=LEASE_MS).consume()
 
-        self._connection.transact(work)
+        with suppress(_CommittedError):
+            self._connection.transact(work)
 
     def terms(self) -> list[TermRecord]:
         return list(map(term_record, self._connection.read(queries.TERMS)[0][0]))

@@ -22,6 +22,8 @@ from gcapdb.store.neo4j import queries
 
 SCHEMES = [f"{base}{safety}" for base in ("neo4j", "bolt") for safety in ("", "+s", "+ssc")]
 LEASE_MS = 6_000  # how long a killed writer keeps others out
+PLACE_MS = 3_000  # how long a killed waiter keeps its place in the queue
+POLL = 0.02  # seconds between a waiting writer's tries
 CANCEL_WAIT = 2.0  # seconds for the server to end a cancelled query
 PROCEDURES = (
     "db.labels",
@@ -66,11 +68,8 @@ class Connection:
     @contextmanager
     def lease(self) -> Iterator[str]:
         """Yields the token that each commit must show, in case the lease lapsed and was taken."""
-        token, deadline = secrets.token_hex(16), time.monotonic() + protocol.WRITER_WAIT
-        while not self.write(queries.TAKE_LEASE, lease=token, duration=LEASE_MS):
-            if time.monotonic() > deadline:
-                raise protocol.busy(self.name)
-            time.sleep(0.05)
+        token = secrets.token_hex(16)
+        self._take_lease(token)
         done = threading.Event()
 
         def renew() -> None:
@@ -109,6 +108,14 @@ class Connection:
 
     def close(self) -> None:
         self._driver.close()
+
+    def _take_lease(self, token: str) -> None:
+        deadline = time.monotonic() + protocol.WRITER_WAIT
+        while not self.write(queries.TAKE_LEASE, lease=token, duration=LEASE_MS, patience=PLACE_MS):
+            if time.monotonic() > deadline:
+                self.write(queries.LEAVE_QUEUE, lease=token)
+                raise protocol.busy(self.name)
+            time.sleep(POLL)
 
     def _fetch(
         self, statement: Statement, token: str, cancelled: threading.Event

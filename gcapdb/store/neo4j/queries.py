@@ -36,10 +36,25 @@ FOREIGN_LABELS = """
         AND NOT EXISTS { (c:Collection {application: 'gcapdb'}) WHERE c.uuid IS NOT NULL }
     RETURN labels(n) LIMIT 1"""
 
+# First come, first served: by polling alone, a long job would get the lease again and again.
+# `queue` has a "token expiry" for each waiter, which it renews with every try.
 TAKE_LEASE = """
-    MERGE (c:Collection {application: 'gcapdb'}) SET c.locked = true REMOVE c.locked WITH c
-    WHERE c.lease IS NULL OR c.lease = $lease OR c.expires < timestamp()
+    MERGE (c:Collection {application: 'gcapdb'}) SET c.locked = true REMOVE c.locked
+    WITH c, $lease + ' ' + toString(timestamp() + $patience) AS own
+    WITH c, own, [x IN [x IN coalesce(c.queue, [])
+            | CASE WHEN x STARTS WITH $lease THEN own ELSE x END]
+        WHERE toInteger(split(x, ' ')[1]) > timestamp()] AS alive
+    WITH c, own, CASE WHEN own IN alive THEN alive ELSE alive + own END AS queue
+    WITH c, own, queue, coalesce(c.lease = $lease, false)
+        OR (queue[0] = own AND (c.lease IS NULL OR c.expires < timestamp())) AS granted
+    WITH c, granted, [x IN queue WHERE x <> own OR NOT granted] AS queue
+    SET c.queue = CASE WHEN queue <> [] THEN queue END
+    WITH c WHERE granted
     SET c.lease = $lease, c.expires = timestamp() + $duration RETURN true"""
+LEAVE_QUEUE = f"""{_LOCKED}
+    WITH c, [x IN c.queue WHERE NOT x STARTS WITH $lease] AS queue
+    SET c.queue = CASE WHEN queue <> [] THEN queue END"""
+LEASED_REVISION = f"{_OURS} WHERE c.lease = $lease RETURN c.revision"
 RENEW_LEASE = f"""{_LOCKED} WHERE c.lease = $lease
     SET c.expires = timestamp() + $duration RETURN c.revision"""
 END_LEASE = f"""{_LOCKED} WHERE c.lease = $lease
@@ -112,7 +127,10 @@ PUT_MEMBERS = """
 THESE_IMAGES = "UNWIND $ids AS id MATCH (i:Image {id: id})"
 IDS = "MATCH (i:Image) WHERE i.id IS :: STRING NOT NULL RETURN collect(i.id)"
 IDS_WITH = """
-    MATCH (i:Image) WHERE i.digest IN $digests OR i.fingerprint IN $digests RETURN collect(i.id)"""
+    UNWIND $digests AS digest CALL (digest) {
+        MATCH (i:Image {digest: digest}) RETURN i
+        UNION ALL MATCH (i:Image {fingerprint: digest}) RETURN i
+    } RETURN collect(DISTINCT i.id)"""
 IMAGE_ROWS = f"""
     RETURN collect([i.id,
         [i.path, i.width, i.height, i.bytes, i.mtime, i.digest, toStringOrNull(i.taken),

@@ -1,0 +1,142 @@
+"""The slow half of adding a batch: hashing, decoding and extracting. No lock is held."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+
+from gcapdb.errors import InputError, closest, require_one_of
+from gcapdb.features.dask import Cluster
+from gcapdb.features.extraction import Extraction, extract_items, on_all_cores
+from gcapdb.images import Problem
+from gcapdb.media import is_raw_name
+from gcapdb.replica.lookup import regions_of
+from gcapdb.settings import Overrides
+from gcapdb.sync import plan
+from gcapdb.sync.pairs import Pairing, is_one_shot
+from gcapdb.sync.plan import Entry
+from gcapdb.sync.scan import Scan
+from gcapdb.sync.session import Session
+
+
+class Examiner:
+    def __init__(
+        self,
+        session: Session,
+        scan: Scan,
+        pairing: Pairing,
+        extraction: Extraction | Cluster,
+        overrides: Overrides,
+        reread: bool,
+    ) -> None:
+        self._session, self._scan, self._pairing = session, scan, pairing
+        self._store = session.store
+        self._extraction, self._overrides, self._reread = extraction, overrides, reread
+
+    def examined(self, entries: Iterable[Entry]) -> list[Entry]:
+        """New entries with their records and facts, less those that fail."""
+        entries = [self._scan.renewed(entry) for entry in entries]
+        stored = {image.id: image for image in self._store.images([e.id for e in entries])}
+        for entry in entries:
+            entry.stored = stored.get(entry.id)
+            entry.reread = self._reread and bool(entry.item.path)
+            self._read_keywords(entry)
+        self._set_facts([entry for entry in entries if not entry.failed])
+        return [entry for entry in entries if not entry.failed]
+
+    def read_pixels(self, entries: list[Entry], advance: Callable[[int], None]) -> None:
+        """Extracts those that need it, but only one file of a RAW+JPEG pair."""
+        due = {entry.id: entry for entry in entries if entry.needs_extraction}
+        partners = {id_: self._partner(entry, due) for id_, entry in due.items()}
+        self._extract([entry for id_, entry in due.items() if not partners[id_]], advance)
+        self._sketch([entry for id_, entry in due.items() if partners[id_]])
+        for id_, partner in partners.items():
+            if partner and not partner.failed and is_one_shot(due[id_].facts, partner.facts):
+                due[id_].regions = partner.regions
+        unpaired = [entry for entry in due.values() if entry.regions is None and not entry.failed]
+        self._extract(unpaired, advance)
+        advance(len(entries) - len(unpaired) - list(partners.values()).count(None))
+        # Records of format 1.
+        self._sketch([e for e in entries if e.item.path and not (e.failed or e.facts.sketch)])
+
+    def _read_keywords(self, entry: Entry) -> None:
+        """Again, if they seem changed: the scan may have read them before a `write-xmp`.
+
+        They are now newer than the record, and the commit checks that the record still stands.
+        """
+        if entry.stored and entry.stored.seen and entry.has_new_keywords:
+            item = self._scan.with_fresh_keywords(entry.item)
+            if isinstance(item, Problem):
+                entry.failed = True
+                self._scan.problems.append(item)
+            else:
+                entry.item = item
+
+    def _set_facts(self, entries: list[Entry]) -> None:
+        """Hashes only the files whose size or time has changed."""
+        for entry in entries:
+            try:
+                entry.facts = plan.file_facts(entry)
+            except OSError as error:
+                self._fail(entry, InputError(f"cannot be read ({error.strerror})"))
+            if entry.is_anothers_row:
+                self._fail(
+                    entry,
+                    InputError(f"{entry.id!r} came from another list of this name; rename one"),
+                )
+        unsure = [entry for entry in entries if not entry.failed and entry.facts.digest is None]
+        for entry, facts in zip(unsure, list(on_all_cores(plan.hashed, unsure))):
+            if isinstance(facts, InputError):
+                self._fail(entry, facts)
+            else:
+                entry.facts = facts
+        for entry in entries:
+            if entry.facts.digest != entry.earlier.digest:
+                entry.extracted = None
+        plan.set_capture_times([entry for entry in entries if not entry.failed])
+
+    def _partner(self, entry: Entry, due: Mapping[str, Entry]) -> Entry | None:
+        """The file whose regions may do for this one. A stored JPEG that changed needs its own."""
+        if not (path := entry.item.path):
+            return None
+        raw, siblings = is_raw_name(entry.id), self._pairing.siblings(entry.id, path)
+        if not siblings or (entry.stored and not raw):
+            return None
+        if (id_ := siblings[0]) in due:
+            return due[id_] if raw and due[id_].item.path else None
+        for image in list(self._store.images([id_])):
+            if image.facts.digest and image.facts.mtime is not None:
+                stored = regions_of(self._store.regions([id_]), self._session.settings.dtype)
+                regions = [region for region in stored if region.modality not in image.given]
+                return Entry(entry.item, entry.source, id_, image, image.facts, regions)
+        return None
+
+    def _sketch(self, entries: list[Entry]) -> None:
+        for entry, facts in zip(entries, list(on_all_cores(plan.sketched, entries))):
+            entry.facts = (
+                replace(entry.facts, sketch=None) if isinstance(facts, Exception) else facts
+            )
+
+    def _extract(self, entries: list[Entry], advance: Callable[[int], None]) -> None:
+        owed = [entry for entry in entries if entry.extracted is None]
+        results, settings = extract_items(
+            [e.item for e in owed], self._extraction, self._session.settings, advance, adding=True
+        )
+        for name in self._overrides.unknown_modalities(settings):
+            if closest(name, settings.lengths.keys() - set(self._overrides.modalities or ())):
+                require_one_of(name, settings.lengths, "modality")
+        self._session.settings = settings
+        for result, entry in zip(results, owed):
+            if isinstance(result, InputError):
+                self._fail(entry, result)
+            else:
+                entry.extracted = result
+        for entry in entries:
+            if (found := entry.extracted) and not entry.failed:
+                entry.regions = found.regions
+                if entry.item.path:
+                    entry.facts = replace(
+                        entry.facts, width=found.width, height=found.height, sketch=found.sketch
+                    )
+
+    def _fail(self, entry: Entry, error: InputError) -> None:
+        entry.failed = True
+        self._scan.problems.append(entry.item.problem(error))

@@ -1,0 +1,44 @@
+"""Clearing the way for a relink. Damage is sought with no lock, and mended under it."""
+
+from dataclasses import replace
+
+from gcapdb.batches import batches
+from gcapdb.maintenance import (
+    _damaged_archive,
+    _damaged_entries,
+    _usable,
+    _without_clashing_aliases,
+)
+from gcapdb.progress import log
+from gcapdb.replica.reader import Replica
+from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer
+from gcapdb.sync.session import Session
+
+
+def repair(replica: Replica) -> None:
+    """Damaged regions go, and the next add redoes their image."""
+    session, store = Session(replica), replica.store
+    if store.faults():
+        with session.writing():
+            store.sweep()
+    if _damaged_entries(store) or _damaged_archive(store) or _without_clashing_aliases(store):
+        with session.writing() as writer:
+            undo = dict.fromkeys(_damaged_entries(store))
+            entries = dict.fromkeys(_damaged_archive(store))
+            writer.put(terms=_without_clashing_aliases(store), undo=undo, archive=entries)
+    suspects = {r.image for r in store.regions() if not _usable(r, session.settings)}
+    count = 0
+    for ids in batches(sorted(suspects), IMAGES_PER_COMMIT):
+        with session.writing() as writer:
+            count += _drop_damaged_regions(writer, ids)
+    if count:
+        log.warning(f"{count} images lost damaged vectors. Add their sources again.")
+
+
+def _drop_damaged_regions(writer: Writer, suspects: list[str]) -> int:
+    """Returns how many of the images still had any."""
+    regions = [(r, _usable(r, writer.settings)) for r in writer.store.regions(suspects)]
+    ids = sorted({region.image for region, usable in regions if not usable})
+    images = [replace(i, facts=replace(i.facts, digest=None)) for i in writer.store.images(ids)]
+    writer.put(images, [r for r, usable in regions if usable and r.image in ids], ids)
+    return len(ids)

@@ -1,0 +1,143 @@
+"""Reading the sources of an `add` into entries, and giving each its id. No lock is held."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from gcapdb.errors import InputError
+from gcapdb.files import absolute, image_id
+from gcapdb.images import Item, Problem
+from gcapdb.media.capture import iso_time
+from gcapdb.progress import counted, log
+from gcapdb.sources import ReadOptions, Row, is_list, read_items
+from gcapdb.sources.ignoring import IgnoreCheck
+from gcapdb.sync import identity
+from gcapdb.sync.plan import Entry
+from gcapdb.sync.session import Session
+from gcapdb.sync.verdicts import KEYWORDS
+from gcapdb.vocabulary import shown
+
+ROWS = "<rows>"  # the source of tags that a program passes in
+
+
+class Scan:
+    def __init__(self, session: Session, options: ReadOptions) -> None:
+        self._session = session
+        if options.ignore:
+            session.settings = replace(session.settings, ignore=list(filter(None, options.ignore)))
+        self.options = replace(options, ignore=tuple(session.settings.ignore))
+        self.problems: list[Problem] = []
+        self.passed: Counter[str] = Counter()
+        self.folders: list[Path] = []
+        self.lists: set[str] = set()  # those that were read to their end
+        self.empty: list[Path] = []  # folders, which may be drives that are not mounted
+        self._ignore_check = IgnoreCheck(options.ignore)
+        self._unused_facets = set(options.facets or ())
+        self._first_odd_time: Item | None = None
+        self._odd_times = 0
+
+    @property
+    def places(self) -> identity.Places:
+        return identity.Places(self._root, tuple(self.folders))
+
+    def entries(self, sources: Iterable[Path | Iterable[Row]]) -> Iterator[Entry]:
+        for source in sources:
+            try:
+                yield from self._entries_of(source)
+            except InputError as error:
+                self.problems.append(Problem.of(error))
+
+    def renewed(self, entry: Entry) -> Entry:
+        """To be compared with the store again, under any root that another client has set."""
+        if entry.epoch == self._session.epoch:
+            return entry.renewed()
+        source = image_id(entry.listing, self._root) if entry.listing else entry.source
+        if entry.source in self.lists:
+            self._finish_list(source)
+        return self._entry(entry.item, source, entry.listing)
+
+    def with_fresh_keywords(self, item: Item) -> Item | Problem:
+        assert item.path
+        try:
+            [fresh] = read_items(item.path, self.options)
+        except InputError as error:
+            return Problem.of(error)
+        if isinstance(fresh, Problem):
+            return fresh
+        keywords = {name: vars(fresh)[name] for name in ("tags", "people", "ignored", "places")}
+        return replace(item, **keywords)
+
+    def warn(self) -> None:
+        self._ignore_check.warn()
+        for name in sorted(self._unused_facets) if not self.problems else ():
+            log.warning(f"No table or JSON row gave the facet {name!r}.")
+        if first := self._first_odd_time:
+            log.warning(
+                f"{first.place}: {shown(first.taken or '')} is not a time like 2024-05-31 09:30. "
+                f"'taken' was passed over for {counted(self._odd_times)}."
+            )
+
+    @property
+    def _root(self) -> str | None:
+        return self._session.settings.root
+
+    def _entries_of(self, source: Path | Iterable[Row]) -> Iterator[Entry]:
+        name, listing, seen = ROWS, None, set()
+        if isinstance(source, Path):
+            path = absolute(source)
+            self._find_root(path)
+            listing = path if is_list(path) else None
+            name = image_id(path, self._root) if listing else KEYWORDS
+            if path.is_dir():
+                self.folders.append(path)
+        options = self.options._with_earlier(self._session.settings.facet_columns.get(name, {}))
+        epoch = self._session.epoch
+        for item in read_items(source, options, self.passed):
+            if listing and epoch != self._session.epoch:
+                name, epoch = image_id(listing, self._root), self._session.epoch
+            if isinstance(item, Problem):
+                self.problems.append(item)
+            elif (entry := self._entry(item, name, listing)).id in seen:
+                self.problems.append(
+                    Problem(item.place, f"{entry.id!r} was given earlier in this source")
+                )
+            else:
+                seen.add(entry.id)
+                entry.item = self._noted(item)
+                yield entry
+        if listing:
+            self._finish_list(image_id(listing, self._root))
+        elif name == KEYWORDS and path.is_dir() and not seen:
+            self.empty.append(path)
+
+    def _entry(self, item: Item, source: str, listing: Path | None) -> Entry:
+        id_ = item.id or image_id(absolute(item.path or ""), self._root)
+        return Entry(item, source, id_, listing=listing, epoch=self._session.epoch)
+
+    def _finish_list(self, name: str) -> None:
+        self.lists.add(name)
+        settings = self._session.settings
+        if facets := self.options._with_earlier(settings.facet_columns.get(name, {})).facets:
+            # Or the next sync could take those columns for tags.
+            columns = {**settings.facet_columns, name: facets}
+            self._session.settings = replace(settings, facet_columns=columns)
+
+    def _noted(self, item: Item) -> Item:
+        """The item with its capture time in ISO 8601, once the warnings have taken note of it."""
+        self._ignore_check.see(item)
+        self._unused_facets.difference_update(item.facets)
+        if item.taken is None:
+            return item
+        if (taken := iso_time(item.taken)) is None and item.taken != "NaT":  # pandas' empty time
+            self._first_odd_time = self._first_odd_time or Item(item.place, taken=item.taken)
+            self._odd_times += 1
+        return replace(item, taken=taken)
+
+    def _find_root(self, source: Path) -> None:
+        """The first source's folder is the root, until a later source shows where it has moved."""
+        session = self._session
+        if source.exists() and not (self._root and Path(self._root).exists()):
+            folder = source if source.is_dir() else source.parent
+            if root := identity.moved_root(session.store, folder) if self._root else folder:
+                session.settings = replace(session.settings, root=str(root))
