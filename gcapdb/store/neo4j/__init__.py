@@ -45,6 +45,13 @@ class _CommittedError(Exception):
     """The first try of a commit got through, and only its answer was lost."""
 
 
+class _Rows(list[Any]):
+    """The driver makes the `repr` of every parameter for its log, even with logging off."""
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} rows>"
+
+
 class Neo4jStore:
     dialect = "neo4j"
 
@@ -229,7 +236,7 @@ def _verdicts(edges: list[list[Any]]) -> dict[str, Verdict]:
 
 
 def _unwind(tx: ManagedTransaction, query: str, rows: Sequence[Any], **others: Any) -> list[Any]:
-    return tx.run(query, rows=list(rows), **others).value() if rows else []
+    return tx.run(query, rows=_Rows(rows), **others).value() if rows else []
 
 
 def _write_images_and_terms(tx: ManagedTransaction, change: Change) -> None:
