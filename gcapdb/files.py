@@ -121,7 +121,7 @@ def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
 
     Bytes that are not text become lone surrogates, so that they spoil only their own row.
     """
-    with _opened(path, encoding) as file:
+    with open_text(path, encoding) as file:
         while line := file.readline(limits.LINE_BYTES + 1):
             if len(line) <= limits.LINE_BYTES:
                 yield line.lstrip("\ufeff").rstrip("\x1a")
@@ -133,7 +133,7 @@ def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
 
 def read_text(path: Path, encoding: str | None) -> str:
     check_size(path.stat().st_size)
-    with _opened(path, encoding) as file:
+    with open_text(path, encoding) as file:
         return file.read().lstrip("\ufeff").rstrip("\x1a")
 
 
@@ -143,8 +143,8 @@ def check_line(line: str) -> None:
 
 
 @contextmanager
-def _opened(path: Path, encoding: str | None) -> Iterator[TextIO]:
-    encoding = encoding or _encoding(path)
+def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
+    encoding = encoding or guess_encoding(path)
     try:
         with path.open(encoding=encoding, errors="surrogateescape") as file:
             yield file
@@ -154,7 +154,7 @@ def _opened(path: Path, encoding: str | None) -> Iterator[TextIO]:
         raise InputError(f"is not {encoding} text throughout. Name another `encoding`.") from None
 
 
-def _encoding(path: Path) -> str:
+def guess_encoding(path: Path) -> str:
     import chardet
 
     with path.open("rb") as file:

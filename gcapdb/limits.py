@@ -3,7 +3,7 @@
 PIXELS = 400_000_000
 SIDECAR_BYTES = 16 * 2**20
 LINE_BYTES = 16 * 2**20
-DOCUMENT_BYTES = 2**29  # a list that is parsed whole: a table, a .json file or an unpacked xlsx
+DOCUMENT_BYTES = 2**29  # a table, a .json file or an unpacked xlsx
 COLUMNS = 25_000
 NESTING = 64
 TAGS_PER_IMAGE = 1_000

@@ -2,18 +2,17 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice, zip_longest
 
 from gcapdb.errors import InputError
 from gcapdb.media import is_image_name
 from gcapdb.sources import ReadOptions
 from gcapdb.sources.folder import Locator
+from gcapdb.sources.rows import HEAD_ROWS, Rows, Table, TableRow
 from gcapdb.vocabulary import shown
-
-HEAD_ROWS = 100  # how far down the header is looked for, and how many rows are sampled
 
 # The names that people give to the columns of a table, or the keys of a JSON row.
 _IMAGE = "image|img|photo|picture|pic|foto|bild|imagen|immagine"
@@ -40,50 +39,18 @@ FACTS = re.compile(
     r"|taken|year|width|height|bytes|notes?|comments?|remarks?|author|photographer"
     r"|creator|camera|licen[cs]e|copyright|source|split|score|confidence"
 )
-_FLAGS = {
-    **dict.fromkeys(("1", "true", "yes", "y", "x", "✓", "✔"), True),
-    **dict.fromkeys(("wahr", "ja", "vrai", "oui", "verdadero", "sí"), True),
-    **dict.fromkeys(("", "0", "-", "false", "no", "n"), False),
-    **dict.fromkeys(("falsch", "nein", "faux", "non", "falso"), False),
-}
 
 
-@dataclass(frozen=True, slots=True)
-class TableRow:
-    place: str
-    cells: Sequence[str]
-    fault: str | None = None  # why the row could not be divided into cells
-    facets: Mapping[str, tuple[str, ...]] | None = None  # a JSON row's, already read
-
-    def cell(self, column: int | None) -> str:
-        return self.cells[column] if column is not None and column < len(self.cells) else ""
-
-
-@dataclass(frozen=True)
-class Table:
-    header: Sequence[str]  # empty if there is none
-    rows: Sequence[TableRow]
-    keyed: bool = False  # made of JSON rows, each of which has its meaning alone
-
-    def name(self, column: int) -> str:
-        return self.header[column] if column < len(self.header) else ""
-
-    def width(self) -> int:
-        return len(self.header) or max((len(row.cells) for row in self.rows), default=0)
-
-    def values(self, column: int) -> list[str]:
-        return [cell for row in self.rows if (cell := row.cell(column))]
-
-
-def find_table(rows: Sequence[TableRow], options: ReadOptions) -> Table:
+def find_table(rows: Iterable[TableRow], options: ReadOptions) -> Table:
     """The table below any title rows, without empty rows, comments and repeats of the header."""
-    rows = [row for row in rows if row.fault or any(row.cells)]
-    start, headed = _find_start(rows[:HEAD_ROWS], options)
-    header = list(rows[start].cells) if headed else []
+    filled = (row for row in rows if row.fault or any(row.cells))
+    head = list(islice(filled, HEAD_ROWS))
+    start, headed = _find_start(head, options)
+    header = list(head[start].cells) if headed else []
     if header:
         header[0] = header[0].removeprefix("#").strip() or header[0]
-    body = islice(rows, start + headed, None)
-    return Table(header, [row for row in body if row.fault or not _is_aside(row, header)])
+    body = chain(head[start + headed :], filled)
+    return Table(header, Rows(row for row in body if row.fault or not _is_aside(row, header)))
 
 
 def header_score(cells: Sequence[str], options: ReadOptions) -> int:
@@ -185,20 +152,11 @@ def _facet_columns(table: Table, options: ReadOptions) -> dict[str, int]:
     return found
 
 
-@lru_cache(maxsize=1024)
-def read_flag(cell: str) -> bool | None:
-    """Whether a cell says yes or no. None if it says neither."""
-    try:
-        return {1.0: True, 0.0: False, -1.0: False}.get(float(cell.replace(",", ".")))
-    except ValueError:
-        return _FLAGS.get(cell.casefold())
-
-
 def _tags_columns(table: Table, columns: list[int]) -> tuple[tuple[int, ...], bool]:
     """By their headings, else as a block of flags, else the only one left."""
     flags = [n for n in columns if _holds_flags(table, n)]
     texts = sorted(set(columns).difference(flags))
-    empty = [n for n in _named(table, TAGS, texts) if not table.values(n)]
+    empty = [n for n in _named(table, TAGS, texts) if not table.column(n).filled]
     # An empty 'tags' column is not passed over: its first tag would change all the other rows.
     if named := _named_tags(table, texts if len(flags) > 1 else columns):
         if empty and not _named(table, TAGS, named):
@@ -208,8 +166,8 @@ def _tags_columns(table: Table, columns: list[int]) -> tuple[tuple[int, ...], bo
     if flags == _named(table, FACTS, flags):
         flags = []
     if len(flags) == 1 and not texts:
-        values = table.values(flags[0])
-        if 3 * sum(read_flag(value) is None for value in values) >= len(values):
+        only = table.column(flags[0])
+        if 3 * only.odd >= only.filled:
             raise unclear_tags(table, flags)  # words and numbers may as well be tags
     if len(flags) > max(2 * len(texts), len(empty)):
         if "tags" in (heading(table.name(n)) for n in empty):
@@ -217,7 +175,7 @@ def _tags_columns(table: Table, columns: list[int]) -> tuple[tuple[int, ...], bo
         return tuple(flags), True
     if empty:
         return tuple(empty), False
-    if len(texts) + len(flags) > 1 or (texts and not _reads_as_tags(table.values(texts[0]))):
+    if len(texts) + len(flags) > 1 or (texts and not _reads_as_tags(table, texts[0])):
         raise unclear_tags(table, sorted(texts + flags))
     return tuple(texts), False
 
@@ -249,7 +207,7 @@ def _named(table: Table, pattern: re.Pattern[str], columns: Sequence[int]) -> li
 
 def _image_column(table: Table, locator: Locator) -> int:
     """The column whose cells are files. Headings decide only between equals."""
-    head = table.rows[:HEAD_ROWS]
+    head = table.rows.head()
     width = range(table.width())
     named = _named(table, IMAGE, width)
     listing = {n for row in head for n, cell in enumerate(row.cells) if is_image_name(cell)}
@@ -270,44 +228,46 @@ def _image_column(table: Table, locator: Locator) -> int:
 
 def _holds_flags(table: Table, column: int) -> bool:
     """A few other values are mistakes, for their rows to report. They must not hide the column."""
-    values = table.values(column)
-    odd = [value for value in values if read_flag(value) is None]
-    name = table.name(column)
-    if is_named(COUNTER, name) or (odd and (is_named(TAGS, name) or is_named(FACTS, name))):
+    name, cells = table.name(column), table.column(column)
+    if is_named(COUNTER, name) or (cells.odd and (is_named(TAGS, name) or is_named(FACTS, name))):
         return False
-    return len(odd) < len(values) and (2 * len(odd) <= len(values) or len(set(odd)) == 1)
+    return cells.odd < cells.filled and (2 * cells.odd <= cells.filled or len(cells.odd_texts) == 1)
 
 
 def _named_tags(table: Table, columns: Sequence[int]) -> tuple[int, ...]:
-    columns = [n for n in columns if table.values(n)]
+    columns = [n for n in columns if table.column(n).filled]
     filled = _named(table, TAGS, columns) or _named(table, KINDS, columns)
     series = {heading(table.name(n)).rstrip("0123456789") for n in filled}  # 'Tag 1', 'Tag 2'
-    if len(series) > 1 and len({tuple(table.values(n)) for n in filled}) > 1:
+    if len(series) > 1 and any(_differ(table, filled[0], n) for n in filled[1:]):
         raise unclear_tags(table, filled)
     return tuple(filled)
 
 
+def _differ(table: Table, one: int, other: int) -> bool:
+    return any(a != b for a, b in zip_longest(table.values(one), table.values(other)))
+
+
 def _may_hold_tags(table: Table, column: int) -> bool:
-    name, values = table.name(column), table.values(column)
+    name = table.name(column)
     if heading(name) and (is_named(FACTS, name) or is_named(IMAGE, name)):
         return False
-    return not all(map(is_image_name, values))
+    return not table.column(column).image_names
 
 
-def _reads_as_tags(cells: list[str]) -> bool:
+def _reads_as_tags(table: Table, column: int) -> bool:
     """Whether a column of an unknown name holds short phrases, not sentences or measurements."""
-    parts = [part.split() for cell in cells[:HEAD_ROWS] for part in re.split("[;,|\n]", cell)]
+    cells = table.column(column).sample
+    parts = [part.split() for cell in cells for part in re.split("[;,|\n]", cell)]
     words = [word for part in parts for word in part]
     return len(words) <= 2.5 * len(parts) and any(c.isalpha() for word in words for c in word)
 
 
 def _unnamed_tags(table: Table, columns: list[int]) -> tuple[int, ...]:
     """With no header, several columns are tags if rows have different numbers of them."""
-    filled = {n for row in table.rows for n, cell in enumerate(row.cells) if cell}
-    columns = [n for n in columns if n in filled]
+    columns = [n for n in columns if table.column(n).filled]
     counts = {sum(map(bool, row.cells)) for row in table.rows if not row.fault}
     if len(columns) > 1 and (
-        len(counts) == 1 or not all(_reads_as_tags(table.values(n)) for n in columns[:HEAD_ROWS])
+        len(counts) == 1 or not all(_reads_as_tags(table, n) for n in columns[:HEAD_ROWS])
     ):
         raise unclear_tags(table, columns)
     return tuple(columns)

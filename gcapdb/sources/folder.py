@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -98,12 +99,12 @@ class _Listings:
     """Folders' contents, each read once, to find a name however it is composed or cased."""
 
     def __init__(self) -> None:
-        self._folders: dict[Path, dict[str, list[str]]] = {}
-        self._stems: dict[Path, dict[str, list[str]]] = {}
+        # Sorted lists take a quarter of the memory of dictionaries, and also find stems.
+        self._folders: dict[Path, list[str]] = {}
 
     def spellings(self, folder: Path, name: str) -> list[str]:
         """The entries of `folder` that `name` may mean: the closest kind of match only."""
-        found = self._entries(folder).get(_fold(name), [])
+        found = self._between(folder, key := _fold(name), f"{key}\0")
         if name in found:
             return [name]
         composed = unicodedata.normalize("NFC", name)
@@ -111,23 +112,24 @@ class _Listings:
 
     def with_stem(self, folder: Path, stem: str) -> list[str]:
         """The images in `folder` that are `stem` and one suffix: raw files only if no other."""
-        if folder not in self._stems:
-            stems = self._stems[folder] = {}
-            for key, names in self._entries(folder).items():
-                stems.setdefault(key.rpartition(".")[0], []).extend(names)
-        images = list(filter(is_image_name, self._stems[folder].get(_fold(stem), [])))
+        key = _fold(stem)
+        found = sorted(self._between(folder, f"{key}.", f"{key}/"))  # '/' follows '.'
+        images = [n for n in found if is_image_name(n) and _fold(n).rpartition(".")[0] == key]
         return [name for name in images if not is_raw_name(name)] or images
 
-    def _entries(self, folder: Path) -> dict[str, list[str]]:
-        if folder not in self._folders:
-            entries = self._folders[folder] = {}
+    def _between(self, folder: Path, low: str, high: str) -> list[str]:
+        """The entries whose folded names are at least `low`, and less than `high`."""
+        if (names := self._folders.get(folder)) is None:
             try:
                 names = sorted(os.listdir(folder))  # noqa: PTH208  (no Path for each entry)
             except OSError:
                 names = []
-            for name in names:
-                entries.setdefault(_fold(name), []).append(name)
-        return self._folders[folder]
+            names.sort(key=_fold)
+            self._folders[folder] = names
+        start = end = bisect_left(names, low, key=_fold)
+        while end < len(names) and _fold(names[end]) < high:
+            end += 1
+        return names[start:end]
 
 
 class Locator:

@@ -4,10 +4,10 @@ import json
 import math
 import os
 import re
-from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -16,24 +16,33 @@ import numpy as np
 
 from gcapdb import limits
 from gcapdb.errors import InputError
-from gcapdb.files import check_line, printable, read_lines, read_text
+from gcapdb.files import (
+    check_line,
+    check_size,
+    guess_encoding,
+    open_text,
+    printable,
+    read_lines,
+    read_text,
+)
 from gcapdb.images import BLOB, REGION, Item, Problem, Region
 from gcapdb.media import is_image_name
 from gcapdb.sources import ReadOptions, Row, check_separator, facet_name, facet_values
+from gcapdb.sources.coco import BULK, coco_items, is_coco
 from gcapdb.sources.columns import (
     ID,
     IMAGE,
     KINDS,
     TAGS,
     TAKEN,
-    Table,
-    TableRow,
     choose_columns,
     heading,
     is_named,
     unclear_tags,
 )
 from gcapdb.sources.folder import Locator
+from gcapdb.sources.json_text import parse, parse_array
+from gcapdb.sources.rows import Rows, Table, TableRow
 from gcapdb.sources.separators import own_separator
 from gcapdb.sources.table import check_region_count, merged, numbered_id, table_items
 from gcapdb.vocabulary import clean_tags, shown, split_tags, storable, tag_texts
@@ -41,21 +50,22 @@ from gcapdb.vocabulary import clean_tags, shown, split_tags, storable, tag_texts
 _Record = tuple[str, Any]  # a place, and what was parsed there
 _Facets = dict[str, tuple[str, ...]]
 _SHAPE = 'a row must be an object such as {"image": "a.jpg", "tags": ["sky"]}'
-_BULK = ("segmentation", "keypoints", "bbox")  # most of a COCO file, and of no use for tags
-_STRING = re.compile(rb'"[^"]*"?')
-_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
-_NOT_STRUCTURE = _NOT_BRACKETS.replace(b'"', b"")
 
 
 def read_json(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
     file = printable(path)
+    options = replace(options, encoding=options.encoding or guess_encoding(path))
     if not _is_document(path, options):
         return _items(path, _line_records(path, options), options)
-    document = _parse(read_text(path, options.encoding), skip=_BULK)
-    if _is_coco(document):
-        return merged(_coco_items(path, document, options))
-    rows = enumerate(_document_rows(document), 1)
+    check_size(path.stat().st_size)
+    with open_text(path, options.encoding) as text:
+        entries: Iterable[Any] | None = parse_array(text, skip=BULK)
+    if entries is None:
+        document = parse(read_text(path, options.encoding), skip=BULK)
+        if is_coco(document):
+            return merged(coco_items(path, document))
+        entries = _document_rows(document)
+    rows = enumerate(entries, 1)
     return _items(path, ((f"{file}, entry {n}", row) for n, row in rows), options)
 
 
@@ -136,7 +146,7 @@ def _line_records(path: Path, options: ReadOptions) -> Iterator[_Record | Proble
             check_line(line)
             text = line.strip().removesuffix(",")
             if text and not text.startswith(("#", "//")):
-                yield place, _parse(text)
+                yield place, parse(text)
         except InputError as error:
             yield Problem(place, str(error))
 
@@ -145,7 +155,7 @@ def _items(
     path: Path | None, records: Iterable[_Record | Problem], options: ReadOptions
 ) -> Iterator[Item | Problem]:
     """Rows with vectors stream through. Those that name files are read as one table."""
-    files: list[tuple[str, dict[str, Any], _Facets]] = []
+    files = _FileRows(options)
     unseen = {n: key for n, key in (options.facets or {}).items() if n not in options._remembered}
     for number, record in enumerate(records, 1):
         if isinstance(record, Problem):
@@ -161,18 +171,20 @@ def _items(
             if _is_missing(regions):
                 if isinstance(row.get("image"), list):
                     raise InputError("'image' must give an id or a path. Save pixels as a file.")
-                files.append((place, row, facets))
             else:
                 item = _described(place, row, facets, options)
                 name = _id(row, options) or numbered_id(path, number)
                 yield replace(item, id=storable(name), regions=_regions(regions))
+                continue
         except InputError as error:
             yield Problem(place, str(error))
+        else:
+            files.add(place, row, facets)
     if unseen:
         name, key = min(unseen.items())
         raise InputError(f"no row has the key {key!r}, for the facet {name!r}")
-    if files:
-        yield from _file_items(path, files, options)
+    if files.rows:
+        yield from files.items(path)
 
 
 def _split_facets(row: dict[str, Any], options: ReadOptions) -> tuple[dict[str, Any], _Facets]:
@@ -311,35 +323,44 @@ def _float32(vectors: list[Collection[Any]]) -> np.ndarray:
     raise InputError("a vector holds NaN, infinity or a number too large for float32")
 
 
-def _file_items(
-    path: Path | None, records: list[tuple[str, dict[str, Any], _Facets]], options: ReadOptions
-) -> Iterator[Item | Problem]:
-    columns: dict[str, int] = {}
-    header: list[str] = []
-    rows: list[TableRow] = []
-    first_tagged = None
-    for place, record, facets in records:
+class _FileRows:
+    """The rows that name files, as a table with a column for each key."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        self.rows = Rows()
+        self._options = options
+        self._columns: dict[str, int] = {}
+        self._header: list[str] = []
+        self._first_tagged: int | None = None
+
+    def add(self, place: str, record: dict[str, Any], facets: _Facets) -> None:
+        header, options = self._header, self._options
+        if len(header) > limits.COLUMNS:
+            return  # `items` refuses them, once the rows with vectors have gone through
         if options.tags_column is None:
             record = _with_tags_key(record, options)
-            if first_tagged is None and "tags" in _without_facets(record, options):
-                first_tagged = len(rows)
+            if self._first_tagged is None and "tags" in _without_facets(record, options):
+                self._first_tagged = len(self.rows)
         cells = [""] * len(header)
         for key, value in record.items():
-            column = columns.setdefault(key.strip().casefold(), len(header))
+            column = self._columns.setdefault(key.strip().casefold(), len(header))
             if column == len(header):
                 header.append(key.strip())
                 cells.append("")
             cells[column] = _cell(value) or cells[column]
+        self.rows.append(TableRow(place, cells, facets=facets))
+
+    def items(self, path: Path | None) -> Iterator[Item | Problem]:
+        header, options = self._header, self._options
         if len(header) > limits.COLUMNS:
             raise InputError(f"its rows have more than {limits.COLUMNS:,} different keys")
-        rows.append(TableRow(place, cells, facets=facets))
-    if not header:
-        raise InputError(_SHAPE)
-    table = Table(header, rows, keyed=True)
-    if first_tagged is not None:
-        _refuse_other_tags(path, table, first_tagged, options)
-        options = replace(options, tags_column=header[columns["tags"]])
-    return table_items(path, table, options)
+        if not header:
+            raise InputError(_SHAPE)
+        table = Table(header, self.rows, keyed=True)
+        if self._first_tagged is not None:
+            _refuse_other_tags(path, table, self._first_tagged, options)
+            options = replace(options, tags_column=header[self._columns["tags"]])
+        return table_items(path, table, options)
 
 
 def _with_tags_key(row: dict[str, Any], options: ReadOptions) -> dict[str, Any]:
@@ -355,12 +376,12 @@ def _with_tags_key(row: dict[str, Any], options: ReadOptions) -> dict[str, Any]:
 def _refuse_other_tags(path: Path | None, table: Table, count: int, options: ReadOptions) -> None:
     """The `count` rows before the first with 'tags' must not lose the tags of another key."""
     header = ["" if name.casefold() == "tags" else name for name in table.header]
-    earlier = replace(table, header=header, rows=table.rows[:count])
+    earlier = replace(table, header=header, rows=Rows(islice(table.rows, count)))
     try:
         others = choose_columns(earlier, Locator(path), options).tags
     except InputError:
         return
-    if any(row.cell(n) for row in table.rows[:count] for n in others):
+    if any(earlier.column(n).filled for n in others):
         raise unclear_tags(table, [*others, header.index("")])
 
 
@@ -376,103 +397,3 @@ def _cell(value: Any) -> str:
         # pandas writes NaN for nothing. 1.10 has lost its spelling, so it cannot be a tag.
         return "" if math.isnan(value) else str(int(value)) if value in (0, 1) else _cell([value])
     return "" if value is None else str(value).strip()
-
-
-def _is_coco(document: Any) -> bool:
-    keys = document.keys() if isinstance(document, dict) else set()
-    return "images" in keys and bool(keys & {"annotations", "categories"})
-
-
-def _coco_items(path: Path, document: Any, options: ReadOptions) -> Iterator[Item | Problem]:
-    """Each image, tagged with the categories of its annotations."""
-    file, images = printable(path), _section(document, "images")
-    annotations = _section(document, "annotations")
-    names = _category_names(document)
-    if annotations and not names:
-        raise InputError("has no 'categories'. Use COCO's instances file, not its captions.")
-    counts = Counter(_field(image, "id") for image in images)
-    categories: dict[str, list[str]] = defaultdict(list)
-    for number, annotation in enumerate(annotations, 1):
-        owner = _field(annotation, "image_id")
-        if owner not in counts or not owner:
-            yield Problem(f"{file}, annotation {number}", f"no image has the id {shown(owner)}")
-            continue
-        parts = _section(annotation, "segments_info") or [annotation]
-        categories[owner] += (_field(part, "category_id") for part in parts)
-    locator = Locator(path, _image_folders(path))
-    for number, image in enumerate(images, 1):
-        place, key = f"{file}, image {number}", _field(image, "id")
-        try:
-            if not key or counts[key] > 1:
-                raise InputError("its 'id' is missing, or another image has it too")
-            if unknown := [c for c in categories[key] if c not in names]:
-                raise InputError(f"no named category has the id {shown(unknown[0])}")
-            tags = clean_tags(names[c] for c in categories[key])
-            yield Item(place, tags, locator.locate(_field(image, "file_name")))
-        except InputError as error:
-            yield Problem(place, str(error))
-
-
-def _category_names(document: Any) -> dict[str, str]:
-    names: dict[str, str] = {}
-    for category in _section(document, "categories"):
-        key, name = _field(category, "id"), _field(category, "name")
-        if key and name and names.setdefault(key, name) != name:
-            raise InputError(f"two categories have the id {shown(key)}")
-    return names
-
-
-def _section(document: dict[str, Any], key: str) -> list[dict[str, Any]]:
-    entries = document.get(key) or []
-    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
-        raise InputError(f"{key!r} must be a list of objects, as in COCO")
-    return entries
-
-
-def _field(entry: dict[str, Any], key: str) -> str:
-    value = entry.get(key)
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return str(value).strip() if type(value) in (str, int) else ""
-
-
-def _image_folders(path: Path) -> tuple[Path, ...]:
-    """Where COCO itself and the labelling tools put the images of 'instances_val2017.json'."""
-    split = path.stem.rpartition("_")[2]
-    names = (split, f"images/{split}", "images", "data", "")
-    return tuple(base / name for base in (path.parent, path.parent / "..") for name in names)
-
-
-def _parse(text: str, skip: Collection[str] = ()) -> Any:
-    """`skip` names keys to drop while parsing, to save memory. Errors give the cause alone."""
-
-    def build(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        values = dict(pairs)
-        if len(values) < len(pairs):
-            seen: dict[str, Any] = {}
-            for key, value in pairs:
-                if seen.setdefault(key, value) != value:
-                    raise InputError(f"the key {shown(key)} is given twice")
-        for key in skip:
-            values.pop(key, None)
-        return values
-
-    _check_nesting(text)
-    try:
-        return json.loads(text, object_pairs_hook=build, strict=False)
-    except json.JSONDecodeError as error:
-        line = f"line {error.lineno}, " if "\n" in text.strip() else ""
-        raise InputError(f"not valid JSON ({error.msg}: {line}column {error.colno})") from error
-    except ValueError as error:
-        raise InputError("a number has thousands of digits") from error
-
-
-def _check_nesting(text: str) -> None:
-    if text.count("[") + text.count("{") <= limits.NESTING:
-        return
-    data = text.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
-    outside = _STRING.sub(b"", data.translate(None, _NOT_STRUCTURE).replace(b'""', b""))
-    steps = np.frombuffer(outside.translate(_STEPS), dtype=np.int8)
-    # int8 overflows, but only after the running depth has passed the limit.
-    if steps.cumsum(dtype=np.int8).max(initial=0) > limits.NESTING:
-        raise InputError(f"nested more than {limits.NESTING} levels deep")

@@ -5,10 +5,12 @@ the doubt. So a row that is added never changes how another is read: at most, it
 """
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from gcapdb.errors import InputError
+from gcapdb.sources.spill import DiskSet
 from gcapdb.vocabulary import LEVEL, TAG_LIST, shown, term_key
 
 _COMMA = re.compile(r"(?<!\d),|,(?!\d)")  # not the one in '1,5'
@@ -23,36 +25,51 @@ def own_separator(cell: str) -> str:
 
 def choose_separators(
     rows: Iterable[tuple[str, Sequence[str]]], *, alone: bool, hierarchical: bool
-) -> dict[str, str]:
-    """The separator of each cell that has commas or bars. A row is an image and its tags cells.
+) -> Callable[[str], str]:
+    """Gives the separator of each cell. A row is an image and its tags cells.
 
     With `alone`, each cell has its own separator, and the other rows can only raise a doubt.
     """
     column = _Column(hierarchical)
-    chosen: dict[str, str] = {}
-    waiting: dict[str, list[str]] = {",": [], LEVEL: []}
+    # For each of a mark's texts, whether the mark divides it. Those beyond the end are waiting.
+    divided = {mark: bytearray() for mark in column.parts}
     proven: set[str] = set()
+
+    def separator(cell: str) -> str:
+        mark = _mark(cell)
+        if mark not in divided or TAG_LIST.match(cell):
+            return ";"
+        if mark in proven:
+            return mark
+        if alone:
+            return own_separator(cell)
+        position = column.parts[mark].texts.position(cell)
+        return mark if position is not None and divided[mark][position] else ";"
+
+    def waiting(mark: str) -> int:
+        return 0 if alone else len(column.parts[mark].texts) - len(divided[mark])
+
     for image, cells in rows:
         for cell in cells:
-            if (mark := column.add(image, cell)) in waiting and cell not in chosen:
-                waiting[mark].append(cell)
-                if alone:
-                    chosen[cell] = own_separator(waiting[mark].pop())
-        proven.update(filter(column.proves, waiting))
-        for mark, doubtful in waiting.items():
-            if doubtful and (divides := column.divides(mark)) is not None:
-                chosen.update(dict.fromkeys(doubtful, mark if divides else ";"))
-                doubtful.clear()
-    for mark, doubtful in waiting.items():
-        whole = (cell for cell in chosen if chosen[cell] == ";" and _mark(cell) == mark)
+            column.add(image, cell)
+        proven.update(filter(column.proves, divided))
+        for mark in divided:
+            if (count := waiting(mark)) and (divides := column.divides(mark)) is not None:
+                divided[mark] += bytes([divides]) * count
+        if column.separator == ";":
+            return separator  # from here on commas and bars are inside tags, and raise no doubt
+    for mark, parts in column.parts.items():
         if mark in proven:
-            chosen.update(dict.fromkeys([*doubtful, *whole], mark))
-        else:
-            for cell in doubtful or (cell for cell in whole if column.contradicts(cell, mark)):
+            continue
+        if waiting(mark):
+            raise _unclear(next(islice(parts.texts, len(divided[mark]), None)), mark)
+        for cell in parts.texts:
+            if column.contradicts(cell, mark) and separator(cell) == ";":
                 raise _unclear(cell, mark)
-    if not (column.separator or column.one_each() or hierarchical or LEVEL in chosen.values()):
+    barred = LEVEL in proven or any(divided[LEVEL])
+    if not (column.separator or column.one_each() or hierarchical or barred):
         _refuse_other_lists(column.texts)
-    return chosen
+    return separator
 
 
 @dataclass
@@ -60,7 +77,7 @@ class _Parts:
     """The parts of the cells that have one mark, by their place in the cell."""
 
     cells: int = 0
-    texts: set[str] = field(default_factory=set)
+    texts: DiskSet = field(default_factory=DiskSet)
     first: set[str] = field(default_factory=set)
     later: set[str] = field(default_factory=set)
     lower: bool = True  # no cell has a capital
@@ -73,34 +90,33 @@ class _Column:
 
     def __init__(self, hierarchical: bool) -> None:
         self.separator = ""  # of the first cell that is plainly a list
-        self.texts: set[str] = set()
+        self.texts = DiskSet()  # until there is a separator
         self._hierarchical = hierarchical
         self._cells = 0
         self._singles: set[str] = set()
         self._lower = False  # whether some single tag is in lower case
-        self._images: set[str] = set()
-        self._pairs: set[tuple[str, str]] = set()
-        self._parts = {",": _Parts(), LEVEL: _Parts()}
+        self._images = DiskSet()
+        self._pairs = DiskSet()
+        self.parts = {",": _Parts(), LEVEL: _Parts()}
 
-    def add(self, image: str, cell: str) -> str:
-        """Returns the cell's mark."""
+    def add(self, image: str, cell: str) -> None:
         if not cell or TAG_LIST.match(cell):
-            return ""
+            return
         mark = _mark(cell)
         self._cells += 1
-        self.texts.add(cell)
+        if not self.separator:
+            self.texts.add(cell)
         self._images.add(image)
-        self._pairs.add((image, cell))
+        self._pairs.add(f"{len(image)}:{image}{cell}")
         if mark == ";":
             self.separator = self.separator or ";"
         elif mark:
-            self._add_parts(self._parts[mark], cell, mark)
+            self._add_parts(self.parts[mark], cell, mark)
         else:
             self._singles.add(key := term_key(cell))
             self._lower |= cell[0].islower()
-            for parts in self._parts.values():
+            for parts in self.parts.values():
                 parts.single |= key in parts.later
-        return mark
 
     def _add_parts(self, parts: _Parts, cell: str, mark: str) -> None:
         first, *others = map(term_key, cell.split(mark))
@@ -121,7 +137,7 @@ class _Column:
 
     def divides(self, mark: str) -> bool | None:
         """Whether `mark` is between tags rather than inside one. None if that is still unclear."""
-        parts = self._parts[mark]
+        parts = self.parts[mark]
         usual = 2 * parts.cells > self._cells
         if self._inside_tags(mark):
             return False
@@ -141,20 +157,20 @@ class _Column:
 
     def proves(self, mark: str) -> bool:
         """Whether the whole column plainly holds lists, such as 'Action|Comedy'."""
-        parts = self._parts[mark]
+        parts = self.parts[mark]
         usual = 2 * parts.cells > self._cells
         return parts.crossing >= _PROOF and usual and not self._inside_tags(mark)
 
     def contradicts(self, cell: str, mark: str) -> bool:
         """Whether the parts of a cell that was kept whole turn out to change places, as tags do."""
-        parts = self._parts[mark]
+        parts = self.parts[mark]
         moving = (key in parts.first and key in parts.later for key in _parts([cell], mark))
         return not self._inside_tags(mark) and (any(moving) or parts.crossing >= _PROOF - 1)
 
     def _inside_tags(self, mark: str) -> bool:
         if mark == LEVEL:
             return bool(self.separator) or self._hierarchical or self.one_each()
-        rare = 2 * self._parts[mark].cells <= self._cells
+        rare = 2 * self.parts[mark].cells <= self._cells
         return self.separator == ";" or (rare and self.one_each())
 
 
@@ -172,18 +188,18 @@ def _is_name(text: str) -> bool:
     )
 
 
-def _refuse_other_lists(texts: set[str]) -> None:
+def _refuse_other_lists(texts: DiskSet) -> None:
     for separator in ("\t", "；", "，", "、", " / ", "/", " "):
-        several = sorted(text for text in texts if separator in text)
+        several = sum(separator in text for text in texts)
         if not several:
             continue
         # A few words in many combinations are lists, not that many different terms.
         combined = len(texts) > len(_parts(texts, separator))
-        if combined or (separator not in ("/", " ") and 2 * len(several) >= len(texts)):
-            raise _unclear(several[0], separator)
+        if combined or (separator not in ("/", " ") and 2 * several >= len(texts)):
+            raise _unclear(min(text for text in texts if separator in text), separator)
 
 
-def _parts(texts: Collection[str], separator: str) -> set[str]:
+def _parts(texts: Iterable[str], separator: str) -> set[str]:
     return {term_key(part) for text in texts for part in text.split(separator)} - {""}
 
 

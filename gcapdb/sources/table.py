@@ -1,31 +1,26 @@
 """Tables as people save them -> items. A workbook's sheet and JSON rows become tables too."""
 
 import csv
+import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from itertools import islice
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from gcapdb import limits
 from gcapdb.errors import InputError
-from gcapdb.files import check_line, check_size, printable, read_lines
+from gcapdb.files import check_line, check_size, guess_encoding, printable, read_lines
 from gcapdb.images import BLOB, Item, Problem, Region
 from gcapdb.media import is_image_name
 from gcapdb.sources import ReadOptions, facet_values
-from gcapdb.sources.columns import (
-    HEAD_ROWS,
-    Columns,
-    Table,
-    TableRow,
-    choose_columns,
-    find_table,
-    header_score,
-    heading,
-    read_flag,
-)
+from gcapdb.sources.columns import Columns, choose_columns, find_table, header_score, heading
 from gcapdb.sources.folder import Locator
+from gcapdb.sources.rows import HEAD_ROWS, Table, TableRow, read_flag
 from gcapdb.sources.separators import choose_separators
+from gcapdb.sources.spill import DiskGroups
 from gcapdb.vocabulary import clean_tags, shown, split_tags, storable
 
 _DELIMITERS = ",;\t| "
@@ -35,24 +30,29 @@ _GUARDED = re.compile(r"""'([=+\-@].*)|="([^"]*)\"""", re.DOTALL)
 
 def read_delimited(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
     check_size(path.stat().st_size)
-    lines = list(read_lines(path, options.encoding))
-    if lines and (declared := re.fullmatch(r'"?sep=([^"\n])"?\s*', lines[0], re.IGNORECASE)):
-        delimiter, lines[0] = declared[1], ""
+    lines = partial(read_lines, path, options.encoding or guess_encoding(path))
+    if declared := re.fullmatch(r'"?sep=([^"\n])"?\s*', next(lines(), ""), re.IGNORECASE):
+        delimiter = declared[1]
     else:
         locator = Locator(path)
         delimiter = max(_DELIMITERS, key=lambda d: _fit(lines, d, locator, options))
-    rows = list(_rows(lines, delimiter, printable(path)))
-    table = find_table(rows, options)
-    if not table.header and rows and all(row.fault for row in rows):
-        raise InputError(f"no row can be read: {rows[0].fault}")
+
+    def rows() -> Iterator[TableRow]:
+        return _rows(lines(), delimiter, printable(path), skip=bool(declared))
+
+    table = find_table(rows(), options)
+    if not table.header and table.rows and all(row.fault for row in rows()):
+        raise InputError(f"no row can be read: {next(rows()).fault}")
     return table_items(path, table, options)
 
 
-def _fit(lines: Sequence[str], delimiter: str, locator: Locator, options: ReadOptions) -> tuple:
+def _fit(
+    lines: Callable[[], Iterator[str]], delimiter: str, locator: Locator, options: ReadOptions
+) -> tuple:
     """How well a delimiter explains the top of the file: by its header, then by files found."""
-    rows = list(islice(_rows(lines, delimiter, ""), HEAD_ROWS))
-    table = find_table(rows, options)
-    names = [_image_names(line, delimiter) for line in islice(filter(str.strip, lines), HEAD_ROWS)]
+    table = find_table(islice(_rows(lines(), delimiter, ""), HEAD_ROWS), options)
+    top = islice(filter(str.strip, lines()), HEAD_ROWS)
+    names = [_image_names(line, delimiter) for line in top]
     # Compared line by line, so that later rows cannot outvote earlier ones.
     files = [any(map(locator.found, line)) for line in names]
     score = header_score(table.header, options)
@@ -67,39 +67,79 @@ def _image_names(line: str, delimiter: str) -> list[str]:
     return [cell for cell in cells if is_image_name(cell)][:5]
 
 
-def _rows(lines: Sequence[str], delimiter: str, file: str) -> Iterator[TableRow]:
+class _Lookahead:
+    """Numbered lines, with a view of those that follow: a quoted cell may run over several."""
+
+    def __init__(self, lines: Iterator[str]) -> None:
+        self._lines = enumerate(lines, 1)
+        self._ahead: deque[tuple[int, str]] = deque()
+
+    def __iter__(self) -> "_Lookahead":
+        return self
+
+    def __next__(self) -> tuple[int, str]:
+        return self._ahead.popleft() if self._ahead else next(self._lines)
+
+    def peek(self) -> Iterator[str]:
+        for _, line in self._ahead:
+            yield line
+        for numbered in self._lines:
+            self._ahead.append(numbered)
+            yield numbered[1]
+
+    def skip(self, count: int) -> None:
+        for _ in range(count):
+            next(self)
+
+
+def _rows(text: Iterator[str], delimiter: str, file: str, skip: int = 0) -> Iterator[TableRow]:
     """The rows that hold something. One that cannot be read costs only its first line."""
-    start = 0
-    while start < len(lines):
-        place = f"{file}, line {start + 1}"
-        try:
-            check_line(lines[start])
-            cells, used = _record(lines, start, delimiter)
-            if len(cells) > limits.COLUMNS:
-                raise InputError(f"more than {limits.COLUMNS:,} cells in one row")
-            if any(cells := [_unguarded(cell.strip()) for cell in cells]):
-                yield TableRow(place, cells)
-        except InputError as error:
-            used = 1
-            yield TableRow(place, (), str(error))
-        start += used
+    lines = _Lookahead(text)
+    lines.skip(skip)
+    for number, line in lines:
+        cells, fault = _record(line, lines, delimiter)
+        cells = list(map(str.strip, cells))
+        if "'" in line or '"' in line:
+            cells = list(map(_unguarded, cells))
+        if fault or any(cells):
+            yield TableRow(f"{file}, line {number}", cells, fault)
 
 
-def _record(lines: Sequence[str], start: int, delimiter: str) -> tuple[list[str], int]:
-    line = lines[start]
-    if '"' not in line and delimiter != " ":
-        return line.split(delimiter, limits.COLUMNS), 1
-    rest = (lines[n] for n in range(start, min(len(lines), start + limits.TAGS_PER_IMAGE)))
-    padding = f'" +(?={re.escape(delimiter)}|$)'
-    for source in (rest, [re.sub(padding, '"', line)]):
+def _record(line: str, lines: _Lookahead, delimiter: str) -> tuple[list[str], str | None]:
+    """The cells of the row that starts with `line`, or else its fault.
+
+    A fault is not raised, since an error from reading further lines must end the whole file.
+    """
+    try:
+        check_line(line)
+    except InputError as error:
+        return [], str(error)
+    try:
+        if '"' in line or delimiter == " ":
+            cells, used = _quoted(line, lines.peek(), delimiter)
+        else:
+            cells, used = line.split(delimiter, limits.COLUMNS), 1
+    except csv.Error as error:
+        if "limit" in str(error):
+            return [], f"a quoted cell has more than {csv.field_size_limit():,} characters"
+        return [], 'a quote is not closed, or text follows it. Write "" for a quote in a cell.'
+    if len(cells) > limits.COLUMNS:
+        return [], f"more than {limits.COLUMNS:,} cells in one row"
+    lines.skip(used - 1)
+    return cells, None
+
+
+def _quoted(line: str, following: Iterator[str], delimiter: str) -> tuple[list[str], int]:
+    """The cells, and the number of lines that they take."""
+
+    def parse(source: Iterable[str]) -> tuple[list[str], int]:
         reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=True)
-        try:
-            return next(reader, []), reader.line_num
-        except csv.Error as error:
-            fault = str(error)
-    if "limit" in fault:
-        raise InputError(f"a quoted cell has more than {csv.field_size_limit():,} characters")
-    raise InputError('a quote is not closed, or text follows it. Write "" for a quote in a cell.')
+        return next(reader, []), reader.line_num
+
+    try:
+        return parse(islice(chain([line], following), limits.TAGS_PER_IMAGE))
+    except csv.Error:
+        return parse([re.sub(f'" +(?={re.escape(delimiter)}|$)', '"', line)])
 
 
 def _unguarded(cell: str) -> str:
@@ -115,18 +155,20 @@ def table_items(path: Path | None, table: Table, options: ReadOptions) -> Iterat
     columns = choose_columns(table, locator, options)
     reader = _TagReader(table, columns, options.separator)
 
+    @lru_cache(1)  # with a row for each tag, an image's rows tend to follow each other
+    def locate(folder: str, name: str) -> Path:
+        return (locator.found(f"{folder}/{name}") if folder else None) or locator.locate(name)
+
     def entry(number: int, row: TableRow) -> Item | Problem:
         try:
-            tags = clean_tags(reader.tags(row))
-            taken = row.cell(columns.taken) or None
-            item = Item(row.place, tags, taken=taken, facets=_facets(row, columns))
-            name = row.cell(columns.image)
+            tags, facets = clean_tags(reader.tags(row)), _facets(row, columns)
+            name, taken = row.cell(columns.image), row.cell(columns.taken) or None
             if columns.blobs is None:
-                folder = row.cell(columns.folder)
-                inside = locator.found(f"{folder}/{name}") if folder else None
-                return replace(item, path=inside or locator.locate(name))
+                file = locate(row.cell(columns.folder), name)
+                return Item(row.place, tags, file, taken=taken, facets=facets)
             name = storable(name or numbered_id(path, number))
-            return replace(item, id=name, regions=_blobs(row.cell(columns.blobs)))
+            regions = _blobs(row.cell(columns.blobs))
+            return Item(row.place, tags, id=name, regions=regions, taken=taken, facets=facets)
         except InputError as error:
             return Problem(row.place, str(error))
 
@@ -143,14 +185,14 @@ class _TagReader:
     """Gives the tags of each row of a table, from the top down."""
 
     def __init__(self, table: Table, columns: Columns, separator: str | None) -> None:
-        self.table, self.columns, self.separator = table, columns, separator or ";"
-        self.separators: dict[str, str] = {}
+        self.table, self.columns = table, columns
+        self._separator: Callable[[str], str] = lambda cell: separator or ";"
         self.spills = False  # whether the cells after the last named column are more tags
         if columns.flags or not columns.tags:
             return
         self.spills = bool(table.header) and not any(table.header[columns.tags[-1] + 1 :])
         if separator is None:
-            self.separators = choose_separators(
+            self._separator = choose_separators(
                 ((row.cell(columns.image) or row.place, self._cells(row)) for row in table.rows),
                 alone=table.keyed,
                 hierarchical="hierarchical" in heading(table.name(columns.tags[0])),
@@ -160,7 +202,7 @@ class _TagReader:
         if row.fault:
             raise InputError(row.fault)
         header, cells = self.table.header, self._cells(row)
-        if any(self._separator(cell) in cell for cell in cells):
+        if self.spills and any(self._separator(cell) in cell for cell in cells):
             self.spills = False  # the table keeps its tags in one cell, so more are a mistake
         if self.spills:
             cells += row.cells[self.columns.tags[-1] + 1 :]
@@ -179,9 +221,6 @@ class _TagReader:
     def _cells(self, row: TableRow) -> list[str]:
         return [row.cell(n) for n in self.columns.tags]
 
-    def _separator(self, cell: str) -> str:
-        return self.separators.get(cell, self.separator)
-
     def _flag(self, row: TableRow, column: int) -> bool:
         flag = read_flag(row.cell(column))
         if flag is None:
@@ -192,29 +231,38 @@ class _TagReader:
 
 def merged(entries: Iterable[Item | Problem]) -> Iterator[Item | Problem]:
     """Items of one image become one. They come last, since any row may add a tag."""
-    images: dict[Path | str | None, list[Item]] = {}
+    images = DiskGroups()
     for entry in entries:
-        if isinstance(entry, Item):
-            images.setdefault(entry.path or entry.id, []).append(entry)
-        else:
+        if isinstance(entry, Problem):
             yield entry
-    for items in images.values():
+            continue
+        # As plain values, which are pickled in a fraction of the time and space.
+        file = entry.path and str(entry.path)
+        blobs = entry.regions and tuple(region.blob for region in entry.regions)
+        values = entry.place, file, entry.id, blobs, entry.tags, entry.taken, entry.facets
+        images.add(os.path.normcase(file) if file else entry.id or "", values)
+    yield from map(_joined, images)
+
+
+def _joined(rows: Iterator[tuple[Any, ...]]) -> Item | Problem:
+    place, file, id_, blobs, tags, taken, facets = next(rows)
+    if second := next(rows, None):
+        texts = dict.fromkeys(tags)
+        values = {name: dict.fromkeys(given) for name, given in facets.items()}
+        for *_, other_blobs, other_tags, other_taken, other_facets in chain([second], rows):
+            if other_blobs != blobs:
+                return Problem(place, "another row gives this image other blobs")
+            texts |= dict.fromkeys(other_tags)
+            taken = taken or other_taken
+            for name, given in other_facets.items():
+                values.setdefault(name, {}).update(dict.fromkeys(given))
         try:
-            yield _joined(items) if len(items) > 1 else items[0]
+            tags = clean_tags(texts)
+            facets = {name: facet_values(given) for name, given in values.items()}
         except InputError as error:
-            yield Problem(items[0].place, str(error))
-
-
-def _joined(items: list[Item]) -> Item:
-    if len({tuple(region.blob for region in item.regions or ()) for item in items}) > 1:
-        raise InputError("another row gives this image other blobs")
-    tags = clean_tags(tag for item in items for tag in item.tags)
-    taken = next((item.taken for item in items if item.taken), None)
-    facets = {
-        name: facet_values(value for item in items for value in item.facets.get(name, ()))
-        for name in dict.fromkeys(name for item in items for name in item.facets)
-    }
-    return replace(items[0], tags=tags, taken=taken, facets=facets)
+            return Problem(place, str(error))
+    regions = blobs and tuple(Region(None, BLOB, blob=blob) for blob in blobs)
+    return Item(place, tags, file and Path(file), id_, regions, taken=taken, facets=facets)
 
 
 def numbered_id(path: Path | None, number: int) -> str:

@@ -5,6 +5,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,7 +17,8 @@ from gcapdb.images import Item, Problem
 from gcapdb.media import is_image_name
 from gcapdb.media.xmp import refuse_doctype
 from gcapdb.sources import ReadOptions
-from gcapdb.sources.columns import HEAD_ROWS, Table, TableRow, find_table, header_score
+from gcapdb.sources.columns import find_table, header_score
+from gcapdb.sources.rows import Rows, Table, TableRow
 from gcapdb.sources.table import table_items
 
 _EXCEL_ROWS = 2**20
@@ -27,14 +29,13 @@ def read_workbook(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
         try:
             _check_archive(file)
             with warnings.catch_warnings(action="ignore"):  # of styles and extensions it drops
-                sheets = _read_sheets(file, printable(path), options.sheet)
+                tables = _read_sheets(file, printable(path), options)
         except (InputError, MemoryError):
             raise
         except Exception as error:  # zipfile and openpyxl report damage in every way
             raise InputError(
                 f"is not a readable workbook ({error}). Save it as .xlsx, with no password."
             ) from error
-    tables = {name: find_table(rows, options) for name, rows in sheets.items() if rows}
     return table_items(path, _choose(tables, options), options)
 
 
@@ -48,16 +49,21 @@ def _check_archive(file: BinaryIO) -> None:
                     refuse_doctype(stream)
 
 
-def _read_sheets(file: BinaryIO, place: str, wanted: str | None) -> dict[str, list[TableRow]]:
+def _read_sheets(file: BinaryIO, place: str, options: ReadOptions) -> dict[str, Table]:
     book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-    if wanted is None:
+    if (wanted := options.sheet) is None:
         sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
     else:
         sheets = [s for s in book.worksheets if s.title.casefold() == wanted.casefold()]
         if not sheets:
             names = ", ".join(map(repr, book.sheetnames))
             raise InputError(f"`sheet={wanted!r}` is not one of its sheets, which are {names}")
-    return {sheet.title: list(_rows(sheet, f"{place}, sheet {sheet.title!r}")) for sheet in sheets}
+    tables = {}
+    for sheet in sheets:
+        rows = _rows(sheet, f"{place}, sheet {sheet.title!r}")
+        if first := next(rows, None):
+            tables[sheet.title] = find_table(chain([first], rows), options)
+    return tables
 
 
 def _rows(sheet: Any, place: str) -> Iterator[TableRow]:
@@ -94,10 +100,10 @@ def _choose(tables: dict[str, Table], options: ReadOptions) -> Table:
         raise InputError(
             f"cannot tell which sheet lists the images. Name it with `sheet`: {names}."
         )
-    return next(iter(choices.values()), Table((), ()))
+    return next(iter(choices.values()), Table((), Rows()))
 
 
 def _lists_images(table: Table, options: ReadOptions) -> bool:
-    head = table.rows[:HEAD_ROWS]
+    head = table.rows.head()
     named = header_score(table.header, options) == 3 and bool(head)
     return named or any(is_image_name(cell) for row in head for cell in row.cells)
