@@ -185,7 +185,7 @@ class _TagReader:
     """Gives the tags of each row of a table, from the top down."""
 
     def __init__(self, table: Table, columns: Columns, separator: str | None) -> None:
-        self.table, self.columns = table, columns
+        self.table, self.columns, self._tags = table, columns, set(columns.tags)
         self._separator: Callable[[str], str] = lambda cell: separator or ";"
         self.spills = False  # whether the cells after the last named column are more tags
         if columns.flags or not columns.tags:
@@ -201,7 +201,7 @@ class _TagReader:
     def tags(self, row: TableRow) -> list[str]:
         if row.fault:
             raise InputError(row.fault)
-        header, cells = self.table.header, self._cells(row)
+        header, cells = self.table.header, [] if self.columns.flags else self._cells(row)
         if self.spills and any(self._separator(cell) in cell for cell in cells):
             self.spills = False  # the table keeps its tags in one cell, so more are a mistake
         if self.spills:
@@ -212,7 +212,9 @@ class _TagReader:
                 "Put quotes around a cell that holds the table's delimiter."
             )
         if self.columns.flags:
-            return [header[n] for n in self.columns.tags if self._flag(row, n)]
+            # Nearly all cells of a wide table are zeros, which are not worth a call each.
+            marked = {n for n, cell in enumerate(row.cells) if cell and cell != "0"}
+            return [header[n] for n in sorted(marked & self._tags) if self._flag(row, n)]
         present = row.cell(self.columns.present)
         if present and read_flag(present) is False:
             return []
