@@ -54,8 +54,7 @@ def accept_each(url: str, page: list[str]) -> list[tuple[float, float]]:
 
 def time_accepts(db: str) -> list[tuple[float, float]]:
     with gcapdb.open(db) as photos, running(photos, 0) as server:
-        images = ask(server.url, "images")
-        untagged = [id_ for id_, tagged in zip(images["ids"], images["tagged"]) if not tagged]
+        untagged = ask(server.url, "queue", only="untagged", top=PAGES * PAGE)["ids"]
         pages = [untagged[n * PAGE : (n + 1) * PAGE] for n in range(PAGES)]
         return [each for page in pages for each in accept_each(server.url, page)]
 

@@ -166,6 +166,59 @@ def test_the_keyboard_alone_is_enough(tagged, page, visit):
     assert verdicts(tagged, "new-blue-1.png") == {current: "accepted"}
 
 
+def numbered(db, numbers):
+    """Untagged images with vectors and no files."""
+    with gcapdb.open(db) as photos:
+        photos.add({"image": f"{n:03}", "regions": [[n, n % 7]]} for n in numbers)
+    return [f"{n:03}" for n in numbers]
+
+
+def expect_page(page, label, ids):
+    expect(page.locator(".pager.end")).to_contain_text(label)
+    expect(page.locator(".item .name")).to_have_text(ids)
+
+
+def test_paging_neither_skips_nor_repeats_images_while_they_get_tagged(file_db, page, visit):
+    ids, routes = numbered(file_db, range(65)), set()
+    page.on("request", lambda request: routes.add(urlsplit(request.url).path))
+    visit(file_db, "#review")
+    expect_page(page, "1–20 of 65 images", ids[:20])
+    expect(page.locator(".pager.end [aria-disabled]")).to_have_text("Previous")
+    for image in ids[0], ids[19]:  # the last one names the next page
+        card(page, image).get_by_role("combobox").fill("seen")
+        press(page, "Enter", "Escape")
+        expect(tags(card(page, image))).to_have_text(["seen"])
+    press(page, "n")
+    expect_page(page, "19–38 of 63 images", ids[20:40])
+    with gcapdb.open(file_db) as photos:
+        photos.tag(ids[40], "seen")
+        photos.remove(ids[39])
+    press(page, "n")
+    expect_page(page, "38–57 of 61 images", ids[41:61])
+    press(page, "n")
+    expect_page(page, "58–61 of 61 images", ids[61:])
+    expect(page.locator(".pager.end [aria-disabled]")).to_have_text("Next")
+    press(page, "p")
+    expect_page(page, "38–57 of 61 images", ids[41:61])
+    page.get_by_role("link", name="Tagged", exact=True).click()
+    expect_page(page, "1–3 of 3 images", [ids[0], ids[19], ids[40]])
+    assert "/api/images" not in routes
+
+
+def test_new_images_are_paged_wherever_their_ids_fall(file_db, page, visit):
+    numbered(file_db, range(0, 50, 2))
+    with page.expect_response("**/api/arrivals"):
+        visit(file_db, "#review")
+    new = numbered(file_db, range(1, 50, 2))
+    expect(page.locator("#arrivals")).to_contain_text("25 new images")
+    page.get_by_role("link", name="Show").click()
+    expect_page(page, "1–20 of 25 images", new[:20])
+    press(page, "n")
+    expect_page(page, "21–25 of 25 images", new[20:])
+    press(page, "p")
+    expect_page(page, "1–20 of 25 images", new[:20])
+
+
 def test_many_candidates_for_a_term_are_accepted_and_undone_at_once(tagged, page, visit):
     visit(tagged, "#term")
     page.get_by_role("combobox").fill("gre")

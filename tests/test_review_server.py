@@ -15,6 +15,7 @@ import gcapdb
 from gcapdb.files import cache_folder
 from gcapdb.limits import UPLOAD_BYTES
 from gcapdb.media import draw
+from gcapdb.review import api
 from gcapdb.review.server import running
 
 DECISION = {"decisions": [{"image": "a.png", "term": "cat", "verdict": "user"}]}
@@ -85,6 +86,8 @@ def test_a_malformed_request_gets_a_reason(client):
         ("cards", []),
         ("cards", {"images": "a.png"}),
         ("cards", {"images": ["\ud800"]}),
+        ("queue", {"top": 0}),
+        ("arrivals", {"offset": -1}),
         ("search", {}),
         ("search", {"terms": ["sea"], "top": 0}),
         ("search", {"terms": ["sea"], "only": []}),
@@ -114,6 +117,45 @@ def test_thumbnails_are_cached_until_the_file_changes(client, tmp_path):
     assert Image.open(io.BytesIO(data)).size == (480, 240)
     draw.evict(room=len(data))
     assert [path.read_bytes() for path in cache_folder("thumbnails").iterdir()] == [data]
+
+
+def test_the_pages_of_the_queue_make_up_the_whole_list(file_photos):
+    file_photos.add(
+        {"image": f"{n:02}", "regions": [[n]], "tags": [f"t{n % 2}"] * (n % 3 == 0)}
+        for n in range(14)
+    )
+    with running(file_photos, 0) as server:
+        client = Client(server.url)
+        _, whole = client.ask("images", {})
+        assert whole["tagged"] == [int(n % 3 == 0) for n in range(14)]
+        for only, wanted in (None, (0, 1)), ("tagged", (1,)), ("untagged", (0,)):
+            ids = [id_ for id_, tagged in zip(whole["ids"], whole["tagged"]) if tagged in wanted]
+            after, previous = "", None
+            for first in range(0, len(ids), 3):
+                _, page = client.ask("queue", {"only": only, "after": after, "top": 3})
+                assert page["ids"] == ids[first : first + 3]
+                assert (page["first"], page["total"]) == (first, len(ids))
+                assert page["previous"] == previous
+                after, previous = page["next"], after
+            assert after is None
+            _, again = client.ask("queue", {"only": only, "after": ids[-1], "top": 3})
+            assert again["ids"] == ids[:3]
+
+
+def test_arrivals_come_in_pages_and_each_reader_has_its_own_place(file_photos, monkeypatch):
+    monkeypatch.setattr(api, "MOST", 2)
+    file_photos.add({"image": name, "regions": [[1]]} for name in "bd")
+    with running(file_photos, 0) as server:
+        client = Client(server.url)
+        _, start = client.ask("arrivals", {})
+        file_photos.add({"image": name, "regions": [[1]]} for name in "ac")
+        file_photos.remove("d")
+        _, late = client.ask("arrivals", {"log": "of an earlier server", "offset": 0})
+        _, first = client.ask("arrivals", start)
+        _, second = client.ask("arrivals", first)
+    assert start["changes"] == late["changes"] == []
+    assert (first["changes"], first["more"]) == ([["a", True], ["c", True]], True)
+    assert (second["changes"], second["more"]) == ([["d", False]], False)
 
 
 def test_look_alikes_with_few_tags_are_the_nearest_vectors(file_photos):

@@ -3,8 +3,10 @@
 import base64
 import io
 import secrets
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import PurePath
 from typing import Annotated, Any, Literal
 
@@ -13,9 +15,10 @@ from pydantic import BaseModel, Field
 from gcapdb import Collection, Ranking
 from gcapdb.errors import InputError, TooFewTags
 from gcapdb.limits import FEWEST_TAGGED, ID_CHARACTERS, UPLOAD_BYTES
+from gcapdb.review.arrivals import Arrivals
 
 ROUTES = (
-    *("revision", "summary", "images", "tiles", "cards", "candidates"),
+    *("revision", "summary", "images", "queue", "arrivals", "tiles", "cards", "candidates"),
     *("decide", "undo", "why", "regions", "search", "doubts", "groups"),
 )
 MOST = 2_000  # entries in a list, and results asked for
@@ -45,6 +48,9 @@ class Request(BaseModel):
     term: Text = ""
     dropped: Text = ""
     step: Text = ""
+    after: Text = ""
+    log: Text = ""
+    offset: Annotated[int, Field(ge=0)] = 0
     images: Texts = []
     terms: Texts = []
     regions: Texts = []
@@ -59,6 +65,7 @@ class Api:
 
     def __init__(self, photos: Collection) -> None:
         self.photos = photos
+        self._arrivals = Arrivals(photos)
         self._drops: dict[str, Json] = {}  # rows, so that a search is refined with no new upload
 
     def revision(self, _: Request) -> Json:
@@ -69,15 +76,48 @@ class Api:
         return {
             "name": name if "://" in name else PurePath(name).name,
             "revision": photos.revision,
-            "images": len(self._reviewed()),
-            "tagged": len(self._reviewed("tagged")),
+            "images": photos.count(pairs=False),
+            "tagged": photos.count(only="tagged", pairs=False),
             "terms": [(each.term, each.images) for each in photos.terms()],
             "limits": {"upload": UPLOAD_BYTES, "results": MOST, "fewest": FEWEST_TAGGED},
         }
 
     def images(self, _: Request) -> Json:
-        ids, tagged = self._reviewed(), set(self.photos.find(only="tagged"))
+        """Every id, at a cost that grows with the collection. The page asks for the `queue`."""
+        ids, tagged = self.photos.find(pairs=False), set(self.photos.find(only="tagged"))
         return {"ids": ids, "tagged": [int(id_ in tagged) for id_ in ids]}
+
+    def queue(self, asked: Request) -> Json:
+        """A page of `top` ids. It is named by the id before it, so that tagging shifts no page.
+
+        `previous` and `next` are the `after` of those pages, or None where there is none.
+        """
+        find = partial(self.photos.find, only=asked.only, pairs=False)
+        total, first = self.photos.count(only=asked.only, pairs=False), 0
+
+        def at(position: int) -> str:
+            return next(iter(find(offset=position, limit=1)), "")  # the queue may have shrunk
+
+        if asked.after and (ids := find(after=asked.after, limit=asked.top + 1)):
+            first = bisect_right(range(total), asked.after, key=at)
+        else:
+            ids = find(limit=asked.top + 1)  # also once the rest is done, for what was passed over
+        before = at(first - asked.top - 1) if first > asked.top else ""
+        return {
+            "ids": ids[: asked.top],
+            "first": first,
+            "total": total,
+            "previous": before if first else None,
+            "next": ids[asked.top - 1] if len(ids) > asked.top else None,
+        }
+
+    def arrivals(self, asked: Request) -> Json:
+        """The images that came or went since the answer that gave this `log` and `offset`."""
+        log, name = self._arrivals.log(), self._arrivals.name
+        start = asked.offset if asked.log == name else len(log)
+        changes = log[start : start + MOST]
+        end = start + len(changes)
+        return {"changes": changes, "log": name, "offset": end, "more": end < len(log)}
 
     def tiles(self, asked: Request) -> Json:
         return {"tiles": self._tiles(asked.images)}
@@ -209,12 +249,8 @@ class Api:
         places = [place for place in found.places.values() if place.image != image][: asked.top]
         return [place.image for place in places], [{"box": place.box} for place in places]
 
-    def _reviewed(self, only: Literal["tagged"] | None = None) -> list[str]:
-        following = set(self.photos.pairs().values())
-        return [id_ for id_ in self.photos.find(only=only) if id_ not in following]
-
     def _enough_tags(self) -> bool:
-        return len(self.photos.find(only="tagged")) >= FEWEST_TAGGED
+        return self.photos.count(only="tagged") >= FEWEST_TAGGED
 
     def _stored(self, id_: str) -> str:
         """The client would take any other name for a path, and read that file."""

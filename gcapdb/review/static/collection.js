@@ -13,7 +13,8 @@ export const events = new EventTarget();
 export const collection = { revision: null, terms: [], arrivals: new Set() };
 
 const undoable = [];
-let known = null;
+let cursor = {}; // how far the server's log of arrivals has been read
+let counted = null; // how many images there were then
 let writes = Promise.resolve();
 let unsaved = 0;
 
@@ -22,17 +23,22 @@ const fire = (name) => events.dispatchEvent(new Event(name));
 export async function loadSummary() {
   Object.assign(collection, await ask("summary"));
   collection.terms.sort((a, b) => b[1] - a[1]);
-  if (collection.images !== known?.size) await loadImages();
   fire("summary");
 }
 
-export async function loadImages() {
-  const images = await ask("images");
-  const fresh = known ? images.ids.filter((id) => !known.has(id)) : [];
-  known = new Set(images.ids);
-  collection.arrivals = new Set([...collection.arrivals, ...fresh].filter((id) => known.has(id)));
-  if (fresh.length) fire("arrivals");
-  return images;
+async function loadArrivals() {
+  const { images, arrivals } = collection;
+  const fresh = [];
+  for (let again = true; again;) {
+    const { changes, log, offset, more } = await ask("arrivals", cursor);
+    [cursor, again] = [{ log, offset }, more];
+    for (const [id, came] of changes) {
+      came ? arrivals.add(id) : arrivals.delete(id);
+      if (came) fresh.push(id);
+    }
+  }
+  counted = images;
+  if (fresh.some((id) => arrivals.has(id))) fire("arrivals");
 }
 
 /** Follows other writers, and finds a lost server again. */
@@ -40,8 +46,10 @@ export async function watch() {
   try {
     const { revision } = await ask("revision");
     const back = inTrouble();
-    if (back || (revision !== collection.revision && !unsaved)) {
-      await loadSummary();
+    const changed = back || (revision !== collection.revision && !unsaved);
+    if (changed) await loadSummary();
+    if (back || collection.images !== counted) await loadArrivals();
+    if (changed) {
       showTrouble("");
       fire(back ? "back" : "change");
     }

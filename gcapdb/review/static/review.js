@@ -1,6 +1,6 @@
 // Image by image: accept, reject or type tags.
 
-import { collection, decide, loadImages } from "./collection.js";
+import { collection, decide } from "./collection.js";
 import { termField } from "./complete.js";
 import { $, all, count, fill, h, link, percent, quoted } from "./dom.js";
 import { CALIBRATING, busy, empty, fileName, picture, searchLink, segments, uncalibrated } from "./parts.js";
@@ -44,25 +44,27 @@ export async function review(root, parameters) {
   return update;
 }
 
-/** Pages are named by an image's id, so that tagging one page does not shift the next. */
+/** Pages are named by the id before them, so that tagging one page does not shift the next. */
 async function pageOf(kind, parameters) {
-  const { ids, tagged } = await loadImages();
-  const wanted = (n) => kind === "all" || (kind === "new" ? collection.arrivals.has(ids[n]) : tagged[n] === +(kind === "tagged"));
-  const queue = [...ids.keys()].filter(wanted);
-  const from = ids.indexOf(parameters.get("from"));
-  const found = queue.findIndex((n) => n >= from);
-  const first = Math.max(found, 0);
-  const page = queue.slice(first, first + PAGE).map((n) => ids[n]);
-  const step = (label, key, at, possible) =>
-    h("a.button", possible ? { href: link("review", { show: kind, from: ids[queue[at]] }), "data-key": key } : { "aria-disabled": "true" }, label);
-  const pages = () => page.length > 0 && [
-    h("span.quiet", {}, `${first + 1}–${first + page.length} of ${count(queue.length, "image")}`),
-    queue.length > page.length && [
-      step("Previous", "p", Math.max(first - PAGE, 0), first > 0),
-      step("Next", "n", first + PAGE, first + PAGE < queue.length),
-    ],
+  const after = parameters.get("after") ?? "";
+  const only = kind === "all" ? null : kind === "tagged" ? kind : "untagged";
+  const { ids, first, total, previous, next } = kind === "new" ? arrivalsAfter(after) : await ask("queue", { only, after, top: PAGE });
+  const step = (label, key, after) =>
+    h("a.button", after === null ? { "aria-disabled": "true" } : { href: link("review", { show: kind, after }), "data-key": key }, label);
+  const pages = () => ids.length > 0 && [
+    h("span.quiet", {}, `${first + 1}–${first + ids.length} of ${count(total, "image")}`),
+    total > ids.length && [step("Previous", "p", previous), step("Next", "n", next)],
   ];
-  return { ids: page, pages };
+  return { ids, pages };
+}
+
+/** As the server's queue, for the images that this page has seen arrive. */
+function arrivalsAfter(after) {
+  const queue = [...collection.arrivals].sort();
+  const first = Math.max(queue.findIndex((id) => id > after), 0);
+  const ids = queue.slice(first, first + PAGE);
+  const previous = first ? queue[first - PAGE - 1] ?? "" : null;
+  return { ids, first, total: queue.length, previous, next: first + PAGE < queue.length ? ids.at(-1) : null };
 }
 
 function nothing(kind) {
