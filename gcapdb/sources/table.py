@@ -240,7 +240,7 @@ def merged(entries: Iterable[Item | Problem]) -> Iterator[Item | Problem]:
             continue
         # As plain values, which are pickled in a fraction of the time and space.
         file = entry.path and str(entry.path)
-        blobs = entry.regions and tuple(region.blob for region in entry.regions)
+        blobs = None if entry.regions is None else [region.blob for region in entry.regions]
         values = entry.place, file, entry.id, blobs, entry.tags, entry.taken, entry.facets
         images.add(os.path.normcase(file) if file else entry.id or "", values)
     yield from map(_joined, images)
@@ -263,7 +263,7 @@ def _joined(rows: Iterator[tuple[Any, ...]]) -> Item | Problem:
             facets = {name: facet_values(given) for name, given in values.items()}
         except InputError as error:
             return Problem(place, str(error))
-    regions = blobs and tuple(Region(None, BLOB, blob=blob) for blob in blobs)
+    regions = None if blobs is None else tuple(Region(None, BLOB, blob=blob) for blob in blobs)
     return Item(place, tags, file and Path(file), id_, regions, taken=taken, facets=facets)
 
 
