@@ -133,7 +133,7 @@ def searches(photos: gcapdb.Collection, lengths: dict[str, int]) -> Iterator[tup
 
     def first_load(api: Api) -> None:
         api.summary(Request())
-        api.cards(Request(images=photos.find(only="untagged", pairs=False, limit=PAGE)))
+        api.cards(Request(images=api.queue(Request(only="untagged", top=PAGE))["ids"]))
 
     yield "the page's first load, ms", median_ms(first_load, [Api(photos)] * 10)
     named = ["cypher", "--named", "common-terms"]

@@ -9,7 +9,7 @@ import unicodedata
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Literal
 
 from gcapdb import limits
@@ -137,6 +137,7 @@ def term_name(text: str) -> str:
     return unicodedata.normalize("NFC", text).strip()
 
 
+@lru_cache(2**16)  # each revision asks again for every term's
 def term_key(text: str) -> str:
     return unicodedata.normalize("NFC", term_name(text).casefold())
 

@@ -101,10 +101,16 @@ def test_dinov2_still_gives_the_vectors_that_collections_hold(dinov2_db, tmp_pat
         photos.add(tmp_path, features="dinov2")
     new = stored_vectors(tmp_path / "new.gcap")
     assert {id_: len(x) for id_, x in new.items()} == {id_: len(x) for id_, x in old.items()}
-    errors = {id_: np.linalg.norm(new[id_] - x) / np.linalg.norm(x) for id_, x in old.items()}
-    # Processors round int8 differently, which can move a patch from one region to another.
-    assert max(error for id_, error in errors.items() if id_.endswith("#6")) < 0.1
-    assert np.median(list(errors.values())) < 0.1
+
+    def error(region):
+        image, vector = region.partition("#")[0], old[region]
+        own = [x for id_, x in new.items() if id_.startswith(f"{image}#") and len(x) == len(vector)]
+        return np.linalg.norm(own - vector, axis=1).min() / np.linalg.norm(vector)
+
+    # Processors round int8 differently, which can move a patch from one region to another, and
+    # so change the regions' order.
+    assert max(error(id_) for id_ in old if id_.endswith("#6")) < 0.1
+    assert np.median([error(id_) for id_ in old if not id_.endswith("#6")]) < 0.1
 
 
 def test_a_dinov2_collection_keeps_its_captions(dinov2_db):
