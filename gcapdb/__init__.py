@@ -24,11 +24,6 @@ if TYPE_CHECKING:
     from gcapdb.sync.write_back import Written
     from gcapdb.vocabulary import Term
 
-# Both libraries report on their use unless told otherwise, and read this as they are imported.
-# A Dask worker imports this package before either.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-
 __all__ = [
     "Added",
     "Collection",
