@@ -4,6 +4,7 @@ import hashlib
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -189,6 +190,8 @@ def copy(source: Replica, target: Store) -> None:
     A copy's revisions begin with a mark of what was copied. No other write may touch it until it
     is finished, and the first one after that ends the mark.
     """
+    with suppress(StoreError):  # then the copy finds its links itself
+        relink(source)
     original = source.header()
     if original.is_unfinished_copy:
         raise StoreError(f"{source.store.name}: {UNFINISHED_COPY}")

@@ -63,14 +63,17 @@ def scalings_of(fit: Fit) -> Scalings:
     return {name: fitted.scaling for name, fitted in fit.items()}
 
 
-def outgrown(fit: Fit, corpus: Corpus, settings: Settings) -> bool:
+def outgrown(fit: Fit, corpus: Corpus, settings: Settings, *, rescoped: bool) -> bool:
     """Whether a modality has come or gone, or its core has doubled or shrunk to a third.
 
-    While the core is too small to be fitted on, whether the modality has doubled.
+    While the core is too small to be fitted on, whether the modality has doubled. If terms have
+    just been `rescoped`, a tenth less is enough, since the scaling has learnt from those too.
     """
 
     def has_changed(name: str) -> bool:
         core, then = len(corpus.core_rows[name]), fit[name]
+        if rescoped and core < 0.9 * then.core:
+            return True
         if not core or (corpus.tagged_with(name) < settings.small_core and then.core < 3 * core):
             return len(corpus.layers[name]) >= 2 * then.total
         return not then.core < 3 * core < 6 * then.core

@@ -190,12 +190,11 @@ class Replica:
         if not header.pending:
             return revision
         graph = self._with_words(revision.graph)
-        small = len(graph.corpus) <= SMALL
-        before, graph = graph.corpus, scoped(graph, None if small or refit else terms)
-        # The scaling has learnt from the terms that are now out of scope too.
-        moved = graph.corpus is not before and (graph.corpus.core != before.core).sum()
-        due = moved > len(before.core_images) / 10
-        if due or ((small or refit) and outgrown(graph.fit, graph.corpus, settings)):
+        patient = refit or len(graph.corpus) <= SMALL
+        before, graph = graph.corpus, scoped(graph, None if patient else terms)
+        if patient and outgrown(
+            graph.fit, graph.corpus, settings, rescoped=graph.corpus is not before
+        ):
             corpus, self._held = replace(graph.corpus, layers={}), None
             del revision, graph, before
             return self._fitted(header, settings, corpus)
