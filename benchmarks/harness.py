@@ -6,7 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -116,8 +116,8 @@ def large_photos(data: Path, count: int = 200) -> Iterator[list[Path]]:
 
 
 @contextmanager
-def neo4j_server() -> Iterator[LocalServer]:
-    with scratch() as home:
+def neo4j_server(home: Path | None = None) -> Iterator[LocalServer]:
+    with nullcontext(home) if home else scratch() as home:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             server = LocalServer(home, probe.getsockname()[1])
         server.start()

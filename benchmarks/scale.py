@@ -1,9 +1,12 @@
 """How work grows with a library: python benchmarks/scale.py [--neo4j] [--short] [SIZE ...]
 
-Each size runs in a process of its own. The last column is the largest size's over the smallest's.
+Each size runs in a process of its own, and they take turns at each row. The last column is the
+largest size's over the smallest's.
 """
 
 import argparse
+import functools
+import json
 import multiprocessing
 import os
 import subprocess
@@ -12,7 +15,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -34,6 +37,7 @@ from gcapdb.review.api import Api, Request
 from gcapdb.settings import LENGTHS
 
 SHORT = {"region": 32, "scene": 32}
+SPAWN = multiprocessing.get_context("spawn")
 PAGE, BATCH, LATE = 20, 60, 2_000
 
 
@@ -64,20 +68,21 @@ def own_memory() -> Iterator[list[int]]:
         over.set()
 
 
-def build(photos: gcapdb.Collection, size: int, lengths: dict[str, int]) -> Iterator[tuple]:
+def build(photos: gcapdb.Collection, size: int, lengths: dict[str, int]) -> float:
     if lengths != SHORT:  # one real photo, which ties the vectors to SigLIP 2's text model
         with scratch() as folder:
             Image.fromarray(data.astronaut()).save(folder / "astronaut.jpg")
             photos.add(folder, features="siglip2")
-    yield "add from vectors, s", seconds(lambda: photos.add(rows(size, lengths)))
+    return seconds(lambda: photos.add(rows(size, lengths)))
 
 
 def changes(photos: gcapdb.Collection, lengths: dict[str, int]) -> Iterator[tuple]:
     """Each decision gives an image its first tag, which is the dearest kind."""
     known = {term.term for term in photos.terms()}
     untagged = set(photos.find(only="untagged", limit=20_000))
-    truth = ((x["image"], x["truth"][0]) for x in islice(library(20_000, lengths), 0, None, 23))
-    decisions = iter([(id_, term) for id_, term in truth if id_ in untagged and term in known])
+    truth = ((x["image"], x["truth"][0]) for x in library(20_000, lengths))
+    open_ = [(id_, term) for id_, term in truth if id_ in untagged and term in known]
+    decisions = iter(open_[:: len(open_) // 500])
     pages = iter(np.array_split(photos.find(only="untagged", limit=PAGE * 100), 100))
 
     def decide(count: int) -> None:
@@ -90,8 +95,9 @@ def changes(photos: gcapdb.Collection, lengths: dict[str, int]) -> Iterator[tupl
     yield "a decision and suggestions for 20, ms", median_ms(and_suggest, [1] * 41)
     yield "a batch of 60 and suggestions for 20, ms", median_ms(and_suggest, [BATCH] * 6)
     written = psutil.Process().io_counters().write_chars
-    yield "a decision alone, ms", median_ms(decide, [1] * 20)
-    yield "it writes, kB", (psutil.Process().io_counters().write_chars - written) / 20e3
+    alone = median_ms(decide, [1] * 20)
+    written = psutil.Process().io_counters().write_chars - written
+    yield from {"a decision alone, ms": alone, "it writes, kB": written / 20e3}.items()
     yield from accuracy(photos._replica.graph())
 
     tag, suggest = [], []
@@ -173,28 +179,40 @@ def late_add(location: str, size: int, lengths: dict[str, int]) -> float:
     return max(holds)
 
 
-def during_add(photos: gcapdb.Collection, size: int, lengths: dict[str, int]) -> Iterator[tuple]:
-    ids, waits = photos.find(only="tagged"), []
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+def during_add(photos: gcapdb.Collection, lengths: dict[str, int]) -> Iterator[tuple]:
+    ids, waits, size = photos.find(only="tagged"), [], photos.count()
+    with ProcessPoolExecutor(1, SPAWN) as process:
         adding = process.submit(late_add, photos.location, size, lengths)
         while not adding.done() and len(waits) < len(ids):
-            waits.append(seconds(lambda: photos.tag(ids[len(waits)], "meanwhile")))
+            waits.append(seconds(lambda: photos.tag(ids[len(waits)], f"past {size}")))
             time.sleep(0.1)
         yield "during an add: its longest commit, ms", 1e3 * adding.result()
     yield "the slowest decision, ms", 1e3 * max(waits)
     yield "decisions made", len(waits)
-    yield "decisions lost", len(waits) - photos.count(term="meanwhile")
+    yield "decisions lost", len(waits) - photos.count(term=f"past {size}")
 
 
-def measure(size: int, location: str, lengths: dict[str, int], every: bool) -> dict[str, float]:
-    found = {}
+def steps(size: int, location: str, folder: Path, short: bool, quick: bool) -> Iterator[tuple]:
+    lengths = SHORT if short else LENGTHS["siglip2"]
     with own_memory() as memory, gcapdb.open(location, progress=True) as photos:
-        parts = [build(photos, size, lengths), changes(photos, lengths), searches(photos, lengths)]
-        for part in *parts, suggest_all(photos) if every else (), during_add(photos, size, lengths):
-            for name, value in part:
-                found[name] = value
-                print(f"{size}: {name} {value:.4g}", file=sys.stderr, flush=True)
-    return found | {"peak of own memory, GB": max(memory) / 1e9}
+        if not (built := folder / "built.json").exists():
+            built.write_text(json.dumps([build(photos, size, lengths), max(memory)]))
+        took, peak = json.loads(built.read_text())
+        yield "add from vectors, s", took
+        yield from changes(photos, lengths)
+        yield from searches(photos, lengths)
+        yield from () if quick else suggest_all(photos)
+        yield from during_add(photos, lengths)
+    yield "peak of own memory, GB", max(peak, *memory) / 1e9
+
+
+@functools.cache
+def started(*job: Any) -> Iterator[tuple]:
+    return steps(*job)
+
+
+def next_step(*job: Any) -> tuple | None:
+    return next(started(*job), None)
 
 
 def main() -> None:
@@ -203,24 +221,24 @@ def main() -> None:
     parser.add_argument("--neo4j", action="store_true")
     parser.add_argument("--short", action="store_true", help="vectors of 32 numbers")
     parser.add_argument("--quick", action="store_true", help="leave out `suggest` for all")
-    arguments = parser.parse_args()
-    lengths, columns = SHORT if arguments.short else LENGTHS["siglip2"], {}
-    for size in arguments.sizes:
-        with (
-            scratch() as folder,
-            neo4j_server() if arguments.neo4j else nullcontext() as server,
-            ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
-        ):
-            location = server.uri if server else str(Path(folder, "photos.gcap"))
-            work = process.submit(measure, size, location, lengths, not arguments.quick)
-            columns[f"{size:,}"] = work.result()
-    first, last = ([*columns.values()][n] for n in (0, -1))
-    table = (
-        {"": name, **{size: its[name] for size, its in columns.items()}}
-        | {"growth": last[name] / first[name] if first[name] else None}
-        for name in first
-    )
-    show("Neo4j" if arguments.neo4j else "file", table)
+    parser.add_argument("--keep", type=Path, help="a folder for the collections, to use them again")
+    given = parser.parse_args()
+    table, jobs = [], {}
+    with ExitStack() as stack:
+        for size in given.sizes:
+            folder = given.keep / str(size) if given.keep else stack.enter_context(scratch())
+            folder.mkdir(parents=True, exist_ok=True)
+            server = stack.enter_context(neo4j_server(folder)) if given.neo4j else None
+            location = server.uri if server else str(folder / "photos.gcap")
+            process = stack.enter_context(ProcessPoolExecutor(1, SPAWN))
+            job = size, location, folder, given.short, given.quick
+            jobs[f"{size:,}"] = functools.partial(process.submit, next_step, *job)
+        while all((found := {size: job().result() for size, job in jobs.items()}).values()):
+            (name, first), (_, last) = ([*found.values()][n] for n in (0, -1))
+            row = {"": name} | {size: value for size, (_, value) in found.items()}
+            table.append(row | {"growth": last / first if first else None})
+            print(table[-1], file=sys.stderr, flush=True)
+    show("Neo4j" if given.neo4j else "file", table)
 
 
 if __name__ == "__main__":
