@@ -18,7 +18,7 @@ from gcapdb.graph.graph import Graph
 from gcapdb.graph.links import Space
 from gcapdb.graph.scopes import with_scopes
 from gcapdb.graph.search import NOBODY, Links
-from gcapdb.progress import Progress, log
+from gcapdb.progress import Progress
 from gcapdb.replica import archive, export, journal, reader
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.relink import LINKED_PER_COMMIT, relink
@@ -45,15 +45,15 @@ def find_faults(replica: Replica, header: Header) -> list[str]:
     faults = store.faults()
     if header.is_unfinished_copy:
         return [*faults, UNFINISHED_COPY]
-    if entries := _damaged_entries(store):
+    if entries := damaged_entries(store):
         faults.append(f"{len(entries)} entries of the undo log are damaged")
-    if keys := _damaged_archive(store):
+    if keys := damaged_archive(store):
         faults.append(f"{len(keys)} entries of the archive are damaged")
-    if records := _without_clashing_aliases(store):
+    if records := without_clashing_aliases(store):
         faults.append(
             f"{len(records)} terms have an alias that names another, such as {records[0].name!r}"
         )
-    if bad := [region.id for region in store.regions() if not _usable(region, settings)]:
+    if bad := [region.id for region in store.regions() if not is_usable(region, settings)]:
         return [*faults, f"{len(bad)} regions have a damaged vector, such as {bad[0]!r}"]
     try:
         graph = replica.export(header)
@@ -73,31 +73,15 @@ def find_faults(replica: Replica, header: Header) -> list[str]:
         return [*faults, str(error).removeprefix(f"{store.name}: ")]
 
 
-def repair(writer: Writer) -> None:
-    """Clears the way for a relink. Damaged regions go, and the next add redoes their image."""
-    store = writer.store
-    store.sweep()
-    undo = dict.fromkeys(_damaged_entries(store))
-    entries = dict.fromkeys(_damaged_archive(store))
-    writer.put(terms=_without_clashing_aliases(store), undo=undo, archive=entries)
-    damaged = {region.image for region in store.regions() if not _usable(region, writer.settings)}
-    for ids in batches(sorted(damaged), IMAGES_PER_COMMIT):
-        images = [replace(i, facts=replace(i.facts, digest=None)) for i in store.images(ids)]
-        regions = [region for region in store.regions(ids) if _usable(region, writer.settings)]
-        writer.put(images, regions, ids)
-    if damaged:
-        log.warning(f"{len(damaged)} images lost damaged vectors. Add their sources again.")
-
-
-def _damaged_entries(store: Store) -> list[int]:
+def damaged_entries(store: Store) -> list[int]:
     return [number for number, entry in store.undo_log().items() if Step.read(entry) is None]
 
 
-def _damaged_archive(store: Store) -> list[str]:
+def damaged_archive(store: Store) -> list[str]:
     return [key for key, entry in store.archive().items() if archive.read(entry) is None]
 
 
-def _without_clashing_aliases(store: Store) -> list[TermRecord]:
+def without_clashing_aliases(store: Store) -> list[TermRecord]:
     """The records that have an alias which is also another term's name or alias, less that."""
     records = sorted(store.terms(), key=lambda record: record.key)
     images = store.images() if any(record.aliases for record in records) else ()
@@ -111,7 +95,7 @@ def _without_clashing_aliases(store: Store) -> list[TermRecord]:
     return mended
 
 
-def _usable(region: RegionRecord, settings: Settings) -> bool:
+def is_usable(region: RegionRecord, settings: Settings) -> bool:
     if not export.well_formed(region, settings):
         return False
     return bool(np.isfinite(np.frombuffer(region.vector or b"", settings.dtype)).all())

@@ -134,7 +134,8 @@ def victim(started, environment, *job):
 def outcome(db, queries=QUERIES):
     with gcapdb.open(db) as photos:
         assert photos.check() == []
-        assert not photos.info()["pending"]
+        photos.add()  # which stores the links that a decision has left, for `check` to verify
+        assert (photos.check(), photos.info()["pending"]) == ([], False)
         return photos.export(), photos.terms(), list(photos.captions(queries, exact=True))
 
 

@@ -63,6 +63,14 @@ def scalings_of(fit: Fit) -> Scalings:
     return {name: fitted.scaling for name, fitted in fit.items()}
 
 
+def is_fitted_on(fit: Fit, corpus: Corpus) -> bool:
+    """As far as the counts of regions tell."""
+    sizes = {
+        name: (len(corpus.core_rows[name]), len(x)) for name, x in corpus.vector_layers.items()
+    }
+    return sizes == {name: (fitted.core, fitted.total) for name, fitted in fit.items()}
+
+
 def outgrown(fit: Fit, corpus: Corpus, settings: Settings, *, rescoped: bool) -> bool:
     """Whether a modality has come or gone, or its core has doubled or shrunk to a third.
 

@@ -151,6 +151,8 @@ _ARRAYS = "packed", "norms", "bounds", "starts", "order", "rows", "leavers"
 
 def _differences(old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each of two ascending arrays, the places of the values that the other lacks."""
+    if not (len(old) and len(new)):
+        return np.arange(len(old)), np.arange(len(new))
     both = np.concatenate([old, new])
     both.sort(kind="stable")  # one merge, which reads far less than a flag for every row would
     steps = np.concatenate([[True], both[1:] != both[:-1], [True]])

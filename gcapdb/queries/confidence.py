@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit, logit
 
+from gcapdb.blas import one_thread
 from gcapdb.graph.corpus import Corpus, sample
 from gcapdb.graph.graph import Graph
 from gcapdb.images import SCENE
@@ -41,6 +42,7 @@ class Estimator:
         self.graph, self.corpus = graph, graph.corpus
         self.calibration, self.guess = calibration, guess
 
+    @one_thread()
     def __call__(self, images: np.ndarray) -> Confidences:
         """For the images at these ascending positions. Zero for a term that has a verdict there."""
         corpus, (queries, links) = self.corpus, self.graph.as_queries(images)

@@ -15,7 +15,14 @@ from gcapdb.errors import GcapError, InputError, StoreError
 from gcapdb.features import load_text_encoder
 from gcapdb.features.words import Words
 from gcapdb.graph.corpus import Corpus, sample
-from gcapdb.graph.fit import fit_and_scale, fit_scalings, outgrown, scalings_of, with_cells
+from gcapdb.graph.fit import (
+    fit_and_scale,
+    fit_scalings,
+    is_fitted_on,
+    outgrown,
+    scalings_of,
+    with_cells,
+)
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.links import Linked
 from gcapdb.graph.merge import merge, with_new_regions
@@ -192,9 +199,14 @@ class Replica:
         graph = self._with_words(revision.graph)
         patient = refit or len(graph.corpus) <= SMALL
         before, graph = graph.corpus, scoped(graph, None if patient else terms)
-        if patient and outgrown(
-            graph.fit, graph.corpus, settings, rescoped=graph.corpus is not before
-        ):
+        due = outgrown(graph.fit, graph.corpus, settings, rescoped=graph.corpus is not before)
+        # What gets stored must not depend on when a reader happened to look.
+        due |= (
+            refit
+            and revision.position.fit != header.fit
+            and not is_fitted_on(graph.fit, graph.corpus)
+        )
+        if patient and due:
             corpus, self._held = replace(graph.corpus, layers={}), None
             del revision, graph, before
             return self._fitted(header, settings, corpus)

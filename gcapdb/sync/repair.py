@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from gcapdb.batches import batches
 from gcapdb.maintenance import (
-    _damaged_archive,
-    _damaged_entries,
-    _usable,
-    _without_clashing_aliases,
+    damaged_archive,
+    damaged_entries,
+    is_usable,
+    without_clashing_aliases,
 )
 from gcapdb.progress import log
 from gcapdb.replica.reader import Replica
@@ -21,12 +21,12 @@ def repair(replica: Replica) -> None:
     if store.faults():
         with session.writing():
             store.sweep()
-    if _damaged_entries(store) or _damaged_archive(store) or _without_clashing_aliases(store):
+    if damaged_entries(store) or damaged_archive(store) or without_clashing_aliases(store):
         with session.writing() as writer:
-            undo = dict.fromkeys(_damaged_entries(store))
-            entries = dict.fromkeys(_damaged_archive(store))
-            writer.put(terms=_without_clashing_aliases(store), undo=undo, archive=entries)
-    suspects = {r.image for r in store.regions() if not _usable(r, session.settings)}
+            undo = dict.fromkeys(damaged_entries(store))
+            entries = dict.fromkeys(damaged_archive(store))
+            writer.put(terms=without_clashing_aliases(store), undo=undo, archive=entries)
+    suspects = {r.image for r in store.regions() if not is_usable(r, session.settings)}
     count = 0
     for ids in batches(sorted(suspects), IMAGES_PER_COMMIT):
         with session.writing() as writer:
@@ -37,7 +37,7 @@ def repair(replica: Replica) -> None:
 
 def _drop_damaged_regions(writer: Writer, suspects: list[str]) -> int:
     """Returns how many of the images still had any."""
-    regions = [(r, _usable(r, writer.settings)) for r in writer.store.regions(suspects)]
+    regions = [(r, is_usable(r, writer.settings)) for r in writer.store.regions(suspects)]
     ids = sorted({region.image for region, usable in regions if not usable})
     images = [replace(i, facts=replace(i.facts, digest=None)) for i in writer.store.images(ids)]
     writer.put(images, [r for r, usable in regions if usable and r.image in ids], ids)

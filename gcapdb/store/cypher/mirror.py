@@ -57,7 +57,7 @@ class Mirror:
 
     def _engine_with(self, contents: Contents) -> Engine:
         with self._store.reading():
-            if self._engine and self._engine.is_running and self.is_current(self._store):
+            if self._engine and self._engine.is_running and self._header == self._store.header():
                 if contents <= self._contents and not self._is_overwritten():
                     return self._engine
                 if not self._file:  # a copy in memory is lost, so the next one takes its place
