@@ -13,7 +13,7 @@ from gcapdb.graph import fit
 from gcapdb.graph.details import Details
 from gcapdb.graph.labels import Labels
 from gcapdb.queries import relevance
-from gcapdb.replica import cache, journal, reader
+from gcapdb.replica import cache, export, journal, reader
 
 
 def library(count, seed=0, tagged=0.3, length=40):
@@ -32,7 +32,7 @@ def library(count, seed=0, tagged=0.3, length=40):
 def mapped(monkeypatch):
     """As in a large collection: the arrays lie in files, and the scaling is fitted on a sample."""
     monkeypatch.setattr(cache, "MAPPED_BYTES", 2_000)
-    monkeypatch.setattr(reader, "SMALL", 100)
+    monkeypatch.setattr(export, "SMALL", 100)
 
 
 @pytest.fixture

@@ -147,7 +147,8 @@ def require_enough_tags(corpus: Corpus) -> None:
 def tag_counts(corpus: Corpus) -> list[int]:
     """What is learnt on held-out images serves for as long as these stay much the same."""
     verdicts = corpus.learned_tags.nnz + corpus.rejections.members.nnz
-    return [verdicts, len(corpus.core_images), int(corpus.learned.sum())]
+    # The terms count from an offset, or each new one among the first few would start it again.
+    return [verdicts, len(corpus.core_images), FEWEST_TAGGED + int(corpus.learned.sum())]
 
 
 def hold_out(model: Graph, raw: Corpus, *, every_image: bool) -> Iterator[HeldOut]:

@@ -10,9 +10,10 @@ import numpy as np
 
 from gcapdb.batches import batches
 from gcapdb.errors import StoreError
-from gcapdb.graph.corpus import Corpus, Layer, tag_matrix
+from gcapdb.graph.corpus import Corpus, Layer, sample, tag_matrix
 from gcapdb.graph.details import Details, facet_values, number_for, pairing
-from gcapdb.graph.fit import Fit, Scalings, fit_from_bytes, scale
+from gcapdb.graph.fit import Fit, Scalings, fit_from_bytes, fit_scalings, scale, with_cells
+from gcapdb.graph.graph import Graph
 from gcapdb.graph.labels import Labels
 from gcapdb.graph.search import NOBODY, Links
 from gcapdb.images import BLOB
@@ -22,6 +23,8 @@ from gcapdb.store.protocol import GIVEN, RegionRecord, Store, region_id
 from gcapdb.vocabulary import term_key
 
 PAGE = 1_000  # images read at once
+SMALL = 10_000  # images. A larger collection is fitted on a sample, and no query waits for that
+FITTED_CORE = 20_000  # the most tagged images that join that sample
 
 
 class Unfitted(Exception):
@@ -35,6 +38,31 @@ def read_corpus(store: Store, settings: Settings) -> Corpus:
     """The whole collection with its raw vectors, in memory."""
     corpus = read_images(store)
     return replace(corpus, layers=read_layers(store, settings, corpus.ids))
+
+
+def fitted_graph(store: Store, settings: Settings, corpus: Corpus, cache: Cache) -> Graph:
+    """The graph of these images, which have no layers yet, under a new scaling."""
+    if len(corpus) <= SMALL:
+        return Graph.build(
+            replace(corpus, layers=read_layers(store, settings, corpus.ids)), settings
+        )
+    every = np.arange(len(corpus))
+    chosen = np.union1d(sample(corpus.core_images, FITTED_CORE), sample(every, SMALL))
+    while True:
+        scalings = fit_scalings(read_raw(store, settings, corpus, chosen), settings)
+        try:
+            layers = read_scaled(store, settings, corpus.ids, every, scalings, cache)
+        except Unfitted as rare:
+            chosen = np.union1d(chosen, rare.images)
+        else:
+            corpus = replace(corpus, layers=layers)
+            return Graph.link(settings, with_cells(scalings, corpus, settings), corpus)
+
+
+def read_raw(store: Store, settings: Settings, corpus: Corpus, images: np.ndarray) -> Corpus:
+    """The images at these ascending positions, with their vectors as they are stored."""
+    part = replace(corpus, layers={}).select(images)
+    return replace(part, layers=read_layers(store, settings, part.ids))
 
 
 def read_images(store: Store, ids: Collection[str] | None = None) -> Corpus:
@@ -65,12 +93,9 @@ def read_images(store: Store, ids: Collection[str] | None = None) -> Corpus:
     return Corpus(found, *tag_matrix(tags, others), {}, details, Labels.of(rejected), vocabulary)
 
 
-def read_layers(
-    store: Store, settings: Settings, ids: Sequence[str], images: np.ndarray | None = None
-) -> dict[str, Layer]:
-    """The raw regions of the `images` among these ids, or of all."""
-    images = np.arange(len(ids)) if images is None else images
-    pages = [_page(store, settings, ids, page) for page in batches(images.tolist(), PAGE)]
+def read_layers(store: Store, settings: Settings, ids: Sequence[str]) -> dict[str, Layer]:
+    """The raw regions of these images."""
+    pages = [_page(store, settings, ids, page) for page in batches(range(len(ids)), PAGE)]
     names = sorted({name for page in pages for name in page})
     return {name: _joined([page.pop(name) for page in pages if name in page]) for name in names}
 
@@ -83,7 +108,7 @@ def read_scaled(
     scalings: Scalings,
     cache: Cache,
 ) -> dict[str, Layer]:
-    """As `read_layers`, but scaled, and with large arrays in the cache's files."""
+    """The scaled regions of the `images` among these ids, with large arrays in the cache."""
     parts: dict[str, list[Layer]] = defaultdict(list)
     spools: dict[tuple[str, str], Spool] = defaultdict(cache.spool)
     for page in batches(images.tolist(), PAGE):

@@ -14,14 +14,11 @@ import numpy as np
 from gcapdb.errors import GcapError, InputError, StoreError
 from gcapdb.features import load_text_encoder
 from gcapdb.features.words import Words
-from gcapdb.graph.corpus import Corpus, sample
+from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.fit import (
-    fit_and_scale,
-    fit_scalings,
     is_fitted_on,
     outgrown,
     scalings_of,
-    with_cells,
 )
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.links import Linked
@@ -30,13 +27,11 @@ from gcapdb.graph.scopes import scoped, scopes_of, with_scopes
 from gcapdb.progress import Progress
 from gcapdb.replica import export, journal, snapshot
 from gcapdb.replica.cache import Cache
-from gcapdb.replica.export import Unfitted, read_images, read_layers, read_scaled
+from gcapdb.replica.export import Unfitted, read_images, read_scaled
 from gcapdb.settings import Features, Settings
 from gcapdb.store.protocol import Header, Store
 
 TRIES = 3
-SMALL = 10_000  # images. In a larger collection, a query does not wait for a refit
-FITTED_CORE = 20_000  # tagged images that a large collection's scaling is fitted on, at most
 WORTH_CACHING = 500  # images touched since the snapshot
 WORTH_CACHING_AT_START = 50  # the same, if a new process had to catch up on them
 
@@ -133,9 +128,7 @@ class Replica:
         return self._words.get(features)
 
     def raw(self, graph: Graph, images: np.ndarray) -> Corpus:
-        """The images at these ascending positions, with their vectors as they are stored."""
-        part = replace(graph.corpus, layers={}).select(images)
-        return replace(part, layers=read_layers(self.store, graph.settings, part.ids))
+        return export.read_raw(self.store, graph.settings, graph.corpus, images)
 
     def consistently(self, read: Callable[[Header], T]) -> T:
         """What `read` gives while one revision stands. Past a few tries, writers have to wait."""
@@ -155,22 +148,20 @@ class Replica:
 
     def hold(self, revision: Revision) -> Revision:
         """Makes it the one that later revisions are reached from."""
-        position, graph = revision.position, revision.graph
+        position, graph, settings = revision.position, revision.graph, revision.graph.settings
         cache = self._cache(position.uuid)
         if revision.uncached >= WORTH_CACHING:
             with self.progress.stage("Linking"):
                 arrays = snapshot.pack(graph, cache) | {"position": list(vars(position).values())}
-                graph = snapshot.unpack(cache.write("graph", arrays), graph.settings)
+                graph = snapshot.unpack(cache.write("graph", arrays), settings)
             revision = replace(revision, uncached=0)
 
         def cached(
             name: str, make: Callable[[], np.ndarray], counts: Sequence[int] = ()
         ) -> np.ndarray:
-            return cache.array(
-                name, lasting if counts else f"{position.fit} {position.token}", make, counts
-            )
+            key = replace(settings, root=None, manager="").to_json() if counts else position.token
+            return cache.array(name, f"{position.fit} {key}", make, counts)
 
-        lasting = f"{position.fit} {replace(graph.settings, root=None, manager='').to_json()}"
         revision = replace(revision, graph=replace(self._with_words(graph), cache=cached))
         with self._catching_up:
             self._held = revision
@@ -197,15 +188,12 @@ class Replica:
         if not header.pending:
             return revision
         graph = self._with_words(revision.graph)
-        patient = refit or len(graph.corpus) <= SMALL
+        patient = refit or len(graph.corpus) <= export.SMALL
         before, graph = graph.corpus, scoped(graph, None if patient else terms)
         due = outgrown(graph.fit, graph.corpus, settings, rescoped=graph.corpus is not before)
-        # What gets stored must not depend on when a reader happened to look.
-        due |= (
-            refit
-            and revision.position.fit != header.fit
-            and not is_fitted_on(graph.fit, graph.corpus)
-        )
+        if refit and revision.position.fit != header.fit:
+            # What gets stored must not depend on when a reader happened to look.
+            due |= not is_fitted_on(graph.fit, graph.corpus)
         if patient and due:
             corpus, self._held = replace(graph.corpus, layers={}), None
             del revision, graph, before
@@ -216,12 +204,9 @@ class Replica:
         """From an earlier revision, with the keys of the terms on the images that changed."""
         if (base := self._nearest(header, settings)) is None:
             return None
-        graph = (
-            replace(base.graph, settings=settings)
-            if settings != base.graph.settings
-            else base.graph
-        )
-        old, keys, uncached = graph.corpus, set[str](), base.uncached
+        graph, old, keys, uncached = base.graph, base.graph.corpus, set[str](), base.uncached
+        if settings != graph.settings:
+            graph = replace(graph, settings=settings)
         touched = journal.touched_since(header, base.position.token)
         if touched is None or touched:
             fresh = read_images(self.store, touched)
@@ -278,29 +263,9 @@ class Replica:
     def _fitted(self, header: Header, settings: Settings, corpus: Corpus) -> Revision:
         """With a new scaling. `corpus` has no layers yet."""
         with self.progress.stage("Fitting"):
-            if len(corpus) <= SMALL:
-                raw = replace(corpus, layers=read_layers(self.store, settings, corpus.ids))
-                graph = Graph.link(settings, *fit_and_scale(raw, settings))
-            else:
-                graph = self._fitted_on_sample(header, settings, corpus)
+            graph = export.fitted_graph(self.store, settings, corpus, self._cache(header.uuid))
         position = Position(header.uuid, header.revision, journal.token(), header.fit, "")
         return Revision(position, graph, WORTH_CACHING)
-
-    def _fitted_on_sample(self, header: Header, settings: Settings, corpus: Corpus) -> Graph:
-        every, cache = np.arange(len(corpus)), self._cache(header.uuid)
-        chosen = np.union1d(sample(corpus.core_images, FITTED_CORE), sample(every, SMALL))
-        while True:
-            part = corpus.select(chosen)
-            part = replace(part, layers=read_layers(self.store, settings, part.ids))
-            scalings = fit_scalings(part, settings)
-            del part
-            try:
-                layers = read_scaled(self.store, settings, corpus.ids, every, scalings, cache)
-            except Unfitted as rare:
-                chosen = np.union1d(chosen, rare.images)
-            else:
-                corpus = replace(corpus, layers=layers)
-                return Graph.link(settings, with_cells(scalings, corpus, settings), corpus)
 
     def _with_words(self, graph: Graph) -> Graph:
         words = None if graph.embed else self.words(graph.settings.features)
