@@ -139,9 +139,10 @@ def searches(photos: gcapdb.Collection, lengths: dict[str, int]) -> Iterator[tup
 
     def first_load(api: Api) -> None:
         api.summary(Request())
+        api.arrivals(Request())
         api.cards(Request(images=api.queue(Request(only="untagged", top=PAGE))["ids"]))
 
-    yield "the page's first load, ms", median_ms(first_load, [Api(photos)] * 10)
+    yield "the page's first load, ms", median_ms(first_load, [Api(photos) for _ in range(10)])
     named = ["cypher", "--named", "common-terms"]
     yield "command: cypher, first, s", seconds(lambda: command(photos.location, *named))
     again = median_ms(lambda _: command(photos.location, *named), range(4))
