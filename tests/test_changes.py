@@ -148,11 +148,12 @@ def test_a_large_graph_takes_new_tags_as_a_delta(file_photos, large):
     assert (photos.info()["pending"], photos.check()) == (False, [])
 
 
-def test_only_add_fits_a_large_collection_again(file_photos, mapped):
-    file_photos.add(library(600, tagged=0.1))
+def test_a_large_collection_puts_a_refit_off_until_add(file_photos, mapped, caplog):
+    file_photos.add(library(600, tagged=0.15))
     fitted = file_photos._replica.revision().position.fit
-    file_photos.decide({(image, "t1"): "user" for image in file_photos.find()[:300]})
-    assert file_photos.suggest()
+    file_photos.decide({(image, "t1"): "user" for image in file_photos.find()[::4]})
+    assert file_photos.suggest(*file_photos.find(limit=20))
+    assert "Run add or rebuild" in caplog.text
     assert file_photos._replica.revision().position.fit == fitted
     file_photos.add()
     assert file_photos._replica.header().fit not in (fitted, "")
@@ -281,3 +282,25 @@ def test_a_folder_is_split_into_shoots_at_long_gaps():
         "a 2024-05-04": [1],
         "b": [4, 5],
     }
+
+
+@pytest.fixture
+def one_folder_tagged(file_photos):
+    """Six subjects in a folder each. Five images of each are tagged, and then all of one."""
+    random = np.random.default_rng(1)
+    vectors = np.tile(random.normal(size=(6, 48)), (250, 1)) + random.normal(size=(1_500, 48))
+    file_photos.add({"image": f"f{n % 6}/{n:04}", "regions": [x]} for n, x in enumerate(vectors))
+    file_photos.decide({(f"f{n % 6}/{n:04}", f"c{n % 6}"): "user" for n in range(30)})
+    file_photos.tag("f1", "c1")
+    return file_photos
+
+
+def test_a_subject_that_is_most_of_the_core_is_not_taken_for_an_event(one_folder_tagged):
+    for _ in range(3):
+        assert [term.scope for term in one_folder_tagged.terms("c1")] == [None]
+        one_folder_tagged.rebuild()
+
+
+def test_a_large_collection_is_fitted_again_when_its_core_has_leapt(mapped, one_folder_tagged):
+    found = one_folder_tagged.suggest(*one_folder_tagged.find(under="f0", offset=5, limit=100))
+    assert sum(each.ids[0] == "c0" for each in found) >= 90

@@ -71,7 +71,7 @@ def is_fitted_on(fit: Fit, corpus: Corpus) -> bool:
     return sizes == {name: (fitted.core, fitted.total) for name, fitted in fit.items()}
 
 
-def outgrown(fit: Fit, corpus: Corpus, settings: Settings, *, rescoped: bool) -> bool:
+def outgrown(fit: Fit, corpus: Corpus, settings: Settings, *, rescoped: bool = False) -> bool:
     """Whether a modality has come or gone, or its core has doubled or shrunk to a third.
 
     While the core is too small to be fitted on, whether the modality has doubled. If terms have
@@ -87,6 +87,15 @@ def outgrown(fit: Fit, corpus: Corpus, settings: Settings, *, rescoped: bool) ->
         return not then.core < 3 * core < 6 * then.core
 
     return fit.keys() != corpus.vector_layers.keys() or any(map(has_changed, fit))
+
+
+def far_outgrown(fit: Fit, corpus: Corpus, settings: Settings) -> bool:
+    """Whether a core that is large enough to be fitted on has grown fourfold."""
+    return any(
+        corpus.tagged_with(name) >= settings.small_core and len(rows) >= 4 * fit[name].core
+        for name, rows in corpus.core_rows.items()
+        if name in fit
+    )
 
 
 def scale(raw: Mapping[str, Layer], scalings: Scalings) -> dict[str, Layer]:

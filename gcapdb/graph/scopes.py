@@ -93,6 +93,8 @@ class _Judge:
             return False
         if (match := self._match(term, carriers)) is not None and self._names_are_words:
             return match < VISIBLE or (count >= 0.8 * size and self._has_rival(carriers, match))
+        if self._is_centred_on(term):
+            return False
         likeness = _pairs(vectors)
         return bool(likeness.mean() < MIXED * np.quantile(likeness, 0.9))
 
@@ -118,6 +120,16 @@ class _Judge:
             for term in np.flatnonzero(common).tolist()
             if corpus.frequency[term] >= 0.9 * len(corpus) or not self._stands_out(term, every)
         ]
+
+    def _is_centred_on(self, term: int) -> bool:
+        """Whether the scaling was fitted mostly on its images, which then always look mixed."""
+        corpus, modality = self.corpus, self.corpus.modality() or ""
+        tagged, fitted = len(corpus.core_images), self.graph.fit[modality].core
+        on_core = tagged >= self.graph.settings.small_core
+        is_recent = 2 * fitted > len(corpus.core_rows[modality])
+        return bool(
+            on_core and is_recent and corpus.learned[term] and 2 * corpus.frequency[term] > tagged
+        )
 
     def _stands_out(self, term: int, among: np.ndarray) -> bool:
         """Whether its images are more like each other than like the rest of these."""

@@ -11,6 +11,7 @@ import numpy as np
 from gcapdb.errors import TooFewTags
 from gcapdb.evaluation.holdout import images_to_test_with
 from gcapdb.graph.corpus import Corpus, Only
+from gcapdb.graph.fit import outgrown
 from gcapdb.graph.graph import Graph
 from gcapdb.progress import log
 from gcapdb.queries.calibration import (
@@ -85,6 +86,8 @@ class Suggester:
 
     def calibration(self, graph: Graph) -> Calibration:
         def fit() -> np.ndarray:
+            if outgrown(graph.fit, graph.corpus, graph.settings):
+                log.warning("Many tags have changed. Run add or rebuild for better suggestions.")
             return Calibration.fit(self._hold_out(graph, every_image=False)).to_array()
 
         require_enough_tags(graph.corpus)

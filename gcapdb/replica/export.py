@@ -23,7 +23,7 @@ from gcapdb.store.protocol import GIVEN, RegionRecord, Store, region_id
 from gcapdb.vocabulary import term_key
 
 PAGE = 1_000  # images read at once
-SMALL = 10_000  # images. A larger collection is fitted on a sample, and no query waits for that
+SMALL = 10_000  # images. A larger collection is fitted on a sample, and less often
 FITTED_CORE = 20_000  # the most tagged images that join that sample
 
 

@@ -16,6 +16,7 @@ from gcapdb.features import load_text_encoder
 from gcapdb.features.words import Words
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.fit import (
+    far_outgrown,
     is_fitted_on,
     outgrown,
     scalings_of,
@@ -86,7 +87,7 @@ class Replica:
         return self.revision().graph
 
     def revision(self, *, refit: bool = False) -> Revision:
-        """The latest. With `refit`, even a large collection is fitted again if that is due.
+        """The latest. With `refit`, even a large collection is fitted again as soon as that is due.
 
         It takes no lock. A store that cannot hold a revision still may give some of the next one
         too. That is read again, since the graph bears the earlier token.
@@ -194,7 +195,7 @@ class Replica:
         if refit and revision.position.fit != header.fit:
             # What gets stored must not depend on when a reader happened to look.
             due |= not is_fitted_on(graph.fit, graph.corpus)
-        if patient and due:
+        if due and (patient or far_outgrown(graph.fit, graph.corpus, settings)):
             corpus, self._held = replace(graph.corpus, layers={}), None
             del revision, graph, before
             return self._fitted(header, settings, corpus)
