@@ -238,7 +238,7 @@ def test_graph_values_come_as_plain_python(store):
     sky, tag = {"key": "sky", "name": "sky"}, {"origin": "file"}
     region = {"id": "0.jpg#0", "modality": "region", "vector": GRAPH.regions[0].vector}
     assert row == {
-        "p": [{"id": "tokens:1", "listed": "{}"}, tag, sky],
+        "p": [{"id": "tokens:1", "listed": "{}", "stamp": "first"}, tag, sky],
         "h": tag,
         "r": region | {"box": [0, 0.25, 0.5, 1]},
         "nested": {"terms": [sky]},

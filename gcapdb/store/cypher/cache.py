@@ -19,7 +19,7 @@ from gcapdb.files import cache_folder
 from gcapdb.store.cypher.tables import Contents
 from gcapdb.store.protocol import Header
 
-VERSION = 1  # raise it whenever the same store would give other tables
+VERSION = 2  # raise it whenever the same store would give other tables
 KEPT = 6  # copies of one collection, each with other contents
 
 

@@ -25,7 +25,7 @@ NODES = {
     "Collection": "uuid STRING, format INT64, revision STRING, settings STRING, pending BOOL",
     "Image": "id STRING, path STRING, width INT64, height INT64, bytes INT64, mtime INT64, "
     "digest STRING, taken STRING, fingerprint STRING, turn INT64, sketch STRING, ctime INT64, "
-    "inode INT64, listed STRING",
+    "inode INT64, listed STRING, stamp STRING",
     "Term": "key STRING, name STRING, added BOOL, about STRING, muted BOOL, aliases STRING[], "
     "scope STRING, unmuted BOOL, category BOOL",
     "Facet": "id STRING, name STRING, value STRING",
@@ -152,7 +152,7 @@ def _rows(store: Store, name: str, contents: Contents) -> Iterator[_Row]:
 
 
 def _image_row(image: ImageRecord) -> _Row:
-    return image.id, *vars(image.facts).values(), json.dumps(image.listed)
+    return image.id, *vars(image.facts).values(), json.dumps(image.listed), image.stamp
 
 
 def _verdict_rows(images: Iterable[ImageRecord], name: str) -> Iterator[_Row]:
