@@ -270,8 +270,8 @@ def test_remove_lets_go_between_batches_and_a_rerun_finishes_it(photos, db, monk
 def test_rebuild_looks_for_damage_with_no_lock(photos, db, monkeypatch):
     photos.add(random_rows(5))
     with gcapdb.open(db) as second:
-        usable, decide = repair._usable, once(lambda: second.tag("i000", "mine"))
-        monkeypatch.setattr(repair, "_usable", lambda *given: decide() or usable(*given))
+        usable, decide = repair.is_usable, once(lambda: second.tag("i000", "mine"))
+        monkeypatch.setattr(repair, "is_usable", lambda *given: decide() or usable(*given))
         photos.rebuild()
     assert "mine" in tags(photos)["i000"]
 
