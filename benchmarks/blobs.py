@@ -8,6 +8,7 @@ import resource
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -47,7 +48,7 @@ def main(data: Path) -> None:
         return float(np.square(vectors - centres[assign(vectors, centres)]).sum(axis=1).mean())
 
     seconds, centres = timed(partial(find_centres, graph.corpus, GMEANS))
-    graph.centres[GMEANS], count = centres, len(centres)
+    graph, count = replace(graph, centres={GMEANS: centres}), len(centres)
     rows = [["G-means, which also finds the count", seconds, error(centres)]]
     for name in FIVE_TABLES:
         rows.append([name, timed(partial(make_method, name, graph, MethodOptions()))[0], ""])

@@ -73,7 +73,7 @@ def transfer(data: Path) -> Iterator[dict]:
         replica = Replica(store)
         exports = (
             seconds(lambda: [session.run(query).values() for query in EXPORTS], 3),
-            seconds(lambda: replica.export(replica.header(), replica.settings()), 3),
+            seconds(lambda: replica._exported(replica.header()), 3),
         )
     for work, (bare, ours) in {
         "load": (times[bare_load], times[our_load]),
