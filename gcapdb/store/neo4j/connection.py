@@ -77,13 +77,14 @@ class Connection:
                 with suppress(StoreError):  # the next commit reports a server that stays away
                     self.write(queries.RENEW_LEASE, lease=token, duration=LEASE_MS)
 
-        threading.Thread(target=renew, daemon=True).start()
+        (renewer := threading.Thread(target=renew, daemon=True)).start()
         try:
             yield token
         finally:
             done.set()
             with suppress(StoreError):  # it lapses by itself
                 self.write(queries.END_LEASE, lease=token)
+            renewer.join()  # closing the driver under a renewal would break its connection
 
     def cypher(
         self, text: str, parameters: Mapping[str, Any], timeout: float
