@@ -74,16 +74,20 @@ def is_fitted_on(fit: Fit, corpus: Corpus) -> bool:
 def outgrown(fit: Fit, corpus: Corpus, settings: Settings, *, rescoped: bool = False) -> bool:
     """Whether a modality has come or gone, or its core has doubled or shrunk to a third.
 
-    While the core is too small to be fitted on, whether the modality has doubled. If terms have
-    just been `rescoped`, a tenth less is enough, since the scaling has learnt from those too.
+    With no core, whether the modality has doubled. If terms have just been `rescoped`, a tenth less
+    is enough, since the scaling has learnt from those too.
     """
 
     def has_changed(name: str) -> bool:
         core, then = len(corpus.core_rows[name]), fit[name]
         if rescoped and core < 0.9 * then.core:
             return True
-        if not core or (corpus.tagged_with(name) < settings.small_core and then.core < 3 * core):
-            return len(corpus.layers[name]) >= 2 * then.total
+        total = len(corpus.layers[name])
+        if not core:
+            return total >= 2 * then.total
+        is_small = corpus.tagged_with(name) < settings.small_core
+        if is_small and then.core < 3 * core and total == then.total:
+            return False  # it would be fitted on the same regions
         return not then.core < 3 * core < 6 * then.core
 
     return fit.keys() != corpus.vector_layers.keys() or any(map(has_changed, fit))
