@@ -22,14 +22,14 @@ from gcapdb.files import absolute
 from gcapdb.graph.corpus import Only
 from gcapdb.images import Pixels, Region
 from gcapdb.methods import MethodOptions, method_names
-from gcapdb.progress import Progress
+from gcapdb.progress import Progress, log
 from gcapdb.queries import caption, interop
 from gcapdb.queries.duplicates import Duplicate, duplicates
 from gcapdb.queries.explain import Explanation, explain
 from gcapdb.queries.find import Filter, Folder, When, find_images, named_ids, page, selected_ids
 from gcapdb.queries.groups import varied_groups
 from gcapdb.queries.inputs import Inputs, Picture, Skipped, is_in_memory
-from gcapdb.queries.similar import Find, Query, similar, with_places
+from gcapdb.queries.similar import Find, Query, mask_of, similar, with_places
 from gcapdb.queries.suggest import Doubt, Suggester
 from gcapdb.ranking import Ranking
 from gcapdb.replica import lookup
@@ -45,6 +45,7 @@ from gcapdb.sync import apply, rebuild, verdicts
 from gcapdb.sync import terms as edit_terms
 from gcapdb.sync.apply import Added
 from gcapdb.sync.edit import Decided, decide
+from gcapdb.sync.publish import Published, publish
 from gcapdb.sync.undo import Undone, undo
 from gcapdb.sync.verdicts import Decisions
 from gcapdb.vocabulary import Lexicon, Term, find_term, term_key
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
     from gcapdb.sync.write_back import Written
 
 PathLike = str | os.PathLike[str]
+Ids = Iterable[str | Mapping[str, Any]]
 
 
 class Collection:
@@ -218,6 +220,7 @@ class Collection:
         k: int | None = None,
         restart: float | None = None,
         modalities: Modalities | None = None,
+        facets: Mapping[str, str] | None = None,
         skip_missing: bool = False,
         scheduler: str | None = None,
     ) -> None:
@@ -226,19 +229,33 @@ class Collection:
         `features` first moves the collection to those, and to today's default settings. Images
         that cannot be extracted again stop that, unless `skip_missing` lets them lose their
         vectors. `scheduler` is as for `add`.
+
+        `facets` gives each of these a Cypher query that returns images' ids and their values.
+        Every later rebuild runs it again, until an empty query removes the facet.
         """
         overrides = Overrides(None, features, k, restart, modalities)
         if features is None:
             if skip_missing or scheduler is not None:
                 raise InputError("`skip_missing` and `scheduler` go with `features`")
-            return rebuild.refit(self._replica, overrides)
+            return rebuild.refit(self._replica, overrides, facets or {})
         local = self._extraction
         if not local.own or local.own.name != features:
             known = filter(None, [*FEATURES, self._replica.settings().features.name])
             require_one_of(features, list(dict.fromkeys(known)), "kind of features")
             local = Extraction() if local.own else local
         with connected(scheduler, local) as extraction:
-            return rebuild.move(self._replica, extraction, overrides, skip_missing)
+            return rebuild.move(self._replica, extraction, overrides, facets or {}, skip_missing)
+
+    def publish(
+        self, *, vectors: bool = False, min_confidence: float = 0.5, top: int = 10
+    ) -> Published:
+        """Writes suggestions, similar images, related terms and the walk's weights into the graph.
+
+        They replace what was published before. With `vectors`, each image in Neo4j also gets an
+        `embedding`, in the vector index `image_embedding`.
+        """
+        floor, top = _confidence(min_confidence), _count(top)
+        return publish(self._replica, self._suggester, top, floor, vectors)
 
     def check(self, *, repair: bool = False) -> list[str]:
         """The faults that the collection has; with `repair`, those left after a rebuild."""
@@ -341,6 +358,7 @@ class Collection:
         under: Folder = None,
         since: When = None,
         until: When = None,
+        among: Ids | None = None,
         modality: str | None = None,
         exact: bool = False,
     ) -> Ranking:
@@ -348,12 +366,15 @@ class Collection:
 
         An image may be stored or new, and a facet is 'name=value'. `weights` says how much each
         kind counts, as in `{"image": 2}`. `modality` keeps the regions of one modality.
+        `among` limits the answer to some images: ids, or rows of `cypher` that begin with one.
         """
         require_one_of(find, get_args(Find), "value of `find`")
         terms, texts, images, regions, facets = map(_several, (term, text, image, region, facet))
         query = Query(terms, texts, images, regions, facets, dict(weights or {}))
         filter_ = Filter(only, under, since, until)
-        return similar(self._inputs, query, find, _count(top), filter_, modality, exact)
+        return similar(
+            self._inputs, query, find, _count(top), filter_, _ids(among), modality, exact
+        )
 
     def groups(self, *, seed: int = 0) -> list[list[str]]:
         """A few varied groups of untagged look-alikes: a place to start tagging."""
@@ -375,19 +396,19 @@ class Collection:
         under: Folder = None,
         since: When = None,
         until: When = None,
+        among: Ids | None = None,
     ) -> list[Ranking]:
         """New terms for these stored images or folders, or for all, scored by probability.
 
         Nothing is stored until `accept`. Images with nothing to suggest are left out, or with
         `reasons` come empty, with a `reason`. With `guess`, too few tags to calibrate are no
-        error: the terms come marked `uncalibrated`.
+        error: the terms come marked `uncalibrated`. `among` is as for `similar`.
         """
         floor, top = _confidence(min_confidence), _count(top)
         ids, graph = named_ids(self._replica, images), self._replica.tagged_graph()
         filter_ = Filter(only, under, since, until)
-        chosen = graph.corpus.one_per_pair(
-            filter_.mask(graph.corpus, graph.settings.root, ids or None)
-        )
+        chosen = filter_.mask(graph.corpus, graph.settings.root, ids or None)
+        chosen = graph.corpus.one_per_pair(chosen & mask_of(graph.corpus, _ids(among)))
         found = self._suggester.suggest(graph, np.flatnonzero(chosen), top, floor, guess)
         return [each for each in found if each or reasons]
 
@@ -504,6 +525,8 @@ class Collection:
         if named is not None:
             chosen = named_query(named)
             query = chosen.text[self._store.dialect]
+            if chosen.is_about_published and not self._replica.header().published:
+                log.warning("Nothing is published yet, so there are no rows. Run publish.")
             given = chosen.bind(given, Lexicon(self._store.terms()))
         return self._store.cypher(query or "", given, timeout)
 
@@ -661,6 +684,20 @@ def _texts(values: Sequence[str]) -> Sequence[str]:
         if not isinstance(value, str):
             raise InputError(f"expected text, not a {type(value).__name__}; unpack a list with *")
     return values
+
+
+def _ids(values: Ids | None) -> list[str] | None:
+    """Of a row, the first column. A node there stands for its id."""
+
+    def first(value: Any) -> Any:
+        while isinstance(value, Mapping) and value:
+            value = value["id"] if "listed" in value else next(iter(value.values()))
+        return value
+
+    found = [id_ for id_ in map(first, _several(values)) if id_ is not None]
+    if not all(isinstance(id_, str) for id_ in found):
+        raise InputError("`among` takes images' ids, or rows whose first column has them")
+    return None if values is None else found
 
 
 def _count(value: int, name: str = "top", least: int = 1) -> int:

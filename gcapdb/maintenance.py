@@ -18,7 +18,7 @@ from gcapdb.graph.graph import Graph
 from gcapdb.graph.links import Space
 from gcapdb.graph.scopes import with_scopes
 from gcapdb.graph.search import NOBODY, Links
-from gcapdb.progress import Progress
+from gcapdb.progress import Progress, log
 from gcapdb.replica import archive, export, journal, reader
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.relink import LINKED_PER_COMMIT, relink
@@ -193,6 +193,13 @@ def copy(source: Replica, target: Store) -> None:
         copier = _Copier(source.store, target, source.progress)
         copier.finish(source.consistently(copier.run))
     relink(Replica(target, source.progress))
+    if additions := source.store.additions():
+        log.warning(
+            f"The copy leaves out what you added to the graph yourself: {', '.join(additions)}. "
+            "Use neo4j-admin to copy a whole database."
+        )
+    if original.published:
+        log.warning("The copy leaves out what was published. Publish there to get it again.")
 
 
 def _mark(name: str) -> str:
@@ -259,4 +266,4 @@ class _Copier:
     def _header(self, original: Header, mark: str, *, pending: bool) -> Header:
         revision = mark + journal.token()
         header = replace(original, uuid=self.uuid, format=FORMAT, revision=revision)
-        return replace(header, pending=pending, journal="[]")
+        return replace(header, pending=pending, journal="[]", published="")

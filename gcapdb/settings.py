@@ -82,6 +82,7 @@ class Settings:
     ignore: Sequence[str] = ()  # patterns of tags that sources may not give
     # For each list, the column that each facet was last taken from.
     facet_columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    facet_queries: Mapping[str, str] = field(default_factory=dict)  # the Cypher that gives each
     root: str | None = None  # the folder that image ids are relative to
     manager: str = "default"  # the photo manager that keywords are written for
     regression: int = 0  # the nearest images among which a query's links are weighed by regression

@@ -204,7 +204,8 @@ def test_every_named_query_gives_the_rows_computed_in_python(store, photos):
         rows = [tuple(row.values()) for row in photos.cypher(None, parameters, named=name)]
         assert rows == oracle(**parameters), (name, parameters)
         answered |= {name} if rows else set()
-    assert answered == set(named_queries())
+    of_publish = {name for name, each in named_queries().items() if each.is_about_published}
+    assert answered == named_queries().keys() - of_publish - {"why-term"}  # see test_publish.py
 
 
 def test_a_hostile_term_is_stored_queried_and_exported_as_text(photos, tmp_path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 import sys
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -111,11 +112,26 @@ def copy(source: str, target: str) -> None:
         photos.copy(target)
 
 
+def _facets(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    parts = [pair.partition("=") for pair in pairs]
+    if not all(equals and "(" not in name for name, equals, _ in parts):
+        raise click.BadParameter("give a name and a query, as in place='MATCH ...'")
+    return {name: query for name, _, query in parts}
+
+
 @click.command()
 @options.collection
 @options.features
 @options.k
 @options.restart
+@click.option(
+    "--facet",
+    "facets",
+    multiple=True,
+    metavar="NAME=CYPHER",
+    callback=_facets,
+    help="Take a facet from a query that returns images' ids and values. NAME= removes it.",
+)
 @click.option("--skip-missing", is_flag=True, help="Go on without images whose files are offline.")
 @options.scheduler
 def rebuild(photos: Collection, **settings: Any) -> None:
@@ -127,6 +143,17 @@ def rebuild(photos: Collection, **settings: Any) -> None:
     photos.rebuild(**settings)
     facts = photos.info()
     say(f"Rebuilt {counted(facts['images'])}, with {counted(facts['links'], 'link')}.")
+
+
+@click.command()
+@options.collection
+@options.format_
+@click.option("--vectors", is_flag=True, help="Also give images an indexed embedding, in Neo4j.")
+@click.option("--min-confidence", type=options.confidence, default=0.5, help="Of the suggestions.")
+@options.top(10)
+def publish(photos: Collection, format_: str, **rest: Any) -> None:
+    """Write suggestions, similar images, related terms and weights into the graph, for Cypher."""
+    emit([asdict(photos.publish(**rest))], format_)
 
 
 @click.command()
@@ -213,4 +240,4 @@ def neo4j(action: str, home: Path | None, port: int | None) -> None:
         say(f"gcapdb finds its password in {server.password_file}")
 
 
-COMMANDS = [info, export, write_xmp, copy, rebuild, check, review, demo, neo4j]
+COMMANDS = [info, export, write_xmp, copy, rebuild, publish, check, review, demo, neo4j]

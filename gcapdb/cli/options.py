@@ -76,6 +76,17 @@ def filters(command: Command) -> Command:
     return command
 
 
+def among(command: Command) -> Command:
+    """Adds --among, and passes the query's rows. It goes below `collection`."""
+
+    @click.option("--among", metavar="CYPHER", help="Only the images whose ids this query returns.")
+    @functools.wraps(command)
+    def run(photos: "gcapdb.Collection", among: str | None, **arguments: Any) -> None:
+        command(photos, among=None if among is None else photos.cypher(among), **arguments)
+
+    return run
+
+
 def reading(command: Command) -> Command:
     """Adds the options that settle how a source is read, and passes them as `options`."""
 

@@ -80,6 +80,7 @@ def caption(
 @options.top(10)
 @options.only
 @options.filters
+@options.among
 @click.option("--accept", is_flag=True, help="Store these suggestions as tags.")
 def suggest(
     photos: Collection, images: tuple[str, ...], format_: str, accept: bool, **rest: Any
@@ -148,6 +149,7 @@ def find(photos: Collection, format_: str, **query: Any) -> None:
 @options.top(10)
 @options.only
 @options.filters
+@options.among
 @click.option("--modality", help="Which regions.")
 @options.exact
 def similar(photos: Collection, format_: str, **query: Any) -> None:

@@ -220,6 +220,11 @@ class Matrix:
         order = order[np.diff(stacked.indptr)[order] > 0]
         return Attachment(len(queries), owner[order], number[order], hold[order], stacked[order])
 
+    def blob_nodes(self, tokens: np.ndarray) -> np.ndarray:
+        """NOBODY for a token that no tagged image has."""
+        at = np.searchsorted(self.blobs, tokens.astype(str)) if len(self.blobs) else 0
+        return np.where(np.isin(tokens, self.blobs), self.size - len(self.blobs) + at, NOBODY)
+
     def _new_nodes(self, count: int) -> np.ndarray:
         self.size += count
         return np.arange(self.size - count, self.size, dtype=np.int32)
@@ -304,9 +309,7 @@ class Matrix:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The nodes that each region leads to, and the weights of those edges."""
         if links is None:
-            at = np.searchsorted(self.blobs, values.astype(str)) if len(self.blobs) else 0
-            known = np.isin(values, self.blobs)
-            nodes = np.where(known, self.size - len(self.blobs) + at, NOBODY)[:, None]
+            nodes = self.blob_nodes(values)[:, None]
             return nodes, np.ones(nodes.shape, np.float32)
         nodes = self.region_node[modality][links.near]
         return nodes, link_weights(links, self.settings.modality(modality))

@@ -256,9 +256,15 @@ def likeness_to(graph: Graph, images: np.ndarray) -> np.ndarray:
 
 def likeness(graph: Graph, modality: str, vectors: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Vectors × others, which are scaled vectors of this modality."""
-    unguided, variance = graph.fit[modality].scaling.unguided, graph.variances[modality]
-    squares = faiss.pairwise_distances(unguided(vectors), unguided(others)).astype(np.float64)
-    return np.exp(-np.clip(SHARPNESS * squares / variance, 0, 300))
+    unguided = graph.fit[modality].scaling.unguided
+    squares = faiss.pairwise_distances(unguided(vectors), unguided(others))
+    return likeness_at(graph, modality, squares)
+
+
+def likeness_at(graph: Graph, modality: str, squares: np.ndarray) -> np.ndarray:
+    """At these squared distances."""
+    scaled = SHARPNESS * squares.astype(np.float64) / graph.variances[modality]
+    return np.exp(-np.clip(scaled, 0, 300))
 
 
 def _likeness(graph: Graph, modality: str, vectors: Vectors, own: np.ndarray) -> np.ndarray:

@@ -1,16 +1,21 @@
 """What goes with some terms, texts, images, regions or facets' values."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from numbers import Real
 from typing import Literal
 
+import faiss
 import numpy as np
 
 from gcapdb.errors import InputError, require_one_of
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
+from gcapdb.graph.vectors import by_row
 from gcapdb.images import SCENE, Box
+from gcapdb.progress import counted, log
 from gcapdb.queries.find import Filter
 from gcapdb.queries.inputs import Inputs, Picture
 from gcapdb.queries.relevance import (
@@ -22,6 +27,7 @@ from gcapdb.queries.relevance import (
     TermPart,
     TextPart,
     combined,
+    likeness_at,
 )
 from gcapdb.queries.search import Start, WalkSearch
 from gcapdb.ranking import Place, Ranking, best, rank
@@ -34,6 +40,8 @@ Find = Literal["terms", "images", "regions", "facets"]
 
 KINDS = ("term", "text", "image", "region", "facet")
 SHORTLIST = 100  # images that get their true vote for a term, or twice `top` if that is more
+EXACT_NEIGHBOURS = 50_000  # among more images, `Neighbours` searches only some k-means cells
+PROBES = 48  # those cells
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,7 @@ def similar(
     find: Find,
     top: int,
     filter_: Filter,
+    among: Sequence[str] | None,
     modality: str | None,
     exact: bool,
 ) -> Ranking:
@@ -71,7 +80,7 @@ def similar(
     parts = _parts(inputs, graph, query)
     weights = [query.weights.get(kind, 1.0) for kind, _ in parts]
     search = Search(graph, [part for _, part in parts], weights, exact)
-    wanted = filter_.mask(corpus, graph.settings.root)
+    wanted = filter_.mask(corpus, graph.settings.root) & mask_of(corpus, among)
     if find == "terms":
         return rank(corpus.terms, search.terms(), top)
     if find == "images":
@@ -91,12 +100,11 @@ class Search:
         self.graph, self.corpus = graph, graph.corpus
         self.parts, self.weights, self.exact = parts, weights, exact
         self._own = [p.stored for p in parts if isinstance(p, ImagePart) and p.stored is not None]
-        # Tokens have no likeness. Texts, facets and weights are not the papers'.
-        walks = (graph.settings.preset == "paper" or not graph.spaces) and self.corpus.core.any()
+        # Texts, facets and weights are not the papers'.
         plain = len(set(weights)) == 1 and not any(
             isinstance(p, TextPart | FacetPart) for p in parts
         )
-        self._walk = WalkSearch(graph, _joined(parts), exact) if walks and plain else None
+        self._walk = WalkSearch(graph, _joined(parts), exact) if _walks(graph) and plain else None
 
     def terms(self) -> np.ndarray:
         if self._walk:
@@ -178,6 +186,86 @@ class Search:
             if isinstance(part, RegionPart) and part.modality == modality:
                 scores[-1][part.row] = 0
         return combined(scores, self.weights)
+
+
+class Neighbours:
+    """`similar` for many stored images at once."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.modality = graph, graph.corpus.modality()
+        self._rows = np.full(len(graph.corpus), -1)  # of each image's vector
+        if self.modality:
+            layer = graph.corpus.layers[self.modality]
+            self._images, self._rows[layer.images] = layer.images, np.arange(len(layer.images))
+            self._vectors = by_row(layer.by_image(), graph.fit[self.modality].scaling.unguided)
+
+    def of(self, images: np.ndarray, top: int) -> Iterator[Ranking]:
+        graph, ids = self.graph, self.graph.corpus.ids
+        searched = images[:0] if _walks(graph) else images[self._rows[images] >= 0]
+        found = dict(zip(searched.tolist(), self._nearest(searched, top))) if len(searched) else {}
+        for image in images.tolist():
+            if image not in found:
+                search = Search(
+                    graph, [ImagePart(graph, graph.corpus.select(np.array([image])), image)], [1]
+                )
+                found[image] = rank(ids, search.images(np.ones(len(ids), bool), top), top)
+            yield found[image]
+
+    def vector(self, image: int) -> np.ndarray | None:
+        """The one by which the image's likeness to others is measured."""
+        return self._vectors[self._rows[image]] if self._rows[image] >= 0 else None
+
+    def space(self) -> tuple[int, str]:
+        """The length of those vectors, and a metric that ranks them as likeness does."""
+        if not self.modality:
+            raise InputError("this collection has no vectors. Publish without `vectors`.")
+        single = len(self._images) == len(self.graph.corpus.layers[self.modality])
+        unit = single and self.graph.fit[self.modality].scaling.unit
+        return self._vectors.shape[1], "cosine" if unit else "euclidean"
+
+    def _nearest(self, images: np.ndarray, top: int) -> Iterator[Ranking]:
+        most = min(top + 1, len(self._vectors))
+        squares, rows = self._index.search(self._vectors[self._rows[images]], most)
+        scores = likeness_at(self.graph, self.modality or "", squares)
+        for image, others, its in zip(images, rows, scores):
+            # Drop the image itself by its row: among duplicates it need not come first.
+            its[(others == self._rows[image]) | (others < 0)] = 0
+            yield rank([self.graph.corpus.ids[n] for n in self._images[others]], its, top)
+
+    @cached_property
+    def _index(self) -> faiss.Index:
+        count, length = self._vectors.shape
+        kind = "Flat" if count <= EXACT_NEIGHBOURS else f"IVF{math.isqrt(count)},Flat"
+        index = faiss.index_factory(length, kind)
+        if not index.is_trained:
+            index.train(self._vectors)
+            faiss.extract_index_ivf(index).nprobe = PROBES
+        index.add(self._vectors)
+        return index
+
+
+def related_terms(graph: Graph, term: int, top: int) -> Ranking:
+    """What `similar` finds among the terms, for this one."""
+    corpus = graph.corpus
+    family = find_family(corpus.terms[term], corpus.terms, corpus.vocabulary)
+    return rank(corpus.terms, Search(graph, [TermPart(graph, family)], [1]).terms(), top)
+
+
+def _walks(graph: Graph) -> bool:
+    """Tokens have no likeness."""
+    return bool((graph.settings.preset == "paper" or not graph.spaces) and graph.corpus.core.any())
+
+
+def mask_of(corpus: Corpus, ids: Sequence[str] | None) -> np.ndarray:
+    """Which images have these ids. None stands for all."""
+    mask = np.full(len(corpus), ids is None)
+    mask[[corpus.position[id_] for id_ in ids or () if id_ in corpus.position]] = True
+    if unknown := [id_ for id_ in ids or () if id_ not in corpus.position]:
+        log.warning(
+            f"The images to choose among include {counted(len(unknown), 'id')} that the "
+            f"collection does not have, such as {unknown[0]!r}."
+        )
+    return mask
 
 
 def _parts(inputs: Inputs, graph: Graph, query: Query) -> list[tuple[str, Part]]:

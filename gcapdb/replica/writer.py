@@ -72,6 +72,7 @@ class Writer:
         regions: Sequence[RegionRecord] = (),
         removed: Sequence[str] = (),
         *,
+        successors: Mapping[str, str] | None = None,
         terms: Sequence[TermRecord] = (),
         undo: Mapping[int, str | None] | None = None,
         archive: Mapping[str, str | None] | None = None,
@@ -79,6 +80,7 @@ class Writer:
         """One commit, unless there is nothing to store."""
         if images or removed or terms or undo or archive:
             parts: dict[str, Any] = {"terms": terms, "undo": undo or {}, "archive": archive or {}}
+            parts["successors"] = successors or {}
             self.commit(removed=removed, images=images, regions=regions, **parts)
 
     def drop_fit(self, **parts: Any) -> None:

@@ -3,15 +3,29 @@
 import os
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING, Union
 
+from gcapdb.errors import InputError
 from gcapdb.store.protocol import Store
 
+if TYPE_CHECKING:
+    from neo4j import Driver
 
-def open_store(location: str | os.PathLike[str], auth: tuple[str, str] | None = None) -> Store:
-    if isinstance(location, str) and re.match(r"[A-Za-z][\w+]+://", location):
-        from gcapdb.store.neo4j import Neo4jStore
+Location = Union[str, os.PathLike[str], "Driver"]
 
-        return Neo4jStore(location, auth)
-    from gcapdb.store.sqlite import SqliteStore
 
-    return SqliteStore(Path(os.path.expanduser(location)))  # noqa: PTH111  (never raises)
+def open_store(
+    location: Location, auth: tuple[str, str] | None = None, database: str | None = None
+) -> Store:
+    if isinstance(location, os.PathLike) or (
+        isinstance(location, str) and not re.match(r"[A-Za-z][\w+]+://", location)
+    ):
+        from gcapdb.store.sqlite import SqliteStore
+
+        if database is not None:
+            raise InputError(f"{location}: `database` is for Neo4j, and this is a file")
+        return SqliteStore(Path(os.path.expanduser(location)))  # noqa: PTH111  (never raises)
+    from gcapdb.store.neo4j import Neo4jStore
+    from gcapdb.store.neo4j.connection import Connection
+
+    return Neo4jStore(Connection(location, auth, database))

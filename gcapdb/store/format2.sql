@@ -2,6 +2,7 @@
 
 ALTER TABLE collection ADD muting TEXT NOT NULL DEFAULT '[]';
 ALTER TABLE collection ADD linked TEXT NOT NULL DEFAULT '';
+ALTER TABLE collection ADD published TEXT NOT NULL DEFAULT '';
 
 ALTER TABLE images ADD taken TEXT;
 ALTER TABLE images ADD facets TEXT;
@@ -34,5 +35,14 @@ ALTER TABLE terms ADD category INTEGER NOT NULL DEFAULT 0;
 CREATE TABLE undo (number INTEGER PRIMARY KEY, entry TEXT NOT NULL);
 
 CREATE TABLE archive (key TEXT PRIMARY KEY, entry TEXT NOT NULL);
+
+CREATE TABLE published (
+    image TEXT REFERENCES images ON DELETE CASCADE,
+    type TEXT NOT NULL,
+    revision TEXT NOT NULL,
+    edges TEXT NOT NULL
+);
+
+CREATE INDEX published_by_image ON published (image);
 
 PRAGMA user_version = 2;

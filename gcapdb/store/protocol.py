@@ -32,6 +32,7 @@ class Header:
     journal: str = "[]"  # JSON: [revision, images touched next] for the latest commits
     muting: str = "[]"  # JSON: [pattern, muted] for terms that arrive; the last match decides
     linked: str = ""  # a fresh random token at each commit of links
+    published: str = ""  # likewise at each batch that `publish` writes
 
     @property
     def is_unfinished_copy(self) -> bool:
@@ -128,6 +129,8 @@ class Change:
     header: Header
     removed: Sequence[str] = ()  # images that go, with their regions and links
     images: Sequence[ImageRecord] = ()  # created or overwritten, after the removals
+    # By its old id, the new one of each removed image that was only moved or extracted again.
+    successors: Mapping[str, str] = field(default_factory=dict)
     regions: Sequence[RegionRecord] = ()  # of images that are new, or are in `removed` too
     all_regions: bool = False  # every stored region goes first, with its links
     scaling: bytes | None = None
@@ -141,6 +144,21 @@ class Change:
     @property
     def touched(self) -> list[str]:
         return sorted({*self.removed, *(image.id for image in self.images)})
+
+
+# A source, a target and a value. A node is named by its id, its key, or a facet's name and value.
+Edge = tuple[str, Any, float | None]
+
+
+@dataclass(frozen=True)
+class Publication:
+    """One atomic batch of what `publish` writes. It replaces what earlier ones gave its images."""
+
+    revision: str  # that the answers are from
+    token: str  # the header's next `published`
+    images: Mapping[str, Mapping[str, Sequence[Edge]]] = field(default_factory=dict)  # by type
+    related: Sequence[Edge] | None = None  # all the RELATED_TO edges
+    vectors: Mapping[str, Sequence[float]] | None = None  # of those of the images that have one
 
 
 @dataclass(frozen=True)
@@ -157,7 +175,7 @@ def term_record(stored: Mapping[str, Any]) -> TermRecord:
     """From a row or a node, where a field may be missing or have been set by hand."""
     about, aliases, scope = map(stored.get, ("about", "aliases", "scope"))
     return TermRecord(
-        str(stored.get("name", stored.get("key"))),
+        str(stored.get("key") if stored.get("name") is None else stored["name"]),
         about=about if isinstance(about, str) else None,
         aliases=tuple(map(str, aliases)) if isinstance(aliases, list) else (),
         scope=scope if scope in ("blanket", "event") else None,
@@ -216,6 +234,15 @@ class Store(Protocol):
 
         Facets, given blobs and terms live while something uses them; a `kept` term lives on.
         """
+
+    def publish(self, batch: Publication) -> int:
+        """Leaves the revision as it is. Returns how many edges kept a weight of the user's."""
+
+    def index_vectors(self, length: int, metric: str) -> None:
+        """Prepares for published vectors, or says why there can be none."""
+
+    def additions(self) -> list[str]:
+        """In words, what the user has added to the graph by other means."""
 
     def terms(self) -> list[TermRecord]:
         """One for every term, also for one that is only rejected."""

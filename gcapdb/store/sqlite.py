@@ -14,7 +14,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gcapdb.errors import StoreError
+from gcapdb.errors import InputError, StoreError
 from gcapdb.files import replacing
 from gcapdb.store import protocol, wal
 from gcapdb.store.protocol import (
@@ -23,10 +23,12 @@ from gcapdb.store.protocol import (
     BlobRecord,
     Change,
     Counts,
+    Edge,
     FileFacts,
     Header,
     ImageRecord,
     LinkRecord,
+    Publication,
     RegionRecord,
     blob_id,
     region_id,
@@ -138,6 +140,41 @@ class SqliteStore:
             _write_derived(db, change)
             _write_entries(db, "undo", "number", change.undo)
             _write_entries(db, "archive", "key", change.archive)
+
+    def publish(self, batch: Publication) -> int:
+        rows: list[tuple[str | None, str, Sequence[Edge]]] = [
+            (id_, kind, edges) for id_, its in batch.images.items() for kind, edges in its.items()
+        ]
+        with self._changing() as db:
+            wal.mark_commit(db, db.execute("SELECT revision FROM collection").fetchone()[0])
+            db.execute("UPDATE collection SET published = ?", [batch.token])
+            db.execute(f"DELETE FROM published WHERE image {_AMONG}", [_json(list(batch.images))])
+            if batch.related is not None:
+                db.execute("DELETE FROM published WHERE image IS NULL")
+                rows.append((None, "RELATED_TO", batch.related))
+            db.executemany(
+                "INSERT INTO published SELECT ?1, ?2, ?3, ?4 "
+                "WHERE ?1 IS NULL OR ?1 IN (SELECT id FROM images)",
+                [(id_, kind, batch.revision, _json(edges)) for id_, kind, edges in rows if edges],
+            )
+        return 0
+
+    def published(self, kind: str) -> Iterator[tuple[str, Any, float | None, str]]:
+        """The edges of one type, each with its revision."""
+        if self._is_migrated():
+            for revision, edges in self._rows(
+                "SELECT revision, edges FROM published", "type", [kind]
+            ):
+                yield from ((*edge, revision) for edge in json.loads(edges))
+
+    def index_vectors(self, length: int, metric: str) -> None:
+        raise InputError(
+            f"{self.name}: a file has no vector index. Copy the collection to Neo4j, or publish "
+            "without `vectors`."
+        )
+
+    def additions(self) -> list[str]:
+        return []
 
     def terms(self) -> list[TermRecord]:
         return list(map(_term, self._records("SELECT * FROM terms")))

@@ -30,6 +30,7 @@ from gcapdb.replica.relink import relink
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer, writing
 from gcapdb.settings import FEATURES, LENGTHS, UNCHOSEN, Features, Overrides, Settings, preset
 from gcapdb.store.protocol import ImageRecord, RegionRecord
+from gcapdb.sync import facets
 from gcapdb.sync.identity import file_digest
 from gcapdb.sync.repair import repair
 from gcapdb.sync.storing import region_records
@@ -37,10 +38,11 @@ from gcapdb.sync.storing import region_records
 MOST_NAMED = 20  # images, in one report
 
 
-def refit(replica: Replica, overrides: Overrides) -> None:
+def refit(replica: Replica, overrides: Overrides, queries: Mapping[str, str]) -> None:
     """From the stored vectors."""
     _overridden(replica.settings(), overrides)  # a bad value is refused before any repair
     repair(replica)
+    facets.refresh(replica, queries)
     with writing(replica) as writer:
         writer.settings = _overridden(writer.settings, overrides)
         writer.drop_fit()
@@ -48,11 +50,16 @@ def refit(replica: Replica, overrides: Overrides) -> None:
 
 
 def move(
-    replica: Replica, extraction: Extraction | Cluster, overrides: Overrides, skip_missing: bool
+    replica: Replica,
+    extraction: Extraction | Cluster,
+    overrides: Overrides,
+    queries: Mapping[str, str],
+    skip_missing: bool,
 ) -> None:
     """To the features that `overrides` names, and to today's defaults."""
     settings = replica.settings()
     overrides.applied_to(settings)  # a bad value is refused before hours of extraction
+    facets.refresh(replica, queries)
     task = _Move(replica, extraction, preset(settings.preset, overrides.features), skip_missing)
     while True:  # again for the images that others have added or changed meanwhile
         if not _features_held(replica.settings(), task.new.features):

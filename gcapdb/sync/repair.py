@@ -40,5 +40,6 @@ def _drop_damaged_regions(writer: Writer, suspects: list[str]) -> int:
     regions = [(r, is_usable(r, writer.settings)) for r in writer.store.regions(suspects)]
     ids = sorted({region.image for region, usable in regions if not usable})
     images = [replace(i, facts=replace(i.facts, digest=None)) for i in writer.store.images(ids)]
-    writer.put(images, [r for r, usable in regions if usable and r.image in ids], ids)
+    sound = [r for r, usable in regions if usable and r.image in ids]
+    writer.put(images, sound, ids, successors={image.id: image.id for image in images})
     return len(ids)

@@ -101,6 +101,7 @@ class Storer:
         followed = {entry.stored.id for entry in entries if entry.stored}
         refilled = {entry.id for entry in new}
         removed: set[str] = set()
+        successors: dict[str, str] = {}
         added: list[Entry] = []
         regions: list[RegionRecord] = []
         for entry in entries:
@@ -120,6 +121,8 @@ class Storer:
             if its is not None:
                 regions += its
                 removed.update(each.id for each in (old, displaced) if each)
+                if old and (entry.has_moved or old.id not in successors):
+                    successors[old.id] = entry.id
             if displaced and displaced.id not in followed and is_worth_keeping(displaced):
                 leaving.append(displaced)
                 self.replaced.append(entry.id)
@@ -131,7 +134,14 @@ class Storer:
         tags = dict.fromkeys(tag for image in images for tag in image.tags)
         people = [name for entry in entries for name in entry.item.people]
         terms = lexicon.newly_muted(tags, people)
-        writer.put(images, regions, sorted(removed), terms=terms, archive=handover.archive)
+        writer.put(
+            images,
+            regions,
+            sorted(removed),
+            successors=successors,
+            terms=terms,
+            archive=handover.archive,
+        )
         self.added.update(entry.id for entry in added if entry.item.path)
         self._session.last_added = [entry.id for entry in added]
 

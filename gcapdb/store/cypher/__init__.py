@@ -4,6 +4,7 @@ Both engines refuse writes to the graph themselves, and know their own grammar b
 refuses files, the network or administration in a read-only transaction, so that is done here.
 """
 
+import itertools
 import re
 import string
 from collections.abc import Collection, Mapping
@@ -29,12 +30,18 @@ _TOKEN = re.compile(
 # Neo4j decodes \uXXXX before it looks for the end of a string, and LadybugDB after.
 _ESCAPED_DELIMITER = re.compile(r"(?<!\\)(?:\\\\)*\\u+00(?:22|27|60|5[cC])")
 _FIRST_CLAUSES = ("MATCH", "OPTIONAL", "UNWIND", "WITH", "CALL", "RETURN")
+_NEWER_FIRST_CLAUSES = ("LET", "FILTER", "FOR", "WHEN", "{")  # of Cypher 25
+# What may stand before the query: EXPLAIN, and a version with options such as runtime=slotted.
+_PREFIX = re.compile(r"(?:EXPLAIN |CYPHER (?:\d+ )?(?:\w+ = \w+ )*)*")
+_COMMAND = re.compile(r"(TERMINATE|SHOW) (TRANSACTIONS?|SETTINGS?)")
 # Before one of these, `call` is somebody's variable or property.
 _AFTER_A_NAME = re.compile(
     "AND|AS|ASC(ENDING)?|CALL|CONTAINS|DESC(ENDING)?|ELSE|END|ENDS|IN|IS|LIMIT|MATCH|OPTIONAL|OR"
-    "|ORDER|RETURN|SKIP|STARTS|THEN|UNION|UNWIND|WHEN|WHERE|WITH|XOR"
+    "|ORDER|RETURN|SKIP|STARTS|THEN|UNION|UNWIND|WHEN|WHERE|WITH|XOR|FILTER|LET|NEXT|OFFSET"
 )
-_BUILT_IN_FUNCTIONS = re.compile(r"((local)?(date|time|datetime)|duration|point|vector)\..*")
+_BUILT_IN_FUNCTIONS = re.compile(
+    r"((local)?(date|time|datetime)|coll|duration|point|string|vector)\..*"
+)
 
 
 @dataclass(frozen=True)
@@ -128,10 +135,12 @@ def _check_shape(code: list[Token]) -> None:
         raise InputError("The query is empty. Try: MATCH (t:Term) RETURN t.name LIMIT 5")
     if any(token.text == ";" for token in code):
         raise InputError("The query has several statements. Run them one at a time.")
-    if code[0].text.upper() not in _FIRST_CLAUSES:
+    words = _PREFIX.sub("", "".join(f"{token.text.upper()} " for token in code), 1).split()
+    if not words or words[0] not in _FIRST_CLAUSES + _NEWER_FIRST_CLAUSES:
         raise InputError(
             f"Cypher in gcapdb only reads the graph, so a query that starts with "
-            f"{code[0].text[:40]!r} is refused. Start with one of {', '.join(_FIRST_CLAUSES)}."
+            f"{(words or [code[0].text])[0][:40]!r} is refused. "
+            f"Start with one of {', '.join(_FIRST_CLAUSES)}."
         )
 
 
@@ -140,12 +149,14 @@ def _check_access(code: list[Token], position: int, procedures: Collection[str])
     words = [token.text.upper() for token in code[position : position + 3]]
     if words[:2] in (["LOAD", "CSV"], ["LOAD", "FROM"]) or words == ["LOAD", "WITH", "HEADERS"]:
         raise refusal(" ".join(words[:2]))
+    if _COMMAND.fullmatch(" ".join(words[:2])):  # Cypher 25 lets these follow other clauses
+        raise refusal(" ".join(words[:2]))
     if words[0] == "CALL":
         name = _dotted_name(code, position + 1)
         if name and name not in procedures and not _AFTER_A_NAME.fullmatch(name.upper()):
             raise InputError(
                 f"CALL {name} is refused. On this store, only the procedures that describe "
-                f"the graph may be called: {', '.join(procedures)}."
+                f"or search the graph may be called: {', '.join(procedures)}."
             )
     elif words[0] == "(":
         start = position - 1
@@ -154,6 +165,22 @@ def _check_access(code: list[Token], position: int, procedures: Collection[str])
         name = _dotted_name(code, start) if start >= 0 else ""
         if "." in name and name not in procedures and not _BUILT_IN_FUNCTIONS.fullmatch(name):
             raise refusal(f"the plug-in function {name}")
+        if name.startswith("vector.similarity.") and _reads_packed_vectors(code[position:]):
+            raise InputError(
+                f"A region's vector and a blob's centre are packed bytes, which {name} would "
+                "misread. Publish with `vectors`, and compare the images' 'embedding'."
+            )
+
+
+def _reads_packed_vectors(code: list[Token]) -> bool:
+    """Within the brackets that `code` opens."""
+    depth = 0
+    for token, following in itertools.pairwise(code):
+        if not (depth := depth + (token.text == "(") - (token.text == ")")):
+            break
+        if token.text == "." and following.name in ("vector", "centre"):
+            return True
+    return False
 
 
 def _dotted_name(code: list[Token], position: int) -> str:

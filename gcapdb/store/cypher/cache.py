@@ -19,7 +19,7 @@ from gcapdb.files import cache_folder
 from gcapdb.store.cypher.tables import Contents
 from gcapdb.store.protocol import Header
 
-VERSION = 2  # raise it whenever the same store would give other tables
+VERSION = 3  # raise it whenever the same store would give other tables
 KEPT = 6  # copies of one collection, each with other contents
 
 
@@ -31,7 +31,7 @@ class Cache:
         self._folder = cache_folder("collections") / f"cypher-{place}"
         self._header = header
         # A new fit comes with new regions, and with a rebuild after an edit by hand.
-        self._contents, self._fit = _digest(*sorted(contents)), header.fit
+        self._contents, self._fit = _digest(*sorted(contents)), header.fit + header.published
 
     def find(self, revision: str) -> Path | None:
         """An undamaged copy of that revision."""

@@ -15,7 +15,8 @@ from gcapdb.store.cypher.cache import Cache
 from gcapdb.store.cypher.needs import needs
 from gcapdb.store.cypher.process import Engine, EngineEndedError, EngineError
 from gcapdb.store.cypher.tables import Contents
-from gcapdb.store.protocol import Header, Store
+from gcapdb.store.protocol import Header
+from gcapdb.store.sqlite import SqliteStore
 
 PROCEDURES = ("show_tables", "table_info", "show_connection", "show_functions")
 
@@ -23,8 +24,10 @@ PROCEDURES = ("show_tables", "table_info", "show_connection", "show_functions")
 class Mirror:
     """Answers from the revision that `store` has at each query. For one thread at a time."""
 
-    def __init__(self, store: Store) -> None:
-        self._store: Store = weakref.proxy(store)  # so that dropping the store ends the engine
+    def __init__(self, store: SqliteStore) -> None:
+        self._store: SqliteStore = weakref.proxy(
+            store
+        )  # so that dropping the store ends the engine
         self._header = store.header()
         self._engine: Engine | None = None
         self._contents: Contents = frozenset()
@@ -73,7 +76,7 @@ class Mirror:
             return self._engine
 
 
-def _on_disk(store: Store, header: Header, contents: Contents) -> Path:
+def _on_disk(store: SqliteStore, header: Header, contents: Contents) -> Path:
     cache = Cache(store.name, header, contents)
     if found := cache.find(header.revision):
         return found
@@ -87,7 +90,7 @@ def _on_disk(store: Store, header: Header, contents: Contents) -> Path:
         return cache.keep(draft)
 
 
-def _updated(store: Store, header: Header, contents: Contents, cache: Cache) -> Path | None:
+def _updated(store: SqliteStore, header: Header, contents: Contents, cache: Cache) -> Path | None:
     """A copy made from an earlier one, if the journal shows the same images and regions."""
     journal = dict(json.loads(header.journal))
     revisions = [*journal, header.revision]
@@ -111,7 +114,7 @@ def _updated(store: Store, header: Header, contents: Contents, cache: Cache) -> 
         return cache.keep(draft)
 
 
-def _in_memory(store: Store, contents: Contents) -> Engine:
+def _in_memory(store: SqliteStore, contents: Contents) -> Engine:
     engine = None
     try:
         engine = Engine(None)

@@ -23,6 +23,10 @@ class NamedQuery:
     parameters: Mapping[str, int | None]  # a count's default; None for text that must be given
     text: Mapping[str, str]  # by dialect: "neo4j" or "ladybug"
 
+    @property
+    def is_about_published(self) -> bool:
+        return bool(re.search(":(SUGGESTED|SIMILAR_TO|RELATED_TO)", self.text["neo4j"]))
+
     def bind(self, given: Mapping[str, Any], lexicon: Lexicon) -> dict[str, Any]:
         """The value of every parameter: the given ones, checked, and the defaults."""
         if unknown := sorted(set(given) - set(self.parameters)):

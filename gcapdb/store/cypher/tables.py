@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple
+from itertools import chain
 from typing import Any
 
 from gcapdb.batches import batches
@@ -11,11 +12,11 @@ from gcapdb.store.protocol import (
     GIVEN,
     REJECTED,
     ImageRecord,
-    Store,
     blob_id,
     facet_rows,
     term_properties,
 )
+from gcapdb.store.sqlite import SqliteStore
 from gcapdb.vocabulary import term_key
 
 BATCH = 5_000  # the most rows that the client holds
@@ -32,13 +33,17 @@ NODES = {
     "Region": "id STRING, modality STRING, vector BLOB, box DOUBLE[], token STRING",
     "Blob": "id STRING, clustering STRING, centre BLOB",
 }
+_WEIGHED = "weight DOUBLE, revision STRING"
 RELATIONSHIPS = {
-    "HAS_TERM": "FROM Image TO Term, origin STRING",
+    "HAS_TERM": f"FROM Image TO Term, origin STRING, {_WEIGHED}",
     "REJECTED": "FROM Image TO Term",
-    "HAS_FACET": "FROM Image TO Facet",
-    "HAS_REGION": "FROM Image TO Region",
-    "NEAR": "FROM Region TO Region, rank INT64, distance DOUBLE",
-    "IN_BLOB": "FROM Region TO Blob",
+    "HAS_FACET": f"FROM Image TO Facet, {_WEIGHED}",
+    "HAS_REGION": f"FROM Image TO Region, {_WEIGHED}",
+    "NEAR": f"FROM Region TO Region, rank INT64, distance DOUBLE, {_WEIGHED}",
+    "IN_BLOB": f"FROM Region TO Blob, {_WEIGHED}",
+    "SUGGESTED": "FROM Image TO Term, confidence DOUBLE, revision STRING",
+    "SIMILAR_TO": "FROM Image TO Image, score DOUBLE, revision STRING",
+    "RELATED_TO": "FROM Term TO Term, score DOUBLE, revision STRING",
 }
 ENDS = {name: text.split(",")[0].split()[1::2] for name, text in RELATIONSHIPS.items()}
 # The columns that stay null unless a query needs them, with their table.
@@ -51,10 +56,10 @@ Contents = frozenset[str]  # the tables and optional columns that a copy has fil
 EVERYTHING = frozenset(NODES | RELATIONSHIPS | OPTIONAL)
 
 _Row = tuple[Any, ...]
-_VERDICTS = {"HAS_TERM": "i.id, t.key, r.origin", "REJECTED": "i.id, t.key"}
+_VERDICTS = {"HAS_TERM": "i.id, t.key, r.origin, r.weight, r.revision", "REJECTED": "i.id, t.key"}
 
 
-def fill(engine: Engine, store: Store, contents: Contents) -> None:
+def fill(engine: Engine, store: SqliteStore, contents: Contents) -> None:
     """Every table is created, so that the schema does not depend on the query."""
     for name in NODES | RELATIONSHIPS:
         _create(engine, name)
@@ -63,7 +68,11 @@ def fill(engine: Engine, store: Store, contents: Contents) -> None:
 
 
 def update(
-    engine: Engine, store: Store, contents: Contents, touched: Sequence[ImageRecord], relinked: bool
+    engine: Engine,
+    store: SqliteStore,
+    contents: Contents,
+    touched: Sequence[ImageRecord],
+    relinked: bool,
 ) -> bool:
     """Catches up with commits that added, removed and extracted no image.
 
@@ -74,7 +83,7 @@ def update(
         found = engine.execute("MATCH (i:Image) WHERE i.id IN $ids RETURN i.*", ids)
         if set(map(tuple, found)) != set(map(_image_row, touched)):
             return False
-    stale = {"Collection", "Blob", "IN_BLOB"}
+    stale = {"Collection", "Blob", "IN_BLOB", "SUGGESTED", "RELATED_TO"}
     stale |= {"Facet", "HAS_FACET"} if touched else set()
     stale |= {"NEAR"} if relinked else set()
     again = [name for name in NODES | RELATIONSHIPS if name in stale]
@@ -91,7 +100,7 @@ def update(
         if name in contents:
             kept = f"MATCH (i)-[r:old_{name}]->(t) WHERE NOT i.id IN $ids RETURN {columns}"
             engine.execute(f"COPY {name} FROM ({kept})", ids)
-            _copy(engine, name, _verdict_rows(touched, name))
+            _copy(engine, name, _weighed(store, name, _verdict_rows(touched, name)))
     for name in *_VERDICTS, "Term":
         engine.execute(f"DROP TABLE old_{name}")
     return True
@@ -108,14 +117,35 @@ def _copy(engine: Engine, name: str, rows: Iterable[_Row]) -> None:
     types = [column.split()[1] for column in (NODES | RELATIONSHIPS)[name].split(", ")]
     if name in ENDS:
         types[:1] = ["STRING", "STRING"]
-    # While linking is pending, a link may still name a region or a blob that is gone.
-    ends = ENDS[name] if name in ("NEAR", "IN_BLOB") else []
+    # What was linked or published earlier may name a node that is gone.
+    ends = ENDS[name] if name in ("NEAR", "IN_BLOB", "SIMILAR_TO") else []
     for batch in batches(rows, BATCH):
         engine.call("append", table=name, types=types, rows=batch, ends=ends)
     engine.call("flush", table=name)
 
 
-def _rows(store: Store, name: str, contents: Contents) -> Iterator[_Row]:
+def _rows(store: SqliteStore, name: str, contents: Contents) -> Iterator[_Row]:
+    return _weighed(store, name, _stored_rows(store, name, contents))
+
+
+def _weighed(store: SqliteStore, name: str, rows: Iterator[_Row]) -> Iterator[_Row]:
+    """With the published weight and its revision, in the tables that have them."""
+    if not RELATIONSHIPS.get(name, "").endswith(_WEIGHED):
+        return rows
+    spelt = json.dumps if name == "HAS_FACET" else str
+    weights = {(source, spelt(target)): rest for source, target, *rest in store.published(name)}
+    return ((*row, *weights.get(row[:2], (None, None))) for row in rows)
+
+
+def _facets(store: SqliteStore) -> Iterable[_Row]:
+    """Those that were given, and the shoots that were published."""
+    published = (
+        (id_, *pair) for id_, pair, *_ in store.published("HAS_FACET") if pair[0] == "shoot"
+    )
+    return dict.fromkeys(chain(facet_rows(store.images()), published))
+
+
+def _stored_rows(store: SqliteStore, name: str, contents: Contents) -> Iterator[_Row]:
     match name:
         case "Collection" if header := store.header():
             yield header.uuid, header.format, header.revision, header.settings, header.pending
@@ -127,7 +157,7 @@ def _rows(store: Store, name: str, contents: Contents) -> Iterator[_Row]:
         case "Term":
             yield from (tuple(term_properties(term).values()) for term in store.terms())
         case "Facet":
-            pairs = dict.fromkeys(row[1:] for row in facet_rows(store.images()))
+            pairs = dict.fromkeys(row[1:] for row in _facets(store))
             yield from ((json.dumps(pair), *pair) for pair in pairs)
         case "Region":
             for r in store.regions():
@@ -137,7 +167,7 @@ def _rows(store: Store, name: str, contents: Contents) -> Iterator[_Row]:
         case "HAS_TERM" | "REJECTED":
             yield from _verdict_rows(store.images(), name)
         case "HAS_FACET":
-            yield from ((id_, json.dumps(pair)) for id_, *pair in facet_rows(store.images()))
+            yield from ((id_, json.dumps(pair)) for id_, *pair in _facets(store))
         case "HAS_REGION":
             yield from ((region.image, region.id) for region in store.regions())
         case "NEAR":
@@ -149,6 +179,13 @@ def _rows(store: Store, name: str, contents: Contents) -> Iterator[_Row]:
                 if region.token is not None:
                     yield region.id, blob_id(GIVEN, region.token)
             yield from ((link.region, blob) for link in store.links() for blob in link.blobs)
+        case "SIMILAR_TO":
+            yield from store.published(name)
+        case "SUGGESTED" | "RELATED_TO":
+            keys = {term.key for term in store.terms()}
+            for row in store.published(name):
+                if row[1] in keys and (name == "SUGGESTED" or row[0] in keys):
+                    yield row
 
 
 def _image_row(image: ImageRecord) -> _Row:

@@ -10,11 +10,14 @@ from typing import Any
 from neo4j import ManagedTransaction
 
 from gcapdb.errors import StoreError
+from gcapdb.progress import counted
 from gcapdb.store.neo4j import queries
+from gcapdb.store.neo4j.commit import write_change
 from gcapdb.store.neo4j.connection import LEASE_MS, Connection
+from gcapdb.store.neo4j.ownership import RELATIONSHIPS
+from gcapdb.store.neo4j.publication import prepare_vector_index, write_publication
 from gcapdb.store.protocol import (
     FORMAT,
-    GIVEN,
     REJECTED,
     UNDO_ENTRIES,
     BlobRecord,
@@ -24,17 +27,18 @@ from gcapdb.store.protocol import (
     Header,
     ImageRecord,
     LinkRecord,
+    Publication,
     RegionRecord,
     Verdict,
-    blob_id,
-    facet_rows,
     require_known_format,
-    term_properties,
     term_record,
 )
 from gcapdb.vocabulary import TermRecord, term_key
 
-PAGE = 500  # images in one read
+FIRST_PAGE, LONGEST_PAGE = 100, 2_000  # images in one read
+PAGE_BYTES = 16 << 20  # that a read aims at
+IDS_PER_READ = 100_000
+SWEPT = 5_000  # nodes or edges in one transaction
 
 
 class _Lease(threading.local):
@@ -45,25 +49,18 @@ class _CommittedError(Exception):
     """The first try of a commit got through, and only its answer was lost."""
 
 
-class _Rows(list[Any]):
-    """The driver makes the `repr` of every parameter for its log, even with logging off."""
-
-    def __repr__(self) -> str:
-        return f"<{len(self)} rows>"
-
-
 class Neo4jStore:
     dialect = "neo4j"
 
-    def __init__(self, location: str, auth: tuple[str, str] | None = None) -> None:
-        self._connection = Connection(location, auth)
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self.name = self._connection.name
         self._lease = _Lease()
 
     def header(self) -> Header | None:
         rows = self._connection.read(queries.HEADER)
         if rows and rows[0][1] not in (None, self._lease.token):
-            self._connection.write(queries.WAIT_FOR_COMMIT)
+            self._connection.wait_for_commit()
             rows = self._connection.read(queries.HEADER)
         if rows and rows[0][0]["uuid"]:
             require_known_format(self.name, rows[0][0]["format"])
@@ -99,22 +96,30 @@ class Neo4jStore:
 
         def work(tx: ManagedTransaction) -> None:
             check_lease(tx, queries.LEASED_REVISION)
-            if change.all_regions:
-                tx.run(queries.DROP_REGIONS).consume()
-                tx.run(queries.DROP_UNUSED_BLOBS).consume()
-            if change.touched or change.terms or change.regions:
-                _write_images_and_terms(tx, change)
-            _write_derived(tx, change)
-            _unwind(tx, queries.DROP_UNDO, list(change.undo))
-            _unwind(tx, queries.PUT_UNDO, [row for row in change.undo.items() if row[1]])
-            _unwind(tx, queries.DROP_ARCHIVED, list(change.archive))
-            _unwind(tx, queries.PUT_ARCHIVED, [row for row in change.archive.items() if row[1]])
+            write_change(tx, change, self.name)
             # The header is locked last, since readers and waiting writers need that lock too.
             check_lease(tx, queries.RENEW_LEASE)
             tx.run(queries.SET_HEADER, header=asdict(change.header), duration=LEASE_MS).consume()
 
         with suppress(_CommittedError):
             self._connection.transact(work)
+
+    def publish(self, batch: Publication) -> int:
+        return self._connection.transact(lambda tx: write_publication(tx, batch))
+
+    def index_vectors(self, length: int, metric: str) -> None:
+        prepare_vector_index(self._connection, length, metric)
+
+    def additions(self) -> list[str]:
+        nodes, annotated = self._connection.read(queries.USERS_NODES)[0]
+        edges, extended = self._connection.read(queries.USERS_RELATIONSHIPS, own=RELATIONSHIPS)[0]
+        found = [
+            (nodes, counted(nodes, "node")),
+            (edges, counted(edges, "relationship")),
+            (annotated, f"labels or properties on {counted(annotated, 'node')}"),
+            (extended, f"properties on {counted(extended, 'relationship')}"),
+        ]
+        return [what for count, what in found if count]
 
     def terms(self) -> list[TermRecord]:
         return list(map(term_record, self._connection.read(queries.TERMS)[0][0]))
@@ -130,7 +135,14 @@ class Neo4jStore:
         return map(_image, self._by_image(queries.IMAGE_ROWS, ids))
 
     def ids(self) -> list[str]:
-        return self._connection.read(queries.IDS)[0][0]
+        ids: list[str] = []
+        while True:
+            page = self._connection.read(
+                queries.IDS, after=ids[-1] if ids else "", size=IDS_PER_READ
+            )
+            ids += page[0][0]
+            if len(page[0][0]) < IDS_PER_READ:
+                return ids
 
     def ids_with(self, digests: Sequence[str]) -> list[str]:
         return self._connection.read(queries.IDS_WITH, digests=list(digests))[0][0]
@@ -151,7 +163,12 @@ class Neo4jStore:
         return next((row[0] for row in self._connection.read(queries.SCALING)), None)
 
     def counts(self) -> Counts:
-        return Counts(*self._connection.read(queries.COUNTS)[0])
+        images, tagged, terms, blobs, regions, held, (links, reached) = self._connection.read(
+            queries.COUNTS
+        )[0]
+        if (regions, links) != (held, reached):  # so some are the user's
+            regions, links = self._connection.read(queries.OWN_REGION_COUNTS)[0]
+        return Counts(images, tagged, regions, terms, links, blobs)
 
     def faults(self) -> list[str]:
         counts = {
@@ -163,9 +180,12 @@ class Neo4jStore:
 
     def sweep(self) -> None:
         for find, repair in queries.DAMAGE.values():
-            self._connection.write(f"{find} {repair}")
+            some = f"{find} WITH * LIMIT {SWEPT} {repair} RETURN count(*)"
+            while self._connection.write(some)[0][0] == SWEPT:
+                pass
         for element, key in self._miskeyed().items():
-            self._connection.write(queries.REKEY_TERM, element=element, key=key)
+            if not self._connection.write(queries.REKEY_TERM, element=element, key=key):
+                self._connection.write(queries.MERGE_TERM, element=element, key=key)
 
     def cypher(self, text: str, parameters: dict[str, Any], timeout: float) -> list[dict[str, Any]]:
         return self._connection.cypher(text, parameters, timeout)
@@ -175,13 +195,21 @@ class Neo4jStore:
 
     def _by_image(self, query: str, ids: Sequence[str] | None) -> Iterator[list[Any]]:
         ids = self.ids() if ids is None else list(dict.fromkeys(ids))
-        for start in range(0, len(ids), PAGE):
-            page = ids[start : start + PAGE]
-            yield from self._connection.read(queries.THESE_IMAGES + query, ids=page)[0][0]
+        start, size = 0, FIRST_PAGE
+        while page := ids[start : start + size]:
+            rows = [row for (its,) in self._connection.read(query, rows=page) for row in its]
+            yield from rows
+            start += len(page)
+            size = min(PAGE_BYTES * len(page) // (1 + sum(map(_bytes, rows))) + 1, LONGEST_PAGE)
 
     def _miskeyed(self) -> dict[str, str]:
         terms = self._connection.read(queries.TERM_KEYS)
         return {element: term_key(name) for element, key, name in terms if key != term_key(name)}
+
+
+def _bytes(row: list[Any]) -> int:
+    """Roughly, in memory."""
+    return sum(100 * len(x) if type(x) is list else len(x) if type(x) is bytes else 50 for x in row)
 
 
 def _image(row: list[Any]) -> ImageRecord:
@@ -208,21 +236,6 @@ def _image(row: list[Any]) -> ImageRecord:
     )
 
 
-def _image_properties(image: ImageRecord) -> dict[str, Any]:
-    return vars(image.facts) | {
-        "id": image.id,
-        "listed": json.dumps(image.listed),
-        "written": image.written or None,
-        "erased": image.erased or None,
-        "withdrawn": image.withdrawn or None,
-        "serial": image.serial,
-        "seen": json.dumps(image.seen) if image.seen else None,
-        "ignored": json.dumps(image.ignored) if image.ignored else None,
-        "given": image.given or None,
-        "pair": image.pair,
-    }
-
-
 def _verdicts(edges: list[list[Any]]) -> dict[str, Verdict]:
     """Reads edges that were made by hand too: a tag with no origin is the user's."""
     rejected: dict[str, Verdict] = {
@@ -233,47 +246,3 @@ def _verdicts(edges: list[list[Any]]) -> dict[str, Verdict]:
         for name, kind, origin in edges
         if kind == "HAS_TERM"
     }
-
-
-def _unwind(tx: ManagedTransaction, query: str, rows: Sequence[Any], **others: Any) -> list[Any]:
-    return tx.run(query, rows=_Rows(rows), **others).value() if rows else []
-
-
-def _write_images_and_terms(tx: ManagedTransaction, change: Change) -> None:
-    used = _unwind(tx, queries.DROP_VERDICTS, change.touched)
-    used_facets = _unwind(tx, queries.DROP_FACETS, change.touched)
-    _unwind(tx, queries.DROP_IMAGES, change.removed)
-    _unwind(
-        tx,
-        queries.PUT_IMAGES,
-        list(map(_image_properties, change.images)),
-        stamp=change.header.revision,
-    )
-    _unwind(tx, queries.PUT_FACETS, list(facet_rows(change.images)))
-    _unwind(tx, queries.DROP_UNUSED_FACETS, used_facets)
-    _unwind(tx, queries.PUT_RECORDS, list(map(term_properties, change.terms)))
-    names = dict.fromkeys(name for image in change.images for name in image.verdicts)
-    _unwind(tx, queries.PUT_TERMS, [(term_key(name), name) for name in names])
-    verdicts = [(i.id, term_key(name), v) for i in change.images for name, v in i.verdicts.items()]
-    _unwind(tx, queries.PUT_TAGS, [row for row in verdicts if row[2] != REJECTED])
-    _unwind(tx, queries.PUT_REJECTIONS, [row for row in verdicts if row[2] == REJECTED])
-    _unwind(tx, queries.DROP_UNUSED_TERMS, [*{*used, *(term.key for term in change.terms)}])
-    regions = [(r.image, r.id, r.modality, r.vector, r.box, r.token) for r in change.regions]
-    _unwind(tx, queries.PUT_REGIONS, regions)
-    tokens = [(r.id, blob_id(GIVEN, r.token)) for r in change.regions if r.token is not None]
-    _unwind(tx, queries.PUT_TOKENS, tokens)
-    if change.removed:
-        tx.run(queries.DROP_UNUSED_BLOBS).consume()
-
-
-def _write_derived(tx: ManagedTransaction, change: Change) -> None:
-    if change.scaling is not None:
-        tx.run(queries.SET_SCALING, scaling=change.scaling).consume()
-    if change.blobs is not None:
-        tx.run(queries.DROP_OTHER_BLOBS, ids=[blob.id for blob in change.blobs]).consume()
-        _unwind(tx, queries.PUT_BLOBS, [asdict(blob) for blob in change.blobs])
-    _unwind(tx, queries.DROP_LINKS, [row.region for row in change.links])
-    _unwind(tx, queries.PUT_LINKS, [(row.region, row.near, row.distances) for row in change.links])
-    _unwind(tx, queries.DROP_MEMBERS, [row.region for row in change.members])
-    members = [(row.region, row.blobs) for row in (*change.links, *change.members) if row.blobs]
-    _unwind(tx, queries.PUT_MEMBERS, members)

@@ -2,16 +2,24 @@
 
 import os
 import secrets
+import ssl
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import neo4j
-from neo4j.exceptions import AuthError, ClientError, DriverError, Neo4jError, ServiceUnavailable
+from neo4j.exceptions import (
+    AuthError,
+    ClientError,
+    DriverError,
+    IncompleteCommit,
+    Neo4jError,
+    ServiceUnavailable,
+)
 from neo4j.graph import Node, Path, Relationship
 from neo4j.time import Date, DateTime, Duration, Time
 
@@ -32,26 +40,51 @@ PROCEDURES = (
     "db.schema.visualization",
     "db.schema.nodetypeproperties",
     "db.schema.reltypeproperties",
+    "db.index.vector.querynodes",
+    "db.index.vector.queryrelationships",
+    "db.index.fulltext.querynodes",
+    "db.index.fulltext.queryrelationships",
 )
 
 
+class _Rows(list[Any]):
+    """The driver makes the `repr` of every parameter for its log, even with logging off."""
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} rows>"
+
+
+def unwind(
+    tx: neo4j.ManagedTransaction, query: str, rows: Iterable[Any], **others: Any
+) -> list[list[Any]]:
+    """Runs a query on `$rows`, unless there are none."""
+    return tx.run(query, rows=listed, **others).values() if (listed := _Rows(rows)) else []
+
+
 class Connection:
-    def __init__(self, location: str, auth: tuple[str, str] | None) -> None:
-        uri, self._database = _parse(location)
-        self.name = location
-        self._driver = neo4j.GraphDatabase.driver(
-            uri,
-            auth=auth or _credentials(uri),
-            connection_timeout=10,
-            notifications_min_severity="OFF",
-            telemetry_disabled=True,
-        )
+    def __init__(
+        self, location: str | neo4j.Driver, auth: tuple[str, str] | None, database: str | None
+    ) -> None:
+        """A driver that is passed in stays the caller's to close."""
+        self._owns_driver = isinstance(location, str)
+        if isinstance(location, str):
+            uri, named = _parse(location)
+            self.name, self._database = location, database or named
+            self._driver = neo4j.GraphDatabase.driver(
+                uri, auth=auth or _credentials(uri), connection_timeout=10, telemetry_disabled=True
+            )
+        elif isinstance(location, neo4j.Driver) and auth is None:
+            self.name, self._database, self._driver = "Neo4j", database, location
+        else:
+            raise InputError("give a path, a Neo4j address, or a neo4j.Driver with no `auth`")
         try:
             with self._as_store_errors():
-                self._driver.verify_connectivity()
+                server = self._driver.get_server_info()
         except StoreError:
-            self._driver.close()
+            self.close()
             raise
+        if not self._owns_driver:
+            self.name = f"neo4j://{server.address}" + (f"/{database}" if database else "")
 
     def read(self, query: str, **parameters: Any) -> list[list[Any]]:
         with self._session() as session:
@@ -61,9 +94,27 @@ class Connection:
         return self.transact(lambda tx: tx.run(query, parameters).values())
 
     def transact(self, work: Callable[[neo4j.ManagedTransaction], Any]) -> Any:
-        """Runs `work` in one transaction, and again if the connection drops."""
-        with self._session() as session:
+        """Runs `work` in one transaction, and again if the connection drops.
+
+        `work` must bear being run twice: the driver cannot tell whether a commit got through if
+        its answer is lost.
+        """
+        with self._session() as session, suppress(IncompleteCommit):
             return session.execute_write(work)
+        try:
+            self.wait_for_commit()
+            with self._session() as session:
+                return session.execute_write(work)
+        except StoreError as error:
+            raise StoreError(
+                f"{error} The connection was lost during a commit, so the last change is either "
+                "stored whole or not at all."
+            ) from error
+
+    def wait_for_commit(self) -> None:
+        """Until one that is under way shows whole. A user who may only read cannot wait."""
+        with suppress(StoreError), self._session() as session:
+            session.run(queries.WAIT_FOR_COMMIT).consume()
 
     @contextmanager
     def lease(self) -> Iterator[str]:
@@ -108,7 +159,8 @@ class Connection:
         return rows.result()
 
     def close(self) -> None:
-        self._driver.close()
+        if self._owns_driver:
+            self._driver.close()
 
     def _take_lease(self, token: str) -> None:
         deadline = time.monotonic() + protocol.WRITER_WAIT
@@ -134,9 +186,9 @@ class Connection:
                     return []
                 rows.append({column: _plain(value) for column, value in record.items()})
             # Read access lets a write pass that happens to match nothing.
-            if result.consume().query_type != "r":
+            if (summary := result.consume()).query_type != "r":
                 raise cypher.refusal("a write")
-            return rows
+            return list(_operators(summary.plan)) if summary.plan else rows
 
     def _terminate(self, token: str) -> None:
         with self._session(default_access_mode=neo4j.READ_ACCESS) as session:
@@ -148,7 +200,10 @@ class Connection:
         with (
             self._as_store_errors(),
             self._driver.session(
-                database=self._database, bookmark_manager=bookmarks, **config
+                database=self._database,
+                bookmark_manager=bookmarks,
+                notifications_min_severity="OFF",
+                **config,
             ) as session,
         ):
             yield session
@@ -162,11 +217,25 @@ class Connection:
                 f"{self.name}: wrong user name or password. Set NEO4J_USERNAME and NEO4J_PASSWORD."
             ) from error
         except ServiceUnavailable as error:
-            raise StoreError(
-                f"{self.name}: no Neo4j answers there. 'gcapdb neo4j start' runs a local one."
-            ) from error
+            raise StoreError(f"{self.name}: {_why_unavailable(error)}") from error
         except (Neo4jError, DriverError, OSError, ValueError) as error:
             raise StoreError(f"{self.name}: {getattr(error, 'message', None) or error}") from error
+
+
+def _why_unavailable(error: BaseException) -> str:
+    """The driver's own message is often only that it found no route."""
+    while cause := (
+        error.exceptions[-1] if isinstance(error, BaseExceptionGroup) else error.__cause__
+    ):
+        error = cause
+    if isinstance(error, ConnectionRefusedError):
+        return "no Neo4j answers there. 'gcapdb neo4j start' runs a local one."
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return (
+            f"the server's certificate is not trusted ({error.verify_message}). If it is your "
+            "own, use neo4j+ssc://, or open the collection with a driver that trusts it."
+        )
+    return f"the connection failed ({str(error).strip() or type(error).__name__})."
 
 
 @contextmanager
@@ -199,6 +268,18 @@ def _in_background(work: Callable[..., Any], *arguments: Any) -> Future[Any]:
 
     threading.Thread(target=run, daemon=True).start()
     return future
+
+
+def _operators(plan: Mapping[str, Any], depth: int = 0) -> Iterator[dict[str, Any]]:
+    """The rows of an EXPLAIN."""
+    yield {
+        "operator": plan["operatorType"].partition("@")[0],
+        "depth": depth,
+        "details": plan["args"].get("Details"),
+        "estimated_rows": plan["args"].get("EstimatedRows"),
+    }
+    for child in plan.get("children", ()):
+        yield from _operators(child, depth + 1)
 
 
 def _plain(value: Any) -> Any:

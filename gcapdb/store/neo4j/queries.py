@@ -1,5 +1,8 @@
 """Every statement that the Neo4j store runs."""
 
+from gcapdb.store.neo4j import ownership as own
+from gcapdb.store.neo4j.ownership import MARK
+
 SCHEMA = [
     f"CREATE CONSTRAINT gcapdb_{label.lower()} IF NOT EXISTS "
     f"FOR (n:{label}) REQUIRE n.{key} IS UNIQUE"
@@ -19,17 +22,21 @@ SCHEMA = [
     "CREATE INDEX gcapdb_facet IF NOT EXISTS FOR (n:Facet) ON (n.application, n.name, n.value)",
 ]
 
-_OURS = "MATCH (c:Collection {application: 'gcapdb'})"
+_OURS = f"MATCH (c:Collection {MARK})"
 # Writing takes the node's lock, and so waits for a commit that is half visible.
 _LOCKED = f"{_OURS} SET c.locked = true REMOVE c.locked WITH c"
-_FACET = "Facet {application: 'gcapdb'}"  # a collection of format 1 may share the label
 _ARCHIVED = "Archived {application: 'gcapdb', key: key}"
-_UNUSED_TERM = """NOT (n)--() AND n.about IS NULL AND n.aliases IS NULL
-    AND NOT coalesce(true IN [n.added, n.muted, n.unmuted, n.category], false)"""
+_IMAGES = f"UNWIND $rows AS id MATCH (i:Image {{id: id}}) WHERE {own.image('i')}"
+_NODES = "UNWIND $rows AS element MATCH (n) WHERE elementId(n) = element"
+_EDGES = "UNWIND $rows AS row MATCH ()-[e]->() WHERE elementId(e) = row[0]"
+
+# The header and the lease
 
 HEADER = f"""{_OURS}
     RETURN c {{.uuid, .format, .revision, .settings, .fit, .pending, .journal,
-        muting: coalesce(c.muting, '[]'), linked: coalesce(c.linked, '')}}, c.lease"""
+        muting: coalesce(c.muting, '[]'), linked: coalesce(c.linked, ''),
+        published: coalesce(c.published, '')}},
+        CASE WHEN c.expires >= timestamp() THEN c.lease END"""
 WAIT_FOR_COMMIT = f"{_LOCKED} RETURN c.revision"
 FOREIGN_LABELS = """
     MATCH (n:Image|Term|Region|Blob|Collection) WHERE coalesce(n.application, '') <> 'gcapdb'
@@ -66,28 +73,110 @@ TERMINATE = """
 
 SET_HEADER = f"{_OURS} SET c += $header, c.expires = timestamp() + $duration"
 SET_SCALING = f"{_OURS} SET c.scaling = $scaling"
-DROP_VERDICTS = """
-    UNWIND $rows AS id MATCH (:Image {id: id})-[v:HAS_TERM|REJECTED]->(t:Term)
-    DELETE v RETURN DISTINCT t.key"""
-DROP_IMAGES = """
-    UNWIND $rows AS id MATCH (i:Image {id: id})
-    OPTIONAL MATCH (i)-[:HAS_REGION]->(r:Region) DETACH DELETE r, i"""
-DROP_REGIONS = "MATCH (:Image)-[:HAS_REGION]->(r:Region) DETACH DELETE r"
-DROP_UNUSED_TERMS = f"UNWIND $rows AS key MATCH (n:Term {{key: key}}) WHERE {_UNUSED_TERM} DELETE n"
-DROP_FACETS = f"""
-    UNWIND $rows AS id MATCH (:Image {{id: id}})-[has:HAS_FACET]->(f:{_FACET})
-    DELETE has RETURN DISTINCT elementId(f)"""
-DROP_UNUSED_FACETS = """
-    UNWIND $rows AS id MATCH (f:Facet) WHERE elementId(f) = id AND NOT (f)--() DELETE f"""
-DROP_UNUSED_BLOBS = "MATCH (b:Blob {clustering: 'given'}) WHERE NOT (b)--() DELETE b"
+
+# Images and regions
+
+FOREIGN_IMAGES = f"""
+    UNWIND $rows AS id MATCH (i:Image {{id: id}}) WHERE NOT coalesce({own.image("i")}, false)
+    RETURN id"""
+IMAGE_NODES = f"""{_IMAGES} RETURN id, elementId(i),
+    [(i)-[:HAS_REGION]->(r:Region) WHERE {own.region("r")} | [r.id, elementId(r)]]"""
+CLEAR_IDS = f"{_NODES} REMOVE n.id"
+SET_IDS = "UNWIND $rows AS row MATCH (n) WHERE elementId(n) = row[0] SET n.id = row[1]"
+RESTAMP = f"{_IMAGES} SET i.stamp = $stamp"
+_UNLINK = f"""CALL (n) {{
+        MATCH (n)-[e:NEAR|IN_BLOB]-(x) WHERE {own.region("x")} OR {own.blob("x")} DELETE e }}"""
+UNLINK_REGIONS = f"{_NODES} {_UNLINK}"
+_DROP_REGION = f"""{_UNLINK}
+    CALL (n) {{ MATCH (n)<-[e:HAS_REGION]-(i:Image) WHERE {own.image("i")} DELETE e }}
+    {own.removal("Region", ["id", "box"], relabel=True)}"""
+DROP_REGIONS = f"{_NODES} {_DROP_REGION}"
+DROP_IMAGES = f"""{_NODES}
+    CALL (n) {{ MATCH (n)-[e:{own.PUBLISHED}]-() DELETE e }}
+    CALL (n) {{ WITH n WHERE n.embedded IS NOT NULL REMOVE n.embedding, n.embedded }}
+    {own.removal("Image", ["id", "digest", "fingerprint"], relabel=True)}"""
+REMOVED_IMAGES = """
+    MATCH (n:RemovedImage) WHERE n.fingerprint IN $rows OR n.digest IN $rows
+    RETURN n.id, elementId(n), n.fingerprint, n.digest"""
+RESTORE_IMAGES = """
+    UNWIND $rows AS row MATCH (n) WHERE elementId(n) = row[0]
+    REMOVE n:RemovedImage SET n.id = row[1], n.stamp = $stamp SET n:Image"""
 PUT_IMAGES = """
     UNWIND $rows AS row MERGE (i:Image {id: row.id}) ON CREATE SET i.stamp = $stamp SET i += row"""
+_REGION = "r.modality = row[2], r.vector = row[3], r.box = row[4], r.token = row[5]"
+PUT_REGIONS = f"""
+    UNWIND $rows AS row MATCH (i:Image {{id: row[0]}})
+    CREATE (i)-[:HAS_REGION]->(r:Region {{id: row[1]}}) SET {_REGION}"""
+SET_REGIONS = f"UNWIND $rows AS row MATCH (r:Region {{id: row[1]}}) SET {_REGION}"
+PUT_TOKENS = """
+    UNWIND $rows AS row MATCH (r:Region {id: row[0]})
+    MERGE (b:Blob {id: row[1]}) SET b.clustering = 'given' CREATE (r)-[:IN_BLOB]->(b)"""
+
+# Terms and facets
+
+VERDICTS = f"""{_IMAGES} MATCH (i)-[v:HAS_TERM|REJECTED]->(t:Term)
+    RETURN id, elementId(v), type(v), properties(v), coalesce(t.name, t.key), t.key"""
+DROP_EDGES = f"{_EDGES} DELETE e"
+SET_ORIGINS = f"{_EDGES} SET e.origin = row[1]"
+TERM_ALIASES = "MATCH (t:Term) WHERE t.key IS :: STRING NOT NULL RETURN t.key, t.aliases"
+RENAME_TERM = f"""
+    MATCH (t:Term {{key: $old}}) WHERE NOT EXISTS {{
+        (i:Image)-[:HAS_TERM|REJECTED]->(t) WHERE {own.image("i")} AND NOT i.id IN $touched }}
+    SET t += $new RETURN true"""
 PUT_TERMS = "UNWIND $rows AS row MERGE (t:Term {key: row[0]}) ON CREATE SET t.name = row[1]"
 PUT_RECORDS = "UNWIND $rows AS row MERGE (t:Term {key: row.key}) SET t += row"
-PUT_FACETS = """
-    UNWIND $rows AS row MATCH (i:Image {id: row[0]})
-    MERGE (f:Facet {application: 'gcapdb', name: row[1], value: row[2]})
-    CREATE (i)-[:HAS_FACET]->(f)"""
+PUT_VERDICTS = {
+    kind: f"""UNWIND $rows AS row MATCH (i:Image {{id: row[0]}}) MATCH (t:Term {{key: row[1]}})
+        CREATE (i)-[v:{kind}]->(t) SET v = row[2]"""
+    for kind in ("HAS_TERM", "REJECTED")
+}
+DROP_UNUSED_TERMS = f"""
+    UNWIND $rows AS key MATCH (n:Term {{key: key}}) WHERE NOT {own.term("n")}
+    CALL (n) {{ MATCH (n)-[e:{own.PUBLISHED}]-() DELETE e }}
+    {own.removal("Term", ["key", "name"])}"""
+DROP_FACETS = f"""
+    UNWIND $rows AS row MATCH (i:Image {{id: row[0]}})-[has:HAS_FACET]->(f:Facet {MARK})
+    WHERE {own.image("i")}
+        AND (row[1] IS NULL OR (has.application IS NULL AND NOT [f.name, f.value] IN row[1]))
+    DELETE has RETURN DISTINCT elementId(f)"""
+_FACET = """UNWIND $rows AS row MATCH (i:Image {id: row[0]})
+    MERGE (f:Facet {application: 'gcapdb', name: row[1][0], value: row[1][1]})
+    MERGE (i)-[e:HAS_FACET]->(f)"""
+PUT_FACETS = f"{_FACET} REMOVE e.application"
+DROP_UNUSED_FACETS = f"{_NODES} AND n:Facet AND NOT {own.shared('Facet')} DELETE n"
+
+# Links, blobs, the undo log and the archive
+
+_DROP_BLOB = f"""
+    CALL (n) {{ MATCH (n)<-[e:IN_BLOB]-(r:Region) WHERE {own.region("r")} DELETE e }}
+    {own.removal("Blob", ["id"])}"""
+DROP_UNUSED_BLOBS = f"""
+    MATCH (n:Blob {{clustering: 'given'}}) WHERE {own.blob("n")}
+        AND NOT EXISTS {{ (n)<-[:IN_BLOB]-(r:Region) WHERE {own.region("r")} }} {_DROP_BLOB}"""
+DROP_OTHER_BLOBS = f"""
+    MATCH (n:Blob) WHERE {own.blob("n")} AND n.clustering <> 'given' AND NOT n.id IN $ids
+    {_DROP_BLOB}"""
+PUT_BLOBS = "UNWIND $rows AS row MERGE (b:Blob {id: row.id}) SET b += row"
+# It returns the links that have more than a rank and a distance.
+DROP_LINKS = f"""
+    UNWIND $rows AS id MATCH (:Region {{id: id}})-[old:NEAR]->(other:Region)
+    WHERE {own.region("other")}
+    WITH id, old, other.id AS near, CASE WHEN size(keys(old)) > 2 THEN properties(old) END AS more
+    DELETE old WITH id, near, more WHERE more IS NOT NULL RETURN id, near, more"""
+PUT_LINKS = """
+    UNWIND $rows AS row MATCH (r:Region {id: row[0]})
+    UNWIND range(1, size(row[1])) AS rank MATCH (other:Region {id: row[1][rank - 1]})
+    CREATE (r)-[:NEAR {rank: rank, distance: row[2][rank - 1]}]->(other)"""
+_LINKS = """
+    UNWIND $rows AS row MATCH (r:Region {id: row[0]})
+    WITH r, row MATCH (r)-[e:NEAR]->(other:Region) WHERE other.id = row[1]"""
+EXTEND_LINKS = f"{_LINKS} SET e += row[2]"
+DROP_MEMBERS = f"""
+    UNWIND $rows AS row MATCH (r:Region {{id: row[0]}})-[old:IN_BLOB]->(b:Blob)
+    WHERE r.token IS NULL AND {own.blob("b")} AND NOT b.id IN row[1] DELETE old"""
+PUT_MEMBERS = """
+    UNWIND $rows AS row MATCH (r:Region {id: row[0]})
+    UNWIND row[1] AS id MATCH (b:Blob {id: id}) MERGE (r)-[:IN_BLOB]->(b)"""
 DROP_UNDO = f"{_OURS}-[:HAS_UNDO]->(u:Undo) WHERE u.number IN $rows DETACH DELETE u"
 PUT_UNDO = f"""{_OURS} UNWIND $rows AS row
     CREATE (c)-[:HAS_UNDO]->(:Undo {{number: row[0], entry: row[1]}})"""
@@ -95,111 +184,185 @@ DROP_ARCHIVED = f"UNWIND $rows AS key MATCH (a:{_ARCHIVED}) DETACH DELETE a"
 PUT_ARCHIVED = f"""
     UNWIND $rows AS row WITH row[0] AS key, row[1] AS entry
     CREATE (a:{_ARCHIVED}) SET a.entry = entry"""
-_PAIRS = "UNWIND $rows AS row MATCH (i:Image {id: row[0]}) MATCH (t:Term {key: row[1]})"
-PUT_TAGS = f"{_PAIRS} CREATE (i)-[:HAS_TERM {{origin: row[2]}}]->(t)"
-PUT_REJECTIONS = f"{_PAIRS} CREATE (i)-[:REJECTED]->(t)"
-PUT_REGIONS = """
-    UNWIND $rows AS row MATCH (i:Image {id: row[0]})
-    CREATE (i)-[:HAS_REGION]->
-        (:Region {id: row[1], modality: row[2], vector: row[3], box: row[4], token: row[5]})"""
-PUT_TOKENS = """
-    UNWIND $rows AS row MATCH (r:Region {id: row[0]})
-    MERGE (b:Blob {id: row[1]}) ON CREATE SET b.clustering = 'given' CREATE (r)-[:IN_BLOB]->(b)"""
-DROP_OTHER_BLOBS = (
-    "MATCH (b:Blob) WHERE b.clustering <> 'given' AND NOT b.id IN $ids DETACH DELETE b"
-)
-PUT_BLOBS = "UNWIND $rows AS row MERGE (b:Blob {id: row.id}) SET b += row"
-DROP_LINKS = """
-    UNWIND $rows AS id MATCH (r:Region {id: id})-[old:NEAR|IN_BLOB]->()
-    WHERE old:NEAR OR r.token IS NULL DELETE old"""
-DROP_MEMBERS = """
-    UNWIND $rows AS id MATCH (r:Region {id: id})-[old:IN_BLOB]->()
-    WHERE r.token IS NULL DELETE old"""
-PUT_LINKS = """
-    UNWIND $rows AS row MATCH (r:Region {id: row[0]})
-    UNWIND range(1, size(row[1])) AS rank MATCH (other:Region {id: row[1][rank - 1]})
-    CREATE (r)-[:NEAR {rank: rank, distance: row[2][rank - 1]}]->(other)"""
-PUT_MEMBERS = """
-    UNWIND $rows AS row MATCH (r:Region {id: row[0]})
-    UNWIND row[1] AS id MATCH (b:Blob {id: id}) CREATE (r)-[:IN_BLOB]->(b)"""
 
-# The rows come collected in one list, which the driver decodes much faster than many records.
-THESE_IMAGES = "UNWIND $ids AS id MATCH (i:Image {id: id})"
-IDS = "MATCH (i:Image) WHERE i.id IS :: STRING NOT NULL RETURN collect(i.id)"
-IDS_WITH = """
-    UNWIND $digests AS digest CALL (digest) {
-        MATCH (i:Image {digest: digest}) RETURN i
-        UNION ALL MATCH (i:Image {fingerprint: digest}) RETURN i
-    } RETURN collect(DISTINCT i.id)"""
-IMAGE_ROWS = f"""
-    RETURN collect([i.id,
+# Publishing. A row is an edge's source, its target and its value.
+
+SET_PUBLISHED = f"{_OURS} SET c.published = $token"
+UNPUBLISH_IMAGES = f"""{_IMAGES} MATCH (i)-[e:{own.PUBLISHED}]->(x)
+    WITH e, CASE WHEN x:Facet THEN elementId(x) END AS facet DELETE e RETURN DISTINCT facet"""
+UNPUBLISH_TERMS = f"MATCH (:Term)-[e:RELATED_TO {MARK}]->() DELETE e"
+UNPUBLISH_WEIGHTS = f"""{_IMAGES}
+    MATCH (i)-[held:HAS_TERM|HAS_FACET|HAS_REGION]->(x) WHERE held.revision IS NOT NULL
+    UNWIND [held] + [(x)-[link:NEAR|IN_BLOB]->() | link] AS e
+    WITH e WHERE e.weight IS NOT NULL AND e.revision <> $revision AND e.application IS NULL
+    REMOVE e.weight, e.revision"""
+
+
+def _created(source: str, kind: str, value: str, target: str) -> str:
+    return f"""UNWIND $rows AS row MATCH (a:{source}: row[0]}}) MATCH (b:{target}: row[1]}})
+        CREATE (a)-[:{kind} {{{value}: row[2], revision: $revision, application: 'gcapdb'}}]->(b)"""
+
+
+def _held(source: str, kind: str, key: str) -> str:
+    return f"""UNWIND $rows AS row MATCH (a:{source} {{id: row[0]}})
+        WITH a, row MATCH (a)-[e:{kind}]->(b) WHERE b.{key} = row[1] {_WEIGH}"""
+
+
+# It returns how many edges have a weight of the user's, which stays.
+_WEIGH = """WITH e, row WHERE row[2] IS NOT NULL
+    WITH e, row, e.weight IS NOT NULL AND e.revision IS NULL AS theirs
+    SET e += CASE WHEN theirs THEN {} ELSE {weight: row[2], revision: $revision} END
+    RETURN count(CASE WHEN theirs THEN 1 END)"""
+PUBLISH = {
+    "SUGGESTED": _created("Image {id", "SUGGESTED", "confidence", "Term {key"),
+    "SIMILAR_TO": _created("Image {id", "SIMILAR_TO", "score", "Image {id"),
+    "RELATED_TO": _created("Term {key", "RELATED_TO", "score", "Term {key"),
+    "HAS_TERM": _held("Image", "HAS_TERM", "key"),
+    "HAS_REGION": _held("Image", "HAS_REGION", "id"),
+    "IN_BLOB": _held("Region", "IN_BLOB", "id"),
+    "NEAR": f"{_LINKS} {_WEIGH}",
+    "HAS_FACET": f"""{_FACET} ON CREATE SET e.application = 'gcapdb', e.revision = $revision
+        {_WEIGH}""",
+}
+PUBLISH_VECTORS = """
+    UNWIND $rows AS row MATCH (i:Image {id: row[0]}) SET i.embedded = $revision
+    WITH i, row CALL db.create.setNodeVectorProperty(i, 'embedding', row[1])"""
+UNPUBLISH_VECTORS = f"{_IMAGES} AND i.embedded IS NOT NULL REMOVE i.embedding, i.embedded"
+FOREIGN_VECTORS = """
+    MATCH (i:Image) WHERE i.embedding IS NOT NULL AND i.embedded IS NULL RETURN 1 LIMIT 1"""
+INDEXES = "SHOW INDEXES YIELD name, type, labelsOrTypes, properties, options"
+VECTOR_INDEX = "image_embedding"
+DROP_VECTOR_INDEX = f"DROP INDEX {VECTOR_INDEX} IF EXISTS"
+CREATE_VECTOR_INDEX = f"""
+    CREATE VECTOR INDEX {VECTOR_INDEX} IF NOT EXISTS FOR (i:Image) ON i.embedding
+    OPTIONS {{indexConfig: $config}}"""
+AWAIT_VECTOR_INDEX = f"CALL db.awaitIndex('{VECTOR_INDEX}', 86400)"
+
+# Reading. Each image's rows come in one list: the driver decodes that much faster than many
+# records, and the server holds only one image's at a time.
+
+IDS = f"""MATCH (i:Image) WHERE i.id IS :: STRING NOT NULL AND {own.image("i")} AND i.id > $after
+    WITH i.id AS id ORDER BY id LIMIT $size RETURN collect(id)"""
+IDS_WITH = f"""
+    UNWIND $digests AS digest CALL (digest) {{
+        MATCH (i:Image {{digest: digest}}) RETURN i
+        UNION ALL MATCH (i:Image {{fingerprint: digest}}) RETURN i
+    }} WITH i WHERE {own.image("i")} RETURN collect(DISTINCT i.id)"""
+IMAGE_ROWS = f"""{_IMAGES}
+    RETURN [[i.id,
         [i.path, i.width, i.height, i.bytes, i.mtime, i.digest, toStringOrNull(i.taken),
             i.fingerprint, i.turn, i.sketch, i.ctime, i.inode],
         [(i)-[v:HAS_TERM|REJECTED]->(t:Term) | [coalesce(t.name, t.key), type(v), v.origin]],
-        [(i)-[:HAS_FACET]->(f:{_FACET}) | [f.name, f.value]],
+        [(i)-[has:HAS_FACET]->(f:Facet {MARK}) WHERE has.application IS NULL | [f.name, f.value]],
         i.listed, i.written, i.erased, i.withdrawn, i.serial,
-        i.seen, i.ignored, i.given, i.pair, i.stamp])"""
-REGION_ROWS = """
-    MATCH (i)-[:HAS_REGION]->(r:Region) WHERE left(r.id, size(i.id) + 1) = i.id + '#'
-    RETURN collect([r.id, r.modality, r.vector, r.box, r.token])"""
-LINK_ROWS = """
-    MATCH (i)-[:HAS_REGION]->(r:Region) CALL (r) {
-        MATCH (r)-[n:NEAR]->(other:Region) WITH n, other ORDER BY n.rank
-        RETURN collect(other.id) AS near, collect(coalesce(toFloat(n.distance), -1.0)) AS distances
-    }
-    WITH r, near, distances, [(r)-[:IN_BLOB]->(b:Blob) WHERE r.token IS NULL | b.id] AS blobs
-    WHERE near <> [] OR blobs <> []
-    RETURN collect([r.id, near, distances, blobs])"""
-TERMS = "MATCH (t:Term) RETURN collect(properties(t))"
+        i.seen, i.ignored, i.given, i.pair, i.stamp]]"""
+_ITS_REGIONS = f"""(i)-[:HAS_REGION]->(r:Region)
+    WHERE {own.region("r")} AND left(r.id, size(id) + 1) = id + '#'"""
+REGION_ROWS = f"{_IMAGES} RETURN [{_ITS_REGIONS} | [r.id, r.modality, r.vector, r.box, r.token]]"
+LINK_ROWS = f"""{_IMAGES} CALL (i, id) {{
+        MATCH {_ITS_REGIONS} CALL (r) {{
+            MATCH (r)-[n:NEAR]->(other:Region) WHERE {own.region("other")}
+            WITH n, other ORDER BY n.rank
+            RETURN collect(other.id) AS near,
+                collect(coalesce(toFloat(n.distance), -1.0)) AS distances
+        }}
+        WITH r, near, distances,
+            [(r)-[:IN_BLOB]->(b:Blob) WHERE r.token IS NULL AND {own.blob("b")} | b.id] AS blobs
+        WHERE near <> [] OR blobs <> []
+        RETURN collect([r.id, near, distances, blobs]) AS links
+    }} RETURN links"""
+TERMS = f"""MATCH (t:Term) WHERE {own.term("t")}
+    RETURN collect(t {{{", ".join(f".{name}" for name in own.PROPERTIES["Term"])}}})"""
 UNDO_LOG = f"""{_OURS}-[:HAS_UNDO]->(u:Undo)
     WITH u ORDER BY u.number DESC LIMIT $last RETURN u.number, u.entry"""
-ARCHIVE = "MATCH (a:Archived {application: 'gcapdb'}) RETURN a.key, a.entry"
+ARCHIVE = f"MATCH (a:Archived {MARK}) RETURN a.key, a.entry"
 ARCHIVED = f"UNWIND $keys AS key MATCH (a:{_ARCHIVED}) RETURN a.key, a.entry"
-BLOBS = "MATCH (b:Blob) RETURN b.id, b.clustering, b.centre"
+BLOBS = f"MATCH (b:Blob) WHERE {own.blob('b')} RETURN b.id, b.clustering, b.centre"
 SCALING = f"{_OURS} RETURN c.scaling"
-COUNTS = """
-    RETURN COUNT { (:Image) }, COUNT { (i:Image) WHERE (i)-[:HAS_TERM]->() }, COUNT { (:Region) },
-        COUNT { (t:Term) WHERE ()-[:HAS_TERM]->(t) }, COUNT { ()-[:NEAR]->() }, COUNT { (:Blob) }"""
+# Neo4j has the last three at hand. They include the user's regions, if there are any.
+COUNTS = f"""RETURN COUNT {{ (i:Image) WHERE {own.image("i")} }},
+    COUNT {{ (i:Image) WHERE {own.image("i")} AND (i)-[:HAS_TERM]->(:Term) }},
+    COUNT {{ (t:Term) WHERE {own.used("t", "HAS_TERM")} }},
+    COUNT {{ (b:Blob) WHERE {own.blob("b")} }},
+    COUNT {{ (:Region) }}, COUNT {{ (:Image)-[:HAS_REGION]->() }},
+    [COUNT {{ (:Region)-[:NEAR]->() }}, COUNT {{ ()-[:NEAR]->(:Region) }}]"""
+OWN_REGION_COUNTS = f"""MATCH (r:Region) WHERE {own.region("r")}
+    RETURN count(r), sum(COUNT {{ (r)-[:NEAR]->(x:Region) WHERE {own.region("x")} }})"""
 
+
+def _on_own_nodes(value: dict[str, str]) -> str:
+    cases = (f"WHEN n:{label} AND {own.NODES[label]} THEN {value[label]}" for label in own.NODES)
+    return f"CASE {' '.join(cases)} END"
+
+
+# Each gives the number of the user's own, and of ours to which the user has added something.
+_EMBEDDED = "(n.embedding IS NOT NULL AND n.embedded IS NULL)"
+_ANNOTATED = {label: own.annotated(label) for label in own.NODES} | {
+    "Image": f"({own.annotated('Image', 'embedding', 'embedded')} OR {_EMBEDDED})"
+}
+USERS_NODES = f"""MATCH (n) WITH {_on_own_nodes(_ANNOTATED)} AS annotated
+    RETURN count(*) - count(annotated), count(CASE WHEN annotated THEN 1 END)"""
+USERS_RELATIONSHIPS = """
+    MATCH ()-[e]->() WHERE coalesce(e.application, '') <> 'gcapdb'
+    WITH e, CASE WHEN e.revision IS NULL THEN [] ELSE ['weight', 'revision'] END AS weighed
+    WITH e, $own[type(e)] + weighed AS own
+    RETURN count(*) - count(own),
+        count(CASE WHEN own IS NOT NULL AND any(key IN keys(e) WHERE NOT key IN own) THEN 1 END)"""
+
+# Repairing
+
+
+def _lacks_text(field: str) -> str:
+    return f"({field} IS NULL OR NOT {field} IS :: STRING NOT NULL)"
+
+
+_OWN_TAGS = f"MATCH (i:Image)-[v:HAS_TERM]->(t:Term) WHERE {own.image('i')}"
 # For each kind of damage that an edit by hand can do: how to find it as `n`, and how to repair it.
 DAMAGE = {
     "images have no id": (
-        "MATCH (n:Image) WHERE n.id IS NULL OR NOT n.id IS :: STRING NOT NULL",
+        f"MATCH (n:Image) WHERE {own.image('n')} AND {_lacks_text('n.id')}",
         "SET n.id = coalesce(toStringOrNull(n.id), n.path, elementId(n))",
     ),
     "regions belong to no image": (
-        """MATCH (n:Region) WHERE NOT EXISTS {
-            (i:Image)-[:HAS_REGION]->(n)
-            WHERE n.id STARTS WITH i.id AND substring(n.id, size(i.id)) =~ '#[0-9]{1,9}' }""",
-        "DETACH DELETE n",
+        f"""MATCH (n:Region) WHERE {own.region("n")} AND NOT EXISTS {{
+            (i:Image)-[:HAS_REGION]->(n) WHERE {own.image("i")}
+            AND n.id STARTS WITH i.id AND substring(n.id, size(i.id)) =~ '#[0-9]{{1,9}}' }}""",
+        _DROP_REGION,
     ),
     "tokens are not tied to their blob": (
-        "MATCH (n:Region) WHERE n.token IS NOT NULL AND NOT (n)-[:IN_BLOB]->()",
+        f"""MATCH (n:Region) WHERE n.token IS NOT NULL AND {own.region("n")}
+            AND NOT (n)-[:IN_BLOB]->()""",
         """MERGE (b:Blob {id: 'given:' + n.token}) SET b.clustering = 'given'
             CREATE (n)-[:IN_BLOB]->(b)""",
     ),
     "tags have no origin": (
-        """MATCH (:Image)-[n:HAS_TERM]->(:Term)
-            WHERE NOT coalesce(n.origin, '') IN ['file', 'user', 'accepted']""",
+        f"{_OWN_TAGS} AND NOT coalesce(v.origin, '') IN ['file', 'user', 'accepted'] WITH v AS n",
         "SET n.origin = 'user'",
     ),
     "tags are there twice": (
-        """MATCH (i:Image)-[v:HAS_TERM]->(t:Term) WITH i, t, tail(collect(v)) AS spare
-            UNWIND spare AS n""",
+        f"""{_OWN_TAGS} WITH i, t, collect(v) AS tags
+            WITH tags[0] AS first, tags UNWIND tail(tags) AS n""",
+        """WITH n, first, properties(first) AS kept
+            SET first += properties(n) SET first += kept DELETE n""",
+    ),
+    "facets are on no image": (
+        f"MATCH (n:Facet {MARK}) WHERE NOT {own.shared('Facet')}",
         "DELETE n",
     ),
-    "terms are on no image": (f"MATCH (n:Term) WHERE {_UNUSED_TERM}", "DELETE n"),
-    "facets are on no image": (f"MATCH (n:{_FACET}) WHERE NOT (n)--()", "DELETE n"),
     "terms have no name": (
-        "MATCH (n:Term) WHERE n.name IS NULL OR NOT n.name IS :: STRING NOT NULL",
+        f"MATCH (n:Term) WHERE {_lacks_text('n.name')} AND {own.term('n')}",
         "SET n.name = coalesce(toStringOrNull(n.name), toStringOrNull(n.key), elementId(n))",
     ),
 }
-TERM_KEYS = "MATCH (t:Term) WHERE t.name IS :: STRING NOT NULL RETURN elementId(t), t.key, t.name"
-REKEY_TERM = """
-    MATCH (old:Term) WHERE elementId(old) = $element
-    MERGE (t:Term {key: $key}) ON CREATE SET t += old {.*, key: $key}
-    FOREACH (v IN [(:Image)-[v:HAS_TERM]->(old) | v] | FOREACH (i IN [startNode(v)] |
-        MERGE (i)-[new:HAS_TERM]->(t) ON CREATE SET new.origin = coalesce(v.origin, 'user')))
-    FOREACH (i IN [(i:Image)-[:REJECTED]->(old) | i] | MERGE (i)-[:REJECTED]->(t))
-    DETACH DELETE old"""
+TERM_KEYS = f"""MATCH (t:Term) WHERE t.name IS :: STRING NOT NULL AND {own.term("t")}
+    RETURN elementId(t), t.key, t.name"""
+_OLD_TERM = "MATCH (n:Term) WHERE elementId(n) = $element"
+REKEY_TERM = f"{_OLD_TERM} AND NOT EXISTS {{ (:Term {{key: $key}}) }} SET n.key = $key RETURN true"
+_MOVED = """CALL (n, t) {{ MATCH (i:Image)-[v:{kind}]->(n) WHERE {ours}
+        MERGE (i)-[new:{kind}]->(t) ON CREATE SET new = properties(v) DELETE v }}"""
+# A node with no key was made by hand, and stays.
+MERGE_TERM = f"""{_OLD_TERM} MATCH (t:Term {{key: $key}})
+    {" ".join(_MOVED.format(kind=kind, ours=own.image("i")) for kind in PUT_VERDICTS)}
+    WITH n WHERE n.key IS NOT NULL
+    CALL (n) {{ MATCH (n)-[e:{own.PUBLISHED}]-() DELETE e }}
+    {own.removal("Term", ["key", "name"])}"""

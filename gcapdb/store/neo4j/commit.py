@@ -1,0 +1,209 @@
+"""Writing a Change in place, so that what the user has added to nodes and edges stays on them."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from typing import Any
+
+from neo4j import ManagedTransaction
+
+from gcapdb.errors import StoreError
+from gcapdb.store.neo4j import queries
+from gcapdb.store.neo4j.connection import unwind
+from gcapdb.store.protocol import (
+    GIVEN,
+    REJECTED,
+    Change,
+    ImageRecord,
+    blob_id,
+    facet_rows,
+    term_properties,
+)
+from gcapdb.vocabulary import TermRecord, by_key, term_key
+
+
+def write_change(tx: ManagedTransaction, change: Change, store: str) -> None:
+    """All but the header."""
+    if change.touched or change.terms or change.regions or change.all_regions:
+        _write_images_and_terms(tx, change, store)
+    _write_derived(tx, change)
+    unwind(tx, queries.DROP_UNDO, change.undo)
+    unwind(tx, queries.PUT_UNDO, (row for row in change.undo.items() if row[1]))
+    unwind(tx, queries.DROP_ARCHIVED, change.archive)
+    unwind(tx, queries.PUT_ARCHIVED, (row for row in change.archive.items() if row[1]))
+
+
+def _write_images_and_terms(tx: ManagedTransaction, change: Change, store: str) -> None:
+    arriving = {region.image for region in change.regions}
+    for (id_,) in unwind(tx, queries.FOREIGN_IMAGES, arriving):
+        raise StoreError(
+            f"{store}: an :Image that gcapdb did not make has the id {id_!r}. Change its id or "
+            "its label, and add the image again."
+        )
+    gone = [id_ for id_ in change.removed if id_ not in change.successors]
+    verdicts = unwind(tx, queries.VERDICTS, gone)
+    unwind(tx, queries.DROP_EDGES, ([row[1]] for row in verdicts))
+    facets = unwind(tx, queries.DROP_FACETS, ([id_, None] for id_ in gone))
+    staying = _remove_and_move(tx, change, gone)
+    _restore(tx, change, arriving - {*change.successors.values()})
+
+    stamp = change.header.revision
+    unwind(tx, queries.PUT_IMAGES, map(_properties, change.images), stamp=stamp)
+    unwind(tx, queries.RESTAMP, change.successors.values(), stamp=stamp)
+    _write_regions(tx, change, staying)
+    wanted = [(image.id, [row[1:] for row in facet_rows([image])]) for image in change.images]
+    facets += unwind(tx, queries.DROP_FACETS, wanted)
+    unwind(tx, queries.PUT_FACETS, ((id_, pair) for id_, pairs in wanted for pair in pairs))
+    unwind(tx, queries.DROP_UNUSED_FACETS, (element for (element,) in facets))
+    left = {row[-1] for row in verdicts} | _write_verdicts(tx, change)
+    unwind(tx, queries.DROP_UNUSED_TERMS, left | {term.key for term in change.terms})
+    if change.removed or change.all_regions:
+        tx.run(queries.DROP_UNUSED_BLOBS).consume()
+
+
+def _remove_and_move(tx: ManagedTransaction, change: Change, gone: list[str]) -> set[str]:
+    """Returns the ids of the change's regions that take over a stored region's node."""
+    wanted, ids = {region.id for region in change.regions}, change.removed
+    if change.all_regions:
+        ids = tx.run(queries.IDS, after="", size=2**31 - 1).value()[0]
+    leaving, moves, staying, old_regions, old_images = set(gone), {}, {}, [], []
+    for id_, element, regions in unwind(tx, queries.IMAGE_NODES, ids):
+        new = change.successors.get(id_, id_)
+        if id_ in leaving:
+            old_images.append(element)
+        elif new != id_:
+            moves[element] = new
+        for region, node in regions:
+            if id_ in leaving or (successor := new + region.removeprefix(id_)) not in wanted:
+                old_regions.append(node)
+            else:
+                staying[node] = successor
+                moves |= {node: successor} if successor != region else {}
+    unwind(tx, queries.DROP_REGIONS, old_regions)
+    unwind(tx, queries.DROP_IMAGES, old_images)
+    unwind(tx, queries.UNLINK_REGIONS, staying)
+    unwind(tx, queries.CLEAR_IDS, moves)  # first, since two images may swap their ids
+    unwind(tx, queries.SET_IDS, moves.items())
+    return set(staying.values())
+
+
+def _restore(tx: ManagedTransaction, change: Change, new: set[str]) -> None:
+    """A picture that returns gets the node that was left for the sake of the user's additions."""
+    images = [image for image in change.images if image.id in new and not change.all_regions]
+    pictures = {
+        image.id: {image.facts.fingerprint, image.facts.digest} - {None} for image in images
+    }
+    left = unwind(tx, queries.REMOVED_IMAGES, set().union(*pictures.values()))
+    restored: dict[str, str] = {}
+    for old, element, *keys in left:
+        free = [id_ for id_, its in pictures.items() if its.intersection(keys)]
+        if free:
+            restored[element] = old if old in free else free[0]
+            del pictures[restored[element]]
+    unwind(tx, queries.RESTORE_IMAGES, restored.items(), stamp=change.header.revision)
+
+
+def _write_regions(tx: ManagedTransaction, change: Change, staying: set[str]) -> None:
+    rows = [(r.image, r.id, r.modality, r.vector, r.box, r.token) for r in change.regions]
+    unwind(tx, queries.SET_REGIONS, (row for row in rows if row[1] in staying))
+    unwind(tx, queries.PUT_REGIONS, (row for row in rows if row[1] not in staying))
+    tokens = ((r.id, blob_id(GIVEN, r.token)) for r in change.regions if r.token is not None)
+    unwind(tx, queries.PUT_TOKENS, tokens)
+
+
+def _write_verdicts(tx: ManagedTransaction, change: Change) -> set[str]:
+    """Changes only the edges that differ. Returns the keys of the terms that lost one.
+
+    An edge that takes another's place, as a rejection does a tag's, gets the user's properties.
+    """
+    names = by_key(name for image in change.images for name in image.verdicts)
+    wanted = {(i.id, term_key(name)): v for i in change.images for name, v in i.verdicts.items()}
+    heirs = _rename_terms(tx, change, names) if change.terms else {}
+    old, origins, carried = {}, [], {}
+    for id_, element, kind, properties, name, key in unwind(
+        tx, queries.VERDICTS, (image.id for image in change.images)
+    ):
+        pair = id_, term_key(str(name))
+        if pair in wanted and kind == _type(wanted[pair]):
+            if (verdict := wanted.pop(pair)) not in (REJECTED, properties.get("origin")):
+                origins.append((element, verdict))
+        else:
+            old[element] = key
+            ours = {"origin", "weight", "revision"} if "revision" in properties else {"origin"}
+            for heir in pair[1], *heirs.get(pair[1], ()):
+                carried[id_, heir] = {k: x for k, x in properties.items() if k not in ours}
+    unwind(tx, queries.DROP_EDGES, zip(old))
+    unwind(tx, queries.SET_ORIGINS, origins)
+    unwind(tx, queries.PUT_RECORDS, map(term_properties, change.terms))
+    unwind(tx, queries.PUT_TERMS, {key: names[key] for _, key in wanted}.items())
+    rows = defaultdict(list)
+    for pair, verdict in wanted.items():
+        origin = {} if verdict == REJECTED else {"origin": verdict}
+        rows[_type(verdict)].append((*pair, carried.get(pair, {}) | origin))
+    for kind, its in rows.items():
+        unwind(tx, queries.PUT_VERDICTS[kind], its)
+    return set(old.values())
+
+
+def _rename_terms(
+    tx: ManagedTransaction, change: Change, names: Mapping[str, str]
+) -> dict[str, list[str]]:
+    """Gives a new term the node of the one that it replaces. Returns each key's possible heirs.
+
+    A rename makes the old name an alias of the new, and its undoing makes that alias a name again.
+    """
+    aliases = {row[0]: row[1] for row in tx.run(queries.TERM_ALIASES)}
+    heirs = defaultdict(list)
+    for term in change.terms:
+        before = _keys(aliases.get(term.key))
+        for key in _keys(term.aliases) - before:
+            heirs[key].append(term.key)
+        heirs[term.key] += sorted(before - _keys(term.aliases))
+    living = {**names, **{term.key: term.name for term in change.terms if term.kept}}
+    leaving = {term.key for term in change.terms} | heirs.keys()
+    for old in sorted((leaving & aliases.keys()) - living.keys()):
+        for new in [key for key in heirs[old] if key in living and key not in aliases][:1]:
+            properties = term_properties(TermRecord(living[new]))
+            if tx.run(queries.RENAME_TERM, old=old, new=properties, touched=change.touched).value():
+                aliases[new] = None
+    return heirs
+
+
+def _write_derived(tx: ManagedTransaction, change: Change) -> None:
+    if change.scaling is not None:
+        tx.run(queries.SET_SCALING, scaling=change.scaling).consume()
+    if change.blobs is not None:
+        tx.run(queries.DROP_OTHER_BLOBS, ids=[blob.id for blob in change.blobs]).consume()
+        unwind(tx, queries.PUT_BLOBS, map(asdict, change.blobs))
+    extended = unwind(tx, queries.DROP_LINKS, (row.region for row in change.links))
+    unwind(tx, queries.PUT_LINKS, ((row.region, row.near, row.distances) for row in change.links))
+    for _, _, properties in extended:
+        properties.pop("rank", None), properties.pop("distance", None)
+    unwind(tx, queries.EXTEND_LINKS, extended)
+    members = [(row.region, row.blobs) for row in (*change.links, *change.members)]
+    unwind(tx, queries.DROP_MEMBERS, members)
+    unwind(tx, queries.PUT_MEMBERS, (row for row in members if row[1]))
+
+
+def _properties(image: ImageRecord) -> dict[str, Any]:
+    return vars(image.facts) | {
+        "id": image.id,
+        "listed": json.dumps(image.listed),
+        "written": image.written or None,
+        "erased": image.erased or None,
+        "withdrawn": image.withdrawn or None,
+        "serial": image.serial,
+        "seen": json.dumps(image.seen) if image.seen else None,
+        "ignored": json.dumps(image.ignored) if image.ignored else None,
+        "given": image.given or None,
+        "pair": image.pair,
+    }
+
+
+def _type(verdict: str) -> str:
+    return "REJECTED" if verdict == REJECTED else "HAS_TERM"
+
+
+def _keys(aliases: Iterable[Any] | None) -> set[str]:
+    return {term_key(str(x)) for x in aliases} if isinstance(aliases, list | tuple) else set()

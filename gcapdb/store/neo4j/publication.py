@@ -1,0 +1,55 @@
+"""Writing the walk's answers into the graph, and the index of the images' vectors."""
+
+from neo4j import ManagedTransaction
+
+from gcapdb.errors import StoreError
+from gcapdb.store.neo4j import queries
+from gcapdb.store.neo4j.connection import Connection, unwind
+from gcapdb.store.protocol import Publication
+
+LONGEST_VECTOR = 4_096  # that Neo4j indexes
+
+
+def write_publication(tx: ManagedTransaction, batch: Publication) -> int:
+    """Returns how many edges kept a weight of the user's."""
+    facets = unwind(tx, queries.UNPUBLISH_IMAGES, batch.images)
+    if batch.related is not None:
+        tx.run(queries.UNPUBLISH_TERMS).consume()
+    theirs, edges = 0, [*batch.images.values(), {"RELATED_TO": batch.related or ()}]
+    for kind, query in queries.PUBLISH.items():
+        rows = (edge for its in edges for edge in its.get(kind, ()))
+        theirs += sum(count for (count,) in unwind(tx, query, rows, revision=batch.revision))
+    unwind(tx, queries.UNPUBLISH_WEIGHTS, batch.images, revision=batch.revision)
+    unwind(tx, queries.DROP_UNUSED_FACETS, (element for (element,) in facets if element))
+    if batch.vectors is not None:
+        unwind(tx, queries.UNPUBLISH_VECTORS, batch.images.keys() - batch.vectors.keys())
+        unwind(tx, queries.PUBLISH_VECTORS, batch.vectors.items(), revision=batch.revision)
+    tx.run(queries.SET_PUBLISHED, token=batch.token).consume()
+    return theirs
+
+
+def prepare_vector_index(connection: Connection, length: int, metric: str) -> None:
+    """Makes the index, or makes it again if the vectors are now of another kind."""
+
+    def refusal(cause: str) -> StoreError:
+        return StoreError(f"{connection.name}: {cause}, or publish without `vectors`.")
+
+    if length > LONGEST_VECTOR:
+        raise refusal(f"Neo4j indexes no vectors of {length:,} numbers. Use shorter ones")
+    if connection.read(queries.FOREIGN_VECTORS):
+        raise refusal("some images have an 'embedding' that gcapdb did not write. Rename it")
+    for name, kind, labels, properties, options in connection.read(queries.INDEXES):
+        on_embeddings = (kind, labels, properties) == ("VECTOR", ["Image"], ["embedding"])
+        if on_embeddings != (name == queries.VECTOR_INDEX):
+            raise refusal(f"the index {name!r} is in the way of gcapdb's. Drop it")
+        if on_embeddings:
+            config = options["indexConfig"]
+            has = config.get("vector.dimensions"), config["vector.similarity_function"].lower()
+            if has != (length, metric):
+                connection.write(queries.DROP_VECTOR_INDEX)
+    config = {"vector.dimensions": length, "vector.similarity_function": metric}
+    config["vector.quantization.enabled"] = (
+        False  # with it, two of the ten nearest are often missed
+    )
+    connection.write(queries.CREATE_VECTOR_INDEX, config=config)
+    connection.read(queries.AWAIT_VECTOR_INDEX)

@@ -1,0 +1,181 @@
+"""Writing the walk's answers and weights into the store, where Cypher can read them.
+
+They are found with no lock, and written in batches. Each batch replaces what its images had, so a
+run that is cut short leaves every image with the answers of one revision.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gcapdb.batches import batches
+from gcapdb.errors import TooFewTags
+from gcapdb.graph.graph import Graph
+from gcapdb.graph.search import NOBODY
+from gcapdb.progress import counted, log
+from gcapdb.queries.similar import Neighbours, related_terms
+from gcapdb.queries.suggest import Suggester
+from gcapdb.replica import journal
+from gcapdb.replica.export import region_ids
+from gcapdb.replica.reader import Replica
+from gcapdb.replica.relink import relink
+from gcapdb.replica.writer import writing
+from gcapdb.store.protocol import FORMAT, GIVEN, Edge, Publication, blob_id
+from gcapdb.vocabulary import term_key
+
+IMAGES_PER_BATCH = 512
+EDGES_PER_COMMIT = 20_000
+
+Edges = dict[str, list[Edge]]  # by type
+
+
+@dataclass(frozen=True)
+class Published:
+    """How much `publish` wrote, and the revision that it is from."""
+
+    revision: str
+    suggestions: int
+    similar: int
+    related: int
+    weights: int
+    vectors: int
+
+
+def publish(
+    replica: Replica, suggester: Suggester, top: int, floor: float, with_vectors: bool
+) -> Published:
+    with writing(replica) as writer:
+        if writer.header.format < FORMAT:
+            writer.commit(pending=writer.header.pending)
+    relink(replica)
+    revision = replica.revision()
+    graph, token = revision.graph, revision.position.token
+    answers, counts = Answers(graph, suggester, top, floor), defaultdict[str, int](int)
+    if with_vectors:
+        replica.store.index_vectors(*answers.neighbours.space())
+
+    def write(**parts: Any) -> None:
+        with writing(replica):
+            counts["kept"] += replica.store.publish(Publication(token, journal.token(), **parts))
+
+    with replica.progress.stage("Publishing", len(graph.corpus)) as advance:
+        for images in answers.in_commits():
+            vectors = answers.vectors(images) if with_vectors else None
+            write(images=images, vectors=vectors)
+            for kind, edges in (pair for its in images.values() for pair in its.items()):
+                counts[kind] += sum(value is not None for _, _, value in edges)
+            counts["vectors"] += len(vectors or ())
+            advance(len(images))
+        write(related=(related := answers.related()))
+    if kept := counts.pop("kept"):
+        log.warning(f"{counted(kept, 'edge')} had a weight of your own, which stays as it is.")
+    made = [counts.pop(kind, 0) for kind in ("SUGGESTED", "SIMILAR_TO", "vectors")]
+    return Published(token, made[0], made[1], len(related), sum(counts.values()) - kept, made[2])
+
+
+class Answers:
+    """The edges that are published for one graph."""
+
+    def __init__(self, graph: Graph, suggester: Suggester, top: int, floor: float) -> None:
+        self.graph, self.corpus, self.top, self.floor = graph, graph.corpus, top, floor
+        self.neighbours = Neighbours(graph)
+        self._suggester = suggester if self.corpus.terms else None
+        self._suggested = self.corpus.one_per_pair(np.ones(len(self.corpus), bool))
+        self._matrix = graph.matrix if graph.matrix.delta is None else graph.assembled()
+
+    def in_commits(self) -> Iterator[dict[str, Edges]]:
+        """For every image, by its id."""
+        commit: dict[str, Edges] = {}
+        size = 0
+        for batch in batches(range(len(self.corpus)), IMAGES_PER_BATCH):
+            images = np.array(batch)
+            found: dict[int, Edges] = {image: defaultdict(list) for image in batch}
+            for part in self._suggestions, self._similar, self._tags, self._facets, self._regions:
+                for image, kind, edge in part(images):
+                    found[image][kind].append(edge)
+            for image, edges in found.items():
+                commit[self.corpus.ids[image]] = edges
+                if (size := size + 1 + sum(map(len, edges.values()))) >= EDGES_PER_COMMIT:
+                    yield commit
+                    commit, size = {}, 0
+        if commit:
+            yield commit
+
+    def related(self) -> list[Edge]:
+        return [
+            (key, term_key(other), score)
+            for term, key in enumerate(self.corpus.keys)
+            for other, score in related_terms(self.graph, term, self.top)
+        ]
+
+    def vectors(self, ids: Iterable[str]) -> dict[str, list[float]]:
+        found = ((id_, self.neighbours.vector(self.corpus.position[id_])) for id_ in ids)
+        return {id_: vector.tolist() for id_, vector in found if vector is not None}
+
+    # Each of these yields an image's position, and an edge of its own with that edge's type.
+
+    def _suggestions(self, images: np.ndarray) -> Iterator[tuple[int, str, Edge]]:
+        if self._suggester is None:
+            return
+        chosen = images[self._suggested[images]]
+        try:
+            found = list(self._suggester.suggest(self.graph, chosen, self.top, self.floor, False))
+        except TooFewTags as error:
+            log.warning(f"No suggestions are published: {error}")
+            self._suggester, found = None, []
+        for image, terms in zip(chosen.tolist(), found):
+            for term, confidence in terms:
+                yield image, "SUGGESTED", (self.corpus.ids[image], term_key(term), confidence)
+
+    def _similar(self, images: np.ndarray) -> Iterator[tuple[int, str, Edge]]:
+        for image, found in zip(images.tolist(), self.neighbours.of(images, self.top)):
+            for other, score in found:
+                yield image, "SIMILAR_TO", (self.corpus.ids[image], other, score)
+
+    def _tags(self, images: np.ndarray) -> Iterator[tuple[int, str, Edge]]:
+        rows, terms = self.corpus.learned_tags[images].nonzero()
+        weights = self._weights(self._matrix.image_node[images[rows]], terms)
+        for image, term, weight in zip(images[rows].tolist(), terms.tolist(), weights):
+            yield image, "HAS_TERM", (self.corpus.ids[image], self.corpus.keys[term], weight)
+
+    def _facets(self, images: np.ndarray) -> Iterator[tuple[int, str, Edge]]:
+        """All of them, with or without a weight, since the store does not have the shoots."""
+        facets, nodes = self.corpus.facets, self._matrix.facet_node
+        rows, values = facets.members[images].nonzero()
+        ends = nodes[values] if len(nodes) else np.full(len(values), NOBODY)
+        weights = self._weights(self._matrix.image_node[images[rows]], ends)
+        for image, value, weight in zip(images[rows].tolist(), values.tolist(), weights):
+            yield image, "HAS_FACET", (self.corpus.ids[image], facets.values[value], weight)
+
+    def _regions(self, images: np.ndarray) -> Iterator[tuple[int, str, Edge]]:
+        corpus, matrix = self.corpus, self._matrix
+        for name, layer in corpus.layers.items():
+            rows = layer.rows_of(images[corpus.core[images]])
+            owners, ids = layer.owner[rows].tolist(), region_ids(corpus, name, rows)
+            nodes = matrix.region_node[name][rows]
+            for image, id_, hold in zip(
+                owners, ids, self._weights(matrix.image_node[owners], nodes)
+            ):
+                yield image, "HAS_REGION", (corpus.ids[image], id_, hold)
+            if name in self.graph.spaces:
+                near = self.graph.spaces[name].all_links.links.take(rows).near
+                starts, ranks = np.nonzero(near != NOBODY)
+                kind, ends = "NEAR", matrix.region_node[name][near[starts, ranks]]
+                targets = region_ids(corpus, name, near[starts, ranks])
+            else:
+                starts, tokens = np.arange(len(rows)), layer.values[rows]
+                kind, ends = "IN_BLOB", matrix.blob_nodes(tokens)
+                targets = [blob_id(GIVEN, token) for token in tokens]
+            weights = self._weights(nodes[starts], ends)
+            for start, target, weight in zip(starts.tolist(), targets, weights):
+                yield owners[start], kind, (ids[start], target, weight)
+
+    def _weights(self, starts: np.ndarray, ends: np.ndarray) -> list[float | None]:
+        """Between these nodes of the matrix; None where the walk has no such edge."""
+        real, found = (starts != NOBODY) & (ends != NOBODY), np.zeros(len(starts))
+        if real.any():
+            found[real] = self._matrix.weights[starts[real], ends[real]]
+        return [weight or None for weight in found.tolist()]

@@ -1,0 +1,139 @@
+"""What `publish` writes, read back by Cypher and compared with the client's own answers."""
+
+import numpy as np
+import pytest
+from made_up import random_rows
+
+import gcapdb
+from gcapdb.queries import similar
+from gcapdb.sync import publish
+
+ROWS = [
+    row | {"facets": {"place": f"p{n % 5}"}} | ({"blobs": [f"b{n % 7}"]} if n % 2 else {})
+    for n, row in enumerate(
+        [
+            *random_rows(50, prefix="a/"),
+            *random_rows(30, 1, prefix="b/"),
+            *random_rows(20, 2, prefix="b/u", tagged=False),
+        ]
+    )
+]
+WEIGHTS = [
+    "MATCH (a:Image)-[e:HAS_TERM]->(b:Term) RETURN 'image:' + a.id AS a, 'term:' + b.name AS b",
+    "MATCH (a:Image)-[e:HAS_REGION]->(b:Region) RETURN 'image:' + a.id AS a, 'region:' + b.id AS b",
+    "MATCH (a:Region)-[e:NEAR]->(b:Region) RETURN 'region:' + a.id AS a, 'region:' + b.id AS b",
+    "MATCH (a:Region)-[e:IN_BLOB]->(b:Blob) RETURN 'region:' + a.id AS a, 'blob:' + b.id AS b",
+    "MATCH (a:Image)-[e:HAS_FACET]->(b:Facet) "
+    "RETURN 'image:' + a.id AS a, 'facet:' + b.name + '=' + b.value AS b",
+]
+
+
+def named(photos, name, **parameters):
+    return [tuple(row.values()) for row in photos.cypher(None, parameters, named=name)]
+
+
+def assert_same(found, ranking):
+    assert dict(found) == pytest.approx(dict(ranking), rel=1e-3)
+
+
+def assert_weights_are_the_walks(photos):
+    weights, labels = photos.to_scipy()
+    rebuilt, node = np.zeros(weights.shape), {label: n for n, label in enumerate(labels)}
+    for query in WEIGHTS:
+        for row in photos.cypher(f"{query}, e.weight AS weight"):
+            if row["weight"] is not None:
+                a, b = node[row["a"]], node[row["b"]]
+                rebuilt[a, b] = rebuilt[b, a] = row["weight"]
+    assert np.array_equal(rebuilt, weights.toarray())
+    return {label.partition(":")[0] for label in labels}
+
+
+def test_cypher_gives_the_clients_answers_and_the_walks_weights(photos, monkeypatch):
+    monkeypatch.setattr(publish, "EDGES_PER_COMMIT", 1_000)
+    photos.add(ROWS)
+    done = photos.publish()
+    assert done.revision == photos.revision
+    suggested = photos.cypher(
+        "MATCH (i:Image)-[s:SUGGESTED]->(t:Term) RETURN i.id, t.name, s.confidence, s.revision"
+    )
+    expected = [(s.image, term, x, done.revision) for s in photos.suggest() for term, x in s]
+    assert sorted(tuple(row.values()) for row in suggested) == sorted(expected)
+    assert done.suggestions == len(expected) > 10
+    image, term, confidence, _ = expected[-1]
+    assert_same(named(photos, "image-suggestions", image=image), photos.suggest(image)[0])
+    assert (image, confidence) in named(photos, "term-suggestions", term=term)
+    assert_same(named(photos, "similar-images", image=image), photos.similar(image=image))
+    assert_same(named(photos, "related-terms", term=term), photos.similar(term=term, find="terms"))
+    assert assert_weights_are_the_walks(photos) == {"term", "image", "region", "facet", "blob"}
+
+    for (path,) in named(photos, "why-term", image=image, term=term) or [[]]:
+        assert (path[0]["id"], path[-1]["name"], len(path)) == (image, term, 9)
+    assert (
+        named(photos, "around-image", image=image)[0][0][2]["id"] in photos.similar(image=image).ids
+    )
+    scores = [path[1]["score"] for (path,) in named(photos, "term-map", top=5)]
+    assert scores == sorted(scores, reverse=True) != []
+
+    photos.reject(image, term)
+    assert term not in dict(named(photos, "image-suggestions", image=image))
+    photos.untag("a/000", *ROWS[0]["tags"])
+    photos.remove("a/001")
+    photos.rename_term("t2", "two")
+    again = photos.publish(top=3)
+    for kind, count in ("SUGGESTED", again.suggestions), ("SIMILAR_TO", 99 * 3), ("RELATED_TO", 24):
+        stamps = photos.cypher(f"MATCH ()-[e:{kind}]->() RETURN e.revision AS at, count(*) AS n")
+        assert stamps == [{"at": photos.revision, "n": count}]
+    assert_weights_are_the_walks(photos)
+    assert photos.check() == []
+
+
+def test_under_the_paper_preset_similar_images_are_the_walks(file_photos, caplog):
+    file_photos.add(random_rows(6), preset="paper")
+    assert named(file_photos, "similar-images", image="i000") == []
+    assert "Nothing is published yet" in caplog.text
+    assert file_photos.publish().suggestions == 0
+    assert "No suggestions are published" in caplog.text
+    assert_same(
+        named(file_photos, "similar-images", image="i000"), file_photos.similar(image="i000")
+    )
+    with pytest.raises(gcapdb.InputError, match="a file has no vector index"):
+        file_photos.publish(vectors=True)
+
+
+def test_among_very_many_images_most_neighbours_are_still_found(file_photos, monkeypatch):
+    file_photos.add(random_rows(1_700, length=16, tagged=False))
+    monkeypatch.setattr(similar, "EXACT_NEIGHBOURS", 1_000)
+    monkeypatch.setattr(similar, "PROBES", 12)
+    file_photos.publish()
+    for image in "i000", "i1234":
+        found = dict(named(file_photos, "similar-images", image=image))
+        assert len(found.keys() & file_photos.similar(image=image).ids) >= 9
+
+
+@pytest.mark.parametrize("regions", [1, 4])
+def test_the_vector_index_finds_an_images_nearest(neo4j_db, by_hand, regions):
+    nearest = """MATCH (i:Image {id: $id})
+        CALL db.index.vector.queryNodes('image_embedding', 11, i.embedding) YIELD node
+        RETURN node.id AS id"""
+    rows = random_rows(150, length=12 + regions)
+    with gcapdb.open(neo4j_db) as photos:
+        photos.add([row | {"regions": row["regions"][:regions]} for row in rows])
+        assert photos.publish(vectors=True).vectors == 150
+        for id_ in photos.find()[::15]:
+            found = {row["id"] for row in by_hand(nearest, id=id_)}
+            assert len(found & {*photos.similar(image=id_).ids}) >= 9
+        assert {row["id"] for row in photos.cypher(nearest, {"id": id_})} == found
+
+
+def test_the_users_weights_and_embeddings_are_not_overwritten(neo4j_db, by_hand, caplog):
+    with gcapdb.open(neo4j_db) as photos:
+        photos.add(random_rows(10))
+        by_hand("MATCH (i:Image {id: 'i000'})-[h:HAS_TERM]->() SET h.weight = 7, i.embedding = [1]")
+        with pytest.raises(gcapdb.StoreError, match="'embedding' that gcapdb did not write"):
+            photos.publish(vectors=True)
+        for _ in range(2):
+            photos.publish()
+            photos.tag("i001", "new")
+    assert "a weight of your own" in caplog.text
+    kept = "MATCH (i:Image {id: 'i000'})-[h:HAS_TERM]->() RETURN DISTINCT h.weight, i.embedding"
+    assert [list(row) for row in by_hand(kept)] == [[7, [1]]]
