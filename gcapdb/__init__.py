@@ -8,11 +8,13 @@ from gcapdb.errors import GcapError, InputError, StoreError
 
 if TYPE_CHECKING:
     from gcapdb.collection import Collection
+    from gcapdb.estimator import GCap
     from gcapdb.evaluation import Evaluation
     from gcapdb.features import Extractor
     from gcapdb.images import Problem, Region
     from gcapdb.queries.duplicates import Duplicate
     from gcapdb.queries.explain import Evidence, Explanation, Pair
+    from gcapdb.queries.matrices import LabelledMatrix
     from gcapdb.queries.suggest import Doubt
     from gcapdb.ranking import Place, Ranking, Scored
     from gcapdb.replica.lookup import StoredImage
@@ -33,8 +35,10 @@ __all__ = [
     "Evidence",
     "Explanation",
     "Extractor",
+    "GCap",
     "GcapError",
     "InputError",
+    "LabelledMatrix",
     "Modality",
     "Pair",
     "Place",
@@ -62,6 +66,8 @@ _HOMES = {
     "Evidence": "queries.explain",
     "Explanation": "queries.explain",
     "Extractor": "features",
+    "GCap": "estimator",
+    "LabelledMatrix": "queries.matrices",
     "Modality": "settings",
     "Pair": "queries.explain",
     "Place": "ranking",

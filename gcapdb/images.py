@@ -42,7 +42,7 @@ class Item:
     path: Path | None = None  # absolute
     id: str | None = None
     regions: tuple[Region, ...] | None = None
-    pixels: "Pixels | None" = None  # a query that has no path
+    pixels: "Pixels | None" = None  # an image in memory, which has no path
     people: tuple[str, ...] = ()  # those of its tags that name a face in the picture
     ignored: tuple[str, ...] = ()  # the tags that a pattern took away
     taken: str | None = None  # a capture time as a row writes it, which overrules the file's

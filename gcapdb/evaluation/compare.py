@@ -1,7 +1,8 @@
 """Running methods on images whose true terms are known."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,21 +11,34 @@ from gcapdb.evaluation.holdout import graph_without, held_out_rounds
 from gcapdb.evaluation.measures import TOP, Evaluation, Prediction, measure
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
-from gcapdb.methods import Method, MethodOptions, make_method, method_names, with_blobs
+from gcapdb.methods import (
+    FLOOR,
+    Choices,
+    Method,
+    MethodOptions,
+    built_in,
+    make_method,
+    named_methods,
+    with_blobs,
+)
+from gcapdb.methods.own import Own
 from gcapdb.ranking import best
 
 BATCH = 512
-FLOOR = "prior"
 
 Notify = Callable[[str], None]
+Training = Callable[
+    [], Corpus
+]  # reads a graph's tagged images unscaled, for the user's own methods
 
 
 def evaluate(
     graph: Graph,
     queries: Corpus,
-    methods: str | Sequence[str],
+    methods: Choices,
     options: MethodOptions,
     notify: Notify,
+    training: Training | None = None,
 ) -> list[Evaluation]:
     """Each method's results on `queries`, which are unscaled and carry their true tags."""
     queries = replace(queries, vocabulary=graph.corpus.vocabulary)
@@ -39,13 +53,13 @@ def evaluate(
             f"Already tagged in the collection: {seen:,} of the test images, which flatters the "
             "figures. To test on the collection's own images, hold some out instead."
         )
-    return _compare([(graph, queries)], methods, options, notify)
+    return _compare([(graph, queries, training)], methods, options, notify)
 
 
 def cross_validate(
     graph: Graph,
     raw: Corpus,
-    methods: str | Sequence[str],
+    methods: Choices,
     options: MethodOptions,
     notify: Notify,
     *,
@@ -58,7 +72,14 @@ def cross_validate(
     `raw` is the graph's corpus before scaling.
     """
     parts = held_out_rounds(graph, raw, holdout=holdout, folds=folds, seed=seed)
-    rounds = ((graph_without(held, raw, graph), raw.select(held)) for held in parts)
+    rounds = (
+        (
+            graph_without(held, raw, graph),
+            raw.select(held),
+            partial(raw.select, np.setdiff1d(raw.core_images, held)),
+        )
+        for held in parts
+    )
     return _compare(rounds, methods, options, notify)
 
 
@@ -68,25 +89,31 @@ def predict(method: Method, graph: Graph, queries: Corpus) -> Iterator[Predictio
     names = [spelling.get(key, name) for key, name in zip(graph.corpus.keys, graph.corpus.terms)]
     for start in range(0, len(queries), BATCH):
         batch = queries.select(np.arange(start, min(start + BATCH, len(queries))))
-        for image, scores in enumerate(method.scores(graph.scale(batch))):
+        found = method.scores(batch if isinstance(method, Own) else graph.scale(batch))
+        for image, scores in enumerate(found):
             truth = tuple(batch.terms[t] for t in batch.tag_numbers(image) if batch.learned[t])
             chosen = best(scores * graph.corpus.learned, max(TOP, len(truth))).tolist()
             yield Prediction(batch.ids[image], truth, tuple(names[term] for term in chosen))
 
 
 def _compare(
-    rounds: Iterable[tuple[Graph, Corpus]],
-    methods: str | Sequence[str],
+    rounds: Iterable[tuple[Graph, Corpus, Training | None]],
+    methods: Choices,
     options: MethodOptions,
     notify: Notify,
 ) -> list[Evaluation]:
-    asked = method_names(methods)
+    asked = named_methods(methods)
     found: dict[str, list[Prediction]] = {name: [] for name in (*asked, FLOOR)}
-    for graph, queries in rounds:
-        graph = with_blobs(graph, found, options)
+    for graph, queries, training in rounds:
+        graph = with_blobs(graph, built_in({n: asked.get(n, FLOOR) for n in found}), options)
         for name in list(found):
             try:
-                found[name] += predict(make_method(name, graph, options), graph, queries)
+                if isinstance(choice := asked.get(name, FLOOR), str):
+                    method = make_method(choice, graph, options)
+                else:
+                    assert training
+                    method = Own(name, choice, training(), graph.corpus.keys)
+                found[name] += predict(method, graph, queries)
             except Unsuited as reason:
                 del found[name]
                 if not graph.corpus.terms or not found.keys() & asked:

@@ -90,6 +90,8 @@ def extract_items(
     """
     files = [item.pixels or item.path for item in items if item.regions is None]
     refusal = None
+    if not isinstance(extraction, Extraction) and any(item.pixels for item in items):
+        extraction = extraction.local  # workers are sent only files
     if files:
         given = [_lengths(Extracted(item.regions or ())) for item in items if adding]
         lengths = {name: n for each in (*given, settings.lengths) for name, n in each.items()}

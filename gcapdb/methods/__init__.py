@@ -1,9 +1,9 @@
 """GCap and its rivals, behind one interface."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from scipy.special import expit
@@ -15,12 +15,17 @@ from gcapdb.graph.graph import Graph
 from gcapdb.graph.names import USUAL_DEVIATION, USUAL_GAP, subject
 from gcapdb.images import SCENE
 from gcapdb.methods.neighbours import Knn, Ridge, TwoPassKnn
+from gcapdb.methods.own import Trainable, is_trainable
 from gcapdb.methods.translation import UNWEIGHTED, WEIGHTED_TABLES, Translation, clustering_for
 
 UNWEIGHTED_TABLES = tuple(name + UNWEIGHTED for name in WEIGHTED_TABLES)
 TABLES = (*WEIGHTED_TABLES, "em", *UNWEIGHTED_TABLES)
 ALL = ("gcap", *WEIGHTED_TABLES, "em", "knn", "2pknn", "ridge", "names", "prior")
 METHODS: tuple[str, ...] = ALL + UNWEIGHTED_TABLES
+FLOOR = "prior"
+
+Choice = str | Trainable  # a built-in method by its name, or the user's own
+Choices = Choice | Sequence[Choice] | Mapping[str, Choice]
 
 
 class Method(Protocol):
@@ -92,6 +97,39 @@ def method_names(spec: str | Sequence[str]) -> list[str]:
     if not names:
         raise InputError(f"No method was named. The methods are {', '.join(METHODS)}.")
     return list(dict.fromkeys(names))
+
+
+def named_methods(choices: Choices) -> dict[str, Choice]:
+    """Each under the name that its results are to have. The user's own go by their class."""
+    pairs: list[tuple[str, Any]] = []
+    if isinstance(choices, Mapping):
+        pairs += ((str(k), _known(v) if isinstance(v, str) else v) for k, v in choices.items())
+    else:
+        is_one = isinstance(choices, str) or hasattr(choices, "fit")
+        for each in choices if isinstance(choices, Iterable) and not is_one else [choices]:
+            if isinstance(each, str):
+                pairs += ((name, name) for name in method_names(each))
+            else:
+                pairs.append((type(each).__name__, each))
+    named = dict(pairs)
+    for name, method in pairs:
+        if not (isinstance(method, str) or is_trainable(method)):
+            raise InputError(
+                f"{method!r:.80} is not a method. Give the name of one, or an object that has "
+                "fit(regions, tags), and decision_function(regions) or predict_proba(regions)."
+            )
+        if named[name] != method or (name == FLOOR and method != FLOOR):
+            raise InputError(
+                f"Two methods would be named {name!r}. Name them in a dictionary, "
+                "as in {'small': one, 'large': other}."
+            )
+    if not named:
+        raise InputError(f"No method was named. The methods are {', '.join(METHODS)}.")
+    return named
+
+
+def built_in(methods: Mapping[str, Choice]) -> list[str]:
+    return [method for method in methods.values() if isinstance(method, str)]
 
 
 def needs_clustering(name: str, corpus: Corpus, options: MethodOptions) -> str | None:

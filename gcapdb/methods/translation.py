@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,6 +46,17 @@ class Translation:
     def scores(self, queries: Corpus) -> np.ndarray:
         scores = self._blobs.counts(queries) @ self._by_blob
         return scores.toarray() if sparse.issparse(scores) else scores
+
+    def table(self) -> tuple[np.ndarray, list[str]]:
+        """Terms × blobs, and each blob's token or number."""
+        table, blobs = self._by_blob.T, self._blobs
+        if math.prod(table.shape) > DENSE_CELLS:
+            terms, count = table.shape
+            raise Unsuited(
+                f"a table of {terms:,} terms by {count:,} blobs would need too much memory."
+            )
+        names = blobs.tokens.tolist() if isinstance(blobs, GivenBlobs) else range(table.shape[1])
+        return table.toarray() if sparse.issparse(table) else table, list(map(str, names))
 
 
 def _blobs(name: str, graph: Graph, count: int | None) -> GivenBlobs | FoundBlobs:

@@ -1,8 +1,13 @@
 """Captioning sources with any method, and measuring those captions."""
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial, reduce
 from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
 
 from gcapdb.errors import InputError
 from gcapdb.evaluation import Evaluation, cross_validate, evaluate
@@ -10,7 +15,16 @@ from gcapdb.evaluation.holdout import images_to_test_with
 from gcapdb.evaluation.report import write_report
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
-from gcapdb.methods import MethodOptions, make_method, method_names, missing_clusterings
+from gcapdb.graph.matrix import Attachment
+from gcapdb.images import Item, Pixels
+from gcapdb.methods import (
+    Choice,
+    MethodOptions,
+    built_in,
+    make_method,
+    method_names,
+    missing_clusterings,
+)
 from gcapdb.progress import log
 from gcapdb.queries.inputs import Inputs, Picture
 from gcapdb.ranking import Ranking, rank
@@ -19,48 +33,74 @@ from gcapdb.replica.reader import Replica
 from gcapdb.replica.relink import with_stored_blobs
 from gcapdb.sources import Source
 
+Pictures: TypeAlias = "Mapping[str | None, Pixels | None]"  # by id
+
 
 def captions(
     inputs: Inputs, sources: Iterable[Source | Picture], name: str, options: MethodOptions, top: int
 ) -> Generator[Ranking, None, None]:
-    names = method_names(name)
-    if len(names) > 1:
-        raise InputError("a caption comes from one method; evaluate compares several")
-    graph = _graph_for(inputs.replica, names, options)
-    method = make_method(names[0], graph, options)
+    name = one_method(name)
+    graph = graph_for(inputs.replica, [name], options)
+    given = replace(inputs, files_first=True).batches(graph, sources)
+    for ids, scores in scored(graph, given, name, options):
+        for id_, row in zip(ids, scores):
+            yield rank(graph.corpus.terms, row, top, id_)
+
+
+def scored(
+    graph: Graph, batches: Iterable[np.ndarray | list[Item]], name: str, options: MethodOptions
+) -> Iterator[tuple[list[str], np.ndarray]]:
+    """For each batch of stored or of new images, their ids, and images × terms."""
+    method = make_method(name, graph, options)
     # The matrix is assembled on another core while the model loads and reads the images.
     with ThreadPoolExecutor(1) as aside:
-        ready = aside.submit(graph.warm_up) if names == ["gcap"] else None
-        for items in inputs.batches(graph, sources):
-            queries = graph.scale(Corpus.of_items(items))
+        ready = aside.submit(graph.warm_up) if name == "gcap" else None
+        for batch in batches:
             if ready:
                 ready.result()
-            for id_, scores in zip(queries.ids, method.scores(queries)):
-                yield rank(graph.corpus.terms, scores, top, id_)
+            if isinstance(batch, list):
+                queries = graph.scale(Corpus.of_items(batch))
+                yield queries.ids, method.scores(queries)
+                continue
+            images, order = np.unique(batch, return_inverse=True)
+            if name == "gcap":
+                scores = graph.walk.scores(graph.attach_stored(images), exact=options.exact)
+            else:
+                scores = method.scores(graph.corpus.select(images))
+            yield [graph.corpus.ids[image] for image in batch], scores[order]
 
 
 def group_caption(
     inputs: Inputs, sources: Iterable[Source | Picture], exact: bool, top: int
 ) -> Ranking:
     graph = inputs.replica.tagged_graph()
-    queries = graph.scale(Corpus.of_items(inputs.all(graph, sources)))
-    (scores,) = graph.walk.scores(graph.attach(queries), exact=exact, together=True)
-    return rank(graph.corpus.terms, scores, top, f"{len(queries)} images")
+    parts = [
+        graph.attach(graph.scale(Corpus.of_items(batch)))
+        if isinstance(batch, list)
+        else graph.attach_stored(np.unique(batch))
+        for batch in replace(inputs, files_first=True).batches(graph, sources)
+    ]
+    if not parts:
+        raise InputError("no usable image was given")
+    query = reduce(Attachment.joined, parts)
+    (scores,) = graph.walk.scores(query, exact=exact, together=True)
+    return rank(graph.corpus.terms, scores, top, f"{query.images} images")
 
 
 def evaluate_source(
-    inputs: Inputs, source: Source, names: Sequence[str], options: MethodOptions
-) -> tuple[list[Evaluation], dict[str | None, Path | None]]:
-    """Also gives the test images' files, by id."""
-    graph = _graph_for(inputs.replica, names, options)
+    inputs: Inputs, source: Source, methods: Mapping[str, Choice], options: MethodOptions
+) -> tuple[list[Evaluation], Pictures]:
+    """Also gives the test images' pictures."""
+    graph = graph_for(inputs.replica, built_in(methods), options)
     items = inputs.all(graph, [source])
-    evaluations = evaluate(graph, Corpus.of_items(items), names, options, log.warning)
-    return evaluations, {item.id: item.path for item in items}
+    training = partial(inputs.replica.raw, graph, graph.corpus.core_images)
+    evaluations = evaluate(graph, Corpus.of_items(items), methods, options, log.warning, training)
+    return evaluations, {item.id: item.path or item.pixels for item in items}
 
 
 def evaluate_held_out(
     replica: Replica,
-    names: Sequence[str],
+    methods: Mapping[str, Choice],
     options: MethodOptions,
     holdout: float | None,
     folds: int | None,
@@ -70,7 +110,7 @@ def evaluate_held_out(
     raw = replica.raw(graph, images_to_test_with(graph))
     with replica.progress.stage("Testing on held-out images"):
         return cross_validate(
-            graph, raw, names, options, log.warning, holdout=holdout, folds=folds, seed=seed
+            graph, raw, methods, options, log.warning, holdout=holdout, folds=folds, seed=seed
         )
 
 
@@ -78,14 +118,22 @@ def report(
     replica: Replica,
     path: Path,
     evaluations: list[Evaluation],
-    files: dict[str | None, Path | None],
+    files: Pictures,
 ) -> None:
     from gcapdb.media.draw import jpeg
 
     write_report(path, evaluations, lambda id_: jpeg(files.get(id_) or file_of(replica, id_)))
 
 
-def _graph_for(replica: Replica, methods: Sequence[str], options: MethodOptions) -> Graph:
+def one_method(spec: str) -> str:
+    if not isinstance(spec, str | list | tuple) or len(names := method_names(spec)) > 1:
+        raise InputError(
+            "a caption comes from one built-in method; evaluate compares several, and your own"
+        )
+    return names[0]
+
+
+def graph_for(replica: Replica, methods: Sequence[str], options: MethodOptions) -> Graph:
     """The graph, with the blobs that these methods need stored in it."""
     graph = replica.tagged_graph()
     clusterings = missing_clusterings(graph, methods, options)

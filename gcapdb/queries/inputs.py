@@ -1,27 +1,28 @@
 """The images that a question is about: stored ones, or new ones, which are never stored."""
 
-import io
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import groupby
+from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 from PIL.Image import Image
 
 from gcapdb.batches import batches
 from gcapdb.errors import InputError
 from gcapdb.features.extraction import Extraction, extract_items
-from gcapdb.files import absolute, image_id
+from gcapdb.files import absolute, image_id, printable
 from gcapdb.graph.graph import Graph
 from gcapdb.images import Item, Problem
 from gcapdb.replica.lookup import Name, stored_ids
 from gcapdb.replica.reader import Replica
-from gcapdb.sources import ReadOptions, Row, Source, flattened, read_items
+from gcapdb.sources import ReadOptions, Row, Source, flattened, memory, read_items
 
 BATCH = 512
 
-Picture = Name | Row | BinaryIO | Image  # a stored image, or one new one
+Picture = Name | Row | BinaryIO | Image | np.ndarray  # a stored image, or one new one
 Skipped = Callable[[Problem], None]
 
 
@@ -31,24 +32,23 @@ class Inputs:
     extraction: Extraction
     options: ReadOptions = field(default_factory=lambda: ReadOptions(keywords=False))
     skipped: Skipped | None = None  # without it, the first problem is an error
+    files_first: bool = False  # whether a stored image is read from its file, if that is named
 
-    def batches(self, graph: Graph, sources: Iterable[Source | Picture]) -> Iterator[list[Item]]:
-        """Items that have their id, and regions that suit this graph."""
-        with self.replica.progress.stage("Reading images") as advance:
-            for batch in batches(self._items(sources), BATCH):
-                results, _ = extract_items(batch, self.extraction, graph.settings, advance)
-                ready = []
-                for item, found in zip(batch, results):
-                    if isinstance(found, InputError):
-                        self._skip(item.problem(found))
-                    else:
-                        id_ = item.id or image_id(absolute(item.path or ""), graph.settings.root)
-                        ready.append(replace(item, id=id_, regions=tuple(found.regions)))
-                if ready:
-                    yield ready
+    def batches(
+        self, graph: Graph, sources: Iterable[Source | Picture]
+    ) -> Iterator[np.ndarray | list[Item]]:
+        """In the order given, the positions of stored images and the items of new ones."""
+        parts = (self._looked_up(graph, part) for part in self._parts(graph, sources))
+        for stored, run in groupby(parts, lambda part: isinstance(part, _Stored)):
+            if stored:
+                yield from map(np.array, batches((part.position for part in run), BATCH))
+            else:
+                yield from self._extracted(graph, run)
 
     def all(self, graph: Graph, sources: Iterable[Source | Picture]) -> list[Item]:
-        items = [item for batch in self.batches(graph, sources) for item in batch]
+        """Items that have their id, and regions that suit this graph. None is taken for stored."""
+        found = self._extracted(graph, self._parts(graph, sources))
+        items = [item for batch in found for item in batch]
         if not items:
             raise InputError("no usable image was given")
         return items
@@ -64,34 +64,73 @@ class Inputs:
                 if id_ in graph.corpus.position:
                     stored.append(graph.corpus.position[str(id_)])
                     continue
-                if not os.path.exists(absolute(image)):  # noqa: PTH110  (never raises)
+                if not _exists(image):
                     raise InputError(
                         f"{os.fspath(image)!r} is neither an image in this collection nor a file"
                     )
             new += self.all(graph, [image])
         return stored, new
 
-    def _items(self, sources: Iterable[Any]) -> Iterator[Item]:
-        parts = (part for x in sources for part in (x if isinstance(x, list | tuple) else [x]))
-        for in_memory, run in groupby(parts, is_in_memory):
-            if in_memory:
-                for number, pixels in enumerate(run, 1):
-                    yield Item(f"image {number}", id=f"image {number}", pixels=pixels)
-            else:
-                for source in flattened(run):
-                    yield from self._items_of(source)
+    def _looked_up(self, graph: Graph, part: Any) -> Any:
+        if not isinstance(part, str | os.PathLike) or (self.files_first and _exists(part)):
+            return part
+        position = graph.corpus.position
+        id_ = part if part in position else stored_ids(self.replica, [part])[0]
+        if id_ in position:
+            return _Stored(position[str(id_)])
+        if _exists(part):
+            return part
+        cause = "no such file or folder, and no image in this collection has that id"
+        return Problem(printable(Path(part)), cause)
 
-    def _items_of(self, source: Any) -> Iterator[Item]:
-        try:
-            for item in read_items(source, self.options):
+    def _parts(self, graph: Graph, sources: Iterable[Any]) -> Iterator[Any]:
+        """Paths, rows, and the items of images in memory. Nameless images go by their number."""
+        for number, part in enumerate(_singly(sources), 1):
+            name = f"image {number}"
+            if memory.is_file(part):
+                yield Item(name, id=name, pixels=part)
+            elif memory.is_pixels(part):
+                try:
+                    yield Item(name, id=name, pixels=memory.as_image(part))
+                except InputError as error:
+                    yield Problem(name, str(error))
+            elif memory.is_array(part):
+                yield _vectors(np.asarray(part), name, graph)
+            elif memory.is_row(part):
+                nameless = self.options.image_column is None and memory.has_content(part)
+                yield memory.with_name(part, name) if nameless else part
+            else:
+                yield part
+
+    def _extracted(self, graph: Graph, parts: Iterable[Any]) -> Iterator[list[Item]]:
+        with self.replica.progress.stage("Reading images") as advance:
+            for batch in batches(self._items(parts), BATCH):
+                results, _ = extract_items(batch, self.extraction, graph.settings, advance)
+                ready = []
+                for item, found in zip(batch, results):
+                    if isinstance(found, InputError):
+                        self._skip(item.problem(found))
+                    else:
+                        id_ = item.id or image_id(absolute(item.path or ""), graph.settings.root)
+                        ready.append(replace(item, id=id_, regions=tuple(found.regions)))
+                if ready:
+                    yield ready
+
+    def _items(self, parts: Iterable[Any]) -> Iterator[Item]:
+        for read, run in groupby(parts, lambda part: isinstance(part, Item | Problem)):
+            for item in run if read else (x for each in flattened(run) for x in self._read(each)):
                 if isinstance(item, Problem):
                     self._skip(item)
                 else:
                     yield item
+
+    def _read(self, source: Any) -> Iterator[Item | Problem]:
+        try:
+            yield from read_items(source, self.options)
         except InputError as error:
             if self.skipped is None:
                 raise
-            self.skipped(Problem.of(error))
+            yield Problem.of(error)
 
     def _skip(self, problem: Problem) -> None:
         if self.skipped is None:
@@ -99,6 +138,39 @@ class Inputs:
         self.skipped(problem)
 
 
-def is_in_memory(image: object) -> bool:
-    """Whether it is a PIL image or an open file."""
-    return isinstance(image, Image | io.IOBase)
+@dataclass(frozen=True)
+class _Stored:
+    position: int
+
+
+def _singly(sources: Iterable[Any]) -> Iterator[Any]:
+    """Lists, frames and stacks of arrays, taken apart."""
+    for source in sources:
+        if memory.is_frame(source):
+            yield from memory.frame_rows(source)
+        elif memory.is_row(source):
+            yield dict(source)
+        elif memory.is_array(source):
+            array = np.asarray(source)
+            is_one = array.ndim <= 2 or memory.is_pixels(array)
+            yield from [array] if is_one else _singly(array)
+        elif isinstance(source, Iterable) and not memory.is_whole(source):
+            yield from _singly(source)
+        else:
+            yield source
+
+
+def _vectors(array: np.ndarray, name: str, graph: Graph) -> Row | Problem:
+    lengths = graph.settings.lengths
+    if array.shape[-1] in lengths.values():
+        return {"image": name, **memory.vectors_row(array, lengths)}
+    known = ", ".join(f"{length} in {modality!r}" for modality, length in lengths.items())
+    return Problem(
+        name,
+        f"its vectors have {array.shape[-1]} numbers, and this collection's have "
+        f"{known or 'none'}. If these are pixels, give them as uint8, height × width × 3.",
+    )
+
+
+def _exists(name: Name) -> bool:
+    return os.path.exists(absolute(name))  # noqa: PTH110  (never raises)

@@ -85,18 +85,21 @@ def flattened(sources: Iterable[Source]) -> Iterator[Path | Iterable[Row]]:
 
 
 def _parts(source: Any) -> Iterable[Any]:
-    if hasattr(source, "itertuples"):  # a pandas DataFrame
-        named_index = source.index.name is not None and source.index.name not in source.columns
-        return (source.reset_index() if named_index else source).to_dict("records")
-    several = isinstance(source, Iterable) and not hasattr(source, "read")  # an open file is not
-    return source if several and not isinstance(source, str | bytes | Mapping) else [source]
+    from gcapdb.sources import memory
+
+    if memory.is_frame(source):
+        return memory.frame_rows(source)
+    several = isinstance(source, Iterable) and not memory.is_whole(source)
+    parts = source if several and not hasattr(source, "read") else [source]
+    return (dict(part) if memory.is_row(part) else part for part in parts)
 
 
 def _path(part: Any) -> Path:
     if not isinstance(part, str | os.PathLike):
         raise InputError(
             f"a source cannot be of the type {type(part).__name__}. Give the path of an image, a "
-            "folder or a list, or rows such as {'image': 'a.jpg', 'tags': ['sky']}."
+            "folder or a list, or rows such as {'image': 'a.jpg', 'tags': ['sky']}, "
+            "{'image': 'a', 'regions': vectors} or {'id': 'a', 'image': pixels}."
         )
     return Path(os.path.expanduser(os.fsdecode(part)))  # noqa: PTH111  (never raises)
 

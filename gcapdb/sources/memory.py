@@ -1,0 +1,110 @@
+"""What a program holds in memory: pandas' frames, numpy's arrays and Pillow's images.
+
+pandas is known by its methods, and never imported.
+"""
+
+import io
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from gcapdb.errors import InputError
+from gcapdb.images import REGION
+from gcapdb.sources import Row
+from gcapdb.sources.columns import ID, IMAGE, heading, is_named
+
+
+def is_frame(value: object) -> bool:
+    return hasattr(value, "itertuples")
+
+
+def is_row(value: Any) -> bool:
+    """Whether it is a dictionary, or one row of a DataFrame."""
+    if hasattr(value, "iloc") and not is_frame(value):
+        return any(isinstance(key, str) and _describes_image(key) for key in value.index)
+    return isinstance(value, Mapping)
+
+
+def is_array(value: Any) -> bool:
+    """Whether it is an array of numbers, of numpy's or of a library that numpy can read."""
+    if not hasattr(value, "__array__") or is_frame(value):
+        return False
+    array = np.asarray(value)
+    return array.ndim > 0 and array.dtype.kind in "biuf"
+
+
+def is_pixels(value: Any) -> bool:
+    """Whether it is a PIL image, or bytes laid out as one: height × width, perhaps × channels."""
+    if not is_array(value):
+        return isinstance(value, Image.Image)
+    array = np.asarray(value)
+    return array.dtype == np.uint8 and array.ndim > 1 and array.shape[2:] in ((), (1,), (3,), (4,))
+
+
+def is_file(value: object) -> bool:
+    return isinstance(value, io.IOBase)
+
+
+def is_whole(value: object) -> bool:
+    """Whether it is one source, although Python could iterate over it."""
+    kinds = is_row, is_frame, is_array, is_file
+    return isinstance(value, str | bytes) or any(is_kind(value) for is_kind in kinds)
+
+
+def as_image(pixels: Any) -> Image.Image:
+    """The PIL image of what `is_pixels`, decoded."""
+    from gcapdb.media.decode import translated_errors
+
+    if not isinstance(pixels, Image.Image):
+        array = np.asarray(pixels)
+        pixels = Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+    if not all(pixels.size):
+        raise InputError("the image has no pixels")
+    with translated_errors():
+        pixels.load()
+    return pixels
+
+
+def frame_rows(frame: Any) -> Iterable[Row]:
+    """A frame of nothing but floats has a vector in each row.
+
+    The index names the images if it has a name itself, or if it is text and no column names them.
+    """
+    if not frame.columns.is_unique:
+        twice = frame.columns[frame.columns.duplicated()][0]
+        raise InputError(f"the DataFrame has two columns named {twice!r}. Drop or rename one.")
+    index = frame.index
+    if len(frame.columns) and all(dtype.kind == "f" for dtype in frame.dtypes):
+        rows = [{"regions": vector} for vector in frame.to_numpy(float, na_value=np.nan)]
+    elif index.name is not None and index.name not in frame.columns:
+        frame = frame.reset_index()
+        rows = frame.to_dict("records")
+    else:
+        rows = frame.to_dict("records")
+    if index.name is None and index.inferred_type != "string":
+        return rows
+    return (with_name(row, name) for row, name in zip(rows, index))
+
+
+def with_name(row: Row, name: object) -> Row:
+    """The row, with this name if it has none."""
+    keys = (str(key) for key, value in row.items() if not is_pixels(value))
+    named = any(is_named(IMAGE, key) or is_named(ID, key) for key in keys)
+    return row if named else {**row, "id": name}
+
+
+def has_content(row: Row) -> bool:
+    """Whether it brings its vectors or pixels, and so names no file."""
+    return is_pixels(row.get("image")) or any(heading(str(key)) == "regions" for key in row)
+
+
+def vectors_row(vectors: np.ndarray, lengths: Mapping[str, int]) -> Row:
+    """One image's vectors, in the one modality that has their length, or else as regions."""
+    suited = [name for name, length in lengths.items() if length == vectors.shape[-1]]
+    return {"regions": {suited[0] if len(suited) == 1 else REGION: vectors}}
+
+
+def _describes_image(key: str) -> bool:
+    return heading(key) == "regions" or is_named(IMAGE, key)
