@@ -90,7 +90,7 @@ def test_arrays_and_frames_are_queries_like_their_rows(stored):
     for form in stack[0], frame[:1], series[0]:
         assert stored.similar(image=form) == stored.similar(image=rows[0])
         assert stored.explain(form, "t1").score == stored.explain(rows[0], "t1").score
-    with pytest.raises(InputError, match="have 3 numbers.* give them as uint8"):
+    with pytest.raises(InputError, match=r"have 3 numbers.* give them as uint8"):
         stored.caption(np.ones((8, 8, 3)))
 
 
