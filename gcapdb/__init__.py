@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 from gcapdb.errors import GcapError, InputError, StoreError
 
 if TYPE_CHECKING:
+    from neo4j import Driver
+
     from gcapdb.collection import Collection
     from gcapdb.estimator import GCap
     from gcapdb.evaluation import Evaluation
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from gcapdb.settings import Modality
     from gcapdb.sources import ReadOptions
     from gcapdb.sync.apply import Added
+    from gcapdb.sync.publish import Published
     from gcapdb.sync.undo import Undone
     from gcapdb.sync.write_back import Written
     from gcapdb.vocabulary import Term
@@ -43,6 +46,7 @@ __all__ = [
     "Pair",
     "Place",
     "Problem",
+    "Published",
     "Ranking",
     "ReadOptions",
     "Region",
@@ -72,6 +76,7 @@ _HOMES = {
     "Pair": "queries.explain",
     "Place": "ranking",
     "Problem": "images",
+    "Published": "sync.publish",
     "Ranking": "ranking",
     "ReadOptions": "sources",
     "Region": "images",
@@ -85,23 +90,25 @@ _HOMES = {
 
 
 def open(
-    location: str | os.PathLike[str] | None = None,
+    location: "str | os.PathLike[str] | Driver | None" = None,
     *,
     auth: tuple[str, str] | None = None,
+    database: str | None = None,
     extractor: "Extractor | None" = None,
     progress: bool = False,
 ) -> "Collection":
     """The collection in a file or at a Neo4j address. The first `add` creates it.
 
     `location` defaults to GCAPDB_DB, else collection.gcap, and `auth` to NEO4J_USERNAME and
-    NEO4J_PASSWORD. `extractor` is your own in place of the built-in features. With `progress`,
-    long work shows on stderr.
+    NEO4J_PASSWORD. `location` may also be your own `neo4j.Driver`, which stays yours to close, and
+    `database` names one of that server's. `extractor` is your own in place of the built-in
+    features. With `progress`, long work shows on stderr.
     """
     from gcapdb.collection import Collection
     from gcapdb.progress import Progress, ShownProgress
     from gcapdb.store import open_store
 
-    store = open_store(location or os.environ.get("GCAPDB_DB") or "collection.gcap", auth)
+    store = open_store(location or os.environ.get("GCAPDB_DB") or "collection.gcap", auth, database)
     try:
         store.header()  # refuses what is no collection of ours at once
     except GcapError:

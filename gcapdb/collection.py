@@ -21,14 +21,15 @@ from gcapdb.features.extraction import Extraction
 from gcapdb.files import absolute
 from gcapdb.graph.corpus import Only
 from gcapdb.images import Pixels, Region
-from gcapdb.methods import MethodOptions, method_names
+from gcapdb.methods import Choices, MethodOptions, named_methods
 from gcapdb.progress import Progress, log
-from gcapdb.queries import caption, interop
+from gcapdb.queries import caption, interop, matrices
 from gcapdb.queries.duplicates import Duplicate, duplicates
 from gcapdb.queries.explain import Explanation, explain
 from gcapdb.queries.find import Filter, Folder, When, find_images, named_ids, page, selected_ids
 from gcapdb.queries.groups import varied_groups
-from gcapdb.queries.inputs import Inputs, Picture, Skipped, is_in_memory
+from gcapdb.queries.inputs import Inputs, Picture, Skipped
+from gcapdb.queries.matrices import LabelledMatrix
 from gcapdb.queries.similar import Find, Query, mask_of, similar, with_places
 from gcapdb.queries.suggest import Doubt, Suggester
 from gcapdb.ranking import Ranking
@@ -37,7 +38,7 @@ from gcapdb.replica.lookup import Name, StoredImage
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.relink import relink, try_relink
 from gcapdb.settings import FEATURES, Modalities, Overrides
-from gcapdb.sources import ReadOptions, Source
+from gcapdb.sources import ReadOptions, Source, memory
 from gcapdb.sources.keyword_list import keyword_list
 from gcapdb.store import open_store
 from gcapdb.store.protocol import REJECTED, Counts, Header, ImageRecord, Store, Verdict
@@ -64,8 +65,9 @@ class Collection:
     """Images, regions and terms in one store; `gcapdb.open` makes one. Threads may share it.
 
     A source is an image, a folder, a file that lists images, a row such as
-    `{"image": "id", "tags": [...], "regions": [[...], ...]}`, or an iterable of those. A stored
-    image is named by its id or its path. Every call sees what other clients have written.
+    `{"image": "id", "tags": [...], "regions": [[...], ...]}`, a DataFrame of rows, or an
+    iterable of those. A query may also be a PIL image, or an array of pixels or of vectors. A
+    stored image is named by its id or its path. Every call sees what other clients have written.
     """
 
     def __init__(self, store: Store, progress: Progress, extractor: Extractor | None) -> None:
@@ -280,7 +282,7 @@ class Collection:
         exact: bool = False,
         blobs: int | None = None,
     ) -> Ranking:
-        """The best terms for one image, which is not stored."""
+        """The best terms for one new image, or for a stored one by its id. Nothing is stored."""
         with closing(
             self.captions(image, top=top, method=method, exact=exact, blobs=blobs)
         ) as all_:
@@ -315,11 +317,30 @@ class Collection:
         inputs = self._reading(replace(options or ReadOptions(), keywords=False), skipped)
         return caption.group_caption(inputs, sources, exact, _count(top))
 
+    def scores(
+        self,
+        *images: Source | Picture,
+        method: str = "gcap",
+        exact: bool = False,
+        blobs: int | None = None,
+        options: ReadOptions | None = None,
+        skipped: Skipped | None = None,
+    ) -> LabelledMatrix:
+        """Images × terms: what captions are the top of, for these images or all stored ones."""
+        inputs = self._reading(replace(options or ReadOptions(), keywords=False), skipped)
+        return matrices.scores(inputs, images, method, MethodOptions(exact, blobs))
+
+    def translation_table(
+        self, method: str = "corr", *, blobs: int | None = None
+    ) -> LabelledMatrix:
+        """Terms × blobs: each column estimates the probability of a term, given that blob."""
+        return matrices.translation_table(self._replica, method, MethodOptions(blobs=blobs))
+
     def evaluate(
         self,
         source: Source | None = None,
         *,
-        method: str | Sequence[str] = "gcap",
+        method: Choices = "gcap",
         exact: bool = False,
         blobs: int | None = None,
         holdout: float | None = None,
@@ -329,9 +350,13 @@ class Collection:
         options: ReadOptions | None = None,
         skipped: Skipped | None = None,
     ) -> list[Evaluation]:
-        """Each method's measures on a tagged source, or on held-out images of the collection."""
-        names, chosen = method_names(method), MethodOptions(exact, blobs)
-        files: dict[str | None, Path | None] = {}
+        """Each method's measures on a tagged source, or on held-out images of the collection.
+
+        A method is a name, or an object with `fit`, `decision_function` and `classes_` as `GCap`
+        has them. Give several in a list, or in a dictionary that names them.
+        """
+        names, chosen = named_methods(method), MethodOptions(exact, blobs)
+        files: caption.Pictures = {}
         if source is None:
             found = caption.evaluate_held_out(self._replica, names, chosen, holdout, folds, seed)
         elif holdout is None and folds is None:
@@ -486,11 +511,19 @@ class Collection:
             return lookup.stored_regions(self._replica, graph.corpus.ids[stored[0]])
         return [region for item in new for region in item.regions or ()]
 
+    def region_vectors(
+        self, *images: Source | Picture, modality: str | None = None
+    ) -> LabelledMatrix:
+        """Regions × numbers: one modality's raw vectors, of these images or all stored ones."""
+        return matrices.region_vectors(self._inputs, images, modality)
+
     def thumbnail(self, image: Picture, *, side: int = 480) -> bytes | None:
         """A JPEG of a stored image, by its id, or of one in memory; None if there is no picture."""
         from gcapdb.media.draw import cached_jpeg, jpeg
 
-        if is_in_memory(image):
+        if memory.is_pixels(image):
+            return jpeg(memory.as_image(image), side=side)
+        if memory.is_file(image):
             return jpeg(cast("Pixels", image), side=side)
         path = lookup.file_of(self._replica, str(image))
         return cached_jpeg(path, side) if path else None
@@ -673,8 +706,7 @@ class Collection:
 
 
 def _several(value: Any) -> list[Any]:
-    single = isinstance(value, str | os.PathLike | Mapping) or is_in_memory(value)
-    if isinstance(value, Iterable) and not single:
+    if isinstance(value, Iterable) and not memory.is_whole(value):
         return list(value)
     return [] if value is None else [value]
 

@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass, field, replace
 from numbers import Real
 from typing import Any, Literal
 
+import numpy as np
+
 from gcapdb.errors import InputError, require_one_of
 from gcapdb.images import BLOB, REGION, SCENE
 
@@ -16,6 +18,12 @@ MOST_LINKS = 1_000
 def _require(holds: bool, what: str) -> None:
     if not holds:
         raise InputError(f"the settings need {what}")
+
+
+def _drop_numpy_types(settings: object) -> None:
+    """A sweep gives numpy's numbers, which JSON cannot hold."""
+    numbers = {name: x.item() for name, x in vars(settings).items() if isinstance(x, np.generic)}
+    vars(settings).update(numbers)
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,7 @@ class Modality:
     guidance: float = 0.0  # the weight of what the tags teach the metric; for cosine only
 
     def __post_init__(self) -> None:
+        _drop_numpy_types(self)
         _require(isinstance(self.k, int) and 1 <= self.k <= MOST_LINKS, f"k from 1 to {MOST_LINKS}")
         numbers = self.weight, self.link_weight, self.sharpness, self.dimensions, self.guidance
         _require(all(isinstance(x, Real) for x in numbers), "numbers for a modality's weights")
@@ -93,6 +102,7 @@ class Settings:
     facets: Mapping[str, float] = field(default_factory=dict)  # weights that differ from it
 
     def __post_init__(self) -> None:
+        _drop_numpy_types(self)
         _require(
             isinstance(self.restart, Real) and 0.01 <= self.restart < 1,
             "a restart probability of at least 0.01 and under 1",
@@ -169,6 +179,7 @@ class Overrides:
         return self.applied_to(preset(self.preset or "default", self.features))
 
     def applied_to(self, settings: Settings) -> Settings:
+        _require(isinstance(self.modalities or {}, Mapping), "`modalities` as a dictionary by name")
         if self.k is not None:
             settings = settings.with_k(self.k)
         if self.restart is not None:

@@ -664,3 +664,29 @@ def test_each_file_sets_the_parameters_it_uses_and_is_in_the_manual():
             assert set(re.findall(r"\$(\w+)", text)) == set(query.parameters)
         listed = (f"`{k}`" if v is None else f"`{k}={v}`" for k, v in query.parameters.items())
         assert f"| `{name}` | {', '.join(listed)} |" in manual
+
+
+def test_explain_gives_a_plan_and_runs_nothing(store):
+    assert (
+        "SCAN"
+        in repr(ask(store, "explain MATCH (t:Term) RETURN 1 / 0 + size(t.name) AS n")).upper()
+    )
+    with pytest.raises(InputError, match="refused"):
+        ask(store, "EXPLAIN SHOW USERS")
+
+
+def test_newer_clauses_may_read_but_not_administer():
+    for text in (
+        "CYPHER 25 LET a = 1 FILTER a > 0 RETURN coll.sort([a])",
+        "CYPHER 5 runtime=slotted RETURN 1",
+    ):
+        assert cypher.checked(text, {}, 60, ()).text == text
+    for text in "CYPHER 25 SHOW USERS", "CYPHER 25", "LET a = 'x' TERMINATE TRANSACTIONS a":
+        with pytest.raises(InputError, match="refused"):
+            cypher.checked(text, {}, 60, ())
+
+
+def test_packed_vectors_are_not_compared_as_numbers():
+    with pytest.raises(InputError, match="packed bytes"):
+        cypher.checked("MATCH (r) RETURN vector.similarity.cosine((r).vector, [1])", {}, 60, ())
+    assert cypher.checked("RETURN vector.similarity.cosine([1], [1]), r.vector", {}, 60, ())

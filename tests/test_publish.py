@@ -9,7 +9,7 @@ from gcapdb.queries import similar
 from gcapdb.sync import publish
 
 ROWS = [
-    row | {"facets": {"place": f"p{n % 5}"}} | ({"blobs": [f"b{n % 7}"]} if n % 2 else {})
+    row | {"facets": {"place": f"p{n % 5}"}}
     for n, row in enumerate(
         [
             *random_rows(50, prefix="a/"),
@@ -64,7 +64,7 @@ def test_cypher_gives_the_clients_answers_and_the_walks_weights(photos, monkeypa
     assert (image, confidence) in named(photos, "term-suggestions", term=term)
     assert_same(named(photos, "similar-images", image=image), photos.similar(image=image))
     assert_same(named(photos, "related-terms", term=term), photos.similar(term=term, find="terms"))
-    assert assert_weights_are_the_walks(photos) == {"term", "image", "region", "facet", "blob"}
+    assert assert_weights_are_the_walks(photos) == {"term", "image", "region", "facet"}
 
     for (path,) in named(photos, "why-term", image=image, term=term) or [[]]:
         assert (path[0]["id"], path[-1]["name"], len(path)) == (image, term, 9)
@@ -85,6 +85,13 @@ def test_cypher_gives_the_clients_answers_and_the_walks_weights(photos, monkeypa
         assert stamps == [{"at": photos.revision, "n": count}]
     assert_weights_are_the_walks(photos)
     assert photos.check() == []
+
+
+def test_given_blobs_get_their_weights_too(photos, tmp_path):
+    (tmp_path / "blobs.csv").write_text("image,blobs,tags\na,1 2,sky\nb,2 3,sea\nc,3 4,\n")
+    photos.add(tmp_path / "blobs.csv")
+    photos.publish()
+    assert assert_weights_are_the_walks(photos) == {"term", "image", "region", "blob"}
 
 
 def test_under_the_paper_preset_similar_images_are_the_walks(file_photos, caplog):

@@ -57,7 +57,7 @@ def caption(
     group: bool,
     **rest: Any,
 ) -> None:
-    """The best terms for new images, which are not stored."""
+    """The best terms for new images, or for stored ones by id."""
     if group and method != "gcap":
         raise click.UsageError("--group is a walk, so it needs --method gcap.")
     with Skips() as skipped:

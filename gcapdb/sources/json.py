@@ -42,6 +42,7 @@ from gcapdb.sources.columns import (
 )
 from gcapdb.sources.folder import Locator
 from gcapdb.sources.json_text import parse, parse_array
+from gcapdb.sources.memory import as_image, is_pixels
 from gcapdb.sources.rows import Rows, Table, TableRow
 from gcapdb.sources.separators import own_separator
 from gcapdb.sources.table import check_region_count, merged, numbered_id, table_items
@@ -49,6 +50,7 @@ from gcapdb.vocabulary import clean_tags, shown, split_tags, storable, tag_texts
 
 _Record = tuple[str, Any]  # a place, and what was parsed there
 _Facets = dict[str, tuple[str, ...]]
+_PIXELS = "\0pixels"  # the key of a PIL image that a row from Python had under 'image'
 _SHAPE = 'a row must be an object such as {"image": "a.jpg", "tags": ["sky"]}'
 
 
@@ -82,10 +84,14 @@ def _python_record(numbered: tuple[int, Row]) -> _Record | Problem:
     number, row = numbered
     place = f"row {number}"
     try:
+        pixels = as_image(row["image"]) if is_pixels(row.get("image")) else None
+        row = {k: v for k, v in row.items() if not (pixels and k == "image")}
         # Vectors stay as they are: a list of their numbers would be many times as large and slow.
         fields = {str(k): v if heading(str(k)) == "regions" else _plain(v) for k, v in row.items()}
     except InputError as error:
         return Problem(place, str(error))
+    if pixels:
+        return place, fields | {_PIXELS: pixels}
     return f"{place} ({fields['image']!r})" if "image" in fields else place, fields
 
 
@@ -169,8 +175,14 @@ def _items(
             row, facets = _split_facets(row, options)
             regions = next((v for key, v in row.items() if heading(key) == "regions"), None)
             if _is_missing(regions):
+                if is_pixels(pixels := row.get(_PIXELS)):
+                    if (name := _id(row, options)) is None:
+                        raise InputError("an image in memory needs a name, under the key 'id'")
+                    item = _described(place, row, facets, options)
+                    yield replace(item, id=storable(name), pixels=pixels)
+                    continue
                 if isinstance(row.get("image"), list):
-                    raise InputError("'image' must give an id or a path. Save pixels as a file.")
+                    raise InputError("'image' must give an id, a path, or pixels as uint8")
             else:
                 item = _described(place, row, facets, options)
                 name = _id(row, options) or numbered_id(path, number)

@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from PIL.Image import Image
+
 from gcapdb.errors import InputError
 from gcapdb.features.extraction import Extracted
 from gcapdb.images import Item, Region
@@ -165,6 +167,9 @@ def file_facts(entry: Entry) -> FileFacts:
         return old
     if entry.item.path is None:
         digest = hashlib.sha256()
+        if isinstance(image := entry.item.pixels, Image):
+            digest.update(repr((image.mode, image.size, image.getpalette())).encode())
+            digest.update(image.tobytes())
         for region in entry.item.regions or ():
             vector = b"" if region.vector is None else region.vector.tobytes()
             digest.update(

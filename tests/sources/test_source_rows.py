@@ -102,7 +102,7 @@ def test_what_is_no_source_is_refused(source):
     ("row", "cause"),
     [
         ({"regions": [[1]]}, "'image' must give an id or a path"),
-        ({"image": Image.new("RGB", (2, 2))}, "Save pixels as a file"),
+        ({"image": Image.new("RGB", (2, 2))}, "needs a name, under the key 'id'"),
         ({"image": "gone.jpg"}, "relative to the working directory"),
         ({"image": "x", "regions": 5}, "lists of numbers"),
         ({"image": "x", "regions": np.ones((1, 2, 2))}, "where a number belongs"),
