@@ -83,7 +83,7 @@ class Collection:
 
     @property
     def revision(self) -> str:
-        """A token that changes with every write, by any client."""
+        """A token that changes with every write but `publish`, by any client."""
         return self._replica.header().revision
 
     def close(self) -> None:

@@ -40,7 +40,7 @@ def listening(handle):
 
 
 class Relay:
-    """Passes a connection on to the server. Once, it cuts it after the commit that follows `cut`."""
+    """Passes connections on to the server. It cuts the first that commits after sending `cut`."""
 
     def __init__(self, port):
         self.port, self.cut, self.sent = port, None, []

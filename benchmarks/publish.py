@@ -1,0 +1,88 @@
+"""`publish` on Neo4j, against computing its answers plus a bare driver script that writes them."""
+
+import argparse
+from collections import defaultdict
+
+import neo4j
+from generated import rows
+from harness import neo4j_server, seconds, show
+
+import gcapdb
+from gcapdb.batches import batches
+from gcapdb.local_neo4j import local_password
+from gcapdb.sync.publish import Answers
+
+LENGTHS = {"region": 64, "scene": 384}
+IMAGE, TERM, REGION = "Image {id", "Term {key", "Region {id"
+
+
+def statement(source: str, target: str, clause: str) -> str:
+    return f"UNWIND $rows AS row MATCH (a:{source}: row[0]}}), (b:{target}: row[1]}}) {clause}"
+
+
+BARE = {
+    "SUGGESTED": statement(IMAGE, TERM, "CREATE (a)-[:SUGGESTED {confidence: row[2]}]->(b)"),
+    "SIMILAR_TO": statement(IMAGE, IMAGE, "CREATE (a)-[:SIMILAR_TO {score: row[2]}]->(b)"),
+    "RELATED_TO": statement(TERM, TERM, "CREATE (a)-[:RELATED_TO {score: row[2]}]->(b)"),
+    "HAS_TERM": statement(IMAGE, TERM, "MATCH (a)-[e:HAS_TERM]->(b) SET e.weight = row[2]"),
+    "HAS_REGION": statement(IMAGE, REGION, "MATCH (a)-[e:HAS_REGION]->(b) SET e.weight = row[2]"),
+    "NEAR": statement(REGION, REGION, "MATCH (a)-[e:NEAR]->(b) SET e.weight = row[2]"),
+    "HAS_FACET": """UNWIND $rows AS row MATCH (a:Image {id: row[0]})
+        MERGE (b:Facet {application: 'gcapdb', name: row[1][0], value: row[1][1]})
+        CREATE (a)-[:HAS_FACET {weight: row[2]}]->(b)""",
+}
+UNPUBLISH = [
+    "MATCH ()-[e:SUGGESTED|SIMILAR_TO|RELATED_TO|HAS_FACET]->() DELETE e",
+    "MATCH ()-[e]->() WHERE e.weight IS NOT NULL REMOVE e.weight, e.revision",
+]
+
+
+def measure(photos: gcapdb.Collection, driver: neo4j.Driver) -> dict:
+    edges = defaultdict(list)
+
+    def compute() -> None:
+        answers = Answers(photos._replica.graph(), photos._suggester, 10, 0.5)
+        for images in answers.in_commits():
+            for kind, its in (pair for each in images.values() for pair in each.items()):
+                edges[kind] += its
+        edges["RELATED_TO"] = answers.related()
+
+    def write() -> None:
+        for kind, its in edges.items():
+            for batch in batches(its, 10_000):
+                driver.execute_query(BARE[kind], rows=batch)
+
+    def unpublish() -> None:
+        for query in UNPUBLISH:
+            driver.execute_query(query)
+
+    computing, writing = seconds(compute), seconds(write)
+    unpublish()
+    first, again = seconds(photos.publish), seconds(photos.publish)
+    unpublish()
+    return {
+        "edges": sum(map(len, edges.values())),
+        "computing, s": computing,
+        "bare script, s": writing,
+        "publish, s": first,
+        "ratio": first / (computing + writing),
+        "over an earlier one, s": again,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--images", type=int, default=5_000)
+    count = parser.parse_args().images
+    with neo4j_server() as server, gcapdb.open(server.uri, progress=True) as photos:
+        photos.add(rows(count, LENGTHS))
+        photos.publish()  # so that neither side pays for the calibration or the server's warming
+        auth = "neo4j", local_password(server.uri)
+        with neo4j.GraphDatabase.driver(server.uri, auth=auth) as driver:
+            for query in UNPUBLISH:
+                driver.execute_query(query)
+            show(f"{count:,} images, three rounds", [measure(photos, driver) for _ in range(3)])
+
+
+if __name__ == "__main__":
+    main()
