@@ -42,10 +42,10 @@ def measure(photos: gcapdb.Collection, driver: neo4j.Driver) -> dict:
 
     def compute() -> None:
         answers = Answers(photos._replica.graph(), photos._suggester, 10, 0.5)
-        for images in answers.in_commits():
-            for kind, its in (pair for each in images.values() for pair in each.items()):
+        for batch in answers.publications("", with_vectors=False):
+            for kind, its in (pair for each in batch.images.values() for pair in each.items()):
                 edges[kind] += its
-        edges["RELATED_TO"] = answers.related()
+            edges["RELATED_TO"] += batch.related or ()
 
     def write() -> None:
         for kind, its in edges.items():

@@ -4,10 +4,9 @@ They are found with no lock, and written in batches. Each batch replaces what it
 run that is cut short leaves every image with the answers of one revision.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -37,11 +36,11 @@ class Published:
     """How much `publish` wrote, and the revision that it is from."""
 
     revision: str
-    suggestions: int
-    similar: int
-    related: int
-    weights: int
-    vectors: int
+    suggestions: int = 0
+    similar: int = 0
+    related: int = 0
+    weights: int = 0
+    vectors: int = 0
 
 
 def publish(
@@ -52,28 +51,31 @@ def publish(
             writer.commit(pending=writer.header.pending)
     relink(replica)
     revision = replica.revision()
-    graph, token = revision.graph, revision.position.token
-    answers, counts = Answers(graph, suggester, top, floor), defaultdict[str, int](int)
+    graph = revision.graph
+    answers = Answers(graph, suggester, top, floor)
     if with_vectors:
         replica.store.index_vectors(*answers.neighbours.space())
-
-    def write(**parts: Any) -> None:
-        with writing(replica):
-            counts["kept"] += replica.store.publish(Publication(token, journal.token(), **parts))
-
+    written, kept = Counter[str](), 0
     with replica.progress.stage("Publishing", len(graph.corpus)) as advance:
-        for images in answers.in_commits():
-            vectors = answers.vectors(images) if with_vectors else None
-            write(images=images, vectors=vectors)
-            for kind, edges in (pair for its in images.values() for pair in its.items()):
-                counts[kind] += sum(value is not None for _, _, value in edges)
-            counts["vectors"] += len(vectors or ())
-            advance(len(images))
-        write(related=(related := answers.related()))
-    if kept := counts.pop("kept"):
+        for batch in answers.publications(revision.position.token, with_vectors):
+            with writing(replica):
+                kept += replica.store.publish(batch)
+            written.update(_amounts(batch))
+            advance(len(batch.images))
+    if kept:
         log.warning(f"{counted(kept, 'edge')} had a weight of your own, which stays as it is.")
-    made = [counts.pop(kind, 0) for kind in ("SUGGESTED", "SIMILAR_TO", "vectors")]
-    return Published(token, made[0], made[1], len(related), sum(counts.values()) - kept, made[2])
+        written["weights"] -= kept
+    return Published(revision.position.token, **written)
+
+
+def _amounts(batch: Publication) -> Counter[str]:
+    """By the fields of `Published`."""
+    amounts = Counter(related=len(batch.related or ()), vectors=len(batch.vectors or ()))
+    for its in batch.images.values():
+        for kind, edges in its.items():
+            name = {"SUGGESTED": "suggestions", "SIMILAR_TO": "similar"}.get(kind, "weights")
+            amounts[name] += sum(value is not None for _, _, value in edges)
+    return amounts
 
 
 class Answers:
@@ -86,8 +88,14 @@ class Answers:
         self._suggested = self.corpus.one_per_pair(np.ones(len(self.corpus), bool))
         self._matrix = graph.matrix if graph.matrix.delta is None else graph.assembled()
 
-    def in_commits(self) -> Iterator[dict[str, Edges]]:
-        """For every image, by its id."""
+    def publications(self, revision: str, with_vectors: bool) -> Iterator[Publication]:
+        for images in self._in_commits():
+            vectors = self._vectors(images) if with_vectors else None
+            yield Publication(revision, journal.token(), images, vectors=vectors)
+        yield Publication(revision, journal.token(), related=self._related())
+
+    def _in_commits(self) -> Iterator[dict[str, Edges]]:
+        """The edges of every image, by its id."""
         commit: dict[str, Edges] = {}
         size = 0
         for batch in batches(range(len(self.corpus)), IMAGES_PER_BATCH):
@@ -104,14 +112,14 @@ class Answers:
         if commit:
             yield commit
 
-    def related(self) -> list[Edge]:
+    def _related(self) -> list[Edge]:
         return [
             (key, term_key(other), score)
             for term, key in enumerate(self.corpus.keys)
             for other, score in related_terms(self.graph, term, self.top)
         ]
 
-    def vectors(self, ids: Iterable[str]) -> dict[str, list[float]]:
+    def _vectors(self, ids: Iterable[str]) -> dict[str, list[float]]:
         found = ((id_, self.neighbours.vector(self.corpus.position[id_])) for id_ in ids)
         return {id_: vector.tolist() for id_, vector in found if vector is not None}
 

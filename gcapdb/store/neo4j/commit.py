@@ -130,9 +130,9 @@ def _write_verdicts(tx: ManagedTransaction, change: Change) -> set[str]:
                 origins.append((element, verdict))
         else:
             old[element] = key
-            ours = {"origin", "weight", "revision"} if "revision" in properties else {"origin"}
+            published = ("weight", "revision") if "revision" in properties else ()
             for heir in pair[1], *heirs.get(pair[1], ()):
-                carried[id_, heir] = {k: x for k, x in properties.items() if k not in ours}
+                carried[id_, heir] = _without(properties, "origin", *published)
     unwind(tx, queries.DROP_EDGES, zip(old))
     unwind(tx, queries.SET_ORIGINS, origins)
     unwind(tx, queries.PUT_RECORDS, map(term_properties, change.terms))
@@ -178,9 +178,11 @@ def _write_derived(tx: ManagedTransaction, change: Change) -> None:
         unwind(tx, queries.PUT_BLOBS, map(asdict, change.blobs))
     extended = unwind(tx, queries.DROP_LINKS, (row.region for row in change.links))
     unwind(tx, queries.PUT_LINKS, ((row.region, row.near, row.distances) for row in change.links))
-    for _, _, properties in extended:
-        properties.pop("rank", None), properties.pop("distance", None)
-    unwind(tx, queries.EXTEND_LINKS, extended)
+    unwind(
+        tx,
+        queries.EXTEND_LINKS,
+        ((*ends, _without(its, "rank", "distance")) for *ends, its in extended),
+    )
     members = [(row.region, row.blobs) for row in (*change.links, *change.members)]
     unwind(tx, queries.DROP_MEMBERS, members)
     unwind(tx, queries.PUT_MEMBERS, (row for row in members if row[1]))
@@ -199,6 +201,10 @@ def _properties(image: ImageRecord) -> dict[str, Any]:
         "given": image.given or None,
         "pair": image.pair,
     }
+
+
+def _without(properties: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in properties.items() if name not in names}
 
 
 def _type(verdict: str) -> str:

@@ -199,7 +199,9 @@ UNPUBLISH_WEIGHTS = f"""{_IMAGES}
 
 
 def _created(source: str, kind: str, value: str, target: str) -> str:
-    return f"""UNWIND $rows AS row MATCH (a:{source}: row[0]}}) MATCH (b:{target}: row[1]}})
+    a, b = ("key" if label == "Term" else "id" for label in (source, target))
+    return f"""UNWIND $rows AS row
+        MATCH (a:{source} {{{a}: row[0]}}) MATCH (b:{target} {{{b}: row[1]}})
         CREATE (a)-[:{kind} {{{value}: row[2], revision: $revision, application: 'gcapdb'}}]->(b)"""
 
 
@@ -214,9 +216,9 @@ _WEIGH = """WITH e, row WHERE row[2] IS NOT NULL
     SET e += CASE WHEN theirs THEN {} ELSE {weight: row[2], revision: $revision} END
     RETURN count(CASE WHEN theirs THEN 1 END)"""
 PUBLISH = {
-    "SUGGESTED": _created("Image {id", "SUGGESTED", "confidence", "Term {key"),
-    "SIMILAR_TO": _created("Image {id", "SIMILAR_TO", "score", "Image {id"),
-    "RELATED_TO": _created("Term {key", "RELATED_TO", "score", "Term {key"),
+    "SUGGESTED": _created("Image", "SUGGESTED", "confidence", "Term"),
+    "SIMILAR_TO": _created("Image", "SIMILAR_TO", "score", "Image"),
+    "RELATED_TO": _created("Term", "RELATED_TO", "score", "Term"),
     "HAS_TERM": _held("Image", "HAS_TERM", "key"),
     "HAS_REGION": _held("Image", "HAS_REGION", "id"),
     "IN_BLOB": _held("Region", "IN_BLOB", "id"),
