@@ -33,7 +33,7 @@ BARE = {
 }
 UNPUBLISH = [
     "MATCH ()-[e:SUGGESTED|SIMILAR_TO|RELATED_TO|HAS_FACET]->() DELETE e",
-    "MATCH ()-[e]->() WHERE e.weight IS NOT NULL REMOVE e.weight, e.revision",
+    "MATCH ()-[e]->() WHERE e.weight IS NOT NULL REMOVE e.weight, e.weight_revision",
 ]
 
 

@@ -58,7 +58,7 @@ if TYPE_CHECKING:
     from gcapdb.sync.write_back import Written
 
 PathLike = str | os.PathLike[str]
-Ids = Iterable[str | Mapping[str, Any]]
+Ids = Iterable[str | Mapping[str, Any]] | Ranking
 
 
 class Collection:
@@ -375,7 +375,7 @@ class Collection:
         text: str | Sequence[str] = (),
         image: Picture | Sequence[Picture] = (),
         region: str | Sequence[str] = (),
-        facet: str | Sequence[str] = (),
+        facet: str | Sequence[str] | Mapping[str, str] = (),
         weights: Mapping[str, float] | None = None,
         find: Find = "images",
         top: int = 10,
@@ -394,6 +394,8 @@ class Collection:
         `among` limits the answer to some images: ids, or rows of `cypher` that begin with one.
         """
         require_one_of(find, get_args(Find), "value of `find`")
+        if isinstance(facet, Mapping):
+            facet = [f"{name}={value}" for name, value in facet.items()]
         terms, texts, images, regions, facets = map(_several, (term, text, image, region, facet))
         query = Query(terms, texts, images, regions, facets, dict(weights or {}))
         filter_ = Filter(only, under, since, until)
@@ -726,6 +728,10 @@ def _ids(values: Ids | None) -> list[str] | None:
             value = value["id"] if "listed" in value else next(iter(value.values()))
         return value
 
+    if isinstance(values, Ranking):
+        return values.ids
+    if hasattr(values, "to_dict") and hasattr(values, "columns"):  # a DataFrame
+        values = values.to_dict("records")  # type: ignore[union-attr]
     found = [id_ for id_ in map(first, _several(values)) if id_ is not None]
     if not all(isinstance(id_, str) for id_ in found):
         raise InputError("`among` takes images' ids, or rows whose first column has them")

@@ -62,7 +62,6 @@ def test_damage_to_the_file_is_found_and_mended(file_photos, file_db, edit, faul
         "MATCH (r:Region {id: 'i003#0'}) SET r.vector = 'text'",
         "MATCH (i:Image {id: 'i003'}) SET i.id = 'renamed'",
         "MATCH (i:Image {id: 'i003'}) REMOVE i.id",
-        "MATCH (i:Image {id: 'i003'})-[:HAS_TERM]->(t) CREATE (i)-[:HAS_TERM]->(t)",
     ],
 )
 def test_edits_by_hand_in_neo4j_are_found_and_a_rebuild_copes(neo4j_db, by_hand, edit):

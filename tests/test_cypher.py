@@ -687,6 +687,7 @@ def test_newer_clauses_may_read_but_not_administer():
 
 
 def test_packed_vectors_are_not_compared_as_numbers():
+    compared = "AS v RETURN vector.similarity.cosine(v, v)"
     with pytest.raises(InputError, match="packed bytes"):
-        cypher.checked("MATCH (r) RETURN vector.similarity.cosine((r).vector, [1])", {}, 60, ())
-    assert cypher.checked("RETURN vector.similarity.cosine([1], [1]), r.vector", {}, 60, ())
+        cypher.checked(f"MATCH (r:Region) WITH r.vector {compared}", {}, 60, ())
+    assert cypher.checked(f"MATCH (d:Document) WITH d.vector {compared}", {}, 60, ())

@@ -132,15 +132,23 @@ def test_the_vector_index_finds_an_images_nearest(neo4j_db, by_hand, regions):
         assert {row["id"] for row in photos.cypher(nearest, {"id": id_})} == found
 
 
-def test_the_users_weights_and_embeddings_are_not_overwritten(neo4j_db, by_hand, caplog):
+def test_the_users_weights_embeddings_and_other_properties_are_not_overwritten(
+    neo4j_db, by_hand, caplog
+):
     with gcapdb.open(neo4j_db) as photos:
         photos.add(random_rows(10))
         by_hand("MATCH (i:Image {id: 'i000'})-[h:HAS_TERM]->() SET h.weight = 7, i.embedding = [1]")
         with pytest.raises(gcapdb.StoreError, match="'embedding' that gcapdb did not write"):
             photos.publish(vectors=True)
-        for _ in range(2):
-            photos.publish()
-            photos.tag("i001", "new")
+        photos.publish()
+        by_hand("MATCH ()-[e:SIMILAR_TO|RELATED_TO]->() SET e.seen = true")
+        by_hand("MATCH ()-[e:HAS_TERM]->() SET e.revision = 12")
+        done = photos.publish(top=2)
+    edges = "MATCH ()-[e:SIMILAR_TO|RELATED_TO]->() RETURN e.seen, count(e.score), count(*)"
+    assert [list(row) for row in by_hand(edges)] == [[True, *[done.similar + done.related] * 2]]
+    assert [row[0] for row in by_hand("MATCH ()-[e:HAS_TERM]->() RETURN DISTINCT e.revision")] == [
+        12
+    ]
     assert "a weight of your own" in caplog.text
     kept = "MATCH (i:Image {id: 'i000'})-[h:HAS_TERM]->() RETURN DISTINCT h.weight, i.embedding"
     assert [list(row) for row in by_hand(kept)] == [[7, [1]]]

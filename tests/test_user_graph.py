@@ -12,19 +12,24 @@ PLACES = "MATCH (i:Image)-[:TAKEN_AT]->(p) RETURN i.id, p.name"
 THEIR_NODES = """
     CREATE (norway:Region {name: 'Norway'})-[:NEAR {km: 1630}]->(:Region {name: 'Sweden', id: 7}),
         (:Country)-[:HAS_REGION]->(norway), (:Region {id: 'oslo#1'}),
+        (:Region {id: 'geo#no', modality: 'rail'}),
+        (:Term {key: 'tabby', name: 'Tabby', about: 'a coat', category: 'fur', scope: 'note'}),
         (:Blob {id: 'b', clustering: 'x'}),
         (poster:Image {title: 'poster'})-[:HAS_TERM {by: 'them'}]->(:Term {name: 'Spring 2024'}),
         (poster)-[:HAS_REGION]->(norway), (:Image {id: 'logo.png', digest: 'd', listed: true}),
         (:Term {key: 'autumn', name: 'Autumn 2024'}), (:Term), (:Facet {name: 'shoot', value: '.'}),
-        (:Collection {name: 'stamps'}), (:Undo {number: 1}), (:Archived {key: 'k'})"""
+        (:Collection {name: 'stamps'}), (:Undo {number: 1}), (:Archived {key: 'k'})
+    WITH norway MATCH (i:Image {id: '6.jpg'})
+    CREATE (i)-[:HAS_TERM]->(:Term {uri: 'aat:9'}), (i)-[:HAS_REGION]->(norway),
+        (i)-[:HAS_TERM]->(:Term {key: 'AAT-300', name: 'Airshow'})"""
 THEIR_ADDITIONS = """
     CREATE (hub:Hub) WITH hub
-    MATCH (n) WHERE n.theirs IS NULL AND n <> hub AND NOT n:Undo
+    MATCH (n) WHERE n.theirs IS NULL AND n <> hub
     SET n:Starred, n.note = elementId(n) CREATE (hub)-[:LIKES {since: date('2024-05-01')}]->(n)
     WITH DISTINCT hub MATCH (a:Image {id: '0.jpg'}), (b:Image {id: '1.jpg'}), (t:Term {key: 'cat'})
     CREATE (a)-[:SIMILAR_TO {score: 9, revision: 'mine'}]->(b), (b)-[:SUGGESTED {x: 9}]->(t),
         (t)-[:RELATED_TO]->(t)
-    WITH hub MATCH (i:Starred)-[h:HAS_TERM]->() SET h.checked = i.id"""
+    WITH hub MATCH (i:Starred)-[h:HAS_TERM]->(:Starred) SET h.checked = i.id"""
 
 
 @pytest.fixture
@@ -42,7 +47,8 @@ def test_every_command_that_writes_leaves_the_users_graph_whole(
     def theirs():
         nodes = "MATCH (n {theirs: true}) RETURN elementId(n), labels(n), properties(n)"
         starred = "MATCH (n:Starred) RETURN elementId(n), n.note"
-        edges = """MATCH (a)-[e]->(b) WHERE a.theirs OR a:Hub OR (e.application IS NULL
+        edges = """MATCH (a)-[e]->(b) WHERE (a.theirs AND e.application IS NULL) OR a:Hub
+            OR (b.theirs AND b.key IS NULL OR b.key = 'AAT-300') OR (e.application IS NULL
             AND e:SIMILAR_TO|SUGGESTED|RELATED_TO)
             RETURN elementId(a), type(e), properties(e), elementId(b)"""
         tags = "MATCH (i)-[h:HAS_TERM|REJECTED]->() WHERE h.checked IS NOT NULL RETURN h.checked"
@@ -51,11 +57,15 @@ def test_every_command_that_writes_leaves_the_users_graph_whole(
     def node(id_):
         return by_hand("MATCH (i:Image {id: $id}) RETURN i.note", id=id_)[0][0]
 
+    library.tag("2.jpg", "pet")
     folder, counts = tmp_path / "photos", library.info()
     by_hand("MATCH (n) SET n.ours = true")
     by_hand(THEIR_NODES)
     by_hand("MATCH (n) SET n.theirs = CASE WHEN n.ours IS NULL THEN true END REMOVE n.ours")
     by_hand(THEIR_ADDITIONS)
+    by_hand(
+        "MATCH (:Image {id: '2.jpg'})-[h]->(:Term {key: 'pet'}) REMOVE h.checked"
+    )  # to be undone
     before, first = theirs(), {f"{n}.jpg": node(f"{n}.jpg") for n in range(12)}
     assert (library.info(), library.check()) == (counts, [])
 
@@ -77,6 +87,7 @@ def test_every_command_that_writes_leaves_the_users_graph_whole(
             other.rebuild(features="palette 3")
 
     for command in [
+        library.undo,
         lambda: library.rebuild(k=4),
         lambda: library.publish(vectors=True),
         lambda: library.tag("0.jpg", "tabby"),
@@ -128,6 +139,24 @@ def test_properties_on_links_last_while_the_link_does(library, by_hand):
     by_hand("MATCH (a)-[n:NEAR]->(b) SET n.seen = a.id + b.id")
     library.rebuild()
     assert by_hand(marked)[0][0] == library.info()["links"] > 0
+
+
+def test_tags_made_by_hand_and_merged_tags_keep_their_properties(library, by_hand):
+    def edges():
+        rows = by_hand("MATCH ({id: '0.jpg'})-[h:HAS_TERM]->(t) RETURN t.key, properties(h)")
+        return sorted(map(tuple, rows), key=lambda row: (row[0], row[1].get("by")))
+
+    by_hand("""MATCH (i {id: '0.jpg'})-[h:HAS_TERM]->(t {key: 'cat'}), (bird:Term {key: 'bird'})
+        SET h.card = 7 CREATE (i)-[:HAS_TERM {by: 1, origin: 'card'}]->(bird),
+            (i)-[:HAS_TERM {by: 2, origin: 'user'}]->(bird)""")
+    library.rebuild()
+    library.rename_term("cat", "pet")
+    assert library.check() == []
+    assert edges() == [
+        ("bird", {"by": 1, "origin": "card"}),
+        ("bird", {"by": 2, "origin": "user"}),
+        ("pet", {"card": 7, "origin": "file"}),
+    ]
 
 
 def test_nothing_is_left_of_images_and_terms_that_only_gcapdb_used(library, by_hand):

@@ -165,7 +165,7 @@ def _check_access(code: list[Token], position: int, procedures: Collection[str])
         name = _dotted_name(code, start) if start >= 0 else ""
         if "." in name and name not in procedures and not _BUILT_IN_FUNCTIONS.fullmatch(name):
             raise refusal(f"the plug-in function {name}")
-        if name.startswith("vector.similarity.") and _reads_packed_vectors(code[position:]):
+        if name.startswith("vector.similarity.") and _reads_packed_vectors(code):
             raise InputError(
                 f"A region's vector and a blob's centre are packed bytes, which {name} would "
                 "misread. Publish with `vectors`, and compare the images' 'embedding'."
@@ -173,14 +173,11 @@ def _check_access(code: list[Token], position: int, procedures: Collection[str])
 
 
 def _reads_packed_vectors(code: list[Token]) -> bool:
-    """Within the brackets that `code` opens."""
-    depth = 0
-    for token, following in itertools.pairwise(code):
-        if not (depth := depth + (token.text == "(") - (token.text == ")")):
-            break
-        if token.text == "." and following.name in ("vector", "centre"):
-            return True
-    return False
+    properties = {name.name for dot, name in itertools.pairwise(code) if dot.text == "."}
+    names = {token.name for token in code}
+    return bool(
+        properties & {"vector", "centre"} and names & {"Region", "HAS_REGION", "NEAR", "Blob"}
+    )
 
 
 def _dotted_name(code: list[Token], position: int) -> str:

@@ -33,7 +33,7 @@ NODES = {
     "Region": "id STRING, modality STRING, vector BLOB, box DOUBLE[], token STRING",
     "Blob": "id STRING, clustering STRING, centre BLOB",
 }
-_WEIGHED = "weight DOUBLE, revision STRING"
+_WEIGHED = "weight DOUBLE, weight_revision STRING"
 RELATIONSHIPS = {
     "HAS_TERM": f"FROM Image TO Term, origin STRING, {_WEIGHED}",
     "REJECTED": "FROM Image TO Term",
@@ -56,7 +56,10 @@ Contents = frozenset[str]  # the tables and optional columns that a copy has fil
 EVERYTHING = frozenset(NODES | RELATIONSHIPS | OPTIONAL)
 
 _Row = tuple[Any, ...]
-_VERDICTS = {"HAS_TERM": "i.id, t.key, r.origin, r.weight, r.revision", "REJECTED": "i.id, t.key"}
+_VERDICTS = {
+    "HAS_TERM": "i.id, t.key, r.origin, r.weight, r.weight_revision",
+    "REJECTED": "i.id, t.key",
+}
 
 
 def fill(engine: Engine, store: SqliteStore, contents: Contents) -> None:

@@ -38,6 +38,7 @@ from gcapdb.vocabulary import TermRecord, term_key
 FIRST_PAGE, LONGEST_PAGE = 100, 2_000  # images in one read
 PAGE_BYTES = 16 << 20  # that a read aims at
 IDS_PER_READ = 100_000
+COUNTED_REGIONS = 50_000  # more are counted one by one only if Neo4j's totals hint at the user's
 SWEPT = 5_000  # nodes or edges in one transaction
 
 
@@ -87,15 +88,18 @@ class Neo4jStore:
             self._lease.token = None
 
     def commit(self, change: Change) -> None:
-        def check_lease(tx: ManagedTransaction, query: str) -> None:
-            held = tx.run(query, lease=self._lease.token, duration=LEASE_MS).value()
+        def check_lease(tx: ManagedTransaction, query: str) -> int | None:
+            """Returns the stored format."""
+            held = tx.run(query, lease=self._lease.token, duration=LEASE_MS).values()
             if not held:
                 raise StoreError(f"{self.name}: another writer took over. Run the command again.")
-            if held[0] == change.header.revision:
+            if held[0][0] == change.header.revision:
                 raise _CommittedError
+            return held[0][1]
 
         def work(tx: ManagedTransaction) -> None:
-            check_lease(tx, queries.LEASED_REVISION)
+            if check_lease(tx, queries.LEASED_REVISION) == 1:
+                tx.run(queries.MARK_TERMS).consume()
             write_change(tx, change, self.name)
             # The header is locked last, since readers and waiting writers need that lock too.
             check_lease(tx, queries.RENEW_LEASE)
@@ -166,7 +170,7 @@ class Neo4jStore:
         images, tagged, terms, blobs, regions, held, (links, reached) = self._connection.read(
             queries.COUNTS
         )[0]
-        if (regions, links) != (held, reached):  # so some are the user's
+        if regions <= COUNTED_REGIONS or (regions, links) != (held, reached):
             regions, links = self._connection.read(queries.OWN_REGION_COUNTS)[0]
         return Counts(images, tagged, regions, terms, links, blobs)
 
@@ -237,12 +241,12 @@ def _image(row: list[Any]) -> ImageRecord:
 
 
 def _verdicts(edges: list[list[Any]]) -> dict[str, Verdict]:
-    """Reads edges that were made by hand too: a tag with no origin is the user's."""
+    """Reads edges that were made by hand too: a tag with no origin is the user's, and it wins."""
     rejected: dict[str, Verdict] = {
         str(name): REJECTED for name, kind, _ in edges if kind == "REJECTED"
     }
     return rejected | {
         str(name): origin if origin in ("file", "accepted") else "user"
-        for name, kind, origin in edges
+        for name, kind, origin in sorted(edges, key=lambda edge: edge[2] != "file")
         if kind == "HAS_TERM"
     }

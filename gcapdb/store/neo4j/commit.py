@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -19,6 +19,7 @@ from gcapdb.store.protocol import (
     blob_id,
     facet_rows,
     term_properties,
+    term_record,
 )
 from gcapdb.vocabulary import TermRecord, by_key, term_key
 
@@ -119,55 +120,76 @@ def _write_verdicts(tx: ManagedTransaction, change: Change) -> set[str]:
     """
     names = by_key(name for image in change.images for name in image.verdicts)
     wanted = {(i.id, term_key(name)): v for i in change.images for name, v in i.verdicts.items()}
-    heirs = _rename_terms(tx, change, names) if change.terms else {}
-    old, origins, carried = {}, [], {}
+    heirs = _write_terms(tx, change, names) if change.terms else {}
+    old, staying, carried = {}, {}, defaultdict[tuple[str, str], dict[str, Any]](dict)
     for id_, element, kind, properties, name, key in unwind(
         tx, queries.VERDICTS, (image.id for image in change.images)
     ):
         pair = id_, term_key(str(name))
         if pair in wanted and kind == _type(wanted[pair]):
-            if (verdict := wanted.pop(pair)) not in (REJECTED, properties.get("origin")):
-                origins.append((element, verdict))
+            staying[element] = pair, properties
         else:
             old[element] = key
-            published = ("weight", "revision") if "revision" in properties else ()
+            published = ("weight", "weight_revision") if "weight_revision" in properties else ()
             for heir in pair[1], *heirs.get(pair[1], ()):
-                carried[id_, heir] = _without(properties, "origin", *published)
+                carried[id_, heir] |= _without(properties, "origin", *published)
+    news = {}
+    for element, (pair, properties) in staying.items():
+        news[element] = _without(carried[pair], *properties)
+        origin = (
+            properties["origin"] if properties.get("origin") in ("file", "accepted") else "user"
+        )
+        if wanted[pair] not in (REJECTED, origin):
+            news[element]["origin"] = wanted[pair]
     unwind(tx, queries.DROP_EDGES, zip(old))
-    unwind(tx, queries.SET_ORIGINS, origins)
-    unwind(tx, queries.PUT_RECORDS, map(term_properties, change.terms))
+    unwind(tx, queries.EXTEND_EDGES, (row for row in news.items() if row[1]))
+    for pair, _ in staying.values():
+        wanted.pop(pair, None)
     unwind(tx, queries.PUT_TERMS, {key: names[key] for _, key in wanted}.items())
     rows = defaultdict(list)
     for pair, verdict in wanted.items():
         origin = {} if verdict == REJECTED else {"origin": verdict}
-        rows[_type(verdict)].append((*pair, carried.get(pair, {}) | origin))
+        rows[_type(verdict)].append((*pair, carried[pair] | origin))
     for kind, its in rows.items():
         unwind(tx, queries.PUT_VERDICTS[kind], its)
     return set(old.values())
 
 
-def _rename_terms(
+def _write_terms(
     tx: ManagedTransaction, change: Change, names: Mapping[str, str]
 ) -> dict[str, list[str]]:
     """Gives a new term the node of the one that it replaces. Returns each key's possible heirs.
 
     A rename makes the old name an alias of the new, and its undoing makes that alias a name again.
     """
-    aliases = {row[0]: row[1] for row in tx.run(queries.TERM_ALIASES)}
+    nodes = {row[0]: row[1] for row in tx.run(queries.KEYED_TERMS)}
     heirs = defaultdict(list)
     for term in change.terms:
-        before = _keys(aliases.get(term.key))
-        for key in _keys(term.aliases) - before:
+        before = by_key(term_record(nodes[term.key]).aliases if term.key in nodes else ()).keys()
+        for key in by_key(term.aliases).keys() - before:
             heirs[key].append(term.key)
-        heirs[term.key] += sorted(before - _keys(term.aliases))
+        heirs[term.key] += sorted(before - by_key(term.aliases).keys())
     living = {**names, **{term.key: term.name for term in change.terms if term.kept}}
-    leaving = {term.key for term in change.terms} | heirs.keys()
-    for old in sorted((leaving & aliases.keys()) - living.keys()):
-        for new in [key for key in heirs[old] if key in living and key not in aliases][:1]:
+    for old in sorted((heirs.keys() & nodes.keys()) - living.keys()):
+        for new in [key for key in heirs[old] if key in living and key not in nodes][:1]:
             properties = term_properties(TermRecord(living[new]))
             if tx.run(queries.RENAME_TERM, old=old, new=properties, touched=change.touched).value():
-                aliases[new] = None
+                nodes[new] = nodes.pop(old) | properties
+    unwind(tx, queries.PUT_RECORDS, (_to_set(term, nodes.get(term.key)) for term in change.terms))
     return heirs
+
+
+def _to_set(term: TermRecord, node: Mapping[str, Any] | None) -> dict[str, Any]:
+    """On a Term of the user's, only what was changed, and nothing that would erase their words."""
+    new = term_properties(term)
+    if node is None or node["application"] == "gcapdb":
+        return new
+    old = term_properties(term_record(node))
+    theirs = ["name", *["about"] * (term.about is None)]
+    theirs += ["scope"] * (node["scope"] != old["scope"])
+    return {"key": term.key} | {
+        name: x for name, x in _without(new, *theirs).items() if x != old[name]
+    }
 
 
 def _write_derived(tx: ManagedTransaction, change: Change) -> None:
@@ -209,7 +231,3 @@ def _without(properties: Mapping[str, Any], *names: str) -> dict[str, Any]:
 
 def _type(verdict: str) -> str:
     return "REJECTED" if verdict == REJECTED else "HAS_TERM"
-
-
-def _keys(aliases: Iterable[Any] | None) -> set[str]:
-    return {term_key(str(x)) for x in aliases} if isinstance(aliases, list | tuple) else set()

@@ -283,10 +283,15 @@ def _operators(plan: Mapping[str, Any], depth: int = 0) -> Iterator[dict[str, An
 
 
 def _plain(value: Any) -> Any:
+    """As a file would give it, and so without the mark on what gcapdb made."""
     match value:
         case Path():
             steps = [part for step in zip(value.relationships, value.nodes[1:]) for part in step]
             return _plain([value.start_node, *steps])
+        case Node() | Relationship() if (
+            value.get("application") == "gcapdb" and "uuid" not in value
+        ):
+            return _plain({key: item for key, item in value.items() if key != "application"})
         case Node() | Relationship() | dict():
             return {key: _plain(item) for key, item in value.items()}
         case Date() | DateTime() | Time() | Duration():
@@ -295,6 +300,8 @@ def _plain(value: Any) -> Any:
             return [_plain(item) for item in value]
         case bytearray():
             return bytes(value)
+        case _ if hasattr(value, "to_native"):  # Cypher 25's vectors
+            return value.to_native()
     return value
 
 

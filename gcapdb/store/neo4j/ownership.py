@@ -1,12 +1,14 @@
 """What in a database is gcapdb's, as pieces of Cypher. All the rest is the user's, and stays.
 
-A label does not tell, since anyone may have a Region or a Term. The properties that every format
-has written do.
+A label does not tell, since anyone may have a Region or an Image. The properties that every format
+has written do. A Term has none that would, so ours are marked. A tag may also lead to a Term of
+the user's, which is then read, but never renamed or deleted.
 """
 
 from dataclasses import fields
+from typing import get_args
 
-from gcapdb.store.protocol import FileFacts, Header
+from gcapdb.store.protocol import FileFacts, Header, Origin
 from gcapdb.vocabulary import TermRecord
 
 MARK = "{application: 'gcapdb'}"
@@ -23,7 +25,7 @@ PROPERTIES = {
         *("given", "pair", "stamp", *_names(FileFacts)),
     ],
     "Region": ["id", "modality", "vector", "box", "token"],
-    "Term": ["key", *_names(TermRecord)],
+    "Term": ["application", "key", *_names(TermRecord)],
     "Facet": ["application", "name", "value"],
     "Blob": ["id", "clustering", "centre"],
     "Collection": ["application", "scaling", "lease", "expires", "queue", *_names(Header)],
@@ -47,35 +49,42 @@ def image(n: str) -> str:
 
 
 def region(n: str) -> str:
-    return f"({n}.id CONTAINS '#' AND {n}.modality IS NOT NULL)"
+    return f"({n}.modality IS NOT NULL AND {n}.id =~ '(?s).*#[0-9]+')"
 
 
 def blob(n: str) -> str:
     return f"{n}.id STARTS WITH toStringOrNull({n}.clustering) + ':'"
 
 
+def verdict(v: str, t: str) -> str:
+    """Whether an edge from our image to a Term counts. One that was made by hand does, unless the
+    Term has no name, or a key of the user's own."""
+    return f"""({t}.application = 'gcapdb' OR {v}:REJECTED OR {v}.origin IN {list(get_args(Origin))}
+        OR ({t}.name IS :: STRING NOT NULL
+            AND ({t}.key IS NULL OR {t}.key = toLower(toStringOrNull({t}.name)))))"""
+
+
 def used(term: str, types: str = "HAS_TERM|REJECTED") -> str:
-    return f"EXISTS {{ (user:Image)-[:{types}]->({term}) WHERE {image('user')} }}"
-
-
-def kept(n: str) -> str:
-    """As `TermRecord.kept`."""
-    return f"""({n}.key IS NOT NULL AND ({n}.about IS NOT NULL OR {n}.aliases IS NOT NULL
-        OR coalesce(true IN [{n}.added, {n}.muted, {n}.unmuted, {n}.category], false)))"""
+    return f"""EXISTS {{ (user:Image)-[use:{types}]->({term})
+        WHERE {image("user")} AND {verdict("use", term)} }}"""
 
 
 def term(n: str) -> str:
-    return f"({kept(n)} OR {used(n)})"
+    """Whether it is in the vocabulary: used, or kept as `TermRecord.kept` says."""
+    return f"""(coalesce({n}.key IS NOT NULL AND true IN [{n}.added, {n}.muted, {n}.unmuted], false)
+        OR coalesce({n}.application = 'gcapdb'
+            AND ({n}.about IS NOT NULL OR {n}.aliases IS NOT NULL OR {n}.category = true), false)
+        OR {used(n)})"""
 
 
 # For each label, whether the node `n` that has it is ours.
 NODES = {
     "Image": image("n"),
     "Region": region("n"),
-    "Term": term("n"),
     "Blob": blob("n"),
     "Undo": f"EXISTS {{ (:Collection {MARK})-[:HAS_UNDO]->(n) }}",
     **dict.fromkeys(("Facet", "Collection", "Archived"), "n.application = 'gcapdb'"),
+    "Term": f"(n.application = 'gcapdb' OR {term('n')})",
 }
 
 

@@ -11,21 +11,39 @@ LONGEST_VECTOR = 4_096  # that Neo4j indexes
 
 
 def write_publication(tx: ManagedTransaction, batch: Publication) -> int:
-    """Returns how many edges kept a weight of the user's."""
-    facets = unwind(tx, queries.UNPUBLISH_IMAGES, batch.images)
+    """Returns how many edges kept a weight of the user's.
+
+    An edge to which the user has added a property stays for as long as it is published.
+    """
+    old = unwind(tx, queries.UNPUBLISH_IMAGES, batch.images)
     if batch.related is not None:
-        tx.run(queries.UNPUBLISH_TERMS).consume()
-    theirs, edges = 0, [*batch.images.values(), {"RELATED_TO": batch.related or ()}]
+        old += tx.run(queries.UNPUBLISH_TERMS).values()
+    spared = {(kind, source, _hashable(to)): edge for kind, source, to, edge, _ in old if edge}
+    theirs, renewed = 0, []
     for kind, query in queries.PUBLISH.items():
-        rows = (edge for its in edges for edge in its.get(kind, ()))
+        rows, name = [], queries.VALUES.get(kind)
+        for its in *batch.images.values(), {"RELATED_TO": batch.related or ()}:
+            for source, target, value in its.get(kind, ()):
+                if edge := spared.pop((kind, source, target), None):
+                    renewed.append(
+                        (edge, {"revision": batch.revision} | ({name: value} if name else {}))
+                    )
+                if not (edge and name):
+                    rows.append((source, target, value))
         theirs += sum(count for (count,) in unwind(tx, query, rows, revision=batch.revision))
+    unwind(tx, queries.EXTEND_EDGES, renewed)
+    unwind(tx, queries.DROP_EDGES, zip(spared.values()))
     unwind(tx, queries.UNPUBLISH_WEIGHTS, batch.images, revision=batch.revision)
-    unwind(tx, queries.DROP_UNUSED_FACETS, (element for (element,) in facets if element))
+    unwind(tx, queries.DROP_UNUSED_FACETS, {node for kind, *_, node in old if kind == "HAS_FACET"})
     if batch.vectors is not None:
         unwind(tx, queries.UNPUBLISH_VECTORS, batch.images.keys() - batch.vectors.keys())
         unwind(tx, queries.PUBLISH_VECTORS, batch.vectors.items(), revision=batch.revision)
     tx.run(queries.SET_PUBLISHED, token=batch.token).consume()
     return theirs
+
+
+def _hashable(target: str | list[str]) -> str | tuple[str, ...]:
+    return target if isinstance(target, str) else tuple(target)
 
 
 def prepare_vector_index(connection: Connection, length: int, metric: str) -> None:

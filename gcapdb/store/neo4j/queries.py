@@ -61,9 +61,9 @@ TAKE_LEASE = """
 LEAVE_QUEUE = f"""{_LOCKED}
     WITH c, [x IN c.queue WHERE NOT x STARTS WITH $lease] AS queue
     SET c.queue = CASE WHEN queue <> [] THEN queue END"""
-LEASED_REVISION = f"{_OURS} WHERE c.lease = $lease RETURN c.revision"
+LEASED_REVISION = f"{_OURS} WHERE c.lease = $lease RETURN c.revision, c.format"
 RENEW_LEASE = f"""{_LOCKED} WHERE c.lease = $lease
-    SET c.expires = timestamp() + $duration RETURN c.revision"""
+    SET c.expires = timestamp() + $duration RETURN c.revision, c.format"""
 END_LEASE = f"""{_LOCKED} WHERE c.lease = $lease
     REMOVE c.lease, c.expires WITH c WHERE c.uuid IS NULL DELETE c"""
 
@@ -114,26 +114,32 @@ PUT_TOKENS = """
 
 # Terms and facets
 
-VERDICTS = f"""{_IMAGES} MATCH (i)-[v:HAS_TERM|REJECTED]->(t:Term)
+VERDICTS = f"""{_IMAGES} MATCH (i)-[v:HAS_TERM|REJECTED]->(t:Term) WHERE {own.verdict("v", "t")}
     RETURN id, elementId(v), type(v), properties(v), coalesce(t.name, t.key), t.key"""
 DROP_EDGES = f"{_EDGES} DELETE e"
-SET_ORIGINS = f"{_EDGES} SET e.origin = row[1]"
-TERM_ALIASES = "MATCH (t:Term) WHERE t.key IS :: STRING NOT NULL RETURN t.key, t.aliases"
+EXTEND_EDGES = f"{_EDGES} SET e += row[1]"
+MARK_TERMS = f"MATCH (t:Term) WHERE t.key IS NOT NULL AND {own.used('t')} SET t += {MARK}"
+_RECORD = ", ".join(f".{name}" for name in own.PROPERTIES["Term"])
+KEYED_TERMS = f"MATCH (t:Term) WHERE t.key IS :: STRING NOT NULL RETURN t.key, t {{{_RECORD}}}"
 RENAME_TERM = f"""
-    MATCH (t:Term {{key: $old}}) WHERE NOT EXISTS {{
+    MATCH (t:Term {{key: $old, application: 'gcapdb'}}) WHERE NOT EXISTS {{
         (i:Image)-[:HAS_TERM|REJECTED]->(t) WHERE {own.image("i")} AND NOT i.id IN $touched }}
     SET t += $new RETURN true"""
-PUT_TERMS = "UNWIND $rows AS row MERGE (t:Term {key: row[0]}) ON CREATE SET t.name = row[1]"
-PUT_RECORDS = "UNWIND $rows AS row MERGE (t:Term {key: row.key}) SET t += row"
+PUT_TERMS = f"""
+    UNWIND $rows AS row MERGE (t:Term {{key: row[0]}}) ON CREATE SET t += {MARK}
+    SET t.name = coalesce(t.name, row[1])"""
+PUT_RECORDS = f"""
+    UNWIND $rows AS row MERGE (t:Term {{key: row.key}}) ON CREATE SET t += {MARK} SET t += row"""
 PUT_VERDICTS = {
     kind: f"""UNWIND $rows AS row MATCH (i:Image {{id: row[0]}}) MATCH (t:Term {{key: row[1]}})
         CREATE (i)-[v:{kind}]->(t) SET v = row[2]"""
     for kind in ("HAS_TERM", "REJECTED")
 }
+_DROP_TERM = f"""CALL (n) {{ MATCH (n)-[e:{own.PUBLISHED}]-() DELETE e }}
+    WITH n WHERE n.application = 'gcapdb' {own.removal("Term", ["application", "key", "name"])}"""
 DROP_UNUSED_TERMS = f"""
     UNWIND $rows AS key MATCH (n:Term {{key: key}}) WHERE NOT {own.term("n")}
-    CALL (n) {{ MATCH (n)-[e:{own.PUBLISHED}]-() DELETE e }}
-    {own.removal("Term", ["key", "name"])}"""
+    {_DROP_TERM}"""
 DROP_FACETS = f"""
     UNWIND $rows AS row MATCH (i:Image {{id: row[0]}})-[has:HAS_FACET]->(f:Facet {MARK})
     WHERE {own.image("i")}
@@ -177,10 +183,11 @@ DROP_MEMBERS = f"""
 PUT_MEMBERS = """
     UNWIND $rows AS row MATCH (r:Region {id: row[0]})
     UNWIND row[1] AS id MATCH (b:Blob {id: id}) MERGE (r)-[:IN_BLOB]->(b)"""
-DROP_UNDO = f"{_OURS}-[:HAS_UNDO]->(u:Undo) WHERE u.number IN $rows DETACH DELETE u"
+DROP_UNDO = f"""{_OURS}-[e:HAS_UNDO]->(n:Undo) WHERE n.number IN $rows
+    DELETE e {own.removal("Undo", [])}"""
 PUT_UNDO = f"""{_OURS} UNWIND $rows AS row
     CREATE (c)-[:HAS_UNDO]->(:Undo {{number: row[0], entry: row[1]}})"""
-DROP_ARCHIVED = f"UNWIND $rows AS key MATCH (a:{_ARCHIVED}) DETACH DELETE a"
+DROP_ARCHIVED = f"UNWIND $rows AS key MATCH (n:{_ARCHIVED}) {own.removal('Archived', [])}"
 PUT_ARCHIVED = f"""
     UNWIND $rows AS row WITH row[0] AS key, row[1] AS entry
     CREATE (a:{_ARCHIVED}) SET a.entry = entry"""
@@ -188,21 +195,35 @@ PUT_ARCHIVED = f"""
 # Publishing. A row is an edge's source, its target and its value.
 
 SET_PUBLISHED = f"{_OURS} SET c.published = $token"
-UNPUBLISH_IMAGES = f"""{_IMAGES} MATCH (i)-[e:{own.PUBLISHED}]->(x)
-    WITH e, CASE WHEN x:Facet THEN elementId(x) END AS facet DELETE e RETURN DISTINCT facet"""
-UNPUBLISH_TERMS = f"MATCH (:Term)-[e:RELATED_TO {MARK}]->() DELETE e"
+# These two spare the edges to which the user has added a property, and return them.
+_UNPUBLISH = """
+    WITH e, x, type(e) AS kind, CASE WHEN i:Term THEN i.key ELSE i.id END AS source,
+        elementId(e) AS element,
+        any(key IN keys(e) WHERE NOT key IN ['application', 'revision', 'confidence', 'score',
+            'weight', 'weight_revision']) AS spared
+    FOREACH (_ IN CASE WHEN spared THEN [] ELSE [1] END | DELETE e)
+    WITH * WHERE spared OR x:Facet
+    RETURN kind, source,
+        CASE WHEN x:Facet THEN [x.name, x.value] WHEN x:Term THEN x.key ELSE x.id END,
+        CASE WHEN spared THEN element END, elementId(x)"""
+UNPUBLISH_IMAGES = f"{_IMAGES} MATCH (i)-[e:{own.PUBLISHED}]->(x) {_UNPUBLISH}"
+UNPUBLISH_TERMS = f"MATCH (i:Term)-[e:RELATED_TO {MARK}]->(x) {_UNPUBLISH}"
 UNPUBLISH_WEIGHTS = f"""{_IMAGES}
-    MATCH (i)-[held:HAS_TERM|HAS_FACET|HAS_REGION]->(x) WHERE held.revision IS NOT NULL
+    MATCH (i)-[held:HAS_TERM|HAS_FACET|HAS_REGION]->(x) WHERE held.weight_revision IS NOT NULL
     UNWIND [held] + [(x)-[link:NEAR|IN_BLOB]->() | link] AS e
-    WITH e WHERE e.weight IS NOT NULL AND e.revision <> $revision AND e.application IS NULL
-    REMOVE e.weight, e.revision"""
+    WITH e WHERE e.weight IS NOT NULL AND e.weight_revision <> $revision
+    REMOVE e.weight, e.weight_revision"""
 
 
-def _created(source: str, kind: str, value: str, target: str) -> str:
+VALUES = {"SUGGESTED": "confidence", "SIMILAR_TO": "score", "RELATED_TO": "score"}
+
+
+def _created(source: str, kind: str, target: str) -> str:
     a, b = ("key" if label == "Term" else "id" for label in (source, target))
     return f"""UNWIND $rows AS row
         MATCH (a:{source} {{{a}: row[0]}}) MATCH (b:{target} {{{b}: row[1]}})
-        CREATE (a)-[:{kind} {{{value}: row[2], revision: $revision, application: 'gcapdb'}}]->(b)"""
+        CREATE (a)-[:{kind} {{{VALUES[kind]}: row[2], revision: $revision,
+            application: 'gcapdb'}}]->(b)"""
 
 
 def _held(source: str, kind: str, key: str) -> str:
@@ -212,13 +233,13 @@ def _held(source: str, kind: str, key: str) -> str:
 
 # It returns how many edges have a weight of the user's, which stays.
 _WEIGH = """WITH e, row WHERE row[2] IS NOT NULL
-    WITH e, row, e.weight IS NOT NULL AND e.revision IS NULL AS theirs
-    SET e += CASE WHEN theirs THEN {} ELSE {weight: row[2], revision: $revision} END
+    WITH e, row, e.weight IS NOT NULL AND e.weight_revision IS NULL AS theirs
+    SET e += CASE WHEN theirs THEN {} ELSE {weight: row[2], weight_revision: $revision} END
     RETURN count(CASE WHEN theirs THEN 1 END)"""
 PUBLISH = {
-    "SUGGESTED": _created("Image", "SUGGESTED", "confidence", "Term"),
-    "SIMILAR_TO": _created("Image", "SIMILAR_TO", "score", "Image"),
-    "RELATED_TO": _created("Term", "RELATED_TO", "score", "Term"),
+    "SUGGESTED": _created("Image", "SUGGESTED", "Term"),
+    "SIMILAR_TO": _created("Image", "SIMILAR_TO", "Image"),
+    "RELATED_TO": _created("Term", "RELATED_TO", "Term"),
     "HAS_TERM": _held("Image", "HAS_TERM", "key"),
     "HAS_REGION": _held("Image", "HAS_REGION", "id"),
     "IN_BLOB": _held("Region", "IN_BLOB", "id"),
@@ -254,7 +275,8 @@ IMAGE_ROWS = f"""{_IMAGES}
     RETURN [[i.id,
         [i.path, i.width, i.height, i.bytes, i.mtime, i.digest, toStringOrNull(i.taken),
             i.fingerprint, i.turn, i.sketch, i.ctime, i.inode],
-        [(i)-[v:HAS_TERM|REJECTED]->(t:Term) | [coalesce(t.name, t.key), type(v), v.origin]],
+        [(i)-[v:HAS_TERM|REJECTED]->(t:Term) WHERE {own.verdict("v", "t")}
+            | [coalesce(t.name, t.key), type(v), v.origin]],
         [(i)-[has:HAS_FACET]->(f:Facet {MARK}) WHERE has.application IS NULL | [f.name, f.value]],
         i.listed, i.written, i.erased, i.withdrawn, i.serial,
         i.seen, i.ignored, i.given, i.pair, i.stamp]]"""
@@ -273,8 +295,7 @@ LINK_ROWS = f"""{_IMAGES} CALL (i, id) {{
         WHERE near <> [] OR blobs <> []
         RETURN collect([r.id, near, distances, blobs]) AS links
     }} RETURN links"""
-TERMS = f"""MATCH (t:Term) WHERE {own.term("t")}
-    RETURN collect(t {{{", ".join(f".{name}" for name in own.PROPERTIES["Term"])}}})"""
+TERMS = f"MATCH (t:Term) WHERE {own.term('t')} RETURN collect(t {{{_RECORD}}})"
 UNDO_LOG = f"""{_OURS}-[:HAS_UNDO]->(u:Undo)
     WITH u ORDER BY u.number DESC LIMIT $last RETURN u.number, u.entry"""
 ARCHIVE = f"MATCH (a:Archived {MARK}) RETURN a.key, a.entry"
@@ -283,7 +304,8 @@ BLOBS = f"MATCH (b:Blob) WHERE {own.blob('b')} RETURN b.id, b.clustering, b.cent
 SCALING = f"{_OURS} RETURN c.scaling"
 # Neo4j has the last three at hand. They include the user's regions, if there are any.
 COUNTS = f"""RETURN COUNT {{ (i:Image) WHERE {own.image("i")} }},
-    COUNT {{ (i:Image) WHERE {own.image("i")} AND (i)-[:HAS_TERM]->(:Term) }},
+    COUNT {{ (i:Image) WHERE {own.image("i")}
+        AND EXISTS {{ (i)-[v:HAS_TERM]->(t:Term) WHERE {own.verdict("v", "t")} }} }},
     COUNT {{ (t:Term) WHERE {own.used("t", "HAS_TERM")} }},
     COUNT {{ (b:Blob) WHERE {own.blob("b")} }},
     COUNT {{ (:Region) }}, COUNT {{ (:Image)-[:HAS_REGION]->() }},
@@ -306,7 +328,8 @@ USERS_NODES = f"""MATCH (n) WITH {_on_own_nodes(_ANNOTATED)} AS annotated
     RETURN count(*) - count(annotated), count(CASE WHEN annotated THEN 1 END)"""
 USERS_RELATIONSHIPS = """
     MATCH ()-[e]->() WHERE coalesce(e.application, '') <> 'gcapdb'
-    WITH e, CASE WHEN e.revision IS NULL THEN [] ELSE ['weight', 'revision'] END AS weighed
+    WITH e, CASE WHEN e.weight_revision IS NULL THEN [] ELSE ['weight', 'weight_revision'] END
+        AS weighed
     WITH e, $own[type(e)] + weighed AS own
     RETURN count(*) - count(own),
         count(CASE WHEN own IS NOT NULL AND any(key IN keys(e) WHERE NOT key IN own) THEN 1 END)"""
@@ -318,7 +341,6 @@ def _lacks_text(field: str) -> str:
     return f"({field} IS NULL OR NOT {field} IS :: STRING NOT NULL)"
 
 
-_OWN_TAGS = f"MATCH (i:Image)-[v:HAS_TERM]->(t:Term) WHERE {own.image('i')}"
 # For each kind of damage that an edit by hand can do: how to find it as `n`, and how to repair it.
 DAMAGE = {
     "images have no id": (
@@ -338,33 +360,33 @@ DAMAGE = {
             CREATE (n)-[:IN_BLOB]->(b)""",
     ),
     "tags have no origin": (
-        f"{_OWN_TAGS} AND NOT coalesce(v.origin, '') IN ['file', 'user', 'accepted'] WITH v AS n",
+        f"""MATCH (i:Image)-[n:HAS_TERM]->(t:Term)
+            WHERE n.origin IS NULL AND {own.image("i")} AND {own.verdict("n", "t")}""",
         "SET n.origin = 'user'",
-    ),
-    "tags are there twice": (
-        f"""{_OWN_TAGS} WITH i, t, collect(v) AS tags
-            WITH tags[0] AS first, tags UNWIND tail(tags) AS n""",
-        """WITH n, first, properties(first) AS kept
-            SET first += properties(n) SET first += kept DELETE n""",
     ),
     "facets are on no image": (
         f"MATCH (n:Facet {MARK}) WHERE NOT {own.shared('Facet')}",
         "DELETE n",
     ),
     "terms have no name": (
-        f"MATCH (n:Term) WHERE {_lacks_text('n.name')} AND {own.term('n')}",
+        f"MATCH (n:Term) WHERE {_lacks_text('n.name')} AND n.application = 'gcapdb'",
         "SET n.name = coalesce(toStringOrNull(n.name), toStringOrNull(n.key), elementId(n))",
     ),
 }
-TERM_KEYS = f"""MATCH (t:Term) WHERE t.name IS :: STRING NOT NULL AND {own.term("t")}
+TERM_KEYS = f"""MATCH (t:Term) WHERE t.name IS :: STRING NOT NULL
+    AND (t.application = 'gcapdb' AND {own.term("t")} OR {own.used("t")})
     RETURN elementId(t), t.key, t.name"""
 _OLD_TERM = "MATCH (n:Term) WHERE elementId(n) = $element"
-REKEY_TERM = f"{_OLD_TERM} AND NOT EXISTS {{ (:Term {{key: $key}}) }} SET n.key = $key RETURN true"
-_MOVED = """CALL (n, t) {{ MATCH (i:Image)-[v:{kind}]->(n) WHERE {ours}
-        MERGE (i)-[new:{kind}]->(t) ON CREATE SET new = properties(v) DELETE v }}"""
-# A node with no key was made by hand, and stays.
-MERGE_TERM = f"""{_OLD_TERM} MATCH (t:Term {{key: $key}})
-    {" ".join(_MOVED.format(kind=kind, ours=own.image("i")) for kind in PUT_VERDICTS)}
-    WITH n WHERE n.key IS NOT NULL
-    CALL (n) {{ MATCH (n)-[e:{own.PUBLISHED}]-() DELETE e }}
-    {own.removal("Term", ["key", "name"])}"""
+REKEY_TERM = f"""{_OLD_TERM} AND (n.key IS NULL OR n.application = 'gcapdb')
+    AND NOT EXISTS {{ (:Term {{key: $key}}) }} SET n.key = $key RETURN true"""
+
+
+def _moved(kind: str) -> str:
+    return f"""CALL (n, t) {{ MATCH (i:Image)-[v:{kind}]->(n) WHERE {own.image("i")}
+        MERGE (i)-[new:{kind}]->(t) WITH v, new, properties(new) AS own
+        SET new += properties(v) SET new += own DELETE v }}"""
+
+
+MERGE_TERM = f"""{_OLD_TERM}
+    MERGE (t:Term {{key: $key}}) ON CREATE SET t += {MARK}, t.name = n.name
+    WITH n, t {_moved("HAS_TERM")} {_moved("REJECTED")} {_DROP_TERM}"""
