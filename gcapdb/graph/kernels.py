@@ -9,7 +9,8 @@ most aε/c.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from gcapdb.graph.jit import compiled
 
 # The columns of Scratch.state, side by side so that a visit to a node reads one cache line.
 RESIDUAL, X, DEGREE, MARK = range(4)
@@ -49,7 +50,7 @@ class Stars(NamedTuple):
     region_start: np.ndarray
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@compiled(nogil=True, fastmath=True)
 def sweep(weights: Rows, onward: np.ndarray, table: np.ndarray, terms: int) -> None:
     """One Gauss-Seidel round of `table = I[:, terms] + a D⁻¹ W table`, in place.
 
@@ -69,7 +70,7 @@ def sweep(weights: Rows, onward: np.ndarray, table: np.ndarray, terms: int) -> N
             table[node, min(node, width - 1)] += 1
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@compiled(nogil=True, fastmath=True)
 def push_walks(
     weights: tuple[Rows, Rows],
     scratch: Scratch,
@@ -121,7 +122,7 @@ def push_walks(
     return flow
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _see(scratch: Scratch, seen: int, node: int) -> int:
     if scratch.state[node, MARK] == UNSEEN:
         scratch.state[node, MARK] = SEEN
@@ -130,7 +131,7 @@ def _see(scratch: Scratch, seen: int, node: int) -> int:
     return seen
 
 
-@njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def _settle_star(
     state: np.ndarray, stars: Stars, image: int, restart: float, x: np.ndarray
 ) -> None:
@@ -154,7 +155,7 @@ def _settle_star(
         x[region] = new
 
 
-@njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def _drain(
     weights: tuple[Rows, Rows],
     scratch: Scratch,
@@ -200,7 +201,7 @@ def _drain(
     return seen, pushed
 
 
-@njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def _collect(
     weights: tuple[Rows, Rows],
     scratch: Scratch,

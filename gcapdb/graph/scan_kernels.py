@@ -4,14 +4,15 @@ Each query has a max-heap of its least `values` so far, and beside it the vector
 """
 
 import numpy as np
-from numba import njit
+
+from gcapdb.graph.jit import compiled
 
 TILE = 2**16  # products that stay in the cache until the heaps have read them
 ROWS = 256
 AXES = 4  # that a leaf's distances gain in one pass
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def scan_spans(
     factors: np.ndarray,
     vectors: np.ndarray,
@@ -54,7 +55,7 @@ def scan_spans(
                                     worst = values[query, 0]
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@compiled(nogil=True, fastmath={"contract"})
 def scan_leaves(
     queries: np.ndarray,
     leaves: np.ndarray,
@@ -106,7 +107,7 @@ def scan_leaves(
                             _replace_worst(values, near, query, sums[n], places[leaf, n])
 
 
-@njit(cache=True, nogil=True, inline="always")
+@compiled(nogil=True, inline="always")
 def _replace_worst(
     values: np.ndarray, near: np.ndarray, query: int, value: float, place: int
 ) -> None:

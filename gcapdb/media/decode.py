@@ -6,7 +6,7 @@ import math
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -80,26 +80,37 @@ def _ended_jpeg(file: BinaryIO, side: int) -> Picture | None:
     if (start := file.read(2)) != b"\xff\xd8":
         return None
     ended = io.BytesIO(start + file.read() + b"\xff\xd9")
-    with opened(ended) as image:
-        _draft(image, side)
+    with opened(ended) as image, _loaded(image, side):
         grey = np.isin(np.atleast_3d(np.asarray(image)), (127, 128)).all(axis=2)
     missing = np.logical_and.accumulate(np.flipud(grey)).mean()
     return _picture(ended, side) if missing <= _MOST_MISSING else None
 
 
 def _picture(file: BinaryIO, side: int) -> Picture:
-    with opened(file) as image, ExitStack() as stack:
-        size = image.size
-        drafted = _draft(image, side)
-        if image.width * image.height > _LARGE_PIXELS:
-            stack.enter_context(_one_large_image)  # one per thread would exhaust the memory
-        image.load()
-        # Pillow turns a TIFF upright while it loads it, so the size and turn are read afterwards.
-        size = size if drafted else image.size
+    with opened(file) as image, _loaded(image, side) as size:
         turn = exif_turn(image)
         small = _reduced(image, _factor(image, side))
         image.close()
     return _upright(small, size, turn)
+
+
+@contextmanager
+def _loaded(image: Image.Image, side: int) -> Iterator[tuple[int, int]]:
+    """Decodes the image and gives its full size. Large ones take turns, to spare the memory."""
+    size = image.size
+    drafted = _draft(image, side)
+    # Whatever the draft, libjpeg holds two bytes for each sample of a progressive file.
+    progressive = drafted and image.info.get("progressive")
+    pixels = math.prod(size if progressive else image.size)
+    with _one_large_image if pixels > _LARGE_PIXELS else nullcontext():
+        try:
+            image.load()
+        except OSError:
+            if progressive:  # Pillow reports libjpeg's lack of memory as damage
+                np.empty((*size, len(image.getbands())), np.int16)  # raises MemoryError if so
+            raise
+        # Pillow turns a TIFF upright while it loads it, so its size is read afterwards.
+        yield size if drafted else image.size
 
 
 def _raw_picture(file: BinaryIO, side: int) -> Picture:
