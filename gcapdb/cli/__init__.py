@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from gcapdb.cli import admin, edit, query, terms
-from gcapdb.cli.output import escaped, say, with_flags
+from gcapdb.cli.output import configure_stdout, escaped, say, with_flags
 from gcapdb.errors import GcapError
 
 
@@ -52,6 +52,7 @@ def run() -> None:
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     # A short command is mostly imports, whose objects the collector would search in vain.
     gc.set_threshold(200_000)
+    configure_stdout()
     try:
         main(prog_name="gcapdb")
     finally:

@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from gcapdb.cells import guarded, tags_cell
+
 if TYPE_CHECKING:
     from gcapdb.ranking import Ranking
 
@@ -22,7 +24,13 @@ Row = Mapping[str, Any]
 _CONTROLS = re.compile("[\0-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _ARGUMENT = re.compile(r"""(?<![\w'"])`(\w+)(?:=([^`]+))?`(?![\w'"])""")  # not in a quoted term
 _FLAG_NAMES = {"location": "db", "parameters": "param"}  # where they differ from the arguments'
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
+
+
+def configure_stdout() -> None:
+    """Files and pipes get UTF-8. A terminal keeps its encoding, and spells out what that lacks."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        encoding = None if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
 def emit(rows: Iterable[Row], format_: str, columns: Sequence[str] = ()) -> None:
@@ -147,7 +155,7 @@ def _emit_csv(rows: Iterator[Row], columns: Sequence[str]) -> None:
     first = list(islice(rows, 1))
     header = list(first[0] if first else columns)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", newline="")
+        sys.stdout.reconfigure(newline="")
     writer = csv.writer(sys.stdout)
     if header:
         writer.writerow(map(_cell, header))
@@ -155,14 +163,13 @@ def _emit_csv(rows: Iterator[Row], columns: Sequence[str]) -> None:
 
 
 def _cell(value: Any) -> Any:
-    if isinstance(value, list | tuple) and all(isinstance(x, str) and ";" not in x for x in value):
-        # The semicolon keeps a lone tag such as 'red, white' whole when the table is read again.
-        value = ";".join(value) + (";" if len(value) == 1 and "," in value[0] else "")
+    if isinstance(value, list | tuple) and all(isinstance(part, str) for part in value):
+        value = tags_cell(value)
     elif isinstance(value, list | tuple | Mapping):
         value = json.dumps(value, ensure_ascii=False, default=_plain)
     elif isinstance(value, bytes):
         value = value.hex()
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+    return guarded(value) if isinstance(value, str) else value
 
 
 def _plain(value: object) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from gcapdb import limits
+from gcapdb.cells import unguarded
 from gcapdb.errors import InputError
 from gcapdb.files import check_line, check_size, guess_encoding, printable, read_lines
 from gcapdb.images import BLOB, Item, Problem, Region
@@ -24,8 +25,7 @@ from gcapdb.sources.spill import DiskGroups
 from gcapdb.vocabulary import clean_tags, shown, split_tags, storable
 
 _DELIMITERS = ",;\t| "
-# How programs keep a spreadsheet from running a cell, or from dropping its leading zeros.
-_GUARDED = re.compile(r"""'([=+\-@].*)|="([^"]*)\"""", re.DOTALL)
+_EXPORTED = ["image", "tags", "width", "height", "rejected"]  # the header of `gcapdb export`
 
 
 def read_delimited(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
@@ -63,7 +63,7 @@ def _fit(
 
 def _image_names(line: str, delimiter: str) -> list[str]:
     # The line may end inside a quoted cell, so its quotes are not parsed.
-    cells = (_unguarded(cell.strip()).strip('"') for cell in line.split(delimiter, limits.COLUMNS))
+    cells = (unguarded(cell.strip()).strip('"') for cell in line.split(delimiter, limits.COLUMNS))
     return [cell for cell in cells if is_image_name(cell)][:5]
 
 
@@ -100,7 +100,7 @@ def _rows(text: Iterator[str], delimiter: str, file: str, skip: int = 0) -> Iter
         cells, fault = _record(line, lines, delimiter)
         cells = list(map(str.strip, cells))
         if "'" in line or '"' in line:
-            cells = list(map(_unguarded, cells))
+            cells = list(map(unguarded, cells))
         if fault or any(cells):
             yield TableRow(f"{file}, line {number}", cells, fault)
 
@@ -140,11 +140,6 @@ def _quoted(line: str, following: Iterator[str], delimiter: str) -> tuple[list[s
         return parse(islice(chain([line], following), limits.TAGS_PER_IMAGE))
     except csv.Error:
         return parse([re.sub(f'" +(?={re.escape(delimiter)}|$)', '"', line)])
-
-
-def _unguarded(cell: str) -> str:
-    guarded = cell[:1] in "'=" and _GUARDED.fullmatch(cell)
-    return guarded[1] or guarded[2] if guarded else cell
 
 
 def table_items(path: Path | None, table: Table, options: ReadOptions) -> Iterator[Item | Problem]:
@@ -195,7 +190,8 @@ class _TagReader:
             self._separator = choose_separators(
                 ((row.cell(columns.image) or row.place, self._cells(row)) for row in table.rows),
                 alone=table.keyed,
-                hierarchical="hierarchical" in heading(table.name(columns.tags[0])),
+                hierarchical=table.header == _EXPORTED
+                or "hierarchical" in heading(table.name(columns.tags[0])),
             )
 
     def tags(self, row: TableRow) -> list[str]:

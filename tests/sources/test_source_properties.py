@@ -4,14 +4,16 @@ import csv
 import io
 import json
 import unicodedata
+from contextlib import redirect_stdout
 from xml.sax.saxutils import quoteattr
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from gcapdb.cli.output import emit
 from gcapdb.errors import InputError
 from gcapdb.images import Item
 from gcapdb.media.sidecars import write_sidecar
@@ -60,6 +62,27 @@ def test_a_table_is_read_back(folder, rows, delimiter, quoting, encoding, header
     assert found == [(f"{n}.jpg", tags) for n, tags in enumerate(rows)]
 
 
+AWKWARD = [
+    *("Places|Paris", "Paris|Louvre", "sky|sun", "sun|sea", "Smith, John", "red, white", "a;b"),
+    *("=1+1", "'=x", "＝x", '="007"', "'tis", "['a']", '["a', 'b"]', '{"a": 1}', "[1", "2,]"),
+    *("a\nb", "a\rb", "a\tb", "a / b", "東京、大阪", "#x", "007", "1", "0", "x", "1.jpg"),
+]
+
+
+@seeded
+@given(
+    st.lists(st.lists(st.sampled_from(AWKWARD), max_size=2, unique=True), min_size=1, max_size=5)
+)
+@example([["Places|Paris"], ["Paris|Louvre"], ["Louvre|Places"], ["Paris|Places"]])
+@example([["red car"], ["red bus"], ["red"], ["bus"]])
+@example([['["a', 'b"]'], ["'=x"], ["＝x"], ["a\rb"]])
+def test_our_own_export_is_read_back(folder, rows):
+    rest = {"width": 2, "height": 2, "rejected": ["sea"]}
+    with (folder / "t.csv").open("w", encoding="utf-8") as file, redirect_stdout(file):
+        emit([{"image": f"{n}.jpg", "tags": tags} | rest for n, tags in enumerate(rows)], "csv")
+    assert [list(item.tags) for item in read(folder / "t.csv")] == rows
+
+
 CELLS = [
     *("", "sky", "Sun", "sky;sun", "sky, sun", "Sky, Sun", "Sun, Sea", "Smith, John", "sky sun"),
     *("sky|sun", "sun|sea", "sky|sea", "Trip|2024", "Sun|Trip", "sky\nsun", "['sky']", "1"),
@@ -79,8 +102,10 @@ def test_a_new_row_keeps_the_others_reading_or_raises_a_doubt(folder, cells, hea
             rows = ((f"{n}.jpg", cell) for n, cell in enumerate(cells[:count]))
             csv.writer(file, delimiter=delimiter).writerows([*header, *rows])
         try:
-            items = [item for item in read(folder / "t.csv") if isinstance(item, Item)]
-        except InputError:  # a list in doubt is not read at all, until more rows settle it
+            items = read(folder / "t.csv")
+        except InputError as error:  # a list in doubt is not read at all, until more rows settle it
+            assert any(mark in cell for cell in cells[:count] for mark in ",| 1"), error
+            assert "`separator" in str(error) or "`tags_column" in str(error)
             readings, items = {}, []
         for item in items:
             assert readings.setdefault(item.path, item.tags) == item.tags
