@@ -32,11 +32,14 @@ services:
     depends_on:
       neo4j:
         condition: service_healthy
+    # The review page listens on 127.0.0.1 alone. On the host's network, that is the host's.
+    network_mode: host
+    user: "${PHOTOS_OWNER:-1000:1000}" # who may write sidecars
     environment:
-      GCAPDB_DB: bolt://neo4j:7687
+      GCAPDB_DB: bolt://127.0.0.1:7687
       NEO4J_PASSWORD: "${NEO4J_PASSWORD:?set NEO4J_PASSWORD}"
     volumes:
-      - "${PHOTOS:-.}:/photos:ro"
+      - "${PHOTOS:-.}:/photos"
       - cache:/home/gcapdb/.cache
 
 volumes:

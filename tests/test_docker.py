@@ -23,6 +23,14 @@ def test_bolt_and_the_browser_are_published_on_loopback_only():
     assert sorted(ports) == ["127.0.0.1:7474:7474", "127.0.0.1:7687:7687"]
 
 
+def test_gcapdb_can_write_sidecars_and_shares_the_hosts_loopback():
+    tools = SERVICES["gcapdb"]
+    assert [volume for volume in tools["volumes"] if volume.endswith(":/photos")]
+    assert (tools["network_mode"], "ports" in tools) == ("host", False)
+    address = tools["environment"]["GCAPDB_DB"].removeprefix("bolt://")
+    assert f"{address}:7687" in SERVICES["neo4j"]["ports"]
+
+
 def test_the_password_must_come_from_the_environment():
     assert SERVICES["neo4j"]["environment"]["NEO4J_AUTH"].startswith("neo4j/${NEO4J_PASSWORD:?")
     assert SERVICES["gcapdb"]["environment"]["NEO4J_PASSWORD"].startswith("${NEO4J_PASSWORD:?")
