@@ -9,6 +9,7 @@ from ports import free_port
 
 from gcapdb.errors import StoreError
 from gcapdb.local_neo4j import LocalServer, local_password, missing_tools
+from gcapdb.local_neo4j.java import java_command
 
 needs_java = pytest.mark.skipif(
     bool(missing_tools()) and os.environ.get("CI") != "true", reason="Neo4j needs Java and Maven"
@@ -95,6 +96,7 @@ def test_a_given_password_is_not_stored_and_data_outlives_a_stop(tmp_path, monke
         assert not server.password_file.exists()
         assert local_password(server.uri) is None
         assert server.stop()
+        assert "Stopped." in (tmp_path / "logs/neo4j.log").read_text()
         assert (server.running, server.pid, server.stop()) == (False, None, False)
         with monkeypatch.context() as patch, pytest.raises(StoreError, match="Set NEO4J_PASSWORD"):
             patch.delenv("NEO4J_PASSWORD")
@@ -123,8 +125,27 @@ def test_missing_java_and_maven_are_named(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("GCAPDB_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("JAVA_HOME", raising=False)
-    with pytest.raises(StoreError, match="needs Java 17 or later and Maven"):
+    with pytest.raises(StoreError, match="needs Java 17 or 21 and Maven"):
         LocalServer(tmp_path / "home", free_port()).start()
+
+
+@needs_java
+def test_an_old_java_is_refused_and_an_unsupported_one_is_warned_of(tmp_path, monkeypatch, caplog):
+    def java_command_on(version):
+        java.write_text(f"#!/bin/sh\necho 'openjdk version \"{version}\"' >&2\n")
+        return java_command(print)
+
+    java_command(print)  # Maven may have to fetch the jars, on the real Java
+    caplog.clear()
+    java = tmp_path / "bin/java"
+    java.parent.mkdir()
+    java.touch(0o755)
+    monkeypatch.setenv("JAVA_HOME", str(tmp_path))
+    with pytest.raises(StoreError, match=r"needs Java 17 or 21\. Java 8 was found"):
+        java_command_on("1.8.0_392")
+    assert (java_command_on("21.0.5")[0], caplog.text) == (str(java), "")
+    assert java_command_on("25")[0] == str(java)
+    assert "supports Java 17 or 21, and this is Java 25" in caplog.text
 
 
 def test_a_folder_with_other_files_is_left_alone(tmp_path):

@@ -18,12 +18,12 @@ from filelock import FileLock
 from gcapdb.errors import StoreError
 from gcapdb.local_neo4j.home import HOST, Home, memory_share
 from gcapdb.local_neo4j.java import java_command, missing_tools
+from gcapdb.local_neo4j.process import DETACHED, end_process
 
 __all__ = ["LocalServer", "local_password", "missing_tools"]
 
 DEFAULT_PORT = 7687
 START_SECONDS = 600  # recovery after a crash replays the transaction log first
-STOP_SECONDS = 120
 # Servers are found by this argument. A stored process id could pass to another program.
 _HOME_OPTION = "-Dgcapdb.home="
 _OPEN_PACKAGES = ("java.nio", "java.io", "sun.nio.ch")
@@ -80,14 +80,9 @@ class LocalServer:
 
     def stop(self) -> bool:
         """Shut the server down cleanly. False if it was not running."""
-        process = self._process()
-        if process is None:
+        if (pid := self.pid) is None:
             return False
-        with suppress(psutil.NoSuchProcess):
-            process.terminate()
-            if not _wait_for_exit(process):
-                process.kill()
-                _wait_for_exit(process)
+        end_process(pid)
         return True
 
     def _process(self) -> psutil.Process | None:
@@ -116,8 +111,8 @@ class LocalServer:
         try:
             self._wait_until_ready(password, waiter.is_alive)
         except BaseException:
-            child.terminate()
-            waiter.join(STOP_SECONDS)
+            if waiter.is_alive():
+                end_process(child.pid)
             raise
 
     def _launch(self, java: list[str]) -> subprocess.Popen[bytes]:
@@ -139,7 +134,7 @@ class LocalServer:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,
-                start_new_session=True,
+                **DETACHED,
             )
 
     def _wait_until_ready(self, password: str, alive: Callable[[], bool]) -> None:
@@ -197,18 +192,6 @@ def _servers() -> Iterator[tuple[psutil.Process, Home]]:
                 for argument in process.cmdline():
                     if argument.startswith(_HOME_OPTION):
                         yield process, Home(Path(argument.removeprefix(_HOME_OPTION)))
-
-
-def _wait_for_exit(process: psutil.Process) -> bool:
-    # `wait` would never return for a zombie whose parent is another program.
-    deadline = time.monotonic() + STOP_SECONDS
-    while process.is_running():
-        if process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1:
-            break
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.05)
-    return True
 
 
 def _check_free(port: int) -> None:

@@ -13,14 +13,16 @@ from filelock import FileLock
 
 from gcapdb.errors import StoreError
 from gcapdb.files import cache_folder
+from gcapdb.progress import log
 
-OLDEST_JAVA = 17
+JAVAS = (17, 21)  # those that Neo4j 5.26 supports. It cannot run on an older one
+_SUPPORTED = f"Java {' or '.join(map(str, JAVAS))}"
 _POM = Path(__file__).with_name("pom.xml")
 
 
 def missing_tools() -> list[str]:
     """What has to be installed before a server can start. Maven is needed only once."""
-    missing = [] if _java_version() >= OLDEST_JAVA else [f"Java {OLDEST_JAVA} or later"]
+    missing = [] if _java_version() >= min(JAVAS) else [_SUPPORTED]
     if not _jar_folder().is_dir() and not shutil.which("mvn"):
         missing.append("Maven")
     return missing
@@ -28,11 +30,18 @@ def missing_tools() -> list[str]:
 
 def java_command(notify: Callable[[str], None]) -> list[str]:
     """The start of a command that runs one of Neo4j's classes."""
+    version = _java_version()
     if missing := missing_tools():
+        found = f" Java {version} was found." if 0 < version < min(JAVAS) else ""
         raise StoreError(
-            f"Neo4j needs {' and '.join(missing)}, not found on PATH. Install what is missing "
-            "('apt install default-jre-headless maven', 'brew install maven'), "
-            "or keep the collection in a file, which needs no server."
+            f"Neo4j needs {' and '.join(missing)}.{found} Install what is missing "
+            "('apt install default-jre-headless maven', 'brew install openjdk@21 maven') and "
+            "put it on PATH, or keep the collection in a file, which needs no server."
+        )
+    if version not in JAVAS:
+        log.warning(
+            f"Neo4j supports {_SUPPORTED}, and this is Java {version}. "
+            "If it fails, set JAVA_HOME to a supported one."
         )
     return [_java(), "-cp", str(_fetched_jars(notify) / "*")]
 
@@ -47,7 +56,7 @@ def _java_version() -> int:
         answer = subprocess.run([_java(), "-version"], capture_output=True)
     except OSError:
         return 0
-    found = re.search(rb'version "(\d+)', answer.stderr)
+    found = re.search(rb'version "(?:1\.)?(\d+)', answer.stderr)  # 8 calls itself 1.8
     return int(found[1]) if found else 0
 
 
