@@ -1,4 +1,4 @@
-"""Keeping a collection's file from the write-ahead log of a file that had its name before.
+"""A collection's write-ahead log: opening the file with or without it, and whose log it is.
 
 SQLite finds the log by name alone, and would lay its pages over a restored backup. So each commit
 writes the revision that it follows, and its own, into a page. A log belongs to a file if it names
@@ -11,12 +11,43 @@ import shutil
 import sqlite3
 import time
 from contextlib import closing, suppress
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import Literal
+from urllib.parse import quote
 
 from gcapdb.progress import log
 
 _MARK = re.compile(rb"\x02lineage (\S*) (\S+) ")
 _LOG_HEADER, _FRAME_HEADER = 32, 24  # bytes, as in SQLite's description of its file format
+
+Access = Literal["mode=rw", "mode=ro", "immutable=1"]
+
+
+def access(path: Path) -> Access:
+    """How this user can open the file now.
+
+    A reader that may not write must not start a log: it could not remove it, and its owner could
+    not write to it. So it reads the file alone, until someone else starts one.
+    """
+    if os.access(path, os.W_OK) and os.access(path.parent, os.W_OK):
+        return "mode=rw"
+    if not Path(f"{path}-wal").exists():
+        return "immutable=1"
+    return "mode=rw" if os.access(path, os.W_OK) else "mode=ro"
+
+
+def uri(path: PurePath, access: Access) -> str:
+    # SQLite takes no host in a URI, so the server of a UNC path has to be part of the path.
+    name = quote(os.fsencode(path.as_posix()), safe="/:")
+    return f"file://{'' if name.startswith('/') else '/'}{name}?{access}"
+
+
+def make_writable(path: Path) -> None:
+    """A log that was started while the file was read-only has kept that mode."""
+    for beside in Path(f"{path}-wal"), Path(f"{path}-shm"):
+        if not os.access(beside, os.W_OK):
+            with suppress(OSError):  # there is none, or it is another user's
+                shutil.copymode(path, beside)
 
 
 def mark_commit(db: sqlite3.Connection, revision: str) -> None:
@@ -63,7 +94,7 @@ def without_log(path: Path) -> sqlite3.Connection:
 
     Python's `open` will not do: closing it would drop the locks of this process's connections.
     """
-    return sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)
+    return sqlite3.connect(uri(path, "immutable=1"), uri=True)
 
 
 def _revision(db: sqlite3.Connection) -> str:
