@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 
 import neo4j
@@ -139,7 +140,22 @@ def outcome(db, queries=QUERIES):
         return photos.export(), photos.terms(), list(photos.captions(queries, exact=True))
 
 
-def assert_whole(db, faults=()):
+def scores(photos):
+    return [dict(caption) for caption in photos.captions(QUERIES, top=99, exact=True)]
+
+
+@cache
+def scores_of_a_new_build(ids, k):
+    with tempfile.TemporaryDirectory() as folder, gcapdb.open(f"{folder}/new.gcap") as photos:
+        photos.add([WHOLE[id_] for id_ in ids], k=k)
+        return scores(photos)
+
+
+def assert_whole(db, faults=(), drift=1e-4):
+    """The stored images are whole, and captions are those of a new collection of just these.
+
+    `drift` is the share of a caption's scores that may differ.
+    """
     with gcapdb.open(db) as photos:
         if photos.info()["images"]:
             assert photos.check() in ([], faults)
@@ -148,7 +164,10 @@ def assert_whole(db, faults=()):
             assert photos.info()["regions"] == sum(
                 len(WHOLE[r["image"]]["regions"]) for r in stored
             )
-            assert photos.caption(QUERIES[0])
+            ids, k = tuple(row["image"] for row in stored), photos.info()["k"]["region"]
+            for found, new in zip(scores(photos), scores_of_a_new_build(ids, k), strict=True):
+                moved = sum(abs(found.get(term, 0) - new.get(term, 0)) for term in found | new)
+                assert moved <= drift * sum(new.values()), (found, new)
 
 
 def undo_and_assert_whole(db):
@@ -192,7 +211,9 @@ def untag_and_assert_it_lasts(db):
 
 ASSERTIONS = {
     **dict.fromkeys(WRITING, untag_and_assert_it_lasts),
-    "copy": lambda db: assert_whole(db, [UNFINISHED_COPY]),
+    # These keep the scaling of more or fewer images than are stored.
+    **dict.fromkeys(["add", "remove"], partial(assert_whole, drift=0.1)),
+    "copy": partial(assert_whole, faults=[UNFINISHED_COPY], drift=0.1),
     "migration": assert_kept_whole,
     "rename": undo_and_assert_whole,
     "move": assert_one_space,

@@ -106,7 +106,7 @@ def test_four_writers_and_four_readers_lose_no_tag(photos, db):
             while not done.wait(0.02):
                 terms = own.similar(image="i000", find="terms", top=99).ids
                 assert sum(t.endswith(" a") for t in terms) == sum(t.endswith(" b") for t in terms)
-                assert own.caption(QUERIES[0])
+                assert own.caption(QUERIES[0]).ids[0] in QUERIES[0]["tags"]
 
     with ThreadPoolExecutor(8) as pool:
         readers = [pool.submit(read) for _ in range(4)]
