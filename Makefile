@@ -1,4 +1,5 @@
 PYTHON ?= python3
+WORKERS ?= 2
 BIN := .venv/bin
 
 .PHONY: demo test lint
@@ -7,7 +8,7 @@ demo: .venv/.runtime
 	$(BIN)/gcapdb demo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses $(WORKERS)
 
 lint: .venv/.test
 	$(BIN)/ruff check

@@ -3,6 +3,10 @@ from contextlib import suppress
 
 # As the command line does, and before FAISS loads: spinning threads starve the servers under test.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# A server that lives for minutes would spend much of them in Java's optimising compiler.
+os.environ.setdefault("JDK_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
+if "PYTEST_XDIST_WORKER" in os.environ:  # the other cores are the other workers'
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 import neo4j
 import pytest
