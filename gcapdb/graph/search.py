@@ -27,7 +27,8 @@ FEW_QUERIES = 16  # one image's, which do not repay loading a compiled loop
 ENTRANT_SHARE, LEAVER_SHARE, LEAST_CHANGE = 1 / 32, 1 / 4, 256
 
 # FAISS turns to BLAS at this many query numbers. Its own default is up to four times slower here.
-faiss.cvar.distance_compute_blas_threshold = 4_096
+# Older releases count whole queries instead, and have a low default that must stay.
+faiss.cvar.distance_compute_blas_threshold = min(faiss.cvar.distance_compute_blas_threshold, 4_096)
 
 
 def knn(queries: np.ndarray, vectors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

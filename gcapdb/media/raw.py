@@ -161,7 +161,8 @@ def _directory(file: BinaryIO, head: bytes, offset: int) -> dict[int, Any]:
 
 def _libraw_tags(file: BinaryIO) -> dict[int, Any]:
     """The last resort, since rawpy unpacks the pixels before it tells the time."""
-    with suppress(InputError), _libraw(file) as libraw:
+    # The last rawpy for Intel Macs has no `other`.
+    with suppress(InputError, AttributeError), _libraw(file) as libraw:
         if (taken := libraw.other.timestamp).timestamp() > 0:
             return {Base.DateTimeOriginal: taken.isoformat()}
     return {}

@@ -1,10 +1,10 @@
 """A collection in one SQLite file."""
 
 import json
-import os
 import secrets
 import sqlite3
 import struct
+import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -68,8 +68,8 @@ _json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 class _Session:
     """One thread's connection, which closes when that thread or the store lets go of it."""
 
-    def __init__(self, db: sqlite3.Connection, path: Path) -> None:
-        self.db, self._path = db, path
+    def __init__(self, db: sqlite3.Connection, path: Path, access: wal.Access) -> None:
+        self.db, self._path, self.access = db, path, access
         self.stamp = _stamp(path)
 
     def close(self) -> None:
@@ -110,6 +110,9 @@ class SqliteStore:
         else:
             with self._transaction(session, "BEGIN"):
                 yield
+            # With no lock, nothing kept a writer from changing the pages that were being read.
+            if session.access == "immutable=1" and session.stamp != _stamp(self._path):
+                raise StoreError(f"{self.name}: it changed while it was read. Run it again.")
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -274,12 +277,11 @@ class SqliteStore:
         session = getattr(self._thread, "session", None)
         if session is None:
             with self._as_store_errors():
-                if db := _open(self._path):
-                    session = self._thread.session = _Session(db, self._path)
+                session = self._thread.session = _open(self._path)
         return session
 
     def _follow_file(self) -> None:
-        """Connects anew if the file has changed: by a checkpoint, or because it was replaced."""
+        """Connects anew after a checkpoint, or if the file was replaced or its access changed."""
         session = getattr(self._thread, "session", None)
         if session is None or session.db.in_transaction or self._written is not None:
             return
@@ -287,6 +289,8 @@ class SqliteStore:
             if session.stamp != _stamp(self._path):
                 if _clear_stale_log(self._path):
                     self._thread = threading.local()  # all threads share one index of the log
+                self._thread.session = None
+            elif session.access != wal.access(self._path):
                 self._thread.session = None
 
     @contextmanager
@@ -344,7 +348,7 @@ class SqliteStore:
             ) from error
 
 
-def _open(path: Path) -> sqlite3.Connection | None:
+def _open(path: Path) -> _Session | None:
     """None if there is no file, or an empty one. Any file but ours is refused untouched."""
     try:
         if not path.stat().st_size:
@@ -366,25 +370,27 @@ def _open(path: Path) -> sqlite3.Connection | None:
         raise _foreign(path)
     protocol.require_known_format(str(path), version)
     _clear_stale_log(path)
-    # WAL needs files beside the database, which a backup on a read-only disk cannot have.
-    read_only = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
-    uri = path.as_uri() + "?immutable=1" * read_only
+    if (access := wal.access(path)) == "mode=rw":
+        wal.make_writable(path)
+    uri = wal.uri(path, access)
     db = sqlite3.connect(
         uri, protocol.WRITER_WAIT, isolation_level=None, check_same_thread=False, uri=True
     )
     db.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL")
-    return db
+    return _Session(db, path, access)
 
 
 def _create(path: Path) -> None:
     """Writes the empty tables in one step, so that nobody meets half a schema."""
-    with closing(sqlite3.connect(":memory:")) as db:
-        db.execute("PRAGMA page_size = 16384")
-        db.execute(f"PRAGMA application_id = {APPLICATION}")
-        db.executescript(_script("schema.sql"))
-        _migrate(db)
-        content = bytearray(db.serialize())
-    content[18:20] = b"\2\2"  # the header's mark of WAL mode, which memory cannot be switched to
+    with tempfile.TemporaryDirectory() as folder:  # `serialize` would need SQLite 3.36
+        draft = Path(folder, "draft")
+        with closing(sqlite3.connect(draft, isolation_level=None)) as db:
+            db.executescript("PRAGMA page_size = 16384; PRAGMA synchronous = OFF")
+            db.execute(f"PRAGMA application_id = {APPLICATION}")
+            db.executescript(_script("schema.sql"))
+            _migrate(db)
+            db.execute("PRAGMA journal_mode = WAL")
+        content = draft.read_bytes()
     wal.set_aside(path)
     with replacing(path, durable=True) as file:
         file.write(content)

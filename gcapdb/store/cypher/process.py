@@ -97,7 +97,8 @@ class Engine:
         except EngineError as error:
             raise StoreError(
                 "Cypher on a file needs the package ladybug, which could not be loaded: "
-                f"{str(error).rstrip('.')}. Install it again with pip, or run the query on Neo4j."
+                f"{str(error).rstrip('.')}. It needs OpenSSL 3, and on a Mac macOS 15 or later. "
+                "Install what is missing, or run the query on Neo4j."
             ) from None
 
     def _send(self, *request: Any) -> Any:
