@@ -28,11 +28,12 @@ class TooFewTags(InputError):
 def require_one_of(value: object, known: Collection[str], what: str) -> None:
     if not isinstance(value, str) or value not in known:
         close = closest(str(value), known)
-        choices = ", ".join(map(repr, islice(known, 12))) + ", …" * (len(known) > 12) or "none"
-        hint = f"Did you mean {close!r}?" if close else f"The choices are: {choices}."
+        choices = ", ".join(map(repr, islice(known, 12))) or "none"
+        more = ", …" if len(known) > 12 else ""
+        hint = f"Did you mean {close!r}?" if close else f"The choices are: {choices}{more}."
         raise InputError(f"{value!r} is not a known {what}. {hint}")
 
 
 def closest(text: str, known: Collection[str]) -> str | None:
-    """The known word that `text` may be a slip for."""
+    """The known word that `text` may be a mistyping of."""
     return next(iter(difflib.get_close_matches(text.lower(), known, 1, 0.7)), None)

@@ -16,14 +16,14 @@ from gcapdb.graph.blobs import assign
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.links import Space
+from gcapdb.graph.neighbours import NOBODY, Links
 from gcapdb.graph.scopes import with_scopes
-from gcapdb.graph.search import NOBODY, Links
 from gcapdb.progress import Progress, log
 from gcapdb.replica import archive, export, journal, reader
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.relink import LINKED_PER_COMMIT, relink
 from gcapdb.replica.undo_log import Step
-from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer
+from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer, require_finished
 from gcapdb.settings import Settings
 from gcapdb.store.protocol import (
     COPIED,
@@ -50,9 +50,8 @@ def find_faults(replica: Replica, header: Header) -> list[str]:
     if keys := damaged_archive(store):
         faults.append(f"{len(keys)} entries of the archive are damaged")
     if records := without_clashing_aliases(store):
-        faults.append(
-            f"{len(records)} terms have an alias that names another, such as {records[0].name!r}"
-        )
+        example = records[0].name
+        faults.append(f"{len(records)} terms have an alias that names another, such as {example!r}")
     if bad := [region.id for region in store.regions() if not is_usable(region, settings)]:
         return [*faults, f"{len(bad)} regions have a damaged vector, such as {bad[0]!r}"]
     try:
@@ -82,7 +81,7 @@ def damaged_archive(store: Store) -> list[str]:
 
 
 def without_clashing_aliases(store: Store) -> list[TermRecord]:
-    """The records that have an alias which is also another term's name or alias, less that."""
+    """The terms that have an alias which also names another term, with that alias taken out."""
     records = sorted(store.terms(), key=lambda record: record.key)
     images = store.images() if any(record.aliases for record in records) else ()
     used = {term_key(name) for image in images for name in image.verdicts}
@@ -91,7 +90,8 @@ def without_clashing_aliases(store: Store) -> list[TermRecord]:
     mended = []
     for record in records:
         own = tuple(alias for alias in record.aliases if owner[term_key(alias)] == record.key)
-        mended += [replace(record, aliases=own)] if own != record.aliases else []
+        if own != record.aliases:
+            mended.append(replace(record, aliases=own))
     return mended
 
 
@@ -109,7 +109,7 @@ def _link_faults(graph: Graph, links: Mapping[str, Links]) -> Iterator[str]:
 
 
 def _right_links(space: Space, links: Links) -> np.ndarray:
-    """By distance, not by name: another processor may round a near-tie the other way."""
+    """Which regions have right links, judged by distance: processors round near-ties variously."""
     near, distance = links.near, links.distance
     real, rows = near != NOBODY, np.arange(len(near))
     right = (near != rows[:, None]).all(axis=1)
@@ -151,14 +151,13 @@ def _blob_faults(store: Store, graph: Graph, found: Mapping[str, np.ndarray]) ->
         for region, blob in zip(ids, assign(graph.spaces[name].vectors, centres).tolist()):
             expected[region].add(blob_id(clustering, blob))
     stored = {link.region: set(link.blobs) for link in store.links() if link.blobs}
-    if wrong := sum(
-        stored.get(id_) != expected.get(id_) for id_ in stored.keys() | expected.keys()
-    ):
+    regions = stored.keys() | expected.keys()
+    if wrong := sum(stored.get(id_) != expected.get(id_) for id_ in regions):
         yield f"{wrong} regions are in the wrong blobs"
 
 
 def _same_content(a: Corpus, b: Corpus) -> bool:
-    """But for the scopes, which a reader finds for itself."""
+    """Scopes are not compared, since a reader finds those for itself."""
     vocabularies = [with_scopes(corpus, {}).vocabulary for corpus in (a, b)]
     if (a.ids, a.terms, vocabularies[0]) != (b.ids, b.terms, vocabularies[1]):
         return False
@@ -171,14 +170,13 @@ def _same_content(a: Corpus, b: Corpus) -> bool:
 def copy(source: Replica, target: Store) -> None:
     """The target must be empty, or hold an unfinished copy of this collection.
 
-    A copy's revisions begin with a mark of what was copied. No other write may touch it until it
-    is finished, and the first one after that ends the mark.
+    The names of a copy's revisions begin with a hash of what was copied, by which a second run
+    knows it. Other writes are refused until it is finished, and the first one removes the hash.
     """
     with suppress(StoreError):  # then the copy finds its links itself
         relink(source)
     original = source.header()
-    if original.is_unfinished_copy:
-        raise StoreError(f"{source.store.name}: {UNFINISHED_COPY}")
+    require_finished(source.store, original)
     if original == target.header():
         raise StoreError(f"{target.name}: this is the collection itself. Copy to another place.")
     with target.writing():
@@ -232,7 +230,7 @@ class _Copier:
             self.target.commit(Change(header))
 
     def _of_other_features(self, original: Header) -> list[str]:
-        """The images of an unfinished copy, if the original has been moved to others since."""
+        """All images of an unfinished copy, if the original has changed its features since."""
         headers = original, self.target.header() or original
         now, then = (reader.read_settings(self.source, header) for header in headers)
         same = (now.features, now.dtype) == (then.features, then.dtype)
@@ -244,9 +242,9 @@ class _Copier:
         outdated = [id_ for id_ in there if there[id_] != images.get(id_)]
         for ids in batches(outdated, IMAGES_PER_COMMIT):
             self._commit(original, removed=ids)
-        owed = sorted(id_ for id_ in images if images[id_] != there.get(id_))
-        with self.progress.stage("Copying images", len(owed)) as advance:
-            for ids in batches(owed, IMAGES_PER_COMMIT):
+        uncopied = sorted(id_ for id_ in images if images[id_] != there.get(id_))
+        with self.progress.stage("Copying images", len(uncopied)) as advance:
+            for ids in batches(uncopied, IMAGES_PER_COMMIT):
                 regions = list(self.source.regions(ids))
                 self._commit(original, images=[images[id_] for id_ in ids], regions=regions)
                 advance(len(ids))

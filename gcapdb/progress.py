@@ -1,4 +1,4 @@
-"""How long work tells of itself."""
+"""Progress bars and warnings."""
 
 import logging
 import sys
@@ -35,8 +35,8 @@ class ShownProgress(Progress):
 
         def show_lines() -> None:
             while not over.wait(10):
-                count = f": {done:,}" + (f" of {total:,}" if total else "") if done else ""
-                print(f"{title}{count}", file=sys.stderr, flush=True)
+                count = f"{done:,} of {total:,}" if total else f"{done:,}"
+                print(f"{title}: {count}" if done else title, file=sys.stderr, flush=True)
 
         def show_bar() -> None:
             if over.wait(1):
@@ -49,12 +49,11 @@ class ShownProgress(Progress):
                     bar.update(done - bar.n)
                     bar.refresh()
 
-        shower = threading.Thread(
-            target=show_bar if sys.stderr.isatty() else show_lines, daemon=True
-        )
-        shower.start()
+        show = show_bar if sys.stderr.isatty() else show_lines
+        thread = threading.Thread(target=show, daemon=True)
+        thread.start()
         try:
             yield advance
         finally:
             over.set()
-            shower.join()
+            thread.join()

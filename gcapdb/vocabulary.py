@@ -94,7 +94,8 @@ class Lexicon:
             return name
         path: list[str] = []
         for part in name.split(LEVEL):
-            level = term_key(LEVEL.join(path := [*path, part]))
+            path.append(part)
+            level = term_key(LEVEL.join(path))
             # 'Tiger' may have become 'Tiger|Bengal', which says nothing of 'Tiger|Siberian'.
             if (meant := self._aliases.get(level)) and not is_below(meant, level):
                 path = [meant]
@@ -119,7 +120,7 @@ class Lexicon:
         return self.records.get(key) or TermRecord(name, muted=self._by_pattern(key, False))
 
     def newly_muted(self, names: Iterable[str], people: Iterable[str] = ()) -> list[TermRecord]:
-        """Of terms that arrive: the new ones that a pattern mutes, and the names of faces."""
+        """Muted records for the arriving terms that name a face, or are new and match a pattern."""
         faces, muted = self.terms(people), []
         for key, name in self.terms(names).items():
             record = self.record(name)
@@ -177,7 +178,7 @@ def find_family(text: str, names: Sequence[str], vocabulary: Vocabulary | None =
 
 
 def find_level(text: str, names: Iterable[str]) -> str:
-    """Its key. A level needs no term of its own, and may be named without the levels above it."""
+    """The key of the level that `text` names. It need not be a term, nor be given in full."""
     paths = (path_name(name).split(LEVEL) for name in names)
     levels = by_key(LEVEL.join(path[: n + 1]) for path in paths for n in range(len(path)))
     if (wanted := path_key(text)) in levels:

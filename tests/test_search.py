@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from gcapdb.graph import search, tree
-from gcapdb.graph.search import NOBODY, Cells, Index, Links, needs_cells
+from gcapdb.graph.cells import Cells, needs_cells
+from gcapdb.graph.neighbours import NOBODY, Links
+from gcapdb.graph.search import Index
 from gcapdb.graph.vectors import Gathered
 
 
@@ -202,8 +204,9 @@ def test_corel5k_and_a_small_library_are_searched_exactly():
 def test_one_image_is_searched_for_and_weighed_without_slow_imports():
     code = """
 import sys, numpy as np
+from gcapdb.graph.cells import Cells
 from gcapdb.graph.regression import regression_shares
-from gcapdb.graph.search import Cells, Index
+from gcapdb.graph.search import Index
 vectors, rows = np.random.default_rng(0).random((20_000, 8), np.float32), np.arange(20_000)
 for cells in None, Cells(vectors[:100], 4):
     regression_shares(vectors, Index.build(vectors, rows, cells).nearest(vectors[:12], 100))

@@ -42,10 +42,10 @@ class TextEncoder(Protocol):
 
 
 def default_features() -> Features:
-    """For a new collection: SigLIP 2, unless only DINOv2 can be had. Downloads nothing."""
+    """For a new collection: SigLIP 2, unless only DINOv2 is available. Downloads nothing."""
     from gcapdb.features import weights
 
-    if weights.SIGLIP2.can_be_had() or not weights.DINOV2.can_be_had():
+    if weights.SIGLIP2.is_available() or not weights.DINOV2.is_available():
         return SIGLIP2
     log.warning(FALLBACK)
     return DINOV2

@@ -70,14 +70,14 @@ class Cluster:
         self._own = self._share(local.own) if local.own else None
 
     def default(self) -> Features:
-        """A worker's, whose own warning goes to its log."""
+        """A worker's default. Its warning goes to its own log, and so is repeated here."""
         features: Features = self._result(*self._map(default, [None]))
         if features == DINOV2:
             log.warning(f"On the workers, {FALLBACK}")
         return features
 
     def complete(self, features: Features) -> Features:
-        """By a worker, since the workers' weights and GPUs are the ones that count."""
+        """Asks a worker, since the workers' weights and GPUs are the ones that count."""
         if features not in self._completed:
             if download := self._result(*self._map(awaited_download, [features])):
                 log.warning(f"Each worker downloads {download}, once, and logs its progress.")
@@ -176,7 +176,7 @@ _loading = threading.Lock()
 
 @dataclass(frozen=True)
 class Stamp:
-    """Tells that two machines see the same file, by what tells a sync that one is unchanged."""
+    """A file's path, size and time, by which two machines tell that they see the same file."""
 
     path: str
     size: int
@@ -203,7 +203,7 @@ def awaited_download(features: Features, own: Extractor | None) -> str | None:
     from gcapdb.features.weights import MODELS
 
     model = None if own else MODELS.get(features.name)
-    if model and not model.at_hand() and model.can_be_had():
+    if model and not model.at_hand() and model.is_available():
         return f"{model.repository} ({model.size})"
     return None
 

@@ -21,10 +21,8 @@ MOST_ELONGATED = 4  # a panorama is squeezed to this ratio
 
 def _assemble(net: Network) -> None:
     """Positions are an input, so that one graph serves every shape. Their grid is metadata."""
-    name, positions = (
-        "embeddings.patch_embeddings.projection",
-        net["embeddings.position_embeddings"],
-    )
+    name = "embeddings.patch_embeddings.projection"
+    positions = net["embeddings.position_embeddings"]
     net.model.metadata_props.add(key="grid", value=b64encode(positions[0, 1:].tobytes()))
     patches = net.op("MatMul", net.input("patches"), net[f"{name}.weight"].reshape(WIDTH, -1).T)
     patches = net.op("Add", net.op("Add", patches, net[f"{name}.bias"]), net.input("positions"))
@@ -54,9 +52,8 @@ class Dinov2:
 
     def __init__(self, features: Features) -> None:
         self._session, self.features = MODEL.start(features)
-        grid = np.frombuffer(
-            b64decode(self._session.get_modelmeta().custom_metadata_map["grid"]), np.float32
-        )
+        metadata = self._session.get_modelmeta().custom_metadata_map
+        grid = np.frombuffer(b64decode(metadata["grid"]), np.float32)
         self._grid = grid.reshape(math.isqrt(len(grid) // WIDTH), -1, WIDTH)
         self._patches, self._regions = features.patches or 1, features.regions or 1
         self.side = math.ceil(PATCH * math.sqrt(self._patches))

@@ -21,7 +21,6 @@ def clusters(patches: np.ndarray, count: int) -> list[np.ndarray]:
 def box(mask: np.ndarray) -> Box:
     """Around most of a cluster: a few stray patches would stretch it over the whole image."""
     (rows, columns), (height, width) = np.nonzero(mask), mask.shape
-    (left, top), (right, bottom) = np.quantile(
-        [columns, rows], [0.1, 0.9], 1, method="nearest"
-    ).tolist()
+    corners = np.quantile([columns, rows], [0.1, 0.9], axis=1, method="nearest")
+    (left, top), (right, bottom) = corners.tolist()
     return left / width, top / height, (right + 1) / width, (bottom + 1) / height

@@ -39,7 +39,7 @@ class Weights:
         cached = try_to_load_from_cache(self.repository, file, revision=self.revision)
         return Path(cached) if isinstance(cached, str) else None
 
-    def can_be_had(self) -> bool:
+    def is_available(self) -> bool:
         """At hand, or offered by the hub. Nothing is downloaded."""
         if self.at_hand():
             return True

@@ -1,1 +1,1 @@
-"""The mathematics: arrays in, arrays out, and no store in sight."""
+"""The mathematics. It takes and returns arrays, and reads no store or file."""

@@ -9,19 +9,20 @@ from scipy import sparse
 
 from gcapdb.graph.corpus import Corpus, Layer
 from gcapdb.graph.matrix import Attachment, link_weights
+from gcapdb.graph.neighbours import NOBODY, Links
 from gcapdb.graph.regression import regression_shares
-from gcapdb.graph.search import NOBODY, Links
 
 if TYPE_CHECKING:
     from gcapdb.graph.graph import Graph
 
-TOTAL_LINKS = 12.0  # a scene's edges weigh as much as so many full links
-EVEN_CORE = 15  # with so many tagged images, the regression and a plain vote count the same
+TOTAL_LINKS = 12.0  # a scene's edges together weigh as much as this many full links
+EVEN_CORE = 15  # with this many tagged images, the regression and a plain vote count the same
 VOTE_SHARPNESS = 3.0
 LEAST_NAME = 3e-4  # a name that adds less to its term's share gets no edge
 
 
 def attach(graph: "Graph", queries: Corpus, links: Mapping[str, Links], facets: bool) -> Attachment:
+    """The queries' nodes and edges. With `facets` false, they get no edges from their facets."""
     matrix, edges = graph.matrix, {}
     for modality, layer in queries.layers.items():
         if modality == graph.regressed:
@@ -30,7 +31,7 @@ def attach(graph: "Graph", queries: Corpus, links: Mapping[str, Links], facets: 
             edges[modality] = matrix.links(modality, layer, links.get(modality))
     whole = graph.corpus.modality() or ""
     if whole in edges and (graph.names or len(matrix.facet_weight)):
-        # What the links bring to a term that every linked image has: a share of 1.
+        # The unit of a share is what the links bring to a term that every linked image has.
         unit = edges[whole] @ matrix.passing if len(matrix.images) else np.full(1, 1e-3)
         shares = _names_and_facets(graph, queries, queries.layers[whole], facets)
         edges[whole] += sparse.csr_array(shares.multiply(unit[:, None]), dtype=np.float32)
@@ -38,7 +39,7 @@ def attach(graph: "Graph", queries: Corpus, links: Mapping[str, Links], facets: 
 
 
 def _regressed(graph: "Graph", name: str, links: Links) -> sparse.csr_array:
-    """With few tagged images, a plain vote and the other regions count for more."""
+    """Regions × nodes: links weighed by regression, which a vote replaces while tags are few."""
     modality, tagged = graph.settings.modality(name), len(graph.corpus.core_images)
     vote = link_weights(links, replace(modality, sharpness=VOTE_SHARPNESS)) * (links.near != NOBODY)
     vote /= np.maximum(vote.sum(axis=1, keepdims=True), 1e-30)
@@ -52,7 +53,7 @@ def _regressed(graph: "Graph", name: str, links: Links) -> sparse.csr_array:
 def _names_and_facets(
     graph: "Graph", queries: Corpus, layer: Layer, facets: bool
 ) -> sparse.csr_array:
-    """Regions × nodes: edges that add these terms' and facets' shares to the links' one."""
+    """Regions × nodes: the edges to terms and facets, in units of all of a region's links."""
     matrix = graph.matrix
     to_terms = np.zeros((len(layer), matrix.terms))
     to_facets = sparse.csr_array((len(layer), matrix.size))

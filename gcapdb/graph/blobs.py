@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gcapdb.batches import slices
 from gcapdb.errors import InputError
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.vectors import Vectors
@@ -45,9 +46,8 @@ def assign(vectors: Vectors, centres: np.ndarray) -> np.ndarray:
     """Each vector's nearest centre, whatever else is in the batch; ties go to the lower one."""
     centres = centres.astype(np.float64)
     blobs = np.empty(len(vectors), np.int32)
-    step = max(1, CELLS // max(centres.shape))
-    for start in range(0, len(vectors), step):
-        blobs[start : start + step] = _nearest(vectors[start : start + step], centres)
+    for batch in slices(len(vectors), CELLS // max(centres.shape)):
+        blobs[batch] = _nearest(vectors[batch], centres)
     return blobs
 
 

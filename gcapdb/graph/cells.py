@@ -46,9 +46,9 @@ class Cells:
         queries = vectors[asked]
         with one_thread():
             true = closest(queries, members, min(max(k, WIDE) + 1, len(core)))
-            homes = closest(members, centres, 1)[:, 0]
-            turn = np.argsort(np.argsort(squared_norms(centres) - 2 * queries @ centres.T))
-        needed = np.take_along_axis(turn, homes[true], axis=1) + 1
+            cell_of = closest(members, centres, 1)[:, 0]
+            ranks = np.argsort(np.argsort(squared_norms(centres) - 2 * queries @ centres.T))
+        needed = np.take_along_axis(ranks, cell_of[true], axis=1) + 1
 
         def probes(neighbours: int) -> int:
             enough = int(np.quantile(needed[:, : neighbours + 1], RECALL)) + 1
@@ -57,11 +57,12 @@ class Cells:
         return cls(centres, probes(k), k, probes(WIDE))
 
     def probes_for(self, k: int) -> int:
-        """For so many neighbours, by a power law through the two counts that were measured."""
+        """The probes for k neighbours, by a power law through the two that were measured."""
         if k <= self.k + 1 or self.k >= WIDE or self.wide_probes <= self.probes:
             return self.probes
         power = np.log(self.wide_probes / self.probes) / np.log(WIDE / self.k)
         return int(np.ceil(self.probes * (k / self.k) ** power))
 
-    def home(self, vectors: np.ndarray) -> np.ndarray:
+    def assign(self, vectors: np.ndarray) -> np.ndarray:
+        """The cell of each vector."""
         return closest(vectors, self.centres, 1)[:, 0]

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from gcapdb.graph.details import Details, facet_values
+from gcapdb.graph.details import Details, facet_pairs
 from gcapdb.graph.labels import Labels, ranges
 from gcapdb.graph.vectors import Vectors, by_row
 from gcapdb.images import BLOB, REGION, SCENE, Item, Region
@@ -18,7 +18,7 @@ from gcapdb.vocabulary import Vocabulary, find_term, term_key
 
 Only = Literal["tagged", "untagged"] | None
 
-SUREST_EVENT = 0.95
+SUREST_EVENT = 0.95  # the highest chance that an event's term gets from the rest of its shoot
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class Layer:
     owner: np.ndarray  # each region's image
     number: np.ndarray  # its number within that image
     values: Vectors  # a vector in each row; in the BLOB layer, a token
-    joint: Vectors | None = None  # scaled scenes keep their centred vectors of the text's space
+    joint: Vectors | None = None  # for scaled scenes, the centred vectors in the text model's space
 
     def __len__(self) -> int:
         return len(self.owner)
@@ -39,7 +39,7 @@ class Layer:
 
     @cached_property
     def images(self) -> np.ndarray:
-        """Those that have a region here, ascending."""
+        """The images that have a region here, ascending."""
         return self.owner[np.diff(self.owner, prepend=-1) > 0]
 
     def means(self) -> np.ndarray:
@@ -62,7 +62,7 @@ class Layer:
 
     @cached_property
     def signs(self) -> np.ndarray:
-        """Words × regions: a vector's signs, 64 in a word, which show roughly how alike two are."""
+        """Integers × regions: each vector's sign bits, 64 to an integer, for a rough comparison."""
         whole = self.values.shape[1] // 64 * 64
         bits = by_row(self.values, lambda vectors: np.packbits(vectors[:, :whole] > 0, axis=1))
         return np.ascontiguousarray(bits.view(np.uint64).T)
@@ -126,7 +126,7 @@ class Corpus:
     def of_items(cls, items: Sequence[Item]) -> "Corpus":
         ids, regions = [item.id or "" for item in items], [item.regions or () for item in items]
         corpus = cls.of(ids, [item.tags for item in items], regions)
-        given = Labels.of([facet_values(item.facets.items()) for item in items])
+        given = Labels.of([facet_pairs(item.facets.items()) for item in items])
         return replace(corpus, details=Details.of(ids, given))
 
     def __len__(self) -> int:
@@ -160,9 +160,9 @@ class Corpus:
 
     @cached_property
     def learned_tags(self) -> sparse.csr_array:
-        return (
-            self.tags if self.learned.all() else _masked(self.tags, self.learned[self.tags.indices])
-        )
+        if self.learned.all():
+            return self.tags
+        return _masked(self.tags, self.learned[self.tags.indices])
 
     @cached_property
     def core(self) -> np.ndarray:
@@ -191,7 +191,7 @@ class Corpus:
         return np.where(counts[:, 1:] > counts[:, :1], pairs[:, ::-1], pairs)
 
     def one_per_pair(self, chosen: np.ndarray) -> np.ndarray:
-        """This mask of images, less the second of each pair that it has whole."""
+        """This mask of images, without the second file of a pair if it has both."""
         first, second = self.pairs.T
         chosen = chosen.copy()
         chosen[second] &= ~chosen[first]
@@ -298,10 +298,9 @@ def tag_matrix(
     tags: Sequence[Iterable[str]], others: Iterable[str] = ()
 ) -> tuple[list[str], sparse.csr_array]:
     """The terms of these tag lists, with some `others`, and the images × terms matrix."""
-    keys = {
-        name: term_key(name) for name in dict.fromkeys(chain(chain.from_iterable(tags), others))
-    }
-    names = {key: name for name, key in reversed(keys.items())}
+    spellings = dict.fromkeys(chain(chain.from_iterable(tags), others))
+    keys = {name: term_key(name) for name in spellings}
+    names = {key: name for name, key in reversed(keys.items())}  # the first spelling wins
     labels = Labels.of([[keys[name] for name in row] for row in tags], names)
     return [names[key] for key in labels.values], labels.members
 
@@ -315,5 +314,5 @@ def _masked(tags: sparse.csr_array, kept: np.ndarray) -> sparse.csr_array:
 
 
 def sample(images: np.ndarray, most: int) -> np.ndarray:
-    """At most so many of them, ascending, and always the same."""
+    """A repeatable random sample of at most `most` images, ascending."""
     return np.sort(np.random.default_rng(0).permutation(images)[:most])

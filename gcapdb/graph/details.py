@@ -32,10 +32,10 @@ class Details:
         pairings: np.ndarray | None = None,
     ) -> "Details":
         taken = np.zeros(len(ids), "S1") if taken is None else taken
-        stamps, pairings = (
-            np.zeros(len(ids), np.int64) if x is None else x for x in (stamps, pairings)
-        )
-        found = _shoots(ids, taken, ~(given.members @ _are_shoots(given)).astype(bool))
+        stamps = np.zeros(len(ids), np.int64) if stamps is None else stamps
+        pairings = np.zeros(len(ids), np.int64) if pairings is None else pairings
+        has_given_shoot = (given.members @ _are_shoots(given)).astype(bool)
+        found = _shoots(ids, taken, ~has_given_shoot)
         values = sorted({*given.values, *found.values})
         facets = Labels(values, given.under(values) + found.under(values)).pruned()
         return cls(stamps, taken, pairings, given, facets)
@@ -45,7 +45,7 @@ class Details:
         return self.stamps, self.taken, self.pairings
 
     def take(self, images: np.ndarray) -> "Details":
-        """A shoot is found among all the images, so a part of them keeps its own."""
+        """The details of these images. They keep the shoots that were found among all images."""
         stamps, taken, pairings = (column[images] for column in self.columns)
         return Details(stamps, taken, pairings, self.given.take(images), self.facets.take(images))
 
@@ -74,11 +74,14 @@ def number_for(*texts: str | None) -> int:
 
 
 def pairing(id_: str, other: str | None) -> int:
-    """Zero for a single file. The raw file of a pair has its JPEG's number plus one."""
-    return number_for(*sorted([id_, other])) & ~1 | is_raw_name(id_) if other else 0
+    """Zero for a single file. A pair's JPEG gets an even number, and its raw file the next."""
+    if not other:
+        return 0
+    even = number_for(*sorted([id_, other])) & ~1
+    return even + is_raw_name(id_)
 
 
-def facet_values(facets: Iterable[tuple[str, Iterable[str]]]) -> list[tuple[str, str]]:
+def facet_pairs(facets: Iterable[tuple[str, Iterable[str]]]) -> list[tuple[str, str]]:
     return [(facet, value) for facet, values in facets for value in values]
 
 

@@ -1,4 +1,4 @@
-"""All that is fitted to a collection, and stays put until the next refit."""
+"""The scalings and cells that are fitted to a collection, and when to fit them again."""
 
 import io
 from collections.abc import Mapping
@@ -49,7 +49,7 @@ def fit_scalings(raw: Corpus, settings: Settings) -> Scalings:
 
 
 def with_cells(scalings: Scalings, corpus: Corpus, settings: Settings) -> Fit:
-    """The whole fit, for the corpus in those spaces."""
+    """The whole fit, given the scalings and the corpus that they have scaled."""
     fit = {}
     for name, layer in corpus.vector_layers.items():
         core, cells = corpus.core_rows[name], None
@@ -63,43 +63,53 @@ def scalings_of(fit: Fit) -> Scalings:
     return {name: fitted.scaling for name, fitted in fit.items()}
 
 
+def needs_refit(
+    fit: Fit, corpus: Corpus, settings: Settings, *, rescoped: bool, postpone: bool, storing: bool
+) -> bool:
+    """Whether to fit again now. That is normally when the fit is `outgrown`.
+
+    A reader of a large collection may `postpone` it until a core has grown fourfold. A client that
+    is `storing` a fit of its own fits again after any change, so that what gets stored does not
+    depend on when it happened to read.
+    """
+    if storing and not is_fitted_on(fit, corpus):
+        return True
+    if not outgrown(fit, corpus, settings, rescoped=rescoped):
+        return False
+    return not postpone or any(
+        corpus.tagged_with(name) >= settings.small_core and len(rows) >= 4 * fit[name].core
+        for name, rows in corpus.core_rows.items()
+        if name in fit
+    )
+
+
 def is_fitted_on(fit: Fit, corpus: Corpus) -> bool:
-    """As far as the counts of regions tell."""
-    sizes = {
-        name: (len(corpus.core_rows[name]), len(x)) for name, x in corpus.vector_layers.items()
-    }
+    """Whether the corpus has the counts of regions that the fit was made on."""
+    layers = corpus.vector_layers
+    sizes = {name: (len(corpus.core_rows[name]), len(layers[name])) for name in layers}
     return sizes == {name: (fitted.core, fitted.total) for name, fitted in fit.items()}
 
 
 def outgrown(fit: Fit, corpus: Corpus, settings: Settings, *, rescoped: bool = False) -> bool:
     """Whether a modality has come or gone, or its core has doubled or shrunk to a third.
 
-    With no core, whether the modality has doubled. If terms have just been `rescoped`, a tenth less
-    is enough, since the scaling has learnt from those too.
+    With no core, whether the modality has doubled. If terms have just been `rescoped`, it is enough
+    that the core has shrunk by a tenth, because the scaling has learnt from those terms too.
     """
 
     def has_changed(name: str) -> bool:
-        core, then = len(corpus.core_rows[name]), fit[name]
-        if rescoped and core < 0.9 * then.core:
+        core, total, fitted = len(corpus.core_rows[name]), len(corpus.layers[name]), fit[name]
+        if rescoped and core < 0.9 * fitted.core:
             return True
-        total = len(corpus.layers[name])
         if not core:
-            return total >= 2 * then.total
-        is_small = corpus.tagged_with(name) < settings.small_core
-        if is_small and then.core < 3 * core and total == then.total:
-            return False  # it would be fitted on the same regions
-        return not then.core < 3 * core < 6 * then.core
+            return total >= 2 * fitted.total
+        if 3 * core <= fitted.core:
+            return True
+        if corpus.tagged_with(name) < settings.small_core and total == fitted.total:
+            return False  # with so few tags, it would be fitted on all the same regions again
+        return core >= 2 * fitted.core
 
     return fit.keys() != corpus.vector_layers.keys() or any(map(has_changed, fit))
-
-
-def far_outgrown(fit: Fit, corpus: Corpus, settings: Settings) -> bool:
-    """Whether a core that is large enough to be fitted on has grown fourfold."""
-    return any(
-        corpus.tagged_with(name) >= settings.small_core and len(rows) >= 4 * fit[name].core
-        for name, rows in corpus.core_rows.items()
-        if name in fit
-    )
 
 
 def scale(raw: Mapping[str, Layer], scalings: Scalings) -> dict[str, Layer]:
@@ -137,9 +147,8 @@ def fit_from_bytes(data: bytes) -> Fit:
         given = {name: x if x.ndim else x.item() for name, x in found.items() if x is not None}
         return kind(**given) if given else None
 
-    return {
-        name: Fitted(
-            read(n, Scaling), read(n, Cells), int(arrays[f"{n}.core"]), int(arrays[f"{n}.total"])
-        )
-        for n, name in enumerate(arrays["modalities"].tolist())
-    }
+    fit = {}
+    for n, name in enumerate(arrays["modalities"].tolist()):
+        core, total = int(arrays[f"{n}.core"]), int(arrays[f"{n}.total"])
+        fit[name] = Fitted(read(n, Scaling), read(n, Cells), core, total)
+    return fit

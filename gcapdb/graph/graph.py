@@ -14,7 +14,7 @@ from gcapdb.graph.links import Space
 from gcapdb.graph.matrix import Attachment, Matrix
 from gcapdb.graph.merge import Moves
 from gcapdb.graph.names import Embed, Names
-from gcapdb.graph.search import Links
+from gcapdb.graph.neighbours import Links
 from gcapdb.graph.walk import ArrayCache, Walk, no_cache
 from gcapdb.images import SCENE
 from gcapdb.progress import log
@@ -32,7 +32,7 @@ class Graph:
     centres: Mapping[str, np.ndarray] = field(default_factory=dict)  # of blobs, by clustering
     cache: ArrayCache = field(default_factory=lambda: no_cache)
     embed: Embed | None = None  # the text model, if the features have one
-    earlier: tuple[Matrix, Names | None] | None = None  # what a large graph builds on
+    earlier: tuple[Matrix, Names | None] | None = None  # a large graph extends these
 
     @classmethod
     def build(cls, raw: Corpus, settings: Settings) -> "Graph":
@@ -44,13 +44,11 @@ class Graph:
 
     def updated(self, corpus: Corpus, moves: Moves | None = None) -> "Graph":
         """The graph of a changed corpus. Links and the matrix follow when they are asked for."""
-        spaces = {}
+        spaces, moves = {}, moves or {}
         for name, layer in corpus.vector_layers.items():
             core = corpus.core_rows[name]
             if name in self.spaces:
-                spaces[name] = self.spaces[name].updated(
-                    layer.values, core, (moves or {}).get(name)
-                )
+                spaces[name] = self.spaces[name].updated(layer.values, core, moves.get(name))
             else:
                 k = self.settings.modality(name).k
                 spaces[name] = Space(layer.values, core, k, self.fit[name].cells)
@@ -61,7 +59,7 @@ class Graph:
 
     @property
     def is_large(self) -> bool:
-        """Past exact search, where links need not equal those of a bulk build."""
+        """Whether the search is approximate. Then links need not equal those of a bulk build."""
         return any(fitted.cells for fitted in self.fit.values())
 
     @cached_property
@@ -87,7 +85,7 @@ class Graph:
     def regressed(self) -> str | None:
         """The modality in which a query's links are weighed by regression.
 
-        It takes embeddings. Among short vectors of measurements, the regression would blur.
+        Only embeddings suit it. On short vectors of measurements, it would blur the vote.
         """
         name = self.corpus.modality()
         return name if name and self.settings.regression and self.fit[name].scaling.unit else None
@@ -115,7 +113,7 @@ class Graph:
         }
 
     def warm_up(self) -> None:
-        """Does now what the first walk would have to."""
+        """Builds the matrix and the indexes now, so that the first walk need not."""
         _ = self.matrix, [space.index for space in self.spaces.values()]
 
     def scale(self, raw: Corpus) -> Corpus:
@@ -146,11 +144,11 @@ class Graph:
         for name in queries.vector_layers:
             layer, space, k = self.corpus.layers[name], self.spaces[name], self._k(name)
             rows = layer.rows_of(images)
-            foreign = self.corpus.core[layer.owner[rows]] | (k > space.k)
+            search = self.corpus.core[layer.owner[rows]] | (k > space.k)  # else its links will do
             links[name] = Links.none(len(rows), k)
-            if len(places := np.flatnonzero(foreign)):
+            if len(places := np.flatnonzero(search)):
                 links[name].put(places, space.foreign_links(rows[places], layer.owner, k))
-            if len(places := np.flatnonzero(~foreign)):
+            if len(places := np.flatnonzero(~search)):
                 links[name].put(places, space.links_of(rows[places]))
         return queries, links
 

@@ -46,13 +46,14 @@ class Labels:
     def is_like(self, other: "Labels") -> bool:
         """Whether the images have the same labels in both."""
         ours, theirs = self.members, other.under(self.values)
-        same = np.array_equal(ours.indptr, theirs.indptr) and np.array_equal(
-            ours.indices, theirs.indices
+        return (
+            theirs.nnz == other.members.nnz
+            and np.array_equal(ours.indptr, theirs.indptr)
+            and np.array_equal(ours.indices, theirs.indices)
         )
-        return same and theirs.nnz == other.members.nnz
 
     def take(self, images: np.ndarray) -> "Labels":
-        """Those of these images. A negative number stands for one that has none."""
+        """The labels of these images. A negative number gives a row with no labels."""
         starts = self.members.indptr[images]
         counts = np.where(images < 0, 0, self.members.indptr[images + 1] - starts)
         indices = self.members.indices[ranges(starts, counts)]
@@ -89,7 +90,7 @@ class Labels:
 
 
 def ones(indices: np.ndarray, counts: np.ndarray, columns: int) -> sparse.csr_array:
-    """From the columns of its entries, and the number of them in each row."""
+    """A matrix of ones, from the column of each entry and the count of entries in each row."""
     indptr = np.zeros(len(counts) + 1, np.int32)
     np.cumsum(counts, out=indptr[1:])
     entries = np.ones(len(indices), np.float32), indices.astype(np.int32, copy=False), indptr

@@ -5,12 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
+from gcapdb.batches import slices
 from gcapdb.graph.cells import Cells
-from gcapdb.graph.search import NOBODY, Index, Links
+from gcapdb.graph.neighbours import NOBODY, Links
+from gcapdb.graph.search import Index
 from gcapdb.graph.vectors import Vectors
 
 BATCH_NUMBERS = 2**23  # in the vectors that are searched for at once
-GONE = NOBODY - 1
+GONE = NOBODY - 1  # the end of a link whose region was removed or has left the core
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,23 +22,26 @@ class Linked:
     rows: np.ndarray  # ascending
     links: Links
     core: np.ndarray  # the rows that they were found among
-    moved: np.ndarray | None = None  # each row's number today, or NOBODY; None if all have stayed
+    moved: np.ndarray | None = None  # each row's current number, or NOBODY; None if none moved
 
     def renumbered(self, moved: np.ndarray | None) -> "Linked":
         if moved is None:
             return self
-        return replace(self, moved=np.append(moved, np.int32(NOBODY))[self.today(None, len(moved))])
+        earlier = self.numbering(len(moved))
+        return replace(self, moved=np.append(moved, np.int32(NOBODY))[earlier])
 
-    def today(self, rows: np.ndarray | None, count: int = 0) -> np.ndarray:
-        """The numbers that these rows have now; or all rows, of which there are `count` now."""
-        if self.moved is None:
-            return np.arange(count, dtype=np.int32) if rows is None else rows
-        return self.moved if rows is None else self.moved[rows]
+    def current(self, rows: np.ndarray) -> np.ndarray:
+        """The numbers that these rows have now."""
+        return rows if self.moved is None else self.moved[rows]
+
+    def numbering(self, count: int) -> np.ndarray:
+        """The current number of every row of that time. There are `count` rows now."""
+        return np.arange(count, dtype=np.int32) if self.moved is None else self.moved
 
     def places(self, count: int) -> np.ndarray:
-        """For each of today's `count` rows, its place in `links`, or NOBODY."""
+        """For each of the `count` current rows, its place in `links`, or NOBODY."""
         places = np.full(count + 1, NOBODY, np.int32)
-        places[self.today(self.rows)] = np.arange(len(self.rows))
+        places[self.current(self.rows)] = np.arange(len(self.rows))
         return places[:-1]
 
 
@@ -66,9 +71,8 @@ class Space:
 
     @cached_property
     def core_links(self) -> Linked:
-        return self._caught_up(
-            self._found("all_links") or self.known_core or self.known_all, self.core
-        )
+        known = self._found("all_links") or self.known_core or self.known_all
+        return self._caught_up(known, self.core)
 
     @cached_property
     def all_links(self) -> Linked:
@@ -95,8 +99,9 @@ class Space:
         if index and moved is not None:
             index = index.updated(vectors, core, moved)
         every = self._found("all_links")
-        known = every or self._found("core_links") or self.known_core, every or self.known_all
-        linked = (each and each.renumbered(moved) for each in (*known, self.stored))
+        known_core = every or self._found("core_links") or self.known_core
+        known = known_core, every or self.known_all, self.stored
+        linked = (each and each.renumbered(moved) for each in known)
         return Space(vectors, core, self.k, self.cells, index, *linked)
 
     def latest(self) -> tuple[Linked, Linked | None, Linked | None]:
@@ -107,12 +112,12 @@ class Space:
         """The regions whose `stored` links are wrong or gone."""
         assert self.stored
         stored, links = self.stored, self.all_links.links
-        today = stored.today(None, len(self.vectors))
-        today = np.append(np.where(today == NOBODY, GONE, today), NOBODY)
+        current = stored.numbering(len(self.vectors))
+        current = np.append(np.where(current == NOBODY, GONE, current), NOBODY)
         places = stored.places(len(self.vectors))
         stale = places == NOBODY
         for batch in self._batches(np.flatnonzero(~stale)):
-            near = today[stored.links.near[places[batch]]]
+            near = current[stored.links.near[places[batch]]]
             stale[batch] = (near != links.near[batch]).any(axis=1)
         return np.flatnonzero(stale)
 
@@ -137,21 +142,21 @@ class Space:
     def _carry_over(
         self, known: Linked, rows: np.ndarray, links: Links, unknown: np.ndarray
     ) -> None:
-        """Fills in the rows that have lost no link, whose links only entrants can displace."""
-        stayed = known.core[np.isin(known.today(known.core), self.core)]
-        entrants = np.setdiff1d(self.core, known.today(stayed), assume_unique=True)
+        """Fills in the rows that have lost no link. Only new core regions can displace theirs."""
+        stayed = known.core[np.isin(known.current(known.core), self.core)]
+        entrants = np.setdiff1d(self.core, known.current(stayed), assume_unique=True)
         if len(entrants) > len(stayed):
             return
-        today = np.full(
-            len(self.vectors if known.moved is None else known.moved) + 1, GONE, np.int32
-        )
-        today[stayed], today[NOBODY] = known.today(stayed), NOBODY
+        old_count = len(self.vectors if known.moved is None else known.moved)
+        current = np.full(old_count + 1, GONE, np.int32)
+        current[stayed], current[NOBODY] = known.current(stayed), NOBODY
         many = self.cells and len(entrants) > 2 * len(self.cells.centres)
         index = Index.build(self.vectors, entrants, self.cells if many else None)
         places = known.places(len(self.vectors))[rows]
         for batch in self._batches(np.flatnonzero(places != NOBODY)):
             old = known.links.take(places[batch])
-            links.put(batch, Links(near := today[old.near], old.distance))
+            near = current[old.near]
+            links.put(batch, Links(near, old.distance))
             unknown[batch] = (near == GONE).any(axis=1)
             if len(entrants):
                 self._displace(index, rows, batch[~unknown[batch]], links)
@@ -160,10 +165,8 @@ class Space:
         vectors = self.vectors[rows[batch]]
         reached = np.flatnonzero(entrants.reaches(vectors, links.distance[batch, -1]))
         batch = batch[reached]
-        old, new = links.take(batch), entrants.nearest(vectors[reached], self.k, rows[batch])
-        near, distance = np.hstack([old.near, new.near]), np.hstack([old.distance, new.distance])
-        links.put(batch, Links.best_of(near, distance, self.k))
+        new = entrants.nearest(vectors[reached], self.k, rows[batch])
+        links.put(batch, links.take(batch).merged(new))
 
     def _batches(self, rows: np.ndarray) -> list[np.ndarray]:
-        size = max(BATCH_NUMBERS // self.vectors.shape[1], 1)
-        return [rows[start : start + size] for start in range(0, len(rows), size)]
+        return [rows[batch] for batch in slices(len(rows), BATCH_NUMBERS // self.vectors.shape[1])]

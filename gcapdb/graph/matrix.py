@@ -9,12 +9,12 @@ import numpy as np
 from scipy import sparse
 
 from gcapdb.graph.corpus import Corpus, Layer
+from gcapdb.graph.neighbours import NOBODY, Links
 from gcapdb.graph.power import degrees, padded
-from gcapdb.graph.search import NOBODY, Links
 from gcapdb.images import BLOB
 from gcapdb.settings import Modality, Settings
 
-# scipy merges unsorted rows through arrays over all nodes. Past so many, those no longer fit the
+# scipy merges unsorted rows through arrays over all nodes. Past this many, those no longer fit the
 # processor's cache, and sorting the rows first is faster.
 CACHED_NODES = 300_000
 
@@ -84,9 +84,8 @@ class Nodes:
 
     def plus(self, rows: np.ndarray, nodes: np.ndarray) -> "Nodes":
         at = np.searchsorted(self.late_rows, rows)
-        return Nodes(
-            self.base, np.insert(self.late_rows, at, rows), np.insert(self.late_nodes, at, nodes)
-        )
+        late_rows = np.insert(self.late_rows, at, rows)
+        return Nodes(self.base, late_rows, np.insert(self.late_nodes, at, nodes))
 
 
 class Matrix:
@@ -115,7 +114,7 @@ class Matrix:
         self.base = self._assemble(links)
         self.delta: sparse.csr_array | None = None
         self.degree = degrees(self.base)
-        self._holds = self._holds_of(self.images, 0)
+        self._to_images = self._edges_to_images(self.images, 0)
 
     def extended(
         self, corpus: Corpus, links_of: Callable[[str, np.ndarray], Links]
@@ -128,7 +127,7 @@ class Matrix:
         if not self._only_grows_to(corpus, facet_weight):
             return None
         new = copy.copy(self)
-        # Without what its cached properties hold.
+        # The copy must not keep the values of cached properties.
         new.__dict__ = {key: x for key, x in vars(self).items() if not hasattr(Matrix, key)}
         new.corpus, new.facet_weight = corpus, facet_weight
         entrants = corpus.core_images[self.image_node[corpus.core_images] == NOBODY]
@@ -139,18 +138,16 @@ class Matrix:
             name: self.region_node[name].plus(its, new._new_nodes(len(its)))
             for name, its in rows.items()
         }
-        values, new.facet_node = (
-            np.flatnonzero(facet_weight != self.facet_weight),
-            self.facet_node.copy(),
-        )
+        values = np.flatnonzero(facet_weight != self.facet_weight)
+        new.facet_node = self.facet_node.copy()
         new.facet_node[values] = new._new_nodes(len(values))
 
         new.tags = corpus.learned_tags[new.images]
         tags = (new.tags - padded(self.tags, new.tags.shape)).tocoo()
-        holds, nodes = new._holds_of(entrants, len(self.images)), new.image_node[new.images]
-        new._holds = padded(self._holds, holds.shape) + holds
-        held = holds.tocoo()
-        edges = [(nodes[tags.row], tags.col, tags.data), (held.row, nodes[held.col], held.data)]
+        to_entrants = new._edges_to_images(entrants, len(self.images))
+        new._to_images = padded(self._to_images, to_entrants.shape) + to_entrants
+        nodes, added = new.image_node[new.images], to_entrants.tocoo()
+        edges = [(nodes[tags.row], tags.col, tags.data), (added.row, nodes[added.col], added.data)]
         for name, its in rows.items():
             if len(its):
                 edges.append(new._near_edges(name, its, links_of(name, its)))
@@ -174,22 +171,21 @@ class Matrix:
 
     @cached_property
     def passing(self) -> np.ndarray:
-        """For regions and facets: the part of a walk there that goes on, in two steps, through
-        an image to each of its terms."""
-        return self.onward * (self._holds @ self.onward[self.image_node[self.images]])
+        """For a region or facet, the part of a walk there that reaches each term of its images."""
+        return self.onward * (self._to_images @ self.onward[self.image_node[self.images]])
 
     @cached_property
     def between_terms(self) -> sparse.csr_array:
         """Terms × terms: a walk's step from each column's term, through an image, to each row's."""
         through = self.tags.T @ _rows_times(self.tags, self.onward[self.image_node[self.images]])
-        loops = sparse.diags_array(_untaught(self.corpus).astype(np.float32))
+        loops = sparse.diags_array(_without_edges(self.corpus).astype(np.float32))
         return (through + loops).multiply(self.onward[: self.terms]).tocsr()
 
     def votes(self, query: Attachment) -> np.ndarray:
         """Images × terms: the share of the tagged images reached in one link that have the term."""
         outflow = query.holds @ _rows_times(query.links, 1 / (query.hold + query.links.sum(axis=1)))
         outflow.data *= self.onward[outflow.indices]
-        reached = outflow.astype(np.float32) @ self._holds
+        reached = outflow.astype(np.float32) @ self._to_images
         reached.data *= self.onward[self.image_node[self.images[reached.indices]]]
         return (reached @ self.tags).toarray() / np.maximum(reached.sum(axis=1), 1e-30)[:, None]
 
@@ -241,7 +237,7 @@ class Matrix:
             corpus.details is old.details
             and BLOB not in corpus.layers
             and (corpus.terms, corpus.vocabulary) == (old.terms, old.vocabulary)
-            and np.array_equal(_untaught(corpus), _untaught(self.corpus))
+            and np.array_equal(_without_edges(corpus), _without_edges(self.corpus))
             and bool(corpus.core[self.images].all())
             and len(corpus.core_images) - len(self.images) + self.size < 1.1 * self.base.shape[0]
             and not any(
@@ -250,7 +246,7 @@ class Matrix:
             )
         )
 
-    def _holds_of(self, images: np.ndarray, first: int) -> sparse.csr_array:
+    def _edges_to_images(self, images: np.ndarray, first: int) -> sparse.csr_array:
         """Nodes × the core's images: the edges from regions and facets to the last `images`."""
         members = self.corpus.facets.take(images).members.tocoo()
         live = self.facet_weight[members.col] > 0 if len(self.facet_weight) else members.col < 0
@@ -271,14 +267,13 @@ class Matrix:
         """The two ends and the weight of these regions' links, with each pair of ends once."""
         reached = self._rows(*self._reach(modality, rows, links)).tocoo()
         order = np.argsort(-reached.data, kind="stable")  # as in the base, the larger weight counts
-        ends = np.sort([self.region_node[modality][rows][reached.row], reached.col], axis=0)[
-            :, order
-        ]
+        starts = self.region_node[modality][rows][reached.row]
+        ends = np.sort([starts, reached.col], axis=0)[:, order]
         firsts = np.unique(ends[0].astype(np.int64) << 32 | ends[1], return_index=True)[1]
         return ends[0, firsts], ends[1, firsts], reached.data[order[firsts]]
 
     def _assemble(self, links: Mapping[str, Links]) -> sparse.csr_array:
-        corpus, loops = self.corpus, _untaught(self.corpus)[:, None].astype(np.float32)
+        corpus, loops = self.corpus, _without_edges(self.corpus)[:, None].astype(np.float32)
         blocks = [
             self._rows(np.arange(self.terms)[:, None], loops),
             padded(self.tags, (len(self.images), self.size)),
@@ -321,8 +316,8 @@ class Matrix:
         return sparse.csr_array(entries, (len(nodes), self.size))
 
 
-def _untaught(corpus: Corpus) -> np.ndarray:
-    """The terms that no image teaches. Each keeps a loop, so that every node has a degree."""
+def _without_edges(corpus: Corpus) -> np.ndarray:
+    """Which terms have no edge to an image. Each gets a loop, so that every node has a degree."""
     return ~corpus.learned | (corpus.frequency == 0)
 
 
@@ -331,10 +326,9 @@ def _facet_weights(corpus: Corpus, settings: Settings) -> np.ndarray:
     if not (settings.facet_weight or settings.facets):
         return np.zeros(0, np.float32)
     tagged = corpus.facets.take(corpus.core_images).counts
-    weights = [
-        settings.facets.get(facet, settings.facet_weight) for facet, _ in corpus.facets.values
-    ]
-    return np.array(weights, np.float32) * ((tagged > 0) & (2 * tagged <= len(corpus.core_images)))
+    informative = (tagged > 0) & (2 * tagged <= len(corpus.core_images))
+    weights = [settings.facets.get(name, settings.facet_weight) for name, _ in corpus.facets.values]
+    return np.array(weights, np.float32) * informative
 
 
 def _rows_times(matrix: sparse.csr_array, factors: np.ndarray) -> sparse.csr_array:

@@ -8,8 +8,7 @@ import numpy as np
 
 from gcapdb.graph.corpus import Corpus, Layer
 from gcapdb.graph.details import Details
-from gcapdb.graph.labels import Labels
-from gcapdb.graph.search import NOBODY
+from gcapdb.graph.neighbours import NOBODY
 from gcapdb.graph.vectors import stacked
 
 Moves = dict[str, np.ndarray]  # by modality: each old region's new row, or NOBODY
@@ -29,8 +28,9 @@ def merge(old: Corpus, touched: Collection[str], fresh: Corpus) -> tuple[Corpus,
     The vocabulary is that of `fresh`, whose layers hold only the images `with_new_regions`.
     A modality whose rows all stay has no moves.
     """
-    rows, gone = _rows(old, fresh.ids), _rows(old, list({*touched} - {*fresh.ids}))
-    gone, renewed = gone[gone >= 0], with_new_regions(old, fresh)
+    rows, renewed = _rows(old, fresh.ids), with_new_regions(old, fresh)
+    gone = _rows(old, list({*touched} - {*fresh.ids}))
+    gone = gone[gone >= 0]
     tags, rejections, moves = old.labels, old.rejections, Moves()
     if len(gone) or len(renewed) or not old.details.take(rows).is_like(fresh.details):
         ids, previous = _with_ids(old.ids, gone, [fresh.ids[n] for n in np.flatnonzero(rows < 0)])
@@ -74,7 +74,7 @@ def _details(
 ) -> Details:
     order = previous.copy()
     order[rows] = len(old.stamps) + np.arange(len(rows))
-    given: Labels = old.given.take(previous).replaced(rows, fresh.given).pruned()
+    given = old.given.take(previous).replaced(rows, fresh.given).pruned()
     columns = (np.concatenate(both)[order] for both in zip(old.columns, fresh.columns))
     return Details.of(ids, given, *columns)
 
@@ -95,11 +95,10 @@ def _layers(
             layers[name] = parts[0]
         elif len(order):
             number = np.concatenate([part.number for part in parts])[order]
-            joint = [part.joint for part in parts if part.joint is not None]
             values = stacked([part.values for part in parts], order)
-            layers[name] = Layer(
-                owner[order], number, values, stacked(joint, order) if joint else None
-            )
+            joints = [part.joint for part in parts if part.joint is not None]
+            joint = stacked(joints, order) if joints else None
+            layers[name] = Layer(owner[order], number, values, joint)
             moved = np.full(len(owner), NOBODY, np.int32)
             moved[order] = np.arange(len(order))
             moves[name] = moved[: len(old.layers.get(name, ()))]

@@ -13,7 +13,7 @@ from scipy.special import expit, logit
 
 from gcapdb.graph.corpus import Corpus
 from gcapdb.images import SCENE
-from gcapdb.vocabulary import LEVEL
+from gcapdb.vocabulary import leaf
 
 Embed = Callable[[Sequence[str]], np.ndarray]  # a centred unit vector for each subject
 
@@ -24,7 +24,7 @@ NEW_TERM_SHARE = 0.02  # of the images, assumed to show a term that none has yet
 PRIOR_TAGS = 5  # the weight of the other terms' gap in a term's own
 PRIOR_IMAGES = 10  # the weight of the usual deviation
 SIGNIFICANT = 2.0  # standard errors
-FEW_IMAGES = 20  # with about so many tagged, names count as much as the vote
+FEW_IMAGES = 20  # with about this many tagged, names count as much as the vote
 SAMPLE = 2_000  # images that the deviations are measured on
 
 
@@ -37,10 +37,10 @@ class Names:
 
     @classmethod
     def fit(cls, corpus: Corpus, embed: Embed, weight: float) -> "Names":
-        layer, taught = corpus.layers[SCENE], np.flatnonzero(corpus.learned)
+        layer, learned = corpus.layers[SCENE], np.flatnonzero(corpus.learned)
         assert layer.joint is not None
         vectors = np.zeros((len(corpus.terms), layer.joint.shape[1]), np.float32)
-        vectors[taught] = embed([subject(corpus, term) for term in taught.tolist()])
+        vectors[learned] = embed([subject(corpus, term) for term in learned.tolist()])
         rows = corpus.core_rows[SCENE]
         joint, tags = layer.joint[rows], corpus.learned_tags[layer.owner[rows]]
         count = tags.sum(axis=0)
@@ -88,8 +88,9 @@ class Names:
 def subject(corpus: Corpus, term: int) -> str:
     """What the text model reads for a term: its description, or else its last part."""
     record = corpus.vocabulary.get(corpus.keys[term])
-    leaf = corpus.terms[term].rpartition(LEVEL)[2].replace("_", " ").strip()
-    return record.about if record and record.about else leaf
+    if record and record.about:
+        return record.about
+    return leaf(corpus.terms[term]).replace("_", " ").strip()
 
 
 def _deviations(matches: np.ndarray) -> np.ndarray:

@@ -10,8 +10,10 @@ from functools import cached_property
 
 import numpy as np
 
+from gcapdb.batches import slices
 from gcapdb.blas import one_thread
 from gcapdb.graph.cells import Cells
+from gcapdb.graph.labels import ranges
 from gcapdb.graph.neighbours import NOBODY, Links
 from gcapdb.graph.scan import Candidates, closest, least, scan, scan_cells, squared_norms
 from gcapdb.graph.tree import Tree
@@ -43,10 +45,10 @@ class Pack:
         bounds = np.array([0, len(firsts)])
         if cells and len(firsts) >= LEAST_CELL * len(cells.centres):
             with one_thread():
-                homes = cells.home(values)[firsts]
-            by_cell = np.argsort(homes, kind="stable")
+                cell_of = cells.assign(values)[firsts]
+            by_cell = np.argsort(cell_of, kind="stable")
             firsts, copy_of = firsts[by_cell], np.argsort(by_cell)[copy_of]
-            bounds = _offsets(homes, len(cells.centres))
+            bounds = _offsets(cell_of, len(cells.centres))
         packed, starts = values[firsts], _offsets(copy_of, len(firsts))
         order, rows = np.argsort(copy_of, kind="stable").astype(np.int32), members.astype(np.int32)
         leavers = np.zeros(0, np.intp)
@@ -87,18 +89,19 @@ class Pack:
 
     def _links_to_copies(self, near: np.ndarray, distance: np.ndarray, k: int) -> Links:
         """Of the members that share a vector, only the first k can be chosen."""
-        places, turn = self._live_places, np.argsort(distance)
-        near, distance = np.take_along_axis(near, turn, 1), np.take_along_axis(distance, turn, 1)
+        places, by_distance = self._live_places, np.argsort(distance)
+        near = np.take_along_axis(near, by_distance, 1)
+        distance = np.take_along_axis(distance, by_distance, 1)
         first = np.searchsorted(places, self.starts.take(near))
         counts = np.clip(np.searchsorted(places, self.starts.take(near + 1)) - first, 0, k)
         enough = np.where(counts.cumsum(axis=1) >= k, distance, np.inf).min(axis=1)
         counts[distance > enough[:, None]] = 0
         totals = counts.sum(axis=1)
         links = Links.none(len(near), max(k, totals.max()))
-        filled, each = np.arange(links.near.shape[1]) < totals[:, None], counts.ravel()
-        chosen = np.repeat(first.ravel() - (each.cumsum() - each), each) + np.arange(each.sum())
+        filled = np.arange(links.near.shape[1]) < totals[:, None]
+        chosen = ranges(first.ravel(), counts.ravel())
         links.near[filled] = self.rows.take(self.order.take(places[chosen]))
-        links.distance[filled] = np.repeat(distance.ravel(), each)
+        links.distance[filled] = np.repeat(distance.ravel(), counts.ravel())
         return Links.best_of(links.near, links.distance, k)
 
     @cached_property
@@ -153,7 +156,7 @@ class PackSearch:
         return scan(*job, compiled=compiled)
 
     def _reads_all(self, probes: int | None) -> bool:
-        """Cell by cell, half of the vectors take as long as all of them in a row."""
+        """Whether to ignore the cells: reading half of them takes as long as one scan of all."""
         return probes is None or 2 * probes >= len(self.pack.bounds) - 1
 
     def _widening(
@@ -201,11 +204,6 @@ def _offsets(groups: np.ndarray, count: int) -> np.ndarray:
 
 
 def _rough_limit(norms: np.ndarray, radius: np.ndarray) -> np.ndarray:
-    """For queries of these squared norms: all within the radius have a rough square under it."""
+    """The squared radius, widened by a product's rounding for queries of these squared norms."""
     limit = np.square(radius, dtype=np.float64)
     return limit + ROUNDING * (2 * norms + limit) + np.finfo(np.float32).tiny
-
-
-def slices(count: int, size: int) -> list[slice]:
-    size = max(size, 1)
-    return [slice(start, start + size) for start in range(0, count, size)]

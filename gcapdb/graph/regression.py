@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg.lapack import dposv
 
 from gcapdb.blas import one_thread
-from gcapdb.graph.search import NOBODY, Links
+from gcapdb.graph.neighbours import NOBODY, Links
 from gcapdb.graph.vectors import Vectors
 
 RIDGE = 0.1  # λ
@@ -51,10 +51,10 @@ def non_negative_solve(matrix: np.ndarray, target: np.ndarray) -> np.ndarray:
         wrong = (slack < -TOLERANCE).nonzero()[0]
         if not len(wrong):
             return np.maximum(slack, 0) * free
-        fewest, patience = (
-            min(fewest, len(wrong)),
-            PATIENCE if len(wrong) < fewest else patience - 1,
-        )
+        if len(wrong) < fewest:
+            fewest, patience = len(wrong), PATIENCE
+        else:
+            patience -= 1
         free[wrong if patience >= 0 else wrong[-1]] ^= True
 
 

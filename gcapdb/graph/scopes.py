@@ -1,4 +1,4 @@
-"""Finding the terms that say nothing about a picture, and so must not make an image a teacher.
+"""Finding the terms that say nothing about a picture, and so must not be learned.
 
 A blanket term is on nearly everything, as from an import preset. An event's term is bound to a
 shoot. A subject may be too, when it has been tagged in one shoot only; the pictures and the name
@@ -24,32 +24,31 @@ FEWEST_IMAGES = 20  # in a collection with a blanket term
 FEWEST_CARRIERS = 5  # of a term that is taken for an event by its pictures
 LARGEST_SHOOT = 5_000
 EXAMPLES = 200
-MIXED = 0.35  # the mean likeness of a term's images, over that of the most alike among them
+MIXED = 0.35  # the mean cosine among a term's images, over that of the most alike among them
 DISTINCT = 0.15  # in cosine
 VISIBLE = 1.0  # the mean z of a name on the images that have it
 
 
 def scoped(graph: Graph, among: Container[str] | None = None) -> Graph:
-    """With the scopes that its tags and pictures call for.
+    """The graph with its blanket terms and events marked.
 
-    Only the keys `among` are tested for an event, if they are given. Other events stay.
+    If `among` is given, only the terms with those keys are tested for being events, and the other
+    events stay.
     """
     corpus, scopes = graph.corpus, dict[str, Scope]()
+    known = scopes_of(corpus.vocabulary)
     if graph.settings.facet_weight:
-        judge, known = _Judge(graph), scopes_of(corpus.vocabulary)
-        events = [
-            term
-            for term, key in enumerate(corpus.keys)
-            if corpus.frequency[term]
-            and (
-                judge.is_event(term) if among is None or key in among else known.get(key) == "event"
-            )
-        ]
+        finder = _ScopeFinder(graph)
+
+        def is_event(term: int) -> bool:
+            if among is None or corpus.keys[term] in among:
+                return finder.is_event(term)
+            return known.get(corpus.keys[term]) == "event"
+
+        events = list(filter(is_event, np.flatnonzero(corpus.frequency).tolist()))
         scopes = {corpus.keys[term]: "event" for term in events}
-        scopes |= dict.fromkeys(judge.blankets(events), "blanket")
-    if scopes == scopes_of(corpus.vocabulary):
-        return graph
-    return graph.updated(with_scopes(corpus, scopes))
+        scopes |= dict.fromkeys(finder.blankets(events), "blanket")
+    return graph if scopes == known else graph.updated(with_scopes(corpus, scopes))
 
 
 def scopes_of(vocabulary: Vocabulary) -> dict[str, Scope]:
@@ -64,18 +63,18 @@ def with_scopes(corpus: Corpus, scopes: Mapping[str, Scope]) -> Corpus:
     return replace(corpus, vocabulary={key: x for key, x in records.items() if not x.plain})
 
 
-class _Judge:
+class _ScopeFinder:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.corpus = graph, graph.corpus
         self._is_shoot = self.corpus.details.is_shoot
 
     def _shoots(self, term: int) -> np.ndarray:
-        """Those in which an image has the term."""
+        """The shoots in which an image has the term."""
         values = np.unique(self.corpus.facets.take(self.corpus.carriers(term)).members.indices)
         return values[self._is_shoot[values]]
 
     @cached_property
-    def _spread(self) -> np.ndarray:
+    def _shoot_counts(self) -> np.ndarray:
         return np.array([len(self._shoots(term)) for term in range(len(self.corpus.terms))])
 
     def is_event(self, term: int) -> bool:
@@ -95,17 +94,16 @@ class _Judge:
             return match < VISIBLE or (count >= 0.8 * size and self._has_rival(carriers, match))
         if self._is_centred_on(term):
             return False
-        likeness = _pairs(vectors)
-        return bool(likeness.mean() < MIXED * np.quantile(likeness, 0.9))
+        cosines = _pairwise_cosines(vectors)
+        return bool(cosines.mean() < MIXED * np.quantile(cosines, 0.9))
 
     def blankets(self, events: Sequence[int]) -> list[str]:
         """Terms that go with every other term, and that are all that many images have."""
         corpus, records = self.corpus, self.corpus.vocabulary
         if corpus.frequency.max(initial=0) < max(len(corpus) / 3, FEWEST_IMAGES):
             return []
-        usable = np.array(
-            [not (key in records and records[key].muted) for key in corpus.keys], bool
-        )
+        muted = [key in records and records[key].muted for key in corpus.keys]
+        usable = ~np.array(muted, bool)
         usable[list(events)] = False
         tagged = np.count_nonzero(corpus.tags @ usable)
         common = usable & (corpus.frequency >= max(0.9 * tagged, len(corpus) / 3, FEWEST_IMAGES))
@@ -136,11 +134,11 @@ class _Judge:
         carriers = self.corpus.carriers(term)
         ours, theirs = self._vectors(carriers), self._vectors(np.setdiff1d(among, carriers))
         enough = min(len(ours), len(theirs)) >= FEWEST_CARRIERS
-        return enough and bool(_pairs(ours).mean() > (ours @ theirs.T).mean() + DISTINCT)
+        return enough and bool(_pairwise_cosines(ours).mean() > (ours @ theirs.T).mean() + DISTINCT)
 
     def _has_rival(self, carriers: np.ndarray, match: float) -> bool:
         """Whether a term that spans shoots names these images better, as 'tiger' does a park's."""
-        shared = (self.corpus.tags[carriers].sum(axis=0) >= 2) & (self._spread > 1)
+        shared = (self.corpus.tags[carriers].sum(axis=0) >= 2) & (self._shoot_counts > 1)
         rivals = np.flatnonzero(shared).tolist()
         return any((self._match(term, carriers) or 0) > match for term in rivals)
 
@@ -162,18 +160,19 @@ class _Judge:
             (name,) = self.graph.embed([subject(self.corpus, term)])
         except GcapError:  # a decision must be stored even where the model cannot be had
             return None
-        return (
-            float(scenes.joint[rows].mean(axis=0) @ name / USUAL_DEVIATION) if len(rows) else None
-        )
+        if not len(rows):
+            return None
+        return float(scenes.joint[rows].mean(axis=0) @ name / USUAL_DEVIATION)
 
     @cached_property
     def _names_are_words(self) -> bool:
-        """If the terms that span shoots are codes, a name that matches nothing is no sign."""
-        wide = np.flatnonzero((self._spread > 1) & (3 * self.corpus.frequency < len(self.corpus)))
-        commonest = wide[np.argsort(-self.corpus.frequency[wide], kind="stable")[:9]]
+        """Whether common terms match their images. If they are codes, a poor match says nothing."""
+        frequency = self.corpus.frequency
+        wide = np.flatnonzero((self._shoot_counts > 1) & (3 * frequency < len(self.corpus)))
+        commonest = wide[np.argsort(-frequency[wide], kind="stable")[:9]]
         matches = [self._match(t, self.corpus.carriers(t)) or 0 for t in commonest.tolist()]
         return bool(matches) and float(np.median(matches)) > VISIBLE
 
 
-def _pairs(vectors: np.ndarray) -> np.ndarray:
+def _pairwise_cosines(vectors: np.ndarray) -> np.ndarray:
     return (vectors @ vectors.T)[np.triu_indices(len(vectors), 1)]

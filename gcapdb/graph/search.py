@@ -10,13 +10,12 @@ from functools import cached_property
 import faiss
 import numpy as np
 
+from gcapdb.batches import slices
 from gcapdb.blas import one_thread
-from gcapdb.graph.cells import EXACT_REGIONS, Cells, needs_cells
+from gcapdb.graph.cells import Cells
 from gcapdb.graph.neighbours import NOBODY, Links
-from gcapdb.graph.pack import BATCH_NUMBERS, SPARE, Pack, PackSearch, slices
+from gcapdb.graph.pack import BATCH_NUMBERS, SPARE, Pack, PackSearch
 from gcapdb.graph.vectors import Vectors
-
-__all__ = ["EXACT_REGIONS", "NOBODY", "Cells", "Index", "Links", "knn", "needs_cells"]
 
 BATCH = 8_192  # queries that one thread searches for at once
 SMALL_JOB = 10**8  # multiplications, below which waking other threads costs more than it saves
@@ -72,9 +71,8 @@ class Index:
         gone, fresh = _differences(old, members)
         known[gone if len(old) == len(rows) else np.flatnonzero(known)[gone]] = False
         leavers, entrants = np.flatnonzero(~known), members[fresh]
-        if max(len(entrants) / ENTRANT_SHARE, len(leavers) / LEAVER_SHARE) > len(rows) and (
-            len(entrants) + len(leavers) > LEAST_CHANGE
-        ):
+        outdated = max(len(entrants) / ENTRANT_SHARE, len(leavers) / LEAVER_SHARE) > len(rows)
+        if outdated and len(entrants) + len(leavers) > LEAST_CHANGE:
             return Index.build(vectors, members, self.cells)
         return Index(vectors, replace(self.base, rows=rows, leavers=leavers), entrants, self.cells)
 

@@ -1,7 +1,7 @@
 """Exact search among short vectors that vary mostly along a few axes, such as classic features.
 
 The vectors are turned onto their principal axes and split into the leaves of a k-d tree. A query
-skips the leaves whose boxes are out of its reach, and leaves the others as soon as the first axes
+skips the leaves whose boxes are out of its reach, and abandons the others as soon as the first axes
 have put all their vectors out of reach.
 """
 
@@ -54,7 +54,7 @@ class Tree:
         hidden = np.where(np.isinf(norms), np.inf, 0).astype(np.float32)[self.places]
         hidden.ravel()[len(norms) :] = np.inf  # the last leaf's padding
         turned = (queries @ self.axes).astype(np.float32)
-        # Like queries in a row find their leaves in the cache.
+        # When similar queries follow each other, their leaves are still in the processor's cache.
         order = _split(turned[:, :BOX_AXES].T.copy(), np.arange(len(queries)))
         turned, heaps = turned[order], Heaps(limit[order], width)
         boxes = self.low, self.high, self.close

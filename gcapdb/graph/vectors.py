@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from gcapdb.batches import slices
+
 BLOCK_BYTES = 2**22
 
 
@@ -59,12 +61,12 @@ def stacked(matrices: list[Vectors], order: np.ndarray) -> Vectors:
 
 def blocks(vectors: Vectors) -> Iterator[np.ndarray]:
     """All rows in order, a few at a time."""
-    step = max(BLOCK_BYTES // (vectors.dtype.itemsize * math.prod(vectors.shape[1:])), 1)
-    return (vectors[start : start + step] for start in range(0, len(vectors), step))
+    row_bytes = vectors.dtype.itemsize * math.prod(vectors.shape[1:])
+    return (vectors[batch] for batch in slices(len(vectors), BLOCK_BYTES // row_bytes))
 
 
 def by_row(vectors: Vectors, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """What `function`, which takes some rows, gives for all. They are read where they lie."""
+    """The results of `function` for all rows, which it gets block by block and not copied."""
     if isinstance(vectors, Gathered):
         return np.concatenate([by_row(part, function) for part in vectors.parts])[vectors.slots]
     return np.concatenate(list(map(function, blocks(vectors))) or [function(vectors)])

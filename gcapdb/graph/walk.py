@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from gcapdb.graph.push import Pusher
 
 TABLE_BYTES = 512 * 2**20
-MANY_EDGES = 4_000_000  # past so many, a solver that visits them all keeps a person waiting
-TABLE_QUERIES = 64  # so many power iterations take as long as loading numba and making the table
+MANY_EDGES = 4_000_000  # past this many, a solver that visits them all keeps a person waiting
+TABLE_QUERIES = 64  # this many power iterations take as long as loading numba and making the table
 PUSHED_QUERIES = range(8, 256)  # in a large graph, fewer do not repay numba, and more repay a table
 
 

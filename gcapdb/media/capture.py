@@ -33,7 +33,7 @@ def iso_time(text: str) -> str | None:
 
 
 def capture_time(image: Path) -> str | None:
-    """The first sound one that the image's metadata gives. An InputError gives the cause alone."""
+    """The first valid time in the image's metadata. An InputError gives the cause alone."""
     return next(filter(None, map(iso_time, _times(image, read_embedded(image, exif=True)))), None)
 
 
@@ -41,17 +41,14 @@ def _times(image: Path, embedded: Embedded) -> Iterator[str]:
     original = _text(embedded.exif.get(Base.DateTimeOriginal))
     yield f"{original}.{_text(embedded.exif.get(Base.SubsecTimeOriginal))}"
     yield original
-    sources: list[Path | bytes] = [
-        *sidecars(image),
-        *filter(_DATE_FIELD.search, embedded.packets),
-    ]
+    packets = filter(_DATE_FIELD.search, embedded.packets)
+    sources: list[Path | bytes] = [*sidecars(image), *packets]
     for source in sources:
         from gcapdb.media.xmp import Packet, read_sidecar
 
         with suppress(InputError):
-            yield from (
-                read_sidecar(source) if isinstance(source, Path) else Packet(source)
-            ).dates()
+            packet = read_sidecar(source) if isinstance(source, Path) else Packet(source)
+            yield from packet.dates()
     for date in map(_text, embedded.iptc.get(_IPTC_DATE, ())):
         yield from (f"{date}T{_text(time)}" for time in embedded.iptc.get(_IPTC_TIME, ()))
         yield date

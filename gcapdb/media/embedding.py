@@ -75,9 +75,8 @@ def embed_keywords(
         status, embedded = target.stat(), read_embedded(image)
         before = embedded_keywords(embedded)
         after = edited(before, tags, machine, removed, replaced, manager)
-        if (after.terms(), after.machine) == (before.terms(), before.machine) and (
-            manager.reads_subject or after == before
-        ):
+        same_terms = (after.terms(), after.machine) == (before.terms(), before.machine)
+        if same_terms and (manager.reads_subject or after == before):
             return False
         set_keywords(packet := own_packet(embedded), after)
         require_writable(target, "it")
@@ -94,9 +93,8 @@ def embed_keywords(
                 raise InputError("its copy did not keep the keywords, so it is left as it is")
             with copy.open("rb") as source, replacing(target, durable=True) as file:
                 shutil.copyfileobj(source, file)
-                if (now := target.stat()).st_mtime_ns != status.st_mtime_ns or not (
-                    os.path.samestat(now, status)
-                ):
+                now = target.stat()
+                if now.st_mtime_ns != status.st_mtime_ns or not os.path.samestat(now, status):
                     raise InputError("another program changed it meanwhile. Write it again.")
         return True
     except InputError as error:

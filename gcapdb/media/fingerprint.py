@@ -102,10 +102,10 @@ def _unpacked(text: str) -> tuple[np.ndarray, np.ndarray]:
 
 def _crops(grey: np.ndarray) -> Iterator[np.ndarray]:
     image = Image.fromarray(grey)
-    spans = {
-        (start := place * (1 - kept) * _SKETCH_SIDE, min(start + kept * _SKETCH_SIDE, _SKETCH_SIDE))
-        for kept, place in product(_CROPS, (0, 0.5, 1))
-    }
+    spans = set()
+    for kept, place in product(_CROPS, (0, 0.5, 1)):
+        start = place * (1 - kept) * _SKETCH_SIDE
+        spans.add((start, min(start + kept * _SKETCH_SIDE, _SKETCH_SIDE)))
     for (left, right), (top, bottom) in product(spans, spans):
         box = left, top, right, bottom
         yield np.asarray(image.resize(image.size, Image.Resampling.BICUBIC, box))

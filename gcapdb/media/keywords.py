@@ -13,9 +13,9 @@ from pathlib import Path
 
 from gcapdb.errors import InputError
 from gcapdb.images import Held
-from gcapdb.media.metadata import Embedded, companions, is_short, read_embedded, sidecars
+from gcapdb.media.metadata import Embedded, companions, read_embedded, sidecars_by_place
 from gcapdb.media.tag_file import read_tag_file
-from gcapdb.vocabulary import LEVEL, by_key, clean_tags, path_name, term_key
+from gcapdb.vocabulary import LEVEL, by_key, clean_tags, leaf, path_name, term_key
 
 IPTC_KEYWORDS = 25
 _KEYWORD_FIELD = re.compile(
@@ -53,9 +53,8 @@ class Keywords:
 
         def letters(key: str) -> str:
             in_flat = key in terms and (key in flat or key.rpartition(LEVEL)[2] in flat)
-            return "".join(
-                compress("fndm", (in_flat, key in nested, key in digikam, key in machine))
-            )
+            present = in_flat, key in nested, key in digikam, key in machine
+            return "".join(compress("fndm", present))
 
         names = clean_tags([*terms.values(), *machine.values()])
         return {name: letters(term_key(name)) for name in names}
@@ -63,7 +62,7 @@ class Keywords:
     def people(self) -> list[str]:
         """A term for each named face: a keyword such as 'People|Ada' if there is one for Ada."""
         terms = self.given() if self.faces else []
-        ending = {term_key(term.rpartition(LEVEL)[2]): term for term in terms}
+        ending = {term_key(leaf(term)): term for term in terms}
         return [ending.get(key, name) for key, name in by_path(self.faces or ()).items()]
 
     def digikam_terms(self) -> list[str]:
@@ -89,8 +88,8 @@ def _unslashed(path: str, flat: Collection[str]) -> str:
     parts = path.split("/")
     # A leaf with very many slashes is not looked for: the search would be quadratic.
     starts = range(max(0, len(parts) - 8), len(parts))
-    leaf = next((n for n in starts if term_key("/".join(parts[n:])) in flat), len(parts) - 1)
-    return LEVEL.join([*parts[:leaf], "/".join(parts[leaf:])])
+    last = next((n for n in starts if term_key("/".join(parts[n:])) in flat), len(parts) - 1)
+    return LEVEL.join([*parts[:last], "/".join(parts[last:])])
 
 
 def read_keywords(
@@ -102,7 +101,7 @@ def read_keywords(
 def foremost(places: Mapping[str, Keywords]) -> Keywords:
     """A sidecar's keywords if it has the field, else the embedded ones and a tag file's.
 
-    So too the names of faces, which a sidecar that has keywords may well lack.
+    The names of faces are chosen separately, since a sidecar with keywords may lack them.
     """
     faces = next((its.faces for its in places.values() if its.faces is not None), ())
     return replace(next(its for its in places.values() if its.stated), faces=faces)
@@ -119,10 +118,8 @@ def read_places(
 
     A damaged place is left out if an earlier one has keywords, which may be there to replace it.
     """
-    readers = {
-        "short" if is_short(path, image) else "long": partial(_read_sidecar, path)
-        for path in sidecars(image)
-    }
+    files = sidecars_by_place(image)
+    readers = {place: partial(_read_sidecar, path) for place, path in files.items()}
     readers["inside"] = partial(_read_inside, image, separator, encoding)
     places: dict[str, Keywords] = {}
     for place, read in readers.items():

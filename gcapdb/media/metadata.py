@@ -169,6 +169,11 @@ def sidecars(image: Path) -> list[Path]:
     return [path for path in found if not is_short(path, image) or _describes(path, image)]
 
 
+def sidecars_by_place(image: Path) -> dict[str, Path]:
+    """`a.jpg.xmp` under "long", and then `a.xmp` under "short"."""
+    return {"short" if is_short(path, image) else "long": path for path in sidecars(image)}
+
+
 def is_short(sidecar: Path, image: Path) -> bool:
     """Whether it is named like `a.xmp`, and not like `a.jpg.xmp`."""
     return sidecar.name.count(".") == image.name.count(".")
@@ -180,10 +185,10 @@ def _describes(sidecar: Path, image: Path) -> bool:
     with suppress(InputError):  # whoever reads its keywords tells of the damage
         if extension := read_sidecar(sidecar).extension():
             return image.suffix.lower() == f".{extension.lower()}"
-    return not has_senior(image)
+    return not has_raw_or_video_namesake(image)
 
 
-def has_senior(image: Path) -> bool:
+def has_raw_or_video_namesake(image: Path) -> bool:
     """Whether a raw file or a video has its stem, and so the better claim to `a.xmp`."""
     if image.suffix.lower() == ".dng":  # which can hold its own XMP
         return has_namesake(image, RAW_SUFFIXES)

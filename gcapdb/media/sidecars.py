@@ -12,7 +12,7 @@ from lxml import etree
 from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.files import absolute, check_size, printable, replacing
-from gcapdb.media import IMAGE_SUFFIXES, RAW_SUFFIXES, is_raw_name
+from gcapdb.media import IMAGE_SUFFIXES, RAW_SUFFIXES, is_image_name, is_raw_name
 from gcapdb.media.keywords import (
     Keywords,
     by_path,
@@ -25,13 +25,13 @@ from gcapdb.media.metadata import (
     Embedded,
     companions,
     has_namesake,
-    has_senior,
+    has_raw_or_video_namesake,
     is_short,
     read_embedded,
     sidecars,
 )
 from gcapdb.media.xmp import Packet, read_sidecar
-from gcapdb.vocabulary import LEVEL, by_key, clean_tags, path_key, term_key
+from gcapdb.vocabulary import LEVEL, by_key, clean_tags, leaf, path_key, term_key
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,8 @@ class Manager:
         """Whether it finds these keywords once `write_sidecar` has written them."""
         if self.raw_only and not image.name.lower().endswith(_CLOSED_RAW):
             with suppress(InputError):
-                return (
-                    embedded_keywords(read_embedded(image)).terms().keys()
-                    == by_path(keywords).keys()
-                )
+                inside = embedded_keywords(read_embedded(image))
+                return inside.terms().keys() == by_path(keywords).keys()
             return False
         return self.name != "short" or _may_be_short(image)
 
@@ -94,10 +92,11 @@ def write_sidecar(
             if after != before or (before.terms() and not held):
                 set_keywords(packet, after)
                 changed[path] = _checked(path, packet)
-        for path, data in {} if dry_run else changed.items():
-            # A link stays a link.
-            with replacing(Path(os.path.realpath(path)), durable=True, owner=image) as file:
-                file.write(data)
+        if not dry_run:
+            for path, data in changed.items():
+                target = Path(os.path.realpath(path))  # a link stays a link
+                with replacing(target, durable=True, owner=image) as file:
+                    file.write(data)
         return next(iter(changed), None)
     except InputError as error:
         raise InputError(f"{printable(image)}: {error}") from error
@@ -143,18 +142,17 @@ def _may_be_short(image: Path) -> bool:
     for path in companions(image, ".xmp"):
         if is_short(path, image):
             return path in sidecars(image) and not _is_shared(path, read_sidecar(path), image)
-    # The short name of 'a.jpg.png' is the long one of 'a.jpg'.
-    return not (
-        image.stem.lower().endswith(IMAGE_SUFFIXES) or has_senior(image) or _has_peer(image)
-    )
+    if is_image_name(image.stem):  # the short name of 'a.jpg.png' is the long one of 'a.jpg'
+        return False
+    return not (has_raw_or_video_namesake(image) or _has_image_namesake(image))
 
 
 def _is_shared(sidecar: Path, packet: Packet, image: Path) -> bool:
     """Whether another image reads it too."""
-    return is_short(sidecar, image) and not packet.extension() and _has_peer(image)
+    return is_short(sidecar, image) and not packet.extension() and _has_image_namesake(image)
 
 
-def _has_peer(image: Path) -> bool:
+def _has_image_namesake(image: Path) -> bool:
     return has_namesake(image, _CLOSED_RAW if is_raw_name(image.name) else IMAGE_SUFFIXES)
 
 
@@ -249,7 +247,7 @@ def _flat(held: Keywords, terms: dict[str, str], new: Collection[str]) -> tuple[
     allowed = terms.keys() | part_keys(terms)
     kept = [text for text in held.flat if path_key(text) in allowed]
     due = (name for key, name in terms.items() if key in new or LEVEL not in key)
-    return _joined(kept, (name.rpartition(LEVEL)[2] for name in due))
+    return _joined(kept, map(leaf, due))
 
 
 def _nested(held: Keywords, terms: dict[str, str]) -> tuple[str, ...]:

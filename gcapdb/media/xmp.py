@@ -210,7 +210,8 @@ def _other_programs_terms(held: Mapping[str, tuple[str, ...]]) -> list[str]:
         known = {term.replace(LEVEL, "/") for term in terms}
         for path in held.get("microsoft") or held.get("microsoft iptc", ()):
             current = "flat" not in held or {path, path.rpartition("/")[2]} & {*held["flat"]}
-            terms += [path.replace("/", LEVEL)] if current and path not in known else []
+            if current and path not in known:
+                terms.append(path.replace("/", LEVEL))
     return list(dict.fromkeys(terms))
 
 

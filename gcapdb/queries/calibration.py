@@ -17,7 +17,7 @@ from gcapdb.errors import TooFewTags
 from gcapdb.evaluation.holdout import graph_without, held_out_rounds
 from gcapdb.graph.corpus import Corpus, sample
 from gcapdb.graph.graph import Graph
-from gcapdb.graph.search import NOBODY, Links
+from gcapdb.graph.neighbours import NOBODY, Links
 from gcapdb.images import SCENE
 from gcapdb.limits import FEWEST_TAGGED
 
@@ -33,7 +33,7 @@ WAY_OUT = "Tag more, or ask for a caption, which gives plain scores."
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """What a graph makes of some images, with nothing of them in it. Arrays are images × terms."""
+    """A graph's evidence on images, without their own tags. Arrays are images × terms."""
 
     values: np.ndarray  # the walk's
     votes: np.ndarray
@@ -47,9 +47,8 @@ class Scores:
         cls, graph: Graph, queries: Corpus, links: Mapping[str, Links], *, facets: bool = True
     ) -> "Scores":
         corpus, attached = graph.corpus, graph.attach(queries, links, facets=facets)
-        values = graph.walk.scores(attached).astype(np.float64) * (
-            corpus.learned & (corpus.frequency > 0)
-        )
+        in_use = corpus.learned & (corpus.frequency > 0)
+        values = graph.walk.scores(attached).astype(np.float64) * in_use
         names = np.zeros(values.shape)
         if graph.names and (scenes := queries.layers.get(SCENE)) and scenes.joint is not None:
             names[scenes.owner] = graph.names.evidence(scenes.joint[:])
@@ -113,10 +112,8 @@ class Calibration:
             distances.append(held.scores.distance)
             for its, scores in zip(rows, (held.out_of_context, held.scores)):
                 pairs = scores.candidates()
-                sizes = held.sizes()[pairs[0]]
-                its.append(
-                    (scores.features(*pairs), sizes, held.tagged[pairs], held.rejected[pairs])
-                )
+                features, sizes = scores.features(*pairs), held.sizes()[pairs[0]]
+                its.append((features, sizes, held.tagged[pairs], held.rejected[pairs]))
         weights = [_fit(*map(np.concatenate, zip(*its))) for its in rows]
         return cls(np.array(weights), np.sort(np.concatenate(distances)))
 
@@ -145,7 +142,7 @@ def require_enough_tags(corpus: Corpus) -> None:
 
 
 def tag_counts(corpus: Corpus) -> list[int]:
-    """What is learnt on held-out images serves for as long as these stay much the same."""
+    """The counts by which a cached calibration expires, once one of them has changed enough."""
     verdicts = corpus.learned_tags.nnz + corpus.rejections.members.nnz
     # The terms count from an offset, or each new one among the first few would start it again.
     return [verdicts, len(corpus.core_images), FEWEST_TAGGED + int(corpus.learned.sum())]
@@ -173,14 +170,13 @@ def hold_out(model: Graph, raw: Corpus, *, every_image: bool) -> Iterator[HeldOu
 
 
 def nearest_distances(graph: Graph, queries: Corpus, links: Mapping[str, Links]) -> np.ndarray:
-    """Unguided, since guidance draws even an unknown subject towards some known one."""
+    """To the nearest tagged image. Unguided, since guidance draws any subject to a known one."""
     distances, modality = np.zeros(len(queries)), graph.corpus.modality()
     if modality and modality in links:
         layer, near = queries.layers[modality], links[modality].near[:, :3]
         unguided, vectors = graph.fit[modality].scaling.unguided, graph.spaces[modality].vectors
-        gaps = [
-            np.linalg.norm(unguided(vectors[rows] - layer.values[:]), axis=1) for rows in near.T
-        ]
+        own = layer.values[:]
+        gaps = [np.linalg.norm(unguided(vectors[rows] - own), axis=1) for rows in near.T]
         nearest = np.nan_to_num(np.where(near.T == NOBODY, np.inf, gaps).min(axis=0), posinf=0)
         distances[layer.images] = replace(layer, values=nearest[:, None]).means()[:, 0]
     return distances
@@ -214,9 +210,8 @@ def _most_likely(
     count = features.shape[1]
     # Platt's softened targets, so that a few images that are all right do not give certainty.
     target = np.where(tagged, 1 - 1 / (tagged.sum() + 2), 1 / ((~tagged).sum() + 2))
-    ridge = np.concatenate(
-        [np.full(count - 1, RIDGE), [0.01], np.full(sizes.shape[1] - 1, RIDGE), [0]]
-    )
+    ridge = np.full(count + sizes.shape[1], RIDGE)
+    ridge[count - 1], ridge[-1] = 0.01, 0  # for the two intercepts
 
     def chances(parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         right = expit(features @ parameters[:count]).clip(1e-12, 1 - 1e-12)
@@ -225,13 +220,11 @@ def _most_likely(
     def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         right, typed = chances(parameters)
         seen, prior = typed * right, TYPED_PRIOR / len(target)
-        value = (
-            -(target @ np.log(seen) + (1 - target) @ np.log1p(-seen)) - prior * np.log(typed).sum()
-        )
+        likelihood = target @ np.log(seen) + (1 - target) @ np.log1p(-seen)
+        value = -likelihood - prior * np.log(typed).sum()
         slope = (seen - target) / (1 - seen)  # of the loss, by the log of `seen`
-        gradient = np.append(
-            (slope * (1 - right)) @ features, ((slope - prior) * (1 - typed)) @ sizes
-        )
+        by_right, by_typed = slope * (1 - right), (slope - prior) * (1 - typed)
+        gradient = np.append(by_right @ features, by_typed @ sizes)
         return value + ridge @ parameters**2 / 2, gradient + ridge * parameters
 
     found = minimize(loss, np.append(np.zeros(len(ridge) - 1), 1), jac=True, method="L-BFGS-B").x

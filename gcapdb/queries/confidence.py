@@ -21,7 +21,7 @@ SAMPLE = 2_000  # untagged images whose distances are compared with the held-out
 BANDS = np.array([0, 0.5, 0.75, 0.9, 0.97, 1])  # quantiles of the held-out images' distances
 LEAST_FAMILIAR = 0.25  # the lowest share of untagged images that is believed to be like the tagged
 PRIOR_IMAGES = 20  # the weight of the belief that all are
-FEW_CARRIERS = 3
+FEW_CARRIERS = 3  # with fewer images, an added term is judged by its name
 FAR = 1e-5  # the weight of an image that is not alike; rejections farther away change little
 REJECTIONS = 500  # of one term, that are compared with an image
 
@@ -45,7 +45,8 @@ class Estimator:
     @one_thread()
     def __call__(self, images: np.ndarray) -> Confidences:
         """For the images at these ascending positions. Zero for a term that has a verdict there."""
-        corpus, (queries, links) = self.corpus, self.graph.as_queries(images)
+        corpus = self.corpus
+        queries, links = self.graph.as_queries(images)
         scores = Scores.of(self.graph, queries, links)
         values, familiarity = np.zeros(scores.values.shape), np.ones(len(images))
         if self.calibration:
@@ -88,7 +89,7 @@ class Estimator:
         known = np.clip(found[0] / expected[0], LEAST_FAMILIAR, 1)
         # Chance alone makes a band fuller than expected by this factor.
         slack = 1 + 1.5 / np.sqrt(expected * min(len(held), len(distances) + PRIOR_IMAGES))
-        # A near band that is too full is no sign of strangers, unless the farther ones are too.
+        # A near band that is too full shows unknown subjects only if the farther ones are too.
         onward = np.cumsum(expected[::-1])[::-1] / np.cumsum(found[::-1])[::-1]
         chances = (slack * known * np.maximum(expected / found, onward)).clip(max=1)
         chances = np.minimum.accumulate(chances)
@@ -105,7 +106,7 @@ class Estimator:
         return nearest_distances(graph, queries, links)
 
     def _lower_near_rejections(self, queries: Corpus, values: np.ndarray) -> None:
-        """By the rejections' share of a vote between them and the images that have the term."""
+        """Scales each value by the term's share of a vote between its images and its rejections."""
         corpus, modality = self.corpus, self.corpus.modality()
         if modality is None or modality not in queries.layers:
             return

@@ -83,9 +83,8 @@ def _add_stored(whole: "nx.Graph", store: Store) -> None:
         here = node("region", region.id, modality=region.modality, **box)
         whole.add_edge(label("image", region.image), here, kind="HAS_REGION", weight=0.0)
         if region.token is not None:
-            whole.add_edge(
-                here, node("blob", blob_id(GIVEN, region.token)), kind="IN_BLOB", weight=0.0
-            )
+            there = node("blob", blob_id(GIVEN, region.token))
+            whole.add_edge(here, there, kind="IN_BLOB", weight=0.0)
     for link in store.links():
         here = label("region", link.region)
         for other, distance in zip(link.near, link.distances):

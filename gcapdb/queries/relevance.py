@@ -17,7 +17,7 @@ from gcapdb.graph.corpus import Corpus, Layer, sample
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.matrix import link_weights
 from gcapdb.graph.names import USUAL_DEVIATION, USUAL_GAP
-from gcapdb.graph.search import NOBODY
+from gcapdb.graph.neighbours import NOBODY
 from gcapdb.graph.vectors import Vectors, by_row
 from gcapdb.images import SCENE
 from gcapdb.queries.search import Start
@@ -25,9 +25,9 @@ from gcapdb.ranking import best
 
 SHARPNESS = 4.0  # likeness is exp(-SHARPNESS · d²), in units of the vectors' total variance
 FLOOR = 1e-3  # so that one part of a query, where it sees nothing, does not silence the others
-MANY_IMAGES = 10_000  # past so many, a rough measure chooses those that get the true one
-CANDIDATES = 2_000  # that it chooses
-FEWEST_SIGNS = 128  # in a vector, for them to be such a measure
+MANY_IMAGES = 10_000  # past this many, a rough measure picks the images to score exactly
+CANDIDATES = 2_000  # images that it picks
+FEWEST_SIGNS = 128  # sign bits that a vector needs, for them to serve as that rough measure
 EXAMPLES = 20  # images that stand for a text, a facet's value or a term that is not learned
 
 
@@ -100,7 +100,7 @@ class TermPart:
         return votes
 
     def _add_names(self, votes: np.ndarray, images: np.ndarray) -> None:
-        """Among very many images, of which enough have a vote, only the best of those get it."""
+        """Adds the names' shares. Among very many images, only those with the best votes get it."""
         names, scenes = self.graph.names, self.graph.corpus.layers[SCENE]
         assert names and scenes.joint is not None
         shares, chosen = names.of(self.family).shares, images
@@ -124,10 +124,8 @@ class TextPart:
         scenes, relevance = self.graph.corpus.layers[SCENE], np.zeros(len(self.graph.corpus))
         assert scenes.joint is not None
         with one_thread():  # or its threads would spin on, and slow the next text's model down
-            z = (
-                by_row(scenes.joint, lambda rows: rows @ self.vector).astype(np.float64)
-                / USUAL_DEVIATION
-            )
+            matches = by_row(scenes.joint, lambda rows: rows @ self.vector)
+        z = matches.astype(np.float64) / USUAL_DEVIATION
         relevance[scenes.owner] = FLOOR + (1 - FLOOR) * expit(2 * (z - USUAL_GAP))
         return relevance
 
@@ -262,7 +260,7 @@ def likeness(graph: Graph, modality: str, vectors: np.ndarray, others: np.ndarra
 
 
 def likeness_at(graph: Graph, modality: str, squares: np.ndarray) -> np.ndarray:
-    """At these squared distances."""
+    """The likeness at these squared distances."""
     scaled = SHARPNESS * squares.astype(np.float64) / graph.variances[modality]
     return np.exp(-np.clip(scaled, 0, 300))
 

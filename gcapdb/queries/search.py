@@ -83,12 +83,8 @@ class WalkSearch:
 
     def _region_nodes(self, modalities: list[str], keys: np.ndarray) -> np.ndarray:
         """Negative for the regions of untagged images, unless the query has attached them."""
-        nodes = np.concatenate(
-            [
-                self.matrix.region_node[name][np.arange(len(self.corpus.layers[name]))]
-                for name in modalities
-            ]
-        )
+        rows_of = {name: np.arange(len(self.corpus.layers[name])) for name in modalities}
+        nodes = np.concatenate([self.matrix.region_node[m][rows_of[m]] for m in modalities])
         if (attached := self._attached) and len(self._untagged):
             rows = np.flatnonzero(attached.owner < len(self._untagged))
             own = _keys(self._untagged[attached.owner[rows]], attached.number[rows])
@@ -128,7 +124,7 @@ class WalkSearch:
     ) -> np.ndarray:
         wanted = np.zeros(len(self._operator.degree), np.float32)
         wanted[nodes] = worth
-        # Untagged images hang far from the restart, on nodes that no ranked mass vouches for.
+        # Untagged images are scored from nodes far from the restart, where an early stop errs most.
         exact = self.exact or reach_all
         restart = self.graph.settings.restart
         return steady_state(self._operator, self._restart, restart, None if exact else wanted)

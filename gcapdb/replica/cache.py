@@ -71,7 +71,7 @@ class Cache:
     def array(
         self, kind: str, key: str, make: Callable[[], np.ndarray], counts: Sequence[int] = ()
     ) -> np.ndarray:
-        """The one that was made for this key, and for about these counts."""
+        """The array that was cached for this key and about these counts, or else a new one."""
 
         def serves(entry: Arrays | None) -> bool:
             if not entry or entry.keys() != {"key", "counts", "array"} or entry["key"] != key:
@@ -79,7 +79,9 @@ class Cache:
             return bool((abs(entry["counts"] - counts) <= DRIFT * entry["counts"]).all())
 
         entry = self._recent.get(kind)
-        if not (serves(entry) or serves(entry := self.read(kind))):
+        if not serves(entry):
+            entry = self.read(kind)
+        if not serves(entry):
             entry = self.write(kind, {"key": key, "counts": counts, "array": make()})
         assert entry
         self._recent[kind] = entry
@@ -142,7 +144,7 @@ class Spool:
             with self._path.open("r+b" if self._written else "wb") as file:
                 file.seek(0, os.SEEK_END)
                 file.writelines(block.reshape(-1).view(np.uint8).data for block in self._blocks)
-                if last:  # nothing would show what a power cut had done to it
+                if last:  # the file has no checksum that would show the damage of a power cut
                     file.flush()
                     os.fsync(file.fileno())
         except OSError:

@@ -11,11 +11,11 @@ import numpy as np
 from gcapdb.batches import batches
 from gcapdb.errors import StoreError
 from gcapdb.graph.corpus import Corpus, Layer, sample, tag_matrix
-from gcapdb.graph.details import Details, facet_values, number_for, pairing
+from gcapdb.graph.details import Details, facet_pairs, number_for, pairing
 from gcapdb.graph.fit import Fit, Scalings, fit_from_bytes, fit_scalings, scale, with_cells
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.labels import Labels
-from gcapdb.graph.search import NOBODY, Links
+from gcapdb.graph.neighbours import NOBODY, Links
 from gcapdb.images import BLOB
 from gcapdb.replica.cache import Cache, Spool
 from gcapdb.settings import Settings
@@ -43,9 +43,8 @@ def read_corpus(store: Store, settings: Settings) -> Corpus:
 def fitted_graph(store: Store, settings: Settings, corpus: Corpus, cache: Cache) -> Graph:
     """The graph of these images, which have no layers yet, under a new scaling."""
     if len(corpus) <= SMALL:
-        return Graph.build(
-            replace(corpus, layers=read_layers(store, settings, corpus.ids)), settings
-        )
+        raw = replace(corpus, layers=read_layers(store, settings, corpus.ids))
+        return Graph.build(raw, settings)
     every = np.arange(len(corpus))
     chosen = np.union1d(sample(corpus.core_images, FITTED_CORE), sample(every, SMALL))
     while True:
@@ -75,16 +74,15 @@ def read_images(store: Store, ids: Collection[str] | None = None) -> Corpus:
             image.id,
             tuple(image.tags),
             tuple(map(term_key, image.rejected)),
-            tuple(facet_values(image.facets.items())),
+            tuple(facet_pairs(image.facets.items())),
             number_for(image.stamp or image.facts.digest),
             (image.facts.taken or "").encode("ascii", "replace"),
             pairing(image.id, image.pair),
         )
         for image in store.images(None if ids is None else list(ids))
     )
-    found, tags, rejected, facets, stamps, taken, pairings = (
-        [x[n] for x in rows] for n in range(7)
-    )
+    fields = ([row[n] for row in rows] for n in range(7))
+    found, tags, rejected, facets, stamps, taken, pairings = fields
     records = store.terms()
     others = [record.name for record in records if record.added or ids is not None]
     columns = np.array(stamps, np.int64), np.array(taken, bytes), np.array(pairings, np.int64)
@@ -177,14 +175,13 @@ def read_fit(store: Store) -> Fit:
 
 
 def read_centres(store: Store) -> dict[str, np.ndarray]:
+    blobs = sorted(store.blobs(), key=lambda blob: (len(blob.id), blob.id))  # by their numbers
     found = defaultdict(list)
-    for blob in sorted(store.blobs(), key=lambda blob: (len(blob.id), blob.id)):
-        if blob.clustering != GIVEN:
-            found[blob.clustering].append(blob.centre or b"")
     try:
-        return {
-            name: np.array([np.frombuffer(c, "<f4") for c in found[name]]) for name in sorted(found)
-        }
+        for blob in blobs:
+            if blob.clustering != GIVEN:
+                found[blob.clustering].append(np.frombuffer(blob.centre or b"", "<f4"))
+        return {name: np.array(found[name]) for name in sorted(found)}
     except (ValueError, TypeError) as error:
         raise damaged(store, "a blob's centre") from error
 
@@ -196,11 +193,10 @@ def read_links(
     layers = corpus.vector_layers
     rows = {name: layer.rows_of(images) for name, layer in layers.items()}
     links = {name: Links.none(len(rows[name]), settings.modality(name).k) for name in layers}
-    ends = {
-        name: dict(zip(region_ids(corpus, name, core), core.tolist()))
-        for name in layers
-        for core in [corpus.core_rows[name]]
-    }
+    ends = {}
+    for name in layers:
+        core = corpus.core_rows[name]
+        ends[name] = dict(zip(region_ids(corpus, name, core), core.tolist()))
     for page in batches(images.tolist(), PAGE):
         records = {link.region: link for link in store.links([corpus.ids[n] for n in page])}
         for name, layer in layers.items():

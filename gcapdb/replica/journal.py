@@ -25,12 +25,12 @@ def next_header(header: Header, touched: Sequence[str]) -> Header:
 
 
 def revisions(header: Header) -> list[str]:
-    """Those that a reader can catch up from, newest first."""
+    """The revisions that a reader can catch up from, newest first."""
     return [header.revision, *(revision for revision, _ in reversed(json.loads(header.journal)))]
 
 
 def touched_since(header: Header, revision: str) -> set[str] | None:
-    """None if the journal does not reach back that far."""
+    """The images changed since a revision, or None if the journal does not reach back that far."""
     if revision == header.revision:
         return set()
     touched: set[str] = set()

@@ -34,10 +34,7 @@ def stored_ids(replica: Replica, images: Sequence[Name]) -> list[str | None]:
     if not all(isinstance(image, str | os.PathLike) for image in images):
         raise InputError("name each image by its id or path; unpack a list with *")
     root = replica.settings().root
-    readings = [
-        (name, unicodedata.normalize("NFC", name), image_id(absolute(name), root))
-        for name in (os.fspath(image) for image in images)
-    ]
+    readings = [possible_ids(image, root) for image in images]
     found = records(replica, (id_ for ids in readings for id_ in ids)).keys()
     for name, _, by_path in readings:
         if name != by_path and name in found and by_path in found:
@@ -46,6 +43,12 @@ def stored_ids(replica: Replica, images: Sequence[Name]) -> list[str | None]:
                 "Give the absolute path."
             )
     return [next((id_ for id_ in ids if id_ in found), None) for ids in readings]
+
+
+def possible_ids(image: Name, root: str | None) -> tuple[str, str, str]:
+    """The ids that a name may mean: itself, its composed spelling, and that of the file there."""
+    name = os.fspath(image)
+    return name, unicodedata.normalize("NFC", name), image_id(absolute(name), root)
 
 
 def require_ids(replica: Replica, images: Sequence[Name]) -> list[str]:
@@ -60,7 +63,7 @@ def not_stored(image: Name) -> InputError:
 
 
 def records(replica: Replica, ids: Iterable[str]) -> dict[str, ImageRecord]:
-    """Of those that are stored."""
+    """By id, the records of those images that are stored."""
     return {image.id: image for image in replica.store.images(list(set(filter(_is_text, ids))))}
 
 

@@ -15,12 +15,7 @@ from gcapdb.errors import GcapError, InputError, StoreError
 from gcapdb.features import load_text_encoder
 from gcapdb.features.words import Words
 from gcapdb.graph.corpus import Corpus
-from gcapdb.graph.fit import (
-    far_outgrown,
-    is_fitted_on,
-    outgrown,
-    scalings_of,
-)
+from gcapdb.graph.fit import needs_refit, scalings_of
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.links import Linked
 from gcapdb.graph.merge import merge, with_new_regions
@@ -61,7 +56,7 @@ class Revision:
 
 
 class Replica:
-    """Threads may share one."""
+    """Keeps a store's latest revision in memory. Threads may share one."""
 
     def __init__(self, store: Store, progress: Progress | None = None) -> None:
         self.store = store
@@ -89,8 +84,8 @@ class Replica:
     def revision(self, *, refit: bool = False) -> Revision:
         """The latest. With `refit`, even a large collection is fitted again as soon as that is due.
 
-        It takes no lock. A store that cannot hold a revision still may give some of the next one
-        too. That is read again, since the graph bears the earlier token.
+        It takes no lock, so a store without snapshot reads may give part of a later revision too.
+        The graph keeps the earlier token, and so the next call reads those images again.
         """
         with self._catching_up:
             for tries_left in reversed(range(TRIES)):
@@ -120,11 +115,8 @@ class Replica:
 
     def words(self, features: Features) -> Words | None:
         """The text model that goes with these features, if there is one. It loads on first use."""
-        if (
-            features.joint
-            and features not in self._words
-            and (encoder := load_text_encoder(features))
-        ):
+        unloaded = features.joint and features not in self._words
+        if unloaded and (encoder := load_text_encoder(features)):
             self._words[features] = Words(encoder, features.weights or "", self.progress)
         return self._words.get(features)
 
@@ -132,7 +124,7 @@ class Replica:
         return export.read_raw(self.store, graph.settings, graph.corpus, images)
 
     def consistently(self, read: Callable[[Header], T]) -> T:
-        """What `read` gives while one revision stands. Past a few tries, writers have to wait."""
+        """What `read` gives at one revision. If writers keep interfering, it takes their lock."""
         for _ in range(TRIES):
             with self.store.reading():
                 header = self.header()
@@ -148,7 +140,7 @@ class Replica:
             return read(self.header())
 
     def hold(self, revision: Revision) -> Revision:
-        """Makes it the one that later revisions are reached from."""
+        """Keeps this revision in memory, and in the cache if it is far ahead of the snapshot."""
         position, graph, settings = revision.position, revision.graph, revision.graph.settings
         cache = self._cache(position.uuid)
         if revision.uncached >= WORTH_CACHING:
@@ -172,12 +164,10 @@ class Replica:
         """From the store alone, with its scaling. None if that is missing for some modality."""
         settings, corpus = read_settings(self.store, header), read_images(self.store)
         fit, every = export.read_fit(self.store), np.arange(len(corpus))
+        scalings, cache = scalings_of(fit), self._cache(header.uuid)
         try:
             with self.progress.stage("Reading the collection"):
-                cache = self._cache(header.uuid)
-                layers = read_scaled(
-                    self.store, settings, corpus.ids, every, scalings_of(fit), cache
-                )
+                layers = read_scaled(self.store, settings, corpus.ids, every, scalings, cache)
         except Unfitted:
             return None
         return Graph.link(settings, fit, replace(corpus, layers=layers))
@@ -188,18 +178,22 @@ class Replica:
         revision = revision or self._fitted(header, settings, read_images(self.store))
         if not header.pending:
             return revision
-        graph = self._with_words(revision.graph)
-        patient = refit or len(graph.corpus) <= export.SMALL
-        before, graph = graph.corpus, scoped(graph, None if patient else terms)
-        due = outgrown(graph.fit, graph.corpus, settings, rescoped=graph.corpus is not before)
-        if refit and revision.position.fit != header.fit:
-            # What gets stored must not depend on when a reader happened to look.
-            due |= not is_fitted_on(graph.fit, graph.corpus)
-        if due and (patient or far_outgrown(graph.fit, graph.corpus, settings)):
-            corpus, self._held = replace(graph.corpus, layers={}), None
-            del revision, graph, before
-            return self._fitted(header, settings, corpus)
-        return replace(revision, graph=graph)
+        # A question about a large collection leaves the slow work to the next relink.
+        postpone = not refit and len(revision.graph.corpus) > export.SMALL
+        graph = scoped(self._with_words(revision.graph), terms if postpone else None)
+        if not needs_refit(
+            graph.fit,
+            graph.corpus,
+            settings,
+            rescoped=graph.corpus is not revision.graph.corpus,
+            postpone=postpone,
+            storing=refit and revision.position.fit != header.fit,
+        ):
+            return replace(revision, graph=graph)
+        corpus = replace(graph.corpus, layers={})
+        self._held = None
+        del revision, graph  # to free the old vectors before the new ones are read
+        return self._fitted(header, settings, corpus)
 
     def _caught_up(self, header: Header, settings: Settings) -> tuple[Revision, set[str]] | None:
         """From an earlier revision, with the keys of the terms on the images that changed."""
@@ -213,11 +207,10 @@ class Replica:
             fresh = read_images(self.store, touched)
             if header.pending:  # so the stored scopes may lag
                 fresh = with_scopes(fresh, scopes_of(old.vocabulary))
-            renewed, cache = with_new_regions(old, fresh), self._cache(header.uuid)
+            renewed = with_new_regions(old, fresh)
+            scalings, cache = scalings_of(graph.fit), self._cache(header.uuid)
             try:
-                layers = read_scaled(
-                    self.store, settings, fresh.ids, renewed, scalings_of(graph.fit), cache
-                )
+                layers = read_scaled(self.store, settings, fresh.ids, renewed, scalings, cache)
             except Unfitted:
                 return None
             graph = graph.updated(*merge(old, touched or old.ids, replace(fresh, layers=layers)))
@@ -277,7 +270,7 @@ class Replica:
 
 
 def _changed_terms(old: Corpus, new: Corpus, touched: Collection[str] | None) -> set[str]:
-    """The keys of those that these images had or have."""
+    """The keys of the terms that the touched images had or have."""
     if touched is None or journal.VOCABULARY in touched:
         return set(new.keys)
     return {

@@ -11,25 +11,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from gcapdb.batches import batches
+from gcapdb.batches import batches, slices
 from gcapdb.errors import StoreError
 from gcapdb.graph.blobs import assign, find_centres
 from gcapdb.graph.fit import fit_to_bytes
 from gcapdb.graph.graph import Graph
+from gcapdb.graph.neighbours import NOBODY
 from gcapdb.graph.scopes import scopes_of
-from gcapdb.graph.search import NOBODY
 from gcapdb.progress import log
 from gcapdb.replica import journal
 from gcapdb.replica.export import PAGE, read_centres, region_ids
 from gcapdb.replica.reader import WORTH_CACHING, Position, Replica, Revision
 from gcapdb.replica.writer import Writer, writing
-from gcapdb.store.protocol import BlobRecord, LinkRecord, blob_id
+from gcapdb.store.protocol import BlobRecord, Header, LinkRecord, blob_id
+from gcapdb.vocabulary import TermRecord
 
 LINKED_PER_COMMIT = 2_000  # regions
 PATIENCE = 3.0  # seconds with no commit of links, after which another client is taken for gone
 
 
-class _Overtaken(Exception):
+class _Conflict(Exception):
     """Another client has stored links or a scaling."""
 
 
@@ -37,11 +38,19 @@ def relink(replica: Replica) -> None:
     """Brings the stored links up to date with all commits so far. The caller holds no lock."""
     while (header := replica.store.header()) and header.pending:
         try:
-            _Run(replica, replica.revision(refit=True)).store_links()
+            _Relinker(replica, replica.revision(refit=True)).store_links()
             break
-        except _Overtaken:
-            while header.pending and header.linked != (header := replica.header()).linked:
-                time.sleep(PATIENCE)
+        except _Conflict:
+            _wait_for_other_client(replica, header)
+
+
+def _wait_for_other_client(replica: Replica, header: Header) -> None:
+    """Until it has finished storing links, or has stopped making commits."""
+    while header.pending:
+        linked, header = header.linked, replica.header()
+        if header.linked == linked:
+            return
+        time.sleep(PATIENCE)
 
 
 def try_relink(replica: Replica) -> None:
@@ -77,12 +86,13 @@ def with_stored_blobs(replica: Replica, clusterings: Iterable[str]) -> Graph:
     return replace(graph, centres=centres)
 
 
-class _Run:
+class _Relinker:
     def __init__(self, replica: Replica, revision: Revision) -> None:
         self.replica, self.store = replica, replica.store
         self.position, self.graph = revision.position, revision.graph
         self.header = replica.header()  # as this run last left it
-        self.alone = self.header.revision == self.position.token
+        # Whether nobody else has committed since the graph was read.
+        self.undisturbed = self.header.revision == self.position.token
 
     def store_links(self) -> None:
         graph, refitted = self.graph, self.position.fit != self.header.fit
@@ -91,33 +101,28 @@ class _Run:
             centres = self._new_centres() if refitted else read_centres(self.store)
         records = _Records(graph, centres)
         if refitted:
-            with self._turn() as writer:
+            with self._writing() as writer:
                 writer.header = replace(writer.header, fit=self.position.fit)
                 writer.commit(scaling=fit_to_bytes(graph.fit), blobs=_blob_records(centres))
         known = self.position.linked == self.header.linked != ""
         if refitted or (known and all(space.stored for space in graph.spaces.values())):
             rows = {
-                n: links[n].rows if refitted else x.stale_rows() for n, x in graph.spaces.items()
+                name: links[name].rows if refitted else space.stale_rows()
+                for name, space in graph.spaces.items()
             }
-            self._store(
-                ((record, False) for record in records.of(rows)), sum(map(len, rows.values()))
-            )
+            count = sum(map(len, rows.values()))
+            self._store(((record, False) for record in records.of(rows)), count)
         else:
             self._store(self._differences(records), None)
-        with self._turn() as writer:
-            scopes, stored = (
-                scopes_of(graph.corpus.vocabulary),
-                self.store.terms() if self.alone else [],
-            )
-            terms = [
-                replace(x, scope=scopes.get(x.key)) for x in stored if x.scope != scopes.get(x.key)
-            ]
-            writer.commit(pending=not self.alone, terms=terms)
+        with self._writing() as writer:
+            terms = self._rescoped_terms() if self.undisturbed else []
+            writer.commit(pending=not self.undisturbed, terms=terms)
         spaces = {
             name: replace(space.updated(space.vectors, space.core, None), stored=links[name])
             for name, space in graph.spaces.items()
         }
-        header, token = self.header, self.header.revision if self.alone else self.position.token
+        header = self.header
+        token = header.revision if self.undisturbed else self.position.token
         position = Position(header.uuid, token, header.fit, header.fit, header.linked)
         self.replica.hold(Revision(position, replace(graph, spaces=spaces), WORTH_CACHING))
 
@@ -127,12 +132,12 @@ class _Run:
             for batch in batches(records, LINKED_PER_COMMIT):
                 links = [record for record, only_blobs in batch if not only_blobs]
                 members = [record for record, only_blobs in batch if only_blobs]
-                with self._turn() as writer:
+                with self._writing() as writer:
                     writer.commit(links=links, members=members)
                 advance(len(batch))
 
     def _differences(self, records: "_Records") -> Iterator[tuple[LinkRecord, bool]]:
-        """Found by reading the store, for want of a note of what it holds."""
+        """The records that differ from the store's, for when its links are not known here."""
         corpus = self.graph.corpus
         for page in batches(range(len(corpus)), PAGE):
             stored = {x.region: x for x in self.store.links([corpus.ids[image] for image in page])}
@@ -143,6 +148,15 @@ class _Run:
                 if not (same and {*old.blobs} == {*record.blobs}):
                     yield record, same
 
+    def _rescoped_terms(self) -> list[TermRecord]:
+        """The stored terms whose scope differs from the graph's, with the graph's scope."""
+        scopes = scopes_of(self.graph.corpus.vocabulary)
+        return [
+            replace(term, scope=scopes.get(term.key))
+            for term in self.store.terms()
+            if term.scope != scopes.get(term.key)
+        ]
+
     def _new_centres(self) -> dict[str, np.ndarray]:
         corpus = self.graph.corpus
         if not corpus.tagged_with(corpus.modality(parts=True)):
@@ -151,16 +165,14 @@ class _Run:
         return {name: find_centres(corpus, name) for name in clusterings}
 
     @contextmanager
-    def _turn(self) -> Iterator[Writer]:
+    def _writing(self) -> Iterator[Writer]:
         """The lock, for one commit."""
         with writing(self.replica) as writer:
             found = writer.header
-            if not self.position.can_reach(found) or (found.fit, found.linked) != (
-                self.header.fit,
-                self.header.linked,
-            ):
-                raise _Overtaken
-            self.alone &= found.revision == self.header.revision
+            as_left = (found.fit, found.linked) == (self.header.fit, self.header.linked)
+            if not (as_left and self.position.can_reach(found)):
+                raise _Conflict
+            self.undisturbed &= found.revision == self.header.revision
             writer.header = replace(found, linked=journal.token())
             yield writer
             self.header = writer.header
@@ -181,8 +193,8 @@ class _Records:
         corpus = self.graph.corpus
         for name, space in self.graph.spaces.items():
             centres = self.centres if name == corpus.modality(parts=True) else {}
-            for start in range(0, len(chosen[name]), LINKED_PER_COMMIT):
-                rows = chosen[name][start : start + LINKED_PER_COMMIT]
+            for batch in slices(len(chosen[name]), LINKED_PER_COMMIT):
+                rows = chosen[name][batch]
                 links = space.all_links.links.take(rows)
                 ends = self._ends[name][np.searchsorted(space.core, links.near)].tolist()
                 counts = (links.near != NOBODY).sum(axis=1).tolist()

@@ -11,7 +11,8 @@ from gcapdb.graph.fit import fit_from_bytes, fit_to_bytes
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.labels import Labels, ones
 from gcapdb.graph.links import Linked, Space
-from gcapdb.graph.search import Index, Links
+from gcapdb.graph.neighbours import Links
+from gcapdb.graph.search import Index
 from gcapdb.graph.vectors import Gathered, Vectors, blocks
 from gcapdb.replica.cache import Arrays, Cache
 from gcapdb.settings import Settings
@@ -31,9 +32,8 @@ def pack(graph: Graph, cache: Cache) -> Arrays:
     }
     arrays |= {f"details.{n}": column for n, column in enumerate(details.columns)}
     for n, members in enumerate(each.members for each in labels):
-        arrays |= _under(
-            f"labels.{n}", {"indices": members.indices, "counts": np.diff(members.indptr)}
-        )
+        entries = {"indices": members.indices, "counts": np.diff(members.indptr)}
+        arrays |= _under(f"labels.{n}", entries)
     for n, (name, layer) in enumerate(corpus.layers.items()):
         parts = {"owner": layer.owner, "number": layer.number}
         for part, vectors in ("values", layer.values), ("joint", layer.joint):
@@ -64,11 +64,10 @@ def unpack(arrays: Arrays, settings: Settings) -> Graph:
         )
         for name, its in parts.items()
     }
-    vocabulary = [TermRecord(**x | {"aliases": tuple(x["aliases"])}) for x in records]
+    records = [TermRecord(**fields | {"aliases": tuple(fields["aliases"])}) for fields in records]
+    vocabulary = {record.key: record for record in records}
     details = Details(stamps, taken, pairings, given, facets)
-    corpus = Corpus(
-        ids, terms, tags.members, layers, details, rejections, {x.key: x for x in vocabulary}
-    )
+    corpus = Corpus(ids, terms, tags.members, layers, details, rejections, vocabulary)
     fit, spaces = fit_from_bytes(arrays["scaling"].tobytes()), {}
     for name, layer in corpus.vector_layers.items():
         k, cells = settings.modality(name).k, fit[name].cells
@@ -87,8 +86,10 @@ def _packed_vectors(vectors: Vectors, cache: Cache) -> Arrays:
     gone = len(first) - (len(slots) - len(late))
     if len(late) + gone > SCATTERED * len(first):
         return {"first": cache.spooled(blocks(vectors))}
-    if len(vectors.parts) == 2 or not len(late):
-        return {"first": first, "late": vectors.parts[-1][: len(late) and None], "slots": slots}
+    if not len(late):
+        return {"first": first, "late": vectors.parts[-1][:0], "slots": slots}
+    if len(vectors.parts) == 2:
+        return {"first": first, "late": vectors.parts[1], "slots": slots}
     joined = cache.spooled(blocks(Gathered(vectors.parts, slots[late])))
     slots[late] = len(first) + np.arange(len(late))
     return {"first": first, "late": joined, "slots": slots}

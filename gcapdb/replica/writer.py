@@ -32,7 +32,7 @@ FIRST_MUTING = json.dumps([["people|*", True]])  # gcapdb does not recognise fac
 
 @contextmanager
 def writing(replica: Replica, new: Settings | None = None) -> Iterator["Writer"]:
-    """The one writer. A collection is started with the settings `new`, if there is none."""
+    """Holds the write lock. If there is no collection, one is started with the settings `new`."""
     if new is None:
         replica.header()  # so that a mistyped location is reported, not locked
     with replica.store.writing():
@@ -91,7 +91,7 @@ class Writer:
     def replace_regions(
         self, images: Sequence[ImageRecord], regions: Sequence[RegionRecord]
     ) -> None:
-        """All of them in one commit, which also drops what was fitted to the old ones."""
+        """Replaces all regions in one commit, which also drops what was fitted to the old ones."""
         self.drop_fit(images=images, regions=regions, all_regions=True, blobs=[])
 
     def commit(self, *, pending: bool = True, **parts: Any) -> None:

@@ -4,8 +4,6 @@
 another client has meanwhile changed what the batch was compared with, it is examined again.
 """
 
-import os
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,11 +13,10 @@ from gcapdb.batches import batches
 from gcapdb.errors import InputError
 from gcapdb.features.dask import Cluster
 from gcapdb.features.extraction import Extraction
-from gcapdb.files import absolute, image_id
 from gcapdb.images import Problem
 from gcapdb.progress import counted, log
 from gcapdb.replica import journal
-from gcapdb.replica.lookup import Name, not_stored, stored_ids
+from gcapdb.replica.lookup import Name, not_stored, possible_ids, stored_ids
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.relink import relink
 from gcapdb.replica.writer import IMAGES_PER_COMMIT
@@ -89,15 +86,14 @@ def remove(replica: Replica, images: Sequence[Name]) -> None:
 
 
 def _never_removed(session: Session, absent: Sequence[Name]) -> Sequence[Name]:
-    """Less those that an interrupted run took. It went in order, and the journal has its last."""
+    """The absent names after the last one that the journal shows an interrupted run to remove."""
     header = session.header
     if not (absent and header and header.pending):
         return absent
     touched = journal.touched_since(header, journal.revisions(header)[-1]) or set()
     for position in reversed(range(len(absent))):
-        name = os.fspath(absent[position])
-        by_path = image_id(absolute(name), session.settings.root)
-        if name and touched & {name, unicodedata.normalize("NFC", name), by_path}:
+        name, *others = possible_ids(absent[position], session.settings.root)
+        if name and touched & {name, *others}:
             return absent[position + 1 :]
     return absent
 
@@ -114,7 +110,7 @@ class _Sync:
         self._session, self._overrides = session, overrides
         self._scan = scan = Scan(session, options)
         self._pairing = Pairing()
-        self._copies = Copies(session.store, scan.places)
+        self._copies = Copies(session.store, scan.locations)
         self._examiner = Examiner(session, scan, self._pairing, extraction, overrides, reread)
         self._storer = Storer(session, self._copies, self._pairing, scan.options.ignore)
 
@@ -138,7 +134,7 @@ class _Sync:
         return Added(
             **counts,
             removed=len(removed),
-            missing=tuple(sorted(removed or missing.places)),
+            missing=tuple(sorted(removed or missing.images)),
             problems=tuple(scan.problems),
             passed_over=dict(scan.passed.most_common()),
         )
@@ -162,11 +158,11 @@ class _Sync:
             advance = _already_counted
 
     def _add_swapped(self, entries: list[Entry], advance: Advance) -> list[Entry]:
-        """In one commit, because each may take the name that another leaves. Returns the rest."""
+        """Stores the files that swapped names, which takes a single commit. Returns the others."""
         while entries:
             header = self._begin()
             entries = self._examiner.examined(entries)
-            moved = plan.follow_swaps(self._session.store, self._scan.places, entries)
+            moved = plan.follow_swaps(self._session.store, self._scan.locations, entries)
             self._examiner.read_pixels(moved, advance)
             if self._storer.store(moved, header):
                 break
@@ -174,9 +170,9 @@ class _Sync:
         return [entry for entry in entries if not entry.has_moved]
 
     def _begin(self) -> Header | None:
-        """The header that all of a batch's reads come after."""
+        """Starts a batch, and returns the header from before any of its reads."""
         self._session.catch_up()
-        self._copies.next_batch(self._session.header, self._scan.places)
+        self._copies.next_batch(self._session.header, self._scan.locations)
         return self._session.header
 
     def _warn(self) -> None:

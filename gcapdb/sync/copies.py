@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gcapdb.replica import journal
 from gcapdb.store.protocol import FileFacts, Header, ImageRecord, Store
-from gcapdb.sync.identity import Places, is_gone, keys
+from gcapdb.sync.identity import Locations, is_gone, keys
 
 MANY = 10  # copies of a picture that are worth keeping from one batch to the next
 
@@ -47,10 +47,13 @@ class _Group:
 
 
 class Copies:
-    """Follows the store through its journal. `vacated` has ids whose files show something else."""
+    """An index of stored images by picture, which follows the store through its journal.
 
-    def __init__(self, store: Store, places: Places, vacated: Container[str] = ()) -> None:
-        self._store, self._places, self._vacated = store, places, vacated
+    `vacated` has the ids whose files now show another picture.
+    """
+
+    def __init__(self, store: Store, locations: Locations, vacated: Container[str] = ()) -> None:
+        self._store, self._locations, self._vacated = store, locations, vacated
         self._groups: dict[str, _Group] = {}
         self._keys: dict[str, list[str]] = {}  # by id, of the images in some group
         self._revision = ""
@@ -58,9 +61,9 @@ class Copies:
     def clear(self) -> None:
         self._groups, self._keys = {}, {}
 
-    def next_batch(self, header: Header | None, places: Places) -> None:
-        if places != self._places:
-            self._places = places
+    def next_batch(self, header: Header | None, locations: Locations) -> None:
+        if locations != self._locations:
+            self._locations = locations
             self.clear()
         few = [key for key, group in self._groups.items() if len(group.images) < MANY]
         for id_ in {id_ for key in few for id_ in self._groups.pop(key).images}:
@@ -87,11 +90,11 @@ class Copies:
             self._add(self._store.images(ids) if ids else (), wanted)
 
     def alike(self, key: str) -> list[Collection[ImageRecord]]:
-        """The copies with this key, divided into those with the same tags and decisions."""
+        """The copies with this key, in groups that have the same tags and decisions."""
         return [images.values() for images in self._groups[key].by_content.values()]
 
     def distinct(self, key: str) -> list[ImageRecord]:
-        """One of each division of `alike`."""
+        """One copy from each group of `alike`."""
         return sorted((next(iter(its)) for its in self.alike(key)), key=lambda image: image.id)
 
     def any_offline(self, facts: FileFacts) -> bool:
@@ -102,7 +105,7 @@ class Copies:
         return any(group.first(_CHANGED, taken) for group in self._checked(facts))
 
     def departed(self, id_: str, facts: FileFacts, taken: Container[str]) -> list[ImageRecord]:
-        """Of the images whose files may have become this one, those most like it, by id."""
+        """The likeliest stored images to have been moved to this file, sorted by id."""
         labels = [*product(*((trait, None) for trait in _traits(id_, facts))), ("at", facts.path)]
         found = (group.first(x, taken) for group in self._checked(facts) for x in labels)
         return sorted(filter(None, found), key=lambda image: image.id)
@@ -122,13 +125,13 @@ class Copies:
             yield group
 
     def _labels(self, image: ImageRecord) -> Iterator[Hashable]:
-        """The heaps that it goes into. One that has left its file is found by any of its traits."""
+        """The heaps that an image goes into. If its file is gone, any of its traits finds it."""
         if Path(image.id).is_absolute():
             yield "at", image.facts.path  # the root may have come to include it
-        if not self._places.is_unchanged(image):
+        if not self._locations.is_unchanged(image):
             yield _CHANGED
-        gone = is_gone(image, self._places.root)
-        if offline := gone and self._places.is_offline(image):
+        gone = is_gone(image, self._locations.root)
+        if offline := gone and self._locations.is_offline(image):
             yield _OFFLINE
         if gone or image.id in self._vacated:
             # A copy of an offline file is not that file moved.
@@ -142,6 +145,6 @@ def _traits(id_: str, facts: FileFacts) -> tuple[Hashable, ...]:
 
 
 def _content(image: ImageRecord) -> str:
-    """All that a copy gives to another, or that bears on what it takes."""
+    """The parts of a record that a copy passes on, or that decide what it inherits."""
     parts = image.verdicts, image.listed, image.facets, image.written, image.erased, image.withdrawn
     return repr(parts)

@@ -8,7 +8,6 @@ from gcapdb.features.dask import Cluster
 from gcapdb.features.extraction import Extraction, extract_items, on_all_cores
 from gcapdb.images import Problem
 from gcapdb.media import is_raw_name
-from gcapdb.replica.lookup import regions_of
 from gcapdb.settings import Overrides
 from gcapdb.sync import plan
 from gcapdb.sync.pairs import Pairing, is_one_shot
@@ -54,13 +53,13 @@ class Examiner:
         unpaired = [entry for entry in due.values() if entry.regions is None and not entry.failed]
         self._extract(unpaired, advance)
         advance(len(entries) - len(unpaired) - list(partners.values()).count(None))
-        # Records of format 1.
+        # Records of format 1 have no sketch yet.
         self._sketch([e for e in entries if e.item.path and not (e.failed or e.facts.sketch)])
 
     def _read_keywords(self, entry: Entry) -> None:
-        """Again, if they seem changed: the scan may have read them before a `write-xmp`.
+        """Reads them again if they seem changed: the scan may have come before a `write-xmp`.
 
-        They are now newer than the record, and the commit checks that the record still stands.
+        They are then newer than the record, and the commit checks that the record is unchanged.
         """
         if entry.stored and entry.stored.seen and entry.has_new_keywords:
             item = self._scan.with_fresh_keywords(entry.item)
@@ -77,11 +76,9 @@ class Examiner:
                 entry.facts = plan.file_facts(entry)
             except OSError as error:
                 self._fail(entry, InputError(f"cannot be read ({error.strerror})"))
-            if entry.is_anothers_row:
-                self._fail(
-                    entry,
-                    InputError(f"{entry.id!r} came from another list of this name; rename one"),
-                )
+            if entry.clashes_with_another_list:
+                cause = f"{entry.id!r} came from another list of this name; rename one"
+                self._fail(entry, InputError(cause))
         unsure = [entry for entry in entries if not entry.failed and entry.facts.digest is None]
         for entry, facts in zip(unsure, list(on_all_cores(plan.hashed, unsure))):
             if isinstance(facts, InputError):
@@ -104,27 +101,27 @@ class Examiner:
             return due[id_] if raw and due[id_].item.path else None
         for image in list(self._store.images([id_])):
             if image.facts.digest and image.facts.mtime is not None:
-                stored = regions_of(self._store.regions([id_]), self._session.settings.dtype)
+                stored = self._session.regions(id_)
                 regions = [region for region in stored if region.modality not in image.given]
                 return Entry(entry.item, entry.source, id_, image, image.facts, regions)
         return None
 
     def _sketch(self, entries: list[Entry]) -> None:
         for entry, facts in zip(entries, list(on_all_cores(plan.sketched, entries))):
-            entry.facts = (
-                replace(entry.facts, sketch=None) if isinstance(facts, Exception) else facts
-            )
+            if isinstance(facts, Exception):
+                entry.facts = replace(entry.facts, sketch=None)
+            else:
+                entry.facts = facts
 
     def _extract(self, entries: list[Entry], advance: Callable[[int], None]) -> None:
-        owed = [entry for entry in entries if entry.extracted is None]
-        results, settings = extract_items(
-            [e.item for e in owed], self._extraction, self._session.settings, advance, adding=True
-        )
+        unextracted = [entry for entry in entries if entry.extracted is None]
+        items, settings = [entry.item for entry in unextracted], self._session.settings
+        results, settings = extract_items(items, self._extraction, settings, advance, adding=True)
         for name in self._overrides.unknown_modalities(settings):
             if closest(name, settings.lengths.keys() - set(self._overrides.modalities or ())):
                 require_one_of(name, settings.lengths, "modality")
         self._session.settings = settings
-        for result, entry in zip(results, owed):
+        for result, entry in zip(results, unextracted):
             if isinstance(result, InputError):
                 self._fail(entry, result)
             else:

@@ -49,7 +49,7 @@ def same_picture(one: FileFacts, other: FileFacts) -> bool:
 
 
 def taken_apart(one: FileFacts, other: FileFacts) -> bool:
-    """An editor may drop the fraction of a second."""
+    """Whether their capture times differ, other than by a fraction that an editor dropped."""
     times = sorted(filter(None, (one.taken, other.taken)))
     return len(times) == 2 and not times[1].startswith(times[0])
 
@@ -88,7 +88,7 @@ def with_equal_vectors(
     added: Sequence[ImageRecord],
     regions: Callable[[str], Sequence[Region]],
 ) -> Iterator[ImageRecord]:
-    """Those `gone` that have one `added` picture's size and vectors, with its fingerprint."""
+    """Each `gone` image with the size and vectors of one `added` picture, given its fingerprint."""
 
     def vector(image: ImageRecord) -> np.ndarray:
         return np.hstack([[], *(r.vector for r in regions(image.id) if r.vector is not None)])
@@ -159,7 +159,7 @@ def offline_at(path: Path, searched: Sequence[Path]) -> Path | None:
 
 
 @dataclass(frozen=True)
-class Places:
+class Locations:
     """Where a sync looks for stored images' files."""
 
     root: str | None
@@ -172,9 +172,8 @@ class Places:
 
     def is_unchanged(self, image: ImageRecord) -> bool:
         with suppress(OSError):
-            return bool(
-                (path := locate(image, self.root)) and is_untouched(image.facts, path.stat())
-            )
+            if path := locate(image, self.root):
+                return is_untouched(image.facts, path.stat())
         return False
 
 

@@ -64,13 +64,11 @@ def with_times(image: ImageRecord, path: Path) -> ImageRecord:
 
 
 def _modified(path: Path) -> dict[str, int]:
-    from gcapdb.media.metadata import is_short, sidecars
+    from gcapdb.media.metadata import sidecars_by_place
 
-    files = {"short" if is_short(file, path) else "long": file for file in sidecars(path)}
+    files = sidecars_by_place(path) | {INSIDE: path}
     with suppress(OSError):
-        return {
-            place: int(file.stat().st_mtime) for place, file in (files | {INSIDE: path}).items()
-        }
+        return {place: int(file.stat().st_mtime) for place, file in files.items()}
     return {}
 
 
@@ -113,7 +111,7 @@ def merge(
         if place in image.seen:
             changes.compare(image.seen[place], held or {})
         elif held is not None and (image.seen or place == first):
-            changes.meet(held, replaces=place == first)
+            changes.add_place(held, replaces=place == first)
     # At the first sync only one place is read, and later a new sidecar takes over.
     hidden = {
         name: ""
@@ -122,11 +120,13 @@ def merge(
         if MACHINE not in fields and (not image.seen or term_key(name) in changes.removed)
     }
     if (gone := seen_places(image).keys() - places.keys() - {INSIDE}) and not moved:
-        changes.lose([image.seen[place] for place in gone], places, uncovers=first == INSIDE)
+        changes.remove_places(
+            [image.seen[place] for place in gone], places, uncovers=first == INSIDE
+        )
     if _is_restored(image, path, places):
-        changes.take_for_overwritten("its keywords are older than those that gcapdb wrote")
-    elif not moved and changes.undo_our_writing:
-        changes.take_for_overwritten(
+        changes.treat_as_overwritten("its keywords are older than those that gcapdb wrote")
+    elif not moved and changes.revert_write_back:
+        changes.treat_as_overwritten(
             "all the tags that gcapdb wrote are gone from its keywords, as if a photo manager had "
             "saved older ones"
         )
@@ -149,12 +149,13 @@ class _Changes:
         self.marked = set(by_key(guessed(image)))
 
     @property
-    def undo_our_writing(self) -> bool:
+    def revert_write_back(self) -> bool:
+        """Whether all that gcapdb wrote is gone. A single term would be a person's decision."""
         written = set(map(path_key, self._image.written)) & self._merged.keys()
         back = set(map(path_key, self._image.erased)) & by_key(self.added).keys()
         return bool(written) and len(written | back) > 1 and written <= self.deleted.keys()
 
-    def take_for_overwritten(self, reason: str) -> None:
+    def treat_as_overwritten(self, reason: str) -> None:
         """The place is as it was before gcapdb wrote, which is nobody's decision."""
         ours = set(map(path_key, [*self._image.written, *self._image.erased])) | self.marked
         if not ours.isdisjoint([*self.deleted, *by_key(self.added)]):
@@ -185,8 +186,8 @@ class _Changes:
             if is_gone and key in self._merged and key not in cut:
                 self.deleted[key] = name
 
-    def meet(self, held: Held, *, replaces: bool) -> None:
-        """A place that is new. What it only repeats of another is no news."""
+    def add_place(self, held: Held, *, replaces: bool) -> None:
+        """Reads a new place. A keyword that another place already had is not an addition."""
         known = set(self._merged).union(*map(terms_of, seen_places(self._image).values()))
         for name, fields in held.items():
             if term_key(name) not in known:
@@ -194,12 +195,13 @@ class _Changes:
         if replaces:
             self.removed |= self._merged.keys() - terms_of(held).keys()
 
-    def lose(self, gone: list[Held], places: Places, *, uncovers: bool) -> None:
+    def remove_places(self, gone: list[Held], places: Places, *, uncovers: bool) -> None:
         """Sidecars were deleted. What gcapdb took out of them stays out."""
         left = {key for held in places.values() for key in terms_of(held)}
         self.removed |= {key for held in gone for key in terms_of(held)} - left
         out = set(map(path_key, [*self._image.erased, *self._image.rejected]))
-        for name, fields in (places.get(INSIDE) or {}).items() if uncovers else ():
+        uncovered = places.get(INSIDE) if uncovers else None
+        for name, fields in (uncovered or {}).items():
             if MACHINE not in fields and term_key(name) not in out:
                 self._gain(name, fields, "")
 

@@ -7,14 +7,13 @@ from pathlib import Path
 
 from gcapdb.batches import batches
 from gcapdb.files import printable
-from gcapdb.images import Problem, Region
+from gcapdb.images import Problem
 from gcapdb.progress import counted
-from gcapdb.replica.lookup import regions_of
 from gcapdb.replica.writer import IMAGES_PER_COMMIT
 from gcapdb.store.protocol import ImageRecord
 from gcapdb.sync import identity
 from gcapdb.sync.copies import Copies
-from gcapdb.sync.handover import Handover
+from gcapdb.sync.inheritance import Inheritance
 from gcapdb.sync.scan import Scan
 from gcapdb.sync.session import Session
 
@@ -22,8 +21,8 @@ from gcapdb.sync.session import Session
 class Missing:
     def __init__(self, session: Session, scan: Scan) -> None:
         self._session, self._store, self._scan = session, session.store, scan
-        self._copies = Copies(self._store, scan.places)
-        self.places: dict[str, Path | None] = {}  # by id, where its drive may be missing
+        self._copies = Copies(self._store, scan.locations)
+        self.images: dict[str, Path | None] = {}  # by id, the place where a drive may be missing
         self._old: list[ImageRecord] = []  # those that are surely gone, and of format 1
 
     def find(self) -> None:
@@ -52,29 +51,28 @@ class Missing:
         if not self._old:
             return 0
         new = [image for image in self._store.images(list(added)) if image.facts.fingerprint]
-        equal = identity.with_equal_vectors(self._old, new, self._regions)
+        equal = identity.with_equal_vectors(self._old, new, self._session.regions)
         found = {image.id: image.facts.fingerprint for image in equal}
         for ids in batches(found, IMAGES_PER_COMMIT):
             with self._session.writing() as writer:
                 gone = filter(self._is_gone, self._store.images(ids))
-                writer.put(
-                    [replace(i, facts=replace(i.facts, fingerprint=found[i.id])) for i in gone]
-                )
+                known = [replace(i, facts=replace(i.facts, fingerprint=found[i.id])) for i in gone]
+                writer.put(known)
         retired = self._retire(found, self._is_gone)
         for id_ in found:
-            del self.places[id_]
+            del self.images[id_]
         return len({found[id_] for id_ in retired})
 
     def prune(self) -> list[str]:
-        for place, count in Counter(filter(None, self.places.values())).items():
+        for place, count in Counter(filter(None, self.images.values())).items():
             cause = (
                 f"{counted(count)} from here stayed, since a drive may not be mounted. If they are "
                 "gone for good, delete the empty folder or the link, or remove them by name."
             )
             self._scan.problems.append(Problem(printable(place), cause))
-        gone = [id_ for id_, place in self.places.items() if place is None]
+        gone = [id_ for id_, place in self.images.items() if place is None]
         for id_ in gone:
-            del self.places[id_]
+            del self.images[id_]
         return self._retire(gone, self._is_gone)
 
     def _note(self, image: ImageRecord) -> None:
@@ -82,28 +80,25 @@ class Missing:
         covered = scan.lists & image.listed.keys() or any(map(home.is_relative_to, scan.folders))
         if covered and self._is_gone(image):
             empty = next(filter(home.is_relative_to, scan.empty), None)
-            self.places[image.id] = empty or identity.offline_at(home, scan.folders)
-            if not (self.places[image.id] or image.facts.fingerprint):
+            self.images[image.id] = empty or identity.offline_at(home, scan.folders)
+            if not (self.images[image.id] or image.facts.fingerprint):
                 self._old.append(image)
 
     def _is_gone(self, image: ImageRecord) -> bool:
         return bool(image.facts.path) and identity.is_gone(image, self._session.settings.root)
 
-    def _regions(self, id_: str) -> list[Region]:
-        return regions_of(self._store.regions([id_]), self._session.settings.dtype)
-
     def _retire(self, ids: Iterable[str], is_due: Callable[[ImageRecord], bool]) -> list[str]:
-        """Those that are still due under the lock: another client may have added one again."""
+        """Removes those that are still due under the lock: another client may have added one."""
         retired = []
         for batch in batches(sorted(ids), IMAGES_PER_COMMIT):
             with self._session.writing() as writer:
-                self._copies.next_batch(writer.header, self._scan.places)
-                handover = Handover(self._store, writer.lexicon(), self._copies)
+                self._copies.next_batch(writer.header, self._scan.locations)
+                inheritance = Inheritance(self._store, writer.lexicon(), self._copies)
                 leaving = sorted(filter(is_due, self._store.images(batch)), key=lambda i: i.id)
                 for image in leaving:
-                    handover.vacate(image, writer.settings.root)
+                    inheritance.vacate(image, writer.settings.root)
                 removed = [image.id for image in leaving]
-                heirs = handover.retire(leaving, [], set(removed))
-                writer.put(heirs, removed=removed, archive=handover.archive)
+                heirs = inheritance.retire(leaving, [], set(removed))
+                writer.put(heirs, removed=removed, archive=inheritance.archive)
             retired += removed
         return retired

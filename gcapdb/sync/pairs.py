@@ -57,7 +57,7 @@ class Pairing:
                 self._arrived.add(id_)
 
     def note_rejections(self, old: ImageRecord, new: ImageRecord) -> None:
-        """Those that came of deleting a keyword from one file of a pair."""
+        """Notes the terms that were rejected by deleting a keyword from one file of a pair."""
         if old.pair and (terms := [term for term in new.rejected if term not in old.rejected]):
             self._rejected[new.id] = terms
 
@@ -108,7 +108,7 @@ def _joined(
     pair: tuple[str, str],
     arrived: Collection[str],
 ) -> list[ImageRecord]:
-    """Where the two differ, the one that was there first has the say, or else the JPEG."""
+    """Both records, as a pair. Where decisions differ, the older image wins, or else the JPEG."""
     first, second = (images[id_] for id_ in sorted(pair, key=arrived.__contains__))
     first = with_decisions(first, [second], lexicon)
     second = with_decisions(undecided(second), [first], lexicon)

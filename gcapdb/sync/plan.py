@@ -14,8 +14,8 @@ from gcapdb.images import Item, Region
 from gcapdb.media.capture import capture_time
 from gcapdb.store.protocol import FileFacts, ImageRecord, Store
 from gcapdb.sync.copies import Copies
-from gcapdb.sync.handover import has_sidecar
-from gcapdb.sync.identity import Places, file_digest, is_untouched, same_picture
+from gcapdb.sync.identity import Locations, file_digest, is_untouched, same_picture
+from gcapdb.sync.inheritance import has_sidecar
 from gcapdb.sync.merge import with_seen
 from gcapdb.sync.spellings import as_stored
 from gcapdb.sync.verdicts import KEYWORDS, synced
@@ -45,19 +45,19 @@ class Entry:
     extracted: Extracted | None = None
 
     def renewed(self) -> "Entry":
-        """Without all that came of comparing it with the store."""
+        """A copy that is yet to be compared with the store."""
         new = Entry(self.item, self.source, self.id, listing=self.listing, epoch=self.epoch)
         new.earlier, new.extracted = self.facts, self.extracted
         return new
 
     @property
     def has_new_keywords(self) -> bool:
-        """Whether its file or sidecars hold others than at the last sync."""
+        """Whether the keywords in its file or sidecars have changed since the last sync."""
         old = self.stored or ImageRecord(self.id)
         return bool(self.item.places) and with_seen(old, self.item.places).seen != old.seen
 
     @property
-    def is_fresh(self) -> bool:
+    def has_new_content(self) -> bool:
         return self.stored is None or self.stored.facts.digest != self.facts.digest
 
     @property
@@ -66,10 +66,12 @@ class Entry:
 
     @property
     def needs_extraction(self) -> bool:
-        if self.stored is None or self.has_new_pixels or self.is_due or self.adds_modalities:
+        if self.stored is None or self.has_new_pixels or self.reread:
             return True
-        old = self.stored.facts  # with no digest, its vectors were damaged
-        return self.reread or old.digest is None or (self.is_fresh and old.turn != self.facts.turn)
+        old = self.stored.facts
+        damaged = old.digest is None  # a repair has dropped its vectors
+        rotated = self.has_new_content and old.turn != self.facts.turn
+        return damaged or rotated or self.awaits_extraction or self.adds_modalities
 
     @property
     def adds_modalities(self) -> bool:
@@ -82,7 +84,7 @@ class Entry:
         return self.item.path is not None and (self.stored is None or self.has_moved)
 
     @property
-    def is_due(self) -> bool:
+    def awaits_extraction(self) -> bool:
         """Whether a move to other features could not extract this picture."""
         return bool(self.stored and self.stored.facts.path and self.stored.facts.mtime is None)
 
@@ -91,11 +93,11 @@ class Entry:
         return self.stored is not None and self.stored.id != self.id
 
     @property
-    def is_anothers_row(self) -> bool:
-        """Rows with no name get their list's, which a list in another folder may have too."""
+    def clashes_with_another_list(self) -> bool:
+        """A row with no id is named after its list, and two lists may have the same name."""
         nameless = self.item.path is None and self.id.startswith(f"{Path(self.source).name}:")
         listed = self.stored.listed if self.stored else {}
-        return nameless and bool(listed) and self.source not in listed and self.is_fresh
+        return nameless and bool(listed) and self.source not in listed and self.has_new_content
 
     def is_same_file(self, image: ImageRecord) -> bool:
         return (image.facts.inode, image.facts.mtime) == (self.facts.inode, self.facts.mtime)
@@ -106,9 +108,12 @@ class Entry:
         return self.is_same_file(image), image.facts.digest == self.facts.digest, named
 
     def inherit(self, previous: ImageRecord) -> None:
-        self.displaced, self.stored, old = self.stored, previous, previous.facts
+        """Takes over the record of the stored image that has moved to this file."""
+        self.displaced, self.stored = self.stored, previous
+        old = previous.facts
         self.facts = replace(self.facts, width=old.width, height=old.height, sketch=old.sketch)
-        if self.item.taken is None and old.taken and not self.is_fresh:  # a row may have given it
+        # The stored time stays, since a row may have given it.
+        if self.item.taken is None and old.taken and not self.has_new_content:
             self.facts = replace(self.facts, taken=old.taken)
 
     def record(self, old: ImageRecord, lexicon: Lexicon) -> ImageRecord:
@@ -132,7 +137,9 @@ class Entry:
             return ()
         if self.has_arrived:
             return item.tags
-        return old.erased if old.erased and not (self.is_fresh or has_sidecar(item.path)) else ()
+        if old.erased and not (self.has_new_content or has_sidecar(item.path)):
+            return old.erased
+        return ()
 
 
 def outcome(old: ImageRecord | None, new: ImageRecord) -> str:
@@ -150,7 +157,7 @@ def set_capture_times(entries: list[Entry]) -> None:
     unread = []
     for entry in entries:
         stored = entry.stored.facts.taken if entry.stored else None
-        taken = entry.item.taken or (None if entry.is_fresh and entry.item.path else stored)
+        taken = entry.item.taken or (None if entry.has_new_content and entry.item.path else stored)
         entry.facts = replace(entry.facts, taken=taken)
         if entry.item.path and (taken is None or (entry.reread and taken == UNDATED)):
             unread.append(entry)
@@ -172,9 +179,8 @@ def file_facts(entry: Entry) -> FileFacts:
             digest.update(image.tobytes())
         for region in entry.item.regions or ():
             vector = b"" if region.vector is None else region.vector.tobytes()
-            digest.update(
-                repr((region.modality, region.blob, region.box, len(vector))).encode() + vector
-            )
+            digest.update(repr((region.modality, region.blob, region.box, len(vector))).encode())
+            digest.update(vector)
         return FileFacts(digest=digest.hexdigest())
     status = entry.item.path.stat()
     if entry.reread:
@@ -234,8 +240,8 @@ def follow_moves(copies: Copies, entries: list[Entry]) -> list[Entry]:
     return waiting
 
 
-def follow_swaps(store: Store, places: Places, entries: list[Entry]) -> list[Entry]:
+def follow_swaps(store: Store, locations: Locations, entries: list[Entry]) -> list[Entry]:
     """Those of the changed and waiting files that are stored images under another name."""
     firsts = {entry.id: entry for entry in reversed(entries) if entry.has_new_pixels}
-    follow_moves(Copies(store, places, firsts), [e for e in entries if firsts.get(e.id) is e])
+    follow_moves(Copies(store, locations, firsts), [e for e in entries if firsts.get(e.id) is e])
     return [entry for entry in entries if entry.has_moved]

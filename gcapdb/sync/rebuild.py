@@ -29,7 +29,7 @@ from gcapdb.replica.reader import Replica
 from gcapdb.replica.relink import relink
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer, writing
 from gcapdb.settings import FEATURES, LENGTHS, UNCHOSEN, Features, Overrides, Settings, preset
-from gcapdb.store.protocol import ImageRecord, RegionRecord
+from gcapdb.store.protocol import Header, ImageRecord, RegionRecord
 from gcapdb.sync import facets
 from gcapdb.sync.identity import file_digest
 from gcapdb.sync.repair import repair
@@ -39,7 +39,7 @@ MOST_NAMED = 20  # images, in one report
 
 
 def refit(replica: Replica, overrides: Overrides, queries: Mapping[str, str]) -> None:
-    """From the stored vectors."""
+    """Fits and links again, from the stored vectors."""
     _overridden(replica.settings(), overrides)  # a bad value is refused before any repair
     repair(replica)
     facets.refresh(replica, queries)
@@ -56,7 +56,7 @@ def move(
     queries: Mapping[str, str],
     skip_missing: bool,
 ) -> None:
-    """To the features that `overrides` names, and to today's defaults."""
+    """Moves the collection to the features that `overrides` names, and to the current defaults."""
     settings = replica.settings()
     overrides.applied_to(settings)  # a bad value is refused before hours of extraction
     facets.refresh(replica, queries)
@@ -75,7 +75,7 @@ def move(
 
 
 def _features_held(settings: Settings, wanted: Features) -> Features | None:
-    """The collection's, if its vectors are of the wanted kind already."""
+    """The collection's features, if its vectors are of the wanted kind already."""
     if settings.features == UNCHOSEN and (lengths := LENGTHS.get(wanted.name)):
         suited = all(settings.lengths.get(name, n) == n for name, n in lengths.items())
         return wanted if suited else None
@@ -102,7 +102,7 @@ def _built_in_modalities(features: Features) -> set[str]:
 
 
 @dataclass(frozen=True)
-class _Survey:
+class _Inventory:
     """What a move has to replace, at one revision."""
 
     images: Mapping[str, ImageRecord]
@@ -122,54 +122,57 @@ class _Move:
         self._digests: dict[Stamp, str | InputError] = {}
         self._found: dict[Stamp, Extracted | InputError] = {}
         self._reported: set[str] = set()
-        self._saved: _Saved | None = None
+        self._checkpoint: _Checkpoint | None = None
 
     def extract(self) -> None:
-        """The files that this run has not met, unless an earlier run saved their regions."""
-        settings, survey = self.replica.consistently(
-            lambda _: (now := self.replica.settings(), self._survey(now))
-        )
-        self._report(survey.missing)
-        if not (owed := {x: id_ for id_, x in survey.files.items() if x not in self._found}):
+        """Extracts the files that are new to this run, unless an earlier one saved the regions."""
+
+        def read(_: Header) -> tuple[Settings, _Inventory]:
+            settings = self.replica.settings()
+            return settings, self._take_inventory(settings)
+
+        settings, inventory = self.replica.consistently(read)
+        self._report(inventory.missing)
+        todo = {file: id_ for id_, file in inventory.files.items() if file not in self._found}
+        if not todo:
             return
         self.new = replace(self.new, features=self.extraction.complete(self.new.features))
-        self._saved = self._saved or _Saved(self.new.features, settings.root)
-        with self.replica.progress.stage("Extracting features", len(owed)) as advance:
-            for batch in batches(owed, IMAGES_PER_COMMIT):
-                self._hash({file: survey.images[owed[file]] for file in batch})
-                for file, found in self._extracted(batch, self._saved):
+        self._checkpoint = self._checkpoint or _Checkpoint(self.new.features, settings.root)
+        with self.replica.progress.stage("Extracting features", len(todo)) as advance:
+            for batch in batches(todo, IMAGES_PER_COMMIT):
+                self._hash({file: inventory.images[todo[file]] for file in batch})
+                for file, found in self._extracted(batch, self._checkpoint):
                     self._found[file] = found
                     advance(1)
 
     def commit(self, writer: Writer, overrides: Overrides) -> bool:
         """False, with nothing changed, if there are files left to extract."""
         old = writer.settings
-        survey = self._survey(old)
-        if not self._found.keys() >= set(survey.files.values()):
+        inventory = self._take_inventory(old)
+        if not self._found.keys() >= set(inventory.files.values()):
             return False
-        self._report(survey.missing)
+        self._report(inventory.missing)
         found = {
             id_: each
-            for id_, file in survey.files.items()
+            for id_, file in inventory.files.items()
             if isinstance(each := self._found[file], Extracted)
         }
-        kept = {name: n for name, n in old.lengths.items() if name not in survey.replaced}
+        kept = {name: n for name, n in old.lengths.items() if name not in inventory.replaced}
         # Half precision suits a model's vectors, but would round those that the user gave.
         half = self.new.features.precision and (old.dtype == "<f2" or not kept)
         settings = _with_defaults(replace(old, lengths=kept), self.new.features)
-        settings = replace(
-            settings, lengths=kept | self._lengths(found.values()), dtype="<f2" if half else "<f4"
-        )
+        lengths = kept | self._lengths(found.values())
+        settings = replace(settings, lengths=lengths, dtype="<f2" if half else "<f4")
         settings = _overridden(settings, overrides)
-        regions = list(_kept_regions(writer, survey, found, settings.dtype))
+        regions = list(_kept_regions(writer, inventory, found, settings.dtype))
         for id_, each in found.items():
             regions += region_records(id_, each.regions, settings.dtype)
         writer.settings = settings
-        writer.replace_regions(list(self._changed_images(survey, found)), regions)
+        writer.replace_regions(list(self._changed_images(inventory, found)), regions)
         self._discard()
         return True
 
-    def _survey(self, settings: Settings) -> _Survey:
+    def _take_inventory(self, settings: Settings) -> _Inventory:
         store, held = self.replica.store, defaultdict(set)
         images = {image.id: image for image in store.images()}
         for region in store.regions():
@@ -189,7 +192,7 @@ class _Move:
                 missing[id_] = f"its file is offline, or unreadable ({images[id_].facts.path})"
             elif isinstance(error := self._found.get(files[id_]), InputError):
                 missing[id_] = str(error)
-        return _Survey(images, files, replaced, missing)
+        return _Inventory(images, files, replaced, missing)
 
     def _report(self, missing: Mapping[str, str]) -> None:
         news = [id_ for id_ in missing if id_ not in self._reported]
@@ -219,22 +222,22 @@ class _Move:
         self._digests.update(zip(unsure, list(digests)))
 
     def _extracted(
-        self, files: list[Stamp], saved: "_Saved"
+        self, files: list[Stamp], checkpoint: "_Checkpoint"
     ) -> Iterator[tuple[Stamp, Extracted | InputError]]:
-        owed = {}
+        todo = {}
         for file in files:
             if isinstance(digest := self._digests[file], InputError):
                 yield file, digest
-            elif earlier := saved.read(digest):
+            elif earlier := checkpoint.read(digest):
                 yield file, earlier
             else:
-                owed[file] = digest
+                todo[file] = digest
         settings = replace(self.new, dtype="<f2" if self.new.features.precision else "<f4")
-        paths = [Path(file.path) for file in owed]
+        paths = [Path(file.path) for file in todo]
         with closing(self.extraction.run(paths, settings.features)) as results:
-            for file, result in zip(owed, results):
+            for file, result in zip(todo, results):
                 if isinstance(found := validated_alone(result, settings), Extracted):
-                    saved.write(owed[file], found)
+                    checkpoint.write(todo[file], found)
                 yield file, found
 
     def _lengths(self, found: Collection[Extracted]) -> dict[str, int]:
@@ -251,40 +254,40 @@ class _Move:
         return lengths
 
     def _changed_images(
-        self, survey: _Survey, found: Mapping[str, Extracted]
+        self, inventory: _Inventory, found: Mapping[str, Extracted]
     ) -> Iterator[ImageRecord]:
-        """Those that the next `add` must read again, or that it need not any more."""
-        for id_, image in survey.images.items():
-            facts, file = image.facts, survey.files.get(id_)
+        """The images whose facts change, to tell the next `add` whether to extract them."""
+        for id_, image in inventory.images.items():
+            facts, file = image.facts, inventory.files.get(id_)
             if file and id_ in found and self._digests[file] == facts.digest:
                 facts = replace(facts, mtime=file.mtime if facts.mtime is None else facts.mtime)
             elif facts.path:  # the digest stays, so that the picture is known if it has moved
                 facts = replace(facts, mtime=None)
-            elif id_ in survey.missing:
+            elif id_ in inventory.missing:
                 facts = replace(facts, digest=None)
             if facts != image.facts:
                 yield replace(image, facts=facts)
 
     def _discard(self) -> None:
-        if self._saved:
-            shutil.rmtree(self._saved.folder, ignore_errors=True)
+        if self._checkpoint:
+            shutil.rmtree(self._checkpoint.folder, ignore_errors=True)
 
 
 def _kept_regions(
-    writer: Writer, survey: _Survey, found: Mapping[str, Extracted], dtype: str
+    writer: Writer, inventory: _Inventory, found: Mapping[str, Extracted], dtype: str
 ) -> Iterator[RegionRecord]:
-    """Of the user's own modalities, numbered without gaps after those `found`."""
-    rows = [id_ for id_, image in survey.images.items() if image.given or not image.facts.path]
+    """The regions of the user's own modalities, numbered on from those that were `found`."""
+    rows = [id_ for id_, image in inventory.images.items() if image.given or not image.facts.path]
     counts = defaultdict(int, {id_: len(each.regions) for id_, each in found.items()})
     for region in sorted(writer.store.regions(rows), key=lambda region: region.number):
-        if region.modality not in survey.replaced:
+        if region.modality not in inventory.replaced:
             vector = region.vector
             vector = vector and np.frombuffer(vector, writer.settings.dtype).astype(dtype).tobytes()
             yield replace(region, number=counts[region.image], vector=vector)
             counts[region.image] += 1
 
 
-class _Saved:
+class _Checkpoint:
     """Each file's new regions in the cache, by its digest, for the run after a kill."""
 
     def __init__(self, features: Features, root: str | None) -> None:

@@ -1,4 +1,4 @@
-"""Clearing the way for a relink. Damage is sought with no lock, and mended under it."""
+"""Repairing damage before a rebuild. It is looked for with no lock, and repaired under it."""
 
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ from gcapdb.sync.session import Session
 
 
 def repair(replica: Replica) -> None:
-    """Damaged regions go, and the next add redoes their image."""
+    """Drops whatever is damaged. The next `add` extracts the images that lost regions again."""
     session, store = Session(replica), replica.store
     if store.faults():
         with session.writing():

@@ -38,8 +38,8 @@ class Scan:
         self._odd_times = 0
 
     @property
-    def places(self) -> identity.Places:
-        return identity.Places(self._root, tuple(self.folders))
+    def locations(self) -> identity.Locations:
+        return identity.Locations(self._root, tuple(self.folders))
 
     def entries(self, sources: Iterable[Path | Iterable[Row]]) -> Iterator[Entry]:
         for source in sources:
@@ -49,7 +49,7 @@ class Scan:
                 self.problems.append(Problem.of(error))
 
     def renewed(self, entry: Entry) -> Entry:
-        """To be compared with the store again, under any root that another client has set."""
+        """The entry, ready to be compared again. Its id changes if another client set the root."""
         if entry.epoch == self._session.epoch:
             return entry.renewed()
         source = image_id(entry.listing, self._root) if entry.listing else entry.source
@@ -70,8 +70,9 @@ class Scan:
 
     def warn(self) -> None:
         self._ignore_check.warn()
-        for name in sorted(self._unused_facets) if not self.problems else ():
-            log.warning(f"No table or JSON row gave the facet {name!r}.")
+        if not self.problems:
+            for name in sorted(self._unused_facets):
+                log.warning(f"No table or JSON row gave the facet {name!r}.")
         if first := self._first_odd_time:
             log.warning(
                 f"{first.place}: {shown(first.taken or '')} is not a time like 2024-05-31 09:30. "
@@ -99,9 +100,8 @@ class Scan:
             if isinstance(item, Problem):
                 self.problems.append(item)
             elif (entry := self._entry(item, name, listing)).id in seen:
-                self.problems.append(
-                    Problem(item.place, f"{entry.id!r} was given earlier in this source")
-                )
+                cause = f"{entry.id!r} was given earlier in this source"
+                self.problems.append(Problem(item.place, cause))
             else:
                 seen.add(entry.id)
                 entry.item = self._noted(item)
@@ -119,7 +119,7 @@ class Scan:
         self.lists.add(name)
         settings = self._session.settings
         if facets := self.options._with_earlier(settings.facet_columns.get(name, {})).facets:
-            # Or the next sync could take those columns for tags.
+            # The columns are remembered, or the next sync could take them for tags.
             columns = {**settings.facet_columns, name: facets}
             self._session.settings = replace(settings, facet_columns=columns)
 
@@ -139,5 +139,6 @@ class Scan:
         session = self._session
         if source.exists() and not (self._root and Path(self._root).exists()):
             folder = source if source.is_dir() else source.parent
-            if root := identity.moved_root(session.store, folder) if self._root else folder:
+            root = identity.moved_root(session.store, folder) if self._root else folder
+            if root:
                 session.settings = replace(session.settings, root=str(root))

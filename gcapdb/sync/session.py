@@ -7,7 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from gcapdb.errors import StoreError
+from gcapdb.images import Region
 from gcapdb.replica import journal
+from gcapdb.replica.lookup import regions_of
 from gcapdb.replica.reader import Replica, read_settings
 from gcapdb.replica.writer import Writer, require_finished, writing
 from gcapdb.settings import Overrides, Settings
@@ -30,9 +32,9 @@ class Session:
         self.header = self.store.header() if overrides else replica.header()  # the last one seen
         if self.header:
             require_finished(self.store, self.header)
-        self._stored = (
-            read_settings(self.store, self.header) if self.header else self._overrides.for_new()
-        )
+            self._stored = read_settings(self.store, self.header)
+        else:
+            self._stored = self._overrides.for_new()
         self.settings = self._overrides.for_existing(self._stored)
         if root:
             self.settings = replace(self.settings, root=root)
@@ -46,6 +48,10 @@ class Session:
     def lexicon(self) -> Lexicon:
         return Lexicon(self.store.terms(), json.loads(self.header.muting) if self.header else ())
 
+    def regions(self, id_: str) -> list[Region]:
+        """The stored regions of an image."""
+        return regions_of(self.store.regions([id_]), self.settings.dtype)
+
     @contextmanager
     def writing(self) -> Iterator[Writer]:
         with writing(self.replica, self._new) as writer:
@@ -56,7 +62,7 @@ class Session:
             self.header, self._stored = writer.header, writer.settings
 
     def update(self, changed: Callable[[], Sequence[ImageRecord]]) -> None:
-        """Stores the records that `changed` gives under the lock, unless it gives none without."""
+        """Stores the records that `changed` gives. It is asked first, to spare taking the lock."""
         if changed():
             with self.writing() as writer:
                 writer.put(changed())
@@ -64,7 +70,7 @@ class Session:
     def store_settings(self) -> None:
         if self.header and self.settings.to_json() != self.header.settings:
             with self.writing():
-                pass
+                pass  # a writer commits changed settings as it ends
 
     def _follow(self, header: Header | None) -> None:
         last = self.header

@@ -13,7 +13,7 @@ from gcapdb.replica.writer import IMAGES_PER_COMMIT
 from gcapdb.store.protocol import REJECTED, ImageRecord, Verdict
 from gcapdb.sync.session import Session
 from gcapdb.sync.verdicts import KEYWORDS
-from gcapdb.vocabulary import LEVEL, by_key, path_key, path_name, term_key
+from gcapdb.vocabulary import by_key, leaf, path_key, path_name, term_key
 
 _STRENGTH = ("user", "accepted", "rejected", "file")
 
@@ -40,7 +40,7 @@ class Respeller:
         for image in store.images():
             self._odd |= _odd_keywords(image)
             self._listed |= _from_lists(image)
-        # Those with the keyword go last, so that a second run takes up an interrupted first.
+        # Images with the keyword go last, so that a second run finishes an interrupted one.
         due = sorted((bool(_odd_keywords(i)), i.id) for i in store.images() if self(i) != i)
         for ids in batches((id_ for _, id_ in due), IMAGES_PER_COMMIT):
             with self._session.writing() as writer:
@@ -76,9 +76,8 @@ def _odd_keywords(image: ImageRecord) -> set[str]:
 
 
 def _from_lists(image: ImageRecord) -> Set[str]:
-    return {
-        term_key(t) for source, tags in image.listed.items() if source != KEYWORDS for t in tags
-    }
+    lists = (tags for source, tags in image.listed.items() if source != KEYWORDS)
+    return {term_key(tag) for tags in lists for tag in tags}
 
 
 def as_stored(item: Item, image: ImageRecord) -> Item:
@@ -90,7 +89,7 @@ def as_stored(item: Item, image: ImageRecord) -> Item:
     names = {path_key(tag): tag for tag in keywords if path_name(tag) != tag}
     if item.people:
         decided = [term for term, verdict in image.verdicts.items() if verdict != "file"]
-        leaves = {term_key(term.rpartition(LEVEL)[2]): term for term in decided}
+        leaves = {term_key(leaf(term)): term for term in decided}
         faces = by_key(item.people).keys() - by_key(image.verdicts).keys()
         names |= {key: leaves[key] for key in faces & leaves.keys()}
     if not names:

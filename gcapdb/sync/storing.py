@@ -6,12 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from gcapdb.images import Region
-from gcapdb.replica.lookup import regions_of
 from gcapdb.replica.writer import Writer
 from gcapdb.store.protocol import Header, ImageRecord, RegionRecord
 from gcapdb.sync import identity, plan
 from gcapdb.sync.copies import Copies
-from gcapdb.sync.handover import Handover, beside_sidecar_of, is_worth_keeping, moved_on
+from gcapdb.sync.inheritance import (
+    Inheritance,
+    is_worth_keeping,
+    with_all_written,
+    without_predecessors_tags,
+)
 from gcapdb.sync.merge import merge, merged_item
 from gcapdb.sync.pairs import Pairing
 from gcapdb.sync.plan import Entry
@@ -75,9 +79,6 @@ class Storer:
             entry.displaced = entry.displaced and now[entry.displaced.id]
         return True
 
-    def _stored_regions(self, id_: str) -> list[Region]:
-        return regions_of(self._store.regions([id_]), self._session.settings.dtype)
-
     def _is_replaced(self, entry: Entry) -> bool:
         """Whether another photo has taken a stored one's name."""
         old, new = entry.stored and entry.stored.facts, entry.facts
@@ -87,7 +88,7 @@ class Storer:
             new = replace(new, taken=None)
         if old.sketch or (old.taken and new.taken):
             return not identity.is_retouched(old, new)
-        return not identity.have_close_vectors(self._stored_regions(entry.id), entry.regions or ())
+        return not identity.have_close_vectors(self._session.regions(entry.id), entry.regions or ())
 
     def _put(self, writer: Writer, entries: list[Entry]) -> None:
         for entry in filter(self._is_replaced, entries):
@@ -95,7 +96,7 @@ class Storer:
         lexicon, images, leaving = writer.lexicon(), [], list[ImageRecord]()
         new = {e for e in entries if e.item.path and (e.has_arrived or e.has_new_pixels)}
         arriving = [ImageRecord(entry.id, entry.facts) for entry in new]
-        handover = Handover(self._store, lexicon, self._copies, arriving)
+        inheritance = Inheritance(self._store, lexicon, self._copies, arriving)
         self._copies.load(entry.facts for entry in new)
         self._written = {}
         followed = {entry.stored.id for entry in entries if entry.stored}
@@ -108,18 +109,20 @@ class Storer:
             old, displaced = entry.stored and self._respelt(entry.stored), entry.displaced
             start = old or ImageRecord(entry.id)
             if displaced and displaced.id in followed:
-                entry.displaced = moved_on(displaced)
+                entry.displaced = with_all_written(displaced)
             if entry in new:
-                start = self._with_history(entry, start, handover)
-            image, its = self._record(entry, start, lexicon), self._regions(entry)
+                start = self._with_history(entry, start, inheritance)
+            image, new_regions = self._record(entry, start, lexicon), self._regions(entry)
             outcome = plan.outcome(old or displaced, image)
-            self.counts["updated" if outcome == "unchanged" and its is not None else outcome] += 1
+            if outcome == "unchanged" and new_regions is not None:
+                outcome = "updated"
+            self.counts[outcome] += 1
             if outcome == "added":
                 added.append(entry)
-            if image != old or its is not None:
+            if image != old or new_regions is not None:
                 images.append(image)
-            if its is not None:
-                regions += its
+            if new_regions is not None:
+                regions += new_regions
                 removed.update(each.id for each in (old, displaced) if each)
                 if old and (entry.has_moved or old.id not in successors):
                     successors[old.id] = entry.id
@@ -129,8 +132,8 @@ class Storer:
             if old and self._may_return(entry, old):
                 leaving.append(replace(old, serial=None))
             if old and entry.has_moved and old.id not in refilled:
-                handover.vacate(moved_on(old), writer.settings.root)
-        images = handover.retire(leaving, images, removed)
+                inheritance.vacate(with_all_written(old), writer.settings.root)
+        images = inheritance.retire(leaving, images, removed)
         tags = dict.fromkeys(tag for image in images for tag in image.tags)
         people = [name for entry in entries for name in entry.item.people]
         terms = lexicon.newly_muted(tags, people)
@@ -140,7 +143,7 @@ class Storer:
             sorted(removed),
             successors=successors,
             terms=terms,
-            archive=handover.archive,
+            archive=inheritance.archive,
         )
         self.added.update(entry.id for entry in added if entry.item.path)
         self._session.last_added = [entry.id for entry in added]
@@ -158,15 +161,17 @@ class Storer:
         return entry.record(start, lexicon)
 
     def _may_return(self, entry: Entry, old: ImageRecord) -> bool:
-        """Whether the record passes to another version, or to a copy from a folder now lost."""
+        """Whether the old file may come back: it was retouched, or its whole folder is gone."""
         if entry.has_moved:
             return not (entry.is_same_file(old) or Path(old.facts.path or "").parent.exists())
         return bool(old.facts.path and entry.has_new_pixels)
 
-    def _with_history(self, entry: Entry, image: ImageRecord, handover: Handover) -> ImageRecord:
+    def _with_history(
+        self, entry: Entry, image: ImageRecord, inheritance: Inheritance
+    ) -> ImageRecord:
         """The record that a picture starts from in a file where it is new."""
         if not entry.has_moved:
-            returned, keys = handover.returned(entry.facts), identity.keys(entry.facts)
+            returned, keys = inheritance.returned(entry.facts), identity.keys(entry.facts)
             if entry.stored is None and returned:
                 image = replace(undecided(returned[0]), given=())
             if entry.stored is None and entry.item.places:
@@ -175,9 +180,11 @@ class Storer:
                 image = replace(image, written=tuple(dict.fromkeys([*image.written, *written])))
             if returned or self._copies.any_offline(entry.facts):
                 copies = [copy for key in keys for copy in self._copies.distinct(key)]
-                image = handover.merged(handover.merged(image, copies), returned)
-        if entry.has_arrived and (predecessor := handover.predecessor(entry.id) or entry.displaced):
-            image = beside_sidecar_of(predecessor, image, entry.item)
+                image = inheritance.merged(inheritance.merged(image, copies), returned)
+        if entry.has_arrived:
+            predecessor = inheritance.predecessor(entry.id) or entry.displaced
+            if predecessor:
+                image = without_predecessors_tags(predecessor, image, entry.item)
         return image
 
     def _written_for(self, key: str) -> list[str]:
@@ -195,7 +202,7 @@ class Storer:
         if entry.regions is None and not entry.has_moved:
             return None
         if old and (entry.regions is None or entry.adds_modalities or old.given):
-            stored, fresh = self._stored_regions(old.id), {region.modality for region in regions}
+            stored, fresh = self._session.regions(old.id), {region.modality for region in regions}
             kept = [region for region in stored if region.modality not in fresh]
             if entry.adds_modalities:
                 regions = kept + regions

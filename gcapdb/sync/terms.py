@@ -39,9 +39,8 @@ def add(replica: Replica, terms: Sequence[str], about: str | None) -> set[str]:
     with editing(replica, f"add {some(names)}") as edit:
         for name in names:
             record = edit.record(edit.stored.typed(name))
-            edit.set_record(
-                replace(record, added=True, about=record.about if about is None else text)
-            )
+            description = record.about if about is None else text
+            edit.set_record(replace(record, added=True, about=description))
     return set(by_key(map(edit.stored.typed, names)))
 
 
@@ -75,9 +74,8 @@ def _moves(lexicon: Lexicon, old: str, new: str) -> dict[str, str]:
         for key in (key for key in keys if key.startswith(top + LEVEL)):
             below = lexicon.records[key].name.split(LEVEL)[top.count(LEVEL) + 1 :]
             name = clean_term(LEVEL.join([new, *below]))
-            moves[key] = (
-                name if lexicon.key(name) in (key, term_key(name)) else lexicon.resolve(name)
-            )
+            names_another = lexicon.key(name) not in (key, term_key(name))
+            moves[key] = lexicon.resolve(name) if names_another else name
     return moves
 
 
@@ -128,8 +126,10 @@ def _move_verdicts(edit: Edit, moves: Mapping[str, str]) -> None:
             arriving[term_key(moves[key])].append(had[key])
         changes: dict[str, State | None] = dict.fromkeys(had.keys() & moves.keys())
         for key, its in arriving.items():
-            its += [had[key]] if key in had and key not in moves else []
-            changes[key] = State(targets[key], verdict := strongest(its).verdict)
+            if key in had and key not in moves:
+                its.append(had[key])
+            verdict = strongest(its).verdict
+            changes[key] = State(targets[key], verdict)
             if verdict != REJECTED and any(state.verdict == REJECTED for state in its):
                 overruled.add(image.id)
         edit.set_states(image, changes)
@@ -141,7 +141,7 @@ def _move_verdicts(edit: Edit, moves: Mapping[str, str]) -> None:
 
 
 def _spelling(key: str, lexicon: Lexicon) -> str:
-    """Of a term, or of a level that is only the start of terms."""
+    """The name for a key: that of a term, or of a level that is only the start of terms."""
     if key in lexicon.records:
         return lexicon.records[key].name
     names = (path_name(record.name) for record in lexicon.records.values())
@@ -150,7 +150,7 @@ def _spelling(key: str, lexicon: Lexicon) -> str:
 
 
 def _merged(name: str, records: Sequence[TermRecord], stored: Lexicon) -> TermRecord:
-    """The first record has the say. An old spelling is kept as an alias too, for write-back."""
+    """Where they differ, the first record wins. Old spellings stay as aliases, for write-back."""
     first = records[0]
     names = chain.from_iterable((*record.aliases, record.name) for record in records)
     return replace(
@@ -173,14 +173,8 @@ def remove(replica: Replica, terms: Sequence[str]) -> set[str]:
         for image in edit.store.images():
             given = by_key(chain(*image.listed.values()))
             edit.set_states(image, dict.fromkeys(gone & states(image).keys()))
-            edit.set_states(
-                image,
-                {
-                    k: State(name, WITHDRAWN)
-                    for k, name in given.items()
-                    if lexicon.key(name) in gone
-                },
-            )
+            withdrawn = [key for key, name in given.items() if lexicon.key(name) in gone]
+            edit.set_states(image, {key: State(given[key], WITHDRAWN) for key in withdrawn})
     return gone
 
 
@@ -211,7 +205,7 @@ def import_list(replica: Replica, path: Path) -> set[str]:
     listed = read_keyword_list(path)
     with editing(replica, f"import {path.name!r}") as edit:
         names = {keyword.key: edit.stored.resolve(keyword.name) for keyword in listed}
-        synonyms = _clear_synonyms(listed, names, edit.stored, path)
+        synonyms = _unambiguous_synonyms(listed, names, edit.stored, path)
         for keyword in listed:
             record = edit.record(names[keyword.key])
             new = [alias for alias in keyword.aliases if term_key(alias) in synonyms]
@@ -230,7 +224,7 @@ def import_list(replica: Replica, path: Path) -> set[str]:
     return set(by_key(names.values()))
 
 
-def _clear_synonyms(
+def _unambiguous_synonyms(
     listed: Iterable[TermRecord], names: Mapping[str, str], stored: Lexicon, path: Path
 ) -> dict[str, str]:
     """By key, the term that each new synonym stands for, unless it could mean another too."""

@@ -32,7 +32,8 @@ def with_states(image: ImageRecord, changes: Mapping[str, State | None]) -> Imag
     withdrawn = []
     for key, state in {**states(image), **changes}.items():
         if state is None:
-            withdrawn += [written[key]] if key in written else []
+            if key in written:
+                withdrawn.append(written[key])
         elif state.verdict == "withdrawn":
             withdrawn.append(state.name)
         else:
@@ -139,9 +140,10 @@ def tags_on(
             wanted.add(keys[find_term(term, keys, vocabulary)])
         except InputError as error:
             has = ", ".join(map(repr, list(names.values())[:30])) or "none"
-            whose = (
-                f"these {counted(len(images))}; their" if images[1:] else f"{images[0].id!r}; its"
-            )
+            if len(images) > 1:
+                whose = f"these {counted(len(images))}; their"
+            else:
+                whose = f"{images[0].id!r}; its"
             raise InputError(f"{term!r} is not one tag of {whose} tags are: {has}") from error
     return [(image.id, tag) for image in images for tag in image.tags if term_key(tag) in wanted]
 

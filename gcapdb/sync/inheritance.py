@@ -1,4 +1,4 @@
-"""Decisions going with their picture when it leaves a file, and coming back when it returns."""
+"""Keeping a picture's decisions when its file goes: copies inherit them, or the archive does."""
 
 from collections.abc import Sequence, Set
 from dataclasses import replace
@@ -20,8 +20,10 @@ def has_sidecar(path: Path) -> bool:
     return bool(companions(path, ".xmp"))
 
 
-def beside_sidecar_of(predecessor: ImageRecord, image: ImageRecord, item: Item) -> ImageRecord:
-    """If another picture's sidecar has stayed under this name, with its tags withdrawn."""
+def without_predecessors_tags(
+    predecessor: ImageRecord, image: ImageRecord, item: Item
+) -> ImageRecord:
+    """If the picture that had this name left its sidecar, the tags in that are withdrawn."""
     sidecars = _sidecars(predecessor)
     if item.places:
         stayed = any(item.places.get(place) == held for place, held in sidecars.items())
@@ -43,8 +45,8 @@ def beside_sidecar_of(predecessor: ImageRecord, image: ImageRecord, item: Item) 
     return replace(image, seen={INSIDE: {}} | seen)
 
 
-def moved_on(image: ImageRecord) -> ImageRecord:
-    """As a predecessor that is still stored, and so has taken all its keywords along."""
+def with_all_written(image: ImageRecord) -> ImageRecord:
+    """For a predecessor that has moved: it keeps all its keywords, so all may be withdrawn."""
     return replace(image, written=(*image.written, *given(image)))
 
 
@@ -66,7 +68,7 @@ def is_worth_keeping(image: ImageRecord) -> bool:
     return bool(decided or image.withdrawn or image.facets or image.listed.keys() - {KEYWORDS})
 
 
-class Handover:
+class Inheritance:
     """Gathers one commit's changes to the archive, and to the copies that inherit."""
 
     def __init__(
@@ -86,7 +88,7 @@ class Handover:
         return self._take(_name_key(id_))
 
     def vacate(self, image: ImageRecord, root: str | None) -> None:
-        """Notes a sidecar that stays behind, as one may on a drive that is offline."""
+        """Records that a leaving image's sidecar stays behind, or may have on an offline drive."""
         home = Path(root or "", image.id)
         if not (_sidecars(image) and _pictures_own(image)):
             return
