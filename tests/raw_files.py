@@ -6,11 +6,14 @@ import struct
 import numpy as np
 from PIL import Image
 
-BYTE, TEXT, SHORT, LONG = 1, 2, 3, 4
+BYTE, TEXT, SHORT, LONG, UNDEFINED = 1, 2, 3, 4, 7
 
 
-def dng(pixels, preview=None, orientation=1, compression=1):
-    """`pixels` are RGB as the sensor lay, and are stored as an RGGB mosaic. So is `preview`."""
+def dng(pixels, preview=None, orientation=1, compression=1, fields=None):
+    """`pixels` are RGB as the sensor lay, and are stored as an RGGB mosaic. So is `preview`.
+
+    `fields` has more TIFF fields, as a type and values for each tag.
+    """
     height, width, _ = pixels.shape
     mosaic = pixels[..., 1].copy()
     mosaic[::2, ::2], mosaic[1::2, 1::2] = pixels[::2, ::2, 0], pixels[1::2, 1::2, 2]
@@ -27,7 +30,7 @@ def dng(pixels, preview=None, orientation=1, compression=1):
     def directory(tags):
         entries = []
         for tag, (kind, values) in sorted(tags.items()):
-            data = struct.pack(f"<{len(values)}{' BBHI'[kind]}", *values)
+            data = struct.pack(f"<{len(values)}{' BBHI  B'[kind]}", *values)
             field = data if len(data) <= 4 else struct.pack("<I", append(data))
             entries.append(struct.pack("<HHI4s", tag, kind, len(values), field))
         return append(struct.pack("<H", len(entries)) + b"".join(entries) + bytes(4))
@@ -57,7 +60,7 @@ def dng(pixels, preview=None, orientation=1, compression=1):
         274: (SHORT, [orientation]),
         50706: (BYTE, [1, 4, 0, 0]),
     }
-    file[4:8] = struct.pack("<I", directory(first | camera))
+    file[4:8] = struct.pack("<I", directory(first | camera | (fields or {})))
     return bytes(file)
 
 

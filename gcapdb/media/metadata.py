@@ -39,9 +39,11 @@ def read_embedded(path: Path, *, exif: bool = False) -> Embedded:
 
 def _raw_embedded(file: BinaryIO) -> Embedded:
     tags = raw_tags(file)
-    xmp, windows = (tags.get(tag, b"") for tag in (Base.XMLPacket, Base.XPKeywords))
-    iptc = _iptc_values(tags.get(Base.IPTCNAA, b""))
-    return Embedded([xmp.encode() if isinstance(xmp, str) else bytes(xmp)], iptc, windows, tags)
+    xmp, iptc = (tags.get(tag, b"") for tag in (Base.XMLPacket, Base.IPTCNAA))
+    windows = tags.get(Base.XPKeywords)
+    if not isinstance(windows, bytes):  # it is missing, or wrongly declared as text or numbers
+        windows = b""
+    return Embedded([xmp], _iptc_values(iptc), windows, tags)
 
 
 def _embedded(path: Path, file: BinaryIO, exif: bool) -> Embedded:

@@ -154,9 +154,9 @@ def _directory(file: BinaryIO, head: bytes, offset: int) -> dict[int, Any]:
     directory = ImageFileDirectory_v2(head)
     file.seek(offset)
     directory.load(file)
-    # IPTC is bytes, although it is usually declared as numbers.
-    iptc = directory._tagdata.get(Base.IPTCNAA)
-    return {tag: iptc if tag == Base.IPTCNAA else directory[tag] for tag in directory}
+    # These blocks are bytes, whichever type they are declared as.
+    blocks, undecoded = (Base.IPTCNAA, Base.XMLPacket), directory._tagdata
+    return {tag: undecoded[tag] if tag in blocks else directory[tag] for tag in directory}
 
 
 def _libraw_tags(file: BinaryIO) -> dict[int, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
-from raw_files import dng
+from raw_files import BYTE, SHORT, TEXT, UNDEFINED, dng
 
 from gcapdb.errors import InputError
 from gcapdb.media.decode import load_picture
@@ -175,6 +175,21 @@ def test_a_raw_file_that_libraw_cannot_read_says_so(tmp_path):
     (tmp_path / "a.dng").write_bytes(dng(UPRIGHT, compression=9))  # GoPro's VC-5
     with pytest.raises(InputError, match="a raw file that LibRaw cannot read"):
         load_picture(tmp_path / "a.dng", 32)
+
+
+@pytest.mark.parametrize("xmp_type", [BYTE, UNDEFINED, TEXT])
+@pytest.mark.parametrize(("windows_type", "more"), [(BYTE, ("sun",)), (TEXT, ()), (SHORT, ())])
+def test_a_raw_files_keywords_are_read_whatever_type_its_fields_declare(
+    tmp_path, xmp_type, windows_type, more
+):
+    xmp = """<x:xmpmeta xmlns:x="adobe:ns:meta/">
+    <rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
+    <rdf:Description xmlns:dc="http://purl.org/dc/elements/1.1/" dc:subject="Föhr"/>
+    </rdf:RDF></x:xmpmeta>"""
+    fields = {700: (xmp_type, xmp.encode()), 40094: (windows_type, "sun".encode("utf-16-le"))}
+    (tmp_path / "a.dng").write_bytes(dng(UPRIGHT, fields=fields))
+    [item] = read_source(tmp_path / "a.dng", ReadOptions())
+    assert item.tags == ("Föhr", *more)
 
 
 def test_a_jpeg_with_a_raw_files_name_is_read(tmp_path):
