@@ -37,6 +37,7 @@ from gcapdb.queries.similar import Search
 from gcapdb.settings import Settings
 
 SETS = ("corel5k", "ucmerced")
+COLUMNS = ("method", "accuracy", "precision", "recall", "f1")
 DRAWS = {"corel5k": 3, "ucmerced": 20}  # a draw of UC Merced may have only eleven images
 
 
@@ -50,9 +51,7 @@ def captions(data: Path, sets: tuple[str, ...] = SETS) -> Iterator[dict]:
         tuned, title = _tuned_knn(train, settings, graph)
         results.insert(2, measure(title, list(predict(tuned, graph, test))))
         for each in results:
-            row = {
-                key: each.row()[key] for key in ("method", "accuracy", "precision", "recall", "f1")
-            }
+            row = {key: each.row()[key] for key in COLUMNS}
             yield {"set": name} | row | {"gcap's lead": _lead(results[0], each)}
 
 
@@ -129,19 +128,15 @@ def search(data: Path) -> Iterator[dict]:
         knn = make_method("knn", graph, MethodOptions()).scores(graph.scale(test))
         graph = graph.updated(*merge(graph.corpus, test.ids, graph.scale(untagged)))
         bare = build(untagged, settings)
-        rows, text, precisions = (
-            [graph.corpus.position[i] for i in test.ids],
-            words(settings.features),
-            [],
-        )
+        rows = [graph.corpus.position[id_] for id_ in test.ids]
+        is_test = np.isin(graph.corpus.ids, test.ids)
+        text, precisions = words(settings.features), []
         # Every term's shortlist is all the test images, so they are attached once.
         attached = graph.attach_stored(np.array(rows))
         vars(graph)["attach_stored"] = lambda images, attached=attached: attached
         for column, key in enumerate(test.keys):
             term, truth = graph.corpus.keys.index(key), test.tags[:, [column]].toarray().ravel()
-            by_term = Search(graph, [TermPart(graph, [term])], [1]).images(
-                np.isin(graph.corpus.ids, test.ids), len(test)
-            )
+            by_term = Search(graph, [TermPart(graph, [term])], [1]).images(is_test, len(test))
             by_words = TextPart(bare, text.search(key)).images()
             rivals = by_term[rows], knn[:, term], by_words
             precisions.append([average_precision_score(truth, scores) for scores in rivals])

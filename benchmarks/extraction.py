@@ -107,9 +107,8 @@ def _add(files: list[Path], scheduler: str | None, extractor: NoModel | None = N
     first, rest = files[:4], files[4:]
     with scratch() as folder:
         with gcapdb.open(folder / "photos.gcap", extractor=extractor) as photos:
-            photos.add(
-                first, features=None if extractor else "dinov2", scheduler=scheduler
-            )  # loads the model
+            features = None if extractor else "dinov2"
+            photos.add(first, features=features, scheduler=scheduler)  # loads the model
             here, there = time.process_time(), _workers_seconds()
             taken = seconds(lambda: photos.add(rest, scheduler=scheduler))
             here, there = time.process_time() - here, _workers_seconds() - there

@@ -17,25 +17,31 @@ import time
 import traceback
 import zipfile
 from collections import Counter
+from datetime import datetime
 from pathlib import Path
 
 import imagecodecs
 import numpy as np
 import openpyxl
 import tifffile
-from PIL import Image
+from PIL import Image, PngImagePlugin
+from PIL.ExifTags import IFD, Base
 
 from gcapdb import limits
 from gcapdb.errors import GcapError
 from gcapdb.images import Item
-from gcapdb.media.capture import capture_time
+from gcapdb.media import is_image_name
+from gcapdb.media.capture import capture_time, iso_time
 from gcapdb.media.decode import load_picture
+from gcapdb.media.fingerprint import fingerprint
+from gcapdb.media.keywords import read_keywords
 from gcapdb.media.sidecars import write_sidecar
 from gcapdb.sources import ReadOptions, read_source
+from gcapdb.sources.keyword_list import keyword_list, read_keyword_list
 from gcapdb.vocabulary import term_key, term_name
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from raw_files import as_jpeg, dng
+from raw_files import BYTE, TEXT, UNDEFINED, as_jpeg, dng
 
 XMP = """<?xpacket begin="" id="W5M0MpCehiHzreSzNTczkc9d"?><x:xmpmeta xmlns:x="adobe:ns:meta/">
 <rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
@@ -51,6 +57,25 @@ XMP = """<?xpacket begin="" id="W5M0MpCehiHzreSzNTczkc9d"?><x:xmpmeta xmlns:x="a
 <d:TagsList><rdf:Seq><rdf:li>Trip/Föhr</rdf:li><rdf:li>AC/DC</rdf:li></rdf:Seq></d:TagsList>
 <g:machineTerms><rdf:Bag><rdf:li>guess</rdf:li></rdf:Bag></g:machineTerms>
 </rdf:Description></rdf:RDF></x:xmpmeta><?xpacket end="w"?>""".encode()
+# A capture time, a face, and the keyword fields of Windows and ACDSee.
+OTHER_XMP = b"""<x:xmpmeta xmlns:x="adobe:ns:meta/">
+<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
+<rdf:Description xmlns:e="http://ns.adobe.com/exif/1.0/" xmlns:a="http://ns.acdsee.com/iptc/1.0/"
+ xmlns:w="http://ns.microsoft.com/photo/1.0/"
+ xmlns:m="http://www.metadataworkinggroup.com/schemas/regions/"
+ e:DateTimeOriginal="2024-05-01T09:30:00.25+02:00">
+<w:LastKeywordXMP><rdf:Bag><rdf:li>Trip/Rome</rdf:li></rdf:Bag></w:LastKeywordXMP>
+<a:categories>&lt;Categories>&lt;Category Assigned="1">sky&lt;/Category>&lt;/Categories>
+</a:categories>
+<m:Regions rdf:parseType="Resource"><m:RegionList><rdf:Bag>
+<rdf:li><rdf:Description m:Name="Ada" m:Type="Face"/></rdf:li>
+</rdf:Bag></m:RegionList></m:Regions>
+</rdf:Description></rdf:RDF></x:xmpmeta>"""
+IPTC = b"\x1c\x02\x19\0\x03sky\x1c\x02\x37\0\x0820240501\x1c\x02\x3c\0\x0b093000+0200"
+TAKEN = "2024:05:01 09:30:00"
+WINDOWS = "sky;Föhr".encode("utf-16-le")
+KEYWORD_LIST = "[Places]\n\tFöhr\n\t\t{Foehr}\n\t\tWyk\nsky\n\t{heaven}\n"
+TAG_FILES = ("sky\nTrip|Föhr\n", "sky, sun\n", '["sky", "sun"]', "0 0.5 0.5 0.1 0.2\n")
 LABELS = b'<labels><label name="sky"/>\n<label name="Big Ben"/></labels>'
 ARFF = """@relation r
 @attribute C1 {0,1}
@@ -73,6 +98,7 @@ TABLES = (
     "sep=,\nfile_name,labels\na.jpg,\"['sky', 'sun']\"\n",
     "blobs,tags\n1;2;3,sky|sun\n4,sun|sea\n",
     "a.jpg,небо,sun\nb.jpg,sea\n",
+    "image,tags,city,taken\na.jpg,sky,Rome;Wyk,2024-05-01 09:30\nb.jpg,sun,,2024\n",
 )
 RECORDS = (
     '{"image": "x", "tags": ["sky", "é"], "regions": [[0.1, 2], [3, 4e5]]}\n'
@@ -80,6 +106,8 @@ RECORDS = (
     '{"file_name": "a.jpg", "text": "sky, sun"}\n{"file_name": "b.jpg", "objects": {"label": [1]}}',
     '[{"image": "a.jpg", "tags": ["sky"]},\n{"image": "b.jpg", "tags": null}]',
     '{"a.jpg": ["sky"], "b.jpg": {"tags": "sun"}}',
+    '{"image": "a.jpg", "tags": ["sky"], "city": "Rome;Wyk", "taken": "2024-05-01T09:30"}\n'
+    '{"image": "x", "regions": [[1, 2]], "facets": {"lens": [50, "wide"]}, "taken": 2024}\n',
     json.dumps(COCO, indent=1),
 )
 TOKENS = [
@@ -89,9 +117,13 @@ TOKENS = [
     *(b"\xef\xbb\xbf", b"\xff\xfe", b"\xed\xa0\x80", "²٣İß\u2028\u0344".encode(), b"9" * 5000),
     *(b'<!DOCTYPE x [<!ENTITY e "e">]>', b'<?xml version="1.0" encoding="shift_jis"?>'),
 ]
+# The source that is added for each file that is only read beside it.
+READ_THROUGH = {"a.xmp": "a.jpg", "a.txt": "a.jpg", "t.xml": "t.arff"}
+READERS = ("table", "jsonl", "arff", "text", "xmp", "metadata", "pixels")
 OPTIONS = [
     *[ReadOptions()] * 12,
     *(ReadOptions(encoding=name) for name in ("utf-16", "cp932", "utf-7")),
+    *[ReadOptions(facets={"place": "city"})] * 2,
     ReadOptions(image_column="1", tags_column="2"),
     ReadOptions(tags_column="tags", separator=" ", ignore=("s*", "[")),
 ]
@@ -109,7 +141,12 @@ def samples(reader: str) -> list[tuple[str, bytes]]:
         return [*[("t.arff", ARFF)] * 4, ("t.xml", LABELS)]
     if reader == "pixels":
         return pictures()
-    return [*[("a.xmp", XMP)] * 6, *map(photo, ("JPEG", "WEBP", "TIFF"))]
+    if reader == "text":
+        files = [*[("keywords.txt", KEYWORD_LIST)] * 4, *(("a.txt", text) for text in TAG_FILES)]
+        return [(name, text.encode(code)) for name, text in files for code in ("utf-8", "utf-16")]
+    if reader == "metadata":
+        return [*map(photo, ("JPEG", "WEBP", "TIFF", "PNG")), *raw_photos()]
+    return [*[("a.xmp", XMP)] * 3, ("a.xmp", OTHER_XMP)]
 
 
 def workbook() -> bytes:
@@ -121,10 +158,28 @@ def workbook() -> bytes:
 
 
 def photo(kind: str) -> tuple[str, bytes]:
-    file = io.BytesIO()
-    metadata = {"tiffinfo": {700: XMP}} if kind == "TIFF" else {"xmp": XMP}
-    Image.new("RGB", (2, 2)).save(file, kind, **metadata)
+    file, exif, text = io.BytesIO(), Image.Exif(), PngImagePlugin.PngInfo()
+    exif[Base.XPKeywords] = WINDOWS
+    exif[IFD.Exif] = {Base.DateTimeOriginal: TAKEN}
+    text.add_itxt("XML:com.adobe.xmp", OTHER_XMP.decode())
+    metadata: dict[str, dict] = {
+        "TIFF": {"tiffinfo": {Base.XMLPacket: XMP}},
+        "PNG": {"pnginfo": text, "exif": exif},
+    }
+    Image.new("RGB", (2, 2)).save(file, kind, **metadata.get(kind, {"xmp": XMP, "exif": exif}))
     return f"c.{kind.lower()}", file.getvalue()
+
+
+def raw_photos() -> list[tuple[str, bytes]]:
+    """Two that keep their metadata in TIFF's fields, and one that is searched for it."""
+    pixels = np.zeros((24, 32, 3), np.uint8)
+    camera = {Base.DateTimeOriginal: (TEXT, TAKEN.encode()), Base.XPKeywords: (BYTE, WINDOWS)}
+    edited = {Base.XMLPacket: (BYTE, OTHER_XMP), Base.IPTCNAA: (UNDEFINED, IPTC)}
+    return [
+        ("c.dng", dng(pixels, fields=camera)),
+        ("c.dng", dng(pixels, fields=edited)),
+        ("c.raf", b"FUJIFILMCCD-RAW " + photo("JPEG")[1]),
+    ]
 
 
 def pictures() -> list[tuple[str, bytes]]:
@@ -174,24 +229,38 @@ def check(item: Item) -> None:
     assert b"\0" not in "".join([item.id or str(item.path), *item.tags]).encode()
     assert len({term_key(tag) for tag in item.tags}) == len(item.tags) <= limits.TAGS_PER_IMAGE
     assert all(tag and tag == term_name(tag) for tag in item.tags)
+    for name, values in item.facets.items():
+        assert name and all(values) and b"\0" not in "".join([name, *values]).encode()
+    check_time(iso_time(item.taken or ""))
     for region in item.regions or ():
         assert region.blob or (region.vector.ndim == 1 and np.isfinite(region.vector).all())
 
 
+def check_time(taken: str | None) -> None:
+    assert taken is None or datetime.fromisoformat(taken).isoformat() == taken
+
+
 def exercise(path: Path, options: ReadOptions) -> str:
-    source = path.with_name({"a.xmp": "a.jpg", "t.xml": "t.arff"}.get(path.name, path.name))
+    if path.name == "keywords.txt":
+        records = {record.key: record for record in read_keyword_list(path)}
+        names = [record.name for record in records.values()]
+        assert b"\0" not in keyword_list(names, records).encode()
+        return "read"
+    source = path.with_name(READ_THROUGH.get(path.name, path.name))
     entries = list(read_source(source, options))
     items = [entry for entry in entries if isinstance(entry, Item)]
     for item in items:
         check(item)
+    if is_image_name(source.name):
+        check_time(capture_time(source))
     if path.stem == "p":
-        capture_time(path)
+        assert fingerprint(path).digest
         assert load_picture(path, 16).image.mode == "RGB"
     if path.suffix == ".xmp" and items:
-        before = {term_key(tag) for tag in next(read_source(source, ReadOptions())).tags}
+        before = {term_key(tag) for tag in read_keywords(source).given()}
         change = (["New|one"], ["Guessed"], ["sky"])
         write_sidecar(source, *change)
-        after = {term_key(tag) for tag in next(read_source(source, ReadOptions())).tags}
+        after = {term_key(tag) for tag in read_keywords(source).given()}
         assert after == before - {"sky"} | {"new|one"}
         assert write_sidecar(source, *change) is None
     return "read" if len(items) == len(entries) else "skipped rows"
@@ -230,7 +299,7 @@ def fuzz(reader: str, minutes: float, seed: int, folder: Path) -> Counter[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("reader", choices=("table", "jsonl", "arff", "xmp", "pixels"))
+    parser.add_argument("reader", choices=READERS)
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()

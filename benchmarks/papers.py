@@ -18,10 +18,11 @@ from harness import vectors
 from gcapdb.errors import GcapError
 from gcapdb.evaluation import Evaluation, evaluate
 from gcapdb.files import replacing
+from gcapdb.graph.blobs import GMEANS
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
 from gcapdb.images import Problem
-from gcapdb.methods import TABLES, UNWEIGHTED, WEIGHTED_TABLES, MethodOptions
+from gcapdb.methods import TABLES, UNWEIGHTED, WEIGHTED_TABLES, MethodOptions, with_blobs
 from gcapdb.settings import preset
 from gcapdb.sources import ReadOptions, read_source
 
@@ -90,8 +91,8 @@ def ten_sets(folder: Path) -> None:
 
 
 def photos(graph: Graph, test: Corpus) -> None:
-    adaptive = run(graph, test, ["all"])
-    found = len(graph.centres["gmeans"])
+    graph = with_blobs(graph, FIVE_TABLES, MethodOptions())
+    adaptive, found = run(graph, test, ["all"]), len(graph.centres[GMEANS])
     fixed = {count: run(graph, test, FIVE_TABLES, count) for count in (found, 500, 1000, 2000)}
     show(
         "The Corel5k photos",

@@ -134,10 +134,8 @@ def similar(data: Path) -> Iterator[dict]:
             error = errors(
                 np.array([found.get(id_, 0) for id_ in true]), np.array([*true.values()])
             )
-            ours, theirs = (
-                seconds(ask, 20),
-                seconds(by_igraph(weights, labels.index(start), 0.66), 10),
-            )
+            ours = seconds(ask, 20)
+            theirs = seconds(by_igraph(weights, labels.index(start), 0.66), 10)
             yield {
                 "query": f"{kind} to {find}",
                 "ms": 1e3 * ours,
