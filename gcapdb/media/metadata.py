@@ -39,9 +39,11 @@ def read_embedded(path: Path, *, exif: bool = False) -> Embedded:
 
 def _raw_embedded(file: BinaryIO) -> Embedded:
     tags = raw_tags(file)
-    xmp, windows = (tags.get(tag, b"") for tag in (Base.XMLPacket, Base.XPKeywords))
-    iptc = _iptc_values(tags.get(Base.IPTCNAA, b""))
-    return Embedded([xmp.encode() if isinstance(xmp, str) else bytes(xmp)], iptc, windows, tags)
+    xmp, iptc = (tags.get(tag, b"") for tag in (Base.XMLPacket, Base.IPTCNAA))
+    windows = tags.get(Base.XPKeywords)
+    if not isinstance(windows, bytes):  # it is missing, or wrongly declared as text or numbers
+        windows = b""
+    return Embedded([xmp], _iptc_values(iptc), windows, tags)
 
 
 def _embedded(path: Path, file: BinaryIO, exif: bool) -> Embedded:
@@ -169,6 +171,11 @@ def sidecars(image: Path) -> list[Path]:
     return [path for path in found if not is_short(path, image) or _describes(path, image)]
 
 
+def sidecars_by_place(image: Path) -> dict[str, Path]:
+    """`a.jpg.xmp` under "long", and then `a.xmp` under "short"."""
+    return {"short" if is_short(path, image) else "long": path for path in sidecars(image)}
+
+
 def is_short(sidecar: Path, image: Path) -> bool:
     """Whether it is named like `a.xmp`, and not like `a.jpg.xmp`."""
     return sidecar.name.count(".") == image.name.count(".")
@@ -180,10 +187,10 @@ def _describes(sidecar: Path, image: Path) -> bool:
     with suppress(InputError):  # whoever reads its keywords tells of the damage
         if extension := read_sidecar(sidecar).extension():
             return image.suffix.lower() == f".{extension.lower()}"
-    return not has_senior(image)
+    return not has_raw_or_video_namesake(image)
 
 
-def has_senior(image: Path) -> bool:
+def has_raw_or_video_namesake(image: Path) -> bool:
     """Whether a raw file or a video has its stem, and so the better claim to `a.xmp`."""
     if image.suffix.lower() == ".dng":  # which can hold its own XMP
         return has_namesake(image, RAW_SUFFIXES)
