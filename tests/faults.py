@@ -42,6 +42,8 @@ JOBS = [
     "copy",
     "migration",
     "rename",
+    "undo",
+    "publish",
     "move",
     "write-xmp",
     "embed",
@@ -99,6 +101,10 @@ def prepare(job, db, folder, by_hand):
     elif job != "first add":
         with gcapdb.open(folder / "original.gcap" if job == "copy" else db) as photos:
             photos.add(BASE if job == "refitting add" else BASE + MORE[:250])
+            if job == "undo":
+                photos.rename_term("t1", "t2")
+            elif job == "publish":
+                photos.publish(top=2)
 
 
 def perform(job, db, folder):
@@ -114,6 +120,11 @@ def perform(job, db, folder):
             photos.add_terms("new")
         elif job == "rename":
             photos.rename_term("t1", "t2")
+        elif job == "undo":
+            with suppress(gcapdb.InputError):  # it may have been undone already
+                photos.undo()
+        elif job == "publish":
+            photos.publish(top=60)
         elif job == "rebuild":
             photos.rebuild(k=4)
         elif job == "remove":
@@ -180,6 +191,15 @@ def undo_and_assert_whole(db):
     assert_whole(db)
 
 
+def assert_published_whole(db):
+    """Each image has all of its old neighbours, or all of its new ones."""
+    with gcapdb.open(db) as photos:
+        rows = photos.cypher("MATCH (i:Image)-[:SIMILAR_TO]->(:Image) RETURN i.id, count(*) AS n")
+        assert len(rows) == photos.info()["images"]
+        assert {row["n"] for row in rows} <= {2, 60}
+    assert_whole(db)
+
+
 def assert_kept_whole(db):
     """The collection of format 1, wholly before its first write or wholly after it."""
     with gcapdb.open(db) as photos:
@@ -215,7 +235,8 @@ ASSERTIONS = {
     **dict.fromkeys(["add", "remove"], partial(assert_whole, drift=0.1)),
     "copy": partial(assert_whole, faults=[UNFINISHED_COPY], drift=0.1),
     "migration": assert_kept_whole,
-    "rename": undo_and_assert_whole,
+    **dict.fromkeys(["rename", "undo"], undo_and_assert_whole),
+    "publish": assert_published_whole,
     "move": assert_one_space,
 }
 

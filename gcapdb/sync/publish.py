@@ -13,7 +13,7 @@ import numpy as np
 from gcapdb.batches import batches
 from gcapdb.errors import TooFewTags
 from gcapdb.graph.graph import Graph
-from gcapdb.graph.search import NOBODY
+from gcapdb.graph.neighbours import NOBODY
 from gcapdb.progress import counted, log
 from gcapdb.queries.similar import Neighbours, related_terms
 from gcapdb.queries.suggest import Suggester
