@@ -218,7 +218,7 @@ def _regions(
     images: Sequence[Any], settings: Settings, *, adding: bool
 ) -> tuple[list[Sequence[Region]], Settings]:
     """Read and checked as a collection's rows are."""
-    items = [_item(f"X[{number}]", image) for number, image in enumerate(images)]
+    items = list(_items(images))
     found, settings = extract_items(items, Extraction(), settings, lambda _: None, adding=adding)
     regions = []
     for item, each in zip(items, found):
@@ -228,22 +228,31 @@ def _regions(
     return regions, settings
 
 
-def _item(place: str, image: Any) -> Item:
+def _items(images: Sequence[Any]) -> Iterator[Item]:
+    parts = [_parts(f"X[{number}]", image) for number, image in enumerate(images)]
+    rows = ({"image": "x", "regions": vectors} for vectors, _ in parts)
+    for number, item in enumerate(read_items(rows, ReadOptions())):
+        if isinstance(item, Problem):
+            raise InputError(f"X[{number}]: {item.cause}")
+        yield Item(f"X[{number}]", regions=(*(item.regions or ()), *parts[number][1]))
+
+
+def _parts(place: str, image: Any) -> tuple[Any, Sequence[Region]]:
+    """An image's vectors as a row would hold them, and the regions that a row cannot hold."""
     if isinstance(image, list | tuple) and all(isinstance(part, Region) for part in image):
-        return Item(place, regions=tuple(image))
-    tokens: Any = ()
-    if isinstance(image, Mapping):
-        image = {name: value for name, value in image.items() if not _is_missing(value)}
-        tokens = image.pop(BLOB, ())
-        if not _is_several(tokens):
-            raise InputError(f"{place}: {BLOB!r} must hold a list of tokens")
-    elif not _is_several(image):
+        return [], image
+    if isinstance(image, Mapping) and "regions" in image:  # a collection's row
+        image = image["regions"]
+    if not _is_several(image):
         raise InputError(f"{place}: expected vectors, such as [[0.1, 0.2]], not {image!r:.60}")
-    (item,) = read_items([{"image": place, "regions": image}], ReadOptions())
-    if isinstance(item, Problem):
-        raise InputError(f"{place}: {item.cause}")
-    blobs = (Region(None, BLOB, blob=str(token)) for token in tokens)
-    return Item(place, regions=(*(item.regions or ()), *blobs))
+    if not isinstance(image, Mapping):
+        return image, []
+    vectors = {name: value for name, value in image.items() if not _is_missing(value)}
+    for name, value in vectors.items():
+        if not _is_several(value):
+            raise InputError(f"{place}: the modality {name!r} must hold a list, not {value!r:.60}")
+    tokens = vectors.pop(BLOB, ())
+    return vectors, [Region(None, BLOB, blob=str(token)) for token in tokens]
 
 
 @dataclass(frozen=True)
@@ -291,6 +300,10 @@ class _Targets:
     def among(self, classes: list[Label]) -> list[tuple[Any, ...]]:
         """The labels, where the nth column of an array stands for the nth class."""
         if self.named:
+            if len({isinstance(label, str) for label in [*self.classes(), *classes]}) > 1:
+                raise InputError(
+                    f"y's terms are not of the kind that fit got, as {classes[0]!r} is"
+                )
             return self.labels
         if (count := len(self.columns or ())) != len(classes):
             raise InputError(f"y has {count} columns, and the model has {len(classes)} classes")
@@ -300,7 +313,12 @@ class _Targets:
 def _is_indicator(rows: list[list[Any]]) -> bool:
     if len({len(row) for row in rows}) != 1 or len(rows[0]) < 2:
         return False
-    return all(isinstance(x, Real | np.bool_) and x in (0, 1) for row in rows for x in row)
+    if not all(isinstance(x, Real | np.bool_) or _is_missing(x) for row in rows for x in row):
+        return False
+    values = {None if _is_missing(x) else x for row in rows for x in row}
+    if values <= {0, 1, -1, None} and values - {0, 1}:  # or these would be taken for its terms
+        raise InputError("y is a matrix with -1 or empty cells. Make each cell 0 or 1.")
+    return values <= {0, 1}
 
 
 def _label(place: str, value: Any) -> Label:

@@ -82,9 +82,11 @@ def test_arrays_and_frames_are_queries_like_their_rows(stored):
     rows = [{"image": f"image {n}", "regions": x} for n, x in enumerate(stack, 1)]
     true, frame = stored.scores(rows), pd.DataFrame(rows)
     series = [row for _, row in frame.iterrows()]
-    for form in stack, iter(stack), frame, frame[["regions"]], frame.regions, series:
+    twice_indexed = frame.set_index(["image", [7, 8, 9]])
+    for form in stack, iter(stack), stack.tolist(), frame, twice_indexed, frame.regions, series:
         found = stored.scores(form)
         assert np.array_equal(found, true) and found.index == true.index
+    assert stored.scores(frame[["regions"]][1:]).index == ["1", "2"]
     wide = stored.scores(pd.DataFrame(stack[:, 0], ["a", "b", "c"]))
     assert np.array_equal(wide, stored.scores(*stack[:, 0])) and wide.index == ["a", "b", "c"]
     for form in stack[0], frame[:1], series[0]:
@@ -101,6 +103,10 @@ def test_a_frame_is_named_by_its_index_and_may_have_empty_cells(file_photos):
         ("a", ["7"]),
         ("b", []),
     ]
+
+
+def test_bytes_are_vectors_in_a_collection_of_vectors(stored):
+    assert stored.caption(np.ones((2, 4), np.uint8)) == stored.caption([[1] * 4] * 2)
 
 
 def test_pixels_are_added_captioned_and_evaluated_like_their_files(tmp_path):

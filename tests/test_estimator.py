@@ -82,7 +82,12 @@ def test_every_form_of_x_gives_the_same_scores():
     for forms in (
         [stack, stack.tolist(), pd.Series(list(stack), range(40, 0, -1)), regions],
         [flat[:, None], flat, pd.DataFrame(flat), sparse.csr_array(flat)],
-        [both, pd.DataFrame(both), {"a": flat, "b": stack[:, 1]}],
+        [
+            both,
+            [{"image": "a", "regions": each} for each in both],
+            pd.DataFrame(both),
+            {"a": flat, "b": stack[:, 1]},
+        ],
     ):
         first, *others = (paper_scores(X, y, X) for X in forms)
         assert first.any() and all(np.array_equal(first, other) for other in others)
@@ -162,6 +167,9 @@ def test_a_clone_is_unfitted_and_a_pickle_is_not():
         (lambda: GCap().fit(["a.jpg"], ["a"]), r"X\[0\]: expected vectors"),
         (lambda: GCap().fit([[1], [2]], [0.5, 1]), r"y\[0\]: a term is a text or an integer"),
         (lambda: GCap().fit([[1], [2]], ["a", 1]), "mixes texts and numbers"),
+        (lambda: GCap().fit([[1], [2]], [[1, -1], [-1, 1]]), "Make each cell 0 or 1"),
+        (lambda: GCap().fit([[1]], ["1"]).score([[1]], [1]), "not of the kind that fit got"),
+        (lambda: GCap().fit([{"name": "a"}], [1]), "the modality 'name' must hold a list"),
         (lambda: GCap().fit([[1], [2]], [[], []]), "nothing to learn from"),
         (lambda: GCap().fit([[1], [2]], [1, 2]).predict([[1, 2]]), "this model's have 1"),
         (lambda: GCap(modalities={"regoin": {}}).fit([[1]], [1]), "Did you mean 'region'"),

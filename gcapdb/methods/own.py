@@ -38,7 +38,14 @@ class Own:
             [training.terms[term] for term in training.tag_numbers(image) if training.learned[term]]
             for image in range(len(training))
         ]
-        self._method.fit(self._regions(training), tags)
+        try:
+            self._method.fit(self._regions(training), tags)
+        except Exception as error:
+            error.add_note(
+                f"{name}.fit was given two lists. For each image, one has an array with a row for "
+                "each region, or a dictionary of those by modality, and the other a list of terms."
+            )
+            raise
         self._columns = self._positions(getattr(self._method, "classes_", None), keys)
 
     def scores(self, queries: Corpus) -> np.ndarray:

@@ -22,8 +22,8 @@ from gcapdb.methods import (
     MethodOptions,
     built_in,
     make_method,
-    method_names,
     missing_clusterings,
+    named_methods,
 )
 from gcapdb.progress import log
 from gcapdb.queries.inputs import Inputs, Picture
@@ -126,7 +126,8 @@ def report(
 
 
 def one_method(spec: str) -> str:
-    if not isinstance(spec, str | list | tuple) or len(names := method_names(spec)) > 1:
+    methods = named_methods(spec)
+    if len(methods) > 1 or not (names := built_in(methods)):
         raise InputError(
             "a caption comes from one built-in method; evaluate compares several, and your own"
         )

@@ -1,7 +1,7 @@
 """The images that a question is about: stored ones, or new ones, which are never stored."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
@@ -9,15 +9,17 @@ from typing import Any, BinaryIO
 
 import numpy as np
 from PIL.Image import Image
+from scipy import sparse
 
 from gcapdb.batches import batches
 from gcapdb.errors import InputError
 from gcapdb.features.extraction import Extraction, extract_items
 from gcapdb.files import absolute, image_id, printable
 from gcapdb.graph.graph import Graph
-from gcapdb.images import Item, Problem
+from gcapdb.images import REGION, Item, Problem
 from gcapdb.replica.lookup import Name, stored_ids
 from gcapdb.replica.reader import Replica
+from gcapdb.settings import LENGTHS, Settings
 from gcapdb.sources import ReadOptions, Row, Source, flattened, memory, read_items
 
 BATCH = 512
@@ -89,13 +91,13 @@ class Inputs:
             name = f"image {number}"
             if memory.is_file(part):
                 yield Item(name, id=name, pixels=part)
+            elif memory.is_numbers(part) or _is_vectors(part, graph.settings):
+                yield _vectors(part, name, graph.settings.lengths)
             elif memory.is_pixels(part):
                 try:
                     yield Item(name, id=name, pixels=memory.as_image(part))
                 except InputError as error:
                     yield Problem(name, str(error))
-            elif memory.is_array(part):
-                yield _vectors(np.asarray(part), name, graph)
             elif memory.is_row(part):
                 nameless = self.options.image_column is None and memory.has_content(part)
                 yield memory.with_name(part, name) if nameless else part
@@ -147,28 +149,43 @@ def _singly(sources: Iterable[Any]) -> Iterator[Any]:
     """Lists, frames and stacks of arrays, taken apart."""
     for source in sources:
         if memory.is_frame(source):
-            yield from memory.frame_rows(source)
+            yield from memory.frame_rows(source, numbered=True)
         elif memory.is_row(source):
             yield dict(source)
         elif memory.is_array(source):
             array = np.asarray(source)
             is_one = array.ndim <= 2 or memory.is_pixels(array)
             yield from [array] if is_one else _singly(array)
-        elif isinstance(source, Iterable) and not memory.is_whole(source):
+        elif sparse.issparse(source):
+            yield source.toarray()
+        elif isinstance(source, Iterable) and not (
+            memory.is_whole(source) or memory.is_numbers(source)
+        ):
             yield from _singly(source)
         else:
             yield source
 
 
-def _vectors(array: np.ndarray, name: str, graph: Graph) -> Row | Problem:
-    lengths = graph.settings.lengths
-    if array.shape[-1] in lengths.values():
-        return {"image": name, **memory.vectors_row(array, lengths)}
+def _is_vectors(part: Any, settings: Settings) -> bool:
+    """Bytes are pixels, unless they are rows of a length that the user's own vectors have."""
+    if not memory.is_array(part):
+        return False
+    own = settings.features.name not in LENGTHS  # a grey photo may be as wide as a model's vectors
+    suits = own and part.shape[-1] in settings.lengths.values()
+    return not memory.is_pixels(part) or (suits and part.ndim == 2)
+
+
+def _vectors(vectors: Any, name: str, lengths: Mapping[str, int]) -> Row | Problem:
+    """One image's, in the one modality that has their length, or else as regions."""
+    length = len(vectors[0] if len(vectors) and isinstance(vectors[0], Iterable) else vectors)
+    suited = [modality for modality in lengths if lengths[modality] == length]
+    if suited or not length:
+        return {"image": name, "regions": {suited[0] if len(suited) == 1 else REGION: vectors}}
     known = ", ".join(f"{length} in {modality!r}" for modality, length in lengths.items())
     return Problem(
         name,
-        f"its vectors have {array.shape[-1]} numbers, and this collection's have "
-        f"{known or 'none'}. If these are pixels, give them as uint8, height × width × 3.",
+        f"its vectors have {length} numbers, and this collection's have {known or 'none'}. "
+        "If these are pixels, give them as uint8, height × width × 3.",
     )
 
 

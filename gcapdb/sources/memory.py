@@ -5,13 +5,13 @@ pandas is known by its methods, and never imported.
 
 import io
 from collections.abc import Iterable, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from gcapdb.errors import InputError
-from gcapdb.images import REGION
 from gcapdb.sources import Row
 from gcapdb.sources.columns import ID, IMAGE, heading, is_named
 
@@ -43,6 +43,14 @@ def is_pixels(value: Any) -> bool:
     return array.dtype == np.uint8 and array.ndim > 1 and array.shape[2:] in ((), (1,), (3,), (4,))
 
 
+def is_numbers(value: object) -> bool:
+    """Whether it is a list of numbers, or a list of such lists, as far as its beginning shows."""
+    if not (isinstance(value, list | tuple) and value):
+        return False
+    first = value[0][0] if isinstance(value[0], list | tuple) and value[0] else value[0]
+    return isinstance(first, Real)
+
+
 def is_file(value: object) -> bool:
     return isinstance(value, io.IOBase)
 
@@ -67,10 +75,11 @@ def as_image(pixels: Any) -> Image.Image:
     return pixels
 
 
-def frame_rows(frame: Any) -> Iterable[Row]:
+def frame_rows(frame: Any, *, numbered: bool = False) -> Iterable[Row]:
     """A frame of nothing but floats has a vector in each row.
 
-    The index names the images if it has a name itself, or if it is text and no column names them.
+    If no column names the images, the index does. An index of mere row numbers does so only if
+    `numbered`, since the next frame's would take the place of these images in a collection.
     """
     if not frame.columns.is_unique:
         twice = frame.columns[frame.columns.duplicated()][0]
@@ -78,14 +87,13 @@ def frame_rows(frame: Any) -> Iterable[Row]:
     index = frame.index
     if len(frame.columns) and all(dtype.kind == "f" for dtype in frame.dtypes):
         rows = [{"regions": vector} for vector in frame.to_numpy(float, na_value=np.nan)]
-    elif index.name is not None and index.name not in frame.columns:
-        frame = frame.reset_index()
-        rows = frame.to_dict("records")
     else:
-        rows = frame.to_dict("records")
-    if index.name is None and index.inferred_type != "string":
-        return rows
-    return (with_name(row, name) for row, name in zip(rows, index))
+        levels = [name for name in index.names if name is not None and name not in frame.columns]
+        rows = (frame.reset_index(levels) if levels else frame).to_dict("records")
+    if index.name is not None or index.inferred_type == "string":
+        return map(with_name, rows, index)
+    pairs = zip(rows, map(str, index))
+    return (with_name(row, name) if numbered and has_content(row) else row for row, name in pairs)
 
 
 def with_name(row: Row, name: object) -> Row:
@@ -98,12 +106,6 @@ def with_name(row: Row, name: object) -> Row:
 def has_content(row: Row) -> bool:
     """Whether it brings its vectors or pixels, and so names no file."""
     return is_pixels(row.get("image")) or any(heading(str(key)) == "regions" for key in row)
-
-
-def vectors_row(vectors: np.ndarray, lengths: Mapping[str, int]) -> Row:
-    """One image's vectors, in the one modality that has their length, or else as regions."""
-    suited = [name for name, length in lengths.items() if length == vectors.shape[-1]]
-    return {"regions": {suited[0] if len(suited) == 1 else REGION: vectors}}
 
 
 def _describes_image(key: str) -> bool:
