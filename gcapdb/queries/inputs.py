@@ -1,7 +1,7 @@
 """The images that a question is about: stored ones, or new ones, which are never stored."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
@@ -177,7 +177,7 @@ def _is_vectors(part: Any, settings: Settings) -> bool:
 
 def _vectors(vectors: Any, name: str, lengths: Mapping[str, int]) -> Row | Problem:
     """One image's, in the one modality that has their length, or else as regions."""
-    length = len(vectors[0] if len(vectors) and isinstance(vectors[0], Iterable) else vectors)
+    length = len(vectors[0] if len(vectors) and isinstance(vectors[0], Sized) else vectors)
     suited = [modality for modality in lengths if lengths[modality] == length]
     if suited or not length:
         return {"image": name, "regions": {suited[0] if len(suited) == 1 else REGION: vectors}}
