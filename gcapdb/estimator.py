@@ -84,13 +84,14 @@ class GCap:
         self._graph = _built(Corpus.of(_numbered(len(images)), tags, regions), settings)
         self._form, self._usual_top = targets.form, top
         self.classes_ = np.array(classes)
+        self._columns = list(X.columns) if _is_numeric_frame(X) else None
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Images × `classes_`: the share of its time that each image's walk spends at each term."""
         graph = self._fitted()
         with _as_value_errors():
-            regions, _ = _regions(_images(X), graph.settings, adding=False)
+            regions, _ = _regions(_images(self._aligned(X)), graph.settings, adding=False)
         method, columns = Gcap(graph, self.exact), list(map(int, graph.corpus.terms))
         scores = np.zeros((len(regions), len(self.classes_)))
         for rows in batches(range(len(regions)), BATCH):
@@ -162,8 +163,16 @@ class GCap:
 
     def _fitted(self) -> Graph:
         if not hasattr(self, "classes_"):
-            raise _Invalid("this GCap is not fitted yet. Call fit first.")
+            raise NotFittedError("this GCap is not fitted yet. Call fit first.")
         return self._graph
+
+    def _aligned(self, X: Any) -> Any:
+        """A frame of numbers, with its columns in the order that `fit` had."""
+        if self._columns is None or not memory.is_frame(X) or list(X.columns) == self._columns:
+            return X
+        if odd := sorted(set(X.columns) ^ set(self._columns), key=str):
+            raise InputError(f"X's columns are not those that fit got: only one has {odd[0]!r}")
+        return X[self._columns]
 
     def _top(self, usual: int) -> int:
         if self.top is not None and not (isinstance(self.top, Integral) and self.top >= 1):
@@ -171,8 +180,12 @@ class GCap:
         return self.top or usual
 
 
-class _Invalid(InputError, ValueError):
+class InvalidInputError(InputError, ValueError):
     """Programs written for scikit-learn expect a ValueError."""
+
+
+class NotFittedError(InvalidInputError, AttributeError):
+    """With the bases of scikit-learn's."""
 
 
 @contextmanager
@@ -180,7 +193,7 @@ def _as_value_errors() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise _Invalid(str(error)) from None
+        raise InvalidInputError(str(error)) from None
 
 
 def _built(raw: Corpus, settings: Settings) -> Graph:
@@ -197,13 +210,18 @@ def _numbered(count: int) -> list[str]:
     return [f"{number:012}" for number in range(count)]
 
 
+def _is_numeric_frame(X: Any) -> bool:
+    return memory.is_frame(X) and all(dtype.kind in "biuf" for dtype in X.dtypes)
+
+
 def _images(X: Any) -> list[Any]:
     """The entry of each image. Columns that hold arrays are modalities."""
     if sparse.issparse(X):
         return list(X.toarray())
+    if _is_numeric_frame(X):
+        return list(X.to_numpy(float, na_value=np.nan))
     if memory.is_frame(X):
-        numeric = all(dtype.kind in "biuf" for dtype in X.dtypes)
-        return list(X.to_numpy(float, na_value=np.nan)) if numeric else X.to_dict("records")
+        return X.to_dict("records")
     if isinstance(X, Mapping):
         columns = {modality: _images(entries) for modality, entries in X.items()}
         if len(counts := {len(entries) for entries in columns.values()}) > 1:

@@ -147,6 +147,14 @@ def test_one_label_for_each_vector_works_in_a_pipeline():
     assert pipeline.fit(X, y).score(X, y) == accuracy_score(y, pipeline.predict(X))
 
 
+def test_a_frames_columns_go_by_their_names():
+    frame = pd.DataFrame({"a": [0.0, 0.1, 5, 5.1], "b": [5, 5.1, 0, 0.1]})
+    model = gcapdb.GCap("paper", k=1).fit(frame, ["x", "x", "y", "y"])
+    assert model.predict(frame[["b", "a"]]).tolist() == ["x", "x", "y", "y"]
+    with pytest.raises(ValueError, match="only one has 'b'"):
+        model.predict(frame.rename(columns={"b": "c"}))
+
+
 def test_a_clone_is_unfitted_and_a_pickle_is_not():
     model = GCap(k=4, modalities={"region": gcapdb.Modality(weight=2)})
     queries = arrays(random_rows(70, 1, length=40))  # enough for the compiled solver

@@ -42,7 +42,7 @@ from gcapdb.sources.columns import (
 )
 from gcapdb.sources.folder import Locator
 from gcapdb.sources.json_text import parse, parse_array
-from gcapdb.sources.memory import as_image, is_pixels
+from gcapdb.sources.memory import as_image, is_array, is_pixels
 from gcapdb.sources.rows import Rows, Table, TableRow
 from gcapdb.sources.separators import own_separator
 from gcapdb.sources.table import check_region_count, merged, numbered_id, table_items
@@ -84,7 +84,10 @@ def _python_record(numbered: tuple[int, Row]) -> _Record | Problem:
     number, row = numbered
     place = f"row {number}"
     try:
-        pixels = as_image(row["image"]) if is_pixels(row.get("image")) else None
+        image = row.get("image")
+        if is_array(image) and not is_pixels(image):
+            raise InputError("'image' must give an id, a path, or pixels as uint8")
+        pixels = as_image(image) if is_pixels(image) else None
         row = {k: v for k, v in row.items() if not (pixels and k == "image")}
         # Vectors stay as they are: a list of their numbers would be many times as large and slow.
         fields = {str(k): v if heading(str(k)) == "regions" else _plain(v) for k, v in row.items()}

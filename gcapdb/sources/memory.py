@@ -86,6 +86,11 @@ def frame_rows(frame: Any, *, numbered: bool = False) -> Iterable[Row]:
         raise InputError(f"the DataFrame has two columns named {twice!r}. Drop or rename one.")
     index = frame.index
     if len(frame.columns) and all(dtype.kind == "f" for dtype in frame.dtypes):
+        if not (numbered or index.name is not None or index.inferred_type == "string"):
+            raise InputError(
+                "the DataFrame's rows need names. Give it an index of texts, or keep its numbers "
+                "with rename_axis('image')."
+            )
         rows = [{"regions": vector} for vector in frame.to_numpy(float, na_value=np.nan)]
     else:
         levels = [name for name in index.names if name is not None and name not in frame.columns]
