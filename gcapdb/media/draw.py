@@ -4,9 +4,9 @@ import base64
 import hashlib
 import html
 import io
+import itertools
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
@@ -21,9 +21,12 @@ SIDE = 192
 MARK = "#ffb000"
 GAP = 12
 CACHE_BYTES = 512 * 2**20
+EVICT_EVERY = 250  # new thumbnails, so that a day's work does not fill the disk
 SIGNATURE = b"Software\0gcapdb"
 
 View = tuple["Pixels | None", Box | None]
+
+_cached = itertools.count()
 
 
 def thumbnail(
@@ -85,7 +88,6 @@ def _encoded(image: Image.Image, format_: str) -> bytes:
 
 def cached_jpeg(path: Path, side: int) -> bytes | None:
     """A thumbnail, kept on disk under a name for the state of the file."""
-    _evict_once()
     try:
         status = path.stat()
     except OSError:
@@ -95,14 +97,11 @@ def cached_jpeg(path: Path, side: int) -> bytes | None:
     with suppress(OSError):
         return cached.read_bytes()
     if data := jpeg(path, side=side):
+        if next(_cached) % EVICT_EVERY == 0:
+            evict()
         with suppress(OSError), replacing(cached) as file:  # a full cache only costs time
             file.write(data)
     return data
-
-
-@cache
-def _evict_once() -> None:
-    evict()
 
 
 def evict(room: int = CACHE_BYTES) -> None:

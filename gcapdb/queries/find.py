@@ -37,12 +37,15 @@ class Filter:
     under: Folder = None
     since: When = None
     until: When = None
+    among: Sequence[str] | None = None  # ids; an unknown one is passed over
 
     def __post_init__(self) -> None:
         if self.only is not None:
             require_one_of(self.only, ("tagged", "untagged"), "value of `only`")
         if not isinstance(self.under, str | os.PathLike | None):
             raise InputError(f"`under` must be a folder's path, not {self.under!r}")
+        if isinstance(self.among, str) or not all(isinstance(x, str) for x in self.among or ()):
+            raise InputError("`among` must be a list of ids")
         since, until = self._periods()
         if since[: len(until)] > until:
             raise InputError(f"`since` ({since}) is later than `until` ({until})")
@@ -56,14 +59,13 @@ class Filter:
         """Which images pass, of all or `among` some ids. It warns of those with no date to test."""
         passing = corpus.having(self.only)
         if among is not None:
-            rows = [corpus.position[id_] for id_ in among if id_ in corpus.position]
-            named = np.zeros(len(corpus), bool)
-            named[rows] = True
-            passing = passing & named
+            passing = passing & _listed(corpus.ids, among)
         return self.narrowed(passing, corpus, root)
 
     def narrowed(self, passing: np.ndarray, corpus: Corpus, root: str | None) -> np.ndarray:
-        """This mask, by folder and by date."""
+        """This mask, by ids, by folder and by date."""
+        if self.among is not None:
+            passing = passing & _listed(corpus.ids, self.among)
         if self.under is not None:
             inside = in_folder(corpus.ids, self.under, root)
             if not inside.any():
@@ -80,6 +82,13 @@ class Filter:
 
     def _periods(self) -> tuple[str, str]:
         return _period(self.since, "since"), _period(self.until, "until")
+
+
+def _listed(ids: Sequence[str], some: Iterable[str]) -> np.ndarray:
+    """Which of these sorted ids are among `some`."""
+    listed, places = np.zeros(len(ids), bool), ((bisect_left(ids, id_), id_) for id_ in some)
+    listed[[row for row, id_ in places if row < len(ids) and ids[row] == id_]] = True
+    return listed
 
 
 def _period(when: When, argument: str) -> str:
@@ -133,6 +142,20 @@ def _starting(ids: Sequence[str], folder: str) -> np.ndarray:
     start, inside = unicodedata.normalize("NFC", folder).rstrip("/"), np.zeros(len(ids), bool)
     inside[bisect_left(ids, f"{start}/") : bisect_left(ids, f"{start}0")] = True  # '0' follows '/'
     return inside
+
+
+def subfolders(ids: Sequence[str], folder: str) -> dict[str, int]:
+    """The folders directly in this one, each with the number of these sorted ids under it."""
+    prefix, found = folder and f"{folder.rstrip('/')}/", {}
+    row, end = bisect_left(ids, prefix), bisect_left(ids, f"{prefix}\U0010ffff")
+    while row < end:
+        if (slash := ids[row].find("/", len(prefix) + 1)) < 0:
+            row += 1
+        else:
+            name = ids[row][:slash]
+            found[name] = bisect_left(ids, f"{name}0", row) - row
+            row += found[name]
+    return found
 
 
 def named_ids(replica: Replica, names: Sequence[Name]) -> list[str]:
@@ -218,4 +241,5 @@ def _named(ids: Iterable[str], glob: str) -> list[bool]:
     if not isinstance(glob, str):
         raise InputError(f"`name` must be a pattern such as 'IMG_1*', not {glob!r}")
     matches = re.compile(fnmatch.translate(term_key(glob))).match
-    return [bool(matches(key) or matches(key.rpartition("/")[2])) for key in map(term_key, ids)]
+    keys = (id_.strip().lower() if id_.isascii() else term_key(id_) for id_ in ids)
+    return [bool(matches(key) or matches(key.rpartition("/")[2])) for key in keys]

@@ -1,72 +1,38 @@
-"""What the page asks, answered by the client."""
+"""The routes that show suggestions with their evidence, and store what a person decides."""
 
-import base64
-import io
-import secrets
-from bisect import bisect_right
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
+from itertools import takewhile
 from pathlib import PurePath
-from typing import Annotated, Any, Literal
-
-from pydantic import BaseModel, Field
 
 from gcapdb import Collection, Ranking
 from gcapdb.errors import InputError, TooFewTags
-from gcapdb.limits import FEWEST_TAGGED, ID_CHARACTERS, UPLOAD_BYTES
+from gcapdb.limits import FEWEST_TAGGED, UPLOAD_BYTES
 from gcapdb.review.arrivals import Arrivals
+from gcapdb.review.request import MOST, Json, Request
+from gcapdb.review.tiles import MIN_CONFIDENCE, can_calibrate, confidences, stored_id, tiles_of
 
-ROUTES = (
-    *("revision", "summary", "images", "queue", "arrivals", "tiles", "cards", "candidates"),
-    *("decide", "undo", "why", "regions", "search", "doubts", "groups"),
-)
-MOST = 2_000  # entries in a list, and results asked for
+__all__ = ["Api", "Request"]
+
 SUGGESTIONS = 5
-MIN_CONFIDENCE = 0.03
-RELATED_TERMS = 15
 EVIDENCE = 8
-KEPT_DROPS = 16
-WHOLE = (0, 0, 1, 1)
-
-Json = dict[str, Any]
-Text = Annotated[str, Field(max_length=ID_CHARACTERS)]
-Texts = Annotated[list[Text], Field(max_length=MOST)]
-Count = Annotated[int, Field(ge=1, le=MOST)]
-
-
-class Decision(BaseModel):
-    image: Text
-    term: Text
-    verdict: Literal["file", "user", "accepted", "rejected"] | None
-
-
-class Request(BaseModel):
-    """The body of a request. Each route reads the fields that it needs."""
-
-    image: Text = ""
-    term: Text = ""
-    dropped: Text = ""
-    step: Text = ""
-    after: Text = ""
-    log: Text = ""
-    offset: Annotated[int, Field(ge=0)] = 0
-    images: Texts = []
-    terms: Texts = []
-    regions: Texts = []
-    only: Literal["tagged", "untagged"] | None = None
-    top: Count = 1
-    round: Count = 1
-    decisions: Annotated[list[Decision], Field(max_length=MOST)] = []
+LOOK_ALIKES = 4
+KEPT_ANSWERS = 100
 
 
 class Api:
-    """A method for each of the ROUTES. A confidence of None marks an uncalibrated guess."""
+    ROUTES = (
+        *("revision", "summary", "arrivals", "tiles", "cards", "why", "doubts", "groups"),
+        *("vocabulary", "duplicates", "decide", "edit", "undo"),
+    )
 
     def __init__(self, photos: Collection) -> None:
         self.photos = photos
-        self._arrivals = Arrivals(photos)
-        self._drops: dict[str, Json] = {}  # rows, so that a search is refined with no new upload
+        self.arrived = Arrivals(photos)
+        self._changing = threading.Lock()
+        self._answers: dict[str, Json] = {}  # to the latest changes, by their keys
 
     def revision(self, _: Request) -> Json:
         return {"revision": self.photos.revision}
@@ -75,6 +41,7 @@ class Api:
         photos, name = self.photos, self.photos.location
         return {
             "name": name if "://" in name else PurePath(name).name,
+            "id": self.arrived.key,
             "revision": photos.revision,
             "images": photos.count(pairs=False),
             "tagged": photos.count(only="tagged", pairs=False),
@@ -82,126 +49,62 @@ class Api:
             "limits": {"upload": UPLOAD_BYTES, "results": MOST, "fewest": FEWEST_TAGGED},
         }
 
-    def images(self, _: Request) -> Json:
-        """Every id, at a cost that grows with the collection. The page asks for the `queue`."""
-        ids, tagged = self.photos.find(pairs=False), set(self.photos.find(only="tagged"))
-        return {"ids": ids, "tagged": [int(id_ in tagged) for id_ in ids]}
-
-    def queue(self, asked: Request) -> Json:
-        """A page of `top` ids. It is named by the id before it, so that tagging shifts no page.
-
-        `previous` and `next` are the `after` of those pages, or None where there is none.
-        """
-        find = partial(self.photos.find, only=asked.only, pairs=False)
-        total, first = self.photos.count(only=asked.only, pairs=False), 0
-
-        def at(position: int) -> str:
-            return next(iter(find(offset=position, limit=1)), "")  # the queue may have shrunk
-
-        if asked.after and (ids := find(after=asked.after, limit=asked.top + 1)):
-            first = bisect_right(range(total), asked.after, key=at)
-        else:
-            ids = find(limit=asked.top + 1)  # also once the rest is done, for what was passed over
-        before = at(first - asked.top - 1) if first > asked.top else ""
-        return {
-            "ids": ids[: asked.top],
-            "first": first,
-            "total": total,
-            "previous": before if first else None,
-            "next": ids[asked.top - 1] if len(ids) > asked.top else None,
-        }
-
     def arrivals(self, asked: Request) -> Json:
         """The images that came or went since the answer that gave this `log` and `offset`."""
-        log, name = self._arrivals.log(), self._arrivals.name
+        log, name = self.arrived.log(), self.arrived.name
         start = asked.offset if asked.log == name else len(log)
         changes = log[start : start + MOST]
         end = start + len(changes)
-        return {"changes": changes, "log": name, "offset": end, "more": end < len(log)}
+        new = self.photos.count(among=self.arrived.new(), pairs=False)
+        return {"changes": changes, "log": name, "offset": end, "more": end < len(log), "new": new}
 
     def tiles(self, asked: Request) -> Json:
-        return {"tiles": self._tiles(asked.images)}
+        return {"tiles": tiles_of(self.photos, asked.images)}
 
     def cards(self, asked: Request) -> Json:
-        tiles, found = self._tiles(asked.images), {}
+        tiles, found = tiles_of(self.photos, asked.images), {}
         if tiles and self.photos.terms():
             ids = [tile["id"] for tile in tiles]
             rankings = self.photos.suggest(
-                *ids, min_confidence=MIN_CONFIDENCE, top=SUGGESTIONS, guess=True
+                *ids, min_confidence=MIN_CONFIDENCE, top=SUGGESTIONS, guess=True, reasons=True
             )
-            found = {ranking.image: _confidences(ranking) for ranking in rankings}
+            found = {ranking.image: ranking for ranking in rankings}
         for tile in tiles:
-            terms = found.get(tile["id"], {})
-            tile["suggestions"] = [{"term": t, "confidence": c} for t, c in terms.items()]
-        guessed = any(None in terms.values() for terms in found.values())
-        return {"calibrated": not guessed and self._enough_tags(), "tiles": tiles}
-
-    def candidates(self, asked: Request) -> Json:
-        (term,) = self.photos.terms(asked.term)
-        found = self.photos.candidates(
-            term.term, min_confidence=MIN_CONFIDENCE, top=asked.top + 1, only=asked.only
-        )
-        extras = [{"confidence": x} for x in _confidences(found).values()]
-        return {
-            "term": term.term,
-            "calibrated": not found.uncalibrated and self._enough_tags(),
-            "more": len(found) > asked.top,
-            "tiles": self._tiles(found.ids[: asked.top], extras),
-        }
-
-    def decide(self, asked: Request) -> Json:
-        decided = self.photos.decide({(d.image, d.term): d.verdict for d in asked.decisions})
-        return {"step": decided.step}
-
-    def undo(self, asked: Request) -> Json:
-        try:
-            return {"left": list(map(str, self.photos.undo(asked.step).left))}
-        except (
-            InputError
-        ) as error:  # another client has taken it back, which must not block the rest
-            return {"left": [str(error)]}
+            ranking = found.get(tile["id"], Ranking(()))
+            terms = confidences(ranking).items()
+            tile["suggestions"] = [{"term": term, "confidence": x} for term, x in terms]
+            tile["reason"] = ranking.reason
+        guessed = any(ranking.uncalibrated for ranking in found.values())
+        return {"calibrated": not guessed and can_calibrate(self.photos), "tiles": tiles}
 
     def why(self, asked: Request) -> Json:
-        found = self.photos.explain(self._stored(asked.image), asked.term)
-        images = [each for each in found.evidence if each.kind == "image"]
+        """A tag is no evidence for itself: its share is `own`, and the others divide the rest."""
+        photos, image = self.photos, stored_id(self.photos, asked.image)
+        found, (files,) = photos.explain(image, asked.term), photos.stacks(image)
+        evidence = [each for each in found.evidence if each.image not in files]
+        score = sum(each.share for each in evidence)
+        images = [each for each in evidence if each.kind == "image"]
         shown = images[:EVIDENCE]
         extras = [
             {
-                "share": each.share / found.score,
-                "pairs": [asdict(p) | {"share": p.share / found.score} for p in each.pairs],
+                "share": each.share / score,
+                "pairs": [asdict(p) | {"share": p.share / score} for p in each.pairs],
             }
             for each in shown
         ]
+        (tile,), alike = tiles_of(photos, [image]), []
+        if found.term in tile["tags"]:
+            nearest = photos.similar(image=image, only="tagged", top=LOOK_ALIKES + 1).ids
+            alike = [id_ for id_ in nearest if id_ not in files][:LOOK_ALIKES]
         return {
             "term": found.term,
-            "tiles": self._tiles([asked.image]),
-            "evidence": self._tiles([each.image for each in shown], extras),
+            "tiles": [tile],
+            "evidence": tiles_of(photos, [each.image for each in shown], extras),
             "others": len(images) - len(shown),
-            "besides": {e.kind: e.share / found.score for e in found.evidence if e.kind != "image"},
+            "besides": {each.kind: each.share / score for each in evidence if each.kind != "image"},
+            "own": 1 - score / found.score if found.score else 0,
+            "alike": tiles_of(photos, alike),
         }
-
-    def regions(self, asked: Request) -> Json:
-        """An image's tile, with the parts of it that a search can start from."""
-        regions = self.photos.regions(self._stored(asked.image))
-        parts = [
-            {"id": f"{asked.image}#{number}", "box": region.box}
-            for number, region in enumerate(regions)
-            if region.box not in (None, WHOLE)
-        ]
-        return {"tiles": self._tiles([asked.image], [{"regions": parts}])}
-
-    def search(self, asked: Request) -> Json:
-        images: list[Any] = [*map(self._stored, asked.images), *self._dropped(asked.dropped)]
-        start: Json = {"term": asked.terms, "image": images, "region": asked.regions}
-        related, extras = Ranking(()), None
-        if self.photos.terms():
-            related = self.photos.similar(**start, find="terms", top=RELATED_TERMS)
-        if asked.regions:
-            ids, extras = self._like_region(start, asked)
-        else:
-            ids = self.photos.similar(**start, top=asked.top, only=asked.only).ids
-        tiles = self._tiles(ids, extras)
-        return {"tiles": tiles, "more": len(ids) == asked.top, "related": related.entries}
 
     def doubts(self, asked: Request) -> Json:
         try:
@@ -212,67 +115,57 @@ class Api:
                 "Tag some more first."
             ) from None
         extras = [{"term": doubt.term, "confidence": doubt.confidence} for doubt in doubts]
-        return {"tiles": self._tiles([doubt.image for doubt in doubts], extras)}
+        return {"tiles": tiles_of(self.photos, [doubt.image for doubt in doubts], extras)}
 
     def groups(self, asked: Request) -> Json:
-        return {"groups": [self._tiles(ids) for ids in self.photos.groups(seed=asked.round)]}
-
-    def drop(self, data: bytes) -> Json:
-        """A dropped file is searched with, and never stored."""
-        token = secrets.token_hex(8)
-        row: Json = {"image": token, "regions": {}}
-        try:
-            regions = self.photos.regions(io.BytesIO(data))
-        except InputError as error:  # the page knows the file's name, and adds it
-            raise InputError(str(error).removeprefix("image 1: ")) from error
-        for region in regions:
-            row["regions"].setdefault(region.modality, []).append(region.vector)
-        self._drops = dict([*self._drops.items(), (token, row)][-KEPT_DROPS:])
-        # Made here, since a browser cannot show TIFF or HEIC.
-        preview = base64.b64encode(self.photos.thumbnail(io.BytesIO(data)) or b"").decode()
-        return {"token": token, "preview": f"data:image/jpeg;base64,{preview}"}
-
-    def _dropped(self, token: str) -> list[Json]:
-        if token and token not in self._drops:
-            raise InputError("the dropped file is no longer held. Drop it again.")
-        return [self._drops[token]] if token else []
-
-    def _like_region(self, start: Json, asked: Request) -> tuple[list[str], list[Json]]:
-        """Regions of its kind in other images. Those of its own are near, whatever they show."""
-        image, _, number = asked.regions[0].rpartition("#")
-        own = self.photos.regions(self._stored(image))
-        modality = {str(n): region.modality for n, region in enumerate(own)}.get(number)
-        top = asked.top + len(own)
-        found = self.photos.similar(
-            **start, find="regions", top=top, only=asked.only, modality=modality
+        groups = self.photos.groups(seed=asked.round)
+        return {"groups": [tiles_of(self.photos, ids) for ids in groups]} | (
+            {"stacks": [self.photos.stacks(*ids) for ids in groups]} if asked.stacked else {}
         )
-        places = [place for place in found.places.values() if place.image != image][: asked.top]
-        return [place.image for place in places], [{"box": place.box} for place in places]
 
-    def _enough_tags(self) -> bool:
-        return self.photos.count(only="tagged") >= FEWEST_TAGGED
+    def vocabulary(self, _: Request) -> Json:
+        return {"terms": list(map(asdict, self.photos.terms()))}
 
-    def _stored(self, id_: str) -> str:
-        """The client would take any other name for a path, and read that file."""
-        if not self.photos.images(id_):
-            raise InputError(f"{id_!r} is not an image in this collection")
-        return id_
+    def duplicates(self, _: Request) -> Json:
+        return {"duplicates": list(map(asdict, self.photos.duplicate_terms()))}
 
-    def _tiles(self, ids: Sequence[str], extras: Sequence[Json] | None = None) -> list[Json]:
-        """In the order given, each with its extras. An image that has been removed is left out."""
-        stored = self.photos.images(*ids)
-        return [
-            {
-                "id": id_,
-                "file": image.path is not None,
-                "tags": image.tags,
-                "verdicts": list(image.verdicts.items()),
-            }
-            | extra
-            for id_, extra in zip(ids, extras or [{}] * len(ids))
-            if (image := stored.get(id_))
-        ]
+    def decide(self, asked: Request) -> Json:
+        decisions = {(each.image, each.term): each.verdict for each in asked.decisions}
+        return self._once(asked, lambda: {"step": self.photos.decide(decisions).step})
 
+    def edit(self, asked: Request) -> Json:
+        """Changes the vocabulary. The `step` is None if nothing changed."""
+        photos = self.photos
+        change = {
+            "add": partial(photos.add_terms, asked.term, about=asked.about or None),
+            "rename": partial(photos.rename_term, asked.term, asked.to),
+            "mute": partial(photos.mute_terms, asked.term),
+            "unmute": partial(photos.unmute_terms, asked.term),
+        }[asked.action]
 
-def _confidences(found: Ranking) -> dict[str, float | None]:
-    return {id_: None if id_ in found.uncalibrated else score for id_, score in found}
+        def answer() -> Json:
+            before = photos.history(top=1)
+            change()
+            # A command that waited for the lock may have added its own step since.
+            steps = [*photos.history(top=3).items()]
+            fresh = takewhile(lambda step: step[0] not in before, steps)
+            return {"step": next((s for s, did in fresh if did.startswith(asked.action)), None)}
+
+        return self._once(asked, answer)
+
+    def undo(self, asked: Request) -> Json:
+        def answer() -> Json:
+            try:
+                return {"left": list(map(str, self.photos.undo(asked.step).left))}
+            except InputError as error:  # it has been taken back, which must not block the rest
+                return {"left": [str(error)]}
+
+        return self._once(asked, answer)
+
+    def _once(self, asked: Request, change: Callable[[], Json]) -> Json:
+        """The page sends a change again if it got no answer, though it may have been made."""
+        with self._changing:
+            answer = self._answers.get(asked.key) or change()
+            if asked.key:
+                self._answers = dict([*self._answers.items(), (asked.key, answer)][-KEPT_ANSWERS:])
+            return answer

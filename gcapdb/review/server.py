@@ -21,11 +21,15 @@ from werkzeug.exceptions import HTTPException
 from gcapdb import Collection
 from gcapdb.errors import GcapError, InputError
 from gcapdb.limits import UPLOAD_BYTES
-from gcapdb.review.api import ROUTES, Api, Json, Request
+from gcapdb.review.api import Api
+from gcapdb.review.request import Json, Request
+from gcapdb.review.search import Search
+from gcapdb.review.sidecars import Sidecars
 
 ADDRESS = "127.0.0.1"
 THREADS = 12  # a browser opens six connections, so two tabs never queue behind a waiting writer
-SMALL, LARGE = 480, 1200  # the sides of pictures
+SIDES = {"full": 8192, "screen": 2048, "large": 1200}  # of pictures, by the word that asks for it
+SMALL = 480
 # Any port, so that the page works through an SSH tunnel. A rebound DNS name is not among these.
 OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d{1,5})?")
 HEADERS = {
@@ -124,6 +128,9 @@ def _make_app(photos: Collection) -> Flask:
     # The Windows registry may call scripts plain text, which a browser will not run as modules.
     mimetypes.add_type("text/javascript", ".js")
     app, api = Flask(__name__), Api(photos)
+    search = Search(photos, api.arrived)
+    groups = api, search, Sidecars(photos, search)
+    routes = {name: getattr(group, name) for group in groups for name in group.ROUTES}
     app.config["MAX_CONTENT_LENGTH"] = UPLOAD_BYTES
     app.before_request(_refuse_other_sites)
 
@@ -138,9 +145,8 @@ def _make_app(photos: Collection) -> Flask:
 
     @app.get("/picture")
     def picture() -> Response:
-        data = photos.thumbnail(
-            request.args["id"], side=LARGE if "large" in request.args else SMALL
-        )
+        side = next((SIDES[size] for size in SIDES if size in request.args), SMALL)
+        data = photos.thumbnail(request.args["id"], side=side)
         if data is None:
             abort(404, "The collection has no file that can be shown for this image.")
         response = Response(data, mimetype="image/jpeg")
@@ -150,11 +156,11 @@ def _make_app(photos: Collection) -> Flask:
 
     @app.post("/api/drop")
     def drop() -> Json:
-        return api.drop(request.get_data())
+        return search.drop(request.get_data())
 
-    @app.post(f"/api/<any({', '.join(ROUTES)}):name>")
+    @app.post(f"/api/<any({', '.join(routes)}):name>")
     def answer(name: str) -> Json:
-        return getattr(api, name)(Request.model_validate(request.get_json()))
+        return routes[name](Request.model_validate(request.get_json()))
 
     @app.errorhandler(ValidationError)
     def malformed(error: ValidationError) -> tuple[Json, int]:

@@ -48,6 +48,13 @@ def undo(replica: Replica, token: str | None) -> Undone:
     )
 
 
+def history(replica: Replica, top: int) -> dict[str, str]:
+    """By its token, what each of the latest steps did. The newest comes first."""
+    entries = sorted(replica.store.undo_log(top).items(), reverse=True)
+    steps = (_read(replica.store, entry) for _, entry in entries)
+    return {step.token: step.action for step in steps}
+
+
 def _newest_first(store: Store) -> Iterable[tuple[int, Step]]:
     last = store.undo_log(1)  # which is nearly always the one
     yield from ((number, _read(store, entry)) for number, entry in last.items())

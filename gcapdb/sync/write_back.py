@@ -46,6 +46,8 @@ class Written:
     embedded: dict[str, Path] = field(default_factory=dict)
     unseen: tuple[str, ...] = ()  # the images whose tags lie where `manager` does not look
     manager: str = "default"
+    added: dict[str, list[str]] = field(default_factory=dict)  # the keywords that those files gain
+    removed: dict[str, list[str]] = field(default_factory=dict)  # and those that they lose
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,8 @@ def write_back(replica: Replica, ids: Sequence[str] | None, request: Request) ->
         run.pairing.link(session)
         session.store_settings()
     problems, unseen = tuple(run.problems), tuple(run.unseen)
-    return Written(run.sidecars, problems, run.embedded, unseen, settings.manager)
+    keywords = run.added, run.removed
+    return Written(run.sidecars, problems, run.embedded, unseen, settings.manager, *keywords)
 
 
 class _Run:
@@ -101,6 +104,8 @@ class _Run:
         self._writes_all = settings.manager != "default" or request.embed
         self.sidecars: dict[str, Path] = {}
         self.embedded: dict[str, Path] = {}
+        self.added: dict[str, list[str]] = {}
+        self.removed: dict[str, list[str]] = {}
         self.problems: list[Problem] = []
         self.unseen: list[str] = []
         self.pairing = Pairing()
@@ -237,11 +242,21 @@ class _Run:
             elif not self.manager.sees(path, image.seen[merge.MERGED]):
                 self.unseen.append(image.id)
             if begun:
+                self.added[image.id], self.removed[image.id] = _gained(job, embeds), job.removed
                 image = merge.with_times(merge.with_seen(image, self._places(image, path)), path)
             return image
         except InputError as error:
             self.problems.append(Problem(image.id, str(error)))
             return image if begun else job.before
+
+
+def _gained(job: _Job, embeds: bool) -> list[str]:
+    """The keywords that some place to be written lacks. A new sidecar lacks them all."""
+    places = [held for place, held in job.places.items() if place != INSIDE and held is not None]
+    places += [job.places.get(INSIDE) or {}] if embeds else []
+    keys = [terms_of(held).keys() for held in places or [{}]]
+    wanted = by_key(job.after.seen[merge.MERGED])
+    return [name for key, name in wanted.items() if any(key not in held for held in keys)]
 
 
 def _as_written(image: ImageRecord, lexicon: Lexicon) -> ImageRecord:

@@ -1,22 +1,20 @@
-// What the page knows of the collection, and the decisions that change it.
+// What the page knows of the collection as a whole, and following its changes.
 
-import { $, count, h, quoted } from "./dom.js";
-import { Lost, ask, inTrouble, showTrouble } from "./server.js";
-import { toast } from "./toast.js";
+import { isShown, notice, problem } from "./notices.js";
+import { isSaving, outbox } from "./outbox.js";
+import { reloadShownPhotos } from "./photos.js";
+import { Lost, ask } from "./server.js";
 
 const POLL_MS = 1500;
-const SLOW_MS = 1500;
-const VERBS = { accepted: "Accepted", rejected: "Rejected", user: "Added" };
 
 /** Fires "summary", "change" (tags or images did), "arrivals", and "back" (the server is). */
 export const events = new EventTarget();
-export const collection = { revision: null, terms: [], arrivals: new Set() };
+export const collection = { revision: null, terms: [], new: 0, arrived: 0 };
 
-const undoable = [];
 let cursor = {}; // how far the server's log of arrivals has been read
 let counted = null; // how many images there were then
-let writes = Promise.resolve();
-let unsaved = 0;
+let timer;
+let checking = Promise.resolve();
 
 const fire = (name) => events.dispatchEvent(new Event(name));
 
@@ -27,78 +25,42 @@ export async function loadSummary() {
 }
 
 async function loadArrivals() {
-  const { images, arrivals } = collection;
-  const fresh = [];
-  for (let again = true; again;) {
-    const { changes, log, offset, more } = await ask("arrivals", cursor);
-    [cursor, again] = [{ log, offset }, more];
-    for (const [id, came] of changes) {
-      came ? arrivals.add(id) : arrivals.delete(id);
-      if (came) fresh.push(id);
-    }
+  const { images, arrived } = collection;
+  for (let more = true; more;) {
+    const answer = await ask("arrivals", cursor);
+    [cursor, more] = [{ log: answer.log, offset: answer.offset }, answer.more];
+    collection.new = answer.new;
+    collection.arrived += answer.changes.filter(([, came]) => came).length;
   }
   counted = images;
-  if (fresh.some((id) => arrivals.has(id))) fire("arrivals");
+  fire("summary");
+  if (collection.arrived > arrived) fire("arrivals");
 }
 
-/** Follows other writers, and finds a lost server again. */
-export async function watch() {
-  try {
-    const { revision } = await ask("revision");
-    const back = inTrouble();
-    const changed = back || (revision !== collection.revision && !unsaved);
-    if (changed) await loadSummary();
-    if (back || collection.images !== counted) await loadArrivals();
-    if (changed) {
-      showTrouble("");
-      fire(back ? "back" : "change");
-    }
-  } catch (error) {
-    if (!(error instanceof Lost)) showTrouble(error.message);
-  }
-  setTimeout(watch, POLL_MS);
+async function check() {
+  const { revision } = await ask("revision");
+  const back = isShown("lost");
+  const changed = back || (revision !== collection.revision && !isSaving());
+  if (changed) await Promise.all([loadSummary(), reloadShownPhotos()]);
+  if (back || collection.images !== counted) await loadArrivals();
+  notice("lost");
+  if (changed) fire(back ? "back" : "change");
 }
 
-/** Gives one verdict on a term for these images. Resolves to whether it was stored. */
-export function decide(images, term, verdict, verb = VERBS[verdict]) {
-  const what = `${quoted(term)} for ${images.length === 1 ? images[0] : count(images.length, "image")}`;
-  const decisions = images.map((image) => ({ image, term, verdict }));
-  return inTurn(async () => {
-    undoable.push({ what, step: (await ask("decide", { decisions })).step });
-    toast(`${verb} ${what}`, "done", h("button", { onclick: undo }, "Undo"));
-  });
+/** Checks now, and then again and again. It also finds a lost server. */
+export function watch() {
+  checking = checking
+    .then(check)
+    .catch((error) => error instanceof Lost || notice("lost", error.message))
+    .then(() => {
+      clearTimeout(timer);
+      timer = setTimeout(watch, POLL_MS);
+    });
 }
 
-export function undo() {
-  return inTurn(async () => {
-    const last = undoable.at(-1);
-    if (!last) return toast("There is nothing to undo.");
-    const { left } = await ask("undo", { step: last.step });
-    undoable.pop();
-    const more = left.length > 1 ? ` (and ${left.length - 1} more)` : "";
-    if (left.length) toast(`Not all of ${last.what} was undone: ${left[0]}${more}`, "bad");
-    else toast(`Undid ${last.what}`);
-  });
-}
+outbox.addEventListener("saved", () => {
+  clearTimeout(timer);
+  timer = setTimeout(watch, 200);
+});
 
-/** Writes go one after another, so that undo takes them back in the order they were made. */
-function inTurn(write) {
-  unsaved++;
-  $("#undo").disabled = false;
-  writes = writes.then(async () => {
-    const waiting = "Saving. If another command is writing, this waits up to a minute for it.";
-    const slow = setTimeout(() => toast(waiting, "busy"), SLOW_MS);
-    const failure = await write().then(() => null, (error) => error);
-    clearTimeout(slow);
-    if (failure) toast(`Not saved. ${failure.message}`, "bad");
-    if (!(failure instanceof Lost)) {
-      fire("change");
-      await loadSummary().catch(() => {}); // the next poll reports it
-    }
-    $("#undo").disabled = !(--unsaved || undoable.length);
-    return !failure;
-  });
-  return writes;
-}
-
-addEventListener("beforeunload", (event) => unsaved && event.preventDefault());
+export const report = (error) => error instanceof Lost || problem(error.message);

@@ -1,62 +1,97 @@
-// A field that completes terms.
+// A field with a list of completions.
 
 import { collection } from "./collection.js";
-import { fill, h, termKey } from "./dom.js";
+import { fill, h } from "./dom.js";
+import { termLabel } from "./parts.js";
+import { leafOf, number, termKey } from "./text.js";
 
-const SHOWN = 7;
+const SHOWN = 6;
+const MARGIN = 8;
 let fields = 0;
 
-function matches(text) {
+/** The terms that hold this text, as {term, images, closeness}, the closest and commonest first. */
+export function matchingTerms(text) {
   const key = termKey(text);
-  if (!key) return [];
-  const closeness = ([name]) => (termKey(name) === key) + termKey(name).startsWith(key);
-  const found = collection.terms.filter(([name]) => termKey(name).includes(key));
-  return found.sort((a, b) => closeness(b) - closeness(a)).slice(0, SHOWN);
+  const closeness = (name) => (name === key) + [name, leafOf(name)].includes(key) + (name.startsWith(key) || name.split(/[| ]/).some((word) => word.startsWith(key)));
+  return collection.terms
+    .filter(([term]) => key && termKey(term).includes(key))
+    .map(([term, images]) => ({ term, images, closeness: closeness(termKey(term)) }))
+    .sort((a, b) => b.closeness - a.closeness)
+    .slice(0, SHOWN);
 }
 
-/** Where a `novel` term is welcome, Enter takes the text as typed; elsewhere, the best match. */
-export function termField(label, chosen, { novel = false } = {}) {
-  const id = `terms-${++fields}`;
-  const list = h("ul", { id, role: "listbox", hidden: true });
+export const termOption = ({ term, images }) => [termLabel(term), h("span.quiet", {}, number(images))];
+
+/**
+ * `optionsFor(text)` gives options of {label, choose, completion}. Enter chooses the active one,
+ * which is at first the first. Tab puts its `completion`, or the first that there is, in the field.
+ * If `choose` resolves to false, the text comes back.
+ */
+export function combobox(label, key, optionsFor) {
+  const id = `options-${++fields}`;
+  const list = h("ul.options", { id, role: "listbox", popover: "manual" });
   const input = h("input", {
-    role: "combobox", placeholder: label, "aria-label": label, "aria-controls": id,
-    "aria-autocomplete": "list", "aria-expanded": "false", autocomplete: "off",
-    autocapitalize: "none", "data-key": "t", onkeydown,
-    oninput: () => show(matches(input.value), novel ? -1 : 0),
-    onblur: () => show([], -1),
+    role: "combobox", placeholder: label, "aria-label": label, "aria-controls": id, "aria-autocomplete": "list",
+    "aria-expanded": "false", autocomplete: "off", autocapitalize: "none", spellcheck: "false", "data-key": key,
+    oninput: offer, onfocus: offer, onkeydown, onblur: () => show([]),
   });
   let options = [];
-  let active = -1;
+  let active = 0;
 
-  function show(found, at) {
-    [options, active] = [found, at];
-    fill(list, options.map(([name, images], n) => h("li", {
-      id: `${id}-${n}`, role: "option", "aria-selected": `${n === active}`,
-      onmousedown(event) {
-        event.preventDefault();
-        choose(name);
-      },
-    }, h("span", {}, name), h("span.quiet", {}, images))));
-    list.hidden = !options.length;
-    input.ariaExpanded = !list.hidden;
-    input.setAttribute("aria-activedescendant", options[active] ? `${id}-${active}` : "");
+  function offer() {
+    show(input.value.trim() ? optionsFor(input.value) : []);
   }
 
-  async function choose(term) {
+  function show(found, at = 0) {
+    [options, active] = [found, at];
+    fill(list, options.map((option, n) => h("li", {
+      id: `${id}-${n}`, role: "option", "aria-selected": `${n === active}`,
+      onmousedown: (event) => event.preventDefault(),
+      onclick: () => choose(option),
+    }, option.label)));
+    input.ariaExpanded = options.length > 0;
+    input.setAttribute("aria-activedescendant", options.length ? `${id}-${active}` : "");
+    if (list.isConnected) list.togglePopover(options.length > 0);
+    (options.length ? addEventListener : removeEventListener)("scroll", place, true);
+    place();
+  }
+
+  /** Below the field, or above it where the window ends. */
+  function place() {
+    const { left, top, bottom, width } = input.getBoundingClientRect();
+    list.style.minWidth = `${width}px`;
+    const fits = bottom + list.offsetHeight + MARGIN < innerHeight;
+    list.style.top = `${fits ? bottom + 3 : top - list.offsetHeight - 3}px`;
+    list.style.left = `${Math.min(left, document.documentElement.clientWidth - list.offsetWidth - MARGIN)}px`;
+  }
+
+  async function choose(option) {
+    const text = input.value;
     input.value = "";
-    show([], -1);
-    if ((await chosen(term)) === false) input.value ||= term; // not stored, so not lost either
+    show([]);
+    if ((await option.choose()) === false) input.value ||= text;
   }
 
   function onkeydown(event) {
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    const completion = options[active]?.completion ?? options.find((option) => option.completion)?.completion;
     if (event.isComposing) return;
-    if (step) show(options, Math.max(-1, Math.min(options.length - 1, active + step)));
-    else if (event.key === "Enter" && input.value.trim()) choose(options[active]?.[0] ?? input.value.trim());
-    else if (event.key === "Escape") input.closest(".item")?.focus() ?? input.blur();
+    if (step) show(options, Math.max(0, Math.min(options.length - 1, active + step)));
+    else if (event.key === "Enter" && options.length) choose(options[active]);
+    else if (event.key === "Tab" && !event.shiftKey && completion && completion !== input.value) {
+      input.value = completion;
+      offer();
+    } else if (event.key === "Escape" || event.key === "Enter") leave(input);
     else return;
     event.preventDefault();
+    event.stopPropagation();
   }
 
   return h("div.field", {}, input, list);
+}
+
+/** Gives the keys back to the photo that the field belongs to, or that had them last. */
+export function leave(input) {
+  input.blur();
+  (input.closest(".item, #viewer") ?? document.querySelector("main .item.last-focused"))?.focus({ preventScroll: true });
 }

@@ -1,58 +1,66 @@
 // The keyboard. A key presses the control that carries it as data-key and is nearest to the focus.
 
-import { $, all } from "./dom.js";
+import { $, all, focusOn } from "./dom.js";
+import { hooks } from "./router.js";
+import { sleep } from "./server.js";
 
-const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+const PAUSE_MS = 600;
+const ARROWS = { arrowleft: [-1, 0], arrowright: [1, 0], arrowup: [0, -1], arrowdown: [0, 1] };
+let lastPress = 0;
+
+/** Resolves when no key or button has been pressed for a moment. */
+export async function pause() {
+  while (performance.now() < lastPress + PAUSE_MS) await sleep(lastPress + PAUSE_MS - performance.now());
+}
 
 function onKey(event) {
-  if (event.target.matches("input:not([type=file])") || event.altKey) return;
+  const { target } = event;
   let key = event.key.toLowerCase();
+  if (target.matches("input:not([type=checkbox]), select") || event.altKey || $(":popover-open")) return;
+  if (["enter", " "].includes(key) && target.matches("a, button")) return;
   if (event.ctrlKey || event.metaKey) {
     if (key !== "z" || event.shiftKey) return;
     key = "u";
   }
-  const dialog = $("dialog[open]");
-  const item = event.target.closest(".item");
-  if (ARROWS[event.key] && !dialog) move(item, ...ARROWS[event.key]);
-  else if (key === " " && event.target.role === "checkbox") {
-    item.dispatchEvent(new MouseEvent("click", { bubbles: true, shiftKey: event.shiftKey }));
-  } else if (event.repeat || !press(key, dialog ? [dialog] : scopes(event.target))) return;
-  event.preventDefault();
+  const layer = $("dialog[open]") ?? $("#viewer:not([hidden])");
+  if (layer?.matches("dialog") && key === "escape") return;
+  const handled = ARROWS[key] ? move(key, target, layer) : !event.repeat && press(key, scopes(target, layer), event);
+  if (handled) event.preventDefault();
 }
 
-function scopes(target) {
-  const item = target.closest(".item");
-  const row = target.closest(".suggestion") ?? (item && $(".suggestion.current", item));
-  return [row, item, target.closest(".group"), document.body].filter(Boolean);
+function scopes(target, layer) {
+  if (layer?.matches("dialog")) return [layer];
+  const holder = layer ?? target.closest(".item");
+  const outer = layer ? [] : [target.closest(".group"), $("main")];
+  return [holder && $(".row.current", holder), holder, ...outer, $("header")].filter(Boolean);
 }
 
-function press(key, within) {
+function press(key, within, { shiftKey }) {
+  // Never a control of some other photo or row than the one in focus.
+  const owner = (element) => element.closest(".row, .item, .group");
   for (const scope of within) {
-    // Never a control of some other image than the one in focus.
-    const control = all("[data-key]", scope).find((each) => each.dataset.key === key
-      && each.closest(".item") === scope.closest(".item")
-      && each.closest("dialog") === scope.closest("dialog"));
-    if (control) {
-      control.matches("input") ? control.focus() : control.click();
-      return true;
-    }
+    const control = all("[data-key]", scope).find((each) => (each.dataset.key === key || each.dataset.also === key)
+      && owner(each) === owner(scope) && !each.closest("[hidden], :disabled"));
+    if (!control) continue;
+    if (control.matches("input")) control.focus();
+    else control.dispatchEvent(new MouseEvent("click", { bubbles: true, cancelable: true, shiftKey: shiftKey && key === " " }));
+    return true;
   }
   return false;
 }
 
-function move(item, across, down) {
+function move(key, target, layer) {
+  if (layer?.matches("dialog")) return false;
+  const [across, down] = ARROWS[key];
+  const holder = layer ?? target.closest(".item");
+  if (down && holder && $(".rows", holder)?.step(down)) return true;
+  if (layer) return press(key, [layer], {}) || true;
+
   const items = all("main .item");
-  const rows = item ? all(".suggestion", item) : [];
-  if (down && rows.length) {
-    const at = rows.findIndex((row) => row.matches(".current")) + down;
-    if (rows[at]) {
-      rows.forEach((row, n) => row.classList.toggle("current", n === at));
-      return item.focus();
-    }
-  }
-  const next = !item ? items[0] : across ? items[items.indexOf(item) + across] : beyond(item, items, down);
-  next?.focus({ preventScroll: true });
-  next?.scrollIntoView({ block: "nearest" });
+  const next = !holder ? items[0] : across ? items[items.indexOf(holder) + across] : beyond(holder, items, down);
+  if (next) focusOn(next);
+  else if (across && holder) hooks()[across > 0 ? "next" : "previous"]?.();
+  return Boolean(next || across);
 }
 
 /** The nearest item in the row above or below. */
@@ -65,4 +73,23 @@ function beyond(item, items, down) {
   return gaps.filter((gap) => gap.rise > 0).sort((a, b) => a.rise - b.rise || a.aside - b.aside)[0]?.each;
 }
 
-export const listenToKeys = () => addEventListener("keydown", onKey);
+/** A button that is clicked leaves the keys with its photo, so that Enter does not press it again. */
+function keepFocus(event) {
+  if (!event.target.closest("button") || event.target.closest("form, dialog, .filter")) return;
+  event.preventDefault();
+  const holder = event.target.closest(".item, #viewer") ?? $("#viewer:not([hidden])") ?? $("main .last-focused");
+  holder?.focus({ preventScroll: true });
+}
+
+function markFocus({ target }) {
+  if (!target.closest(".item")) return;
+  $(".last-focused")?.classList.remove("last-focused");
+  target.closest(".item").classList.add("last-focused");
+}
+
+export function listenToKeys() {
+  addEventListener("keydown", onKey);
+  addEventListener("mousedown", keepFocus);
+  addEventListener("focusin", markFocus);
+  for (const name of ["keydown", "pointerdown"]) addEventListener(name, () => (lastPress = performance.now()), true);
+}

@@ -1,37 +1,33 @@
 // Asking the server, and noticing when it is gone.
 
-import { $ } from "./dom.js";
+import { notice } from "./notices.js";
 
-const LOST = "The server is not answering, so nothing can be saved. Start “gcapdb review” again, and this page will carry on.";
+const LOST = "The server is not answering. Start “gcapdb review” again, and this page will carry on.";
 
 export class Lost extends Error {}
 
+/** The request itself was wrong, so sending it again would not help. */
+export class Refused extends Error {}
+
 export async function ask(name, body = {}) {
-  const file = body instanceof Blob;
+  const isFile = body instanceof Blob;
   let response, text;
   try {
     response = await fetch(`/api/${name}`, {
       method: "POST",
-      headers: { "Content-Type": file ? "application/octet-stream" : "application/json" },
-      body: file ? body : JSON.stringify(body),
+      headers: { "Content-Type": isFile ? "application/octet-stream" : "application/json" },
+      body: isFile ? body : JSON.stringify(body),
     });
     text = await response.text();
   } catch {
-    showTrouble(LOST);
+    notice("lost", LOST);
     throw new Lost("The server is not answering.");
   }
   const isJson = response.headers.get("Content-Type")?.includes("json");
   if (response.ok && isJson) return JSON.parse(text);
-  throw new Error(isJson ? JSON.parse(text).error : `The server answered: ${response.statusText}`);
+  const Failure = response.status < 500 ? Refused : Error;
+  throw new Failure(isJson ? JSON.parse(text).error : `The server answered: ${response.statusText}`);
 }
-
-export function showTrouble(message) {
-  const banner = $("#lost");
-  if (banner.textContent !== message) banner.textContent = message;
-  banner.hidden = !message;
-}
-
-export const inTrouble = () => !$("#lost").hidden;
 
 /** Wraps a request so that only the answer to its latest call comes back; others give null. */
 export function latestOnly(request) {
@@ -42,3 +38,9 @@ export function latestOnly(request) {
     return turn === latest ? answer : null;
   };
 }
+
+export function batches(list, size) {
+  return Array.from({ length: Math.ceil(list.length / size) }, (_, n) => list.slice(n * size, (n + 1) * size));
+}
+
+export const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));

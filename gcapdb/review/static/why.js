@@ -1,66 +1,98 @@
 // The tagged images, and the regions, that a term came through.
 
-import { decide } from "./collection.js";
-import { $, count, fill, h, link, percent, quoted } from "./dom.js";
-import { busy, empty, failed, fileName, mark, picture, searchLink, tagList, verdictOn } from "./parts.js";
-import { ask, latestOnly } from "./server.js";
+import { accept, confirm, reject } from "./decisions.js";
+import { $, fill, h } from "./dom.js";
+import { busy, failed, fileName, tagLine } from "./parts.js";
+import { askPhotos, follow, standing } from "./photos.js";
+import { cover, mark, picture } from "./picture.js";
+import { link } from "./router.js";
+import { latestOnly } from "./server.js";
+import { count, percent, quoted } from "./text.js";
 
 const MARKED = 3;
-const load = latestOnly((image, term) => ask("why", { image, term }));
-const isPart = (box) => box && (box[2] - box[0]) * (box[3] - box[1]) < 1;
+const SAME_BOX = 0.7; // the overlap at which one box would hide another
+const LITTLE = 0.2; // of a tag's score, that came by other ways than the tag itself
 
-export async function showWhy(image, term) {
+const load = latestOnly((image, term) =>
+  askPhotos("why", { image, term }, ({ tiles, evidence, alike }) => [...tiles, ...evidence, ...alike]));
+
+export async function showWhy(ids, term) {
   const dialog = $("#why");
-  const [actions, body] = [h("div.cluster"), h("div.body", {}, busy("Tracing the walk"))];
+  const body = h("div.body", {}, busy("Tracing the walk"));
   const close = h("button", { autofocus: true, onclick: () => dialog.close() }, "Close");
-  fill(dialog, h("div.toolbar", {}, h("h2", {}, `Why ${quoted(term)}?`), h("div.cluster.end", {}, actions, close)), body);
+  fill(dialog, h("div.toolbar", {}, h("h2", {}, `Why ${quoted(term)}?`), h("div.cluster.end", {}, verdictButtons(ids, term), close)), body);
   dialog.showModal();
   try {
-    const answer = await load(image, term);
-    if (!answer) return;
-    const [tile] = answer.tiles;
-    fill(actions, verdictButtons(tile, answer.term));
-    fill(body, answer.evidence.length || Object.keys(answer.besides).length ? evidence(tile, answer) : empty("No evidence", "No walk from this image reaches the term."));
+    const answer = await load(ids[0], term);
+    if (answer) fill(body, explanation(ids[0], answer));
   } catch (error) {
     fill(body, failed(error));
   }
 }
 
-function verdictButtons(tile, term) {
-  const button = (name, label, key, verdict, verb) => h(name, {
+/** A key closes the dialog. A click does not, or a second one would land on the page beneath. */
+function verdictButtons(ids, term) {
+  const had = standing(ids, term).state === "tagged";
+  const button = (name, label, key, decide) => h(`button.${name}`, {
     "data-key": key,
-    onclick() {
-      $("#why").close();
-      decide([tile.id], term, verdict, verb);
+    onclick(event) {
+      decide([ids], term);
+      if (!event.detail) $("#why").close();
     },
   }, label);
-  if (![undefined, "rejected"].includes(verdictOn(tile, term))) return button("button", "Remove tag", "r", "rejected", "Removed");
-  return [button("button.primary", "Accept", "a", "accepted"), button("button", "Reject", "r", "rejected")];
+  const buttons = h("div.cluster.verdicts", {},
+    button("yes", had ? "Keep" : "Accept", "a", had ? confirm : accept), button("no", had ? "Remove" : "Reject", "r", reject));
+  return follow(buttons, ids, () => (buttons.dataset.state = standing(ids, term).state));
 }
 
-function evidence(tile, { term, evidence, others, besides }) {
-  const rest = [...evidence.map((each) => each.share), ...Object.values(besides)].reduce((left, share) => left - share, 1);
+function explanation(id, { term, evidence, others, besides, own, alike }) {
+  const rest = [...evidence.map(({ share }) => share), ...Object.values(besides)].reduce((left, share) => left - share, 1);
+  const none = !evidence.length && !Object.keys(besides).length;
   return [
-    besides.name && h("p", {}, `${percent(besides.name)} of the score came from how well the picture matches the name ${quoted(term)}.`),
-    besides.shoot && h("p", {}, `Other images of the same shoot have ${quoted(term)}, which is taken for an event.`),
-    evidence.length > 0 && h("p.quiet", {}, "Each pair shows ", h("bdi", {}, tile.id), ` beside an image tagged ${quoted(term)}, `,
-      "with that image’s share of the score. Boxes of one colour are regions that matched."),
-    h("div.pairs", {}, evidence.map((match) => pair(tile, match))),
-    h("p.quiet", {}, others > 0 && `The other ${percent(rest)} came through ${count(others, "more image")}. `,
-      h("a", { href: link("term", { term }) }, `See every candidate for ${quoted(term)}`)),
+    alike.length > 0 && [
+      h("p", {}, `This photo has the tag, which is no evidence for itself. `,
+        !none && own > 1 - LITTLE && h("strong", {}, "Little else speaks for it. "), "These tagged photos look most like it:"),
+      h("div.grid.alike", {}, alike.map((tile) => h("div.card", {}, cover([tile.id]), tagLine([tile.id])))),
+    ],
+    none && h("p", {}, h("strong", {}, `No other photo with ${quoted(term)} is linked to this one.`)),
+    besides.name > 0 && h("p", {}, `${percent(besides.name)} of the evidence is how well the picture matches the name ${quoted(term)}.`),
+    besides.shoot > 0 && h("p", {}, `Other photos of the same shoot have ${quoted(term)}, which is taken for an event.`),
+    evidence.length > 0 && h("p.quiet", {},
+      `Each pair shows this photo beside one tagged ${quoted(term)}, with that one’s share of the evidence. Boxes of one colour are regions that matched.`),
+    h("div.pairs", {}, evidence.map((match) => pair(id, match))),
+    h("p.quiet", {}, others > 0 && `The other ${percent(rest)} came through ${count(others, "more photo")}. `,
+      h("a", { href: link("search", { term }) }, `See every candidate for ${quoted(term)}`)),
   ];
 }
 
-function pair(tile, match) {
-  const parts = match.pairs.filter((each) => isPart(each.box) || isPart(each.match_box)).slice(0, MARKED);
-  const whole = match.pairs.find((each) => each.box && !isPart(each.box) && !isPart(each.match_box));
-  const marks = (side) => parts.map((each, n) => each[side] && mark(each[side], `span.colour-${n}`));
+const area = ([left, top, right, bottom]) => Math.max(right - left, 0) * Math.max(bottom - top, 0);
+const isPart = (box) => Boolean(box) && area(box) < 1;
+
+function hides(a, b) {
+  if (!isPart(a) || !isPart(b)) return false;
+  const shared = area(a.map((edge, n) => (n < 2 ? Math.max : Math.min)(edge, b[n])));
+  return shared / (area(a) + area(b) - shared) > SAME_BOX;
+}
+
+/** The strongest pairs of regions, without any whose box would lie on a stronger one's. */
+function distinct(pairs) {
+  const kept = [];
+  for (const each of pairs.filter(({ box, match_box }) => isPart(box) || isPart(match_box))) {
+    if (!kept.some(({ box, match_box }) => hides(box, each.box) || hides(match_box, each.match_box))) kept.push(each);
+  }
+  return kept.slice(0, MARKED);
+}
+
+function pair(id, match) {
+  const parts = distinct(match.pairs);
+  const whole = match.pairs.find(({ box, match_box }) => box && !isPart(box) && !isPart(match_box));
+  const marks = (side) => parts.map((each, n) => isPart(each[side]) && mark(each[side], `span.colour-${n}`));
   return h("figure.card", {},
-    h("div.sides", {}, picture(tile, { marks: marks("box") }), searchLink(match, picture(match, { marks: marks("match_box") }))),
+    h("div.sides", {}, picture(id, { marks: marks("box") }), cover([match.id], marks("match_box"))),
     h("figcaption", {},
-      h("div.caption", {}, h("strong", {}, percent(match.share)), fileName(match)),
-      tagList(match.tags),
+      h("div.caption", {}, h("strong", {}, percent(match.share)), fileName(match.id)),
+      tagLine([match.id]),
       h("div.legend.quiet", {},
-        whole && h("span", {}, `whole image ${percent(whole.share)}`),
+        whole && h("span", {}, `whole photo ${percent(whole.share)}`),
         parts.map((each, n) => h(`span.swatch.colour-${n}`, {}, percent(each.share))))));
 }

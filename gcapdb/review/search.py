@@ -1,0 +1,178 @@
+"""The routes that find images: by filters, terms, words, an image, a region or a dropped file."""
+
+import base64
+import io
+import secrets
+from bisect import bisect_right
+from collections.abc import Sequence
+from functools import partial
+from itertools import chain, islice
+from typing import Any
+
+from gcapdb import Collection, Place, Ranking
+from gcapdb.errors import InputError
+from gcapdb.review.arrivals import Arrivals
+from gcapdb.review.request import MOST, Json, Request
+from gcapdb.review.tiles import (
+    MIN_CONFIDENCE,
+    can_calibrate,
+    confidences,
+    stacked,
+    stored_id,
+    tiles_of,
+)
+
+RELATED_TERMS = 15
+KEPT_DROPS = 16
+FRAMES = 6  # images that are read for each stack that is asked for
+WHOLE = (0, 0, 1, 1)
+
+
+class Search:
+    ROUTES = ("images", "queue", "listing", "folders", "candidates", "search", "regions")
+
+    def __init__(self, photos: Collection, arrivals: Arrivals) -> None:
+        self.photos = photos
+        self._arrivals = arrivals
+        self._drops: dict[str, Json] = {}  # rows, so that a search is refined with no new upload
+
+    def images(self, _: Request) -> Json:
+        """Every id, at a cost that grows with the collection. The page asks for a `listing`."""
+        ids, tagged = self.photos.find(pairs=False), set(self.photos.find(only="tagged"))
+        return {"ids": ids, "tagged": [int(id_ in tagged) for id_ in ids]}
+
+    def queue(self, asked: Request) -> Json:
+        """A page of `top` ids. It is named by the id before it, so that tagging shifts no page.
+
+        `previous` and `next` are the `after` of those pages, or None where there is none.
+        """
+        find = partial(self.photos.find, only=asked.only, pairs=False)
+        count = partial(self.photos.count, only=asked.only, pairs=False)
+        total, first = count(), 0
+        if asked.after and (ids := find(after=asked.after, limit=asked.top + 1)):
+            first = total - count(after=asked.after)
+        else:
+            ids = find(limit=asked.top + 1)  # also once the rest is done, for what was passed over
+        before = find(offset=first - asked.top - 1, limit=1) if first > asked.top else []
+        return {
+            "ids": ids[: asked.top],
+            "first": first,
+            "total": total,
+            "previous": next(iter(before), "") if first else None,
+            "next": ids[asked.top - 1] if len(ids) > asked.top else None,
+        }
+
+    def listing(self, asked: Request) -> Json:
+        """The first `top` stacks `after` an id that have the terms and pass the filters.
+
+        `next` is the `after` of the following page, and `left` counts the images from there on.
+        """
+        where: Json = {"term": asked.terms, "name": asked.name or None, "pairs": False}
+        where |= self.filters(asked) | {"after": asked.after or None}
+        ids, total = self.photos.find(**where, limit=FRAMES * asked.top), self.photos.count(**where)
+        stacks = self.photos.stacks(*ids)
+        if total > len(ids):
+            stacks = stacks[:-1] or stacks  # the last may go on
+        files = list(chain.from_iterable(stacks[: asked.top]))
+        last = max(set(files).intersection(ids), default="")
+        return {
+            "stacks": [{"ids": files} for files in stacks[: asked.top]],
+            "tiles": tiles_of(self.photos, files),
+            "total": total,
+            "left": total - bisect_right(ids, last),
+            "next": last,
+        }
+
+    def folders(self, asked: Request) -> Json:
+        found = self.photos.folders(asked.under).items()
+        return {"folders": list(islice(found, MOST)), "more": len(found) > MOST}
+
+    def candidates(self, asked: Request) -> Json:
+        (term,) = self.photos.terms(asked.term)
+        found = self.photos.candidates(
+            term.term, min_confidence=MIN_CONFIDENCE, top=asked.top + 1, **self._narrowed(asked)
+        )
+        extras = [{"confidence": x} for x in confidences(found).values()]
+        return self._results(asked, found.ids[: asked.top], extras) | {
+            "term": term.term,
+            "calibrated": not found.uncalibrated and can_calibrate(self.photos),
+            "more": len(found) > asked.top,
+        }
+
+    def search(self, asked: Request) -> Json:
+        images: list[Any] = [stored_id(self.photos, id_) for id_ in asked.images]
+        start: Json = {"term": asked.terms, "text": asked.words or (), "region": asked.regions}
+        start["image"] = [*images, *self._dropped(asked.dropped)]
+        related, extras = Ranking(()), []
+        if self.photos.terms():
+            related = self.photos.similar(**start, find="terms", top=RELATED_TERMS)
+        if asked.regions:
+            places = self._like_region(start, asked)
+            ids, extras = [x.image for x in places], [{"box": x.box} for x in places]
+        else:
+            ids = self.photos.similar(**start, top=asked.top, **self._narrowed(asked)).ids
+        more = len(ids) == asked.top
+        return self._results(asked, ids, extras) | {"more": more, "related": related.entries}
+
+    def regions(self, asked: Request) -> Json:
+        """An image's tile, with the parts of it that a search can start from."""
+        regions = self.photos.regions(stored_id(self.photos, asked.image))
+        parts = [
+            {"id": f"{asked.image}#{number}", "box": region.box}
+            for number, region in enumerate(regions)
+            if region.box not in (None, WHOLE)
+        ]
+        return {"tiles": tiles_of(self.photos, [asked.image], [{"regions": parts}])}
+
+    def drop(self, data: bytes) -> Json:
+        """A dropped file is searched with, and never stored."""
+        token = secrets.token_hex(8)
+        row: Json = {"image": token, "regions": {}}
+        try:
+            regions = self.photos.regions(io.BytesIO(data))
+        except InputError as error:  # the page knows the file's name, and adds it
+            raise InputError(str(error).removeprefix("image 1: ")) from error
+        for region in regions:
+            row["regions"].setdefault(region.modality, []).append(region.vector)
+        self._drops = dict([*self._drops.items(), (token, row)][-KEPT_DROPS:])
+        # Made here, since a browser cannot show TIFF or HEIC.
+        preview = base64.b64encode(self.photos.thumbnail(io.BytesIO(data)) or b"").decode()
+        return {"token": token, "preview": f"data:image/jpeg;base64,{preview}"}
+
+    def filters(self, asked: Request) -> Json:
+        """As the client's arguments."""
+        given = {name: getattr(asked, name) or None for name in ("only", "under", "since", "until")}
+        return given | {"among": self._arrivals.new() if asked.new else None}
+
+    def _narrowed(self, asked: Request) -> Json:
+        """The filters of a ranking, which knows no file names."""
+        filters = self.filters(asked)
+        return {"among": self.photos.find(name=asked.name, **filters)} if asked.name else filters
+
+    def _results(self, asked: Request, ids: Sequence[str], extras: Sequence[Json]) -> Json:
+        if asked.stacked:
+            return stacked(self.photos, ids, extras)
+        return {"tiles": tiles_of(self.photos, ids, extras)}
+
+    def _dropped(self, token: str) -> list[Json]:
+        if token and token not in self._drops:
+            raise InputError("the dropped file is no longer held. Drop it again.")
+        return [self._drops[token]] if token else []
+
+    def _like_region(self, start: Json, asked: Request) -> list[Place]:
+        """Each other image's best region of its kind. Those of its own are always near."""
+        image, _, number = asked.regions[0].rpartition("#")
+        own = self.photos.regions(stored_id(self.photos, image))
+        modality = {str(n): region.modality for n, region in enumerate(own)}.get(number)
+        where, top = self._narrowed(asked), 2 * asked.top + len(own)
+        while True:
+            found = self.photos.similar(
+                **start, **where, find="regions", top=top, modality=modality
+            )
+            best: dict[str, Place] = {}
+            for place in found.places.values():
+                best.setdefault(place.image, place)
+            best.pop(image, None)
+            if len(best) >= asked.top or len(found) < top:
+                return list(best.values())[: asked.top]
+            top *= 2

@@ -1,0 +1,36 @@
+// A person's decisions on stacks of photos. Each shows at once, and repeating one changes nothing.
+
+import { toast } from "./notices.js";
+import { post } from "./outbox.js";
+import { exists, isTag, verdictOn } from "./photos.js";
+import { count, fileOf, photosIn, quoted } from "./text.js";
+
+/** `stacks` are lists of ids. A frame on which the term was rejected stays so, unless all are. */
+export function accept(stacks, term) {
+  const frames = (ids) => {
+    const open = ids.filter((id) => verdictOn(id, term) !== "rejected");
+    return open.length ? open : ids;
+  };
+  return decide("Accept", stacks.map(frames), [term], "accepted", (now) => !isTag(now));
+}
+
+export const tag = (stacks, terms) => decide("Add", stacks, terms, "user", (now) => !isTag(now));
+export const reject = (stacks, term) => decide("Reject", stacks, [term], "rejected");
+export const remove = (stacks, term) => decide("Remove", stacks, [term], "rejected");
+export const confirm = (stacks, term) => decide("Keep", stacks, [term], "accepted");
+export const allow = (stacks, term) => decide("Allow", stacks, [term], null, (now) => now === "rejected");
+
+function decide(verb, stacks, terms, verdict, isNeeded = (now) => now !== verdict) {
+  const pairs = stacks.flat().filter(exists).flatMap((image) => terms.map((term) => ({ image, term })));
+  const reverts = pairs
+    .map(({ image, term }) => ({ image, term, verdict: verdictOn(image, term) }))
+    .filter((before) => isNeeded(before.verdict));
+  if (!reverts.length) return Promise.resolve(true);
+
+  const images = [...new Set(reverts.map(({ image }) => image))];
+  const photos = stacks.reduce((sum, ids) => sum + photosIn(ids), 0);
+  const what = `${verb} ${terms.map(quoted).join(", ")} on ${photos === 1 ? fileOf(images[0]) : count(photos, "photo")}`;
+  const decisions = reverts.map((pair) => ({ ...pair, verdict }));
+  if (stacks.length > 1) toast(what);
+  return post({ route: "decide", body: { decisions }, what, images, reverts });
+}

@@ -1,0 +1,84 @@
+// The filters by folder, date and novelty, which Review, Search and Write keep in their address.
+
+import { collection, events, report } from "./collection.js";
+import { $, fill, h } from "./dom.js";
+import { go } from "./router.js";
+import { ask, latestOnly } from "./server.js";
+import { fileOf, folderOf, number, termKey } from "./text.js";
+
+const NAMES = ["under", "since", "until", "new"];
+const DAY_MS = 86_400_000;
+const LISTED_FOLDERS = 200;
+
+/** Those that are set, as both an address and the server take them. */
+export const filtersOf = (parameters) => Object.fromEntries([...parameters].filter(([name]) => NAMES.includes(name)));
+
+/** `address(changes)` gives the view's address with some filters changed. */
+export function filterBar(filters, address) {
+  const { under, since, until } = filters;
+  const period = since === until ? since : [since && `from ${since}`, until && `to ${until}`].filter(Boolean).join(" ");
+  return h("div.cluster.filters", {},
+    menu("Folder", under && fileOf(under), address({ under: null }), (panel) => folderMenu(panel, under ?? "", address)),
+    menu("Date", period, address({ since: null, until: null }), (panel) => dateMenu(panel, filters, address)),
+    h("a.button.new", {
+      href: address({ new: !filters.new }), "aria-current": Boolean(filters.new) && "true",
+      title: "The photos that came into the collection in the last seven days",
+    }, "New this week ", h("span.number", {}, newCount())));
+}
+
+const newCount = () => (collection.new ? number(collection.new) : "");
+events.addEventListener("summary", () => $(".new .number")?.replaceChildren(newCount()));
+
+function menu(name, value, without, draw) {
+  const panel = h("div.menu", { popover: "auto" });
+  const button = h("button", { "aria-label": name }, h("span.leaf", {}, value || name), !value && h("span.caret"));
+  button.popoverTargetElement = panel;
+  panel.addEventListener("beforetoggle", ({ newState }) => {
+    if (newState !== "open") return;
+    const { left, bottom } = button.getBoundingClientRect();
+    Object.assign(panel.style, { top: `${bottom + 4}px`, left: `min(${left}px, 100vw - 336px)` });
+    draw(panel);
+  });
+  return h("div.filter", { "aria-current": Boolean(value) && "true" }, button,
+    value && h("a.icon.reject", { href: without, "aria-label": `Any ${name.toLowerCase()}` }), panel);
+}
+
+const loadFolders = latestOnly((under) => ask("folders", { under }));
+
+async function folderMenu(panel, folder, address) {
+  const answer = await loadFolders(folder).catch((error) => void report(error));
+  if (!answer) return;
+  const browse = (other) => () => folderMenu(panel, other, address);
+  if (folder && !answer.folders.length) return folderMenu(panel, folderOf(folder), address);
+
+  const list = h("ul");
+  const entry = ([path, files]) => h("li", {},
+    h("a", { href: address({ under: path }) }, h("bdi.leaf", {}, fileOf(path)), h("span.quiet", {}, number(files))),
+    h("button.icon.into", { "aria-label": `Folders in ${path}`, onclick: browse(path) }));
+  function narrow(text) {
+    const found = answer.folders.filter(([path]) => termKey(fileOf(path)).includes(termKey(text)));
+    const more = answer.more || found.length > LISTED_FOLDERS;
+    fill(list, found.slice(0, LISTED_FOLDERS).map(entry), (more || !found.length) && h("li.quiet", {}, more ? "There are more. Type a name." : "No folders"));
+  }
+  const field = h("input", { placeholder: "Find a folder", "aria-label": "Find a folder", oninput: () => narrow(field.value) });
+  narrow("");
+  fill(panel, folder && h("button.text", { onclick: browse(folderOf(folder)) }, `‹ ${folder}`), field, list);
+  field.focus();
+}
+
+function dateMenu(panel, { since, until }, address) {
+  const daysAgo = (days) => new Date(Date.now() - days * DAY_MS).toLocaleDateString("sv"); // as 2024-05-31
+  const preset = (label, since) => h("li", {}, h("a", { href: address({ since, until: null }) }, label));
+  const field = (name, value) => h("input", { name, value, placeholder: "2024, 2024-05 or 2024-05-31", pattern: String.raw`\d{4}(-\d\d){0,2}` });
+  function onsubmit(event) {
+    event.preventDefault();
+    go(address(Object.fromEntries(new FormData(event.target))));
+  }
+  fill(panel,
+    h("ul", {}, preset("Taken in the last 7 days", daysAgo(7)), preset("In the last 30 days", daysAgo(30)), preset("This year", daysAgo(0).slice(0, 4))),
+    h("form", { onsubmit },
+      h("label", {}, "From", field("since", since)),
+      h("label", {}, "To", field("until", until)),
+      h("button.primary", {}, "Apply")),
+    h("p.quiet", {}, "A date leaves out the photos that have no capture time."));
+}

@@ -1,0 +1,56 @@
+// Pictures of photos and of stacks, and boxes on them.
+
+import { h } from "./dom.js";
+import { isShown } from "./notices.js";
+import { photo } from "./photos.js";
+import { photosIn } from "./text.js";
+
+/** `size` is "large", "screen" or "full"; without one, a thumbnail. */
+export const pictureAddress = (id, size) => `/picture?${new URLSearchParams({ id })}${size ? `&${size}` : ""}`;
+
+/** The photo, fitted whole into its stage, with `marks` laid over it. */
+export function picture(id, { marks = [], size, src } = {}) {
+  const stage = h("span.stage");
+  const absent = (why) => stage.replaceChildren(h("span.absent", {}, why));
+  if (!src && !photo(id).file) {
+    absent(photo(id).gone ? "No longer in the collection" : "No picture");
+    return stage;
+  }
+  const image = h("img", {
+    loading: "lazy",
+    alt: id,
+    draggable: "false",
+    src: src ?? pictureAddress(id, size),
+    onload() {
+      stage.style.setProperty("--ratio", image.naturalWidth / image.naturalHeight);
+      stage.classList.add("loaded");
+    },
+    onerror: () => absent(isShown("lost") ? "Not loaded" : "File missing or unreadable"),
+  });
+  stage.append(h("span.frame", {}, image, marks));
+  return stage;
+}
+
+export function mark([left, top, right, bottom], name = "span") {
+  return h(`${name}.mark`, { vars: { left, top, width: right - left, height: bottom - top } });
+}
+
+export function stackLabel(ids) {
+  const frames = photosIn(ids);
+  return [frames > 1 && `${frames} frames`, ids.length > frames && "RAW+JPEG"].filter(Boolean).join(" · ");
+}
+
+/** A stack's first photo, as the button that opens the large view. */
+export function cover(ids, marks) {
+  const attributes = { tabindex: -1, "data-key": "enter", "data-stack": JSON.stringify(ids), "aria-label": `Open ${ids[0]}` };
+  return h(ids.length > 1 ? "button.cover.stack" : "button.cover", attributes,
+    picture(ids[0], { marks }), ids.length > 1 && h("span.badge", {}, stackLabel(ids)));
+}
+
+export const stackOf = (cover) => JSON.parse(cover.dataset.stack);
+
+/** Resolves to the picture once it can be shown at once, or to null if there is none. */
+export function preload(id, size) {
+  const image = h("img", { src: pictureAddress(id, size), alt: "", draggable: "false" });
+  return image.decode().then(() => image, () => null);
+}

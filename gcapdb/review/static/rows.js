@@ -1,0 +1,105 @@
+// A stack's terms as rows to accept or reject.
+//
+// Rows hold still. A decided row stays in its place and shows its verdict, so that what a press
+// does never depends on how fast the server is.
+
+import { accept, allow, reject } from "./decisions.js";
+import { all, fill, h, setVariables } from "./dom.js";
+import { termLabel } from "./parts.js";
+import { follow, standing } from "./photos.js";
+import { percent, photosIn, quoted, termKey } from "./text.js";
+import { showWhy } from "./why.js";
+
+const UNSEEN_MS = 500; // a row that has only just appeared takes no press
+
+/** The list has `step`, which moves the cursor, and the methods below that change its rows. */
+export function termRows(ids) {
+  const list = h("ul.rows");
+  const rows = () => all(".row", list);
+  const rowOf = (term) => rows().find((row) => termKey(row.dataset.term) === termKey(term));
+  const isOpen = (row) => standing(ids, row.dataset.term).state === "open";
+  let finished = false; // whether the cursor has passed the last row
+
+  function point(at) {
+    for (const row of rows()) row.classList.toggle("current", row === at);
+    finished = !at && rows().length > 0;
+    if (list.closest("#viewer")) at?.scrollIntoView({ block: "nearest" });
+  }
+
+  function build(entry) {
+    const row = termRow(ids, entry, () => point(rows().slice(rows().indexOf(row) + 1).find(isOpen)));
+    return row;
+  }
+
+  return Object.assign(list, {
+    has: (term) => Boolean(rowOf(term)),
+    entries: () => rows().map((row) => row.entry),
+
+    step(by) {
+      const at = rows().findIndex((row) => row.matches(".current"));
+      const next = rows()[(at < 0 ? rows().length : at) + by];
+      if (next) point(next);
+      return Boolean(next);
+    },
+
+    /** Entries are {term, confidence}. The cursor starts at the first that is undecided. */
+    replace(entries) {
+      fill(list, entries.map(build));
+      point(rows().find(isOpen));
+    },
+
+    /** A row for a term that a person has just typed. */
+    add(term) {
+      if (!rowOf(term)) list.append(build({ term }));
+    },
+
+    /** Fresh suggestions take free rows, and with `displace` those of terms that no longer fit. */
+    merge(entries, { room, displace }) {
+      const fresh = new Set(entries.map(({ term }) => rowOf(term)));
+      const outdated = rows().filter((row) => displace && isOpen(row) && !fresh.has(row));
+      for (const entry of entries) {
+        if (rowOf(entry.term)) {
+          rowOf(entry.term).rate(entry);
+          continue;
+        }
+        const row = build({ ...entry, appeared: performance.now() });
+        if (rows().length < room) list.append(row);
+        else outdated.pop()?.replaceWith(row);
+      }
+      if (!finished && !rows().some((row) => row.matches(".current"))) point(rows().find(isOpen));
+    },
+  });
+}
+
+function termRow(ids, { term, confidence, appeared = -Infinity }, decided) {
+  const button = (name, label, key, decide) => h(`button.icon.${name}`, {
+    tabindex: -1, title: `${label} (${key.toUpperCase()})`, "aria-label": `${label} ${term}`, "data-key": key,
+    onclick() {
+      if (performance.now() < appeared + UNSEEN_MS) return;
+      decide([ids], term);
+      decided();
+    },
+  });
+  const note = h("span.share");
+  const again = h("button.text", { tabindex: -1, title: "Let it be suggested again", onclick: () => allow([ids], term) }, "allow");
+  const row = h(appeared > 0 ? "li.row.fresh" : "li.row", { "data-term": term },
+    h("button.term", { tabindex: -1, title: `Why ${quoted(term)}? (W)`, "data-key": "w", onclick: () => showWhy(ids, term) }, termLabel(term)),
+    note, button("accept", "Accept", "a", accept), button("reject", "Reject", "r", reject));
+
+  function draw() {
+    const { state, tagged, pending } = standing(ids, term);
+    const chance = confidence === null ? "guess" : confidence && percent(confidence);
+    const some = tagged.length < ids.length && `${photosIn(tagged)} of ${photosIn(ids)}`;
+    row.dataset.state = state;
+    row.entry = { term, confidence };
+    row.classList.toggle("pending", pending);
+    setVariables(row, { share: confidence ?? 0 });
+    fill(note, { open: chance, tagged: some, rejected: again }[state]);
+  }
+
+  row.rate = (entry) => {
+    ({ confidence } = entry);
+    draw();
+  };
+  return follow(row, ids, draw);
+}

@@ -1,0 +1,25 @@
+// Asking for suggestions, and saying why there are none.
+
+import { collection } from "./collection.js";
+import { h } from "./dom.js";
+import { askPhotos } from "./photos.js";
+import { link } from "./router.js";
+import { sentence } from "./text.js";
+
+const known = new Map();
+
+/** The latest {suggestions, reason} that came for a photo, if any did. */
+export const suggestionsFor = (id) => known.get(id);
+
+/** Resolves to whether their confidences are calibrated. */
+export async function loadSuggestions(images) {
+  const { tiles, calibrated } = await askPhotos("cards", { images });
+  for (const { id, suggestions, reason } of tiles) known.set(id, { suggestions, reason });
+  return calibrated;
+}
+
+export function nothingToSuggest(id) {
+  const reason = known.get(id)?.reason ?? (collection.terms.length ? "no term fits it" : "no photo has a tag yet");
+  return h("p.none.quiet", {}, `Nothing to suggest. ${sentence(reason)} `,
+    "Type a tag, or ", h("a", { href: link("search", { image: id }), tabindex: -1 }, "tag it with its look-alikes"), ".");
+}

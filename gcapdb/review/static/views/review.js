@@ -1,0 +1,182 @@
+// The queue: a page of cards at a time, each with its suggestions to accept or reject.
+//
+// `memory.pages` has the pages that were seen, so that going back shows the same cards again.
+
+import { collection, report } from "../collection.js";
+import { remove, tag } from "../decisions.js";
+import { $, all, fill, focusOn, h, isOnScreen, setVariables } from "../dom.js";
+import { filterBar, filtersOf } from "../filters.js";
+import { pause } from "../keys.js";
+import { CALIBRATING, busy, empty, failed, fileName, progressBar, segments, termLabel, uncalibrated } from "../parts.js";
+import { askPhotos, follow, isTag, loadPhotos, photo, standing, termsOf, verdictsOf } from "../photos.js";
+import { cover, preload } from "../picture.js";
+import { link, restart } from "../router.js";
+import { termRows } from "../rows.js";
+import { latestOnly } from "../server.js";
+import { loadSuggestions, nothingToSuggest, suggestionsFor } from "../suggestions.js";
+import { tagField } from "../tag-field.js";
+import { count, number, photosIn, quoted, termKey } from "../text.js";
+import { showWhy } from "../why.js";
+
+const PAGE = 20;
+const FEWEST_ROWS = 3;
+const KINDS = [["untagged", "Untagged"], ["tagged", "Tagged"], ["all", "All"]];
+
+const photosOn = (stacks) => stacks.reduce((sum, { ids }) => sum + photosIn(ids), 0);
+
+export async function review({ root, parameters, memory }) {
+  const show = parameters.get("show") ?? "untagged";
+  const filters = filtersOf(parameters);
+  const address = (changes) => link("review", { show, ...filters, ...changes });
+  const list = (after) => askPhotos("listing", { ...filters, only: show === "all" ? null : show, after, top: PAGE });
+  const [status, body] = [h("div.cluster.end.pager"), h("div.body")];
+  fill(root, h("div.toolbar.sticky", {}, segments(KINDS, show, (show) => address({ show })), filterBar(filters, address), status), body);
+
+  const pages = (memory.pages ??= []);
+  let cards = [];
+  let turning = false;
+
+  /** The page after the last one with photos is the queue's end. */
+  async function open(at) {
+    cards = [];
+    fill(body, busy("Finding suggestions", CALIBRATING));
+    if (pages[at]?.stacks.length) await loadPhotos(pages[at].stacks.flatMap(({ ids }) => ids));
+    else {
+      const { stacks, next, left } = await list(pages[at - 1]?.next ?? "");
+      pages[at] = { stacks, next, left };
+    }
+    memory.at = at;
+    const { stacks, next, left } = pages[at];
+    const calibrated = !stacks.length || await loadSuggestions(stacks.map(({ ids }) => ids[0]));
+    const lengths = stacks.map(({ ids, rows }) => (rows ?? suggestionsFor(ids[0])?.suggestions ?? []).length);
+    const room = Math.max(FEWEST_ROWS, ...lengths);
+    setVariables(body, { rows: room });
+    cards = stacks.map((stack) => card(stack, room));
+    fill(body, !stacks.length ? end(show, filters, pages, address) : [
+      !calibrated && collection.terms.length > 0 && uncalibrated(collection.limits.fewest),
+      h("div.grid.wide", {}, cards),
+      h("div.foot", {}, h("button.primary", { onclick: () => turn(1) }, left ? `Next page · ${number(left)} to go` : "Finish")),
+    ]);
+    follow(status, stacks.flatMap(({ ids }) => ids), showProgress);
+    if (left) prepare(next).catch(report);
+  }
+
+  async function prepare(after) {
+    for (const { ids: [id] } of (await list(after)).stacks) {
+      if (root.isConnected && photo(id).file) await preload(id);
+    }
+  }
+
+  async function turn(by) {
+    if (turning || memory.at + by < 0 || (by > 0 && !pages[memory.at].stacks.length)) return;
+    turning = true;
+    await open(memory.at + by).catch((error) => fill(body, failed(error)));
+    turning = false;
+    if (!root.isConnected) return;
+    scrollTo(0, 0);
+    focusOn(cards.at(by > 0 ? 0 : -1));
+  }
+
+  /** Done are the photos of earlier pages, and those of this one that have had a decision. */
+  function showProgress() {
+    const { stacks, left } = pages[memory.at];
+    const before = photosOn(pages.slice(0, memory.at).flatMap((page) => page.stacks));
+    const [done, total] = [before + photosOn(stacks.filter(isDecided)), before + photosOn(stacks) + left];
+    fill(label, total > 0 && [progressBar(done, total), h("span.quiet", {}, `${number(done)} of ${number(total)} done`)]);
+    previous.disabled = memory.at === 0;
+    next.disabled = !stacks.length;
+  }
+
+  const label = h("span.cluster");
+  const previous = h("button", { "data-key": "p", disabled: true, onclick: () => turn(-1) }, "Previous");
+  const next = h("button", { "data-key": "n", disabled: true, onclick: () => turn(1) }, "Next");
+  fill(status, label, previous, next);
+
+  const fresh = latestOnly(async (shown) => {
+    await pause();
+    await loadSuggestions(shown.map((each) => each.dataset.id));
+    await pause();
+    return shown;
+  });
+
+  async function update() {
+    if (cards.length) for (const each of (await fresh(cards)) ?? []) each.refresh();
+    else if (!turning && memory.at === 0 && (await list("")).total) await open(0);
+  }
+
+  await open(memory.at ?? 0);
+  return { update, next: () => turn(1), previous: () => turn(-1) };
+}
+
+const verdictsIn = (ids) => JSON.stringify(ids.map((id) =>
+  [...verdictsOf(id)].filter(([, { verdict }]) => verdict).map(([key, { verdict }]) => [key, isTag(verdict)]).sort()));
+const isDecided = (stack) => stack.verdicts !== verdictsIn(stack.ids);
+
+/** A card keeps its rows in `stack`, so that a decided one is still there after a reload. */
+function card(stack, room) {
+  const { ids } = stack;
+  const [rows, note, chips] = [termRows(ids), h("div.reason"), h("div.chips")];
+  const offered = () => suggestionsFor(ids[0])?.suggestions ?? [];
+  const element = h("article.item.card", { tabindex: 0, "aria-label": ids[0], "data-id": ids[0] },
+    cover(ids), fileName(ids[0]),
+    h("a.unseen", { href: link("search", { image: ids[0] }), "data-key": "s", tabindex: -1 }, "Photos like this one"),
+    h("div.suggestions", {}, rows, note), chips,
+    tagField("Add tags", (terms) => tag([ids], terms)));
+
+  function draw() {
+    const listed = new Set(all(".chip", chips).map((chip) => termKey(chip.dataset.term)));
+    chips.append(...termsOf(ids).filter((term) => !rows.has(term) && !listed.has(termKey(term))).map((term) => chip(ids, term)));
+    element.classList.toggle("decided", isDecided(stack));
+  }
+
+  function settle() {
+    stack.rows = rows.entries();
+    fill(note, !stack.rows.length && nothingToSuggest(ids[0]));
+  }
+
+  /** Only a card that nobody can see or has touched is sorted afresh. */
+  element.refresh = () => {
+    const inUse = element.matches(":focus-within, :hover") || isDecided(stack) || !$("#viewer").hidden;
+    if (inUse || isOnScreen(element)) rows.merge(offered(), { room, displace: !inUse });
+    else rows.replace(offered().slice(0, room));
+    settle();
+  };
+
+  stack.verdicts ??= verdictsIn(ids);
+  rows.replace(stack.rows && isDecided(stack) ? stack.rows : offered());
+  settle();
+  return follow(element, ids, draw);
+}
+
+/** A removed tag stays in its place, struck out, so that the next one does not slide under the pointer. */
+function chip(ids, term) {
+  const element = h("span.chip", { "data-term": term },
+    h("button.term", { tabindex: -1, title: `Why ${quoted(term)}?`, onclick: () => showWhy(ids, term) }, termLabel(term)),
+    h("button.icon.reject", { tabindex: -1, title: "Remove", "aria-label": `Remove ${term}`, onclick: () => remove([ids], term) }));
+  return follow(element, ids, () => {
+    const { state, pending } = standing(ids, term);
+    element.dataset.state = state;
+    element.classList.toggle("pending", pending);
+    if (state === "open") element.remove();
+  });
+}
+
+function end(show, filters, pages, address) {
+  const seen = photosOn(pages.flatMap((page) => page.stacks));
+  const button = (label, href) => h("a.button", { href }, label);
+  if (seen) {
+    return empty("That is the end of the queue", `You have been through ${count(seen, "photo")}.`,
+      h("span.cluster", {},
+        h("a.button.primary", { href: link("write", filters) }, "Write the tags"),
+        button("Audit them", "#audit"),
+        h("button", { onclick: restart }, show === "untagged" ? "See what is still untagged" : "Start again")));
+  }
+  if (!collection.images) return empty("The collection is empty", "Add photos with “gcapdb add”, and they will appear here.");
+  if (Object.keys(filters).length) {
+    return empty(`No ${show === "all" ? "" : `${show} `}photos pass these filters`,
+      filters.new && "A photo is new for seven days, if it came after this page was first opened on the collection.",
+      button("Clear the filters", link("review", { show })));
+  }
+  if (show === "tagged") return empty("No photo has a tag yet", button("Tag a first handful", "#start"));
+  return empty("Every photo has a tag", button("See what the tagged ones may lack", address({ show: "tagged" })));
+}

@@ -1,0 +1,161 @@
+// The vocabulary: each term with its count, to rename, merge, mute or add to.
+
+import { report } from "../collection.js";
+import { combobox, matchingTerms, termOption } from "../complete.js";
+import { $, fill, h } from "../dom.js";
+import { toast } from "../notices.js";
+import { post } from "../outbox.js";
+import { empty, segments, termLabel } from "../parts.js";
+import { link } from "../router.js";
+import { ask } from "../server.js";
+import { count, number, quoted, termKey } from "../text.js";
+
+const PAGE = 200;
+const PROPOSED = 6;
+const ORDERS = [[null, "Most used"], ["name", "A to Z"]];
+const SCOPES = { blanket: "on nearly every photo, so not learned", event: "an event, suggested within its shoot" };
+const REASONS = { spelling: "another spelling", hierarchy: "the same last part", plural: "a plural", slip: "perhaps a typo", meaning: "a similar meaning" };
+
+async function edit(what, body) {
+  const saved = await post({ route: "edit", body, what });
+  if (saved) toast(what);
+  return saved;
+}
+
+const merge = (term, to) => edit(`Merge ${quoted(term)} into ${quoted(to)}`, { action: "rename", term, to });
+
+export async function terms({ root, parameters, memory }) {
+  const order = parameters.get("order");
+  const load = async () => new Map((await ask("vocabulary")).terms.map((each) => [each.term, each]));
+  let vocabulary = await load();
+  let listed = [];
+  let proposals = null;
+
+  const [table, foot, duplicates] = [h("ul.table"), h("div.foot"), h("aside.duplicates")];
+  const finder = h("input", { type: "search", placeholder: "Find a term", "aria-label": "Find a term", "data-key": "/", value: memory.text, oninput: sort });
+  const total = h("h1");
+  fill(root,
+    h("div.toolbar", {}, total, finder, segments(ORDERS, order, (order) => link("terms", { order })), addForm()),
+    h("div.columns.vocabulary", {}, h("div", {}, table, foot), duplicates));
+
+  function sort() {
+    const text = termKey((memory.text = finder.value));
+    const found = [...vocabulary.values()].filter(({ term, aliases }) => [term, ...aliases].some((name) => termKey(name).includes(text)));
+    listed = (order ? found : found.sort((a, b) => b.images - a.images)).map(({ term }) => term);
+    draw();
+  }
+
+  /** Rows keep their places through a change, and a term that has gone leaves its name behind. */
+  function draw() {
+    const most = Math.max(1, ...[...vocabulary.values()].map(({ images }) => images));
+    const top = (memory.top ??= PAGE);
+    const showMore = () => {
+      memory.top += PAGE;
+      draw();
+    };
+    fill(total, count(vocabulary.size, "term"));
+    fill(table, listed.slice(0, top).map((term) => (vocabulary.has(term) ? termRow(vocabulary.get(term), most) : goneRow(term))));
+    fill(foot, listed.length > top && h("button", { "data-key": "n", onclick: showMore }, "Show more"),
+      !listed.length && empty(vocabulary.size ? "No term has that in its name" : "There are no terms yet"));
+    fill(duplicates, h("h2", {}, "Possible duplicates"), proposalList());
+  }
+
+  function goneRow(term) {
+    const heir = [...vocabulary.values()].find(({ aliases }) => aliases.includes(term));
+    return h("li.gone.quiet", {}, h("s", {}, termLabel(term)), h("span"), h("span.notes", {}, heir ? `now ${quoted(heir.term)}` : "no longer used"));
+  }
+
+  function proposalList() {
+    if (!proposals) return h("p.quiet.late", {}, "Comparing the terms…");
+    if (!proposals.length) return h("p.quiet", {}, "No two terms look like one.");
+    const showAll = () => {
+      memory.allProposals = true;
+      draw();
+    };
+    const shown = memory.allProposals ? proposals : proposals.slice(0, PROPOSED);
+    return [
+      h("ul", {}, shown.map((each) => proposal(each, vocabulary))),
+      shown.length < proposals.length && h("button", { onclick: showAll }, `Show all ${number(proposals.length)}`),
+    ];
+  }
+
+  async function update() {
+    vocabulary = await load();
+    const known = new Set(listed);
+    if (!finder.value) listed.unshift(...[...vocabulary.keys()].filter((term) => !known.has(term)));
+    if (!$("input", table)) draw();
+  }
+
+  sort();
+  ask("duplicates").then((answer) => {
+    proposals = answer.duplicates;
+    fill(duplicates, h("h2", {}, "Possible duplicates"), proposalList());
+  }, report);
+  return { update };
+}
+
+function termRow({ term, images, muted, aliases, about, scope }, most) {
+  const notes = [muted && "muted", SCOPES[scope], aliases.length > 0 && `also ${aliases.join(", ")}`, about].filter(Boolean).join(" · ");
+  const name = h("a", { href: link("search", { term }), vars: { share: images / most } }, termLabel(term));
+  const [verb, action] = muted ? ["Unmute", "unmute"] : ["Mute", "mute"];
+  const mute = h("button.text", {
+    "aria-label": `${verb} ${term}`, title: "A muted term stays on its photos, but is neither learned nor suggested",
+    async onclick({ detail }) {
+      if (detail > 1) return;
+      mute.disabled = true;
+      mute.disabled = await edit(`${verb} ${quoted(term)}`, { action, term });
+    },
+  }, verb);
+  return h(muted ? "li.muted" : "li", { "data-term": term }, name, h("span.share", {}, number(images)), h("span.notes.quiet", { title: notes }, notes),
+    h("span.cluster", {}, h("button.text", { "aria-label": `Rename ${term}`, onclick: () => rename(term, name) }, "Rename"), mute));
+}
+
+/** Turns the name into a field. Choosing a term that exists merges the two. */
+function rename(term, name) {
+  const choice = (label, change) => ({ label, choose: () => (input.blur(), change()) });
+  const field = combobox(`New name for ${term}`, null, (typed) => {
+    const to = typed.trim();
+    const others = matchingTerms(to).filter((match) => match.term !== term);
+    const merges = others.map((match) =>
+      ({ ...choice([h("span.quiet", {}, "Merge into"), termOption(match)], () => merge(term, match.term)), completion: match.term }));
+    const renames = choice([h("span.quiet", {}, "Rename to"), termLabel(to)], () => edit(`Rename ${quoted(term)} to ${quoted(to)}`, { action: "rename", term, to }));
+    return to === term || others[0]?.closeness > 2 ? merges : [renames, ...merges];
+  });
+  const input = $("input", field);
+  input.value = term;
+  input.addEventListener("blur", () => queueMicrotask(() => field.replaceWith(name)), { once: true });
+  name.replaceWith(field);
+  input.focus();
+  input.select();
+}
+
+function proposal({ term, into, reason }, vocabulary) {
+  const name = (text) => h("a", { href: link("search", { term: text }) }, termLabel(text), h("span.quiet", {}, vocabulary.has(text) && number(vocabulary.get(text).images)));
+  const button = (name, label, from, to) => h(name, {
+    title: `Merge ${quoted(from)} into ${quoted(to)}`, "aria-label": `Merge ${from} into ${to}`,
+    async onclick() {
+      actions.disabled = true;
+      actions.disabled = await merge(from, to);
+    },
+  }, label);
+  const open = vocabulary.has(term) && vocabulary.has(into);
+  const actions = h("fieldset.cluster.end", {}, open
+    ? [button("button.text", "Other way", into, term), button("button", "Merge", term, into)]
+    : h("strong.good", {}, "Merged"));
+  return h("li.card", {}, h("div.names", {}, name(term), h("span.quiet", {}, "→"), name(into)),
+    h("div.cluster", {}, h("span.quiet", {}, REASONS[reason] ?? reason), actions));
+}
+
+function addForm() {
+  async function onsubmit(event) {
+    event.preventDefault();
+    const { term, about } = Object.fromEntries(new FormData(form));
+    form.reset();
+    if (!(await edit(`Add the term ${quoted(term)}`, { action: "add", term, about }))) Object.assign(form.term, { value: term });
+  }
+  const form = h("form.cluster.end", { onsubmit },
+    h("input", { name: "term", required: true, placeholder: "New term", "aria-label": "New term", "data-key": "t", autocomplete: "off" }),
+    h("input", { name: "about", placeholder: "What it shows (optional)", "aria-label": "What it shows", autocomplete: "off" }),
+    h("button", {}, "Add"));
+  return form;
+}
