@@ -1,169 +1,144 @@
-"""The review page in a real browser. Every outcome is then looked up in the store."""
+"""The review page's views in a real browser. Every outcome is then looked up in the store."""
 
 import base64
-import csv
-import os
-import re
-import shutil
-import signal
-import subprocess
-import sys
-from contextlib import ExitStack, closing
+from itertools import combinations
 from urllib.parse import urlsplit
 
-import numpy as np
 import pytest
-from PIL import Image, ImageDraw
-from playwright.sync_api import expect, sync_playwright
+from made_up import photo, pixels
+from PIL import Image
+from playwright.sync_api import expect
+from raw_files import dng
+from review_page import (
+    COLOURS,
+    card,
+    copied,
+    enter,
+    paint,
+    press,
+    saved,
+    shown,
+    tags,
+    verdicts,
+)
 
 import gcapdb
-from gcapdb.review.server import running
-from gcapdb.store import open_store, protocol
 
-COLOURS = {"red": (200, 40, 30), "green": (40, 160, 60), "blue": (40, 70, 200)}
 MARKUP = "<img src=x onerror=alert(1)><b>&amp;"
-PATIENCE = 60_000  # ms; the first suggestion waits for numba
 
-
-def paint(path, colour, seed):
-    chance = np.random.default_rng(seed)
-    pixels = np.array(COLOURS[colour]) + chance.normal(0, 10, (48, 64, 3))
-    image = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
-    x, y = chance.integers(4, 24, 2).tolist()
-    ImageDraw.Draw(image).ellipse((x, y, x + 20, y + 20), tuple(c + 50 for c in COLOURS[colour]))
-    image.save(path)
-    return path
-
-
-@pytest.fixture(scope="module")
-def album(tmp_path_factory):
-    """Ten tagged and three untagged images of each colour. One green one is wrongly 'red'."""
-    folder, rows = tmp_path_factory.mktemp("album"), [("image", "tags")]
-    for c, colour in enumerate(COLOURS):
-        for n in range(13):
-            name = f"{colour}-{n}.png" if n < 10 else f"new-{colour}-{n - 10}.png"
-            paint(folder / name, colour, [c, n])
-            tags = f"{colour};{'warm' if colour == 'red' else 'cool'}" if n < 10 else ""
-            rows.append((name, tags + (";red" if name == "green-0.png" else "")))
-    with (folder / "tags.csv").open("w", newline="") as table:
-        csv.writer(table).writerows(rows)
-    with gcapdb.open(folder / "album.gcap") as photos:
-        photos.add(folder / "tags.csv", features="classic")
-    return folder
-
-
-def copied(album, db):
-    with gcapdb.open(album / "album.gcap") as photos:
-        photos.copy(db)
-    return db
+pytest_plugins = ["review_page"]
 
 
 @pytest.fixture
-def tagged(album, file_db):
-    return copied(album, file_db)
+def trip(file_db, tmp_path):
+    """A burst of three, another picture a second later, a RAW+JPEG pair, and a year before."""
+    lib = tmp_path / "lib"
+    for n in range(3):
+        frame = Image.fromarray(pixels(1)).crop((n, 0, 60 + n, 48))
+        photo(lib / f"2024/Rome/a{n}.jpg", frame, taken=f"2024:05:01 09:00:0{n}")
+    photo(lib / "2024/Rome/b.jpg", Image.new("RGB", (64, 48), "navy"), taken="2024:05:01 09:00:03")
+    large = Image.fromarray(pixels(3)).resize((2400, 1800))
+    photo(lib / "2024/Rome/c.jpg", large, keyword="ruin", taken="2024:05:02 18:30:00")
+    photo(lib / "2024/Rome/d.jpg", 4).with_suffix(".dng").write_bytes(dng(pixels(4), pixels(4)))
+    photo(lib / "2023/e.jpg", 1, taken="2023:01:01 12:00:00")
+    with gcapdb.open(file_db) as photos:
+        photos.add(lib, features="classic")
+    return file_db
 
 
-def verdicts(db, image):
-    with closing(open_store(db)) as store:
-        (record,) = store.images([image])
-    return dict(record.verdicts)
+def test_a_burst_or_a_pair_is_one_card_that_is_decided_at_once_and_can_be_opened(trip, page, visit):
+    visit(trip, "#review?under=2024")
+    burst = [f"2024/Rome/a{n}.jpg" for n in range(3)]
+    assert shown(page) == [burst[0], "2024/Rome/b.jpg", "2024/Rome/d.jpg"]
+    expect(page.locator(".badge")).to_have_text(["3 frames", "RAW+JPEG"])
+    press(page, "t", *"forum", "Enter", "Escape", "Enter", ".", "f", "t", *"best", "Enter")
+    press(page, "Escape", "ArrowRight", "ArrowRight", "t", *"arch", "Enter")
+    expect(page.locator(".filmstrip bdi")).to_have_text(["d.jpg", "d.dng"])
+    saved(page)
+    assert [sorted(verdicts(trip, x)) for x in burst] == [["forum"], ["best", "forum"], ["forum"]]
+    assert verdicts(trip, "2024/Rome/d.dng") == {"arch": "user"}
+    assert verdicts(trip, "2024/Rome/b.jpg") == {}
+    expect(page.locator(".pager")).to_contain_text("4 of 5 done")
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("no chromium on PATH")
-    expect.set_options(timeout=PATIENCE)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+def test_the_large_view_zooms_edits_and_outlasts_a_reload(trip, page, visit):
+    visit(trip, "#search")
+    image, viewer = "2024/Rome/c.jpg", page.locator("#viewer")
+    card(page, image).locator(".cover").click()
+    expect(viewer.locator(".facts a")).to_contain_text(["2 May 2024, 18:30:00", "2024/Rome"])
+    expect(viewer.locator(".frame img").last).to_have_js_property("naturalWidth", 2048)
+    fitted = viewer.locator(".frame").bounding_box()["width"]
+    assert fitted > 900
+    press(page, "z")
+    expect(viewer.locator(".frame img").last).to_have_js_property("naturalWidth", 2400)
+    assert viewer.locator(".frame").bounding_box()["width"] == pytest.approx(3 * fitted, abs=1)
+
+    viewer.get_by_label("Reject ruin").click()
+    saved(page)
+    assert verdicts(trip, image) == {"ruin": "rejected"}
+    page.reload()
+    viewer.get_by_label("Accept ruin").click()
+    saved(page)
+    assert verdicts(trip, image) == {"ruin": "accepted"}
+    press(page, "ArrowLeft")
+    expect(viewer.locator("h1")).to_have_text("b.jpg")
+    page.go_back()
+    expect(card(page, "2024/Rome/b.jpg")).to_be_focused()
 
 
-@pytest.fixture
-def page(browser):
-    """Fails the test on a script error, a breach of the content policy or an outside request."""
-    with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
-        page, faults = context.new_page(), []
-        page.set_default_timeout(PATIENCE)
-        page.on("pageerror", faults.append)
-        page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda r: urlsplit(r.url).hostname == "127.0.0.1" or faults.append(r))
-        yield page
-    assert not faults
+def test_folders_dates_and_file_names_narrow_a_search(trip, page, visit):
+    visit(trip, "#search")
+    page.get_by_label("Folder", exact=True).click()
+    page.get_by_label("Folders in 2024").click()
+    page.get_by_role("link", name="Rome 7").click()
+    expect(page.locator(".heading h2")).to_have_text("6 photos")
+    page.get_by_label("Date", exact=True).click()
+    enter(page, page.get_by_label("To", exact=True), "2024-05-01")
+    expect(page.locator(".heading h2")).to_have_text("4 photos")
+    enter(page, page.get_by_role("combobox").first, "B.jpg")
+    expect(page.locator(".heading h2")).to_have_text("1 photo")
+    assert shown(page) == ["2024/Rome/b.jpg"]
 
 
-@pytest.fixture
-def visit(page):
-    with ExitStack() as servers:
-
-        def go(db, view=""):
-            photos = servers.enter_context(gcapdb.open(db))
-            page.goto(servers.enter_context(running(photos, 0)).url + view)
-
-        yield go
-
-
-def card(page, image):
-    return page.locator(f'.item[data-id="{image}"]')
-
-
-def tags(item):
-    return item.locator(".chip .term")
-
-
-def shown(page):
-    expect(page.locator(".item").first).to_be_visible()
-    return page.locator(".item").evaluate_all("items => items.map(item => item.dataset.id)")
+def test_the_preview_tells_what_writing_then_puts_in_the_sidecars(trip, page, visit, tmp_path):
+    lib = tmp_path / "lib"
+    files = {path: path.read_bytes() for path in lib.rglob("*.*")}
+    with gcapdb.open(trip) as photos:
+        photos.tag("2023/e.jpg", "outside")
+        photos.decide(
+            {("2024/Rome/c.jpg", "ruin"): "rejected", ("2024/Rome/c.jpg", "wall"): "user"}
+        )
+    visit(trip, "#write?under=2024")
+    page.get_by_role("link", name="darktable").click()
+    expect(page.locator(".changes .name bdi").first).to_have_text("c.jpg.xmp")
+    expect(tags(page.locator(".changes"))).to_have_text(["wall"])
+    expect(page.locator('.changes [data-state="rejected"]')).to_have_text(["ruin"])
+    assert not list(lib.rglob("*.xmp"))
+    page.get_by_role("button", name="Write 1 sidecar").click()
+    expect(page.locator(".summary")).to_contain_text("Wrote 1 sidecar")
+    (sidecar,) = lib.rglob("*.xmp")
+    assert (sidecar.name, ">wall<" in sidecar.read_text()) == ("c.jpg.xmp", True)
+    assert all(path.read_bytes() == data for path, data in files.items())
 
 
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-
-
-def test_accepting_rejecting_typing_and_undoing_reach_the_store(album, db, page, visit):
-    visit(copied(album, db))
-    image = "new-red-0.png"
-    item = card(page, image)
-    expect(item.locator('[data-term="red"] .share')).to_have_text(re.compile(r"\d+%"))
-    item.get_by_label("Accept red").click()
-    expect(tags(item)).to_have_text(["red"])
-    item.get_by_label("Reject warm").click()
-    expect(item.locator('[data-term="warm"]')).to_have_count(0)
-    item.get_by_role("combobox").fill("brick")
-    press(page, "Enter")
-    expect(tags(item)).to_have_text(["brick", "red"])
-    assert verdicts(db, image) == {"red": "accepted", "warm": "rejected", "brick": "user"}
-
-    for _ in range(2):
-        page.locator("#undo").click()
-    expect(item.locator('[data-term="warm"]')).to_be_visible()
-    assert verdicts(db, image) == {"red": "accepted"}
-    page.locator("#undo").click()
-    expect(page.locator("#undo")).to_be_disabled()
-    assert verdicts(db, image) == {}
-    with gcapdb.open(db) as photos:
-        assert photos.check() == []
-
-
-def test_the_keyboard_alone_is_enough(tagged, page, visit):
+def test_the_tag_field_parts_at_commas_completes_and_stays_in_the_window(tagged, page, visit):
+    term = "Places|Europe|Germany|Schleswig-Holstein|Föhr"
+    with gcapdb.open(tagged) as photos:
+        photos.tag("red-0.png", term)
+    page.set_viewport_size({"width": 400, "height": 500})
     visit(tagged)
-    expect(card(page, "new-blue-0.png")).to_be_focused()
-    item = card(page, "new-blue-1.png")
-    second = item.locator(".suggestion .term").nth(1).text_content()
-    press(page, "ArrowRight", "ArrowDown", "r")
-    expect(item.locator(f'[data-term="{second}"]')).to_have_count(0)
-    press(page, "t", "w", "a", "ArrowDown", "Enter", "Escape")
-    expect(tags(item)).to_have_text(["warm"])
-    assert verdicts(tagged, "new-blue-1.png") == {second: "rejected", "warm": "user"}
-    press(page, "u", "u")
-    expect(page.locator("#undo")).to_be_disabled()
-    expect(item.locator(".suggestion .term").nth(1)).to_have_text(second)
-    current = item.locator(".current").get_attribute("data-term")
-    press(page, "w")
-    expect(page.get_by_role("dialog")).to_contain_text(f"See every candidate for “{current}”")
-    press(page, "a")
-    expect(tags(item)).to_have_text([current])
-    assert verdicts(tagged, "new-blue-1.png") == {current: "accepted"}
+    item = card(page, "new-blue-0.png")
+    expect(item).to_be_focused()
+    item.get_by_role("combobox").evaluate("field => field.scrollIntoView(false)")
+    press(page, "t", *"sky, schl")
+    options = page.get_by_role("listbox").bounding_box()
+    assert 0 < options["y"] < options["y"] + options["height"] < 500
+    press(page, "Tab", "Enter")
+    leaf = item.locator(".chip .leaf", has_text="Föhr")
+    assert leaf.evaluate("leaf => leaf.scrollWidth <= leaf.clientWidth")
+    press(page, *"a, 2", "ArrowDown", "Enter")
+    saved(page)
+    assert verdicts(tagged, "new-blue-0.png") == dict.fromkeys(["sky", term, "a, 2"], "user")
 
 
 def numbered(db, numbers):
@@ -173,66 +148,77 @@ def numbered(db, numbers):
     return [f"{n:03}" for n in numbers]
 
 
-def expect_page(page, label, ids):
-    expect(page.locator(".pager.end")).to_contain_text(label)
+def expect_page(page, ids, progress):
     expect(page.locator(".item .name")).to_have_text(ids)
+    expect(page.locator(".pager")).to_contain_text(f"{progress} done")
 
 
-def test_paging_neither_skips_nor_repeats_images_while_they_get_tagged(file_db, page, visit):
-    ids, routes = numbered(file_db, range(65)), set()
+def test_the_queue_neither_skips_nor_repeats_images_and_has_an_end(file_db, page, visit):
+    ids, routes = numbered(file_db, range(45)), set()
     page.on("request", lambda request: routes.add(urlsplit(request.url).path))
     visit(file_db, "#review")
-    expect_page(page, "1–20 of 65 images", ids[:20])
-    expect(page.locator(".pager.end [aria-disabled]")).to_have_text("Previous")
+    expect_page(page, ids[:20], "0 of 45")
+    expect(card(page, ids[0])).to_contain_text("No photo has a tag yet. Type a tag")
     for image in ids[0], ids[19]:  # the last one names the next page
-        card(page, image).get_by_role("combobox").fill("seen")
-        press(page, "Enter", "Escape")
-        expect(tags(card(page, image))).to_have_text(["seen"])
-    press(page, "n")
-    expect_page(page, "19–38 of 63 images", ids[20:40])
+        enter(page, card(page, image).get_by_role("combobox"), "seen")
+    saved(page)
+    page.reload()
+    expect_page(page, ids[:20], "2 of 45")
+    expect(card(page, ids[19])).to_be_focused()
+    press(page, "ArrowRight")
+    expect_page(page, ids[20:40], "20 of 45")
     with gcapdb.open(file_db) as photos:
         photos.tag(ids[40], "seen")
-        photos.remove(ids[39])
     press(page, "n")
-    expect_page(page, "38–57 of 61 images", ids[41:61])
-    press(page, "n")
-    expect_page(page, "58–61 of 61 images", ids[61:])
-    expect(page.locator(".pager.end [aria-disabled]")).to_have_text("Next")
+    expect_page(page, ids[41:], "40 of 44")
     press(page, "p")
-    expect_page(page, "38–57 of 61 images", ids[41:61])
-    page.get_by_role("link", name="Tagged", exact=True).click()
-    expect_page(page, "1–3 of 3 images", [ids[0], ids[19], ids[40]])
+    expect(card(page, ids[39])).to_be_focused()
+    press(page, "n")
+    expect(card(page, ids[41])).to_be_focused()
+    press(page, "n")
+    expect(page.locator("main")).to_contain_text("You have been through 44 photos")
     assert "/api/images" not in routes
 
 
-def test_new_images_are_paged_wherever_their_ids_fall(file_db, page, visit):
-    numbered(file_db, range(0, 50, 2))
-    with page.expect_response("**/api/arrivals"):
-        visit(file_db, "#review")
-    new = numbered(file_db, range(1, 50, 2))
-    expect(page.locator("#arrivals")).to_contain_text("25 new images")
-    page.get_by_role("link", name="Show").click()
-    expect_page(page, "1–20 of 25 images", new[:20])
-    press(page, "n")
-    expect_page(page, "21–25 of 25 images", new[20:])
-    press(page, "p")
-    expect_page(page, "1–20 of 25 images", new[:20])
+def test_back_and_reload_keep_the_results_the_scroll_position_and_the_selection(
+    file_db, page, visit
+):
+    ids = numbered(file_db, range(110))
+    visit(file_db, "#search")
+    page.get_by_role("button", name="Show more").click()
+    page.get_by_label(f"Select {ids[70]}").click()
+    scrolled = page.evaluate("scrollY")
+    press(page, "s")
+    expect(page.locator(".source")).to_be_visible()
+    for come_back in page.go_back, page.reload:
+        come_back()
+        expect(page.locator(".selected")).to_have_attribute("data-id", ids[70])
+        assert (shown(page), page.evaluate("scrollY")) == (ids[:96], pytest.approx(scrolled, abs=1))
+    assert scrolled > 500
 
 
-def test_many_candidates_for_a_term_are_accepted_and_undone_at_once(tagged, page, visit):
-    visit(tagged, "#term")
-    page.get_by_role("combobox").fill("gre")
-    press(page, "Enter")
-    greens = [f"new-green-{n}.png" for n in range(3)]
-    assert sorted(shown(page)[:3]) == greens
-    page.locator(".item .stage").nth(0).click()
-    page.locator(".item .stage").nth(2).click(modifiers=["Shift"])
+def test_a_terms_results_are_parted_and_many_are_accepted_at_once(colours, db, page, visit):
+    visit(copied(colours, db), "#search")
+    enter(page, page.get_by_role("combobox").first, "gre")
+    greens, likely = [f"new-green-{n}.png" for n in range(3)], page.locator("main section").nth(1)
+    expect(page.locator(".heading h2")).to_contain_text(["10 photos have “green”", "3 probably do"])
+    assert sorted(shown(likely)) == greens
+    likely.locator(".check").first.click()
+    likely.locator(".cover").last.click(modifiers=["Shift"])
     page.get_by_role("button", name="Accept").click()
-    expect(card(page, greens[0])).to_have_count(0)
-    assert [verdicts(tagged, image) for image in greens] == [{"green": "accepted"}] * 3
+    saved(page)
+    assert [verdicts(db, image) for image in greens] == [{"green": "accepted"}] * 3
     press(page, "u")
-    expect(card(page, greens[0])).to_be_visible()
-    assert [verdicts(tagged, image) for image in greens] == [{}] * 3
+    saved(page)
+    assert [verdicts(db, image) for image in greens] == [{}] * 3
+
+    press(page, "w")
+    page.get_by_role("link", name="See every candidate").click()  # which is this same address
+    expect(page.locator("#why")).to_be_hidden()
+    likely.get_by_role("button", name="Select these").click()
+    enter(page, page.get_by_label("Tag the selected photos"), "lawn")
+    saved(page)
+    assert [verdicts(db, image) for image in greens] == [{"lawn": "user"}] * 3
 
 
 def test_why_shows_the_images_and_regions_that_explain_finds(tagged, page, visit):
@@ -242,9 +228,9 @@ def test_why_shows_the_images_and_regions_that_explain_finds(tagged, page, visit
         evidence = photos.explain("new-blue-0.png", "blue").evidence[:8]
     expect(page.locator("#why figure .name")).to_have_text([each.image for each in evidence])
     left, top, right, bottom = next(
-        pair.match_box for pair in evidence[0].pairs if {pair.box, pair.match_box} != {(0, 0, 1, 1)}
+        pair.match_box for pair in evidence[0].pairs if pair.match_box != (0, 0, 1, 1)
     )
-    match = page.locator("#why figure").first.locator(".photo .loaded")
+    match = page.locator("#why figure").first.locator(".cover .loaded")
     whole, box = (match.locator(part).first.bounding_box() for part in ("img", ".mark"))
     assert (box["x"], box["y"], box["width"], box["height"]) == pytest.approx(
         (
@@ -255,39 +241,42 @@ def test_why_shows_the_images_and_regions_that_explain_finds(tagged, page, visit
         ),
         abs=1,
     )
-    page.locator("#why").get_by_role("button", name="Reject").click()
-    expect(page.locator("#toast")).to_contain_text("Rejected “blue”")
+    for frame in page.locator("#why .frame").all():
+        boxes = frame.locator(".mark").evaluate_all("all => all.map(each => each.style.cssText)")
+        assert all(a != b for a, b in combinations(boxes, 2))
+    press(page, "r")
+    saved(page)
     assert verdicts(tagged, "new-blue-0.png") == {"blue": "rejected"}
 
 
-def test_search_by_term_image_and_region_agrees_with_the_client(tagged, page, visit):
-    visit(tagged, "#search")
-    page.get_by_role("combobox").fill("blue")
-    press(page, "Enter")
+def test_search_by_image_and_region_agrees_with_the_client(tagged, page, visit):
+    visit(tagged, "#search?term=blue")
+    expect(page.locator(".related a").first).to_have_text("cool")
+    card(page, "blue-3.png").press("s")
+    expect(page.locator(".source")).to_be_visible()
     with gcapdb.open(tagged) as photos:
-        assert shown(page) == photos.similar(term="blue", top=40).ids
-        expect(page.locator(".related a").first).to_have_text("cool")
-
-        card(page, "blue-3.png").locator(".photo").click()
-        expect(page.locator(".source")).to_be_visible()
-        assert shown(page) == photos.similar(image="blue-3.png", top=40).ids
-
+        assert shown(page) == photos.similar(image="blue-3.png", top=48).ids
         page.get_by_label("Region 1", exact=True).click()
         expect(page.locator(".results .mark").first).to_be_attached()
-        regions = photos.similar(region="blue-3.png#0", find="regions", top=99)
-        images = [regions.places[id_].image for id_ in regions.ids]
-        assert shown(page) == [image for image in images if image != "blue-3.png"][:40]
+        regions = photos.similar(region="blue-3.png#0", find="regions", top=999)
+    images = dict.fromkeys(regions.places[id_].image for id_ in regions.ids)
+    assert shown(page) == [image for image in images if image != "blue-3.png"]
 
-    page.get_by_role("combobox").fill("bleu")
-    press(page, "Enter")
-    expect(page.locator("main")).to_contain_text("Did you mean 'blue'?")
+
+def test_search_by_words_agrees_with_the_client(colours, file_db, page, visit):
+    with gcapdb.open(file_db) as photos:
+        photos.add(sorted(colours.glob("new-*.png")), features="siglip2")
+        visit(file_db, "#search")
+        enter(page, page.get_by_role("combobox").first, "a red ball")
+        expect(page.locator(".heading h2")).to_contain_text("best matches")
+        assert shown(page) == photos.similar(text="a red ball", top=48).ids
 
 
 def test_a_dropped_file_is_searched_with_and_not_stored(tagged, page, visit, tmp_path):
-    visit(tagged, "#search")
+    visit(tagged, "#search?term=cool")
     (tmp_path / "notes.png").write_text("no picture")
     page.locator("input[type=file]").set_input_files(tmp_path / "notes.png")
-    expect(page.locator("#toast")).to_contain_text("notes.png: not a readable")
+    expect(page.locator("#problem")).to_contain_text("notes.png: not a readable")
     dropped = page.evaluate_handle(
         """text => {
             const transfer = new DataTransfer();
@@ -297,43 +286,77 @@ def test_a_dropped_file_is_searched_with_and_not_stored(tagged, page, visit, tmp
         }""",
         base64.b64encode(paint(tmp_path / "mine.png", "red", 7).read_bytes()).decode(),
     )
-    page.dispatch_event("main", "drop", {"dataTransfer": dropped})
+    dropped.evaluate("dataTransfer => dispatchEvent(new DragEvent('drop', {dataTransfer}))")
+    expect(page.locator(".source")).to_contain_text("mine.png")
     with gcapdb.open(tagged) as photos:
-        assert shown(page) == photos.similar(image=tmp_path / "mine.png", top=40).ids
+        assert shown(page) == photos.similar(image=tmp_path / "mine.png", term="cool", top=48).ids
         assert photos.info()["images"] == 39
 
 
-def test_an_audit_puts_the_wrong_tag_first_and_remembers_what_was_kept(tagged, page, visit):
-    visit(tagged, "#audit")
-    wrong, other = page.locator(".item").nth(0), page.locator(".item").nth(1)
-    expect(wrong).to_have_attribute("aria-label", "red on green-0.png")
-    label = other.get_attribute("aria-label")
-    press(page, "r", "a")
-    expect(other).to_contain_text("Kept")
-    term, image = label.split(" on ")
-    assert verdicts(tagged, "green-0.png")["red"] == "rejected"
-    assert verdicts(tagged, image)[term] == "accepted"
-    page.reload()
-    shown(page)
-    assert page.get_by_label(label, exact=True).count() == 0
+def test_an_audit_finds_wrong_tags_old_and_new_and_repeats_none(colours, db, page, visit):
+    visit(copied(colours, db), "#audit")
+    items = page.locator(".item")
+    expect(items.first).to_have_attribute("aria-label", "red on green-0.png")
+    kept = items.nth(1).get_attribute("aria-label")
+    press(page, "w")
+    expect(page.locator("#why")).to_contain_text("none has “red”")
+    expect(page.locator("#why figure .name", has_text="green-0.png")).to_have_count(0)
+    press(page, "Escape", "r", "a", "n")
+    expect(page.get_by_role("button", name="There are no more doubts")).to_be_visible()
+    labels = items.evaluate_all("items => items.map(item => item.ariaLabel)")
+    assert len(labels) == len(set(labels)) > 40
+    term, image = kept.split(" on ")
+    assert (verdicts(db, "green-0.png")["red"], verdicts(db, image)[term]) == (
+        "rejected",
+        "accepted",
+    )
+
+    with gcapdb.open(db) as photos:
+        photos.tag("blue-4.png", "warm")
+    press(page, "4")
+    expect(items.first).to_have_attribute("aria-label", "warm on blue-4.png")
+    assert page.get_by_label(kept, exact=True).count() == 0
 
 
-def test_a_collection_without_tags_is_helped_from_the_first_one(album, file_db, page, visit):
+def test_terms_are_merged_renamed_muted_and_added_and_that_is_undone(tagged, page, visit):
+    with gcapdb.open(tagged) as photos:
+        photos.tag("new-red-0.png", "reds")
+        before = photos.terms()
+        visit(tagged, "#terms")
+        page.get_by_label("Merge reds into red").click()
+        expect(page.locator('[data-term="red"] .share')).to_have_text("12")
+        assert verdicts(tagged, "new-red-0.png") == {"red": "user"}
+        page.get_by_label("Rename cool").click()
+        enter(page, page.get_by_label("New name for cool"), "cold")
+        page.get_by_label("Mute cold").click()
+        enter(page, page.get_by_label("New term"), "mauve")
+        expect(page.locator('[data-term="mauve"] .share')).to_have_text("0")
+        cold, mauve = photos.terms("cool", "mauve")
+        assert (cold.term, cold.muted, mauve.images) == ("cold", True, 0)
+        press(page, "Tab", "Tab", *"uuuu")
+        saved(page)
+        assert photos.terms() == before
+
+
+def test_a_collection_without_tags_is_helped_from_the_first_one(colours, file_db, page, visit):
     with gcapdb.open(file_db) as photos:
-        photos.add(sorted(album.glob("*-[012].png")), features="classic")
+        photos.add(sorted(colours.glob("*-[012].png")), features="classic")
     visit(file_db)
     shown(page)
     groups = [
         [item.get_attribute("data-id") for item in group.locator(".item").all()]
         for group in page.locator(".group").all()
     ]
-    colours = [{name.split("-")[-2] for name in group} for group in groups]
-    assert set.union(*colours) == set(COLOURS)
+    found = [{name.split("-")[-2] for name in group} for group in groups]
+    assert set.union(*found) == set(COLOURS)
     assert len(groups[0]) > 1
-    assert len(colours[0]) == 1
+    assert len(found[0]) == 1
 
     press(page, "a", "t", *"mine", "Enter")
-    expect(page.locator(".tags.given")).to_have_count(len(groups[0]))
+    card(page, groups[1][0]).locator(".check").click()
+    press(page, "t", *"other", "Enter")
+    saved(page)
+    assert verdicts(file_db, groups[1][0]) == {"other": "user"}
     assert all(verdicts(file_db, image) == {"mine": "user"} for image in groups[0])
     page.get_by_role("link", name="Review suggestions").click()
     expect(page.locator('[data-term="mine"] .share').first).to_have_text("guess")
@@ -353,10 +376,11 @@ def test_tags_and_names_that_look_like_html_stay_text(tagged, page, visit, tmp_p
     item.get_by_role("button", name=MARKUP, exact=True).click()
     expect(page.locator("#why h2").first).to_have_text(f"Why “{MARKUP}”?")
     page.get_by_role("link", name="See every candidate").click()
-    expect(page.locator("h1")).to_have_text(MARKUP)
-    card(page, "new-red-0.png").locator(".stage").click()
-    press(page, "a")
-    expect(page.locator("#toast")).to_contain_text(MARKUP)
+    expect(page.locator(".heading h2").first).to_contain_text(MARKUP)
+    card(page, "new-red-0.png").press("a")
+    press(page, "3")
+    expect(page.locator(".table")).to_contain_text(MARKUP)
+    saved(page)
     assert page.locator("b, img[onerror]").count() == 0
     assert verdicts(tagged, "new-red-0.png") == {MARKUP: "accepted"}
 
@@ -373,54 +397,4 @@ def test_a_missing_file_and_an_empty_result_say_so(tagged, page, visit, tmp_path
             if not row["tags"]:
                 photos.reject(row["image"], "blue")
     page.goto(page.url.replace("#review", "#term?term=blue&only=untagged"))
-    expect(page.locator("main")).to_contain_text("No candidates for “blue”")
-
-
-def test_reading_goes_on_while_a_decision_waits_for_another_writer(
-    tagged, page, visit, monkeypatch
-):
-    visit(tagged)
-    with closing(open_store(tagged)) as other:
-        with other.writing():
-            card(page, "new-red-0.png").get_by_label("Accept red").click()
-            expect(page.locator("#toast")).to_contain_text("another command is writing")
-            card(page, "new-red-1.png").get_by_role("button", name="red", exact=True).click()
-            expect(page.locator("#why figure").first).to_be_visible()
-            press(page, "Escape")
-            assert verdicts(tagged, "new-red-0.png") == {}
-        expect(tags(card(page, "new-red-0.png"))).to_have_text(["red"])
-
-        monkeypatch.setattr(protocol, "WRITER_WAIT", 0.1)
-        with other.writing():
-            card(page, "new-red-1.png").get_by_label("Accept red").click()
-            expect(page.locator("#toast")).to_contain_text(re.compile("Not saved.*another writer"))
-    assert verdicts(tagged, "new-red-1.png") == {}
-
-
-def test_the_page_follows_add_from_a_terminal_and_outlives_its_server(tagged, page, tmp_path):
-    command = [sys.executable, "-m", "gcapdb"]
-    review = [*command, "review", "--db", tagged, "--port", "0", "--no-browser"]
-    with subprocess.Popen(review, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            url = re.search(r"http://\S+", server.stderr.readline())[0]
-            page.goto(url)
-            shown(page)
-            late = paint(tmp_path / "late.png", "green", 10)
-            subprocess.run([*command, "add", "--db", tagged, late], check=True, capture_output=True)
-            expect(page.locator("#arrivals")).to_contain_text("1 new image")
-            page.get_by_role("link", name="Show").click()
-            expect(page.locator(".item")).to_have_count(1)
-            expect(card(page, late.as_posix()).locator(".loaded")).to_be_visible()
-            server.send_signal(signal.SIGINT)
-            assert (server.wait(60), server.stderr.read()) == (0, "")
-        finally:
-            server.kill()
-    expect(page.locator("#lost")).to_contain_text("not answering")
-    page.get_by_label("Accept green").click()
-    expect(page.locator("#toast")).to_contain_text("Not saved")
-
-    with gcapdb.open(tagged) as photos, running(photos, urlsplit(url).port):
-        expect(page.locator("#lost")).to_be_hidden()
-        page.get_by_label("Accept green").click()
-        expect(tags(page)).to_have_text(["green"])
-    assert verdicts(tagged, late.as_posix()) == {"green": "accepted"}
+    expect(page.locator("main")).to_contain_text("No photo here has “blue”")

@@ -15,7 +15,7 @@ import gcapdb
 from gcapdb.files import cache_folder
 from gcapdb.limits import UPLOAD_BYTES
 from gcapdb.media import draw
-from gcapdb.review import api
+from gcapdb.review import api, arrivals
 from gcapdb.review.server import running
 
 DECISION = {"decisions": [{"image": "a.png", "term": "cat", "verdict": "user"}]}
@@ -215,3 +215,51 @@ def test_the_page_searches_with_the_users_own_extractor(file_db, tmp_path):
             answer = client.send("POST", "/api/drop", data, {"Origin": server.url[:-1]})[1]
             _, found = client.ask("search", {"dropped": json.loads(answer)["token"]})
     assert [tile["id"] for tile in found["tiles"]] == ["blue.png"]
+
+
+def test_listings_make_up_the_whole_list_and_split_no_burst(file_photos):
+    lengths = [1, 3, 1, 5, 2, 1, 1, 4, 1]
+    centres = np.random.default_rng(0).normal(size=(len(lengths), 8))
+    bursts = [[f"{n}-{frame}" for frame in range(length)] for n, length in enumerate(lengths)]
+    file_photos.add(
+        {
+            "image": id_,
+            "taken": f"2024-05-01T09:0{n}:0{frame}",
+            "regions": [centres[n] + frame / 99],
+        }
+        for n, burst in enumerate(bursts)
+        for frame, id_ in enumerate(burst)
+    )
+    with running(file_photos, 0) as server:
+        client, found, page = Client(server.url), [], {"next": "", "left": sum(lengths)}
+        while left := page["left"]:
+            _, page = client.ask("listing", {"after": page["next"], "top": 2})
+            found += [stack["ids"] for stack in page["stacks"]]
+            assert page["total"] == left == page["left"] + len(page["tiles"])
+    assert found == bursts
+
+
+def test_what_came_between_two_runs_is_new_for_a_week(file_photos, monkeypatch):
+    def new():
+        with running(file_photos, 0) as server:
+            _, found = Client(server.url).ask("listing", {"new": True, "top": 9})
+        return [tile["id"] for tile in found["tiles"]]
+
+    file_photos.add({"image": name, "regions": [[1]]} for name in "bd")
+    assert new() == []
+    file_photos.add({"image": name, "regions": [[1]]} for name in "ac")
+    assert new() == new() == ["a", "c"]
+    monkeypatch.setattr(arrivals, "NEW_SECONDS", -1)
+    assert new() == []
+
+
+def test_a_change_that_is_sent_twice_is_made_once(client, file_photos):
+    first, again = (client.ask("decide", DECISION | {"key": "k"})[1] for _ in range(2))
+    assert client.ask("undo", again) == (200, {"left": []})
+    assert (first, file_photos.export()[0]["tags"]) == (again, [])
+
+
+def test_writing_for_no_images_writes_none(client, tmp_path):
+    assert client.ask("write", {"manager": "darktable"})[1]["changes"] == []
+    assert client.ask("write", {"images": [str(tmp_path)]})[0] == 400
+    assert not list(tmp_path.glob("*.xmp"))

@@ -24,8 +24,8 @@ KEPT_ANSWERS = 100
 
 class Api:
     ROUTES = (
-        *("revision", "summary", "arrivals", "tiles", "cards", "why", "doubts", "groups"),
-        *("vocabulary", "duplicates", "decide", "edit", "undo"),
+        *("revision", "summary", "images", "queue", "arrivals", "tiles", "cards", "why"),
+        *("doubts", "groups", "vocabulary", "duplicates", "decide", "edit", "undo"),
     )
 
     def __init__(self, photos: Collection) -> None:
@@ -49,14 +49,41 @@ class Api:
             "limits": {"upload": UPLOAD_BYTES, "results": MOST, "fewest": FEWEST_TAGGED},
         }
 
+    def images(self, _: Request) -> Json:
+        """Every id, at a cost that grows with the collection. The page asks for a `listing`."""
+        ids, tagged = self.photos.find(pairs=False), set(self.photos.find(only="tagged"))
+        return {"ids": ids, "tagged": [int(id_ in tagged) for id_ in ids]}
+
+    def queue(self, asked: Request) -> Json:
+        """A page of `top` ids. It is named by the id before it, so that tagging shifts no page.
+
+        `previous` and `next` are the `after` of those pages, or None where there is none.
+        """
+        find = partial(self.photos.find, only=asked.only, pairs=False)
+        count = partial(self.photos.count, only=asked.only, pairs=False)
+        total, first = count(), 0
+        if asked.after and (ids := find(after=asked.after, limit=asked.top + 1)):
+            first = total - count(after=asked.after)
+        else:
+            ids = find(limit=asked.top + 1)  # also once the rest is done, for what was passed over
+        before = find(offset=first - asked.top - 1, limit=1) if first > asked.top else []
+        return {
+            "ids": ids[: asked.top],
+            "first": first,
+            "total": total,
+            "previous": next(iter(before), "") if first else None,
+            "next": ids[asked.top - 1] if len(ids) > asked.top else None,
+        }
+
     def arrivals(self, asked: Request) -> Json:
         """The images that came or went since the answer that gave this `log` and `offset`."""
         log, name = self.arrived.log(), self.arrived.name
         start = asked.offset if asked.log == name else len(log)
         changes = log[start : start + MOST]
         end = start + len(changes)
-        new = self.photos.count(among=self.arrived.new(), pairs=False)
-        return {"changes": changes, "log": name, "offset": end, "more": end < len(log), "new": new}
+        recent = self.photos.count(among=self.arrived.new(), pairs=False)
+        place = {"log": name, "offset": end, "more": end < len(log)}
+        return place | {"changes": changes, "recent": recent}
 
     def tiles(self, asked: Request) -> Json:
         return {"tiles": tiles_of(self.photos, asked.images)}
@@ -78,7 +105,7 @@ class Api:
         return {"calibrated": not guessed and can_calibrate(self.photos), "tiles": tiles}
 
     def why(self, asked: Request) -> Json:
-        """A tag is no evidence for itself: its share is `own`, and the others divide the rest."""
+        """A tag is no evidence for itself, so the shares are those of what else there is."""
         photos, image = self.photos, stored_id(self.photos, asked.image)
         found, (files,) = photos.explain(image, asked.term), photos.stacks(image)
         evidence = [each for each in found.evidence if each.image not in files]
@@ -102,7 +129,6 @@ class Api:
             "evidence": tiles_of(photos, [each.image for each in shown], extras),
             "others": len(images) - len(shown),
             "besides": {each.kind: each.share / score for each in evidence if each.kind != "image"},
-            "own": 1 - score / found.score if found.score else 0,
             "alike": tiles_of(photos, alike),
         }
 

@@ -5,7 +5,6 @@ import io
 import secrets
 from bisect import bisect_right
 from collections.abc import Sequence
-from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -29,38 +28,12 @@ WHOLE = (0, 0, 1, 1)
 
 
 class Search:
-    ROUTES = ("images", "queue", "listing", "folders", "candidates", "search", "regions")
+    ROUTES = ("listing", "folders", "candidates", "search", "regions")
 
     def __init__(self, photos: Collection, arrivals: Arrivals) -> None:
         self.photos = photos
         self._arrivals = arrivals
         self._drops: dict[str, Json] = {}  # rows, so that a search is refined with no new upload
-
-    def images(self, _: Request) -> Json:
-        """Every id, at a cost that grows with the collection. The page asks for a `listing`."""
-        ids, tagged = self.photos.find(pairs=False), set(self.photos.find(only="tagged"))
-        return {"ids": ids, "tagged": [int(id_ in tagged) for id_ in ids]}
-
-    def queue(self, asked: Request) -> Json:
-        """A page of `top` ids. It is named by the id before it, so that tagging shifts no page.
-
-        `previous` and `next` are the `after` of those pages, or None where there is none.
-        """
-        find = partial(self.photos.find, only=asked.only, pairs=False)
-        count = partial(self.photos.count, only=asked.only, pairs=False)
-        total, first = count(), 0
-        if asked.after and (ids := find(after=asked.after, limit=asked.top + 1)):
-            first = total - count(after=asked.after)
-        else:
-            ids = find(limit=asked.top + 1)  # also once the rest is done, for what was passed over
-        before = find(offset=first - asked.top - 1, limit=1) if first > asked.top else []
-        return {
-            "ids": ids[: asked.top],
-            "first": first,
-            "total": total,
-            "previous": next(iter(before), "") if first else None,
-            "next": ids[asked.top - 1] if len(ids) > asked.top else None,
-        }
 
     def listing(self, asked: Request) -> Json:
         """The first `top` stacks `after` an id that have the terms and pass the filters.
@@ -92,20 +65,20 @@ class Search:
         found = self.photos.candidates(
             term.term, min_confidence=MIN_CONFIDENCE, top=asked.top + 1, **self._narrowed(asked)
         )
+        related = self._related(term=term.term) if asked.stacked else Ranking(())
         extras = [{"confidence": x} for x in confidences(found).values()]
         return self._results(asked, found.ids[: asked.top], extras) | {
             "term": term.term,
             "calibrated": not found.uncalibrated and can_calibrate(self.photos),
             "more": len(found) > asked.top,
+            "related": related.entries,
         }
 
     def search(self, asked: Request) -> Json:
         images: list[Any] = [stored_id(self.photos, id_) for id_ in asked.images]
         start: Json = {"term": asked.terms, "text": asked.words or (), "region": asked.regions}
         start["image"] = [*images, *self._dropped(asked.dropped)]
-        related, extras = Ranking(()), []
-        if self.photos.terms():
-            related = self.photos.similar(**start, find="terms", top=RELATED_TERMS)
+        related, extras = self._related(**start), []
         if asked.regions:
             places = self._like_region(start, asked)
             ids, extras = [x.image for x in places], [{"box": x.box} for x in places]
@@ -148,6 +121,11 @@ class Search:
         """The filters of a ranking, which knows no file names."""
         filters = self.filters(asked)
         return {"among": self.photos.find(name=asked.name, **filters)} if asked.name else filters
+
+    def _related(self, **start: Any) -> Ranking:
+        if not self.photos.terms():
+            return Ranking(())
+        return self.photos.similar(**start, find="terms", top=RELATED_TERMS)
 
     def _results(self, asked: Request, ids: Sequence[str], extras: Sequence[Json]) -> Json:
         if asked.stacked:

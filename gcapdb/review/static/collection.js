@@ -29,7 +29,7 @@ async function loadArrivals() {
   for (let more = true; more;) {
     const answer = await ask("arrivals", cursor);
     [cursor, more] = [{ log: answer.log, offset: answer.offset }, answer.more];
-    collection.new = answer.new;
+    collection.new = answer.recent;
     collection.arrived += answer.changes.filter(([, came]) => came).length;
   }
   counted = images;

@@ -73,14 +73,6 @@ function beyond(item, items, down) {
   return gaps.filter((gap) => gap.rise > 0).sort((a, b) => a.rise - b.rise || a.aside - b.aside)[0]?.each;
 }
 
-/** A button that is clicked leaves the keys with its photo, so that Enter does not press it again. */
-function keepFocus(event) {
-  if (!event.target.closest("button") || event.target.closest("form, dialog, .filter")) return;
-  event.preventDefault();
-  const holder = event.target.closest(".item, #viewer") ?? $("#viewer:not([hidden])") ?? $("main .last-focused");
-  holder?.focus({ preventScroll: true });
-}
-
 function markFocus({ target }) {
   if (!target.closest(".item")) return;
   $(".last-focused")?.classList.remove("last-focused");
@@ -89,7 +81,6 @@ function markFocus({ target }) {
 
 export function listenToKeys() {
   addEventListener("keydown", onKey);
-  addEventListener("mousedown", keepFocus);
   addEventListener("focusin", markFocus);
   for (const name of ["keydown", "pointerdown"]) addEventListener(name, () => (lastPress = performance.now()), true);
 }

@@ -7,6 +7,7 @@ import { listenToKeys } from "./keys.js";
 import { dismiss, notice } from "./notices.js";
 import { openOutbox, undo } from "./outbox.js";
 import { busy, failed } from "./parts.js";
+import { listenToPointer } from "./pointer.js";
 import { go, link, startRouter } from "./router.js";
 import { sleep } from "./server.js";
 import { count, number } from "./text.js";
@@ -41,7 +42,7 @@ $("#undo").onclick = undo;
 $("#show-keys").onclick = () => $("#keys").showModal();
 $("header").append(h("button.unseen", { tabindex: -1, "data-key": "/", onclick: () => go("#search") }, "New search"));
 for (const dialog of all("dialog")) {
-  dialog.addEventListener("click", (event) => event.target === dialog && event.detail < 2 && dialog.close());
+  dialog.addEventListener("click", (event) => event.target === dialog && dialog.close());
 }
 new ResizeObserver(() => setVariables(document.documentElement, { header: `${$("header").offsetHeight}px` })).observe($("header"));
 
@@ -55,6 +56,7 @@ while (!collection.revision) {
 notice("lost");
 openOutbox(collection.id);
 listenToKeys();
+listenToPointer();
 listenForDrops();
 listenForCovers();
 startRouter({ review, search, terms, audit, start, write });

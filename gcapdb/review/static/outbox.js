@@ -8,6 +8,7 @@ import { Refused, ask } from "./server.js";
 import { keep, recall } from "./session.js";
 import { count, number } from "./text.js";
 
+const SLOW = "This is taking a while. If another command is writing, saving waits for it.";
 const SLOW_MS = 2000;
 const RETRY_MS = 3000;
 const UNDOABLE = 200;
@@ -61,7 +62,7 @@ export function undo() {
 async function sendAll() {
   if (!waiting.length) return;
   while (waiting.length) {
-    const slow = setTimeout(showTrouble, SLOW_MS, "Saving waits while another command is writing.");
+    const slow = setTimeout(() => trouble || showTrouble(SLOW), SLOW_MS);
     const error = await send(waiting[0]).then(() => null, (error) => error);
     clearTimeout(slow);
     if (error instanceof Refused) {
@@ -72,6 +73,7 @@ async function sendAll() {
         showTrouble(`${error.message} Trying again.`, retry);
         setTimeout(retry, RETRY_MS);
       });
+      showTrouble(trouble?.reason); // with no buttons, while the next try is under way
       continue;
     }
     waiting.shift();
@@ -102,6 +104,14 @@ async function takeBack(entry) {
   if (left.length) problem(`Not all was undone. ${left[0]}${more}`);
 }
 
+function discard() {
+  const { retry } = trouble;
+  for (const entry of waiting.splice(0)) entry.refused = true;
+  for (const change of done) change.undone = false;
+  showTrouble(null);
+  retry();
+}
+
 function showTrouble(reason, retry) {
   trouble = reason && { reason, retry };
   show();
@@ -112,12 +122,15 @@ function show() {
   setUnsaved(waiting.flatMap(({ route, body, reverts }) => (route === "undo" ? reverts : body.decisions) ?? []));
   $("#undo").disabled = ![...waiting, ...done].some(({ route, undone }) => route !== "undo" && !undone);
   if (!trouble) return notice("unsaved");
-  $("#unsaved").classList.toggle("bad", Boolean(trouble.retry));
+  $("#unsaved").classList.toggle("bad", trouble.reason !== SLOW);
   notice("unsaved",
     h("div", {},
       h("strong", {}, `${count(waiting.length, "change")} not saved yet. `), trouble.reason,
       h("ul", {},
         waiting.slice(0, LISTED).map(({ what }) => h("li", {}, what)),
         waiting.length > LISTED && h("li", {}, `and ${number(waiting.length - LISTED)} more`))),
-    trouble.retry && h("button.text", { onclick: trouble.retry }, "Try now"));
+    trouble.reason !== SLOW && [
+      h("button.text", { disabled: !trouble.retry, onclick: trouble.retry }, "Try now"),
+      h("button.text", { disabled: !trouble.retry, onclick: discard }, "Discard"),
+    ]);
 }

@@ -3,7 +3,7 @@
 // Rows hold still. A decided row stays in its place and shows its verdict, so that what a press
 // does never depends on how fast the server is.
 
-import { accept, allow, reject } from "./decisions.js";
+import { accept, allow, confirm, reject } from "./decisions.js";
 import { all, fill, h, setVariables } from "./dom.js";
 import { termLabel } from "./parts.js";
 import { follow, standing } from "./photos.js";
@@ -26,10 +26,8 @@ export function termRows(ids) {
     if (list.closest("#viewer")) at?.scrollIntoView({ block: "nearest" });
   }
 
-  function build(entry) {
-    const row = termRow(ids, entry, () => point(rows().slice(rows().indexOf(row) + 1).find(isOpen)));
-    return row;
-  }
+  const pointAfter = (row) => point(rows().slice(rows().indexOf(row) + 1).find(isOpen));
+  const build = (entry) => termRow(ids, entry, pointAfter);
 
   return Object.assign(list, {
     has: (term) => Boolean(rowOf(term)),
@@ -42,10 +40,13 @@ export function termRows(ids) {
       return Boolean(next);
     },
 
-    /** Entries are {term, confidence}. The cursor starts at the first that is undecided. */
-    replace(entries) {
+    /**
+     * Entries are {term, confidence}. The cursor starts at the `subject`, or else at the first row
+     * that is undecided. Accepting a `doubted` tag confirms it.
+     */
+    replace(entries, subject) {
       fill(list, entries.map(build));
-      point(rows().find(isOpen));
+      point(subject ? rowOf(subject) : rows().find(isOpen));
     },
 
     /** A row for a term that a person has just typed. */
@@ -71,20 +72,20 @@ export function termRows(ids) {
   });
 }
 
-function termRow(ids, { term, confidence, appeared = -Infinity }, decided) {
+function termRow(ids, { term, confidence, doubted, appeared = -Infinity }, decided) {
   const button = (name, label, key, decide) => h(`button.icon.${name}`, {
     tabindex: -1, title: `${label} (${key.toUpperCase()})`, "aria-label": `${label} ${term}`, "data-key": key,
     onclick() {
       if (performance.now() < appeared + UNSEEN_MS) return;
       decide([ids], term);
-      decided();
+      decided(row);
     },
   });
   const note = h("span.share");
   const again = h("button.text", { tabindex: -1, title: "Let it be suggested again", onclick: () => allow([ids], term) }, "allow");
   const row = h(appeared > 0 ? "li.row.fresh" : "li.row", { "data-term": term },
     h("button.term", { tabindex: -1, title: `Why ${quoted(term)}? (W)`, "data-key": "w", onclick: () => showWhy(ids, term) }, termLabel(term)),
-    note, button("accept", "Accept", "a", accept), button("reject", "Reject", "r", reject));
+    note, button("accept", "Accept", "a", doubted ? confirm : accept), button("reject", "Reject", "r", reject));
 
   function draw() {
     const { state, tagged, pending } = standing(ids, term);

@@ -2,7 +2,7 @@
 
 import { leave } from "./complete.js";
 import { accept, reject, tag } from "./decisions.js";
-import { $, all, h } from "./dom.js";
+import { $, all, focusOn, h } from "./dom.js";
 import { fileName, tagLine } from "./parts.js";
 import { follow, standing } from "./photos.js";
 import { cover, mark, stackOf } from "./picture.js";
@@ -64,6 +64,22 @@ export function selection(area, memory, term) {
     return saved;
   }
 
+  /** With nothing selected, A and R decide on the photo in focus and move on, and T selects it. */
+  function onFocused(key, act) {
+    const onclick = () => document.activeElement.matches(".tile") && act(document.activeElement);
+    return h("button.unseen", { "data-key": key, tabindex: -1, "aria-hidden": "true", onclick });
+  }
+
+  const decideOne = (how) => (item) => {
+    how([stackIn(item)], term);
+    focusOn(items()[items().indexOf(item) + 1]);
+  };
+
+  function tagOne(item) {
+    set((each) => each === item);
+    $("input", field).focus();
+  }
+
   const button = (name, label, key, onclick) => h(name, { "data-key": key, onclick }, label);
   const status = h("span.status", { role: "status" });
   const field = tagField("Tag the selected photos", (terms) => decide((stacks) => tag(stacks, terms)));
@@ -76,7 +92,8 @@ export function selection(area, memory, term) {
     field,
     term && h("div.cluster", {},
       button("button.primary.needs-selection", ["Accept ", h("span.leaf", {}, quoted(leafOf(term)))], "a", () => decide((stacks) => accept(stacks, term))),
-      button("button.needs-selection", "Reject", "r", () => decide((stacks) => reject(stacks, term)))));
+      button("button.needs-selection", "Reject", "r", () => decide((stacks) => reject(stacks, term)))),
+    term && [onFocused("a", decideOne(accept)), onFocused("r", decideOne(reject))], onFocused("t", tagOne));
 
   area.addEventListener("click", (event) => {
     const item = event.target.closest(".tile");

@@ -7,7 +7,7 @@ import { follow, loadPhotos, photo, termsOf } from "./photos.js";
 import { picture, preload, stackLabel, stackOf } from "./picture.js";
 import { hooks, link, router } from "./router.js";
 import { termRows } from "./rows.js";
-import { loadSuggestions, nothingToSuggest, suggestionsFor } from "./suggestions.js";
+import { isUpToDate, loadSuggestions, nothingToSuggest, suggestionsFor } from "./suggestions.js";
 import { tagField } from "./tag-field.js";
 import { dateAndTime, fileOf, folderOf, number, photosIn, termKey } from "./text.js";
 import { zoomable } from "./zoom.js";
@@ -53,14 +53,15 @@ function hide() {
 
 /** Past either end, the view is asked for more. */
 async function step(by) {
-  const { cover } = shown;
+  const [{ cover }, panel] = [shown, $(".panel", viewer)];
+  if (panel.hidden) return;
   let next = cover && covers[covers.indexOf(cover) + by];
   if (!next && cover?.closest("main")) {
     const waiting = shown;
-    $(".panel", viewer).hidden = true;
+    panel.hidden = true;
     await hooks()[by > 0 ? "next" : "previous"]?.();
     if (shown !== waiting) return;
-    $(".panel", viewer).hidden = false;
+    panel.hidden = false;
     covers = all("main .cover");
     next = cover.isConnected ? covers[covers.indexOf(cover) + by] : covers.at(by > 0 ? 0 : -1);
     if (!covers.length) close();
@@ -97,7 +98,7 @@ async function prepare(id, state) {
   await preload(state.frame, "screen");
   if (shown !== state) return;
   preload(id, "screen");
-  if (!suggestionsFor(id)) loadSuggestions([id]).catch(report);
+  if (!isUpToDate(id)) loadSuggestions([id]).catch(report);
 }
 
 function facts(id) {
@@ -132,12 +133,12 @@ function scopeSwitch(state) {
 /** The tags come first, then the suggestions in the order of the card, then the rejections. */
 function terms(ids, item) {
   const [rows, note] = [termRows(ids), h("div")];
+  const card = item && $(".rows", item)?.entries();
   const subject = item?.closest("[data-subject]")?.dataset.subject;
 
   function list() {
-    const card = item && $(".rows", item)?.entries();
     const offered = card?.length ? card : suggestionsFor(ids[0])?.suggestions ?? [];
-    const first = subject ? [offered.find(({ term }) => term === subject) ?? { term: subject }] : [];
+    const first = subject ? [{ term: subject, doubted: item.matches(".doubt") }] : [];
     const rejected = termsOf(ids, (verdict) => verdict === "rejected");
     const entries = [...termsOf(ids).map((term) => ({ term })), ...first, ...offered, ...rejected.map((term) => ({ term }))];
     return [...Map.groupBy(entries, ({ term }) => termKey(term)).values()].map((same) => Object.assign({}, ...same));
@@ -148,10 +149,11 @@ function terms(ids, item) {
     else fill(note);
   }
 
-  rows.replace(list());
+  rows.replace(list(), subject);
   if (suggestionsFor(ids[0])) settle();
-  else {
-    fill(note, h("p.none.quiet.late", {}, "Finding suggestions…"));
+  else fill(note, h("p.none.quiet.late", {}, "Finding suggestions…"));
+  // A card's rows are kept fresh by its view.
+  if (!suggestionsFor(ids[0]) || !(isUpToDate(ids[0]) || card)) {
     loadSuggestions([ids[0]]).then(() => {
       rows.merge(suggestionsFor(ids[0])?.suggestions ?? [], { room: Infinity });
       settle();

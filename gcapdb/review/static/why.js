@@ -1,9 +1,9 @@
 // The tagged images, and the regions, that a term came through.
 
-import { accept, confirm, reject } from "./decisions.js";
+import { accept, confirm, reject, remove } from "./decisions.js";
 import { $, fill, h } from "./dom.js";
 import { busy, failed, fileName, tagLine } from "./parts.js";
-import { askPhotos, follow, standing } from "./photos.js";
+import { askPhotos, standing } from "./photos.js";
 import { cover, mark, picture } from "./picture.js";
 import { link } from "./router.js";
 import { latestOnly } from "./server.js";
@@ -11,7 +11,6 @@ import { count, percent, quoted } from "./text.js";
 
 const MARKED = 3;
 const SAME_BOX = 0.7; // the overlap at which one box would hide another
-const LITTLE = 0.2; // of a tag's score, that came by other ways than the tag itself
 
 const load = latestOnly((image, term) =>
   askPhotos("why", { image, term }, ({ tiles, evidence, alike }) => [...tiles, ...evidence, ...alike]));
@@ -30,38 +29,46 @@ export async function showWhy(ids, term) {
   }
 }
 
-/** A key closes the dialog. A click does not, or a second one would land on the page beneath. */
 function verdictButtons(ids, term) {
   const had = standing(ids, term).state === "tagged";
-  const button = (name, label, key, decide) => h(`button.${name}`, {
+  const button = (name, label, key, decide) => h(name, {
     "data-key": key,
-    onclick(event) {
+    onclick() {
+      $("#why").close();
       decide([ids], term);
-      if (!event.detail) $("#why").close();
     },
   }, label);
-  const buttons = h("div.cluster.verdicts", {},
-    button("yes", had ? "Keep" : "Accept", "a", had ? confirm : accept), button("no", had ? "Remove" : "Reject", "r", reject));
-  return follow(buttons, ids, () => (buttons.dataset.state = standing(ids, term).state));
+  return had
+    ? [button("button", "Keep", "a", confirm), button("button", "Remove", "r", remove)]
+    : [button("button.primary", "Accept", "a", accept), button("button", "Reject", "r", reject)];
 }
 
-function explanation(id, { term, evidence, others, besides, own, alike }) {
-  const rest = [...evidence.map(({ share }) => share), ...Object.values(besides)].reduce((left, share) => left - share, 1);
-  const none = !evidence.length && !Object.keys(besides).length;
+/** For a tag, its look-alikes come first. Where none has the term, the weak evidence is folded away. */
+function explanation(id, answer) {
+  const { term, alike } = answer;
+  const having = alike.filter(({ tags }) => tags.includes(term)).length;
+  const doubtful = alike.length > 0 && !having;
   return [
     alike.length > 0 && [
-      h("p", {}, `This photo has the tag, which is no evidence for itself. `,
-        !none && own > 1 - LITTLE && h("strong", {}, "Little else speaks for it. "), "These tagged photos look most like it:"),
+      h("p", {}, "The photo’s own tag is no evidence for it. Of the tagged photos that look most like it, ",
+        h("strong", {}, `${having || "none"} ${having > 1 ? "have" : "has"} ${quoted(term)}`), "."),
       h("div.grid.alike", {}, alike.map((tile) => h("div.card", {}, cover([tile.id]), tagLine([tile.id])))),
     ],
-    none && h("p", {}, h("strong", {}, `No other photo with ${quoted(term)} is linked to this one.`)),
+    doubtful ? h("details", {}, h("summary", {}, "What else leads to the term, however weakly"), evidenceFor(id, answer)) : evidenceFor(id, answer),
+    h("p", {}, h("a", { href: link("search", { term }) }, `See every candidate for ${quoted(term)}`)),
+  ];
+}
+
+function evidenceFor(id, { term, evidence, others, besides }) {
+  const shares = [...evidence.map(({ share }) => share), ...Object.values(besides)];
+  if (!shares.length) return h("p", {}, `No other photo with ${quoted(term)} is linked to this one.`);
+  return [
     besides.name > 0 && h("p", {}, `${percent(besides.name)} of the evidence is how well the picture matches the name ${quoted(term)}.`),
     besides.shoot > 0 && h("p", {}, `Other photos of the same shoot have ${quoted(term)}, which is taken for an event.`),
     evidence.length > 0 && h("p.quiet", {},
       `Each pair shows this photo beside one tagged ${quoted(term)}, with that one’s share of the evidence. Boxes of one colour are regions that matched.`),
     h("div.pairs", {}, evidence.map((match) => pair(id, match))),
-    h("p.quiet", {}, others > 0 && `The other ${percent(rest)} came through ${count(others, "more photo")}. `,
-      h("a", { href: link("search", { term }) }, `See every candidate for ${quoted(term)}`)),
+    others > 0 && h("p.quiet", {}, `The other ${percent(shares.reduce((left, share) => left - share, 1))} came through ${count(others, "more photo")}.`),
   ];
 }
 

@@ -136,8 +136,8 @@ function card(stack, room) {
 
   /** Only a card that nobody can see or has touched is sorted afresh. */
   element.refresh = () => {
-    const inUse = element.matches(":focus-within, :hover") || isDecided(stack) || !$("#viewer").hidden;
-    if (inUse || isOnScreen(element)) rows.merge(offered(), { room, displace: !inUse });
+    const inUse = element.matches(":focus-within, :hover") || isDecided(stack);
+    if (inUse || (isOnScreen(element) && $("#viewer").hidden)) rows.merge(offered(), { room, displace: !inUse });
     else rows.replace(offered().slice(0, room));
     settle();
   };

@@ -8,7 +8,7 @@ import { filterBar, filtersOf } from "../filters.js";
 import { CALIBRATING, busy, empty, segments, termLabel, uncalibrated } from "../parts.js";
 import { askPhotos, loadPhotos } from "../photos.js";
 import { sourcePanel } from "../regions.js";
-import { go, link } from "../router.js";
+import { go, link, restart } from "../router.js";
 import { selection, tile } from "../selection.js";
 import { count, fileOf, number, photosIn, quoted } from "../text.js";
 
@@ -24,7 +24,10 @@ export async function search({ root, parameters, memory }) {
   const address = (changes) => link("search", { ...query, ...changes });
   const body = h("div.body", {}, busy("Searching", query.term.length ? CALIBRATING : ""));
   fill(root, searchBar(query, address),
-    h("div.toolbar", {}, segments(SCOPES, query.only, (only) => address({ only })), filterBar(filtersOf(parameters), address)), body);
+    h("div.toolbar", {},
+      segments(SCOPES, query.only, (only) => address({ only })), filterBar(filtersOf(parameters), address),
+      h("button.end", { title: "Results hold still while you tag. This ranks them afresh.", onclick: restart }, "Search again")),
+    body);
   if (!location.hash.includes("?") && !memory.sources) $("input", root).focus();
 
   const sources = sourcesFor(query, filtersOf(parameters));
@@ -36,10 +39,11 @@ export async function search({ root, parameters, memory }) {
   ]);
 
   const term = query.term.length === 1 ? found.candidates?.term ?? query.term[0] : null;
-  const sections = sectionsFor(query, found).map((each) => section(each, term));
-  const results = h("div.results", { "data-subject": term }, sections);
+  const sections = sectionsFor(query, found);
+  const last = sections.at(-1).source;
+  const results = h("div.results", { "data-subject": term }, sections.map(section));
   const chosen = selection(results, memory, term);
-  const aside = [side, relatedTerms(found.ranked?.related ?? [], (term) => address({ term: [...query.term, term] }))].filter(Boolean);
+  const aside = [side, relatedTerms((found.ranked ?? found.candidates)?.related ?? [], (term) => address({ term: [...query.term, term] }))].filter(Boolean);
   fill(body, !$(".tile", results) ? nothing(query) : [
     found.candidates?.calibrated === false && uncalibrated(collection.limits.fewest),
     h("div.columns", {}, aside.length > 0 && h("aside", {}, aside), results),
@@ -47,7 +51,7 @@ export async function search({ root, parameters, memory }) {
   ]);
 
   /** A heading, and those of a source's stacks that it `takes`. Tiles are only ever added. */
-  function section({ source, title, takes = () => true }, term) {
+  function section({ source, title, takes = () => true }) {
     const [heading, grid, foot] = [h("h2"), h("div.grid"), h("div.foot")];
     const select = h("button.text", { onclick: () => chosen.add(grid) }, "Select these");
     const element = h("section", { "data-source": source }, h("div.heading", {}, heading, select), grid, foot);
@@ -57,16 +61,12 @@ export async function search({ root, parameters, memory }) {
       const goesOn = stacks.length > 0 && takes(stacks.at(-1));
       grid.append(...mine.slice(grid.children.length).map((stack) => tile(stack, term)));
       fill(heading, title(mine.reduce((sum, { ids }) => sum + photosIn(ids), 0), goesOn && (more || capped)));
-      fill(foot, goesOn && more && h("button", { "data-key": source === last() && "n", onclick: () => showMore(source) }, "Show more"),
+      fill(foot, goesOn && more && h("button", { "data-key": source === last && "n", onclick: () => showMore(source) }, "Show more"),
         goesOn && capped && h("p.quiet", {}, `A search gives its ${number(collection.limits.results)} best. A filter will bring others in.`));
       element.hidden = !mine.length;
     };
     element.draw();
     return element;
-  }
-
-  function last() {
-    return Object.keys(sources).at(-1);
   }
 
   async function showMore(source) {
@@ -77,7 +77,7 @@ export async function search({ root, parameters, memory }) {
     for (const each of all("section", results)) each.draw();
   }
 
-  return { next: () => showMore(last()) };
+  return { next: () => showMore(last) };
 }
 
 /** By name, functions that each take the results so far, and resolve to more of them. */
@@ -102,20 +102,24 @@ function sourcesFor({ term: terms, words, name, image, region, dropped, only }, 
     const start = { images: image && !region ? [image] : [], regions: region ? [region] : [] };
     return { ranked: ranking("search", { ...start, terms, words: words ?? "", dropped: dropped ?? "" }) };
   }
-  const isLevel = !matchingTerms(terms[0] ?? "").some(({ closeness }) => closeness >= 2);
-  if (terms.length !== 1 || isLevel) return { listed: listing(PAGE) };
+  const isLevel = !matchingTerms(terms[0] ?? "").some(({ closeness }) => closeness >= 2); // and no term itself
+  if (!terms.length) return { listed: listing(PAGE) };
+  if (terms.length > 1 || isLevel) return { listed: listing(PAGE), ranked: ranking("search", { terms }) };
   return { listed: listing(EXAMPLES), candidates: ranking("candidates", { term: terms[0] }) };
 }
 
 function sectionsFor({ term: terms }, { listed, candidates, ranked }) {
-  if (ranked) return [{ source: "ranked", title: (photos) => `${count(photos, "photo")}, the best matches first` }];
+  if (!listed) return [{ source: "ranked", title: (photos) => `${count(photos, "photo")}, the best matches first` }];
   const have = `${listed.total === 1 ? "has" : "have"} ${terms.map(quoted).join(" and ")}`;
   const isLikely = ({ confidence }) => confidence >= LIKELY;
+  const listedIds = new Set(listed.stacks.flatMap(({ ids }) => ids));
+  const isOther = ({ ids }) => !listedIds.has(ids[0]);
   const some = (photos, more) => `${number(photos)}${more ? " or more" : ""}`;
   return [
     { source: "listed", title: () => `${count(listed.total, "photo")} ${terms.length ? have : ""}` },
     candidates && { source: "candidates", takes: isLikely, title: (n, more) => `${some(n, more)} probably ${n === 1 && !more ? "does" : "do"}` },
     candidates && { source: "candidates", takes: (stack) => !isLikely(stack), title: (n, more) => `${some(n, more)} might` },
+    ranked && !listed.more && { source: "ranked", takes: isOther, title: (n, more) => `${some(n, more)} come close` },
   ].filter(Boolean);
 }
 

@@ -100,8 +100,7 @@ function termRow({ term, images, muted, aliases, about, scope }, most) {
   const [verb, action] = muted ? ["Unmute", "unmute"] : ["Mute", "mute"];
   const mute = h("button.text", {
     "aria-label": `${verb} ${term}`, title: "A muted term stays on its photos, but is neither learned nor suggested",
-    async onclick({ detail }) {
-      if (detail > 1) return;
+    async onclick() {
       mute.disabled = true;
       mute.disabled = await edit(`${verb} ${quoted(term)}`, { action, term });
     },

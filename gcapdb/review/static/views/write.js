@@ -69,7 +69,7 @@ export function write({ root, parameters }) {
     }
     removeEventListener("beforeunload", warn);
     fill(status, h(finished ? "h2.good" : "h2", {}, `${finished ? "Wrote" : "Stopped after"} ${count(written.changes.length, "sidecar")}`),
-      h("button.end", { onclick: ({ detail }) => detail < 2 && restart() }, "Check again"));
+      h("button.end", { onclick: restart }, "Check again"));
     fill(notes, warnings(written, manager));
     fill(table, written.changes.slice(0, LISTED).map(changeRow));
   }
