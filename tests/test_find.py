@@ -212,3 +212,16 @@ def test_pages_neither_skip_nor_repeat_an_image_while_it_is_being_tagged(file_ph
     for wrong in {"limit": -1}, {"offset": 0.5}, {"after": 3}:
         with pytest.raises(InputError):
             file_photos.find(**wrong)
+
+
+def test_folders_are_counted_level_by_level(library):
+    assert library.folders() == {"2023": 1, "2024": 3}
+    assert library.folders("2024") == {"2024/rome": 2, "2024/romeo": 1}
+    assert library.folders("2024/rome") == library.folders("202") == {}
+
+
+def test_a_list_of_ids_narrows_like_any_filter(library):
+    assert library.find(term="grass", among=[SCAN, CAT, TABBY, "unknown"]) == [TABBY, SCAN]
+    assert (library.count(among=[]), library.count(among=[SCAN, CAT], after=CAT)) == (0, 1)
+    assert library.similar(image=CAT, among=[DOG]).ids == [DOG]
+    assert library.candidates("grass", min_confidence=0, under="2024/romeo").ids == [ROMEO]

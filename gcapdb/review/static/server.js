@@ -39,6 +39,24 @@ export function latestOnly(request) {
   };
 }
 
+/** Wraps some work so that all the calls made while it runs lead to just one more run. */
+export function coalesced(work) {
+  let [running, wanted] = [false, false];
+  return async () => {
+    wanted = true;
+    if (running) return;
+    running = true;
+    try {
+      while (wanted) {
+        wanted = false;
+        await work();
+      }
+    } finally {
+      running = false;
+    }
+  };
+}
+
 export function batches(list, size) {
   return Array.from({ length: Math.ceil(list.length / size) }, (_, n) => list.slice(n * size, (n + 1) * size));
 }

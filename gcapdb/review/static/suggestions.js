@@ -22,7 +22,7 @@ export async function loadSuggestions(images) {
 }
 
 export function nothingToSuggest(id) {
-  const reason = known.get(id)?.reason ?? (collection.terms.length ? "no term fits it" : "no photo has a tag yet");
+  const reason = known.get(id)?.reason?.replace(/\. Tag it.*/, "") ?? (collection.terms.length ? "no term fits it" : "no photo has a tag yet");
   return h("p.none.quiet", {}, `Nothing to suggest. ${sentence(reason)} `,
     "Type a tag, or ", h("a", { href: link("search", { image: id }), tabindex: -1 }, "tag it with its look-alikes"), ".");
 }

@@ -98,7 +98,7 @@ async function prepare(id, state) {
   await preload(state.frame, "screen");
   if (shown !== state) return;
   preload(id, "screen");
-  if (!isUpToDate(id)) loadSuggestions([id]).catch(report);
+  if (!suggestionsFor(id)) loadSuggestions([id]).catch(report);
 }
 
 function facts(id) {

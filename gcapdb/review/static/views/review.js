@@ -12,13 +12,14 @@ import { askPhotos, follow, isTag, loadPhotos, photo, standing, termsOf, verdict
 import { cover, preload } from "../picture.js";
 import { link, restart } from "../router.js";
 import { termRows } from "../rows.js";
-import { latestOnly } from "../server.js";
+import { coalesced, sleep } from "../server.js";
 import { loadSuggestions, nothingToSuggest, suggestionsFor } from "../suggestions.js";
 import { tagField } from "../tag-field.js";
 import { count, number, photosIn, quoted, termKey } from "../text.js";
 import { showWhy } from "../why.js";
 
 const PAGE = 20;
+const PATIENCE_MS = 700;
 const FEWEST_ROWS = 3;
 const KINDS = [["untagged", "Untagged"], ["tagged", "Tagged"], ["all", "All"]];
 
@@ -47,7 +48,7 @@ export async function review({ root, parameters, memory }) {
     }
     memory.at = at;
     const { stacks, next, left } = pages[at];
-    const calibrated = !stacks.length || await loadSuggestions(stacks.map(({ ids }) => ids[0]));
+    const calibrated = !stacks.length || await suggest(stacks.map(({ ids }) => ids[0]));
     const lengths = stacks.map(({ ids, rows }) => (rows ?? suggestionsFor(ids[0])?.suggestions ?? []).length);
     const room = Math.max(FEWEST_ROWS, ...lengths);
     setVariables(body, { rows: room });
@@ -61,10 +62,20 @@ export async function review({ root, parameters, memory }) {
     if (left) prepare(next).catch(report);
   }
 
+  /** Now and then the server calibrates again. Earlier suggestions then do until it has answered. */
+  async function suggest(ids) {
+    const loading = loadSuggestions(ids);
+    if (!ids.every(suggestionsFor)) return loading;
+    const calibrated = await Promise.race([loading, sleep(PATIENCE_MS)]);
+    if (calibrated === undefined) loading.then(update).catch(report);
+    return calibrated ?? true;
+  }
+
+  /** Gets the next page's suggestions and pictures ready. */
   async function prepare(after) {
-    for (const { ids: [id] } of (await list(after)).stacks) {
-      if (root.isConnected && photo(id).file) await preload(id);
-    }
+    const ids = (await list(after)).stacks.map(({ ids }) => ids[0]);
+    await loadSuggestions(ids);
+    for (const id of ids) if (root.isConnected && photo(id).file) await preload(id);
   }
 
   async function turn(by) {
@@ -92,15 +103,18 @@ export async function review({ root, parameters, memory }) {
   const next = h("button", { "data-key": "n", disabled: true, onclick: () => turn(1) }, "Next");
   fill(status, label, previous, next);
 
-  const fresh = latestOnly(async (shown) => {
+  /** One request at a time, and only while the hands rest. */
+  const refresh = coalesced(async () => {
     await pause();
+    if (!root.isConnected || !cards.length) return;
+    const shown = cards;
     await loadSuggestions(shown.map((each) => each.dataset.id));
     await pause();
-    return shown;
+    for (const each of shown) each.refresh();
   });
 
   async function update() {
-    if (cards.length) for (const each of (await fresh(cards)) ?? []) each.refresh();
+    if (cards.length) await refresh();
     else if (!turning && memory.at === 0 && (await list("")).total) await open(0);
   }
 
