@@ -86,7 +86,7 @@ def page(browser):
         page, faults = context.new_page(), []
         hosts = "127.0.0.1", None  # a data: address has none
         page.set_default_timeout(PATIENCE)
-        page.on("pageerror", faults.append)
+        page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
         page.on("request", lambda r: urlsplit(r.url).hostname in hosts or faults.append(r))
         yield page

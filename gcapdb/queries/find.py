@@ -242,4 +242,5 @@ def _named(ids: Iterable[str], glob: str) -> list[bool]:
         raise InputError(f"`name` must be a pattern such as 'IMG_1*', not {glob!r}")
     matches = re.compile(fnmatch.translate(term_key(glob))).match
     keys = (id_.strip().lower() if id_.isascii() else term_key(id_) for id_ in ids)
-    return [bool(matches(key) or matches(key.rpartition("/")[2])) for key in keys]
+    part = max(re.split(r"[*?]", term_key(glob).partition("[")[0]), key=len)  # a quick first test
+    return [part in key and bool(matches(key) or matches(key.rpartition("/")[2])) for key in keys]
