@@ -119,7 +119,7 @@ function sectionsFor({ term: terms }, { listed, candidates, ranked }) {
     { source: "listed", title: () => `${count(listed.total, "photo")} ${terms.length ? have : ""}` },
     candidates && { source: "candidates", takes: isLikely, title: (n, more) => `${some(n, more)} probably ${n === 1 && !more ? "does" : "do"}` },
     candidates && { source: "candidates", takes: (stack) => !isLikely(stack), title: (n, more) => `${some(n, more)} might` },
-    ranked && !listed.more && { source: "ranked", takes: isOther, title: (n, more) => `${some(n, more)} come close` },
+    ranked && !listed.more && { source: "ranked", takes: isOther, title: () => "The closest of the others" },
   ].filter(Boolean);
 }
 
