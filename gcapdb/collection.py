@@ -1,6 +1,7 @@
 """The client. It composes the other parts, and holds no algorithm."""
 
 import os
+from bisect import bisect_right
 from collections.abc import Container, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
@@ -26,11 +27,20 @@ from gcapdb.progress import Progress, log
 from gcapdb.queries import caption, interop, matrices
 from gcapdb.queries.duplicates import Duplicate, duplicates
 from gcapdb.queries.explain import Explanation, explain
-from gcapdb.queries.find import Filter, Folder, When, find_images, named_ids, page, selected_ids
-from gcapdb.queries.groups import varied_groups
+from gcapdb.queries.find import (
+    Filter,
+    Folder,
+    When,
+    find_images,
+    named_ids,
+    page,
+    selected_ids,
+    subfolders,
+)
+from gcapdb.queries.groups import stacks, varied_groups
 from gcapdb.queries.inputs import Inputs, Picture, Skipped
 from gcapdb.queries.matrices import LabelledMatrix
-from gcapdb.queries.similar import Find, Query, mask_of, similar, with_places
+from gcapdb.queries.similar import Find, Query, similar, with_places
 from gcapdb.queries.suggest import Doubt, Suggester
 from gcapdb.ranking import Ranking
 from gcapdb.replica import lookup
@@ -47,7 +57,7 @@ from gcapdb.sync import terms as edit_terms
 from gcapdb.sync.apply import Added
 from gcapdb.sync.edit import Decided, decide
 from gcapdb.sync.publish import Published, publish
-from gcapdb.sync.undo import Undone, undo
+from gcapdb.sync.undo import Undone, history, undo
 from gcapdb.sync.verdicts import Decisions
 from gcapdb.vocabulary import Lexicon, Term, find_term, term_key
 
@@ -210,6 +220,10 @@ class Collection:
         What a later decision or sync has changed stays, and is listed in the result's `left`.
         """
         return undo(self._replica, step)
+
+    def history(self, *, top: int = 20) -> dict[str, str]:
+        """What the latest changes did, newest first, by the `step` that `undo` takes."""
+        return history(self._replica, _count(top))
 
     def remove(self, *images: Name) -> None:
         """Removes images, but not their files. An unknown one raises after the rest have gone."""
@@ -398,15 +412,17 @@ class Collection:
             facet = [f"{name}={value}" for name, value in facet.items()]
         terms, texts, images, regions, facets = map(_several, (term, text, image, region, facet))
         query = Query(terms, texts, images, regions, facets, dict(weights or {}))
-        filter_ = Filter(only, under, since, until)
-        return similar(
-            self._inputs, query, find, _count(top), filter_, _ids(among), modality, exact
-        )
+        filter_ = Filter(only, under, since, until, _ids(among))
+        return similar(self._inputs, query, find, _count(top), filter_, modality, exact)
 
     def groups(self, *, seed: int = 0) -> list[list[str]]:
         """A few varied groups of untagged look-alikes: a place to start tagging."""
         corpus = self._replica.graph().corpus
         return [[corpus.ids[image] for image in group] for group in varied_groups(corpus, seed)]
+
+    def stacks(self, *ids: str) -> list[list[str]]:
+        """These images, with the frames of a burst and both files of a pair in one list each."""
+        return stacks(self._replica.graph(), _texts(ids))
 
     def explain(self, image: Picture, term: str) -> Explanation:
         """The tagged images and region pairs that the term's score for this image came through."""
@@ -433,19 +449,31 @@ class Collection:
         """
         floor, top = _confidence(min_confidence), _count(top)
         ids, graph = named_ids(self._replica, images), self._replica.tagged_graph()
-        filter_ = Filter(only, under, since, until)
+        filter_ = Filter(only, under, since, until, _ids(among))
         chosen = filter_.mask(graph.corpus, graph.settings.root, ids or None)
-        chosen = graph.corpus.one_per_pair(chosen & mask_of(graph.corpus, _ids(among)))
+        chosen = graph.corpus.one_per_pair(chosen)
         found = self._suggester.suggest(graph, np.flatnonzero(chosen), top, floor, guess)
         return [each for each in found if each or reasons]
 
     def candidates(
-        self, term: str, *, min_confidence: float = 0.5, top: int = 10, only: Only = None
+        self,
+        term: str,
+        *,
+        min_confidence: float = 0.5,
+        top: int = 10,
+        only: Only = None,
+        under: Folder = None,
+        since: When = None,
+        until: When = None,
+        among: Ids | None = None,
     ) -> Ranking:
         """The stored images that most probably lack this term, scored by probability."""
         graph, floor = self._replica.tagged_graph(), _confidence(min_confidence)
         number = graph.corpus.find_term(term)
-        found = self._suggester.candidates(graph, number, Filter(only).only, _count(top), floor)
+        wanted = Filter(only, under, since, until, _ids(among)).mask(
+            graph.corpus, graph.settings.root
+        )
+        found = self._suggester.candidates(graph, number, wanted, _count(top), floor)
         return with_places(self._replica, found)
 
     def audit(self, *, top: int = 20) -> list[Doubt]:
@@ -464,6 +492,7 @@ class Collection:
         under: Folder = None,
         since: When = None,
         until: When = None,
+        among: Ids | None = None,
         pairs: bool = True,
         after: str | None = None,
         offset: int = 0,
@@ -477,7 +506,8 @@ class Collection:
         """
         _texts([] if after is None else [after])
         offset, limit = _count(offset, "offset", 0), limit and _count(limit, "limit", 0)
-        ids, found = self._found(term, without, name, Filter(only, under, since, until), pairs)
+        filter_ = Filter(only, under, since, until, _ids(among))
+        ids, found = self._found(term, without, name, filter_, pairs)
         return page(ids, found, after, offset, limit)
 
     def count(
@@ -490,11 +520,19 @@ class Collection:
         under: Folder = None,
         since: When = None,
         until: When = None,
+        among: Ids | None = None,
         pairs: bool = True,
+        after: str | None = None,
     ) -> int:
         """How many images `find` would give."""
-        _, found = self._found(term, without, name, Filter(only, under, since, until), pairs)
-        return int(np.count_nonzero(found))
+        _texts([] if after is None else [after])
+        filter_ = Filter(only, under, since, until, _ids(among))
+        ids, found = self._found(term, without, name, filter_, pairs)
+        return int(np.count_nonzero(found[0 if after is None else bisect_right(ids, after) :]))
+
+    def folders(self, under: str = "") -> dict[str, int]:
+        """The folders directly `under` one, as ids spell them, and how many files each holds."""
+        return subfolders(self._replica.graph().corpus.ids, *_texts([under]))
 
     def images(self, *ids: str) -> dict[str, StoredImage]:
         """What is stored of the images with these ids. An unknown id is left out."""

@@ -251,6 +251,7 @@ def test_answers_can_be_limited_to_the_rows_of_a_query(file_photos, caplog):
     assert (
         [(s.image, s.ids) for s in file_photos.suggest(among=[*chosen, "stranger"])] == some != []
     )
+    assert file_photos.suggest(among=["stranger"]) == []
     assert "'stranger'" in caplog.text
     assert file_photos.suggest(among=[]) == []
     assert not file_photos.similar(term="t1", among=[])

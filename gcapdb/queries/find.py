@@ -44,8 +44,6 @@ class Filter:
             require_one_of(self.only, ("tagged", "untagged"), "value of `only`")
         if not isinstance(self.under, str | os.PathLike | None):
             raise InputError(f"`under` must be a folder's path, not {self.under!r}")
-        if isinstance(self.among, str) or not all(isinstance(x, str) for x in self.among or ()):
-            raise InputError("`among` must be a list of ids")
         since, until = self._periods()
         if since[: len(until)] > until:
             raise InputError(f"`since` ({since}) is later than `until` ({until})")
@@ -65,7 +63,12 @@ class Filter:
     def narrowed(self, passing: np.ndarray, corpus: Corpus, root: str | None) -> np.ndarray:
         """This mask, by ids, by folder and by date."""
         if self.among is not None:
-            passing = passing & _listed(corpus.ids, self.among)
+            listed = _listed(corpus.ids, self.among)
+            if self.among and not listed.any():
+                log.warning(
+                    f"No id to choose among is a stored image's, such as {self.among[0]!r}."
+                )
+            passing = passing & listed
         if self.under is not None:
             inside = in_folder(corpus.ids, self.under, root)
             if not inside.any():

@@ -15,7 +15,6 @@ from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.vectors import by_row
 from gcapdb.images import SCENE, Box
-from gcapdb.progress import counted, log
 from gcapdb.queries.find import Filter
 from gcapdb.queries.inputs import Inputs, Picture
 from gcapdb.queries.relevance import (
@@ -68,7 +67,6 @@ def similar(
     find: Find,
     top: int,
     filter_: Filter,
-    among: Sequence[str] | None,
     modality: str | None,
     exact: bool,
 ) -> Ranking:
@@ -80,7 +78,7 @@ def similar(
     parts = _parts(inputs, graph, query)
     weights = [query.weights.get(kind, 1.0) for kind, _ in parts]
     search = Search(graph, [part for _, part in parts], weights, exact)
-    wanted = filter_.mask(corpus, graph.settings.root) & mask_of(corpus, among)
+    wanted = filter_.mask(corpus, graph.settings.root)
     if find == "terms":
         return rank(corpus.terms, search.terms(), top)
     if find == "images":
@@ -254,18 +252,6 @@ def related_terms(graph: Graph, term: int, top: int) -> Ranking:
 def _walks(graph: Graph) -> bool:
     """Tokens have no likeness."""
     return bool((graph.settings.preset == "paper" or not graph.spaces) and graph.corpus.core.any())
-
-
-def mask_of(corpus: Corpus, ids: Sequence[str] | None) -> np.ndarray:
-    """Which images have these ids. None stands for all."""
-    mask = np.full(len(corpus), ids is None)
-    mask[[corpus.position[id_] for id_ in ids or () if id_ in corpus.position]] = True
-    if unknown := [id_ for id_ in ids or () if id_ not in corpus.position]:
-        log.warning(
-            f"The images to choose among include {counted(len(unknown), 'id')} that the "
-            f"collection does not have, such as {unknown[0]!r}."
-        )
-    return mask
 
 
 def _parts(inputs: Inputs, graph: Graph, query: Query) -> list[tuple[str, Part]]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from gcapdb.errors import TooFewTags
 from gcapdb.evaluation.holdout import images_to_test_with
-from gcapdb.graph.corpus import Corpus, Only
+from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.fit import outgrown
 from gcapdb.graph.graph import Graph
 from gcapdb.progress import log
@@ -66,10 +66,12 @@ class Suggester:
                     reason=None if terms else _reason(corpus, row, familiarity, estimate),
                 )
 
-    def candidates(self, graph: Graph, term: int, only: Only, top: int, floor: float) -> Ranking:
-        """The images that most probably lack this term."""
+    def candidates(
+        self, graph: Graph, term: int, wanted: np.ndarray, top: int, floor: float
+    ) -> Ranking:
+        """Of the `wanted` images, those that most probably lack this term."""
         corpus, estimate = graph.corpus, self._estimator(graph, guess=True)
-        undecided, carriers = corpus.having(only), corpus.carriers(term)
+        undecided, carriers = wanted.copy(), corpus.carriers(term)
         undecided[carriers] = undecided[corpus.rejecters(term)] = False
         undecided[corpus.pairs[:, 1]] = False
         if not estimate.calibration and corpus.learned[term] and len(carriers) and graph.spaces:
