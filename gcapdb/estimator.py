@@ -84,13 +84,14 @@ class GCap:
         self._graph = _built(Corpus.of(_numbered(len(images)), tags, regions), settings)
         self._form, self._usual_top = targets.form, top
         self.classes_ = np.array(classes)
+        self._columns = list(X.columns) if _is_numeric_frame(X) else None
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Images × `classes_`: the share of its time that each image's walk spends at each term."""
         graph = self._fitted()
         with _as_value_errors():
-            regions, _ = _regions(_images(X), graph.settings, adding=False)
+            regions, _ = _regions(_images(self._aligned(X)), graph.settings, adding=False)
         method, columns = Gcap(graph, self.exact), list(map(int, graph.corpus.terms))
         scores = np.zeros((len(regions), len(self.classes_)))
         for rows in batches(range(len(regions)), BATCH):
@@ -162,8 +163,16 @@ class GCap:
 
     def _fitted(self) -> Graph:
         if not hasattr(self, "classes_"):
-            raise _Invalid("this GCap is not fitted yet. Call fit first.")
+            raise NotFittedError("this GCap is not fitted yet. Call fit first.")
         return self._graph
+
+    def _aligned(self, X: Any) -> Any:
+        """A frame of numbers, with its columns in the order that `fit` had."""
+        if self._columns is None or not memory.is_frame(X) or list(X.columns) == self._columns:
+            return X
+        if odd := sorted(set(X.columns) ^ set(self._columns), key=str):
+            raise InputError(f"X's columns are not those that fit got: only one has {odd[0]!r}")
+        return X[self._columns]
 
     def _top(self, usual: int) -> int:
         if self.top is not None and not (isinstance(self.top, Integral) and self.top >= 1):
@@ -171,8 +180,12 @@ class GCap:
         return self.top or usual
 
 
-class _Invalid(InputError, ValueError):
+class InvalidInputError(InputError, ValueError):
     """Programs written for scikit-learn expect a ValueError."""
+
+
+class NotFittedError(InvalidInputError, AttributeError):
+    """With the bases of scikit-learn's."""
 
 
 @contextmanager
@@ -180,7 +193,7 @@ def _as_value_errors() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise _Invalid(str(error)) from None
+        raise InvalidInputError(str(error)) from None
 
 
 def _built(raw: Corpus, settings: Settings) -> Graph:
@@ -197,13 +210,18 @@ def _numbered(count: int) -> list[str]:
     return [f"{number:012}" for number in range(count)]
 
 
+def _is_numeric_frame(X: Any) -> bool:
+    return memory.is_frame(X) and all(dtype.kind in "biuf" for dtype in X.dtypes)
+
+
 def _images(X: Any) -> list[Any]:
     """The entry of each image. Columns that hold arrays are modalities."""
     if sparse.issparse(X):
         return list(X.toarray())
+    if _is_numeric_frame(X):
+        return list(X.to_numpy(float, na_value=np.nan))
     if memory.is_frame(X):
-        numeric = all(dtype.kind in "biuf" for dtype in X.dtypes)
-        return list(X.to_numpy(float, na_value=np.nan)) if numeric else X.to_dict("records")
+        return X.to_dict("records")
     if isinstance(X, Mapping):
         columns = {modality: _images(entries) for modality, entries in X.items()}
         if len(counts := {len(entries) for entries in columns.values()}) > 1:
@@ -218,7 +236,7 @@ def _regions(
     images: Sequence[Any], settings: Settings, *, adding: bool
 ) -> tuple[list[Sequence[Region]], Settings]:
     """Read and checked as a collection's rows are."""
-    items = [_item(f"X[{number}]", image) for number, image in enumerate(images)]
+    items = list(_items(images))
     found, settings = extract_items(items, Extraction(), settings, lambda _: None, adding=adding)
     regions = []
     for item, each in zip(items, found):
@@ -228,22 +246,31 @@ def _regions(
     return regions, settings
 
 
-def _item(place: str, image: Any) -> Item:
+def _items(images: Sequence[Any]) -> Iterator[Item]:
+    parts = [_parts(f"X[{number}]", image) for number, image in enumerate(images)]
+    rows = ({"image": "x", "regions": vectors} for vectors, _ in parts)
+    for number, item in enumerate(read_items(rows, ReadOptions())):
+        if isinstance(item, Problem):
+            raise InputError(f"X[{number}]: {item.cause}")
+        yield Item(f"X[{number}]", regions=(*(item.regions or ()), *parts[number][1]))
+
+
+def _parts(place: str, image: Any) -> tuple[Any, Sequence[Region]]:
+    """An image's vectors as a row would hold them, and the regions that a row cannot hold."""
     if isinstance(image, list | tuple) and all(isinstance(part, Region) for part in image):
-        return Item(place, regions=tuple(image))
-    tokens: Any = ()
-    if isinstance(image, Mapping):
-        image = {name: value for name, value in image.items() if not _is_missing(value)}
-        tokens = image.pop(BLOB, ())
-        if not _is_several(tokens):
-            raise InputError(f"{place}: {BLOB!r} must hold a list of tokens")
-    elif not _is_several(image):
+        return [], image
+    if isinstance(image, Mapping) and "regions" in image:  # a collection's row
+        image = image["regions"]
+    if not _is_several(image):
         raise InputError(f"{place}: expected vectors, such as [[0.1, 0.2]], not {image!r:.60}")
-    (item,) = read_items([{"image": place, "regions": image}], ReadOptions())
-    if isinstance(item, Problem):
-        raise InputError(f"{place}: {item.cause}")
-    blobs = (Region(None, BLOB, blob=str(token)) for token in tokens)
-    return Item(place, regions=(*(item.regions or ()), *blobs))
+    if not isinstance(image, Mapping):
+        return image, []
+    vectors = {name: value for name, value in image.items() if not _is_missing(value)}
+    for name, value in vectors.items():
+        if not _is_several(value):
+            raise InputError(f"{place}: the modality {name!r} must hold a list, not {value!r:.60}")
+    tokens = vectors.pop(BLOB, ())
+    return vectors, [Region(None, BLOB, blob=str(token)) for token in tokens]
 
 
 @dataclass(frozen=True)
@@ -291,6 +318,10 @@ class _Targets:
     def among(self, classes: list[Label]) -> list[tuple[Any, ...]]:
         """The labels, where the nth column of an array stands for the nth class."""
         if self.named:
+            if len({isinstance(label, str) for label in [*self.classes(), *classes]}) > 1:
+                raise InputError(
+                    f"y's terms are not of the kind that fit got, as {classes[0]!r} is"
+                )
             return self.labels
         if (count := len(self.columns or ())) != len(classes):
             raise InputError(f"y has {count} columns, and the model has {len(classes)} classes")
@@ -300,7 +331,12 @@ class _Targets:
 def _is_indicator(rows: list[list[Any]]) -> bool:
     if len({len(row) for row in rows}) != 1 or len(rows[0]) < 2:
         return False
-    return all(isinstance(x, Real | np.bool_) and x in (0, 1) for row in rows for x in row)
+    if not all(isinstance(x, Real | np.bool_) or _is_missing(x) for row in rows for x in row):
+        return False
+    values = {None if _is_missing(x) else x for row in rows for x in row}
+    if values <= {0, 1, -1, None} and values - {0, 1}:  # or these would be taken for its terms
+        raise InputError("y is a matrix with -1 or empty cells. Make each cell 0 or 1.")
+    return values <= {0, 1}
 
 
 def _label(place: str, value: Any) -> Label:

@@ -10,13 +10,12 @@ from functools import cached_property
 import faiss
 import numpy as np
 
+from gcapdb.batches import slices
 from gcapdb.blas import one_thread
-from gcapdb.graph.cells import EXACT_REGIONS, Cells, needs_cells
+from gcapdb.graph.cells import Cells
 from gcapdb.graph.neighbours import NOBODY, Links
-from gcapdb.graph.pack import BATCH_NUMBERS, SPARE, Pack, PackSearch, slices
+from gcapdb.graph.pack import BATCH_NUMBERS, SPARE, Pack, PackSearch
 from gcapdb.graph.vectors import Vectors
-
-__all__ = ["EXACT_REGIONS", "NOBODY", "Cells", "Index", "Links", "knn", "needs_cells"]
 
 BATCH = 8_192  # queries that one thread searches for at once
 SMALL_JOB = 10**8  # multiplications, below which waking other threads costs more than it saves
@@ -27,7 +26,8 @@ FEW_QUERIES = 16  # one image's, which do not repay loading a compiled loop
 ENTRANT_SHARE, LEAVER_SHARE, LEAST_CHANGE = 1 / 32, 1 / 4, 256
 
 # FAISS turns to BLAS at this many query numbers. Its own default is up to four times slower here.
-faiss.cvar.distance_compute_blas_threshold = 4_096
+# Older releases count whole queries instead, and have a low default that must stay.
+faiss.cvar.distance_compute_blas_threshold = min(faiss.cvar.distance_compute_blas_threshold, 4_096)
 
 
 def knn(queries: np.ndarray, vectors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -72,9 +72,8 @@ class Index:
         gone, fresh = _differences(old, members)
         known[gone if len(old) == len(rows) else np.flatnonzero(known)[gone]] = False
         leavers, entrants = np.flatnonzero(~known), members[fresh]
-        if max(len(entrants) / ENTRANT_SHARE, len(leavers) / LEAVER_SHARE) > len(rows) and (
-            len(entrants) + len(leavers) > LEAST_CHANGE
-        ):
+        outdated = max(len(entrants) / ENTRANT_SHARE, len(leavers) / LEAVER_SHARE) > len(rows)
+        if outdated and len(entrants) + len(leavers) > LEAST_CHANGE:
             return Index.build(vectors, members, self.cells)
         return Index(vectors, replace(self.base, rows=rows, leavers=leavers), entrants, self.cells)
 
