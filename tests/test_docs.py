@@ -6,18 +6,22 @@
 | `console` | the same for each `$ gcapdb` line, and it prints the lines that follow it |
 | `python` | it runs, with `photos` open |
 | `pycon` | the same, as a doctest |
+| `cypher` | it runs, if the page has moved to Neo4j with `$ export GCAPDB_DB=` |
 
-Shown output is stdout and stderr together. In it, `...` stands for any text within a line, and on a
-line of its own for any number of lines. Widths of columns do not count. A command may fail only if
-its shown output has a line that starts with `Error` or `Skipped`.
+Shown output is stdout and stderr together, without progress. In it, `...` stands for any text
+within a line, and on a line of its own for any number of lines. Widths of columns do not count.
+Decimals and percentages may be off by 2% or by one in their last digit, as they can be on another
+processor. A command may fail only if its shown output has a line that starts with `Error` or
+`Skipped`.
 
-Each page starts in a folder of its own, with `safari/`, `new.jpg` and `test.csv`. In a `console`
-block, neo4j://localhost:7687 is the tests' server. SigLIP 2 has random weights here, so show scores
-and their order only from `--features dinov2`, `--features classic` or vectors. `neo4j`,
+Each page starts in a folder of its own, with `safari/`, `photos/`, `new.jpg` and `test.csv`. In a
+`console` block, neo4j://localhost:7687 is the tests' server. SigLIP 2 has random weights here, so
+show scores and their order only from `--features dinov2`, `--features classic` or vectors. `neo4j`,
 `review` and commands that name any other server are only parsed.
 """
 
 import doctest
+import os
 import re
 import shlex
 import shutil
@@ -29,24 +33,29 @@ from click.testing import CliRunner
 import gcapdb
 from gcapdb.cli import main
 from gcapdb.demo import write_demo_files
+from gcapdb.progress import Progress, ShownProgress
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 LOCAL_NEO4J = "neo4j://localhost:7687"
 # These run until they are stopped, or name a server. They have tests of their own.
 ONLY_PARSED = re.compile(r"^neo4j|^review|://")
+FIGURE = r"(?<![\w.])(\d+\.\d+|\d+(?=%))"
 
 
 @pytest.fixture(scope="module")
 def example(tmp_path_factory):
     """The files that the examples speak of."""
     home, demo = tmp_path_factory.mktemp("example"), write_demo_files()
-    (home / "safari").mkdir()
-    for line in demo.tagged.read_text().splitlines()[1:]:
-        name, tags = line.split(",")
-        if name[-5] < "2":
-            copy = Path(shutil.copy(demo.folder / name, home / "safari"))
-            copy.with_suffix(".txt").write_text(tags.replace(";", "\n"))
+    for folder, views, tagged_views in ("safari", 2, 2), ("photos", 5, 3):
+        (home / folder).mkdir()
+        for line in demo.tagged.read_text().splitlines()[1:]:
+            name, tags = line.split(",")
+            if int(name[-5]) < views:
+                copy = Path(shutil.copy(demo.folder / name, home / folder))
+            if int(name[-5]) < tagged_views:
+                copy.with_suffix(".txt").write_text(tags.replace(";", "\n"))
+    (home / "photos/coffee-2.txt").write_text("cofee\ncup")
     shutil.copy(demo.folder / "new/chelsea-5.jpg", home / "new.jpg")
     (home / "test.csv").write_text("image,tags\nnew.jpg,cat;animal\n")
     return home
@@ -56,6 +65,7 @@ def example(tmp_path_factory):
 def follow(example, tmp_path, monkeypatch, request):
     """Does what a page says, from the top down."""
     monkeypatch.chdir(shutil.copytree(example, tmp_path / "work"))
+    monkeypatch.setattr(ShownProgress, "stage", Progress.stage)  # it prints only on a slow machine
 
     def follow(text):
         text = text.replace("~/Pictures/safari", "safari")
@@ -68,14 +78,16 @@ def follow(example, tmp_path, monkeypatch, request):
                     run_command(line)
             elif language == "console":
                 server = request.getfixturevalue("neo4j_db") if LOCAL_NEO4J in code else None
-                run_console(code, server)
+                run_console(code, server, monkeypatch)
+            elif language == "cypher" and "GCAPDB_DB" in os.environ:
+                request.getfixturevalue("by_hand")(code)
 
     return follow
 
 
 def run_python(code, is_doctest):
     with gcapdb.open() as photos:
-        if "gcapdb.open" not in code:
+        if "photos." in code and "gcapdb.open" not in code:
             photos.add("safari")
         if not is_doctest:
             exec(code, {"photos": photos})
@@ -86,13 +98,15 @@ def run_python(code, is_doctest):
         assert not runner.run(test, out=report.append).failed, "".join(report)
 
 
-def run_console(code, server):
+def run_console(code, server, monkeypatch):
     before, *steps = re.split(r"^\$ ", code.replace("\\\n", ""), flags=re.M)
     assert not before, "a console block starts with '$ '"
     for step in steps:
         line, _, shown = step.partition("\n")
         if line.startswith("gcapdb "):
             run_command(line.removeprefix("gcapdb "), shown, server)
+        elif line == f"export GCAPDB_DB={LOCAL_NEO4J}":
+            monkeypatch.setenv("GCAPDB_DB", server)
         else:
             assert not shown.strip(), f"{line}: only the output of gcapdb can be checked"
 
@@ -119,11 +133,21 @@ def matches(shown, printed):
         narrow = (re.sub("---+", "---", " ".join(line.split())) for line in text.splitlines())
         return list(filter(None, narrow))
 
+    def literal(text):
+        return FIGURE.join(map(re.escape, re.split(FIGURE, text)[::2]))
+
     pattern = "".join(
-        r"(?:.*\n)*" if line == "..." else ".*".join(map(re.escape, line.split("..."))) + "\n"
+        r"(?:.*\n)*" if line == "..." else ".*".join(map(literal, line.split("..."))) + "\n"
         for line in lines(shown)
     )
-    return re.fullmatch(pattern, "".join(f"{line}\n" for line in lines(printed))) is not None
+    found = re.fullmatch(pattern, "".join(f"{line}\n" for line in lines(printed)))
+    figures = re.findall(FIGURE, shown.replace("...", " "))
+    return bool(found) and all(map(is_close, figures, found.groups()))
+
+
+def is_close(shown, printed):
+    last_digit = 10 ** -len(shown.partition(".")[2])
+    return float(printed) == pytest.approx(float(shown), rel=0.02, abs=1.01 * last_digit)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -144,6 +168,12 @@ def test_output_that_differs_from_the_shown_is_noticed(follow):
     follow(session.format(3))
     with pytest.raises(AssertionError):
         follow(session.format(4))
+
+
+def test_a_shown_figure_may_differ_only_slightly():
+    assert matches("cat (97%) 0.500 ...", "cat (98%) 0.508 3")
+    for printed in "cat (90%) 0.500 3", "cat (97%) 0.520 3", "cat (97%) 0.500 4":
+        assert not matches("cat (97%) 0.500 3", printed)
 
 
 def test_a_console_block_runs_on_the_tests_neo4j(follow):
