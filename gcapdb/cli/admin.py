@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @options.collection
 @options.format_
 def info(photos: Collection, format_: str) -> None:
-    """Counts and settings."""
+    """Show the counts and settings."""
     facts = photos.info()
     if not facts["images"]:
         say("The collection is empty. Fill it with 'gcapdb add'.")
@@ -57,7 +57,7 @@ def export(photos: Collection, format_: str, graphml: Path | None, **filters: An
 @click.option(
     "--min-confidence",
     type=options.confidence,
-    help="Also write suggestions this sure, marked as the machine's.",
+    help="Also write suggestions with this confidence or more, marked as unreviewed.",
 )
 @click.option(
     "--withdraw", is_flag=True, help="Take out the suggestions that were written earlier."
@@ -149,19 +149,27 @@ def rebuild(photos: Collection, **settings: Any) -> None:
 @options.collection
 @options.format_
 @click.option("--vectors", is_flag=True, help="Also give images an indexed embedding, in Neo4j.")
-@click.option("--min-confidence", type=options.confidence, default=0.5, help="Of the suggestions.")
+@click.option(
+    "--min-confidence",
+    type=options.confidence,
+    default=0.5,
+    help="The lowest confidence of a suggestion.",
+)
 @options.top(10)
 def publish(photos: Collection, format_: str, **rest: Any) -> None:
-    """Write suggestions, similar images, related terms and weights into the graph, for Cypher."""
+    """Write answers into the graph, where Cypher can read them.
+
+    They are the suggestions, similar images, related terms, and the weights of the walk.
+    """
     emit([asdict(photos.publish(**rest))], format_)
 
 
 @click.command()
 @options.collection
 @options.format_
-@click.option("--repair", is_flag=True, help="Mend what can be derived.")
+@click.option("--repair", is_flag=True, help="Repair what can be computed from the rest.")
 def check(photos: Collection, format_: str, repair: bool) -> None:
-    """Verify links, orphans, vectors and counts."""
+    """Check the collection for damage."""
     faults = photos.check(repair=repair)
     emit(({"fault": fault} for fault in faults), format_, ["fault"])
     if faults:
@@ -179,19 +187,23 @@ port = click.IntRange(0, 65_535)
 
 @click.command()
 @options.collection
-@click.option("--port", type=port, default=8750, help="On 127.0.0.1; 0 takes any free one.")
+@click.option(
+    "--port", type=port, default=8750, help="The port on 127.0.0.1; 0 takes any free one."
+)
 @click.option("--browser/--no-browser", default=True, help="Open the page.")
 def review(photos: Collection, port: int, browser: bool) -> None:
-    """Accept, reject and explore on a local page."""
+    """Review suggestions and search in your browser."""
     gcapdb.serve(photos, port=port, browser=browser, notify=say)
 
 
 @click.command()
-@click.option("--db", metavar="LOCATION", help="Where to keep it.  [default: in the cache folder]")
+@click.option(
+    "--db", metavar="LOCATION", help="Where to keep the collection.  [default: in the cache folder]"
+)
 @options.format_
 @options.features
 def demo(db: str | None, format_: str, features: str | None) -> None:
-    """Build a small collection, and caption views that it has not seen."""
+    """Build a small collection, and caption new pictures."""
     from gcapdb.demo import SEARCHES, write_demo_files
 
     files = write_demo_files()
@@ -220,8 +232,12 @@ def demo(db: str | None, format_: str, features: str | None) -> None:
 
 @click.command()
 @click.argument("action", type=click.Choice(["start", "stop", "status"]))
-@click.option("--home", type=click.Path(file_okay=False, path_type=Path), help="For its data.")
-@click.option("--port", type=port, help="On 127.0.0.1.  [default: the last one used, else 7687]")
+@click.option(
+    "--home", type=click.Path(file_okay=False, path_type=Path), help="The folder for its data."
+)
+@click.option(
+    "--port", type=port, help="The port on 127.0.0.1.  [default: the last one used, else 7687]"
+)
 def neo4j(action: str, home: Path | None, port: int | None) -> None:
     """Run a Neo4j server on this machine. Needs Java and Maven."""
     from gcapdb.local_neo4j import LocalServer

@@ -32,7 +32,11 @@ def _facets(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...])
 @click.argument("sources", nargs=-1, metavar="SOURCE...")
 @options.collection
 @options.format_
-@click.option("--preset", type=click.Choice(["default", "paper"]))
+@click.option(
+    "--preset",
+    type=click.Choice(["default", "paper"]),
+    help="Today's settings, or those of the 2004 paper.",
+)
 @options.features
 @options.k
 @options.restart
@@ -91,7 +95,7 @@ def tag(photos: Collection, image: str, terms: tuple[str, ...]) -> None:
 @terms
 @options.collection
 def untag(photos: Collection, image: str, terms: tuple[str, ...]) -> None:
-    """Take terms off a stored image or a folder's, for good."""
+    """Take terms off an image, or off all in a folder."""
     say(f"Untagged {counted(photos.untag(image, *terms))}.")
 
 
@@ -100,7 +104,7 @@ def untag(photos: Collection, image: str, terms: tuple[str, ...]) -> None:
 @terms
 @options.collection
 def reject(photos: Collection, image: str, terms: tuple[str, ...]) -> None:
-    """Stop terms from being suggested for an image or a folder's."""
+    """Stop terms from being suggested for an image or folder."""
     say(f"Rejected for {counted(photos.reject(image, *terms))}.")
 
 

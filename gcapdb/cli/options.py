@@ -17,22 +17,34 @@ database = click.option(
     help="A file, or neo4j://host:7687.  [default: GCAPDB_DB, else collection.gcap]",
 )
 format_ = click.option(
-    "--format", "format_", type=click.Choice(["table", "csv", "jsonl"]), default="table"
+    "--format",
+    "format_",
+    type=click.Choice(["table", "csv", "jsonl"]),
+    default="table",
+    help="A table for people, or CSV or JSON Lines for programs.",
 )
-exact = click.option("--exact", is_flag=True, help="Iterate the walk until it has settled.")
+exact = click.option("--exact", is_flag=True, help="Compute exact scores, which is slower.")
 blobs = click.option(
     "--blobs",
     type=click.IntRange(1),
-    help="For the translation tables.  [default: found by G-means]",
+    help="The number of blobs for the translation tables.  [default: found by G-means]",
 )
-only = click.option("--only", type=click.Choice(["tagged", "untagged"]), help="Which images.")
-k = click.option("--k", type=click.IntRange(1), help="Links from each region.")
+only = click.option(
+    "--only",
+    type=click.Choice(["tagged", "untagged"]),
+    help="Only the tagged or only the untagged images.",
+)
+k = click.option("--k", type=click.IntRange(1), help="The number of links from each region.")
 restart = click.option(
     "--restart",
     type=click.FloatRange(0.01, 1, max_open=True),
     help="The walk's restart probability.",
 )
-features = click.option("--features", type=click.Choice(["siglip2", "dinov2", "classic"]))
+features = click.option(
+    "--features",
+    type=click.Choice(["siglip2", "dinov2", "classic"]),
+    help="How pixels become vectors. Only siglip2 can search by words.",
+)
 scheduler = click.option(
     "--scheduler", metavar="ADDRESS", help="Extract features on this Dask cluster."
 )
@@ -50,7 +62,9 @@ _READING = {
 
 
 def top(default: int) -> Callable[[Command], Command]:
-    return click.option("--top", type=click.IntRange(1), default=default, help="How many at most.")
+    return click.option(
+        "--top", type=click.IntRange(1), default=default, help="The most results to give."
+    )
 
 
 def collection(command: Command) -> Command:
@@ -68,9 +82,17 @@ def collection(command: Command) -> Command:
 def filters(command: Command) -> Command:
     """Adds --under, --since and --until."""
     for option in (
-        click.option("--until", metavar="DATE", help="Taken before the end of this period."),
-        click.option("--since", metavar="DATE", help="Taken from 2024, 2024-05 or 2024-05-31 on."),
-        click.option("--under", metavar="FOLDER", help="In this folder, or in one below it."),
+        click.option(
+            "--until",
+            metavar="DATE",
+            help="Only images taken up to the end of this year, month or day.",
+        ),
+        click.option(
+            "--since",
+            metavar="DATE",
+            help="Only images taken from this date on: 2024, 2024-05 or 2024-05-31.",
+        ),
+        click.option("--under", metavar="FOLDER", help="Only images in this folder or below it."),
     ):
         option(command)
     return command
@@ -97,7 +119,7 @@ def reading(command: Command) -> Command:
         "--ignore",
         multiple=True,
         metavar="PATTERN",
-        help="Tags to pass over, as in 'private|*'; add remembers them.",
+        help="Tags to leave out, as in 'private|*'; add remembers them.",
     )
     @functools.wraps(command)
     def run(*positional: Any, **arguments: Any) -> None:

@@ -57,7 +57,7 @@ def caption(
     group: bool,
     **rest: Any,
 ) -> None:
-    """The best terms for new images, or for stored ones by id."""
+    """Rank terms for new images, or for stored ones by id."""
     if group and method != "gcap":
         raise click.UsageError("--group is a walk, so it needs --method gcap.")
     with Skips() as skipped:
@@ -75,7 +75,10 @@ def caption(
 @options.collection
 @options.format_
 @click.option(
-    "--min-confidence", type=options.confidence, default=0.5, help="0.8 is about 4 in 5 right."
+    "--min-confidence",
+    type=options.confidence,
+    default=0.5,
+    help="The lowest confidence to show. At 0.8, about four in five or more are right.",
 )
 @options.top(10)
 @options.only
@@ -85,7 +88,7 @@ def caption(
 def suggest(
     photos: Collection, images: tuple[str, ...], format_: str, accept: bool, **rest: Any
 ) -> None:
-    """Terms that stored images lack, with their probability."""
+    """Suggest terms for stored images, each with a confidence."""
     every = photos.suggest(*images, reasons=True, **rest)
     found, empty = [each for each in every if each], [each for each in every if not each]
     if not found:
@@ -111,7 +114,7 @@ def suggest(
 @options.format_
 @options.top(20)
 def audit(photos: Collection, format_: str, top: int) -> None:
-    """The tags most likely to be wrong."""
+    """List the tags that are most likely to be wrong."""
     emit(map(asdict, photos.audit(top=top)), format_, ["image", "term", "confidence"])
 
 
@@ -135,25 +138,35 @@ def find(photos: Collection, format_: str, **query: Any) -> None:
 @click.command()
 @options.collection
 @options.format_
-@click.option("--term", multiple=True)
+@click.option("--term", multiple=True, help="A term of the collection.")
 @click.option("--text", multiple=True, help="Any words, as in 'a dog in the snow'.")
 @click.option("--image", multiple=True, help="A stored image, or a new file.")
-@click.option("--region", multiple=True, help="As in 'photo.jpg#2'.")
-@click.option("--facet", multiple=True, metavar="NAME=VALUE", help="As in shoot=2024/rome.")
+@click.option("--region", multiple=True, help="A part of a stored image, as in 'photo.jpg#2'.")
 @click.option(
-    "--weight", "weights", multiple=True, metavar="KIND=N", callback=_weights, help="As in image=2."
+    "--facet", multiple=True, metavar="NAME=VALUE", help="A facet's value, as in shoot=2024/rome."
 )
 @click.option(
-    "--find", type=click.Choice(["terms", "images", "regions", "facets"]), default="images"
+    "--weight",
+    "weights",
+    multiple=True,
+    metavar="KIND=N",
+    callback=_weights,
+    help="How much one kind of input counts, as in image=2.",
+)
+@click.option(
+    "--find",
+    type=click.Choice(["terms", "images", "regions", "facets"]),
+    default="images",
+    help="What to rank.",
 )
 @options.top(10)
 @options.only
 @options.filters
 @options.among
-@click.option("--modality", help="Which regions.")
+@click.option("--modality", help="With --find regions, the kind of region, such as scene.")
 @options.exact
 def similar(photos: Collection, format_: str, **query: Any) -> None:
-    """What goes with some terms, words, images, regions or facets."""
+    """Search by words, terms, images, regions or facets."""
     if not any(query[kind] for kind in ("term", "text", "image", "region", "facet")):
         raise click.UsageError("Give at least one --term, --text, --image, --region or --facet.")
     found = photos.similar(**query)
@@ -170,7 +183,7 @@ def similar(photos: Collection, format_: str, **query: Any) -> None:
 @options.format_
 @click.option("--picture", type=options.new_file, help="Draw the region pairs in this PNG file.")
 def explain(photos: Collection, image: str, term: str, format_: str, picture: Path | None) -> None:
-    """The tagged images that a term's score came through."""
+    """Show the tagged images that a term's score came from."""
     why = photos.explain(image, term)
     images = sum(each.kind == "image" for each in why.evidence)
     say(f"{why.term!r} scores {why.score:.3g} for {why.image}, through {counted(images)}.")
@@ -199,8 +212,8 @@ def explain(photos: Collection, image: str, term: str, format_: str, picture: Pa
 @options.exact
 @options.blobs
 @click.option("--holdout", type=float, help="With no SOURCE, the share to test on.  [default: 0.2]")
-@click.option("--folds", type=int, help="With no SOURCE, test on each of so many folds.")
-@click.option("--seed", type=int, default=0)
+@click.option("--folds", type=int, help="With no SOURCE, test on each of this many parts in turn.")
+@click.option("--seed", type=int, default=0, help="Changes which images are held out.")
 @click.option("--report", type=options.new_file, help="Also write this HTML page.")
 @options.reading
 def evaluate(photos: Collection, source: str | None, format_: str, **rest: Any) -> None:
@@ -230,9 +243,17 @@ def evaluate(photos: Collection, source: str | None, format_: str, **rest: Any) 
 @click.option("--named", metavar="NAME", help="One of the queries that ship with gcapdb.")
 @click.option("--list", "list_", is_flag=True, help="Show the named queries.")
 @click.option(
-    "--param", multiple=True, metavar="K=V", help="V is read as JSON if it can be, else as text."
+    "--param",
+    multiple=True,
+    metavar="K=V",
+    help="A parameter. V is read as JSON if it can be, else as text.",
 )
-@click.option("--timeout", type=click.FloatRange(0, min_open=True), default=60, help="In seconds.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, min_open=True),
+    default=60,
+    help="Stop the query after this many seconds.",
+)
 def cypher(
     query: str | None,
     db: str | None,
