@@ -464,6 +464,8 @@ def needs_of(text):
 
 def test_no_named_query_copies_vectors_and_those_about_terms_copy_no_regions():
     for name, query in named_queries().items():
+        if "RETURN path" in query.text["ladybug"]:  # which shows its nodes whole
+            continue
         needed = needs(cypher._tokens(query.text["ladybug"]))
         assert "vectors" not in needed, name
         assert ("Region" in needed) == bool(re.search("neighbours|hub|near|blob", name)), name
@@ -669,7 +671,7 @@ def test_each_file_sets_the_parameters_it_uses_and_is_in_the_manual():
 def test_explain_gives_a_plan_and_runs_nothing(store):
     assert (
         "SCAN"
-        in repr(ask(store, "explain MATCH (t:Term) RETURN 1 / 0 + size(t.name) AS n")).upper()
+        in repr(ask(store, "explain MATCH (t:Term) RETURN 1 / (size(t.name) * 0) AS n")).upper()
     )
     with pytest.raises(InputError, match="refused"):
         ask(store, "EXPLAIN SHOW USERS")

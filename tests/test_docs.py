@@ -10,9 +10,9 @@
 
 Shown output is stdout and stderr together, without progress. In it, `...` stands for any text
 within a line, and on a line of its own for any number of lines. Widths of columns do not count.
-Decimals and percentages may be off by 2% or by one in their last digit, as they can be on another
-processor. A command may fail only if its shown output has a line that starts with `Error` or
-`Skipped`.
+Decimals and percentages may be off by 2% or by one in their last digit. The models run in fp32
+here, since each kind of processor rounds int8 in its own way. A command may fail only if its shown
+output has a line that starts with `Error` or `Skipped`.
 
 Each page starts in a folder of its own, with `safari/`, `photos/`, `new.jpg` and `test.csv`. In a
 `console` block, neo4j://localhost:7687 is the tests' server. SigLIP 2 has random weights here, so
@@ -25,6 +25,7 @@ import os
 import re
 import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,7 @@ from click.testing import CliRunner
 import gcapdb
 from gcapdb.cli import main
 from gcapdb.demo import write_demo_files
+from gcapdb.features.onnx import Model
 from gcapdb.progress import Progress, ShownProgress
 
 ROOT = Path(__file__).parents[1]
@@ -66,6 +68,14 @@ def follow(example, tmp_path, monkeypatch, request):
     """Does what a page says, from the top down."""
     monkeypatch.chdir(shutil.copytree(example, tmp_path / "work"))
     monkeypatch.setattr(ShownProgress, "stage", Progress.stage)  # it prints only on a slow machine
+    start = Model.start
+
+    def start_in_fp32(model, features, *rest, **named):
+        return start(
+            model, replace(features, precision=features.precision or "fp32"), *rest, **named
+        )
+
+    monkeypatch.setattr(Model, "start", start_in_fp32)
 
     def follow(text):
         text = text.replace("~/Pictures/safari", "safari")

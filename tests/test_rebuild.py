@@ -168,7 +168,12 @@ def test_rows_of_a_models_lengths_are_taken_for_its_vectors(file_photos):
     assert file_photos.info().items() >= {"features": "dinov2", "regions": 2}.items()
 
 
-def test_an_interrupted_move_answers_as_before_and_extracts_only_the_rest(photos, db, album):
+def test_an_interrupted_move_answers_as_before_and_extracts_only_the_rest(
+    photos, db, album, monkeypatch
+):
+    # With two threads, the first image might be the last to start.
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0})
+
     def interrupt(calls):
         if calls >= 4:
             raise KeyboardInterrupt
