@@ -16,6 +16,7 @@ from review_page import (
     enter,
     paint,
     press,
+    rows,
     saved,
     shown,
     tags,
@@ -61,6 +62,18 @@ def test_a_burst_or_a_pair_is_one_card_that_is_decided_at_once_and_can_be_opened
     expect(page.locator(".pager")).to_contain_text("4 of 5 done")
 
 
+def test_keeping_one_frames_tag_leaves_the_other_frames_as_they_are(trip, page, visit):
+    burst = [f"2024/Rome/a{n}.jpg" for n in range(3)]
+    with gcapdb.open(trip) as photos:
+        photos.decide({(burst[0], "blur"): "user", (burst[1], "blur"): "rejected"})
+    visit(trip, "#search?name=Rome/a")
+    card(page, burst[0]).press("Enter")
+    page.locator("#viewer").get_by_role("button", name="blur", exact=True).click()
+    page.get_by_role("button", name="Keep").click()
+    saved(page)
+    assert [verdicts(trip, x) for x in burst] == [{"blur": "accepted"}, {"blur": "rejected"}, {}]
+
+
 def test_the_large_view_zooms_edits_and_outlasts_a_reload(trip, page, visit):
     visit(trip, "#search")
     image, viewer = "2024/Rome/c.jpg", page.locator("#viewer")
@@ -86,7 +99,7 @@ def test_the_large_view_zooms_edits_and_outlasts_a_reload(trip, page, visit):
     expect(card(page, "2024/Rome/b.jpg")).to_be_focused()
 
 
-def test_folders_dates_and_file_names_narrow_a_search(trip, page, visit):
+def test_folders_dates_and_file_names_narrow_a_search(trip, page, visit, caplog):
     visit(trip, "#search")
     page.get_by_label("Folder", exact=True).click()
     page.get_by_label("Folders in 2024").click()
@@ -95,9 +108,24 @@ def test_folders_dates_and_file_names_narrow_a_search(trip, page, visit):
     page.get_by_label("Date", exact=True).click()
     enter(page, page.get_by_label("To", exact=True), "2024-05-01")
     expect(page.locator(".heading h2")).to_have_text("4 photos")
+    expect(page.locator(".undated")).to_contain_text("leaves out 1 photo with no capture time")
+    assert "capture time" not in caplog.text
     enter(page, page.get_by_role("combobox").first, "B.jpg")
     expect(page.locator(".heading h2")).to_have_text("1 photo")
     assert shown(page) == ["2024/Rome/b.jpg"]
+
+
+def test_the_search_box_finds_brackets_and_offers_only_what_can_work(file_db, page, visit):
+    with gcapdb.open(file_db) as photos:
+        photos.add({"image": id_, "regions": [[len(id_), 1]]} for id_ in ("a [raw]/1", "a r/2"))
+    with page.expect_response("**/api/features"):
+        visit(file_db, "#search")
+    shown(page)
+    press(page, *"/a [r?w]")
+    expect(page.get_by_role("option")).to_have_text(["“a [r?w]”in file names"])
+    press(page, "Enter")
+    expect(page.locator(".heading h2")).to_have_text("1 photo")
+    assert shown(page) == ["a [raw]/1"]
 
 
 def test_the_preview_tells_what_writing_then_puts_in_the_sidecars(trip, page, visit, tmp_path):
@@ -336,6 +364,24 @@ def test_terms_are_merged_renamed_muted_and_added_and_that_is_undone(tagged, pag
         press(page, "Tab", "Tab", *"uuuu")
         saved(page)
         assert photos.terms() == before
+
+
+def test_cards_proposals_and_the_tag_field_follow_a_merge(tagged, page, visit):
+    with gcapdb.open(tagged) as photos:
+        photos.decide({("green-1.png", "greens"): "user", ("green-2.png", "gréen"): "user"})
+    visit(tagged)
+    item = card(page, "new-green-0.png")
+    item.get_by_label("Accept green", exact=True).click()
+    press(page, "3")
+    expect(page.get_by_label("Merge greens into green", exact=True)).to_be_visible()
+    page.get_by_label("Merge green into greens", exact=True).click()
+    expect(page.get_by_label("Merge gréen into greens", exact=True)).to_be_visible()
+    expect(page.get_by_text("Merged", exact=True)).to_have_count(1)
+    page.get_by_role("link", name="Review").click()
+    expect(item.locator('.row[data-state="tagged"]')).to_have_attribute("data-term", "greens")
+    assert "green" not in rows(item)
+    item.get_by_role("combobox").fill("green")
+    expect(page.get_by_role("option").first.locator(".leaf")).to_have_text("greens")
 
 
 def test_a_collection_without_tags_is_helped_from_the_first_one(colours, file_db, page, visit):

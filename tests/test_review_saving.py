@@ -89,6 +89,20 @@ def test_quick_keys_act_on_the_rows_that_were_shown_however_slow_the_server(
     assert [rows(card(page, image)) for image in images] == before
 
 
+def test_after_undo_the_next_key_corrects_the_same_decision(wordy, page, visit):
+    visit(wordy)
+    top = rows(card(page, "new-blue-0.png"))[0]
+    press(page, "a", "ArrowRight", "u", "r")
+    saved(page)
+    assert [verdicts(wordy, f"new-blue-{n}.png") for n in (0, 1)] == [{top: "rejected"}, {}]
+
+    press(page, "4")
+    expect(page.locator(".doubt").first).to_be_focused()
+    press(page, *"aur")
+    saved(page)
+    assert verdicts(wordy, "green-0.png")["red"] == "rejected"
+
+
 def test_a_double_click_acts_once_and_one_undo_takes_it_back(wordy, page, visit):
     visit(wordy, "#review?show=all")
     item, before = card(page, "blue-0.png"), verdicts(wordy, "blue-0.png")

@@ -38,14 +38,15 @@ class Api:
         return {"revision": self.photos.revision}
 
     def summary(self, _: Request) -> Json:
-        photos, name = self.photos, self.photos.location
+        photos, name, terms = self.photos, self.photos.location, self.photos.terms()
         return {
             "name": name if "://" in name else PurePath(name).name,
             "id": self.arrived.key,
             "revision": photos.revision,
             "images": photos.count(pairs=False),
             "tagged": photos.count(only="tagged", pairs=False),
-            "terms": [(each.term, each.images) for each in photos.terms()],
+            "terms": [(each.term, each.images) for each in terms],
+            "aliases": [(alias, each.term) for each in terms for alias in each.aliases],
             "limits": {"upload": UPLOAD_BYTES, "results": MOST, "fewest": FEWEST_TAGGED},
         }
 
@@ -105,7 +106,7 @@ class Api:
         return {"calibrated": not guessed and can_calibrate(self.photos), "tiles": tiles}
 
     def why(self, asked: Request) -> Json:
-        """A tag is no evidence for itself, so the shares are those of what else there is."""
+        """The evidence leaves out the image's own tag, and the shares of the rest add up to 1."""
         photos, image = self.photos, stored_id(self.photos, asked.image)
         found, (files,) = photos.explain(image, asked.term), photos.stacks(image)
         evidence = [each for each in found.evidence if each.image not in files]
@@ -183,7 +184,7 @@ class Api:
         def answer() -> Json:
             try:
                 return {"left": list(map(str, self.photos.undo(asked.step).left))}
-            except InputError as error:  # it has been taken back, which must not block the rest
+            except InputError as error:  # it was undone elsewhere; later changes must still go on
                 return {"left": [str(error)]}
 
         return self._once(asked, answer)

@@ -5,6 +5,7 @@ import io
 import secrets
 from bisect import bisect_right
 from collections.abc import Sequence
+from datetime import date
 from itertools import chain, islice
 from typing import Any
 
@@ -28,7 +29,7 @@ WHOLE = (0, 0, 1, 1)
 
 
 class Search:
-    ROUTES = ("listing", "folders", "candidates", "search", "regions")
+    ROUTES = ("listing", "folders", "candidates", "search", "regions", "features", "undated")
 
     def __init__(self, photos: Collection, arrivals: Arrivals) -> None:
         self.photos = photos
@@ -45,7 +46,7 @@ class Search:
         ids, total = self.photos.find(**where, limit=FRAMES * asked.top), self.photos.count(**where)
         stacks = self.photos.stacks(*ids)
         if total > len(ids):
-            stacks = stacks[:-1] or stacks  # the last may go on
+            stacks = stacks[:-1] or stacks  # the last stack may have more frames than were read
         files = list(chain.from_iterable(stacks[: asked.top]))
         last = max(set(files).intersection(ids), default="")
         return {
@@ -60,6 +61,17 @@ class Search:
         found = self.photos.folders(asked.under).items()
         return {"folders": list(islice(found, MOST)), "more": len(found) > MOST}
 
+    def features(self, _: Request) -> Json:
+        """Whether pictures can be searched by words. An empty collection cannot tell yet."""
+        info = self.photos.info()
+        return {"words": info["features"] == "siglip2" if info["images"] else None}
+
+    def undated(self, asked: Request) -> Json:
+        """How many photos pass the other filters, but have no capture time."""
+        where = self.filters(asked) | {"since": None, "until": None, "pairs": False}
+        dated = self.photos.count(**where | {"since": date.min})
+        return {"undated": self.photos.count(**where) - dated}
+
     def candidates(self, asked: Request) -> Json:
         (term,) = self.photos.terms(asked.term)
         found = self.photos.candidates(
@@ -69,6 +81,7 @@ class Search:
         extras = [{"confidence": x} for x in confidences(found).values()]
         return self._results(asked, found.ids[: asked.top], extras) | {
             "term": term.term,
+            "muted": term.muted,
             "calibrated": not found.uncalibrated and can_calibrate(self.photos),
             "more": len(found) > asked.top,
             "related": related.entries,
@@ -118,7 +131,7 @@ class Search:
         return given | {"among": self._arrivals.new() if asked.new else None}
 
     def _narrowed(self, asked: Request) -> Json:
-        """The filters of a ranking, which knows no file names."""
+        """The filters for a ranking. It takes no `name`, so the matching ids are passed."""
         filters = self.filters(asked)
         return {"among": self.photos.find(name=asked.name, **filters)} if asked.name else filters
 
@@ -138,7 +151,7 @@ class Search:
         return [self._drops[token]] if token else []
 
     def _like_region(self, start: Json, asked: Request) -> list[Place]:
-        """Each other image's best region of its kind. Those of its own are always near."""
+        """The closest region of each other image, among regions of the same modality."""
         image, _, number = asked.regions[0].rpartition("#")
         own = self.photos.regions(stored_id(self.photos, image))
         modality = {str(n): region.modality for n, region in enumerate(own)}.get(number)

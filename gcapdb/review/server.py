@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from flask import Flask, Response, abort, request
+from flask import Flask, Response, abort, has_request_context, request
 from pydantic import ValidationError
 from waitress import create_server, wasyncore
 from werkzeug.exceptions import HTTPException
@@ -21,6 +21,7 @@ from werkzeug.exceptions import HTTPException
 from gcapdb import Collection
 from gcapdb.errors import GcapError, InputError
 from gcapdb.limits import UPLOAD_BYTES
+from gcapdb.progress import log
 from gcapdb.review.api import Api
 from gcapdb.review.request import Json, Request
 from gcapdb.review.search import Search
@@ -93,9 +94,9 @@ class Server:
 
 @contextmanager
 def running(photos: Collection, port: int) -> Iterator[Server]:
-    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a page of thumbnails is no news
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # thumbnails often queue up
     _ = photos.revision  # refuses a location with no collection
-    with _listener(port) as listener:
+    with _listener(port) as listener, _warnings_once():
         channels: dict[int, Any] = {}
         server = create_server(
             _make_app(photos),
@@ -112,6 +113,26 @@ def running(photos: Collection, port: int) -> Iterator[Server]:
             server.task_dispatcher.shutdown()  # gives a decision under way some seconds to end
             server.trigger.pull_trigger(lambda: wasyncore.close_all(channels))
             thread.join()
+
+
+@contextmanager
+def _warnings_once() -> Iterator[None]:
+    """Each request would log the client's warnings again. The page tells of undated photos."""
+    logged: set[str] = set()
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        if not has_request_context():
+            return True
+        message = record.getMessage()
+        repeated = message in logged
+        logged.add(message)
+        return not repeated and not message.startswith("The date filter left out")
+
+    log.addFilter(is_wanted)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_wanted)
 
 
 def _listener(port: int) -> socket.socket:
@@ -179,7 +200,7 @@ def _make_app(photos: Collection) -> Flask:
 
 
 def _refuse_other_sites() -> None:
-    """The page has no login, so the browser's word on origins is all."""
+    """The page has no login, so it relies on the headers in which a browser names the origin."""
     host = request.headers.get("Host", "")
     if not OWN_HOST.fullmatch(host):
         abort(403, "The review page answers only at 127.0.0.1 and localhost.")

@@ -1,5 +1,6 @@
 // What the page knows of the collection as a whole, and following its changes.
 
+import { setAliases } from "./aliases.js";
 import { isShown, notice, problem } from "./notices.js";
 import { isSaving, outbox } from "./outbox.js";
 import { reloadShownPhotos } from "./photos.js";
@@ -20,6 +21,7 @@ const fire = (name) => events.dispatchEvent(new Event(name));
 
 export async function loadSummary() {
   Object.assign(collection, await ask("summary"));
+  setAliases(collection.aliases);
   collection.terms.sort((a, b) => b[1] - a[1]);
   fire("summary");
 }
@@ -41,13 +43,13 @@ async function check() {
   const { revision } = await ask("revision");
   const back = isShown("lost");
   const changed = back || (revision !== collection.revision && !isSaving());
-  if (changed) await Promise.all([loadSummary(), reloadShownPhotos()]);
+  if (changed) await loadSummary().then(reloadShownPhotos); // photos are drawn with the new aliases
   if (back || collection.images !== counted) await loadArrivals();
   notice("lost");
   if (changed) fire(back ? "back" : "change");
 }
 
-/** Checks now, and then again and again. It also finds a lost server. */
+/** Polls for changes, and for a lost server's return. */
 export function watch() {
   checking = checking
     .then(check)

@@ -1,5 +1,6 @@
 // A field with a list of completions.
 
+import { currentKey } from "./aliases.js";
 import { collection } from "./collection.js";
 import { fill, h } from "./dom.js";
 import { termLabel } from "./parts.js";
@@ -9,14 +10,22 @@ const SHOWN = 6;
 const MARGIN = 8;
 let fields = 0;
 
-/** The terms that hold this text, as {term, images, closeness}, the closest and commonest first. */
+/** How well a term's name fits a text: it is the text, ends in it as its last level, or has a word that starts with it. */
+export const Fit = { EXACT: 3, LEAF: 2, START: 1, INSIDE: 0 };
+
+function fitOf(name, text) {
+  if (name === currentKey(text)) return Fit.EXACT;
+  if (leafOf(name) === text) return Fit.LEAF;
+  return [name, ...name.split(/[| ]/)].some((part) => part.startsWith(text)) ? Fit.START : Fit.INSIDE;
+}
+
+/** The terms that hold this text or have it as an alias, as {term, images, fit}, the best and commonest first. */
 export function matchingTerms(text) {
-  const key = termKey(text);
-  const closeness = (name) => (name === key) + [name, leafOf(name)].includes(key) + (name.startsWith(key) || name.split(/[| ]/).some((word) => word.startsWith(key)));
+  const [key, current] = [termKey(text), currentKey(text)];
   return collection.terms
-    .filter(([term]) => key && termKey(term).includes(key))
-    .map(([term, images]) => ({ term, images, closeness: closeness(termKey(term)) }))
-    .sort((a, b) => b.closeness - a.closeness)
+    .filter(([term]) => key && (termKey(term).includes(key) || termKey(term) === current))
+    .map(([term, images]) => ({ term, images, fit: fitOf(termKey(term), key) }))
+    .sort((a, b) => b.fit - a.fit)
     .slice(0, SHOWN);
 }
 

@@ -2,7 +2,7 @@
 
 import { toast } from "./notices.js";
 import { post } from "./outbox.js";
-import { exists, isTag, verdictOn } from "./photos.js";
+import { exists, isTag, standing, verdictOn } from "./photos.js";
 import { count, fileOf, photosIn, quoted } from "./text.js";
 
 /** `stacks` are lists of ids. A frame on which the term was rejected stays so, unless all are. */
@@ -14,10 +14,18 @@ export function accept(stacks, term) {
   return decide("Accept", stacks.map(frames), [term], "accepted", (now) => !isTag(now));
 }
 
+/** Keeping a tag does not spread it to the frames that lack it. */
+export function confirm(stacks, term) {
+  const frames = (ids) => {
+    const { tagged } = standing(ids, term);
+    return tagged.length ? tagged : ids;
+  };
+  return decide("Keep", stacks.map(frames), [term], "accepted");
+}
+
 export const tag = (stacks, terms) => decide("Add", stacks, terms, "user", (now) => !isTag(now));
 export const reject = (stacks, term) => decide("Reject", stacks, [term], "rejected");
 export const remove = (stacks, term) => decide("Remove", stacks, [term], "rejected");
-export const confirm = (stacks, term) => decide("Keep", stacks, [term], "accepted");
 export const allow = (stacks, term) => decide("Allow", stacks, [term], null, (now) => now === "rejected");
 
 function decide(verb, stacks, terms, verdict, isNeeded = (now) => now !== verdict) {

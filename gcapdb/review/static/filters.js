@@ -1,29 +1,38 @@
-// The filters by folder, date and novelty, which Review, Search and Write keep in their address.
+// The filters by folder, capture date and arrival, which Review, Search and Write keep in their address.
 
 import { collection, events, report } from "./collection.js";
 import { $, fill, h } from "./dom.js";
 import { go } from "./router.js";
 import { ask, latestOnly } from "./server.js";
-import { fileOf, folderOf, number, termKey } from "./text.js";
+import { count, fileOf, folderOf, number, termKey } from "./text.js";
 
 const NAMES = ["under", "since", "until", "new"];
 const DAY_MS = 86_400_000;
 const LISTED_FOLDERS = 200;
+const PERIOD = String.raw`\d{4}(-(0[1-9]|1[0-2])(-(0[1-9]|[12]\d|3[01]))?)?`;
 
 /** Those that are set, as both an address and the server take them. */
 export const filtersOf = (parameters) => Object.fromEntries([...parameters].filter(([name]) => NAMES.includes(name)));
 
-/** `address(changes)` gives the view's address with some filters changed. */
-export function filterBar(filters, address) {
+/** `address(changes)` gives the view's address with some filters changed. `only` is its choice of tagged or untagged. */
+export function filterBar(filters, address, only) {
   const { under, since, until } = filters;
   const period = since === until ? since : [since && `from ${since}`, until && `to ${until}`].filter(Boolean).join(" ");
   return h("div.cluster.filters", {},
-    menu("Folder", under && fileOf(under), address({ under: null }), (panel) => folderMenu(panel, under ?? "", address)),
+    menu("Folder", under && fileOf(under), address({ under: null }), (panel) => folderMenu(panel, under ?? "", address, { skipLone: !under })),
     menu("Date", period, address({ since: null, until: null }), (panel) => dateMenu(panel, filters, address)),
     h("a.button.new", {
       href: address({ new: !filters.new }), "aria-current": Boolean(filters.new) && "true",
       title: "The photos that came into the collection in the last seven days",
-    }, "New this week ", h("span.number", {}, newCount())));
+    }, "New this week ", h("span.number", {}, newCount())),
+    Boolean(period) && undatedNote({ ...filters, only }));
+}
+
+function undatedNote(filters) {
+  const note = h("span.quiet.undated");
+  const say = ({ undated }) => fill(note, undated > 0 && `This leaves out ${count(undated, "photo")} with no capture time.`);
+  ask("undated", filters).then(say, () => note.remove()); // the view itself reports a bad filter
+  return note;
 }
 
 const newCount = () => (collection.new ? number(collection.new) : "");
@@ -45,11 +54,13 @@ function menu(name, value, without, draw) {
 
 const loadFolders = latestOnly((under) => ask("folders", { under }));
 
-async function folderMenu(panel, folder, address) {
+/** With `skipLone`, it goes down past each folder that is the only one on its level. */
+async function folderMenu(panel, folder, address, { skipLone = false } = {}) {
   const answer = await loadFolders(folder).catch((error) => void report(error));
   if (!answer) return;
   const browse = (other) => () => folderMenu(panel, other, address);
   if (folder && !answer.folders.length) return folderMenu(panel, folderOf(folder), address);
+  if (skipLone && answer.folders.length === 1) return folderMenu(panel, answer.folders[0][0], address, { skipLone });
 
   const list = h("ul");
   const entry = ([path, files]) => h("li", {},
@@ -69,16 +80,17 @@ async function folderMenu(panel, folder, address) {
 function dateMenu(panel, { since, until }, address) {
   const daysAgo = (days) => new Date(Date.now() - days * DAY_MS).toLocaleDateString("sv"); // as 2024-05-31
   const preset = (label, since) => h("li", {}, h("a", { href: address({ since, until: null }) }, label));
-  const field = (name, value) => h("input", { name, value, placeholder: "2024, 2024-05 or 2024-05-31", pattern: String.raw`\d{4}(-\d\d){0,2}` });
+  const field = (name, value) => h("input", { name, value, placeholder: "2024, 2024-05 or 2024-05-31", pattern: PERIOD });
   function onsubmit(event) {
     event.preventDefault();
-    go(address(Object.fromEntries(new FormData(event.target))));
+    const { since, until } = Object.fromEntries(new FormData(event.target));
+    const reversed = until && since.slice(0, until.length) > until;
+    go(address(reversed ? { since: until, until: since } : { since, until }));
   }
   fill(panel,
     h("ul", {}, preset("Taken in the last 7 days", daysAgo(7)), preset("In the last 30 days", daysAgo(30)), preset("This year", daysAgo(0).slice(0, 4))),
     h("form", { onsubmit },
       h("label", {}, "From", field("since", since)),
       h("label", {}, "To", field("until", until)),
-      h("button.primary", {}, "Apply")),
-    h("p.quiet", {}, "A date leaves out the photos that have no capture time."));
+      h("button.primary", {}, "Apply")));
 }

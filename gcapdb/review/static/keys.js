@@ -1,6 +1,8 @@
 // The keyboard. A key presses the control that carries it as data-key and is nearest to the focus.
 
 import { $, all, focusOn } from "./dom.js";
+import { outbox } from "./outbox.js";
+import { stackOf } from "./picture.js";
 import { hooks } from "./router.js";
 import { sleep } from "./server.js";
 
@@ -16,6 +18,7 @@ export async function pause() {
 function onKey(event) {
   const { target } = event;
   let key = event.key.toLowerCase();
+  if (key === "/" && target.dataset.key === "/" && !target.value) return event.preventDefault(); // it is there already
   if (target.matches("input:not([type=checkbox]), select") || event.altKey || $(":popover-open")) return;
   if (["enter", " "].includes(key) && target.matches("a, button")) return;
   if (event.ctrlKey || event.metaKey) {
@@ -73,6 +76,15 @@ function beyond(item, items, down) {
   return gaps.filter((gap) => gap.rise > 0).sort((a, b) => a.rise - b.rise || a.aside - b.aside)[0]?.each;
 }
 
+/** Undo takes the cursor back as well, so that the next key corrects the decision that was undone. */
+function returnTo({ detail: decisions }) {
+  const [images, { term }] = [decisions.map(({ image }) => image), decisions[0]];
+  for (const rows of all(".rows")) rows.pointTo(images, term);
+  if ($("#viewer:not([hidden])")) return;
+  const holders = all("main .item").filter((item) => images.every((id) => stackOf($(".cover", item)).includes(id)));
+  focusOn(holders.find((item) => item.dataset.subject === term) ?? holders[0]);
+}
+
 function markFocus({ target }) {
   if (!target.closest(".item")) return;
   $(".last-focused")?.classList.remove("last-focused");
@@ -82,5 +94,6 @@ function markFocus({ target }) {
 export function listenToKeys() {
   addEventListener("keydown", onKey);
   addEventListener("focusin", markFocus);
+  outbox.addEventListener("undo", returnTo);
   for (const name of ["keydown", "pointerdown"]) addEventListener(name, () => (lastPress = performance.now()), true);
 }

@@ -14,7 +14,7 @@ const RETRY_MS = 3000;
 const UNDOABLE = 200;
 const LISTED = 4;
 
-/** Fires "saved" when the last waiting change has gone. */
+/** Fires "saved" when the last waiting change has gone, and "undo" with the decisions that are taken back. */
 export const outbox = new EventTarget();
 
 let waiting = [];
@@ -57,6 +57,7 @@ export function undo() {
     post({ route: "undo", of: last.body.key, what: `Undo: ${last.what}`, images: last.images, reverts: last.reverts });
   }
   toast(`Undo: ${last.what}`);
+  if (last.reverts) outbox.dispatchEvent(new CustomEvent("undo", { detail: last.reverts }));
 }
 
 async function sendAll() {

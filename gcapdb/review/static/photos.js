@@ -1,8 +1,8 @@
 // What the page knows of each photo: what the store has, with the unsaved decisions laid over it.
 
+import { currentKey } from "./aliases.js";
 import { all } from "./dom.js";
 import { ask, batches } from "./server.js";
-import { termKey } from "./text.js";
 
 const BATCH = 500;
 
@@ -44,10 +44,10 @@ export function setUnsaved(decisions) {
 export function verdictsOf(id) {
   const stored = photo(id).verdicts.map(([term, verdict]) => ({ term, verdict }));
   const pending = (unsaved.get(id) ?? []).map((decision) => ({ ...decision, pending: true }));
-  return new Map([...stored, ...pending].map((each) => [termKey(each.term), each]));
+  return new Map([...stored, ...pending].map((each) => [currentKey(each.term), each]));
 }
 
-export const verdictOn = (id, term) => verdictsOf(id).get(termKey(term))?.verdict ?? null;
+export const verdictOn = (id, term) => verdictsOf(id).get(currentKey(term))?.verdict ?? null;
 
 /** The terms on which any of these photos has a verdict that passes the test. */
 export function termsOf(ids, test = isTag) {
@@ -57,7 +57,7 @@ export function termsOf(ids, test = isTag) {
 
 /** How these photos stand on a term. `state` is "tagged" if any is, else "rejected" or "open". */
 export function standing(ids, term) {
-  const found = ids.map((id) => verdictsOf(id).get(termKey(term)) ?? {});
+  const found = ids.map((id) => verdictsOf(id).get(currentKey(term)) ?? {});
   const tagged = ids.filter((_, n) => isTag(found[n].verdict));
   const rejected = found.every(({ verdict }) => verdict === "rejected");
   const state = tagged.length ? "tagged" : rejected ? "rejected" : "open";

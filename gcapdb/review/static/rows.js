@@ -3,11 +3,12 @@
 // Rows hold still. A decided row stays in its place and shows its verdict, so that what a press
 // does never depends on how fast the server is.
 
+import { currentKey, currentName } from "./aliases.js";
 import { accept, allow, confirm, reject } from "./decisions.js";
 import { all, fill, h, setVariables } from "./dom.js";
 import { termLabel } from "./parts.js";
 import { follow, standing } from "./photos.js";
-import { percent, photosIn, quoted, termKey } from "./text.js";
+import { percent, photosIn, quoted } from "./text.js";
 import { showWhy } from "./why.js";
 
 const UNSEEN_MS = 500; // a row that has only just appeared takes no press
@@ -16,7 +17,7 @@ const UNSEEN_MS = 500; // a row that has only just appeared takes no press
 export function termRows(ids) {
   const list = h("ul.rows");
   const rows = () => all(".row", list);
-  const rowOf = (term) => rows().find((row) => termKey(row.dataset.term) === termKey(term));
+  const rowOf = (term) => rows().find((row) => currentKey(row.dataset.term) === currentKey(term));
   const isOpen = (row) => standing(ids, row.dataset.term).state === "open";
   let finished = false; // whether the cursor has passed the last row
 
@@ -40,12 +41,18 @@ export function termRows(ids) {
       return Boolean(next);
     },
 
+    /** Puts the cursor on a term, if these images are in this stack. */
+    pointTo(images, term) {
+      if (rowOf(term) && images.every((id) => ids.includes(id))) point(rowOf(term));
+    },
+
     /**
      * Entries are {term, confidence}. The cursor starts at the `subject`, or else at the first row
      * that is undecided. Accepting a `doubted` tag confirms it.
      */
     replace(entries, subject) {
-      fill(list, entries.map(build));
+      const distinct = new Map(entries.map((entry) => [currentKey(entry.term), { ...entry, term: currentName(entry.term) }]));
+      fill(list, [...distinct.values()].map(build));
       point(subject ? rowOf(subject) : rows().find(isOpen));
     },
 

@@ -83,7 +83,7 @@ export function selection(area, memory, term) {
   const button = (name, label, key, onclick) => h(name, { "data-key": key, onclick }, label);
   const status = h("span.status", { role: "status" });
   const field = tagField("Tag the selected photos", (terms) => decide((stacks) => tag(stacks, terms)));
-  const again = button("button.text", "As before", null, () => restore(previous));
+  const again = button("button.text", "Select again", null, () => restore(previous));
   $("input", field).classList.add("needs-selection");
   const bar = h("div.selection", {},
     h("div.cluster", {}, status,

@@ -21,7 +21,7 @@ export async function ask(name, body = {}) {
     text = await response.text();
   } catch {
     notice("lost", LOST);
-    throw new Lost("The server is not answering.");
+    throw new Lost(LOST);
   }
   const isJson = response.headers.get("Content-Type")?.includes("json");
   if (response.ok && isJson) return JSON.parse(text);

@@ -1,13 +1,13 @@
-// The field in which tags are typed. Commas part them, and the list says what Enter will add.
+// The field in which tags are typed. Commas separate them, and the list says what Enter will add.
 
-import { combobox, matchingTerms, termOption } from "./complete.js";
+import { Fit, combobox, matchingTerms, termOption } from "./complete.js";
 import { h } from "./dom.js";
 import { termLabel } from "./parts.js";
 
 /** The term that a text spells, in full or as the last part of just one. */
 function known(text) {
-  const [best, second] = matchingTerms(text).filter(({ closeness }) => closeness >= 2);
-  return best && (best.closeness > 2 || !second) ? best : null;
+  const [best, second] = matchingTerms(text).filter(({ fit }) => fit >= Fit.LEAF);
+  return best && (best.fit === Fit.EXACT || !second) ? best : null;
 }
 
 export function tagField(label, add) {

@@ -17,7 +17,7 @@ const load = latestOnly((image, term) =>
 
 export async function showWhy(ids, term) {
   const dialog = $("#why");
-  const body = h("div.body", {}, busy("Tracing the walk"));
+  const body = h("div.body", {}, busy("Finding the evidence"));
   const close = h("button", { autofocus: true, onclick: () => dialog.close() }, "Close");
   fill(dialog, h("div.toolbar", {}, h("h2", {}, `Why ${quoted(term)}?`), h("div.cluster.end", {}, verdictButtons(ids, term), close)), body);
   dialog.showModal();
@@ -54,7 +54,7 @@ function explanation(id, answer) {
         h("strong", {}, `${having || "none"} ${having > 1 ? "have" : "has"} ${quoted(term)}`), "."),
       h("div.grid.alike", {}, alike.map((tile) => h("div.card", {}, cover([tile.id]), tagLine([tile.id])))),
     ],
-    doubtful ? h("details", {}, h("summary", {}, "What else leads to the term, however weakly"), evidenceFor(id, answer)) : evidenceFor(id, answer),
+    doubtful ? h("details", {}, h("summary", {}, "Show the weak evidence for it"), evidenceFor(id, answer)) : evidenceFor(id, answer),
     h("p", {}, h("a", { href: link("search", { term }) }, `See every candidate for ${quoted(term)}`)),
   ];
 }

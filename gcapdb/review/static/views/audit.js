@@ -1,5 +1,6 @@
 // Doubtful tags, to keep or remove.
 
+import { currentName } from "../aliases.js";
 import { collection, report } from "../collection.js";
 import { confirm, remove } from "../decisions.js";
 import { fill, focusOn, h } from "../dom.js";
@@ -17,10 +18,11 @@ const nameOf = ({ id, term }) => `${term} on ${id}`;
 const isSettled = ({ id, term }) => !["file", "user"].includes(verdictOn(id, term));
 
 export async function audit({ root, memory }) {
-  const body = h("div.body", {}, busy("Judging every tag", "Each photo is captioned as if it had no tags. That can take a minute."));
+  const body = h("div.body", {}, busy("Checking every tag", "Each tag is compared with what gcapdb would have suggested. That can take a minute."));
   fill(root, h("div.intro", {}, h("h1", {}, "Audit"), h("p.quiet", {},
-    "These are the tags that their pictures bear out least, each with the chance that gcapdb would have given it. A tag that you keep is not asked about again.")), body);
+    "These tags are the most likely to be wrong. The percentage says how well a tag fits its picture. A tag that you keep is not listed again.")), body);
   const doubts = (memory.doubts ??= []);
+  for (const doubt of doubts) doubt.term = currentName(doubt.term);
 
   /** The server lists the undecided ones from the top, and so also those that are here already. */
   async function load() {

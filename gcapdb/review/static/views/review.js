@@ -2,6 +2,7 @@
 //
 // `memory.pages` has the pages that were seen, so that going back shows the same cards again.
 
+import { currentKey } from "../aliases.js";
 import { collection, report } from "../collection.js";
 import { remove, tag } from "../decisions.js";
 import { $, all, fill, focusOn, h, isOnScreen, setVariables } from "../dom.js";
@@ -15,7 +16,7 @@ import { termRows } from "../rows.js";
 import { coalesced, sleep } from "../server.js";
 import { loadSuggestions, nothingToSuggest, suggestionsFor } from "../suggestions.js";
 import { tagField } from "../tag-field.js";
-import { count, number, photosIn, quoted, termKey } from "../text.js";
+import { count, number, photosIn, quoted } from "../text.js";
 import { showWhy } from "../why.js";
 
 const PAGE = 20;
@@ -29,9 +30,10 @@ export async function review({ root, parameters, memory }) {
   const show = parameters.get("show") ?? "untagged";
   const filters = filtersOf(parameters);
   const address = (changes) => link("review", { show, ...filters, ...changes });
-  const list = (after) => askPhotos("listing", { ...filters, only: show === "all" ? null : show, after, top: PAGE });
+  const only = show === "all" ? null : show;
+  const list = (after) => askPhotos("listing", { ...filters, only, after, top: PAGE });
   const [status, body] = [h("div.cluster.end.pager"), h("div.body")];
-  fill(root, h("div.toolbar.sticky", {}, segments(KINDS, show, (show) => address({ show })), filterBar(filters, address), status), body);
+  fill(root, h("div.toolbar.sticky", {}, segments(KINDS, show, (show) => address({ show })), filterBar(filters, address, only), status), body);
 
   const pages = (memory.pages ??= []);
   let cards = [];
@@ -103,7 +105,7 @@ export async function review({ root, parameters, memory }) {
   const next = h("button", { "data-key": "n", disabled: true, onclick: () => turn(1) }, "Next");
   fill(status, label, previous, next);
 
-  /** One request at a time, and only while the hands rest. */
+  /** One request at a time, and only while no key or button is being pressed. */
   const refresh = coalesced(async () => {
     await pause();
     if (!root.isConnected || !cards.length) return;
@@ -138,8 +140,8 @@ function card(stack, room) {
     tagField("Add tags", (terms) => tag([ids], terms)));
 
   function draw() {
-    const listed = new Set(all(".chip", chips).map((chip) => termKey(chip.dataset.term)));
-    chips.append(...termsOf(ids).filter((term) => !rows.has(term) && !listed.has(termKey(term))).map((term) => chip(ids, term)));
+    const listed = new Set(all(".chip", chips).map((chip) => currentKey(chip.dataset.term)));
+    chips.append(...termsOf(ids).filter((term) => !rows.has(term) && !listed.has(currentKey(term))).map((term) => chip(ids, term)));
     element.classList.toggle("decided", isDecided(stack));
   }
 

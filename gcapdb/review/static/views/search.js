@@ -1,7 +1,8 @@
 // Finding photos by terms, words, file names and pictures, to look at or to tag.
 
+import { currentName } from "../aliases.js";
 import { collection, report } from "../collection.js";
-import { combobox, matchingTerms, termOption } from "../complete.js";
+import { Fit, combobox, matchingTerms, termOption } from "../complete.js";
 import { droppedFile, upload } from "../drops.js";
 import { $, all, fill, h } from "../dom.js";
 import { filterBar, filtersOf } from "../filters.js";
@@ -10,6 +11,7 @@ import { askPhotos, loadPhotos } from "../photos.js";
 import { sourcePanel } from "../regions.js";
 import { go, link, restart } from "../router.js";
 import { selection, tile } from "../selection.js";
+import { ask } from "../server.js";
 import { count, fileOf, number, photosIn, quoted } from "../text.js";
 
 const PAGE = 48;
@@ -20,15 +22,16 @@ const FILE_NAME = /[*?/_]|\.\w{2,4}$|^\d{3,}$/;
 
 export async function search({ root, parameters, memory }) {
   const single = ["words", "name", "image", "region", "dropped", "only"].map((name) => [name, parameters.get(name)]);
-  const query = { term: parameters.getAll("term"), ...Object.fromEntries(single), ...filtersOf(parameters) };
+  const query = { term: parameters.getAll("term").map(currentName), ...Object.fromEntries(single), ...filtersOf(parameters) };
   const address = (changes) => link("search", { ...query, ...changes });
   const body = h("div.body", {}, busy("Searching", query.term.length ? CALIBRATING : ""));
   fill(root, searchBar(query, address),
     h("div.toolbar", {},
-      segments(SCOPES, query.only, (only) => address({ only })), filterBar(filtersOf(parameters), address),
-      h("button.end", { title: "Results hold still while you tag. This ranks them afresh.", onclick: restart }, "Search again")),
+      segments(SCOPES, query.only, (only) => address({ only })), filterBar(filtersOf(parameters), address, query.only),
+      h("button.end", { title: "Results stay in place while you tag. This brings them up to date.", onclick: restart }, "Search again")),
     body);
   if (!location.hash.includes("?") && !memory.sources) $("input", root).focus();
+  if (collection.words == null) ask("features").then((features) => Object.assign(collection, features), report);
 
   const sources = sourcesFor(query, filtersOf(parameters));
   const found = (memory.sources ??= {});
@@ -38,13 +41,14 @@ export async function search({ root, parameters, memory }) {
       (found[name] ? loadPhotos(found[name].stacks.flatMap(({ ids }) => ids)) : (found[name] = await load({ stacks: [] })))),
   ]);
 
-  const term = query.term.length === 1 ? found.candidates?.term ?? query.term[0] : null;
+  const term = query.term.length === 1 ? currentName(found.candidates?.term ?? query.term[0]) : null;
   const sections = sectionsFor(query, found);
   const last = sections.at(-1).source;
   const results = h("div.results", { "data-subject": term }, sections.map(section));
   const chosen = selection(results, memory, term);
   const aside = [side, relatedTerms((found.ranked ?? found.candidates)?.related ?? [], (term) => address({ term: [...query.term, term] }))].filter(Boolean);
   fill(body, !$(".tile", results) ? nothing(query) : [
+    found.candidates?.muted && h("p.note", {}, `${quoted(term)} is muted, so it is not suggested for other photos.`),
     found.candidates?.calibrated === false && uncalibrated(collection.limits.fewest),
     h("div.columns", {}, aside.length > 0 && h("aside", {}, aside), results),
     chosen.bar,
@@ -82,7 +86,8 @@ export async function search({ root, parameters, memory }) {
 
 /** By name, functions that each take the results so far, and resolve to more of them. */
 function sourcesFor({ term: terms, words, name, image, region, dropped, only }, filters) {
-  const where = { ...filters, only, name: name ? (/[*?[]/.test(name) ? name : `*${name}*`) : "", stacked: true };
+  const glob = name ? `*${name.replaceAll("[", "[[]")}*` : ""; // only * and ? are wildcards
+  const where = { ...filters, only, name: glob, stacked: true };
 
   const listing = (first) => async ({ stacks, next = "", total }) => {
     const page = await askPhotos("listing", { ...where, terms, after: next, top: next ? PAGE : first });
@@ -102,7 +107,7 @@ function sourcesFor({ term: terms, words, name, image, region, dropped, only }, 
     const start = { images: image && !region ? [image] : [], regions: region ? [region] : [] };
     return { ranked: ranking("search", { ...start, terms, words: words ?? "", dropped: dropped ?? "" }) };
   }
-  const isLevel = !matchingTerms(terms[0] ?? "").some(({ closeness }) => closeness >= 2); // and no term itself
+  const isLevel = !matchingTerms(terms[0] ?? "").some(({ fit }) => fit >= Fit.LEAF); // of a hierarchy, but no term
   if (!terms.length) return { listed: listing(PAGE) };
   if (terms.length > 1 || isLevel) return { listed: listing(PAGE), ranked: ranking("search", { terms }) };
   return { listed: listing(EXAMPLES), candidates: ranking("candidates", { term: terms[0] }) };
@@ -123,19 +128,19 @@ function sectionsFor({ term: terms }, { listed, candidates, ranked }) {
   ].filter(Boolean);
 }
 
-/** One box. Its list offers the text as a term, as words to look for in pictures, and as a file name. */
+/** One box. Its list offers the text as a term, as words to look for in pictures if the features allow it, and as a file name. */
 function searchBar(query, address) {
   const option = (label, changes, completion) => ({ label, completion, choose: () => go(address(changes)) });
-  const field = combobox("Search for a term, a file name, or what a picture shows", "/", (typed) => {
+  const field = combobox("Search your photos", "/", (typed) => {
     const text = typed.trim();
     const terms = (test) => matchingTerms(text).filter(test).map((match) =>
       option(termOption(match), { term: [...new Set([...query.term, match.term])] }, match.term));
     const others = [
-      option([h("span.leaf", {}, quoted(text)), h("span.quiet", {}, "in pictures")], { words: text }),
+      collection.words !== false && option([h("span.leaf", {}, quoted(text)), h("span.quiet", {}, "in pictures")], { words: text }),
       option([h("span.leaf", {}, quoted(text)), h("span.quiet", {}, "in file names")], { name: text }),
-    ];
+    ].filter(Boolean);
     if (FILE_NAME.test(text)) others.reverse();
-    return [...terms(({ closeness }) => closeness), ...others, ...terms(({ closeness }) => !closeness)];
+    return [...terms(({ fit }) => fit > Fit.INSIDE), ...others, ...terms(({ fit }) => fit === Fit.INSIDE)];
   });
   const chip = (name, label, changes) => h("span.chip", {}, label, h("a.icon.reject", { href: address(changes), "aria-label": `Search without ${name}` }));
   const textChip = (label, changes) => chip(label, h("span.leaf", {}, label), changes);

@@ -1,7 +1,7 @@
 // The vocabulary: each term with its count, to rename, merge, mute or add to.
 
 import { report } from "../collection.js";
-import { combobox, matchingTerms, termOption } from "../complete.js";
+import { Fit, combobox, matchingTerms, termOption } from "../complete.js";
 import { $, fill, h } from "../dom.js";
 import { toast } from "../notices.js";
 import { post } from "../outbox.js";
@@ -61,8 +61,8 @@ export async function terms({ root, parameters, memory }) {
   }
 
   function goneRow(term) {
-    const heir = [...vocabulary.values()].find(({ aliases }) => aliases.includes(term));
-    return h("li.gone.quiet", {}, h("s", {}, termLabel(term)), h("span"), h("span.notes", {}, heir ? `now ${quoted(heir.term)}` : "no longer used"));
+    const now = mergedInto(term, vocabulary);
+    return h("li.gone.quiet", {}, h("s", {}, termLabel(term)), h("span"), h("span.notes", {}, now ? `now ${quoted(now)}` : "no longer used"));
   }
 
   function proposalList() {
@@ -118,7 +118,7 @@ function rename(term, name) {
     const merges = others.map((match) =>
       ({ ...choice([h("span.quiet", {}, "Merge into"), termOption(match)], () => merge(term, match.term)), completion: match.term }));
     const renames = choice([h("span.quiet", {}, "Rename to"), termLabel(to)], () => edit(`Rename ${quoted(term)} to ${quoted(to)}`, { action: "rename", term, to }));
-    return to === term || others[0]?.closeness > 2 ? merges : [renames, ...merges];
+    return to === term || others[0]?.fit === Fit.EXACT ? merges : [renames, ...merges];
   });
   const input = $("input", field);
   input.value = term;
@@ -128,7 +128,14 @@ function rename(term, name) {
   input.select();
 }
 
-function proposal({ term, into, reason }, vocabulary) {
+const mergedInto = (name, vocabulary) => [...vocabulary.values()].find(({ aliases }) => aliases.includes(name))?.term;
+
+/** If one of the two has since become a third term, the proposal follows it. */
+function proposal(proposed, vocabulary) {
+  const names = [proposed.term, proposed.into];
+  const now = names.map((name) => (vocabulary.has(name) ? name : mergedInto(name, vocabulary)));
+  const open = now.every(Boolean) && now[0] !== now[1];
+  const [term, into] = open ? now : names;
   const name = (text) => h("a", { href: link("search", { term: text }) }, termLabel(text), h("span.quiet", {}, vocabulary.has(text) && number(vocabulary.get(text).images)));
   const button = (name, label, from, to) => h(name, {
     title: `Merge ${quoted(from)} into ${quoted(to)}`, "aria-label": `Merge ${from} into ${to}`,
@@ -137,12 +144,11 @@ function proposal({ term, into, reason }, vocabulary) {
       actions.disabled = await merge(from, to);
     },
   }, label);
-  const open = vocabulary.has(term) && vocabulary.has(into);
   const actions = h("fieldset.cluster.end", {}, open
     ? [button("button.text", "Other way", into, term), button("button", "Merge", term, into)]
-    : h("strong.good", {}, "Merged"));
+    : now.every(Boolean) ? h("strong.good", {}, "Merged") : h("span.quiet", {}, "No longer used"));
   return h("li.card", {}, h("div.names", {}, name(term), h("span.quiet", {}, "→"), name(into)),
-    h("div.cluster", {}, h("span.quiet", {}, REASONS[reason] ?? reason), actions));
+    h("div.cluster", {}, h("span.quiet", {}, REASONS[proposed.reason] ?? proposed.reason), actions));
 }
 
 function addForm() {

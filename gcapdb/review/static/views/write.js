@@ -35,7 +35,8 @@ export function write({ root, parameters }) {
   async function preview() {
     const found = { changes: [], problems: [], unseen: 0 };
     await allSaved();
-    for (let [after, read, left] = ["", 0, 1]; left && root.isConnected;) {
+    let read = 0;
+    for (let [after, left] = ["", 1]; left && root.isConnected;) {
       const page = await ask("preview", { ...filters, manager, after, top: BATCH });
       [after, read, left, manager] = [page.next, read + page.read, page.left, page.manager ?? manager];
       table.append(...page.changes.slice(0, Math.max(LISTED - found.changes.length, 0)).map(changeRow));
@@ -48,7 +49,7 @@ export function write({ root, parameters }) {
     const fresh = found.changes.filter(({ exists }) => !exists).length;
     fill(notes, warnings(found, manager));
     if (length > LISTED) table.append(h("li.quiet", {}, `and ${number(length - LISTED)} more`));
-    if (!length) return fill(status, empty("There is nothing to write", "The files already have every tag."));
+    if (!length) return fill(status, empty("There is nothing to write", read ? "The files already have every tag." : "No photos pass these filters."));
     fill(status, h("h2", {}, `${count(length, "sidecar")} will change`), h("span.quiet", {}, `${number(fresh)} of them new`),
       h("button.primary.end", { onclick: () => writeAll(found.changes.map(({ id }) => id)) }, `Write ${count(length, "sidecar")}`));
   }
@@ -91,10 +92,10 @@ function warnings({ unseen, problems }, manager) {
   ];
 }
 
-function changeRow({ id, sidecar, added, removed }) {
+function changeRow({ id, sidecar, exists, added, removed }) {
   const chips = (terms, state) => terms.map((term) => h("span.chip", { "data-state": state }, termLabel(term)));
   return h("li", { "data-id": id },
     h("div.name", { title: id }, h("bdi", {}, sidecar), h("bdi.folder", {}, folderOf(id))),
     h("div.chips", {}, chips(added, "tagged"), chips(removed, "rejected"),
-      !added.length && !removed.length && h("span.quiet", {}, "the same keywords, in other fields")));
+      !added.length && !removed.length && h("span.quiet", {}, exists ? "the same keywords, in other fields" : "a new sidecar with the photo’s present keywords")));
 }
