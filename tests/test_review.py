@@ -108,7 +108,7 @@ def test_folders_dates_and_file_names_narrow_a_search(trip, page, visit, caplog)
     page.get_by_label("Date", exact=True).click()
     enter(page, page.get_by_label("To", exact=True), "2024-05-01")
     expect(page.locator(".heading h2")).to_have_text("4 photos")
-    expect(page.locator(".undated")).to_contain_text("leaves out 1 photo with no capture time")
+    expect(page.locator(".undated")).to_have_text("Leaves out 1 undated photo")
     assert "capture time" not in caplog.text
     enter(page, page.get_by_role("combobox").first, "B.jpg")
     expect(page.locator(".heading h2")).to_have_text("1 photo")

@@ -30,7 +30,7 @@ export function filterBar(filters, address, only) {
 
 function undatedNote(filters) {
   const note = h("span.quiet.undated");
-  const say = ({ undated }) => fill(note, undated > 0 && `This leaves out ${count(undated, "photo")} with no capture time.`);
+  const say = ({ undated }) => fill(note, undated > 0 && `Leaves out ${count(undated, "undated photo")}`);
   ask("undated", filters).then(say, () => note.remove()); // the view itself reports a bad filter
   return note;
 }

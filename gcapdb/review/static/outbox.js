@@ -4,7 +4,7 @@
 import { $, h } from "./dom.js";
 import { notice, problem, toast } from "./notices.js";
 import { loadPhotos, setUnsaved } from "./photos.js";
-import { Refused, ask } from "./server.js";
+import { Lost, Refused, ask } from "./server.js";
 import { keep, recall } from "./session.js";
 import { count, number } from "./text.js";
 
@@ -71,7 +71,7 @@ async function sendAll() {
       problem(`Not saved: ${waiting[0].what}. ${error.message}`);
     } else if (error) {
       await new Promise((retry) => {
-        showTrouble(`${error.message} Trying again.`, retry);
+        showTrouble(error instanceof Lost ? error.message : `${error.message} Trying again.`, retry);
         setTimeout(retry, RETRY_MS);
       });
       showTrouble(trouble?.reason); // with no buttons, while the next try is under way

@@ -95,7 +95,8 @@ export async function review({ root, parameters, memory }) {
     const { stacks, left } = pages[memory.at];
     const before = photosOn(pages.slice(0, memory.at).flatMap((page) => page.stacks));
     const [done, total] = [before + photosOn(stacks.filter(isDecided)), before + photosOn(stacks) + left];
-    fill(label, total > 0 && [progressBar(done, total), h("span.quiet", {}, `${number(done)} of ${number(total)} done`)]);
+    const text = (n) => `${number(n)} of ${number(total)} done`;
+    fill(label, total > 0 && [progressBar(done, total), h("span.quiet.tally", { vars: { length: text(total).length } }, text(done))]);
     previous.disabled = memory.at === 0;
     next.disabled = !stacks.length;
   }
