@@ -6,6 +6,7 @@ import secrets
 from bisect import bisect_right
 from collections.abc import Sequence
 from datetime import date
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -68,9 +69,8 @@ class Search:
 
     def undated(self, asked: Request) -> Json:
         """How many photos pass the other filters, but have no capture time."""
-        where = self.filters(asked) | {"since": None, "until": None, "pairs": False}
-        dated = self.photos.count(**where | {"since": date.min})
-        return {"undated": self.photos.count(**where) - dated}
+        count = partial(self.photos.count, **self.filters(asked), pairs=False)
+        return {"undated": count(since=None, until=None) - count(since=date.min, until=None)}
 
     def candidates(self, asked: Request) -> Json:
         (term,) = self.photos.terms(asked.term)
