@@ -4,7 +4,7 @@
 import { $, h } from "./dom.js";
 import { notice, problem, toast } from "./notices.js";
 import { loadPhotos, setUnsaved } from "./photos.js";
-import { Refused, ask } from "./server.js";
+import { Lost, Refused, ask } from "./server.js";
 import { keep, recall } from "./session.js";
 import { count, number } from "./text.js";
 
@@ -14,7 +14,7 @@ const RETRY_MS = 3000;
 const UNDOABLE = 200;
 const LISTED = 4;
 
-/** Fires "saved" when the last waiting change has gone. */
+/** Fires "saved" when the last waiting change has gone, and "undo" with the decisions that are taken back. */
 export const outbox = new EventTarget();
 
 let waiting = [];
@@ -57,6 +57,7 @@ export function undo() {
     post({ route: "undo", of: last.body.key, what: `Undo: ${last.what}`, images: last.images, reverts: last.reverts });
   }
   toast(`Undo: ${last.what}`);
+  if (last.reverts) outbox.dispatchEvent(new CustomEvent("undo", { detail: last.reverts }));
 }
 
 async function sendAll() {
@@ -70,7 +71,7 @@ async function sendAll() {
       problem(`Not saved: ${waiting[0].what}. ${error.message}`);
     } else if (error) {
       await new Promise((retry) => {
-        showTrouble(`${error.message} Trying again.`, retry);
+        showTrouble(error instanceof Lost ? error.message : `${error.message} Trying again.`, retry);
         setTimeout(retry, RETRY_MS);
       });
       showTrouble(trouble?.reason); // with no buttons, while the next try is under way
