@@ -1,7 +1,6 @@
 """The client. It composes the other parts, and holds no algorithm."""
 
 import os
-from bisect import bisect_right
 from collections.abc import Container, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
@@ -32,6 +31,7 @@ from gcapdb.queries.find import (
     Folder,
     When,
     find_images,
+    first_after,
     named_ids,
     page,
     selected_ids,
@@ -528,7 +528,7 @@ class Collection:
         _texts([] if after is None else [after])
         filter_ = Filter(only, under, since, until, _ids(among))
         ids, found = self._found(term, without, name, filter_, pairs)
-        return int(np.count_nonzero(found[0 if after is None else bisect_right(ids, after) :]))
+        return int(np.count_nonzero(found[first_after(ids, after) :]))
 
     def folders(self, under: str = "") -> dict[str, int]:
         """The folders directly `under` one, as ids spell them, and how many files each holds."""
@@ -768,7 +768,7 @@ def _ids(values: Ids | None) -> list[str] | None:
 
     if isinstance(values, Ranking):
         return values.ids
-    if hasattr(values, "to_dict") and hasattr(values, "columns"):  # a DataFrame
+    if memory.is_frame(values):
         values = values.to_dict("records")  # type: ignore[union-attr]
     found = [id_ for id_ in map(first, _several(values)) if id_ is not None]
     if not all(isinstance(id_, str) for id_ in found):

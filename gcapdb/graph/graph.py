@@ -75,6 +75,10 @@ class Graph:
         links = {name: space.core_links.links for name, space in self.spaces.items()}
         return Matrix(self.corpus, links, self.settings)
 
+    def ordered_matrix(self) -> Matrix:
+        """With its nodes in the corpus's order, which an extended matrix does not keep."""
+        return self.matrix if self.matrix.delta is None else self.assembled()
+
     @cached_property
     def walk(self) -> Walk:
         # An extended matrix numbers its nodes in its own way, so no other process shares its table.

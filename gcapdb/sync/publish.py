@@ -86,7 +86,7 @@ class Answers:
         self.neighbours = Neighbours(graph)
         self._suggester = suggester if self.corpus.terms else None
         self._suggested = self.corpus.one_per_pair(np.ones(len(self.corpus), bool))
-        self._matrix = graph.matrix if graph.matrix.delta is None else graph.assembled()
+        self._matrix = graph.ordered_matrix()
 
     def publications(self, revision: str, with_vectors: bool) -> Iterator[Publication]:
         for images in self._in_commits():

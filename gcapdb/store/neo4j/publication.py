@@ -65,9 +65,10 @@ def prepare_vector_index(connection: Connection, length: int, metric: str) -> No
             has = config.get("vector.dimensions"), config["vector.similarity_function"].lower()
             if has != (length, metric):
                 connection.write(queries.DROP_VECTOR_INDEX)
-    config = {"vector.dimensions": length, "vector.similarity_function": metric}
-    config["vector.quantization.enabled"] = (
-        False  # with it, two of the ten nearest are often missed
-    )
+    config = {
+        "vector.dimensions": length,
+        "vector.similarity_function": metric,
+        "vector.quantization.enabled": False,  # it loses some of the ten nearest
+    }
     connection.write(queries.CREATE_VECTOR_INDEX, config=config)
     connection.read(queries.AWAIT_VECTOR_INDEX)
