@@ -111,8 +111,22 @@ def running(photos: Collection, port: int) -> Iterator[Server]:
             yield Server(f"http://{ADDRESS}:{listener.getsockname()[1]}/", thread)
         finally:
             server.task_dispatcher.shutdown()  # gives a decision under way some seconds to end
-            server.trigger.pull_trigger(lambda: wasyncore.close_all(channels))
+            _end_loop(server, channels)
             thread.join()
+
+
+def _end_loop(server: Any, channels: dict[int, Any]) -> None:
+    """A loop that is awake already would close the trigger's pipe before we have written to it."""
+    pulled = threading.Event()
+
+    def close() -> None:
+        pulled.wait()
+        wasyncore.close_all(channels)
+
+    try:
+        server.trigger.pull_trigger(close)
+    finally:
+        pulled.set()
 
 
 @contextmanager
