@@ -24,7 +24,7 @@ from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
 from gcapdb.local_neo4j import LocalServer
 from gcapdb.progress import ShownProgress
-from gcapdb.replica.export import read_corpus
+from gcapdb.replica.export import read_images, read_layers
 from gcapdb.replica.reader import Replica
 from gcapdb.settings import Features, Settings, preset
 from gcapdb.store import open_store
@@ -72,7 +72,9 @@ def vectors(data: Path, name: str, split: str = "train") -> tuple[Corpus, Settin
         stored = Replica(store).settings()
         today = preset(stored.preset, stored.features.name)
         kept = {"features": stored.features, "lengths": stored.lengths, "dtype": stored.dtype}
-        return read_corpus(store, stored), replace(today, **kept)
+        corpus = read_images(store)
+        layers = read_layers(store, stored, corpus.ids)
+        return replace(corpus, layers=layers), replace(today, **kept)
 
 
 def build(corpus: Corpus, settings: Settings) -> Graph:

@@ -316,7 +316,7 @@ class Collection:
         skipped: Skipped | None = None,
     ) -> Generator[Ranking, None, None]:
         """A caption for each image. Bad input goes to `skipped`, or without it is an error."""
-        inputs = self._reading(replace(options or ReadOptions(), keywords=False), skipped)
+        inputs = self._untagged(options, skipped)
         return caption.captions(inputs, sources, method, MethodOptions(exact, blobs), _count(top))
 
     def caption_group(
@@ -328,7 +328,7 @@ class Collection:
         skipped: Skipped | None = None,
     ) -> Ranking:
         """One caption for all the images together."""
-        inputs = self._reading(replace(options or ReadOptions(), keywords=False), skipped)
+        inputs = self._untagged(options, skipped)
         return caption.group_caption(inputs, sources, exact, _count(top))
 
     def scores(
@@ -341,7 +341,7 @@ class Collection:
         skipped: Skipped | None = None,
     ) -> LabelledMatrix:
         """Images × terms: what captions are the top of, for these images or all stored ones."""
-        inputs = self._reading(replace(options or ReadOptions(), keywords=False), skipped)
+        inputs = self._untagged(options, skipped)
         return matrices.scores(inputs, images, method, MethodOptions(exact, blobs))
 
     def translation_table(
@@ -374,7 +374,7 @@ class Collection:
         if source is None:
             found = caption.evaluate_held_out(self._replica, names, chosen, holdout, folds, seed)
         elif holdout is None and folds is None:
-            inputs = self._reading(options or ReadOptions(), skipped)
+            inputs = replace(self._inputs, options=options or ReadOptions(), skipped=skipped)
             found, files = caption.evaluate_source(inputs, source, names, chosen)
         else:
             raise InputError("give a source to test on, or hold images out, but not both")
@@ -470,9 +470,8 @@ class Collection:
         """The stored images that most probably lack this term, scored by probability."""
         graph, floor = self._replica.tagged_graph(), _confidence(min_confidence)
         number = graph.corpus.find_term(term)
-        wanted = Filter(only, under, since, until, _ids(among)).mask(
-            graph.corpus, graph.settings.root
-        )
+        filter_ = Filter(only, under, since, until, _ids(among))
+        wanted = filter_.mask(graph.corpus, graph.settings.root)
         found = self._suggester.candidates(graph, number, wanted, _count(top), floor)
         return with_places(self._replica, found)
 
@@ -537,11 +536,6 @@ class Collection:
     def images(self, *ids: str) -> dict[str, StoredImage]:
         """What is stored of the images with these ids. An unknown id is left out."""
         return lookup.stored_images(self._replica, _texts(ids))
-
-    def pairs(self) -> dict[str, str]:
-        """The ids of RAW+JPEG pairs: by the file that is reviewed, the one that follows it."""
-        corpus = self._replica.graph().corpus
-        return {corpus.ids[first]: corpus.ids[second] for first, second in corpus.pairs}
 
     def regions(self, image: Picture) -> list[Region]:
         """The regions of a stored or a new image, in the order of their numbers."""
@@ -678,8 +672,11 @@ class Collection:
         guesses = []
         if min_confidence is not None and ids != []:
             guesses = self.suggest(*ids or (), min_confidence=min_confidence)
-        machine, pairs = {each.image: each.ids for each in guesses}, self.pairs() if guesses else {}
-        machine |= {pairs[id_]: terms for id_, terms in machine.items() if id_ in pairs}
+        machine = {each.image: each.ids for each in guesses}
+        if machine:  # both files of a pair get them
+            corpus = self._replica.graph().corpus
+            pairs = ((corpus.ids[first], corpus.ids[second]) for first, second in corpus.pairs)
+            machine |= {second: machine[first] for first, second in pairs if first in machine}
         return write_back(self._replica, ids, Request(machine, manager, embed, withdraw, dry_run))
 
     def export_terms(self) -> str:
@@ -741,7 +738,9 @@ class Collection:
         self.decide(dict.fromkeys(pairs, verdict))
         return len({id_ for id_, _ in pairs})
 
-    def _reading(self, options: ReadOptions, skipped: Skipped | None) -> Inputs:
+    def _untagged(self, options: ReadOptions | None, skipped: Skipped | None) -> Inputs:
+        """For images whose own keywords do not matter."""
+        options = replace(options or ReadOptions(), keywords=False)
         return replace(self._inputs, options=options, skipped=skipped)
 
 

@@ -309,12 +309,19 @@ def raw(path, seed):
     path.write_bytes(dng(pixels(seed), pixels(seed)))
 
 
+def pairs(album):
+    """By the file that is reviewed, the one that follows it."""
+    return dict(
+        stack for id_ in album.find(pairs=False) for stack in album.stacks(id_) if stack[1:]
+    )
+
+
 def test_a_pair_is_extracted_once_and_shares_decisions(album, extractor, lib):
     photo(lib / "new.JPG", 9)
     for name, seed in ("new.DNG", 9), ("a.dng", 0), ("b.dng", 50):
         raw(lib / name, seed)
     assert (album.add(lib).added, len(extractor.calls)) == (4, 2)
-    assert album.pairs() == {"a.jpg": "a.dng", "new.JPG": "new.DNG"}
+    assert pairs(album) == {"a.jpg": "a.dng", "new.JPG": "new.DNG"}
     assert album.images("a.dng")["a.dng"].verdicts == {"mine": "user", "lake": "rejected"}
     album.tag("new.DNG", "one", "two")
     album.untag("new.JPG", "one")
@@ -335,11 +342,11 @@ def test_a_pair_follows_a_rename_and_ends_when_one_is_replaced(album, lib):
     for suffix in ".jpg", ".dng":
         (lib / f"a{suffix}").rename(lib / f"z{suffix}")
     album.add(lib)
-    assert album.pairs() == {"z.jpg": "z.dng"}
+    assert pairs(album) == {"z.jpg": "z.dng"}
     photo(lib / "z.jpg", 50)
     album.add(lib)
     album.tag("z.dng", "more")
-    assert (album.pairs(), tags(album)["z.jpg"]) == ({}, [])
+    assert (pairs(album), tags(album)["z.jpg"]) == ({}, [])
 
 
 def test_a_pair_is_reviewed_once(file_db, extractor, tmp_path):

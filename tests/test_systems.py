@@ -14,7 +14,7 @@ from made_up import random_rows
 from packaging.requirements import Requirement
 from PIL import Image
 
-from gcapdb.store import wal
+from gcapdb.store.sqlite import wal
 
 ROOT = Path(__file__).parents[1]
 # Without these two rights, root is bound by a file's mode as any owner is.

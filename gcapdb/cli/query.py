@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from gcapdb import Collection
 
 EXPLAINED_IMAGES = 10  # in a table
+EVALUATION_COLUMNS = (
+    *("method", "images", "accuracy", "95% interval"),
+    *("precision", "recall", "f1", "n_plus"),
+)
 UNLEARNED = {None: "muted", "blanket": "on nearly every image", "event": "an event in other shoots"}
 _METHODS = "gcap, corr, cos, svdcorr, svdcos, em, knn, 2pknn, ridge, names or prior"
 
@@ -223,17 +227,7 @@ def evaluate(photos: Collection, source: str | None, format_: str, **rest: Any) 
         if format_ == "table":
             for row in rows:
                 row["95% interval"] = f"{row['accuracy_low']:.3f} to {row['accuracy_high']:.3f}"
-        columns = [
-            "method",
-            "images",
-            "accuracy",
-            "95% interval",
-            "precision",
-            "recall",
-            "f1",
-            "n_plus",
-        ]
-        emit(rows, format_, columns)
+        emit(rows, format_, EVALUATION_COLUMNS)
 
 
 @click.command()

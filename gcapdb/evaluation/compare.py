@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from gcapdb.batches import batches
 from gcapdb.errors import InputError, Unsuited
 from gcapdb.evaluation.holdout import graph_without, held_out_rounds
 from gcapdb.evaluation.measures import TOP, Evaluation, Prediction, measure
@@ -27,9 +28,8 @@ from gcapdb.ranking import best
 BATCH = 512
 
 Notify = Callable[[str], None]
-Training = Callable[
-    [], Corpus
-]  # reads a graph's tagged images unscaled, for the user's own methods
+# Reads a graph's tagged images unscaled, for the user's own methods.
+Training = Callable[[], Corpus]
 
 
 def evaluate(
@@ -87,11 +87,11 @@ def predict(method: Method, graph: Graph, queries: Corpus) -> Iterator[Predictio
     """What `caption` would say of each query, beside its true terms."""
     spelling = dict(zip(queries.keys, queries.terms))
     names = [spelling.get(key, name) for key, name in zip(graph.corpus.keys, graph.corpus.terms)]
-    for start in range(0, len(queries), BATCH):
-        batch = queries.select(np.arange(start, min(start + BATCH, len(queries))))
+    for images in batches(range(len(queries)), BATCH):
+        batch = queries.select(np.array(images))
         found = method.scores(batch if isinstance(method, Own) else graph.scale(batch))
         for image, scores in enumerate(found):
-            truth = tuple(batch.terms[t] for t in batch.tag_numbers(image) if batch.learned[t])
+            truth = tuple(batch.tags_of(image))
             chosen = best(scores * graph.corpus.learned, max(TOP, len(truth))).tolist()
             yield Prediction(batch.ids[image], truth, tuple(names[term] for term in chosen))
 

@@ -23,9 +23,8 @@ class Prediction:
     @property
     def accuracy(self) -> float:
         """With m true terms, the share of the top m that are right."""
-        return len(set(self.truth).intersection(self.predicted[: len(self.truth)])) / len(
-            self.truth
-        )
+        count = len(self.truth)
+        return len(set(self.truth).intersection(self.predicted[:count])) / count
 
 
 class Interval(NamedTuple):

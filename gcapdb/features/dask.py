@@ -203,7 +203,7 @@ def awaited_download(features: Features, own: Extractor | None) -> str | None:
     from gcapdb.features.weights import MODELS
 
     model = None if own else MODELS.get(features.name)
-    if model and not model.at_hand() and model.is_available():
+    if model and not model.on_disk() and model.is_available():
         return f"{model.repository} ({model.size})"
     return None
 

@@ -27,7 +27,7 @@ class Weights:
     files: tuple[str, ...]
     tensor: str  # one that no other model has: all call their file the same
 
-    def at_hand(self, file: str = TENSORS) -> Path | None:
+    def on_disk(self, file: str = TENSORS) -> Path | None:
         """The file, if it needs no download."""
         if root := _model_dir():
             for folder in root / self.name, root / Path(self.repository).name, root:
@@ -40,8 +40,8 @@ class Weights:
         return Path(cached) if isinstance(cached, str) else None
 
     def is_available(self) -> bool:
-        """At hand, or offered by the hub. Nothing is downloaded."""
-        if self.at_hand():
+        """On disk, or offered by the hub. Nothing is downloaded."""
+        if self.on_disk():
             return True
         with suppress(GcapError):
             self._require_hub(TENSORS)
@@ -50,7 +50,7 @@ class Weights:
 
     def find(self, file: str = TENSORS) -> Path:
         """Downloads all the model's files at once, so that none is missed later, offline."""
-        if path := self.at_hand(file):
+        if path := self.on_disk(file):
             return path
         self._require_hub(file)
         from huggingface_hub import hf_hub_download
@@ -62,7 +62,7 @@ class Weights:
             def __init__(self, **options: Any) -> None:
                 super().__init__(**options | {"disable": False, "mininterval": 10})
 
-        if not self.at_hand():
+        if not self.on_disk():
             print(f"Downloading {self.repository} ({self.size}), once.", file=sys.stderr)
         bar = None if sys.stderr.isatty() else LoggedBar
         try:

@@ -248,11 +248,11 @@ class Corpus:
     def find_term(self, text: str) -> int:
         return find_term(text, self.terms, self.vocabulary)
 
-    def carriers(self, term: int) -> np.ndarray:
+    def images_with(self, term: int) -> np.ndarray:
         """The images that have this term, ascending."""
         return self.labels.having(self.keys[term])
 
-    def rejecters(self, term: int) -> np.ndarray:
+    def rejected_on(self, term: int) -> np.ndarray:
         """The images on which this term was rejected, ascending."""
         return self.rejections.having(self.keys[term])
 
@@ -264,7 +264,8 @@ class Corpus:
         return self.tags.indices[self.tags.indptr[image] : self.tags.indptr[image + 1]]
 
     def tags_of(self, image: int) -> list[str]:
-        return [self.terms[term] for term in self.tag_numbers(image)]
+        """Those that the walk learns from."""
+        return [self.terms[term] for term in self.tag_numbers(image) if self.learned[term]]
 
     def select(self, images: np.ndarray) -> "Corpus":
         """The images at these ascending positions, with the terms that they use."""

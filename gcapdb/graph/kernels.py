@@ -40,11 +40,11 @@ class Scratch(NamedTuple):
         return cls(state, degree, *np.zeros((2, len(degree) + 1), np.int32))
 
 
-class Stars(NamedTuple):
-    """An attachment's images, each the centre of its regions, and where the walks restart."""
+class Queries(NamedTuple):
+    """An attachment's images with their regions, and where the walks restart."""
 
     regions: np.ndarray  # image i has the regions from regions[i] up to regions[i + 1]
-    hold: np.ndarray
+    weight: np.ndarray
     links: Rows
     image_start: np.ndarray
     region_start: np.ndarray
@@ -74,43 +74,43 @@ def sweep(weights: Rows, onward: np.ndarray, table: np.ndarray, terms: int) -> N
 def push_walks(
     weights: tuple[Rows, Rows],
     scratch: Scratch,
-    stars: Stars,
+    queries: Queries,
     group: int,
     restart: float,
-    worth: np.ndarray,
+    importance: np.ndarray,
     tolerance: float,
     arrived: np.ndarray,
     is_image: np.ndarray,
 ) -> np.ndarray:
     """The net flow along each link into the core, for one walk from each `group` images.
 
-    The core's weights are the sum of a base and a delta. The flows' errors, weighted by the `worth`
-    of their nodes, stay within `tolerance` of their total. If `arrived` has a column for each term,
-    walks end at terms, and are counted there.
+    The core's weights are the sum of a base and a delta. The flows' errors, weighted by the
+    `importance` of their nodes, stay within `tolerance` of their total. If `arrived` has a column
+    for each term, walks end at terms, and are counted there.
     """
-    state, links = scratch.state, stars.links
+    state, links = scratch.state, queries.links
     flow = np.zeros(len(links.data))
-    x = np.zeros(len(stars.hold))
-    for walk in range((len(stars.regions) - 1) // group):
-        first, last = stars.regions[walk * group], stars.regions[(walk + 1) * group]
+    x = np.zeros(len(queries.weight))
+    for walk in range((len(queries.regions) - 1) // group):
+        first, last = queries.regions[walk * group], queries.regions[(walk + 1) * group]
         ends = links.indices[links.indptr[first] : links.indptr[last]]
         seen, capacity = 0, 0.0
         for edge in range(links.indptr[first], links.indptr[last]):
             node = links.indices[edge]
             seen = _see(scratch, seen, node)
             state[node, DEGREE] += links.data[edge]
-            capacity += links.data[edge] * worth[node]
+            capacity += links.data[edge] * importance[node]
         pushed = capacity > 0
         while pushed:
             for image in range(walk * group, (walk + 1) * group):
-                _settle_star(state, stars, image, restart, x)
+                _solve_image(state, queries, image, restart, x)
             total = 0.0
             for region in range(first, last):
                 for edge in range(links.indptr[region], links.indptr[region + 1]):
                     node = links.indices[edge]
                     back = state[node, X] + state[node, RESIDUAL] / state[node, DEGREE]
                     flow[edge] = links.data[edge] * ((1 - restart) * x[region] - back)
-                    total += flow[edge] * worth[node]
+                    total += flow[edge] * importance[node]
             epsilon = max(tolerance * restart / (1 - restart) * total / capacity, 1e-18)
             seen, pushed = _drain(weights, scratch, seen, ends, restart, epsilon, arrived.shape[1])
         if arrived.shape[1]:
@@ -132,24 +132,24 @@ def _see(scratch: Scratch, seen: int, node: int) -> int:
 
 
 @compiled(fastmath=True)
-def _settle_star(
-    state: np.ndarray, stars: Stars, image: int, restart: float, x: np.ndarray
+def _solve_image(
+    state: np.ndarray, queries: Queries, image: int, restart: float, x: np.ndarray
 ) -> None:
     """Solves one image and its regions exactly, given the core, and passes on what changed."""
-    a, links = 1 - restart, stars.links
-    first, last = stars.regions[image], stars.regions[image + 1]
+    a, links = 1 - restart, queries.links
+    first, last = queries.regions[image], queries.regions[image + 1]
     inflow, degree = np.empty(last - first), np.empty(last - first)
-    above, below = restart * stars.image_start[image], 0.0
+    above, below = restart * queries.image_start[image], 0.0
     for at, region in enumerate(range(first, last)):
-        hold = stars.hold[region]
-        inflow[at], degree[at] = restart * stars.region_start[region], hold
+        weight = queries.weight[region]
+        inflow[at], degree[at] = restart * queries.region_start[region], weight
         for edge in range(links.indptr[region], links.indptr[region + 1]):
             inflow[at] += a * links.data[edge] * state[links.indices[edge], X]
             degree[at] += links.data[edge]
-        above += a * hold * inflow[at] / degree[at]
-        below += hold - (a * hold) ** 2 / degree[at]
+        above += a * weight * inflow[at] / degree[at]
+        below += weight - (a * weight) ** 2 / degree[at]
     for at, region in enumerate(range(first, last)):
-        new = (inflow[at] + a * stars.hold[region] * above / below) / degree[at]
+        new = (inflow[at] + a * queries.weight[region] * above / below) / degree[at]
         for edge in range(links.indptr[region], links.indptr[region + 1]):
             state[links.indices[edge], RESIDUAL] += a * links.data[edge] * (new - x[region])
         x[region] = new

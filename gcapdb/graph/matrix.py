@@ -26,30 +26,32 @@ class Attachment:
     images: int
     owner: np.ndarray  # each region's image, ascending
     number: np.ndarray  # its number within that image
-    hold: np.ndarray  # the weight of the edge between the two
+    weight: np.ndarray  # of the edge between the two
     links: sparse.csr_array  # regions × core nodes
 
     def select(self, images: np.ndarray) -> "Attachment":
         """The images at these ascending positions."""
         rows = np.flatnonzero(np.isin(self.owner, images))
         owner = np.searchsorted(images, self.owner[rows])
-        return Attachment(len(images), owner, self.number[rows], self.hold[rows], self.links[rows])
+        return Attachment(
+            len(images), owner, self.number[rows], self.weight[rows], self.links[rows]
+        )
 
     def joined(self, other: "Attachment") -> "Attachment":
         return Attachment(
             self.images + other.images,
             np.concatenate([self.owner, other.owner + self.images]),
             np.concatenate([self.number, other.number]),
-            np.concatenate([self.hold, other.hold]),
+            np.concatenate([self.weight, other.weight]),
             sparse.vstack([self.links, other.links], format="csr"),
         )
 
     @cached_property
-    def holds(self) -> sparse.csr_array:
+    def to_regions(self) -> sparse.csr_array:
         """Images × regions."""
         regions = len(self.owner)
         return sparse.csr_array(
-            (self.hold, (self.owner, np.arange(regions))), (self.images, regions)
+            (self.weight, (self.owner, np.arange(regions))), (self.images, regions)
         )
 
     def edges(self, dtype: np.dtype) -> sparse.coo_array:
@@ -58,7 +60,7 @@ class Attachment:
         first, regions = core + self.images, np.arange(len(self.owner))
         ours = (first + np.concatenate([links.row, regions])).astype(np.int32)
         theirs = np.concatenate([links.col, core + self.owner]).astype(np.int32)
-        weights = np.tile(np.concatenate([links.data, self.hold]), 2).astype(dtype)
+        weights = np.tile(np.concatenate([links.data, self.weight]), 2).astype(dtype)
         size = first + len(regions)
         return sparse.coo_array((weights, (np.r_[ours, theirs], np.r_[theirs, ours])), (size, size))
 
@@ -183,7 +185,9 @@ class Matrix:
 
     def votes(self, query: Attachment) -> np.ndarray:
         """Images × terms: the share of the tagged images reached in one link that have the term."""
-        outflow = query.holds @ _rows_times(query.links, 1 / (query.hold + query.links.sum(axis=1)))
+        outflow = query.to_regions @ _rows_times(
+            query.links, 1 / (query.weight + query.links.sum(axis=1))
+        )
         outflow.data *= self.onward[outflow.indices]
         reached = outflow.astype(np.float32) @ self._to_images
         reached.data *= self.onward[self.image_node[self.images[reached.indices]]]
@@ -208,13 +212,13 @@ class Matrix:
         parts = [(none, none, none, sparse.csr_array((0, self.size), dtype=np.float32))]
         for modality, rows in edges.items():
             layer = queries.layers[modality]
-            hold = np.full(len(layer), self.settings.modality(modality).weight)
-            parts.append((layer.owner, layer.number, hold, rows))
-        owner, number, hold = (np.concatenate([part[n] for part in parts]) for n in range(3))
+            weight = np.full(len(layer), self.settings.modality(modality).weight)
+            parts.append((layer.owner, layer.number, weight, rows))
+        owner, number, weight = (np.concatenate([part[n] for part in parts]) for n in range(3))
         stacked = sparse.vstack([part[3] for part in parts], format="csr")
         order = np.lexsort((number, owner))
         order = order[np.diff(stacked.indptr)[order] > 0]
-        return Attachment(len(queries), owner[order], number[order], hold[order], stacked[order])
+        return Attachment(len(queries), owner[order], number[order], weight[order], stacked[order])
 
     def blob_nodes(self, tokens: np.ndarray) -> np.ndarray:
         """NOBODY for a token that no tagged image has."""
@@ -254,9 +258,9 @@ class Matrix:
         parts = [(self.facet_node[values], members.row[live], self.facet_weight[values])]
         for modality, layer in self.corpus.layers.items():
             rows = layer.rows_of(images)
-            hold = np.full(len(rows), self.settings.modality(modality).weight, np.float32)
+            weight = np.full(len(rows), self.settings.modality(modality).weight, np.float32)
             owners = np.searchsorted(images, layer.owner[rows])
-            parts.append((self.region_node[modality][rows], owners, hold))
+            parts.append((self.region_node[modality][rows], owners, weight))
         nodes, owners, weights = map(np.concatenate, zip(*parts))
         places = nodes.astype(np.int32), (first + owners).astype(np.int32)
         return sparse.csr_array((weights, places), (self.size, first + len(images)))
@@ -284,9 +288,9 @@ class Matrix:
                 nodes, weights = self._reach(modality, layer.values[rows], None)
             else:
                 nodes, weights = self._reach(modality, rows, links[modality])
-            hold = np.full(len(rows), self.settings.modality(modality).weight, np.float32)
+            weight = np.full(len(rows), self.settings.modality(modality).weight, np.float32)
             nodes = np.column_stack([self.image_node[layer.owner[rows]], nodes])
-            blocks.append(self._rows(nodes, np.column_stack([hold, weights])))
+            blocks.append(self._rows(nodes, np.column_stack([weight, weights])))
         if (live := np.flatnonzero(self.facet_weight)).size:
             members = corpus.facets.members[self.images][:, live]
             edges = sparse.csr_array(members.multiply(self.facet_weight[live]).T)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from gcapdb.graph.kernels import Rows, Scratch, Stars, push_walks, sweep
+from gcapdb.graph.kernels import Queries, Rows, Scratch, push_walks, sweep
 from gcapdb.graph.matrix import Attachment, Matrix
 from gcapdb.graph.power import ROUNDS, TOLERANCE, padded
 
@@ -60,18 +60,20 @@ class Pusher:
         self,
         query: Attachment,
         group: int = 1,
-        worth: np.ndarray | None = None,
+        importance: np.ndarray | None = None,
         tolerance: float = (1 - 2 * TABLE_SHARE) * TOLERANCE,
         region_start: np.ndarray | None = None,
     ) -> sparse.csr_array:
         """Walks × nodes: s for each `group` images, restarting at them or at `region_start`."""
-        stars = _stars(query, group, region_start)
-        worth = self._even if worth is None else worth
-        flow = self._push(stars, group, worth, tolerance, np.zeros((0, 0)), np.zeros(0, bool))
+        queries = _queries(query, group, region_start)
+        importance = self._even if importance is None else importance
+        flow = self._push(
+            queries, group, importance, tolerance, np.zeros((0, 0)), np.zeros(0, bool)
+        )
         entries = (
             flow.astype(np.float32),
             query.links.indices,
-            query.links.indptr[stars.regions[::group]],
+            query.links.indptr[queries.regions[::group]],
         )
         return sparse.csr_array(entries, (query.images // group, len(self.degree)))
 
@@ -84,8 +86,8 @@ class Pusher:
         arrived = np.zeros((query.images // group, self.terms))
         is_image = np.zeros(matrix.size, bool)
         is_image[matrix.image_node[matrix.images]] = True
-        stars = _stars(query, group, None)
-        self._push(stars, group, self._even, LOCAL_TOLERANCE, arrived, is_image)
+        queries = _queries(query, group, None)
+        self._push(queries, group, self._even, LOCAL_TOLERANCE, arrived, is_image)
         step = arrived.T
         scores = step.copy()
         for _ in range(2):
@@ -95,9 +97,9 @@ class Pusher:
 
     def _push(
         self,
-        stars: Stars,
+        queries: Queries,
         group: int,
-        worth: np.ndarray,
+        importance: np.ndarray,
         tolerance: float,
         arrived: np.ndarray,
         is_image: np.ndarray,
@@ -106,10 +108,10 @@ class Pusher:
             return push_walks(
                 (_rows(self._parts[0]), _rows(self._parts[1])),
                 self._scratch,
-                stars,
+                queries,
                 group,
                 self.restart,
-                worth,
+                importance,
                 tolerance,
                 arrived,
                 is_image,
@@ -125,10 +127,10 @@ def _rows(matrix: sparse.csr_array) -> Rows:
     )
 
 
-def _stars(query: Attachment, group: int, region_start: np.ndarray | None) -> Stars:
-    return Stars(
+def _queries(query: Attachment, group: int, region_start: np.ndarray | None) -> Queries:
+    return Queries(
         np.searchsorted(query.owner, np.arange(query.images + 1)),
-        query.hold.astype(np.float64, copy=False),
+        query.weight.astype(np.float64, copy=False),
         _rows(query.links),
         np.full(query.images, 1 / group if region_start is None else 0.0),
         np.zeros(len(query.owner)) if region_start is None else region_start,
@@ -148,7 +150,7 @@ class UntaggedScorer:
     exact: bool
 
     def images(self, query: Attachment) -> np.ndarray:
-        return self._reached(query) * np.bincount(query.owner, query.hold, query.images)
+        return self._reached(query) * np.bincount(query.owner, query.weight, query.images)
 
     def regions(self, query: Attachment) -> np.ndarray:
         place = np.arange(len(query.owner)) - np.searchsorted(query.owner, query.owner)
@@ -156,12 +158,12 @@ class UntaggedScorer:
         for turn in range(place.max(initial=-1) + 1):
             start = place == turn
             scores[start] = self._reached(query, start.astype(float))[query.owner[start]]
-        return scores * (query.hold + query.links.sum(axis=1))
+        return scores * (query.weight + query.links.sum(axis=1))
 
     def estimates(self, query: Attachment) -> np.ndarray:
         """In proportion to `images`, to the first order, and far cheaper."""
         inflow = query.links @ self._potential()[: query.links.shape[1]]
-        return query.holds @ (inflow / (query.hold + query.links.sum(axis=1)))
+        return query.to_regions @ (inflow / (query.weight + query.links.sum(axis=1)))
 
     def _reached(self, query: Attachment, region_start: np.ndarray | None = None) -> np.ndarray:
         tolerance = 1e-11 if self.exact else TOLERANCE / 30

@@ -70,7 +70,7 @@ class _ScopeFinder:
 
     def _shoots(self, term: int) -> np.ndarray:
         """The shoots in which an image has the term."""
-        values = np.unique(self.corpus.facets.take(self.corpus.carriers(term)).members.indices)
+        values = np.unique(self.corpus.facets.take(self.corpus.images_with(term)).members.indices)
         return values[self._is_shoot[values]]
 
     @cached_property
@@ -86,12 +86,12 @@ class _ScopeFinder:
             return 0 < 2 * len(shoots) <= self._is_shoot.sum() or len(shoots) == 1
         if len(shoots) != 1 or count < max(FEWEST_CARRIERS, size / 5):
             return False
-        carriers = self.corpus.carriers(term)
-        vectors, shoot = self._vectors(carriers), facets.having(facets.values[shoots[0]])
+        tagged = self.corpus.images_with(term)
+        vectors, shoot = self._vectors(tagged), facets.having(facets.values[shoots[0]])
         if len(vectors) < FEWEST_CARRIERS or self._stands_out(term, shoot):
             return False
-        if (match := self._match(term, carriers)) is not None and self._names_are_words:
-            return match < VISIBLE or (count >= 0.8 * size and self._has_rival(carriers, match))
+        if (match := self._match(term, tagged)) is not None and self._names_are_words:
+            return match < VISIBLE or (count >= 0.8 * size and self._has_rival(tagged, match))
         if self._is_centred_on(term):
             return False
         cosines = _pairwise_cosines(vectors)
@@ -131,16 +131,16 @@ class _ScopeFinder:
 
     def _stands_out(self, term: int, among: np.ndarray) -> bool:
         """Whether its images are more like each other than like the rest of these."""
-        carriers = self.corpus.carriers(term)
-        ours, theirs = self._vectors(carriers), self._vectors(np.setdiff1d(among, carriers))
+        tagged = self.corpus.images_with(term)
+        ours, theirs = self._vectors(tagged), self._vectors(np.setdiff1d(among, tagged))
         enough = min(len(ours), len(theirs)) >= FEWEST_CARRIERS
         return enough and bool(_pairwise_cosines(ours).mean() > (ours @ theirs.T).mean() + DISTINCT)
 
-    def _has_rival(self, carriers: np.ndarray, match: float) -> bool:
+    def _has_rival(self, tagged: np.ndarray, match: float) -> bool:
         """Whether a term that spans shoots names these images better, as 'tiger' does a park's."""
-        shared = (self.corpus.tags[carriers].sum(axis=0) >= 2) & (self._shoot_counts > 1)
+        shared = (self.corpus.tags[tagged].sum(axis=0) >= 2) & (self._shoot_counts > 1)
         rivals = np.flatnonzero(shared).tolist()
-        return any((self._match(term, carriers) or 0) > match for term in rivals)
+        return any((self._match(term, tagged) or 0) > match for term in rivals)
 
     def _vectors(self, images: np.ndarray) -> np.ndarray:
         """Unit vectors of a sample of these images."""
@@ -170,7 +170,7 @@ class _ScopeFinder:
         frequency = self.corpus.frequency
         wide = np.flatnonzero((self._shoot_counts > 1) & (3 * frequency < len(self.corpus)))
         commonest = wide[np.argsort(-frequency[wide], kind="stable")[:9]]
-        matches = [self._match(t, self.corpus.carriers(t)) or 0 for t in commonest.tolist()]
+        matches = [self._match(t, self.corpus.images_with(t)) or 0 for t in commonest.tolist()]
         return bool(matches) and float(np.median(matches)) > VISIBLE
 
 

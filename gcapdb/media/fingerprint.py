@@ -18,7 +18,7 @@ from PIL import Image
 from gcapdb.media.decode import binary, exif_turn, load_picture, opened
 from gcapdb.media.raw import is_raw, opened_raw
 
-ALIKE = 0.7  # the likeness from which two sketches are taken for one picture
+ALIKE = 0.7  # the similarity from which two sketches are taken for one picture
 
 _DECODED_SIDE = 256
 _SKETCH_SIDE = 16

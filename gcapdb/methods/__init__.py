@@ -1,6 +1,5 @@
 """GCap and its rivals, behind one interface."""
 
-import difflib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -8,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from scipy.special import expit
 
-from gcapdb.errors import InputError, Unsuited
+from gcapdb.errors import InputError, Unsuited, closest
 from gcapdb.graph.blobs import find_centres
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
@@ -169,6 +168,6 @@ def make_method(name: str, graph: Graph, options: MethodOptions) -> Method:
 def _known(name: str) -> str:
     if name in METHODS:
         return name
-    close = difflib.get_close_matches(name, METHODS, n=1)
-    hint = f"Did you mean {close[0]!r}?" if close else f"The methods are {', '.join(METHODS)}."
+    close = closest(name, METHODS)
+    hint = f"Did you mean {close!r}?" if close else f"The methods are {', '.join(METHODS)}."
     raise InputError(f"{name!r} is not a method. {hint}")

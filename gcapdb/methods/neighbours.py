@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from scipy import linalg
 
+from gcapdb.batches import slices
 from gcapdb.errors import Unsuited
 from gcapdb.graph.corpus import Corpus, Layer
 from gcapdb.graph.graph import Graph
@@ -38,9 +39,8 @@ class Vote(ABC):
         scores = np.zeros((len(queries), self._tags.shape[1]))
         if layer := queries.layers.get(self._modality):
             images, vectors = layer.images, layer.means()
-            step = max(1, CELLS // len(self._vectors))
-            for start in range(0, len(images), step):
-                scores[images[start : start + step]] = self._vote(vectors[start : start + step])
+            for part in slices(len(images), CELLS // len(self._vectors)):
+                scores[images[part]] = self._vote(vectors[part])
         return scores
 
     def _vote(self, vectors: np.ndarray) -> np.ndarray:

@@ -34,10 +34,7 @@ class Own:
         self._name, self._terms = name, len(keys)
         self._empty = {modality: x.values[:0] for modality, x in training.layers.items()}
         self._method: Any = copy.deepcopy(method)
-        tags = [
-            [training.terms[term] for term in training.tag_numbers(image) if training.learned[term]]
-            for image in range(len(training))
-        ]
+        tags = [training.tags_of(image) for image in range(len(training))]
         try:
             self._method.fit(self._regions(training), tags)
         except Exception as error:

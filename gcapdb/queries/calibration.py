@@ -59,7 +59,7 @@ class Scores:
             names,
             np.maximum(corpus.frequency, 1) / max(len(corpus.core_images), 1),
             nearest_distances(graph, queries, links),
-            attached.holds @ to_facets.sum(axis=1) > 0,
+            attached.to_regions @ to_facets.sum(axis=1) > 0,
         )
 
     def candidates(self) -> tuple[np.ndarray, np.ndarray]:

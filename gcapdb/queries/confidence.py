@@ -15,13 +15,13 @@ from gcapdb.graph.corpus import Corpus, sample
 from gcapdb.graph.graph import Graph
 from gcapdb.images import SCENE
 from gcapdb.queries.calibration import Calibration, Scores, nearest_distances, tag_counts
-from gcapdb.queries.relevance import likeness
+from gcapdb.queries.relevance import similarity
 
 SAMPLE = 2_000  # untagged images whose distances are compared with the held-out ones'
 BANDS = np.array([0, 0.5, 0.75, 0.9, 0.97, 1])  # quantiles of the held-out images' distances
 LEAST_FAMILIAR = 0.25  # the lowest share of untagged images that is believed to be like the tagged
 PRIOR_IMAGES = 20  # the weight of the belief that all are
-FEW_CARRIERS = 3  # with fewer images, an added term is judged by its name
+FEW_EXAMPLES = 3  # with fewer images, an added term is judged by its name
 FAR = 1e-5  # the weight of an image that is not alike; rejections farther away change little
 REJECTIONS = 500  # of one term, that are compared with an image
 
@@ -35,7 +35,7 @@ class Confidences:
     familiarity: np.ndarray  # for each image, the chance that it is like the tagged ones
 
 
-class Estimator:
+class ConfidenceModel:
     """For one graph. With no calibration, `guess` gives each term its share of the scores."""
 
     def __init__(self, graph: Graph, calibration: Calibration | None, guess: bool) -> None:
@@ -60,7 +60,7 @@ class Estimator:
         new = corpus.learned & (corpus.frequency == 0)
         if self.graph.names and (scenes := queries.layers.get(SCENE)) and scenes.joint is not None:
             # Until a term has a few images, its name says more than they do.
-            new = corpus.learned & (corpus.frequency < FEW_CARRIERS) & corpus.added
+            new = corpus.learned & (corpus.frequency < FEW_EXAMPLES) & corpus.added
             by_name = self.graph.names.as_new().chance(scenes.joint[:]) * new
             values[scenes.owner] = np.maximum(values[scenes.owner], by_name)
         self._lower_near_rejections(queries, values)
@@ -113,7 +113,7 @@ class Estimator:
         layer, own = queries.layers[modality], queries.layers[modality].means()
         for term, key in enumerate(corpus.keys):
             if key in corpus.rejections.position and values[:, term].any():
-                sides = corpus.carriers(term), corpus.rejecters(term)
+                sides = corpus.images_with(term), corpus.rejected_on(term)
                 having, refusing = (self._weight(modality, own, images) for images in sides)
                 values[layer.images, term] *= (having + FAR) / (having + refusing + FAR)
 
@@ -122,5 +122,5 @@ class Estimator:
         chosen = replace(layer, joint=None).take(layer.rows_of(sample(images, REJECTIONS)))
         if not len(chosen):
             return np.zeros(len(vectors))
-        each = likeness(self.graph, modality, vectors, chosen.means()) ** 2
+        each = similarity(self.graph, modality, vectors, chosen.means()) ** 2
         return each.sum(axis=1) * max(len(images) / REJECTIONS, 1)

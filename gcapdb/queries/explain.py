@@ -111,12 +111,12 @@ def _split_score(graph: Graph, query: Attachment, name: str, term: int) -> Expla
     x = steady_state(whole, start, 1 - onward) / np.maximum(degree, 1e-300)
     scale = onward * graph.walk.correction[term]
 
-    carriers = corpus.carriers(term) if corpus.learned[term] else np.zeros(0, int)
-    shares = scale * x[matrix.image_node[carriers]]
-    pairs: dict[int, list[Pair]] = {image: [] for image in carriers.tolist()}
+    tagged = corpus.images_with(term) if corpus.learned[term] else np.zeros(0, int)
+    shares = scale * x[matrix.image_node[tagged]]
+    pairs: dict[int, list[Pair]] = {image: [] for image in tagged.tolist()}
     parts = _by_query_region(graph, query, x, degree[: matrix.size])
     for modality, layer in corpus.layers.items():
-        rows = layer.rows_of(carriers)
+        rows = layer.rows_of(tagged)
         step = scale * onward * graph.settings.modality(modality).weight
         through = step * parts[matrix.region_node[modality][rows]]
         through /= degree[matrix.image_node[layer.owner[rows]], None]
@@ -128,7 +128,7 @@ def _split_score(graph: Graph, query: Attachment, name: str, term: int) -> Expla
         Evidence(
             corpus.ids[image], share, tuple(sorted(pairs[image], key=lambda p: -p.share)[:PAIRS])
         )
-        for image, share in zip(carriers.tolist(), shares.tolist())
+        for image, share in zip(tagged.tolist(), shares.tolist())
         if share > 0
     ]
     straight = query.links[:, [term]].toarray().ravel() @ x[matrix.size + 1 :]

@@ -7,7 +7,7 @@ import unicodedata
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date, datetime
 from itertools import compress
 from pathlib import Path
@@ -52,12 +52,12 @@ class Filter:
         return self != Filter()
 
     def mask(
-        self, corpus: Corpus, root: str | None, among: Iterable[str] | None = None
+        self, corpus: Corpus, root: str | None, named: Iterable[str] | None = None
     ) -> np.ndarray:
-        """Which images pass, of all or `among` some ids. It warns of those with no date to test."""
+        """Which images pass, of all or of the `named` ids. It warns of those with no date."""
         passing = corpus.having(self.only)
-        if among is not None:
-            passing = passing & _listed(corpus.ids, among)
+        if named is not None:
+            passing = passing & _listed(corpus.ids, named)
         return self.narrowed(passing, corpus, root)
 
     def narrowed(self, passing: np.ndarray, corpus: Corpus, root: str | None) -> np.ndarray:
@@ -79,7 +79,8 @@ class Filter:
             times = corpus.details.taken
             dated = times != b""
             if undated := int(np.sum(passing & ~dated)):
-                log.warning(f"The date filter left out {counted(undated)} with no capture time.")
+                message = f"The date filter left out {counted(undated)} with no capture time."
+                log.warning(message, extra={"undated": undated})
             passing = passing & dated & (times >= since.encode()) & (times < f"{until}~".encode())
         return passing
 
@@ -211,7 +212,7 @@ def find_images(
         passing &= _having(corpus, telling) == (filter_.only == "tagged")
     if name is not None:
         passing[passing] = _named(compress(corpus.ids, passing), name)
-    return replace(filter_, only=None).narrowed(passing, corpus, root)
+    return filter_.narrowed(passing, corpus, root)
 
 
 def first_after(ids: Sequence[str], after: str | None) -> int:

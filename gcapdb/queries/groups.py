@@ -8,14 +8,14 @@ import numpy as np
 
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
-from gcapdb.queries.relevance import likeness
+from gcapdb.queries.relevance import similarity
 
 GROUPS = 8
 GROUP_SIZE = 12
 GROUPED = 10_000  # images that are put into groups, at most
 SAMPLE = 2_000  # images that the groups' centres are fitted on
 BURST_GAP = np.timedelta64(2, "s")  # from one frame to the next
-BURST_LIKENESS = 0.2  # of a frame to the burst's first
+BURST_SIMILARITY = 0.2  # of a frame to the burst's first
 
 
 def stacks(graph: Graph, ids: Sequence[str]) -> list[list[str]]:
@@ -39,19 +39,19 @@ def _bursts(graph: Graph, images: list[int]) -> dict[int, int]:
     for n in np.flatnonzero(abs(np.diff(times)) <= BURST_GAP):  # never where a time is missing
         start, frame = first[images[n]], images[n + 1]
         folders = {corpus.ids[image].rpartition("/")[0] for image in (start, frame)}
-        if len(folders) == 1 and _likeness(graph, start, frame) >= BURST_LIKENESS:
+        if len(folders) == 1 and _similarity(graph, start, frame) >= BURST_SIMILARITY:
             first[frame] = start
     return first
 
 
-def _likeness(graph: Graph, *images: int) -> float:
+def _similarity(graph: Graph, *images: int) -> float:
     """Of two images. Zero if either has no vectors."""
     if (modality := graph.corpus.modality()) is None:
         return 0
     layer = replace(graph.corpus.layers[modality], joint=None)
     if len((both := layer.take(layer.rows_of(np.array(images)))).images) < 2:
         return 0
-    return likeness(graph, modality, *both.means()[:, None]).item()
+    return similarity(graph, modality, *both.means()[:, None]).item()
 
 
 def varied_groups(corpus: Corpus, seed: int) -> list[np.ndarray]:

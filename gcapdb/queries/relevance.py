@@ -23,7 +23,7 @@ from gcapdb.images import SCENE
 from gcapdb.queries.search import Start
 from gcapdb.ranking import best
 
-SHARPNESS = 4.0  # likeness is exp(-SHARPNESS · d²), in units of the vectors' total variance
+SHARPNESS = 4.0  # similarity is exp(-SHARPNESS · d²), in units of the vectors' total variance
 FLOOR = 1e-3  # so that one part of a query, where it sees nothing, does not silence the others
 MANY_IMAGES = 10_000  # past this many, a rough measure picks the images to score exactly
 CANDIDATES = 2_000  # images that it picks
@@ -73,8 +73,8 @@ class TermPart:
             votes += (corpus.facets.members[images] @ corpus.events[:, self.family]).toarray()
         relevance = (FLOOR + votes).clip(max=1) / 2
         for column, term in enumerate(self.family):
-            relevance[_among(images, corpus.carriers(term)), column] += 0.5
-            relevance[_among(images, corpus.rejecters(term)), column] = 0
+            relevance[_among(images, corpus.images_with(term)), column] += 0.5
+            relevance[_among(images, corpus.rejected_on(term)), column] = 0
         return relevance.max(axis=1)
 
     def regions(self, modality: str) -> np.ndarray | None:
@@ -89,7 +89,7 @@ class TermPart:
         links = self.graph.spaces[modality].all_links.links
         having = np.zeros((len(self.family), len(layer) + 1), bool)
         for has, term in zip(having, self.family):
-            has[layer.rows_of(corpus.carriers(term))] = corpus.learned[term]
+            has[layer.rows_of(corpus.images_with(term))] = corpus.learned[term]
         rows = _linked_to(having.max(axis=0), links.near)
         links, votes = links.take(rows), np.zeros((len(layer), len(self.family)), np.float32)
         weights = link_weights(links, self.graph.settings.modality(modality))
@@ -150,7 +150,8 @@ class ImagePart:
             layer, own = corpus.layers[modality], self.query.layers[modality]
             if shortlist is not None:
                 layer = replace(layer, joint=None).take(layer.rows_of(shortlist))
-            relevance[layer.images] = _likeness(self.graph, modality, layer.by_image(), own.means())
+            vectors = layer.by_image()
+            relevance[layer.images] = _similarity(self.graph, modality, vectors, own.means())
         return relevance if shortlist is None else relevance[shortlist]
 
     def candidates(self, wanted: np.ndarray, top: int) -> np.ndarray:
@@ -178,7 +179,7 @@ class ImagePart:
         if modality not in self.graph.spaces or modality not in self.query.layers:
             return None
         vectors = self.graph.corpus.layers[modality].values
-        return _likeness(self.graph, modality, vectors, self.query.layers[modality].values[:])
+        return _similarity(self.graph, modality, vectors, self.query.layers[modality].values[:])
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,17 +197,17 @@ class RegionPart:
 
     def images(self) -> np.ndarray:
         relevance = np.zeros(len(self.graph.corpus))
-        np.maximum.at(relevance, self.layer.owner, self._likeness())
+        np.maximum.at(relevance, self.layer.owner, self._similarity())
         return relevance
 
     def regions(self, modality: str) -> np.ndarray | None:
-        return self._likeness() if modality == self.modality else None
+        return self._similarity() if modality == self.modality else None
 
-    def _likeness(self) -> np.ndarray:
+    def _similarity(self) -> np.ndarray:
         values = self.layer.values
         if self.modality not in self.graph.spaces:  # tokens are alike or not
             return np.where(values[:] == values[[self.row]], 1, FLOOR)
-        return _likeness(self.graph, self.modality, values, values[[self.row]])
+        return _similarity(self.graph, self.modality, values, values[[self.row]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,7 +227,7 @@ class FacetPart:
         return Start(images=(tagged if len(tagged) else sample(self.members, EXAMPLES)).tolist())
 
     def images(self) -> np.ndarray:
-        relevance = likeness_to(self.graph, self.members) / 2
+        relevance = similarity_to(self.graph, self.members) / 2
         relevance[self.members] = 1
         return relevance
 
@@ -242,31 +243,31 @@ def combined(scores: Sequence[np.ndarray], weights: Sequence[float]) -> np.ndarr
     return np.prod(powers, axis=0)
 
 
-def likeness_to(graph: Graph, images: np.ndarray) -> np.ndarray:
+def similarity_to(graph: Graph, images: np.ndarray) -> np.ndarray:
     """Of every image to the nearest of these stored ones, or of a sample of them."""
     corpus, found = graph.corpus, np.zeros(len(graph.corpus))
     examples, modality = corpus.select(sample(images, EXAMPLES)), corpus.modality()
     if modality and modality in examples.layers:
         layer, own = corpus.layers[modality], examples.layers[modality].means()
-        found[layer.images] = _likeness(graph, modality, layer.by_image(), own)
+        found[layer.images] = _similarity(graph, modality, layer.by_image(), own)
     return found
 
 
-def likeness(graph: Graph, modality: str, vectors: np.ndarray, others: np.ndarray) -> np.ndarray:
+def similarity(graph: Graph, modality: str, vectors: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Vectors × others, which are scaled vectors of this modality."""
     unguided = graph.fit[modality].scaling.unguided
     squares = faiss.pairwise_distances(unguided(vectors), unguided(others))
-    return likeness_at(graph, modality, squares)
+    return similarity_at(graph, modality, squares)
 
 
-def likeness_at(graph: Graph, modality: str, squares: np.ndarray) -> np.ndarray:
-    """The likeness at these squared distances."""
+def similarity_at(graph: Graph, modality: str, squares: np.ndarray) -> np.ndarray:
+    """The similarity at these squared distances."""
     scaled = SHARPNESS * squares.astype(np.float64) / graph.variances[modality]
     return np.exp(-np.clip(scaled, 0, 300))
 
 
-def _likeness(graph: Graph, modality: str, vectors: Vectors, own: np.ndarray) -> np.ndarray:
-    return by_row(vectors, lambda rows: likeness(graph, modality, rows, own).max(axis=1))
+def _similarity(graph: Graph, modality: str, vectors: Vectors, own: np.ndarray) -> np.ndarray:
+    return by_row(vectors, lambda rows: similarity(graph, modality, rows, own).max(axis=1))
 
 
 def _among(images: np.ndarray, some: np.ndarray) -> np.ndarray:

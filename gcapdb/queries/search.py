@@ -45,9 +45,9 @@ class WalkSearch:
         self._restart = self._restart_vector()
 
     def terms(self) -> np.ndarray:
-        worth = self.graph.walk.correction.copy()
-        worth[self.start.terms] = 0
-        return self._solve(np.arange(len(worth)), worth)[: len(worth)] * worth
+        importance = self.graph.walk.correction.copy()
+        importance[self.start.terms] = 0
+        return self._solve(np.arange(len(importance)), importance)[: len(importance)] * importance
 
     def images(self, wanted: np.ndarray, top: int) -> np.ndarray:
         """A score for each image; zero for those that are not `wanted`."""
@@ -120,10 +120,10 @@ class WalkSearch:
         raise InputError(f"{name!r} is not a region that is linked into this collection")
 
     def _solve(
-        self, nodes: np.ndarray, worth: np.ndarray | float = 1, reach_all: bool = False
+        self, nodes: np.ndarray, importance: np.ndarray | float = 1, reach_all: bool = False
     ) -> np.ndarray:
         wanted = np.zeros(len(self._operator.degree), np.float32)
-        wanted[nodes] = worth
+        wanted[nodes] = importance
         # Untagged images are scored from nodes far from the restart, where an early stop errs most.
         exact = self.exact or reach_all
         restart = self.graph.settings.restart

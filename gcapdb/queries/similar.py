@@ -26,7 +26,7 @@ from gcapdb.queries.relevance import (
     TermPart,
     TextPart,
     combined,
-    likeness_at,
+    similarity_at,
 )
 from gcapdb.queries.search import Start, WalkSearch
 from gcapdb.ranking import Place, Ranking, best, rank
@@ -210,11 +210,11 @@ class Neighbours:
             yield found[image]
 
     def vector(self, image: int) -> np.ndarray | None:
-        """The one by which the image's likeness to others is measured."""
+        """The one by which the image's similarity to others is measured."""
         return self._vectors[self._rows[image]] if self._rows[image] >= 0 else None
 
     def space(self) -> tuple[int, str]:
-        """The length of those vectors, and a metric that ranks them as likeness does."""
+        """The length of those vectors, and a metric that ranks them as similarity does."""
         if not self.modality:
             raise InputError("this collection has no vectors. Publish without `vectors`.")
         single = len(self._images) == len(self.graph.corpus.layers[self.modality])
@@ -224,7 +224,7 @@ class Neighbours:
     def _nearest(self, images: np.ndarray, top: int) -> Iterator[Ranking]:
         most = min(top + 1, len(self._vectors))
         squares, rows = self._index.search(self._vectors[self._rows[images]], most)
-        scores = likeness_at(self.graph, self.modality or "", squares)
+        scores = similarity_at(self.graph, self.modality or "", squares)
         for image, others, its in zip(images, rows, scores):
             # Drop the image itself by its row: among duplicates it need not come first.
             its[(others == self._rows[image]) | (others < 0)] = 0
@@ -250,7 +250,7 @@ def related_terms(graph: Graph, term: int, top: int) -> Ranking:
 
 
 def _walks(graph: Graph) -> bool:
-    """Tokens have no likeness."""
+    """Tokens have no similarity."""
     return bool((graph.settings.preset == "paper" or not graph.spaces) and graph.corpus.core.any())
 
 

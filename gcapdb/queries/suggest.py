@@ -8,6 +8,7 @@ from itertools import compress
 
 import numpy as np
 
+from gcapdb.batches import slices
 from gcapdb.errors import TooFewTags
 from gcapdb.evaluation.holdout import images_to_test_with
 from gcapdb.graph.corpus import Corpus
@@ -21,11 +22,11 @@ from gcapdb.queries.calibration import (
     require_enough_tags,
     tag_counts,
 )
-from gcapdb.queries.confidence import Estimator
-from gcapdb.queries.relevance import TermPart, likeness_to
+from gcapdb.queries.confidence import ConfidenceModel
+from gcapdb.queries.relevance import TermPart, similarity_to
 from gcapdb.queries.similar import Search
 from gcapdb.ranking import Ranking, best, rank
-from gcapdb.replica.cache import DRIFT
+from gcapdb.replica.cache import are_close
 from gcapdb.replica.reader import Replica
 
 BATCH = 512
@@ -53,34 +54,34 @@ class Suggester:
         self, graph: Graph, images: np.ndarray, top: int, floor: float, guess: bool
     ) -> Iterator[Ranking]:
         """For each image at these ascending positions; with a reason if there is nothing."""
-        estimate, corpus = self._estimator(graph, guess), graph.corpus
-        for start in range(0, len(images), BATCH):
-            batch = images[start : start + BATCH]
-            found = estimate(batch)
+        model, corpus = self._model(graph, guess), graph.corpus
+        for part in slices(len(images), BATCH):
+            batch = images[part]
+            found = model(batch)
             uncalibrated = set(compress(corpus.terms, ~found.calibrated))
             for image, row, familiarity in zip(batch, found.values, found.familiarity):
                 terms = rank(corpus.terms, np.where(row >= floor, row, 0), top, corpus.ids[image])
                 yield replace(
                     terms,
                     uncalibrated=frozenset(uncalibrated.intersection(terms.ids)),
-                    reason=None if terms else _reason(corpus, row, familiarity, estimate),
+                    reason=None if terms else _reason(corpus, row, familiarity, model),
                 )
 
     def candidates(
         self, graph: Graph, term: int, wanted: np.ndarray, top: int, floor: float
     ) -> Ranking:
         """Of the `wanted` images, those that most probably lack this term."""
-        corpus, estimate = graph.corpus, self._estimator(graph, guess=True)
-        undecided, carriers = wanted.copy(), corpus.carriers(term)
-        undecided[carriers] = undecided[corpus.rejecters(term)] = False
+        corpus, model = graph.corpus, self._model(graph, guess=True)
+        undecided, tagged = wanted.copy(), corpus.images_with(term)
+        undecided[tagged] = undecided[corpus.rejected_on(term)] = False
         undecided[corpus.pairs[:, 1]] = False
-        if not estimate.calibration and corpus.learned[term] and len(carriers) and graph.spaces:
+        if not model.calibration and corpus.learned[term] and len(tagged) and graph.spaces:
             # All links end at the same few images, and tell little apart.
-            scores, calibrated = likeness_to(graph, carriers) * undecided, False
+            scores, calibrated = similarity_to(graph, tagged) * undecided, False
         else:
             near = Search(graph, [TermPart(graph, [term])], [1]).images(undecided, top)
             images, scores = np.sort(best(near, 2 * top + 20)), np.zeros(len(corpus))
-            found = estimate(images)
+            found = model(images)
             scores[images] = np.where(found.values[:, term] >= floor, found.values[:, term], 0)
             calibrated = found.calibrated[term]
         ranking = rank(corpus.ids, scores, top)
@@ -128,15 +129,15 @@ class Suggester:
         listed = (doubt for doubt in doubts if (doubt.image, doubt.term) in unchecked)
         return [d for d in listed if (shown.get(d.image), d.term) not in unchecked][:top]
 
-    def _estimator(self, graph: Graph, guess: bool) -> Estimator:
+    def _model(self, graph: Graph, guess: bool) -> ConfidenceModel:
         try:
-            return Estimator(graph, self.calibration(graph), guess)
+            return ConfidenceModel(graph, self.calibration(graph), guess)
         except TooFewTags as error:
             if not (guess or graph.corpus.events.nnz or (graph.corpus.added.any() and graph.names)):
                 raise
             if not guess and graph.corpus.core.any():
                 log.warning(f"Only events and added terms are suggested: {error}")
-            return Estimator(graph, None, guess)
+            return ConfidenceModel(graph, None, guess)
 
     def _judge(self, graph: Graph) -> np.ndarray:
         """A row for each tag that can be judged: its image, its term and its confidence."""
@@ -168,13 +169,13 @@ class Suggester:
                 advance(len(held.images))
 
 
-def _reason(corpus: Corpus, row: np.ndarray, familiarity: float, estimate: Estimator) -> str:
+def _reason(corpus: Corpus, row: np.ndarray, familiarity: float, model: ConfidenceModel) -> str:
     if familiarity < 0.5:
         return "it is unlike the tagged images. Tag it, or another of its kind"
     if row.max(initial=0) >= 0.01:
         term = corpus.terms[row.argmax()]
         return f"its likeliest term, {term!r}, has a confidence of {row.max():.0%}"
-    if not estimate.calibration:
+    if not model.calibration:
         return "too few images are tagged"
     return "it has, or you have rejected, every term that fits it"
 
@@ -193,6 +194,4 @@ class _Stamp:
 
     def holds_for(self, graph: Graph) -> bool:
         now = self.of(graph)
-        return now.fitted == self.fitted and all(
-            abs(now.counts - self.counts) <= DRIFT * self.counts
-        )
+        return now.fitted == self.fitted and are_close(self.counts, now.counts)

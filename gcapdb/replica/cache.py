@@ -76,7 +76,7 @@ class Cache:
         def serves(entry: Arrays | None) -> bool:
             if not entry or entry.keys() != {"key", "counts", "array"} or entry["key"] != key:
                 return False
-            return bool((abs(entry["counts"] - counts) <= DRIFT * entry["counts"]).all())
+            return are_close(entry["counts"], counts)
 
         entry = self._recent.get(kind)
         if not serves(entry):
@@ -111,6 +111,11 @@ class Cache:
         for folder in self.folder.parent.iterdir():
             if _age(folder) > IDLE_SECONDS:
                 shutil.rmtree(folder)
+
+
+def are_close(then: np.ndarray, now: Sequence[int] | np.ndarray) -> bool:
+    """Whether no count has moved far enough for what was made from them to be made again."""
+    return bool((abs(then - now) <= DRIFT * then).all())
 
 
 class Spool:

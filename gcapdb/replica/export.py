@@ -34,12 +34,6 @@ class Unfitted(Exception):
         self.images = images
 
 
-def read_corpus(store: Store, settings: Settings) -> Corpus:
-    """The whole collection with its raw vectors, in memory."""
-    corpus = read_images(store)
-    return replace(corpus, layers=read_layers(store, settings, corpus.ids))
-
-
 def fitted_graph(store: Store, settings: Settings, corpus: Corpus, cache: Cache) -> Graph:
     """The graph of these images, which have no layers yet, under a new scaling."""
     if len(corpus) <= SMALL:

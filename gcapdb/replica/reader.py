@@ -95,7 +95,7 @@ class Replica:
                         return held
                     del held  # or a full export would find the old graph still in memory
                     try:
-                        revision = self.hold(self._read(header, refit))
+                        revision = self.keep(self._read(header, refit))
                     except (StoreError, ValueError):  # such as a new scaling on the old vectors
                         if self.header() == header or not tries_left:
                             raise
@@ -139,7 +139,7 @@ class Replica:
         with self.store.writing():
             return read(self.header())
 
-    def hold(self, revision: Revision) -> Revision:
+    def keep(self, revision: Revision) -> Revision:
         """Keeps this revision in memory, and in the cache if it is far ahead of the snapshot."""
         position, graph, settings = revision.position, revision.graph, revision.graph.settings
         cache = self._cache(position.uuid)

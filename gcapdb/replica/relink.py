@@ -124,7 +124,7 @@ class _Relinker:
         header = self.header
         token = header.revision if self.undisturbed else self.position.token
         position = Position(header.uuid, token, header.fit, header.fit, header.linked)
-        self.replica.hold(Revision(position, replace(graph, spaces=spaces), WORTH_CACHING))
+        self.replica.keep(Revision(position, replace(graph, spaces=spaces), WORTH_CACHING))
 
     def _store(self, records: Iterable[tuple[LinkRecord, bool]], count: int | None) -> None:
         """Each record comes with whether only its blobs are to be stored."""

@@ -140,7 +140,7 @@ def _warnings_once() -> Iterator[None]:
         message = record.getMessage()
         repeated = message in logged
         logged.add(message)
-        return not repeated and not message.startswith("The date filter left out")
+        return not repeated and not hasattr(record, "undated")
 
     log.addFilter(is_wanted)
     try:

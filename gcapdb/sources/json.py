@@ -42,7 +42,7 @@ from gcapdb.sources.columns import (
 )
 from gcapdb.sources.folder import Locator
 from gcapdb.sources.json_text import parse, parse_array
-from gcapdb.sources.memory import as_image, is_array, is_pixels
+from gcapdb.sources.memory import as_image, is_array, is_missing, is_pixels
 from gcapdb.sources.rows import Rows, Table, TableRow
 from gcapdb.sources.separators import own_separator
 from gcapdb.sources.table import check_region_count, merged, numbered_id, table_items
@@ -177,7 +177,7 @@ def _items(
             unseen = {name: key for name, key in unseen.items() if not _keys(row, key)}
             row, facets = _split_facets(row, options)
             regions = next((v for key, v in row.items() if heading(key) == "regions"), None)
-            if _is_missing(regions):
+            if is_missing(regions):
                 if is_pixels(pixels := row.get(_PIXELS)):
                     if (name := _id(row, options)) is None:
                         raise InputError("an image in memory needs a name, under the key 'id'")
@@ -207,7 +207,7 @@ def _split_facets(row: dict[str, Any], options: ReadOptions) -> tuple[dict[str, 
     facets = _keyed_facets(row, options)
     if "facets" not in row or "facets" in (options.tags_column, *(options.facets or {}).values()):
         return row, facets
-    given = {} if _is_missing(row["facets"]) else row["facets"]
+    given = {} if is_missing(row["facets"]) else row["facets"]
     if not isinstance(given, dict):
         raise InputError('\'facets\' must be an object such as {"place": ["Rome"]}')
     facets |= {facet_name(name): _facet(name, value) for name, value in given.items()}
@@ -215,7 +215,7 @@ def _split_facets(row: dict[str, Any], options: ReadOptions) -> tuple[dict[str, 
 
 
 def _facet(name: str, value: Any) -> tuple[str, ...]:
-    values = [v for v in (value if isinstance(value, list) else [value]) if not _is_missing(v)]
+    values = [v for v in (value if isinstance(value, list) else [value]) if not is_missing(v)]
     if any(isinstance(v, list | dict) for v in values):
         raise InputError(f"the facet {shown(name)} must be a text, a number or a list of those")
     # pandas turns a column of whole numbers into floats once a cell is empty.
@@ -273,11 +273,7 @@ def _tags(row: dict[str, Any], options: ReadOptions) -> list[str]:
     value = row["tags" if len(keys) > 1 else keys[0]] if keys else None
     if isinstance(value, str):
         return split_tags(value, options.separator or own_separator(value))
-    return [] if _is_missing(value) else tag_texts(value if isinstance(value, list) else [value])
-
-
-def _is_missing(value: Any) -> bool:
-    return value is None or (isinstance(value, float) and math.isnan(value))  # as pandas has it
+    return [] if is_missing(value) else tag_texts(value if isinstance(value, list) else [value])
 
 
 def _keys(row: dict[str, Any], given: str | None, *patterns: re.Pattern[str]) -> list[str]:

@@ -51,6 +51,12 @@ def is_numbers(value: object) -> bool:
     return isinstance(first, Real)
 
 
+def is_missing(value: Any) -> bool:
+    """Whether it is None, or what pandas puts in an empty cell: NaN or NA."""
+    is_nan = isinstance(value, float | np.floating) and np.isnan(value)
+    return value is None or bool(is_nan) or type(value).__name__ == "NAType"
+
+
 def is_file(value: object) -> bool:
     return isinstance(value, io.IOBase)
 

@@ -133,10 +133,10 @@ def _shared(
 
 def _warn_of_slips(names: Iterable[str], stored: Lexicon) -> None:
     for name in (name for name in names if term_key(name) not in stored.records):
-        for likeness, find in ("much like", namesake), ("one slip away from", one_slip_from):
+        for relation, find in ("much like", namesake), ("one slip away from", one_slip_from):
             if old := find(name, stored.names):
                 log.warning(
-                    f"{name!r} is a new term, {likeness} {old!r}. If that was meant, "
+                    f"{name!r} is a new term, {relation} {old!r}. If that was meant, "
                     "undo takes the tag back."
                 )
                 break

@@ -22,9 +22,8 @@ def refresh(replica: Replica, given: Mapping[str, str]) -> None:
 
     An empty query removes its facet.
     """
-    if not (
-        isinstance(given, Mapping) and all(isinstance(x, str) for x in [*given, *given.values()])
-    ):
+    texts = [*given, *given.values()] if isinstance(given, Mapping) else [None]
+    if not all(isinstance(text, str) for text in texts):
         raise InputError("`facets` gives each facet its query, as in {'place': 'MATCH ...'}")
     store, queries = replica.store, {facet_name(name): x.strip() for name, x in given.items()}
     found = {name: _values(store, name, query) if query else {} for name, query in queries.items()}

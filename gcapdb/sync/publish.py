@@ -164,10 +164,9 @@ class Answers:
             rows = layer.rows_of(images[corpus.core[images]])
             owners, ids = layer.owner[rows].tolist(), region_ids(corpus, name, rows)
             nodes = matrix.region_node[name][rows]
-            for image, id_, hold in zip(
-                owners, ids, self._weights(matrix.image_node[owners], nodes)
-            ):
-                yield image, "HAS_REGION", (corpus.ids[image], id_, hold)
+            weights = self._weights(matrix.image_node[owners], nodes)
+            for image, id_, weight in zip(owners, ids, weights):
+                yield image, "HAS_REGION", (corpus.ids[image], id_, weight)
             if name in self.graph.spaces:
                 near = self.graph.spaces[name].all_links.links.take(rows).near
                 starts, ranks = np.nonzero(near != NOBODY)

@@ -25,9 +25,8 @@ class Mirror:
     """Answers from the revision that `store` has at each query. For one thread at a time."""
 
     def __init__(self, store: SqliteStore) -> None:
-        self._store: SqliteStore = weakref.proxy(
-            store
-        )  # so that dropping the store ends the engine
+        # Weakly, so that dropping the store ends the engine.
+        self._store: SqliteStore = weakref.proxy(store)
         self._header = store.header()
         self._engine: Engine | None = None
         self._contents: Contents = frozenset()

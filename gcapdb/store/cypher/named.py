@@ -1,6 +1,5 @@
 """The queries in cypher/, which are written to be pasted into Neo4j Browser as they are."""
 
-import difflib
 import json
 import re
 from collections.abc import Mapping
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gcapdb.errors import InputError
+from gcapdb.errors import InputError, closest
 from gcapdb.vocabulary import Lexicon
 
 TERM_PARAMETERS = ("term", "other")  # these are compared with Term.key
@@ -65,8 +64,8 @@ def named_queries() -> dict[str, NamedQuery]:
 def named_query(name: str) -> NamedQuery:
     queries = named_queries()
     if name not in queries:
-        close = difflib.get_close_matches(name, queries, 1)
-        hint = f"Did you mean {close[0]!r}?" if close else "See 'gcapdb cypher --list'."
+        close = closest(name, queries)
+        hint = f"Did you mean {close!r}?" if close else "See 'gcapdb cypher --list'."
         raise InputError(f"There is no query named {name!r}. {hint}")
     return queries[name]
 

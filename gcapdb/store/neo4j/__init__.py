@@ -167,9 +167,8 @@ class Neo4jStore:
         return next((row[0] for row in self._connection.read(queries.SCALING)), None)
 
     def counts(self) -> Counts:
-        images, tagged, terms, blobs, regions, held, (links, reached) = self._connection.read(
-            queries.COUNTS
-        )[0]
+        (row,) = self._connection.read(queries.COUNTS)
+        images, tagged, terms, blobs, regions, held, (links, reached) = row
         if regions <= COUNTED_REGIONS or (regions, links) != (held, reached):
             regions, links = self._connection.read(queries.OWN_REGION_COUNTS)[0]
         return Counts(images, tagged, regions, terms, links, blobs)

@@ -25,9 +25,8 @@ def write_publication(tx: ManagedTransaction, batch: Publication) -> int:
         for its in *batch.images.values(), {"RELATED_TO": batch.related or ()}:
             for source, target, value in its.get(kind, ()):
                 if edge := spared.pop((kind, source, target), None):
-                    renewed.append(
-                        (edge, {"revision": batch.revision} | ({name: value} if name else {}))
-                    )
+                    valued = {name: value} if name else {}
+                    renewed.append((edge, {"revision": batch.revision} | valued))
                 if not (edge and name):
                     rows.append((source, target, value))
         theirs += sum(count for (count,) in unwind(tx, query, rows, revision=batch.revision))
