@@ -4,7 +4,10 @@ from contextlib import suppress
 # As the command line does, and before FAISS loads: spinning threads starve the servers under test.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 # A server that lives for minutes would spend much of them in Java's optimising compiler.
-os.environ.setdefault("JDK_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
+os.environ.setdefault(
+    "JDK_JAVA_OPTIONS",
+    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC -Xms1g",
+)
 if "PYTEST_XDIST_WORKER" in os.environ:  # the other cores are the other workers'
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
@@ -14,7 +17,7 @@ from ports import free_port
 from tiny_siglip2 import write_tiny_siglip2
 
 import gcapdb
-from gcapdb.local_neo4j import LocalServer, local_password, missing_tools
+from gcapdb.local_neo4j import LocalServer, home, local_password, missing_tools
 
 USERS_MODEL_DIR = os.environ.get("GCAPDB_MODEL_DIR", "")
 
@@ -54,7 +57,7 @@ def real_siglip2(monkeypatch):
     from gcapdb.features import weights
 
     monkeypatch.setenv("GCAPDB_MODEL_DIR", USERS_MODEL_DIR)
-    if not all(map(weights.SIGLIP2.at_hand, weights.SIGLIP2.files)):
+    if not all(map(weights.SIGLIP2.on_disk, weights.SIGLIP2.files)):
         pytest.skip(f"the 1.5 GB of {weights.SIGLIP2.repository} have not been downloaded")
 
 
@@ -66,9 +69,12 @@ def neo4j_server(own_environment, tmp_path_factory):
             pytest.fail(reason)
         pytest.skip(reason)
     server = LocalServer(tmp_path_factory.mktemp("neo4j"), free_port())
-    server.start()
-    yield server
-    server.stop()
+    with pytest.MonkeyPatch.context() as patch:
+        # Each test fills an empty database, after which Neo4j would plan every statement again.
+        patch.setattr(home, "_SETTINGS", f"{home._SETTINGS}dbms.cypher.min_replan_interval=24h\n")
+        server.start()
+        yield server
+        server.stop()
 
 
 @pytest.fixture
