@@ -3,8 +3,6 @@
 `python tests/faults.py file 100` and `python tests/faults.py neo4j 20` are the long runs.
 """
 
-import gzip
-import json
 import multiprocessing
 import os
 import random
@@ -21,6 +19,7 @@ import psutil
 import pytest
 from made_up import COLOURS, Palette, draw, random_rows
 from ports import free_port
+from released import FORMAT_1, answers, restore
 
 import gcapdb
 from gcapdb.local_neo4j import LocalServer, local_password
@@ -49,32 +48,10 @@ JOBS = [
     "embed",
 ]
 WRITING = {"write-xmp": 60, "embed": 3}  # how many files each writes
-KEPT = Path(__file__).with_name("format1")
-EXPECTED = json.loads((KEPT / "expected.json").read_text("utf-8"))
+EXPECTED = answers(FORMAT_1)
 # A server process that has the imports done starts each victim at once.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["gcapdb.collection", "gcapdb.store.neo4j", "gcapdb.local_neo4j"])
-
-
-def restore_format_1(db, by_hand=None):
-    if "://" not in db:
-        Path(db).write_bytes(gzip.decompress((KEPT / "file.gcap.gz").read_bytes()))
-        return
-    # The dump has every node and relationship, with bytes as {"hex": ...}.
-    text = gzip.decompress((KEPT / "neo4j.json.gz").read_bytes())
-    dump = json.loads(text, object_hook=lambda x: bytes.fromhex(x["hex"]) if "hex" in x else x)
-    made = {}
-    for label, nodes in dump["nodes"].items():
-        create = (
-            f"UNWIND $rows AS row CREATE (n:{label}) SET n = row[1] RETURN row[0], elementId(n)"
-        )
-        made |= dict(record.values() for record in by_hand(create, rows=nodes))
-    for kind, edges in dump["edges"].items():
-        by_hand(
-            "UNWIND $rows AS row MATCH (a) WHERE elementId(a) = row[0] "
-            f"MATCH (b) WHERE elementId(b) = row[1] CREATE (a)-[r:{kind}]->(b) SET r = row[2]",
-            rows=[(made[start], made[end], facts) for start, end, facts in edges],
-        )
 
 
 def album(folder):
@@ -87,7 +64,7 @@ def album(folder):
 
 def prepare(job, db, folder, by_hand):
     if job == "migration":
-        restore_format_1(db, by_hand)
+        restore(FORMAT_1, db, by_hand)
     elif job == "move":
         with gcapdb.open(db, extractor=Palette(2)) as photos:
             photos.add(album(folder.parent), BASE)

@@ -1,19 +1,17 @@
 """`rebuild(features=...)`. The oracle is a collection that began with the new features."""
 
-import gzip
 import shutil
 from contextlib import closing
 from dataclasses import replace
 from importlib.resources import files
-from pathlib import Path
 from threading import Lock
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 from distributed import LocalCluster
-from faults import KEPT
 from made_up import COLOURS, Palette, draw
+from released import FORMAT_1, restore
 
 import gcapdb
 from gcapdb import maintenance
@@ -81,7 +79,7 @@ def test_a_moved_collection_equals_a_new_one_and_an_open_client_follows(
 
 
 def test_the_first_release_moves_to_todays_defaults_and_then_to_siglip2(file_db, tmp_path):
-    Path(file_db).write_bytes(gzip.decompress((KEPT / "dinov2.gcap.gz").read_bytes()))
+    restore(FORMAT_1, file_db, name="dinov2")
     old, vectors = settings(file_db), regions(file_db)
     with gcapdb.open(file_db) as photos:
         before = photos.export()

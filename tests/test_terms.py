@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
-from faults import restore_format_1
 from made_up import draw, random_rows
+from released import FORMAT_1, restore
 
 import gcapdb
 from gcapdb import Duplicate, Term
@@ -245,7 +245,7 @@ def test_the_name_of_a_face_is_muted_until_a_person_says_otherwise(file_photos, 
 
 
 def test_people_are_not_muted_in_a_migrated_collection(file_photos, file_db):
-    restore_format_1(file_db)
+    restore(FORMAT_1, file_db)
     file_photos.tag("i000", "People|Ada")
     assert file_photos.terms("Ada") == [Term("People|Ada", 1)]
 

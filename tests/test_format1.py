@@ -1,7 +1,5 @@
-"""Collections that format 1 stored, which every later release must open. Never remake them."""
+"""Collections of format 1, which every later release must open."""
 
-import gzip
-import json
 import shutil
 from contextlib import closing
 from dataclasses import replace
@@ -10,17 +8,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from faults import EXPECTED, KEPT, restore_format_1
 from made_up import draw
+from released import FORMAT_1, answers, restore
 
 import gcapdb
 from gcapdb.store import open_store
 from gcapdb.store.protocol import Change, LinkRecord
 
+EXPECTED = answers(FORMAT_1)
+
 
 @pytest.fixture
 def old_db(db, request):
-    restore_format_1(db, request.getfixturevalue("by_hand") if "://" in db else None)
+    restore(FORMAT_1, db, request.getfixturevalue("by_hand") if "://" in db else None)
     return db
 
 
@@ -58,7 +58,7 @@ def test_a_copy_of_format_1_has_format_2_and_leaves_the_original(old_db, tmp_pat
 
 
 def test_reading_a_read_only_file_of_format_1_leaves_it_untouched(file_db, tmp_path):
-    restore_format_1(file_db)
+    restore(FORMAT_1, file_db)
     before = Path(file_db).read_bytes()
     Path(file_db).chmod(0o444)
     tmp_path.chmod(0o555)
@@ -84,7 +84,7 @@ def test_a_first_write_that_fails_late_leaves_format_1(old_db):
 @pytest.fixture
 def dinov2_db(file_db):
     """Five of scikit-image's photos, as the first release extracted them."""
-    Path(file_db).write_bytes(gzip.decompress((KEPT / "dinov2.gcap.gz").read_bytes()))
+    restore(FORMAT_1, file_db, name="dinov2")
     return file_db
 
 
@@ -114,7 +114,7 @@ def test_dinov2_still_gives_the_vectors_that_collections_hold(dinov2_db, tmp_pat
 
 
 def test_a_dinov2_collection_keeps_its_captions(dinov2_db):
-    ((name, expected),) = json.loads((KEPT / "dinov2.json").read_text("utf-8")).items()
+    ((name, expected),) = answers(FORMAT_1, "dinov2").items()
     with gcapdb.open(dinov2_db) as photos:
         assert photos.check() == []
         found = photos.caption(files("skimage.data") / name, exact=True)
