@@ -16,7 +16,6 @@ from PIL import Image
 
 import gcapdb
 from gcapdb.features.dinov2 import MODEL, Dinov2
-from gcapdb.files import cache_folder
 from gcapdb.settings import DINOV2
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -72,9 +71,7 @@ def raw(data: Path) -> Iterator[dict]:
 
 
 def caption(data: Path) -> Iterator[dict]:
-    db, photo = cache_folder("benchmarks") / "dinov2.gcap", data / "corel5k/images/1001.jpeg"
-    with gcapdb.open(db, progress=True) as photos:
-        photos.add(data / "corel5k/train260.csv", features="dinov2")
+    db, photo = collection(data, "corel5k-dinov2"), data / "corel5k/images/1001.jpeg"
     with scratch() as folder:
         (folder / "model.onnx").write_bytes(MODEL.load(Dinov2(DINOV2).features)[0])
         least = _command(7, "-c", BARE_CAPTION, folder / "model.onnx", photo)
