@@ -245,7 +245,7 @@ def clean_term(term: str) -> str:
         (name,) = clean_tags([term], ())
     except (TypeError, ValueError):
         raise InputError(
-            f"{term!r} cannot be a term: it is not text, blank, or a tool's own tag"
+            f"{term!r} cannot be a term: a term is text that is not blank and not a tool's own tag"
         ) from None
     return name
 

@@ -125,6 +125,23 @@ def test_an_exported_table_reads_back_as_it_was(run, lines, tmp_path):
     assert [row["tags"] for row in lines("export", "--db", "again.gcap")] == tags
 
 
+@pytest.mark.parametrize("kind", ["csv", "jsonl"])
+def test_an_edited_export_is_added_from_outside_the_root(run, lines, tmp_path, kind):
+    draw(tmp_path / "photos/day 1/a.png", "red").with_suffix(".txt").write_text("sky")
+    run("add", "photos", "--features", "classic")
+    (tmp_path / f"out.{kind}").write_text(
+        run("export", "--format", kind).stdout.replace("sky", "sea")
+    )
+    run("add", f"out.{kind}")
+    assert lines("export")[0]["tags"] == ["sea", "sky"]
+    run("add", f"out.{kind}", "--root", "photos", "--features", "classic", "--db", "new.gcap")
+    (row,) = lines("export", "--db", "new.gcap")
+    assert (row["image"], row["tags"]) == ("day 1/a.png", ["sea"])
+
+    (tmp_path / "other.csv").write_text("image,tags\nday 1/a.png,another photo\n")
+    assert "no file" in run("add", "other.csv", status=1).stderr
+
+
 def test_check_has_status_1_until_the_fault_is_repaired(run, file_db, tmp_path):
     run("add", write_rows(tmp_path / "rows.jsonl", random_rows(9)))
     with closing(sqlite3.connect(file_db)) as by_hand:

@@ -67,3 +67,14 @@ except gcapdb.StoreError as error:
     print("changed while it was read" in str(error), has_new())
 """
     assert python(START + code, db) == "True True\n"
+
+
+def test_a_write_in_a_read_only_folder_says_so(db):
+    db.parent.chmod(0o555)
+    code = """
+try:
+    photos.tag("i000", "new")
+except gcapdb.StoreError as error:
+    print(error)
+"""
+    assert "its folder is read-only" in python(START + code, db)

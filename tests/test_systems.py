@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path, PureWindowsPath
 
 import pytest
-from made_up import random_rows
+from made_up import draw, random_rows
 from packaging.requirements import Requirement
 from PIL import Image
 
@@ -63,6 +63,16 @@ def test_redirected_output_is_utf8_whatever_the_code_page(file_photos, file_db):
     file_photos.add([row | {"tags": ["東京 café"]} for row in random_rows(2)])
     command = "from gcapdb.cli import run; run()"
     assert "東京 café" in python(command, "export", "--db", file_db, PYTHONIOENCODING="cp1252")
+
+
+def test_errors_are_plain_whatever_the_locale(file_photos, file_db, tmp_path):
+    def error(*arguments, **variables):
+        command = [sys.executable, "-m", "gcapdb", *arguments, "--db", file_db]
+        return subprocess.run(command, env=os.environ | variables, capture_output=True).stderr
+
+    file_photos.add(draw(tmp_path / "Föhr.png", "red"), features="classic")
+    assert "東京".encode() in error("tag", "東京", "city", PYTHONIOENCODING="cp1252")
+    assert error("add", tmp_path, LC_ALL="C", PYTHONUTF8="0").endswith(b"a UTF-8 locale.\n")
 
 
 def test_loops_compile_in_a_read_only_install_with_no_home(tmp_path):

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from gcapdb.cli import admin, edit, query, terms
-from gcapdb.cli.output import configure_stdout, escaped, say, with_flags
+from gcapdb.cli.output import configure_streams, escaped, say, with_flags
 from gcapdb.errors import GcapError
 
 
@@ -23,6 +23,9 @@ class _Commands(click.Group):
             raise  # click ends quietly, as under `| head`
         except (GcapError, OSError) as error:
             raise click.ClickException(escaped(with_flags(str(error)))) from error
+        except UnicodeEncodeError as error:
+            cause = f"{error.object!r} cannot be spelt in {error.encoding}. Use a UTF-8 locale."
+            raise click.ClickException(cause) from error
         except MemoryError:
             raise click.ClickException("out of memory; the collection is whole") from None
 
@@ -52,7 +55,7 @@ def run() -> None:
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     # A short command is mostly imports, whose objects the collector would search in vain.
     gc.set_threshold(200_000)
-    configure_stdout()
+    configure_streams()
     try:
         main(prog_name="gcapdb")
     finally:

@@ -114,6 +114,7 @@ def reject(photos: Collection, image: str, terms: tuple[str, ...]) -> None:
 def remove(photos: Collection, images: tuple[str, ...]) -> None:
     """Remove images from the collection. Their files stay."""
     photos.remove(*images)
+    say(f"Removed {counted(len(set(images)))}.")
 
 
 @click.command()

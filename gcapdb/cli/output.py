@@ -26,11 +26,12 @@ _ARGUMENT = re.compile(r"""(?<![\w'"])`(\w+)(?:=([^`]+))?`(?![\w'"])""")  # not 
 _FLAG_NAMES = {"location": "db", "parameters": "param"}  # where they differ from the arguments'
 
 
-def configure_stdout() -> None:
+def configure_streams() -> None:
     """Files and pipes get UTF-8. A terminal keeps its encoding, and spells out what that lacks."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        encoding = None if sys.stdout.isatty() else "utf-8"
-        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            encoding = None if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
 def emit(rows: Iterable[Row], format_: str, columns: Sequence[str] = ()) -> None:

@@ -59,7 +59,9 @@ def require_ids(replica: Replica, images: Sequence[Name]) -> list[str]:
 
 
 def not_stored(image: Name) -> InputError:
-    return InputError(f"{os.fspath(image)!r} is not an image in this collection.")
+    return InputError(
+        f"{os.fspath(image)!r} is not an image in this collection. Give its path or its whole id."
+    )
 
 
 def records(replica: Replica, ids: Iterable[str]) -> dict[str, ImageRecord]:

@@ -39,6 +39,7 @@ class ReadOptions:
     keywords: bool = True  # False leaves image files' keywords unread
     facets: Mapping[str, str] | None = field(default=None, hash=False)  # each one's column
     _remembered: frozenset[str] = frozenset()  # facets of an earlier add, whose column may be gone
+    _root: str | None = None  # the collection's, to which the ids in its own export are relative
 
     def __post_init__(self) -> None:
         if isinstance(self.ignore, str):  # or each of its characters would be a pattern

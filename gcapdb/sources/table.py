@@ -146,7 +146,8 @@ def table_items(path: Path | None, table: Table, options: ReadOptions) -> Iterat
     """`path` is the list's file, if the rows come from one."""
     if not table.header and not table.rows:
         raise InputError("is empty. A table needs the columns 'image' and 'tags'.")
-    locator = Locator(path)
+    root = options._root if table.header == _EXPORTED else None
+    locator = Locator(path, (Path(root),) if root else ())
     columns = choose_columns(table, locator, options)
     reader = _TagReader(table, columns, options.separator)
 

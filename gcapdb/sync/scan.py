@@ -94,7 +94,7 @@ class Scan:
                 self.folders.append(path)
         options = self.options._with_earlier(self._session.settings.facet_columns.get(name, {}))
         epoch = self._session.epoch
-        for item in read_items(source, options, self.passed):
+        for item in read_items(source, replace(options, _root=self._root), self.passed):
             if listing and epoch != self._session.epoch:
                 name, epoch = image_id(listing, self._root), self._session.epoch
             if isinstance(item, Problem):

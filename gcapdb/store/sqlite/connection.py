@@ -122,6 +122,8 @@ class Connection:
                 raise _replaced(self._path)
             while (session := self.session()) is None:
                 _create(self._path)
+            if session.access != "mode=rw":
+                raise StoreError(f"{self.name}: the file or its folder is read-only.")
             with self._transaction(session, "BEGIN IMMEDIATE") as db:
                 yield db
             stamp = _stamp(self._path)
