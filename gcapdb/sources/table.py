@@ -25,7 +25,7 @@ from gcapdb.sources.spill import DiskGroups
 from gcapdb.vocabulary import clean_tags, shown, split_tags, storable
 
 _DELIMITERS = ",;\t| "
-_EXPORTED = ["image", "tags", "width", "height", "rejected"]  # the header of `gcapdb export`
+_EXPORTED = {"image", "tags", "width", "height", "rejected"}  # the headings of `gcapdb export`
 
 
 def read_delimited(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
@@ -146,7 +146,7 @@ def table_items(path: Path | None, table: Table, options: ReadOptions) -> Iterat
     """`path` is the list's file, if the rows come from one."""
     if not table.header and not table.rows:
         raise InputError("is empty. A table needs the columns 'image' and 'tags'.")
-    root = options._root if table.header == _EXPORTED else None
+    root = options._root if _is_export(table) else None
     locator = Locator(path, (Path(root),) if root else ())
     columns = choose_columns(table, locator, options)
     reader = _TagReader(table, columns, options.separator)
@@ -171,6 +171,10 @@ def table_items(path: Path | None, table: Table, options: ReadOptions) -> Iterat
     return merged(entry(number, row) for number, row in enumerate(table.rows, 1))
 
 
+def _is_export(table: Table) -> bool:
+    return _EXPORTED.issubset(map(str.lower, table.header))
+
+
 def _facets(row: TableRow, columns: Columns) -> Mapping[str, tuple[str, ...]]:
     if row.facets is not None:
         return row.facets
@@ -191,7 +195,7 @@ class _TagReader:
             self._separator = choose_separators(
                 ((row.cell(columns.image) or row.place, self._cells(row)) for row in table.rows),
                 alone=table.keyed,
-                hierarchical=table.header == _EXPORTED
+                hierarchical=_is_export(table)
                 or "hierarchical" in heading(table.name(columns.tags[0])),
             )
 
