@@ -309,7 +309,7 @@ def test_a_killed_waiter_loses_its_place(file_photos, file_db, monkeypatch):
     (queue / "0-killed").touch()
     with pytest.raises(gcapdb.StoreError, match="another writer"):
         file_photos.tag("i000", "mine")
-    monkeypatch.setattr(sqlite, "TICKET_LIFE", 0)
+    monkeypatch.setattr(sqlite.connection, "TICKET_LIFE", 0)
     file_photos.tag("i000", "mine")
     assert not queue.exists()
 
