@@ -410,6 +410,10 @@ def test_a_collection_without_tags_is_helped_from_the_first_one(colours, file_db
     press(page, "4")
     expect(page.locator("main")).to_contain_text("An audit takes 20 tagged images")
 
+    page.route("**/api/cards", lambda route: None)  # a server that is slow to answer
+    press(page, "1")
+    expect(page.locator(".note")).to_contain_text("20 tagged images")
+
 
 def test_tags_and_names_that_look_like_html_stay_text(tagged, page, visit, tmp_path):
     with gcapdb.open(tagged) as photos:

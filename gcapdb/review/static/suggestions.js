@@ -8,17 +8,15 @@ import { sentence } from "./text.js";
 
 const known = new Map();
 
-/** The latest {suggestions, reason} that came for a photo, if any did. */
+/** The latest {suggestions, reason, calibrated} that came for a photo, if any did. */
 export const suggestionsFor = (id) => known.get(id);
 
 export const isUpToDate = (id) => known.get(id)?.revision === collection.revision;
 
-/** Resolves to whether their confidences are calibrated. */
 export async function loadSuggestions(images) {
   const { revision } = collection;
   const { tiles, calibrated } = await askPhotos("cards", { images });
-  for (const { id, suggestions, reason } of tiles) known.set(id, { suggestions, reason, revision });
-  return calibrated;
+  for (const { id, suggestions, reason } of tiles) known.set(id, { suggestions, reason, calibrated, revision });
 }
 
 export function nothingToSuggest(id) {

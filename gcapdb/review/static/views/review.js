@@ -50,13 +50,14 @@ export async function review({ root, parameters, memory }) {
     }
     memory.at = at;
     const { stacks, next, left } = pages[at];
-    const calibrated = !stacks.length || await suggest(stacks.map(({ ids }) => ids[0]));
+    if (stacks.length) await suggest(stacks.map(({ ids }) => ids[0]));
+    const guessed = stacks.map(({ ids }) => suggestionsFor(ids[0])).some((found) => found?.suggestions.length && !found.calibrated);
     const lengths = stacks.map(({ ids, rows }) => (rows ?? suggestionsFor(ids[0])?.suggestions ?? []).length);
     const room = Math.max(FEWEST_ROWS, ...lengths);
     setVariables(body, { rows: room });
     cards = stacks.map((stack) => card(stack, room));
     fill(body, !stacks.length ? end(show, filters, pages, address) : [
-      !calibrated && collection.terms.length > 0 && uncalibrated(collection.limits.fewest),
+      guessed && uncalibrated(collection.limits.fewest),
       h("div.grid.wide", {}, cards),
       h("div.foot", {}, h("button.primary", { onclick: () => turn(1) }, left ? `Next page · ${number(left)} to go` : "Finish")),
     ]);
@@ -68,9 +69,8 @@ export async function review({ root, parameters, memory }) {
   async function suggest(ids) {
     const loading = loadSuggestions(ids);
     if (!ids.every(suggestionsFor)) return loading;
-    const calibrated = await Promise.race([loading, sleep(PATIENCE_MS)]);
-    if (calibrated === undefined) loading.then(update).catch(report);
-    return calibrated ?? true;
+    const late = await Promise.race([loading.then(() => false), sleep(PATIENCE_MS).then(() => true)]);
+    if (late) loading.then(update).catch(report);
   }
 
   /** Gets the next page's suggestions and pictures ready. */
