@@ -1,7 +1,10 @@
 """What the benchmarks share: the data sets as collections, a stopwatch and a table."""
 
 import argparse
+import compileall
 import socket
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -139,6 +142,13 @@ def seconds(
         work()
         best = min(best, clock() - start)
     return best
+
+
+def python_seconds(*arguments: str | Path, repeats: int = 1) -> float:
+    """Of a new Python process, with gcapdb compiled as an install leaves it."""
+    compileall.compile_dir(Path(gcapdb.__file__).parent, quiet=1)
+    command = [sys.executable, *arguments]
+    return seconds(lambda: subprocess.run(command, check=True, capture_output=True), repeats)
 
 
 def top_five_agreement(found: np.ndarray, true: np.ndarray) -> float:

@@ -1,8 +1,6 @@
 """Whole commands, beside bare scripts: python benchmarks/pipeline.py DATA"""
 
-import compileall
 import os
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
@@ -11,7 +9,16 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from harness import collection, large_photos, rows_of, run_tables, scratch, seconds, vectors
+from harness import (
+    collection,
+    large_photos,
+    python_seconds,
+    rows_of,
+    run_tables,
+    scratch,
+    seconds,
+    vectors,
+)
 from PIL import Image
 
 import gcapdb
@@ -74,8 +81,8 @@ def caption(data: Path) -> Iterator[dict]:
     db, photo = collection(data, "corel5k-dinov2"), data / "corel5k/images/1001.jpeg"
     with scratch() as folder:
         (folder / "model.onnx").write_bytes(MODEL.load(Dinov2(DINOV2).features)[0])
-        least = _command(7, "-c", BARE_CAPTION, folder / "model.onnx", photo)
-        taken = _command(7, "-m", "gcapdb", "caption", photo, "--db", db)
+        least = python_seconds("-c", BARE_CAPTION, folder / "model.onnx", photo, repeats=7)
+        taken = python_seconds("-m", "gcapdb", "caption", photo, "--db", db, repeats=7)
     yield {"bare, s": least, "gcapdb caption, s": taken, "ratio": taken / least}
 
 
@@ -83,7 +90,7 @@ def sync(data: Path) -> Iterator[dict]:
     with scratch() as folder:
         add = ("-m", "gcapdb", "add", data / "corel5k/train260.csv", "--db", folder / "photos.gcap")
         add += ("--features", "dinov2")
-        first, again = _command(1, *add), _command(3, *add)
+        first, again = python_seconds(*add), python_seconds(*add, repeats=3)
     yield {"first add, s": first, "again, s": again, "share": again / first}
 
 
@@ -118,12 +125,6 @@ def change(data: Path) -> Iterator[dict]:
 def _add(folder: Path) -> None:
     with scratch() as other, gcapdb.open(other / "photos.gcap") as photos:
         assert not photos.add(folder, features="dinov2").problems
-
-
-def _command(repeats: int, *arguments: str | Path) -> float:
-    compileall.compile_dir(Path(gcapdb.__file__).parent, quiet=1)  # as an install does
-    command = [sys.executable, *arguments]
-    return seconds(lambda: subprocess.run(command, check=True, capture_output=True), repeats)
 
 
 if __name__ == "__main__":

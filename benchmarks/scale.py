@@ -9,7 +9,6 @@ import functools
 import json
 import multiprocessing
 import os
-import subprocess
 import sys
 import threading
 import time
@@ -26,7 +25,7 @@ import faiss
 import numpy as np
 import psutil
 from generated import library, rows
-from harness import neo4j_server, scratch, seconds, show, top_five_agreement
+from harness import neo4j_server, python_seconds, scratch, seconds, show, top_five_agreement
 from PIL import Image
 from skimage import data
 
@@ -46,9 +45,8 @@ def median_ms(work: Callable[[Any], Any], inputs: Iterable[Any]) -> float:
     return 1e3 * float(np.median([seconds(lambda x=x: work(x)) for x in inputs][1:]))
 
 
-def command(location: str, *arguments: str) -> None:
-    words = [sys.executable, "-m", "gcapdb", *arguments, "--db", location]
-    subprocess.run(words, check=True, capture_output=True)
+def command_seconds(location: str, *arguments: str) -> float:
+    return python_seconds("-m", "gcapdb", *arguments, "--db", location)
 
 
 @contextmanager
@@ -102,8 +100,8 @@ def changes(photos: gcapdb.Collection, lengths: dict[str, int]) -> Iterator[tupl
 
     tag, suggest = [], []
     for id_, term in islice(decisions, 6):
-        tag.append(seconds(lambda x=(id_, term): command(photos.location, "tag", *x)))
-        suggest.append(seconds(lambda x=id_: command(photos.location, "suggest", x)))
+        tag.append(command_seconds(photos.location, "tag", id_, term))
+        suggest.append(command_seconds(photos.location, "suggest", id_))
     yield "command: tag, s", float(np.median(tag[1:]))
     yield "command: suggest IMAGE after it, s", float(np.median(suggest[1:]))
 
@@ -144,9 +142,9 @@ def searches(photos: gcapdb.Collection, lengths: dict[str, int]) -> Iterator[tup
 
     yield "the page's first load, ms", median_ms(first_load, [Api(photos) for _ in range(10)])
     named = ["cypher", "--named", "common-terms"]
-    yield "command: cypher, first, s", seconds(lambda: command(photos.location, *named))
-    again = median_ms(lambda _: command(photos.location, *named), range(4))
-    yield "command: cypher, again, s", again / 1e3
+    first, *again = (command_seconds(photos.location, *named) for _ in range(4))
+    yield "command: cypher, first, s", first
+    yield "command: cypher, again, s", float(np.median(again))
 
 
 def suggest_all(photos: gcapdb.Collection) -> Iterator[tuple]:
