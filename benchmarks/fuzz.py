@@ -10,6 +10,7 @@ import argparse
 import io
 import itertools
 import json
+import logging
 import random
 import sys
 import tempfile
@@ -303,6 +304,7 @@ def main() -> int:
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
+    logging.disable(logging.WARNING)  # damaged files cause thousands of warnings
     with tempfile.TemporaryDirectory() as top:
         folder = Path(top) / "photos"
         folder.mkdir()
