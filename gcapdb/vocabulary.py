@@ -156,6 +156,7 @@ def path_name(text: str) -> str:
     return LEVEL.join(parts) if len(parts) > 1 else path_name(parts[0])
 
 
+@lru_cache(2**16)
 def path_key(text: str) -> str:
     return term_key(path_name(text))
 
@@ -179,12 +180,17 @@ def find_family(text: str, names: Sequence[str], vocabulary: Vocabulary | None =
 
 def find_level(text: str, names: Iterable[str]) -> str:
     """The key of the level that `text` names. It need not be a term, nor be given in full."""
-    paths = (path_name(name).split(LEVEL) for name in names)
-    levels = by_key(LEVEL.join(path[: n + 1]) for path in paths for n in range(len(path)))
+    levels = _levels(tuple(names))
     if (wanted := path_key(text)) in levels:
         return wanted
     matches = [levels[key] for key in sorted(levels) if key.endswith(LEVEL + wanted)]
     return term_key(_only(text, matches, levels.values()))
+
+
+@lru_cache(4)  # each query by term asks again
+def _levels(names: tuple[str, ...]) -> Mapping[str, str]:
+    paths = (path_name(name).split(LEVEL) for name in names)
+    return by_key(LEVEL.join(path[: n + 1]) for path in paths for n in range(len(path)))
 
 
 def leaf(name: str) -> str:
