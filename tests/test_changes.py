@@ -234,7 +234,7 @@ def test_mapped_files_can_be_lost(file_db, mapped, damage, tmp_path, monkeypatch
 
 def test_adds_share_the_vectors_file_and_leave_no_others_behind(file_photos, mapped):
     file_photos.add(library(400))
-    folder = cache.Cache(file_photos._replica.header().uuid).folder
+    folder = file_photos._replica._cache(file_photos._replica.header().uuid).folder
     largest = max(folder.glob("*.array"), key=lambda path: path.stat().st_size)
     counts = []
     for seed in range(1, 6):

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 from made_up import COLOURS, draw, random_rows
@@ -99,3 +101,28 @@ def test_unreviewed_terms_in_sidecars_are_not_learnt_by_a_sync(file_photos, tmp_
     assert all(name[:-5] in written[name].read_text() for name in guessed)
     file_photos.add(tmp_path)
     assert file_photos.info()["tagged"] == 24
+
+
+def test_a_warm_cache_suggests_as_none_does_however_the_tags_change(tmp_path, monkeypatch):
+    random, paths = np.random.default_rng(0), [tmp_path / "first.gcap", tmp_path / "copy.gcap"]
+    with gcapdb.open(paths[0]) as photos:
+        photos.add(ROWS, untagged(HIDDEN))
+
+    def sure(path, cache="warm"):
+        monkeypatch.setenv("GCAPDB_CACHE", str(tmp_path / cache))
+        with gcapdb.open(path) as photos:
+            return [(each.image, *x) for each in photos.suggest(min_confidence=0.8) for x in each]
+
+    latest = [sure(paths[0])] * 2
+    shutil.copy(*paths)
+    for step, count in enumerate([3, 300, 2, 30, 5]):
+        changed = (step + 1) // 2 % 2
+        # Tags move between images, as in a list that is a row off, so every count stays the same.
+        chosen = [ROWS[n] for n in random.permutation(len(ROWS))[:count]]
+        moved = [a | {"tags": b["tags"]} for a, b in zip(chosen, chosen[1:] + chosen[:1])]
+        with gcapdb.open(paths[changed]) as photos:
+            photos.add([row for row in ROWS if row not in chosen] + moved)
+        latest[changed] = sure(paths[changed])
+        cold = sure(paths[changed], f"cold {step}")
+        assert len(latest[changed]) == pytest.approx(len(cold), rel=0.05)
+        assert sure(paths[1 - changed]) == latest[1 - changed]

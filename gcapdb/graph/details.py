@@ -16,7 +16,7 @@ LONG_GAP = np.timedelta64(36, "h")  # so a night does not end a trip
 
 @dataclass(frozen=True, eq=False)
 class Details:
-    stamps: np.ndarray  # an image's number changes when its regions do
+    stamps: np.ndarray  # a hash for each image, which changes when its regions do
     taken: np.ndarray  # capture times by the camera's clock, as in b'2024-05-01T09:30:00', or b''
     pairings: np.ndarray  # as `pairing` gives them
     given: Labels  # the (facet, value) pairs that sources gave

@@ -1,6 +1,6 @@
 """Term scores for attached images, from the solver that suits the graph and the batch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
@@ -19,16 +19,14 @@ PUSHED_QUERIES = range(8, 256)  # in a large graph, fewer do not repay numba, an
 
 
 class ArrayCache(Protocol):
-    def __call__(
-        self, name: str, make: Callable[[], np.ndarray], counts: Sequence[int] = ()
-    ) -> np.ndarray:
+    def __call__(self, name: str, make: Callable[[], np.ndarray], *facts: np.ndarray) -> np.ndarray:
         """Keeps an array of this revision from one process to the next.
 
-        With `counts`, later revisions get it too, until one of those has changed by a tenth.
+        `facts` are sets of hashes. With them, later revisions get it too, while few have changed.
         """
 
 
-def no_cache(name: str, make: Callable[[], np.ndarray], counts: Sequence[int] = ()) -> np.ndarray:
+def no_cache(name: str, make: Callable[[], np.ndarray], *facts: np.ndarray) -> np.ndarray:
     return make()
 
 

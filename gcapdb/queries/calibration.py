@@ -16,6 +16,7 @@ from gcapdb.blas import one_thread
 from gcapdb.errors import TooFewTags
 from gcapdb.evaluation.holdout import graph_without, held_out_rounds
 from gcapdb.graph.corpus import Corpus, sample
+from gcapdb.graph.details import number_for
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.neighbours import NOBODY, Links
 from gcapdb.images import SCENE
@@ -141,11 +142,16 @@ def require_enough_tags(corpus: Corpus) -> None:
         )
 
 
-def tag_counts(corpus: Corpus) -> list[int]:
-    """The counts by which a cached calibration expires, once one of them has changed enough."""
-    verdicts = corpus.learned_tags.nnz + corpus.rejections.members.nnz
-    # The terms count from an offset, or each new one among the first few would start it again.
-    return [verdicts, len(corpus.core_images), FEWEST_TAGGED + int(corpus.learned.sum())]
+def verdict_hashes(corpus: Corpus) -> np.ndarray:
+    """A hash for each learned tag and each rejection, by which a cached calibration expires."""
+    hashes = []
+    for kind, keys, members in (
+        ("tag", corpus.keys, corpus.learned_tags),
+        ("rejection", corpus.rejections.values, corpus.rejections.members),
+    ):
+        verdicts, odd = members.tocoo(), np.array([number_for(kind, key) | 1 for key in keys], int)
+        hashes.append(corpus.details.stamps[verdicts.row] * odd[verdicts.col])
+    return np.concatenate(hashes)
 
 
 def hold_out(model: Graph, raw: Corpus, *, every_image: bool) -> Iterator[HeldOut]:

@@ -14,7 +14,7 @@ from gcapdb.blas import one_thread
 from gcapdb.graph.corpus import Corpus, sample
 from gcapdb.graph.graph import Graph
 from gcapdb.images import SCENE
-from gcapdb.queries.calibration import Calibration, Scores, nearest_distances, tag_counts
+from gcapdb.queries.calibration import Calibration, Scores, nearest_distances
 from gcapdb.queries.relevance import similarity
 
 SAMPLE = 2_000  # untagged images whose distances are compared with the held-out ones'
@@ -81,8 +81,8 @@ class ConfidenceModel:
         graph, held = self.graph, self.calibration.distances
         edges = np.quantile(held, BANDS)
         beyond = edges[-1] + (edges[-1] - edges[1]) / 2 + 1e-6
-        counts = [*tag_counts(self.corpus), len(self.corpus) - len(self.corpus.core_images)]
-        distances = graph.cache("distances", self._untagged_distances, counts)
+        stamps, core = self.corpus.details.stamps, self.corpus.core
+        distances = graph.cache("distances", self._untagged_distances, stamps[core], stamps[~core])
         expected = np.diff(BANDS)
         bands = np.bincount(np.searchsorted(edges[1:-1], distances), minlength=len(expected))
         found = (bands + PRIOR_IMAGES * expected) / (len(distances) + PRIOR_IMAGES)

@@ -20,13 +20,13 @@ from gcapdb.queries.calibration import (
     HeldOut,
     hold_out,
     require_enough_tags,
-    tag_counts,
+    verdict_hashes,
 )
 from gcapdb.queries.confidence import ConfidenceModel
 from gcapdb.queries.relevance import TermPart, similarity_to
 from gcapdb.queries.similar import Search
 from gcapdb.ranking import Ranking, best, rank
-from gcapdb.replica.cache import are_close
+from gcapdb.replica.cache import are_close, tally
 from gcapdb.replica.reader import Replica
 
 BATCH = 512
@@ -99,7 +99,7 @@ class Suggester:
                 raise TooFewTags(self._refusal[1])
             try:
                 return Calibration.from_array(
-                    graph.cache("calibration", fit, tag_counts(graph.corpus))
+                    graph.cache("calibration", fit, verdict_hashes(graph.corpus))
                 )
             except TooFewTags as error:
                 self._refusal = weakref.ref(graph), str(error)
@@ -185,13 +185,13 @@ class _Stamp:
     """What an audit was made for, without keeping that graph in memory."""
 
     fitted: list[tuple[int, int]]
-    counts: np.ndarray
+    verdicts: np.ndarray
 
     @classmethod
     def of(cls, graph: Graph) -> "_Stamp":
         fitted = [(each.core, each.total) for each in graph.fit.values()]
-        return cls(fitted, np.array(tag_counts(graph.corpus)))
+        return cls(fitted, tally(verdict_hashes(graph.corpus)))
 
     def holds_for(self, graph: Graph) -> bool:
         now = self.of(graph)
-        return now.fitted == self.fitted and are_close(self.counts, now.counts)
+        return now.fitted == self.fitted and are_close(self.verdicts, now.verdicts)

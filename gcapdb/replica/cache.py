@@ -23,7 +23,8 @@ from gcapdb.files import cache_folder, replacing
 
 VERSION = 7  # raise it whenever the same store would give other arrays
 MAPPED_BYTES = 2**20
-DRIFT = 0.1
+DRIFT = 0.03  # the share of its facts that may change before an array is made again
+COUNTERS = 2_048  # of a tally, which then measures a change to within 3%
 ORPHAN_SECONDS = 6 * 3_600  # after which a file that no entry names is taken for a killed client's
 IDLE_SECONDS = 30 * 86_400
 
@@ -69,9 +70,10 @@ class Cache:
         return arrays
 
     def array(
-        self, kind: str, key: str, make: Callable[[], np.ndarray], counts: Sequence[int] = ()
+        self, kind: str, key: str, make: Callable[[], np.ndarray], *facts: np.ndarray
     ) -> np.ndarray:
-        """The array that was cached for this key and about these counts, or else a new one."""
+        """The array that was cached for this key and nearly these facts, or else a new one."""
+        counts = np.array([tally(hashes) for hashes in facts]).reshape(-1, COUNTERS + 1)
 
         def serves(entry: Arrays | None) -> bool:
             if not entry or entry.keys() != {"key", "counts", "array"} or entry["key"] != key:
@@ -113,9 +115,20 @@ class Cache:
                 shutil.rmtree(folder)
 
 
-def are_close(then: np.ndarray, now: Sequence[int] | np.ndarray) -> bool:
-    """Whether no count has moved far enough for what was made from them to be made again."""
-    return bool((abs(then - now) <= DRIFT * then).all())
+def tally(hashes: np.ndarray) -> np.ndarray:
+    """The number of some facts, and counters to which each adds 1 or -1, as its hash says.
+
+    The squared distance between two tallies estimates how many facts only one of them has (Alon,
+    Matias and Szegedy, 1996).
+    """
+    # The high bits, since a hash may be a product, whose low bits are poorly mixed.
+    both = np.bincount((hashes >> 40) % (2 * COUNTERS), minlength=2 * COUNTERS)
+    return np.append(len(hashes), both[::2] - both[1::2])
+
+
+def are_close(then: np.ndarray, now: np.ndarray) -> bool:
+    """Whether what was made at these tallies still serves at those."""
+    return bool((np.square(then - now)[..., 1:].sum(axis=-1) <= DRIFT * then[..., 0]).all())
 
 
 class Spool:

@@ -69,7 +69,7 @@ def read_images(store: Store, ids: Collection[str] | None = None) -> Corpus:
             tuple(image.tags),
             tuple(map(term_key, image.rejected)),
             tuple(facet_pairs(image.facets.items())),
-            number_for(image.stamp or image.facts.digest),
+            number_for(image.id, image.stamp or image.facts.digest),
             (image.facts.taken or "").encode("ascii", "replace"),
             pairing(image.id, image.pair),
         )

@@ -4,9 +4,11 @@ A reader needs only the store's images, vectors and verdicts. Where the stored s
 links lag behind those, it finds its own, and relink.py later stores them.
 """
 
+import os
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -149,11 +151,9 @@ class Replica:
                 graph = snapshot.unpack(cache.write("graph", arrays), settings)
             revision = replace(revision, uncached=0)
 
-        def cached(
-            name: str, make: Callable[[], np.ndarray], counts: Sequence[int] = ()
-        ) -> np.ndarray:
-            key = replace(settings, root=None, manager="").to_json() if counts else position.token
-            return cache.array(name, f"{position.fit} {key}", make, counts)
+        def cached(name: str, make: Callable[[], np.ndarray], *facts: np.ndarray) -> np.ndarray:
+            key = replace(settings, root=None, manager="").to_json() if facts else position.token
+            return cache.array(name, f"{position.fit} {key}", make, *facts)
 
         revision = replace(revision, graph=replace(self._with_words(graph), cache=cached))
         with self._catching_up:
@@ -266,7 +266,9 @@ class Replica:
         return replace(graph, embed=words.terms) if words else graph
 
     def _cache(self, uuid: str) -> Cache:
-        return self._caches.setdefault(uuid, Cache(uuid))
+        # A copy of a file has the same uuid, and must not replace the original's entries.
+        place = os.path.realpath(name) if Path(name := self.store.name).is_file() else name
+        return self._caches.setdefault(uuid, Cache(ascii((uuid, place))))
 
 
 def _changed_terms(old: Corpus, new: Corpus, touched: Collection[str] | None) -> set[str]:
