@@ -60,6 +60,7 @@ def find_faults(replica: Replica, header: Header) -> list[str]:
         return [*faults, str(error).removeprefix(f"{store.name}: ")]
     if graph is None:
         return faults if header.pending else [*faults, "the scaling is missing"]
+    replica.cache(header.uuid).is_sound(thorough=True)  # which deletes it, if it is not
     if not _same_content(graph.corpus, replica.graph().corpus):
         faults.append("images or tags were changed outside gcapdb, which its caches have not seen")
     if header.pending:  # the links lag, as they may

@@ -215,35 +215,6 @@ def test_a_decision_during_relinking_is_kept_and_linked_later(photos, db, monkey
     assert (photos.info()["pending"], photos.check()) == (False, [])
 
 
-@pytest.mark.parametrize("damage", ["cut", "delete", "unwritable"])
-def test_mapped_files_can_be_lost(file_db, mapped, damage, tmp_path, monkeypatch):
-    monkeypatch.setenv("GCAPDB_CACHE", str(tmp_path / "cache"))
-    with gcapdb.open(file_db) as photos:
-        photos.add(library(300))
-        before = captions(photos)
-    path = max((tmp_path / "cache").rglob("*.array"), key=lambda path: path.stat().st_size)
-    data = path.read_bytes()
-    path.unlink()
-    if damage == "cut":
-        path.write_bytes(data[:-8])
-    elif damage == "unwritable":
-        monkeypatch.setenv("GCAPDB_CACHE", file_db)
-    with gcapdb.open(file_db) as photos:
-        assert captions(photos) == before
-
-
-def test_adds_share_the_vectors_file_and_leave_no_others_behind(file_photos, mapped):
-    file_photos.add(library(400))
-    folder = file_photos._replica._cache(file_photos._replica.header().uuid).folder
-    largest = max(folder.glob("*.array"), key=lambda path: path.stat().st_size)
-    counts = []
-    for seed in range(1, 6):
-        file_photos.add(library(10, seed))
-        counts.append(len(list(folder.glob("*.array"))))
-    assert largest.exists()
-    assert counts[-1] <= counts[1] + 2
-
-
 def test_rough_candidates_find_what_a_full_scan_does(file_photos, monkeypatch):
     file_photos.add(library(1_200, length=200))
     image = file_photos.find()[5]

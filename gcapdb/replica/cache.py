@@ -1,27 +1,35 @@
-"""Derived arrays on disk. Deleting them loses nothing.
+"""Derived arrays on disk. Deleting them loses nothing, and damage to them is noticed.
 
-An entry is an npz archive, whose checksums numpy verifies as it reads. Its large arrays lie in
-files of their own, which are mapped into memory, never changed, and shared with later entries.
+An entry is an npz archive, whose checksums numpy verifies as it reads. Each large array is an npy
+file, which is mapped into memory, never changed, and shared with later entries. Its name ends in
+its checksum. Reading gigabytes at each start would take seconds, so a checksum that has matched is
+trusted while the file's size, times and inode stay the same.
 """
 
 import hashlib
 import json
+import math
 import mmap
 import os
 import secrets
 import shutil
 import time
-import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from io import BytesIO
+from itertools import chain
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from gcapdb.files import cache_folder, replacing
+from gcapdb.graph.vectors import Gathered, Vectors, blocks
+from gcapdb.progress import log
 
-VERSION = 7  # raise it whenever the same store would give other arrays
+VERSION = 8  # raise it whenever the same store would give other arrays
 MAPPED_BYTES = 2**20
 DRIFT = 0.03  # the share of its facts that may change before an array is made again
 COUNTERS = 2_048  # of a tally, which then measures a change to within 3%
@@ -35,39 +43,37 @@ class Cache:
     """One collection's entries, one of each kind."""
 
     def __init__(self, uuid: str) -> None:
-        self.folder = cache_folder("collections") / _file_name(f"{uuid} {VERSION}")
+        name = hashlib.sha256(f"{uuid} {VERSION}".encode()).hexdigest()[:24]
+        self.folder = cache_folder("collections") / name
         self._recent: dict[str, Arrays] = {}
+        self._in_use = WeakValueDictionary[str, _File]()
+        self._sound = True
 
     def read(self, kind: str, *names: str) -> Arrays | None:
         """The whole entry, or some of its small arrays."""
         try:
-            with np.load(self._path(kind)) as archive:
+            with np.load(self.folder / f"{kind}.npz") as archive:
                 arrays = {name: archive[name] for name in names or archive}
             if not names:
                 files = json.loads(str(arrays.pop("files")))
-                maps = {x[0]: _mapped(self.folder / x[0], *x[1:]) for x in files.values()}
-                arrays |= {name: maps[x[0]] for name, x in files.items()}
+                arrays |= {name: self._mapped(file) for name, file in files.items()}
             return arrays
         except Exception:  # missing, or damaged in any way
             return None
 
     def write(self, kind: str, arrays: Mapping[str, Any]) -> Arrays:
-        """Returns the arrays, with the large ones mapped."""
-        arrays = {name: np.asarray(array) for name, array in arrays.items()}
-        large = {id(x): x for x in arrays.values() if x.nbytes >= MAPPED_BYTES}
-        maps = {key: x if _file_of(x) else self.spooled([x]) for key, x in large.items()}
-        arrays = {name: maps.get(id(array), array) for name, array in arrays.items()}
-        files = {name: file for name, array in arrays.items() if (file := _file_of(array))}
-        named = {n: (x.path.name, arrays[n].dtype.str, arrays[n].shape) for n, x in files.items()}
-        with suppress(OSError):  # a full or read-only cache only costs time
-            before = self._files(kind)
-            with replacing(self._path(kind)) as output:
-                small = {name: array for name, array in arrays.items() if name not in files}
-                np.savez(output, files=json.dumps(named), **small)
-            for file in files.values():
-                file.discard.detach()
-            self._evict(before)
-        return arrays
+        """Returns the arrays, with the large ones mapped. `Gathered` rows become one array."""
+        arrays = {
+            name: x if isinstance(x, Gathered) else np.asarray(x) for name, x in arrays.items()
+        }
+        large = {id(x): x for x in arrays.values() if x.shape and _size(x) >= MAPPED_BYTES}
+        replaced = set(self._files(kind)) - {self._file_of(x) for x in large.values()}
+        # Damage must not pass from those files into new ones, under a new checksum.
+        if self._verify(replaced):
+            with suppress(OSError):  # a full or read-only cache only costs time
+                arrays = self._write(kind, arrays, large)
+                self._evict(replaced)
+        return {name: np.asarray(array) for name, array in arrays.items()}
 
     def array(
         self, kind: str, key: str, make: Callable[[], np.ndarray], *facts: np.ndarray
@@ -89,27 +95,74 @@ class Cache:
         self._recent[kind] = entry
         return entry["array"]
 
-    def spool(self) -> "Spool":
-        return Spool(self.folder / f"{secrets.token_hex(12)}.array")
+    def is_sound(self, *, thorough: bool = False) -> bool:
+        """Whether every array given out still holds what was written. `thorough` reads them all.
 
-    def spooled(self, blocks: Iterable[np.ndarray]) -> np.ndarray:
-        spool = self.spool()
-        for block in blocks:
-            spool.append(block)
-        return spool.array()
+        If not, drop this object and all that came of its arrays. It will write nothing more.
+        """
+        return self._verify({*self._in_use.copy(), *self._files("*")} if thorough else ())
 
-    def _path(self, kind: str) -> Path:
-        return self.folder / f"{kind}.npz"
+    def _verify(self, in_full: Iterable[str]) -> bool:
+        files = dict(self._in_use.copy())
+        for name in in_full:
+            with suppress(OSError, ValueError):  # what cannot be mapped cannot mislead
+                files[name] = files.get(name) or _File.open(self.folder / name)
+                files[name].stamp = None
+        if self._sound and not all(file.is_sound() for file in files.values()):
+            self._sound = False
+            self._clear()
+        return self._sound
 
-    def _files(self, kind: str) -> set[str]:
-        entry = self.read(kind, "files")
-        return {name for name, *_ in json.loads(str(entry["files"])).values()} if entry else set()
+    def _clear(self) -> None:
+        """All entries go, since any may have been made from the damaged one."""
+        log.warning(f"{self.folder}: this cache was damaged, and will be made again.")
+        shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _evict(self, replaced: set[str]) -> None:
-        used = {name for path in self.folder.glob("*.npz") for name in self._files(path.stem)}
-        for path in *self.folder.glob("*.array"), *self.folder.glob(".*.tmp"):
-            if path.name not in used and (path.name in replaced or _age(path) > ORPHAN_SECONDS):
-                _delete(path)
+    def _mapped(self, name: str) -> np.ndarray:
+        file = self._in_use.get(name) or _File.open(self.folder / name)
+        if not file.is_sound():
+            self._clear()
+            raise OSError(f"{name} is damaged")
+        self._in_use[name] = file
+        return file.array()
+
+    def _write(self, kind: str, arrays: Arrays, large: Mapping[int, Vectors]) -> Arrays:
+        saved: dict[int, str] = {}
+        try:
+            for key, array in large.items():
+                saved[key] = self._file_of(array) or _save(array, self.folder)
+            files = {name: saved[id(x)] for name, x in arrays.items() if id(x) in saved}
+            small = {name: x for name, x in arrays.items() if name not in files}
+            with replacing(self.folder / f"{kind}.npz") as output:
+                np.savez(output, files=json.dumps(files), **small)
+        except OSError:
+            self._evict(saved.values())
+            raise
+        return small | {name: self._mapped(file) for name, file in files.items()}
+
+    def _file_of(self, array: Vectors) -> str | None:
+        """The file that holds just this array, if it is still there."""
+        base: Any = array
+        while isinstance(base, np.ndarray):
+            base = base.base
+        if not (isinstance(base, _File) and (self.folder / base.path.name).exists()):
+            return None
+        same = base.array().__array_interface__ == np.asarray(array).__array_interface__
+        return base.path.name if same else None
+
+    def _files(self, kinds: str) -> Iterable[str]:
+        for path in self.folder.glob(f"{kinds}.npz"):
+            if entry := self.read(path.stem, "files"):
+                yield from json.loads(str(entry["files"])).values()
+
+    def _evict(self, replaced: Iterable[str]) -> None:
+        used, unwanted = set(self._files("*")), set(replaced)
+        for path in self.folder.iterdir():
+            name = path.with_suffix(".npy").name
+            if path.suffix != ".npz" and name not in used:
+                with suppress(OSError):  # as on Windows, while it is mapped
+                    if name in unwanted or _age(path) > ORPHAN_SECONDS:
+                        path.unlink()
         for folder in self.folder.parent.iterdir():
             if _age(folder) > IDLE_SECONDS:
                 shutil.rmtree(folder)
@@ -131,77 +184,72 @@ def are_close(then: np.ndarray, now: np.ndarray) -> bool:
     return bool((np.square(then - now)[..., 1:].sum(axis=-1) <= DRIFT * then[..., 0]).all())
 
 
-class Spool:
-    """An array that comes in blocks of rows, and goes to disk if it is large and there is room."""
+class _File(mmap.mmap):
+    """An npy file, mapped. It outlives the file's deletion, but shows any change to it."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._blocks: list[np.ndarray] = []  # those that are not on disk
-        self._written = 0  # rows
-        self._refused = False
-        self._discard = weakref.finalize(self, _delete, path)
+    path: Path
+    stamp: str | None  # the file's, when its checksum last matched
 
-    def append(self, block: np.ndarray) -> None:
-        self._blocks.append(np.ascontiguousarray(block))
-        if not self._refused and sum(block.nbytes for block in self._blocks) >= MAPPED_BYTES:
-            self._flush()
+    @classmethod
+    def open(cls, path: Path) -> "_File":
+        with path.open("rb") as opened:
+            file = cls(opened.fileno(), 0, access=mmap.ACCESS_READ)
+        file.path, file.stamp = path, None
+        with suppress(OSError, ValueError):
+            file.stamp = path.with_suffix(".stamp").read_text("ascii")
+        return file
+
+    def is_sound(self) -> bool:
+        if self.size() != len(self):  # reading past the end of a file would kill the process
+            return False
+        stamp = _stamp(self.path)
+        if stamp != self.stamp:
+            if not self.path.stem.endswith(f"-{zlib.crc32(self):08x}"):
+                return False
+            self.stamp = stamp
+            _keep_stamp(self.path, stamp)
+        return True
 
     def array(self) -> np.ndarray:
-        if self._written and not self._refused:
-            self._flush(last=True)
-        if not self._written:
-            return np.concatenate(self._blocks)
-        dtype, shape = self._blocks[0].dtype, (self._written, *self._blocks[0].shape[1:])
-        array = _mapped(self._path, dtype.str, shape, temporary=True)
-        self._discard.detach()
-        return np.concatenate([array, *self._blocks]) if self._refused else array
-
-    def _flush(self, last: bool = False) -> None:
-        try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with self._path.open("r+b" if self._written else "wb") as file:
-                file.seek(0, os.SEEK_END)
-                file.writelines(block.reshape(-1).view(np.uint8).data for block in self._blocks)
-                if last:  # the file has no checksum that would show the damage of a power cut
-                    file.flush()
-                    os.fsync(file.fileno())
-        except OSError:
-            self._refused = True
-        else:
-            self._written += sum(map(len, self._blocks))
-            self._blocks = [self._blocks[0][:0].copy()]
+        start = BytesIO(self[:4_096])
+        np.lib.format.read_magic(start)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(start)
+        return np.ndarray(shape, dtype, self, start.tell())
 
 
-class _File(mmap.mmap):
-    path: Path
-    discard: weakref.finalize  # deletes the file, unless an entry has come to name it
+def _save(array: Vectors, folder: Path) -> str:
+    """Returns the new file's name."""
+    header, draft = BytesIO(), folder / f"{secrets.token_hex(8)}.npy"
+    fields = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+    np.lib.format.write_array_header_1_0(header, fields)
+    checksum = 0
+    with replacing(draft, durable=True) as file:  # or the stamp might outlast the data
+        for block in chain([header.getvalue()], (block.tobytes() for block in blocks(array))):
+            file.write(block)
+            checksum = zlib.crc32(block, checksum)
+    path = draft.rename(draft.with_stem(f"{draft.stem}-{checksum:08x}"))
+    # Backdated, or a change within the same tick of the file system's clock would not show.
+    os.utime(path, (time.time() - 10,) * 2)
+    _keep_stamp(path, _stamp(path))
+    return path.name
 
 
-def _mapped(path: Path, dtype: str, shape: Sequence[int], temporary: bool = False) -> np.ndarray:
-    with path.open("rb") as opened:
-        file = _File(opened.fileno(), 0, access=mmap.ACCESS_READ)
-    file.path, file.discard = path, weakref.finalize(file, _delete, path)
-    if not temporary:
-        file.discard.detach()
-    return np.ndarray(shape, dtype, file)
+def _stamp(path: Path) -> str:
+    try:
+        status = path.stat()
+    except OSError:
+        return "deleted"
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
 
 
-def _file_of(array: np.ndarray) -> _File | None:
-    """The file that holds just this array, if it is still there."""
-    base: Any = array
-    while isinstance(base, np.ndarray):
-        base = base.base
-    whole = isinstance(base, _File) and array.nbytes == len(base) and array.flags.c_contiguous
-    return base if whole and base.path.exists() else None
+def _keep_stamp(path: Path, stamp: str) -> None:
+    if path.exists():
+        with suppress(OSError):
+            path.with_suffix(".stamp").write_text(stamp, "ascii")
 
 
-def _delete(path: Path) -> None:
-    with suppress(OSError):  # as on Windows, while it is mapped
-        path.unlink()
-
-
-def _file_name(key: str) -> str:
-    return hashlib.sha256(key.encode()).hexdigest()[:24]
+def _size(array: Vectors) -> int:
+    return math.prod(array.shape) * array.dtype.itemsize
 
 
 def _age(path: Path) -> float:

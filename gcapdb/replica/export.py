@@ -2,9 +2,12 @@
 
 import zipfile
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import Any
+from io import BytesIO
+from tempfile import TemporaryFile
+from typing import IO, Any
 
 import numpy as np
 
@@ -17,7 +20,7 @@ from gcapdb.graph.graph import Graph
 from gcapdb.graph.labels import Labels
 from gcapdb.graph.neighbours import NOBODY, Links
 from gcapdb.images import BLOB
-from gcapdb.replica.cache import Cache, Spool
+from gcapdb.replica.cache import Cache
 from gcapdb.settings import Settings
 from gcapdb.store.protocol import GIVEN, RegionRecord, Store, region_id
 from gcapdb.vocabulary import term_key
@@ -100,24 +103,45 @@ def read_scaled(
     scalings: Scalings,
     cache: Cache,
 ) -> dict[str, Layer]:
-    """The scaled regions of the `images` among these ids, with large arrays in the cache."""
-    parts: dict[str, list[Layer]] = defaultdict(list)
-    spools: dict[tuple[str, str], Spool] = defaultdict(cache.spool)
-    for page in batches(images.tolist(), PAGE):
-        raw = _page(store, settings, ids, page)
-        if unfitted := raw.keys() - scalings.keys() - {BLOB}:
-            raise Unfitted([image for name in unfitted for image in raw[name].images.tolist()])
-        for name, layer in scale(raw, scalings).items():
-            if name != BLOB:
-                spools[name, "values"].append(layer.values[:])
-                if layer.joint is not None:
-                    spools[name, "joint"].append(layer.joint[:])
-                layer = Layer(layer.owner, layer.number, np.zeros(0))
-            parts[name].append(layer)
-    layers = {name: _joined(parts[name]) for name in sorted(parts)}
-    for (name, part), spool in spools.items():
-        layers[name] = replace(layers[name], **{part: spool.array()})
-    return layers
+    """The scaled regions of the `images` among these ids.
+
+    The vectors of many are mapped from files that have no names, and so go when they do.
+    """
+
+    def read(new_file: Callable[[], IO[bytes]]) -> dict[str, Layer]:
+        parts: dict[str, list[Layer]] = defaultdict(list)
+        files: dict[tuple[str, str], IO[bytes]] = defaultdict(new_file)
+        for page in batches(images.tolist(), PAGE):
+            raw = _page(store, settings, ids, page)
+            if unfitted := raw.keys() - scalings.keys() - {BLOB}:
+                raise Unfitted([image for name in unfitted for image in raw[name].images.tolist()])
+            for name, layer in scale(raw, scalings).items():
+                if name != BLOB:
+                    for part in "values", "joint":
+                        if (vectors := getattr(layer, part)) is not None:
+                            files[name, part].write(vectors[:].tobytes())
+                            dtypes[name, part] = vectors.dtype
+                    layer = Layer(layer.owner, layer.number, np.zeros(0))
+                parts[name].append(layer)
+        layers = {name: _joined(parts[name]) for name in sorted(parts)}
+        for (name, part), file in files.items():
+            rows = _contents(file).view(dtypes[name, part]).reshape(len(layers[name]), -1)
+            layers[name] = replace(layers[name], **{part: rows})
+        return layers
+
+    dtypes: dict[tuple[str, str], np.dtype] = {}
+    if len(images) > PAGE:
+        with suppress(OSError), ExitStack() as stack:  # a full or read-only cache costs memory
+            cache.folder.mkdir(parents=True, exist_ok=True)
+            return read(lambda: stack.enter_context(TemporaryFile(dir=cache.folder)))
+    return read(BytesIO)
+
+
+def _contents(file: IO[bytes]) -> np.ndarray:
+    if isinstance(file, BytesIO):
+        return np.frombuffer(file.getvalue(), np.uint8)
+    file.flush()
+    return np.asarray(np.memmap(file, np.uint8, "r"))
 
 
 def _page(

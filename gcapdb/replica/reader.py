@@ -90,6 +90,8 @@ class Replica:
         The graph keeps the earlier token, and so the next call reads those images again.
         """
         with self._catching_up:
+            if not all(cache.is_sound() for cache in list(self._caches.values())):
+                self._held, self._caches = None, {}
             for tries_left in reversed(range(TRIES)):
                 with self.store.reading():
                     header, held = self.header(), self._held
@@ -144,10 +146,10 @@ class Replica:
     def keep(self, revision: Revision) -> Revision:
         """Keeps this revision in memory, and in the cache if it is far ahead of the snapshot."""
         position, graph, settings = revision.position, revision.graph, revision.graph.settings
-        cache = self._cache(position.uuid)
+        cache = self.cache(position.uuid)
         if revision.uncached >= WORTH_CACHING:
             with self.progress.stage("Linking"):
-                arrays = snapshot.pack(graph, cache) | {"position": list(vars(position).values())}
+                arrays = snapshot.pack(graph) | {"position": list(vars(position).values())}
                 graph = snapshot.unpack(cache.write("graph", arrays), settings)
             revision = replace(revision, uncached=0)
 
@@ -164,7 +166,7 @@ class Replica:
         """From the store alone, with its scaling. None if that is missing for some modality."""
         settings, corpus = read_settings(self.store, header), read_images(self.store)
         fit, every = export.read_fit(self.store), np.arange(len(corpus))
-        scalings, cache = scalings_of(fit), self._cache(header.uuid)
+        scalings, cache = scalings_of(fit), self.cache(header.uuid)
         try:
             with self.progress.stage("Reading the collection"):
                 layers = read_scaled(self.store, settings, corpus.ids, every, scalings, cache)
@@ -208,7 +210,7 @@ class Replica:
             if header.pending:  # so the stored scopes may lag
                 fresh = with_scopes(fresh, scopes_of(old.vocabulary))
             renewed = with_new_regions(old, fresh)
-            scalings, cache = scalings_of(graph.fit), self._cache(header.uuid)
+            scalings, cache = scalings_of(graph.fit), self.cache(header.uuid)
             try:
                 layers = read_scaled(self.store, settings, fresh.ids, renewed, scalings, cache)
             except Unfitted:
@@ -227,7 +229,7 @@ class Replica:
         def age(position: Position) -> float:
             return ages.get(position.token, len(ages)) if position.can_reach(header) else np.inf
 
-        held, cache = self._held, self._cache(header.uuid)
+        held, cache = self._held, self.cache(header.uuid)
         best = age(held.position) if held else np.inf
         cached = best > 1 and cache.read("graph", "position")
         if cached and age(Position(*cached["position"].tolist())) < best:
@@ -257,7 +259,7 @@ class Replica:
     def _fitted(self, header: Header, settings: Settings, corpus: Corpus) -> Revision:
         """With a new scaling. `corpus` has no layers yet."""
         with self.progress.stage("Fitting"):
-            graph = export.fitted_graph(self.store, settings, corpus, self._cache(header.uuid))
+            graph = export.fitted_graph(self.store, settings, corpus, self.cache(header.uuid))
         position = Position(header.uuid, header.revision, journal.token(), header.fit, "")
         return Revision(position, graph, WORTH_CACHING)
 
@@ -265,7 +267,7 @@ class Replica:
         words = None if graph.embed else self.words(graph.settings.features)
         return replace(graph, embed=words.terms) if words else graph
 
-    def _cache(self, uuid: str) -> Cache:
+    def cache(self, uuid: str) -> Cache:
         # A copy of a file has the same uuid, and must not replace the original's entries.
         place = os.path.realpath(name) if Path(name := self.store.name).is_file() else name
         return self._caches.setdefault(uuid, Cache(ascii((uuid, place))))

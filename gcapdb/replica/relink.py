@@ -20,6 +20,7 @@ from gcapdb.graph.neighbours import NOBODY
 from gcapdb.graph.scopes import scopes_of
 from gcapdb.progress import log
 from gcapdb.replica import journal
+from gcapdb.replica.cache import Cache
 from gcapdb.replica.export import PAGE, read_centres, region_ids
 from gcapdb.replica.reader import WORTH_CACHING, Position, Replica, Revision
 from gcapdb.replica.writer import Writer, writing
@@ -34,12 +35,20 @@ class _Conflict(Exception):
     """Another client has stored links or a scaling."""
 
 
+class _Damaged(Exception):
+    """The graph may have come from a damaged cache."""
+
+
 def relink(replica: Replica) -> None:
     """Brings the stored links up to date with all commits so far. The caller holds no lock."""
     while (header := replica.store.header()) and header.pending:
         try:
-            _Relinker(replica, replica.revision(refit=True)).store_links()
+            cache = replica.cache(header.uuid)
+            cache.is_sound(thorough=True)  # if it is not, the reader starts again from the store
+            _Relinker(replica, replica.revision(refit=True), cache).store_links()
             break
+        except _Damaged:
+            continue
         except _Conflict:
             _wait_for_other_client(replica, header)
 
@@ -73,6 +82,8 @@ def with_stored_blobs(replica: Replica, clusterings: Iterable[str]) -> Graph:
     graph, header = revision.graph, replica.header()
     centres = read_centres(replica.store) if revision.position.fit == header.fit else {}
     if missing := [name for name in clusterings if name not in centres]:
+        if not replica.cache(header.uuid).is_sound(thorough=True):
+            return with_stored_blobs(replica, clusterings)
         with replica.progress.stage("Finding blobs"):
             centres |= {name: find_centres(graph.corpus, name) for name in missing}
         try:
@@ -87,8 +98,8 @@ def with_stored_blobs(replica: Replica, clusterings: Iterable[str]) -> Graph:
 
 
 class _Relinker:
-    def __init__(self, replica: Replica, revision: Revision) -> None:
-        self.replica, self.store = replica, replica.store
+    def __init__(self, replica: Replica, revision: Revision, cache: Cache) -> None:
+        self.replica, self.store, self.cache = replica, replica.store, cache
         self.position, self.graph = revision.position, revision.graph
         self.header = replica.header()  # as this run last left it
         # Whether nobody else has committed since the graph was read.
@@ -167,6 +178,8 @@ class _Relinker:
     @contextmanager
     def _writing(self) -> Iterator[Writer]:
         """The lock, for one commit."""
+        if not self.cache.is_sound():
+            raise _Damaged
         with writing(self.replica) as writer:
             found = writer.header
             as_left = (found.fit, found.linked) == (self.header.fit, self.header.linked)

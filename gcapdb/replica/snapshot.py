@@ -13,15 +13,15 @@ from gcapdb.graph.labels import Labels, ones
 from gcapdb.graph.links import Linked, Space
 from gcapdb.graph.neighbours import Links
 from gcapdb.graph.search import Index
-from gcapdb.graph.vectors import Gathered, Vectors, blocks
-from gcapdb.replica.cache import Arrays, Cache
+from gcapdb.graph.vectors import Gathered, Vectors
+from gcapdb.replica.cache import Arrays
 from gcapdb.settings import Settings
 from gcapdb.vocabulary import TermRecord
 
 SCATTERED = 0.25  # with this share of a file's vectors gone or added, it is written anew
 
 
-def pack(graph: Graph, cache: Cache) -> Arrays:
+def pack(graph: Graph) -> Arrays:
     corpus, details = graph.corpus, graph.corpus.details
     labels = corpus.labels, corpus.rejections, details.given, details.facets
     records = [vars(record) for record in corpus.vocabulary.values()]
@@ -37,7 +37,7 @@ def pack(graph: Graph, cache: Cache) -> Arrays:
     for n, (name, layer) in enumerate(corpus.layers.items()):
         parts = {"owner": layer.owner, "number": layer.number}
         for part, vectors in ("values", layer.values), ("joint", layer.joint):
-            parts |= {} if vectors is None else _under(part, _packed_vectors(vectors, cache))
+            parts |= {} if vectors is None else _under(part, _packed_vectors(vectors))
         if space := graph.spaces.get(name):
             parts |= _under("index", space.index.to_arrays())
             for part, linked in zip(("core", "all", "stored"), space.latest()):
@@ -77,7 +77,7 @@ def unpack(arrays: Arrays, settings: Settings) -> Graph:
     return Graph(settings, fit, corpus, spaces)
 
 
-def _packed_vectors(vectors: Vectors, cache: Cache) -> Arrays:
+def _packed_vectors(vectors: Vectors) -> Arrays:
     """The first part stays in its file, and the later ones are joined."""
     if not isinstance(vectors, Gathered):
         return {"first": vectors}
@@ -85,12 +85,12 @@ def _packed_vectors(vectors: Vectors, cache: Cache) -> Arrays:
     late = np.flatnonzero(slots >= len(first))
     gone = len(first) - (len(slots) - len(late))
     if len(late) + gone > SCATTERED * len(first):
-        return {"first": cache.spooled(blocks(vectors))}
+        return {"first": vectors}
     if not len(late):
         return {"first": first, "late": vectors.parts[-1][:0], "slots": slots}
     if len(vectors.parts) == 2:
         return {"first": first, "late": vectors.parts[1], "slots": slots}
-    joined = cache.spooled(blocks(Gathered(vectors.parts, slots[late])))
+    joined = Gathered(vectors.parts, slots[late])
     slots[late] = len(first) + np.arange(len(late))
     return {"first": first, "late": joined, "slots": slots}
 
