@@ -31,7 +31,7 @@ from skimage import data
 
 import gcapdb
 from gcapdb.graph.graph import Graph
-from gcapdb.graph.search import Index
+from gcapdb.graph.index import Index
 from gcapdb.review.api import Api, Request
 from gcapdb.settings import LENGTHS
 

@@ -16,7 +16,7 @@ from gcapdb.evaluation.compare import BATCH
 from gcapdb.evaluation.measures import Prediction
 from gcapdb.features.extraction import Extraction, extract_items
 from gcapdb.graph.corpus import Corpus
-from gcapdb.graph.fit import is_fitted_on
+from gcapdb.graph.fit import needs_refit
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.scopes import scoped
 from gcapdb.images import BLOB, Item, Problem, Region
@@ -199,7 +199,7 @@ def _as_value_errors() -> Iterator[None]:
 def _built(raw: Corpus, settings: Settings) -> Graph:
     """As a collection has it after one `add`: fitted again if a term is on nearly everything."""
     graph = scoped(Graph.build(raw, settings))
-    if not is_fitted_on(graph.fit, graph.corpus):
+    if needs_refit(graph.fit, graph.corpus, settings, "changed"):
         graph = Graph.build(replace(raw, vocabulary=graph.corpus.vocabulary), settings)
     graph.warm_up()
     return graph

@@ -15,8 +15,8 @@ from gcapdb.errors import StoreError
 from gcapdb.graph.blobs import assign
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
+from gcapdb.graph.index import NOBODY, Links
 from gcapdb.graph.links import Space
-from gcapdb.graph.neighbours import NOBODY, Links
 from gcapdb.graph.scopes import with_scopes
 from gcapdb.progress import Progress, log
 from gcapdb.replica import archive, export, journal, reader

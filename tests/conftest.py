@@ -112,3 +112,9 @@ def photos(db):
 def file_photos(file_db):
     with gcapdb.open(file_db) as collection:
         yield collection
+
+
+@pytest.fixture
+def approximate(monkeypatch):
+    """A search among a few hundred regions counts as large, and so gets an inverted index."""
+    monkeypatch.setattr("gcapdb.graph.index.EXACT_MEMBERS", 200)

@@ -94,8 +94,7 @@ def test_duplicates_give_one_blob_for_each_distinct_vector(clustering, distinct,
     assert capfd.readouterr().err == ""
 
 
-def test_assignment_is_the_nearest_centre_in_any_batch(monkeypatch):
-    monkeypatch.setattr(blobs, "CELLS", 4_000)
+def test_assignment_is_the_nearest_centre_in_any_batch():
     random = np.random.default_rng(0)
     centres = random.integers(0, 4, (40, 6)).astype(np.float32) + 1000.125  # many exact ties
     vectors = random.integers(0, 4, (300, 6)).astype(np.float32) + 1000.125

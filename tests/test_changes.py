@@ -9,10 +9,8 @@ from made_up import random_rows
 
 import gcapdb
 from gcapdb.files import cache_folder
-from gcapdb.graph import fit
 from gcapdb.graph.details import Details
 from gcapdb.graph.labels import Labels
-from gcapdb.queries import relevance
 from gcapdb.replica import cache, export, journal, reader
 
 
@@ -33,11 +31,6 @@ def mapped(monkeypatch):
     """As in a large collection: the arrays lie in files, and the scaling is fitted on a sample."""
     monkeypatch.setattr(cache, "MAPPED_BYTES", 2_000)
     monkeypatch.setattr(export, "SMALL", 100)
-
-
-@pytest.fixture
-def large(mapped, monkeypatch):
-    monkeypatch.setattr(fit, "needs_cells", lambda *sizes: True)
 
 
 def captions(photos):
@@ -108,44 +101,28 @@ def test_catching_up_past_the_journal_reads_only_the_new_vectors(photos, db, mon
         assert set(other.find(under="shoot 3")) <= set(other.find(term="t1"))
 
 
-def test_a_large_graph_takes_new_tags_as_a_delta(file_photos, large):
-    photos = file_photos
-    photos.add(library(1_000))
-    untagged, base = photos.find(only="untagged"), photos._replica.graph().matrix.base
-    for image in untagged[:3]:
-        photos.tag(image, "t1")
-        photos.suggest(untagged[-1])
-    photos.decide({(image, "t2"): "accepted" for image in untagged[2:40]})
-    photos.untag(untagged[2], "t1")
-    graph = photos._replica.graph()
-    matrix, fresh = graph.matrix, graph.assembled()
-    assert matrix.base is base
-
-    order = np.arange(matrix.size)
-    order[fresh.image_node[fresh.images]] = matrix.image_node[fresh.images]
-    order[fresh.facet_node[fresh.facet_node >= 0]] = matrix.facet_node[fresh.facet_node >= 0]
-    near = np.zeros(matrix.size, bool)
-    for name, rows in graph.corpus.core_rows.items():
-        order[fresh.region_node[name][rows]] = matrix.region_node[name][rows]
-        near[fresh.region_node[name][rows]] = True
-    found, expected = matrix.weights.toarray()[np.ix_(order, order)], fresh.weights.toarray()
-    links = np.outer(near, near)  # which may differ, as none was displaced
-    assert np.array_equal(found[~links], expected[~links])
-    assert expected[links & (found > 0)].sum() > 0.95 * expected[links].sum()
-    assert np.allclose(found, found.T)
-    assert np.allclose(matrix.degree[order], found.sum(axis=1), rtol=1e-5)
-
-    queries = graph.attach_stored(np.flatnonzero(~graph.corpus.core)[:20])
-    true = graph.walk.scores(queries, exact=True)
-    for solver, error in (graph.walk.by_pushes, 0.02), (graph.walk.by_table, 2e-3):
-        assert (np.abs(solver(queries) - true).sum(axis=1) < error * true.sum(axis=1)).all()
-    why = photos.explain(untagged[-1], "t2")
-    assert sum(each.share for each in why.evidence) == pytest.approx(why.score)
-
-    photos.untag(untagged[0], "t1")  # it leaves the core, which takes a new base
-    assert photos._replica.graph().matrix.delta is None
-    photos.add()
-    assert (photos.info()["pending"], photos.check()) == (False, [])
+def test_clients_of_a_large_collection_agree_at_each_revision(file_db, mapped, approximate):
+    with gcapdb.open(file_db) as photos:
+        photos.add(library(1_000))
+        untagged = photos.find(only="untagged")
+        changes = [
+            lambda: photos.tag(untagged[0], "t1"),
+            lambda: photos.decide({(image, "t2"): "accepted" for image in untagged[1:40]}),
+            lambda: photos.untag(untagged[0], "t1"),
+            lambda: photos.remove(untagged[1]),
+            lambda: photos.add(library(10, seed=1)),
+            lambda: photos.tag(untagged[50], "t3"),
+        ]
+        for step, change in enumerate(changes):
+            change()
+            weights, labels = photos.to_scipy()
+            with gcapdb.open(file_db) if step % 2 else afresh(file_db) as other:
+                theirs, their_labels = other.to_scipy()
+                assert labels == their_labels
+                assert abs(weights - theirs).max() < 1e-5
+                assert captions(photos) == [pytest.approx(x, rel=1e-4) for x in captions(other)]
+        photos.add()
+        assert (photos.info()["pending"], photos.check()) == (False, [])
 
 
 def test_a_large_collection_puts_a_refit_off_until_add(file_photos, mapped, caplog):
@@ -187,14 +164,11 @@ def test_calibration_serves_later_processes_until_the_tags_have_grown(file_db, m
             photos.suggest()
 
 
-def test_a_translation_table_stores_its_blobs_and_leaves_the_links(photos, monkeypatch):
+def test_a_translation_table_stores_its_blobs(photos):
     photos.add(random_rows(60))
-    changes, commit = [], photos._store.commit
-    monkeypatch.setattr(photos._store, "commit", lambda x: (changes.append(x), commit(x)))
     photos.caption(random_rows(1, 5)[0], method="corr", blobs=4)
     (row,) = photos.cypher("MATCH (r:Region)-[:IN_BLOB]->(:Blob) RETURN count(r) AS n")
     assert (row["n"], photos.check()) == (photos.info()["regions"], [])
-    assert not any(change.links for change in changes)
 
 
 def test_a_decision_during_relinking_is_kept_and_linked_later(photos, db, monkeypatch):
@@ -213,15 +187,6 @@ def test_a_decision_during_relinking_is_kept_and_linked_later(photos, db, monkey
     assert (photos.find(term="late"), photos.info()["pending"]) == (["u000"], True)
     photos.add()
     assert (photos.info()["pending"], photos.check()) == (False, [])
-
-
-def test_rough_candidates_find_what_a_full_scan_does(file_photos, monkeypatch):
-    file_photos.add(library(1_200, length=200))
-    image = file_photos.find()[5]
-    expected = file_photos.similar(image=image, only="untagged").ids
-    monkeypatch.setattr(relevance, "MANY_IMAGES", 100)
-    monkeypatch.setattr(relevance, "CANDIDATES", 100)
-    assert len({*file_photos.similar(image=image, only="untagged").ids} & {*expected}) >= 9
 
 
 @pytest.mark.parametrize("seed", range(5))

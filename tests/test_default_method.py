@@ -12,8 +12,8 @@ import gcapdb
 from gcapdb import Region
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
+from gcapdb.graph.index import Index
 from gcapdb.graph.regression import RIDGE, regression_shares
-from gcapdb.graph.search import Index
 from gcapdb.methods import MethodOptions, make_method
 from gcapdb.settings import preset
 from gcapdb.vocabulary import TermRecord

@@ -6,9 +6,8 @@ import pytest
 
 import gcapdb
 from gcapdb.files import cache_folder
-from gcapdb.graph.cells import Cells
+from gcapdb.graph.index import Cells, Index
 from gcapdb.graph.links import Space
-from gcapdb.graph.search import Index
 from gcapdb.store import open_store
 
 UNSCALED = {"region": gcapdb.Modality(k=3, scaling="none")}
@@ -115,15 +114,18 @@ def test_the_scaling_is_fitted_again_when_the_core_has_doubled(file_photos):
     assert distance() == pytest.approx(2 / np.std([0, 2, 10, 20]))
 
 
-def test_approximate_links_recall_the_exact_ones_also_after_an_update():
+def test_approximate_links_recall_the_exact_ones_whatever_the_order_of_changes(approximate):
     random = np.random.default_rng(0)
-    centres = random.normal(size=(60, 16))[random.integers(60, size=14_000)]
+    centres = random.normal(size=(60, 16))[random.integers(60, size=8_000)]
     vectors = np.float32(centres + 0.6 * random.normal(size=centres.shape))
-    core, old = np.arange(len(vectors)), np.arange(12_000)
-    cells = Cells.fit(vectors, old, 5)
-    before = Space(vectors[old], old, 5, cells)
-    assert len(before.all_links.rows) == len(old)
-    found = before.updated(vectors, core, old).all_links.links
-    exact = Space(vectors, core, 5).all_links.links
+    core = random.random(len(vectors)) < 0.7
+    cells = Cells.fit(vectors, np.flatnonzero(core), 5)
     assert cells.probes < len(cells.centres) / 4
-    assert (found.near[:, :, None] == exact.near[:, None]).any(axis=2).mean() >= 0.98
+    space = Space(vectors, np.flatnonzero(core), 5, cells)
+    for changes in 0, 3, 100, 1_200, 3:
+        core[random.choice(len(core), changes)] ^= True
+        space = space.updated(vectors, np.flatnonzero(core), None)
+        found = space.all_links.links.near
+        assert (found == Space(vectors, space.core, 5, cells).all_links.links.near).all()
+    exact = Space(vectors, space.core, 5).all_links.links.near
+    assert 0.99 <= (found[:, :, None] == exact[:, None]).any(axis=2).mean() < 1

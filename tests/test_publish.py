@@ -5,7 +5,6 @@ import pytest
 from made_up import random_rows
 
 import gcapdb
-from gcapdb.queries import similar
 from gcapdb.sync import publish
 
 ROWS = [
@@ -107,10 +106,8 @@ def test_under_the_paper_preset_similar_images_are_the_walks(file_photos, caplog
         file_photos.publish(vectors=True)
 
 
-def test_among_very_many_images_most_neighbours_are_still_found(file_photos, monkeypatch):
+def test_among_very_many_images_most_neighbours_are_still_found(file_photos, approximate):
     file_photos.add(random_rows(1_700, length=16, tagged=False))
-    monkeypatch.setattr(similar, "EXACT_NEIGHBOURS", 1_000)
-    monkeypatch.setattr(similar, "PROBES", 12)
     file_photos.publish()
     for image in "i000", "i1234":
         found = dict(named(file_photos, "similar-images", image=image))

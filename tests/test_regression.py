@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.optimize import nnls
 
+from gcapdb.graph.index import Index
 from gcapdb.graph.regression import RIDGE, non_negative_solve, regression_shares
-from gcapdb.graph.search import Index
 from gcapdb.graph.vectors import Gathered
 
 

@@ -82,13 +82,11 @@ def test_loops_compile_in_a_read_only_install_with_no_home(tmp_path):
     (tmp_path / "gcapdb/graph").chmod(0o555)
     nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(tmp_path / "gcapdb/graph"))
     code = """
-import numpy as np
-from gcapdb.graph import kernels, scan_kernels
-heap, near = np.float32([[9, 5]]), np.int64([[0, 1]])
-scan_kernels._replace_worst(heap, near, 0, 2.0, 7)
-print(kernels.sweep.stats.cache_path, near[0].tolist())
+import gcapdb
+rows = [[[n % 2, n / 100]] for n in range(80)]  # so many that the compiled solver is used
+print(*gcapdb.GCap().fit(rows, ["even", "odd"] * 40).predict(rows)[:2])
 """
-    assert python(code, PYTHONPATH=str(tmp_path), **nowhere) == "None [1, 7]\n"
+    assert python(code, PYTHONPATH=str(tmp_path), **nowhere) == "even odd\n"
 
 
 def test_progressive_jpegs_take_turns_and_a_lack_of_memory_is_not_called_damage(tmp_path):

@@ -9,7 +9,7 @@ from gcapdb.errors import InputError
 from gcapdb.graph.corpus import Corpus, sample
 from gcapdb.graph.fit import fit_and_scale
 from gcapdb.graph.graph import Graph
-from gcapdb.graph.search import knn
+from gcapdb.graph.index import nearest
 
 HOLDOUT = 0.2
 NEIGHBOURS = 40
@@ -60,7 +60,8 @@ def near_duplicates(graph: Graph) -> np.ndarray:
     layer = corpus.layers[modality]
     layer = layer.take(corpus.core_rows[modality])
     vectors = np.ascontiguousarray(graph.fit[modality].scaling.unguided(layer.means()))
-    squares, near = knn(vectors, vectors, min(NEIGHBOURS, len(vectors)))
+    links = nearest(vectors, vectors, min(NEIGHBOURS, len(vectors)))
+    squares, near = np.square(links.distance), links.near
     usual = np.median(squares[:, -1])
     before_gap = np.pad(GAP * squares[:, :-1] < squares[:, 1:], ((0, 0), (0, 1)))
     in_sequence, options = _in_sequence(corpus, layer.images, near), []

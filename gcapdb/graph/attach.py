@@ -2,18 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
 
 from gcapdb.graph.corpus import Corpus, Layer
-from gcapdb.graph.matrix import Attachment, link_weights
-from gcapdb.graph.neighbours import NOBODY, Links
+from gcapdb.graph.index import NOBODY, Links
+from gcapdb.graph.matrix import Attachment, Matrix, link_weights
+from gcapdb.graph.names import Names
 from gcapdb.graph.regression import regression_shares
-
-if TYPE_CHECKING:
-    from gcapdb.graph.graph import Graph
 
 TOTAL_LINKS = 12.0  # a scene's edges together weigh as much as this many full links
 EVEN_CORE = 15  # with this many tagged images, the regression and a plain vote count the same
@@ -21,48 +18,55 @@ VOTE_SHARPNESS = 3.0
 LEAST_NAME = 3e-4  # a name that adds less to its term's share gets no edge
 
 
-def attach(graph: "Graph", queries: Corpus, links: Mapping[str, Links], facets: bool) -> Attachment:
+def attach(
+    matrix: Matrix,
+    queries: Corpus,
+    links: Mapping[str, Links],
+    names: Names | None,
+    regressed: str | None,
+    facets: bool,
+) -> Attachment:
     """The queries' nodes and edges. With `facets` false, they get no edges from their facets."""
-    matrix, edges = graph.matrix, {}
+    edges = {}
     for modality, layer in queries.layers.items():
-        if modality == graph.regressed:
-            edges[modality] = _regressed(graph, modality, links[modality])
+        if modality == regressed:
+            edges[modality] = _regressed(matrix, modality, links[modality])
         elif modality in matrix.region_node:
             edges[modality] = matrix.links(modality, layer, links.get(modality))
-    whole = graph.corpus.modality() or ""
-    if whole in edges and (graph.names or len(matrix.facet_weight)):
+    whole = matrix.corpus.modality() or ""
+    if whole in edges and (names or len(matrix.facet_weight)):
         # The unit of a share is what the links bring to a term that every linked image has.
         unit = edges[whole] @ matrix.passing if len(matrix.images) else np.full(1, 1e-3)
-        shares = _names_and_facets(graph, queries, queries.layers[whole], facets)
+        shares = _names_and_facets(matrix, names, queries, queries.layers[whole], facets)
         edges[whole] += sparse.csr_array(shares.multiply(unit[:, None]), dtype=np.float32)
     return matrix.attach(queries, edges)
 
 
-def _regressed(graph: "Graph", name: str, links: Links) -> sparse.csr_array:
+def _regressed(matrix: Matrix, name: str, links: Links) -> sparse.csr_array:
     """Regions × nodes: links weighed by regression, which a vote replaces while tags are few."""
-    modality, tagged = graph.settings.modality(name), len(graph.corpus.core_images)
+    modality, tagged = matrix.settings.modality(name), len(matrix.corpus.core_images)
     vote = link_weights(links, replace(modality, sharpness=VOTE_SHARPNESS)) * (links.near != NOBODY)
     vote /= np.maximum(vote.sum(axis=1, keepdims=True), 1e-30)
     trust = tagged / (tagged + EVEN_CORE)
-    shares = trust * regression_shares(graph.spaces[name].vectors, links) + (1 - trust) * vote
-    edges = graph.matrix.shared_out(name, links, shares)
+    vectors = matrix.corpus.layers[name].values
+    shares = trust * regression_shares(vectors, links) + (1 - trust) * vote
+    edges = matrix.shared_out(name, links, shares)
     scale = TOTAL_LINKS * trust * modality.link_weight / np.maximum(edges.sum(axis=1), 1e-30)
     return sparse.csr_array(edges.multiply(scale[:, None]), dtype=np.float32)
 
 
 def _names_and_facets(
-    graph: "Graph", queries: Corpus, layer: Layer, facets: bool
+    matrix: Matrix, names: Names | None, queries: Corpus, layer: Layer, facets: bool
 ) -> sparse.csr_array:
     """Regions × nodes: the edges to terms and facets, in units of all of a region's links."""
-    matrix = graph.matrix
     to_terms = np.zeros((len(layer), matrix.terms))
     to_facets = sparse.csr_array((len(layer), matrix.size))
-    if graph.names and layer.joint is not None:
-        shares = graph.names.shares(layer.joint[:])
+    if names and layer.joint is not None:
+        shares = names.shares(layer.joint[:])
         to_terms += np.where(shares > LEAST_NAME, shares, 0)
     if facets and len(matrix.facet_weight):
-        members = queries.facets.under(graph.corpus.facets.values)[layer.owner]
-        to_terms += (members @ graph.corpus.events).toarray()
+        members = queries.facets.under(matrix.corpus.facets.values)[layer.owner]
+        to_terms += (members @ matrix.corpus.events).toarray()
         live = np.flatnonzero(matrix.facet_weight)
         nodes = matrix.facet_node[live]
         entries = matrix.facet_weight[live] / matrix.passing[nodes], (live, nodes)

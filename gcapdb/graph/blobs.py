@@ -1,10 +1,12 @@
 """Blob tokens: clusters of region vectors, which make a vocabulary for what images show."""
 
+import faiss
 import numpy as np
+from threadpoolctl import threadpool_limits
 
-from gcapdb.batches import slices
 from gcapdb.errors import InputError
 from gcapdb.graph.corpus import Corpus
+from gcapdb.graph.index import nearest
 from gcapdb.graph.vectors import Vectors
 
 GMEANS = "gmeans"
@@ -17,7 +19,6 @@ SMALLEST_TESTED = 16  # fewer regions tell the normality test too little
 CRITICAL = 1.8692  # the Anderson-Darling statistic at a significance of 0.0001
 USUAL = 0.385  # that statistic's mean on normal samples
 SIMULATIONS = 3
-CELLS = 2**22  # distances held at once
 
 
 def clustering_name(count: int | None) -> str:
@@ -44,26 +45,7 @@ def find_centres(corpus: Corpus, clustering: str) -> np.ndarray:
 
 def assign(vectors: Vectors, centres: np.ndarray) -> np.ndarray:
     """Each vector's nearest centre, whatever else is in the batch; ties go to the lower one."""
-    centres = centres.astype(np.float64)
-    blobs = np.empty(len(vectors), np.int32)
-    for batch in slices(len(vectors), CELLS // max(centres.shape)):
-        blobs[batch] = _nearest(vectors[batch], centres)
-    return blobs
-
-
-def _nearest(vectors: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    vectors = vectors.astype(np.float64)
-    lengths = np.square(centres).sum(axis=1)
-    distances = vectors @ (-2 * centres.T)
-    distances += lengths
-    nearest = distances.argmin(axis=1)
-    # A matrix product's rounding varies with its shape, so close calls are settled one by one.
-    slack = 1e-10 * (lengths.max() + np.square(vectors).sum(axis=1))
-    close = distances <= (distances.min(axis=1) + slack)[:, None]
-    for row in np.flatnonzero(np.count_nonzero(close, axis=1) > 1):
-        rivals = np.flatnonzero(close[row])
-        nearest[row] = rivals[np.square(centres[rivals] - vectors[row]).sum(axis=1).argmin()]
-    return nearest
+    return nearest(vectors, np.asarray(centres, np.float32), 1).near[:, 0]
 
 
 def kmeans(vectors: np.ndarray, count: int) -> np.ndarray:
@@ -81,8 +63,6 @@ def gmeans(vectors: np.ndarray) -> np.ndarray:
 
     Each round halves the clusters that fail the test, and then runs k-means on all of them.
     """
-    from threadpoolctl import threadpool_limits
-
     points, mean = _centred(vectors)
     centres, blobs = np.zeros_like(points[:1]), np.zeros(len(points), int)
     for change, direction in (_split_all, 1), (_join_all, -1):
@@ -128,13 +108,10 @@ def _split_all(clusters: list[np.ndarray], centres: np.ndarray) -> np.ndarray:
 
 def _join_all(clusters: list[np.ndarray], centres: np.ndarray) -> np.ndarray:
     """Rejoins nearest neighbours that are normal together: early rounds cut through clusters."""
-    from scipy.spatial.distance import cdist
-
-    distances = cdist(centres, centres)
-    np.fill_diagonal(distances, np.inf)
-    nearest, joined = distances.argmin(axis=1), dict(enumerate(centres))
-    for one, other in enumerate(nearest.tolist()):
-        if one < other and nearest[other] == one:
+    closest = nearest(centres, centres, 2).without(np.arange(len(centres))).near[:, 0]
+    joined = dict(enumerate(centres))
+    for one, other in enumerate(closest.tolist()):
+        if one < other and closest[other] == one:
             members = np.vstack([clusters[one], clusters[other]])
             if len(members) >= SMALLEST_TESTED and _halves(members) is None:
                 joined[one] = members.mean(axis=0)
@@ -186,8 +163,6 @@ def _main_axis(points: np.ndarray) -> np.ndarray:
 
 def _refine(points: np.ndarray, start: np.ndarray, rounds: int) -> tuple[np.ndarray, np.ndarray]:
     """k-means from `start`: the centres that have members, and each point's centre."""
-    import faiss
-
     model = faiss.Kmeans(
         points.shape[1],
         len(start),

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from gcapdb.graph.details import Details, facet_pairs
 from gcapdb.graph.labels import Labels, ranges
-from gcapdb.graph.vectors import Vectors, by_row
+from gcapdb.graph.vectors import Vectors
 from gcapdb.images import BLOB, REGION, SCENE, Item, Region
 from gcapdb.vocabulary import Vocabulary, find_term, term_key
 
@@ -59,13 +59,6 @@ class Layer:
         images = np.atleast_1d(images).astype(self.owner.dtype)  # or numpy would convert `owner`
         starts = np.searchsorted(self.owner, images)
         return ranges(starts, np.searchsorted(self.owner, images, "right") - starts)
-
-    @cached_property
-    def signs(self) -> np.ndarray:
-        """Integers × regions: each vector's sign bits, 64 to an integer, for a rough comparison."""
-        whole = self.values.shape[1] // 64 * 64
-        bits = by_row(self.values, lambda vectors: np.packbits(vectors[:, :whole] > 0, axis=1))
-        return np.ascontiguousarray(bits.view(np.uint64).T)
 
 
 class Positions(Mapping[str, int]):

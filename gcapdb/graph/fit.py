@@ -3,13 +3,13 @@
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from gcapdb.blas import one_thread
-from gcapdb.graph.cells import Cells, needs_cells
 from gcapdb.graph.corpus import Corpus, Layer
+from gcapdb.graph.index import Cells
 from gcapdb.graph.scaling import Scaling, fit_scaling
 from gcapdb.images import BLOB, SCENE
 from gcapdb.settings import Settings
@@ -52,9 +52,8 @@ def with_cells(scalings: Scalings, corpus: Corpus, settings: Settings) -> Fit:
     """The whole fit, given the scalings and the corpus that they have scaled."""
     fit = {}
     for name, layer in corpus.vector_layers.items():
-        core, cells = corpus.core_rows[name], None
-        if needs_cells(len(core), *layer.values.shape):
-            cells = Cells.fit(layer.values, core, settings.modality(name).k)
+        core = corpus.core_rows[name]
+        cells = Cells.fit(layer.values, core, settings.modality(name).k)
         fit[name] = Fitted(scalings[name], cells, len(core), len(layer))
     return fit
 
@@ -64,52 +63,43 @@ def scalings_of(fit: Fit) -> Scalings:
 
 
 def needs_refit(
-    fit: Fit, corpus: Corpus, settings: Settings, *, rescoped: bool, postpone: bool, storing: bool
+    fit: Fit,
+    corpus: Corpus,
+    settings: Settings,
+    when: Literal["changed", "due", "overdue"] = "due",
+    *,
+    rescoped: bool = False,
 ) -> bool:
-    """Whether to fit again now. That is normally when the fit is `outgrown`.
+    """Whether to fit again, for a caller that does so `when` the fit is in this state.
 
-    A reader of a large collection may `postpone` it until a core has grown fourfold. A client that
-    is `storing` a fit of its own fits again after any change, so that what gets stored does not
-    depend on when it happened to read.
-    """
-    if storing and not is_fitted_on(fit, corpus):
-        return True
-    if not outgrown(fit, corpus, settings, rescoped=rescoped):
-        return False
-    return not postpone or any(
-        corpus.tagged_with(name) >= settings.small_core and len(rows) >= 4 * fit[name].core
-        for name, rows in corpus.core_rows.items()
-        if name in fit
-    )
+    It has `changed` as soon as the counts of regions are not those that it was made on.
 
+    It is `due` if a modality has come or gone, or its core has doubled or shrunk to a third, or
+    it has no core and has doubled. If terms have just been `rescoped`, it is enough that the core
+    has shrunk by a tenth, because the scaling has learnt from those terms too.
 
-def is_fitted_on(fit: Fit, corpus: Corpus) -> bool:
-    """Whether the corpus has the counts of regions that the fit was made on."""
-    layers = corpus.vector_layers
-    sizes = {name: (len(corpus.core_rows[name]), len(layers[name])) for name in layers}
-    return sizes == {name: (fitted.core, fitted.total) for name, fitted in fit.items()}
-
-
-def outgrown(fit: Fit, corpus: Corpus, settings: Settings, *, rescoped: bool = False) -> bool:
-    """Whether a modality has come or gone, or its core has doubled or shrunk to a third.
-
-    With no core, whether the modality has doubled. If terms have just been `rescoped`, it is enough
-    that the core has shrunk by a tenth, because the scaling has learnt from those terms too.
+    It is `overdue` if a core has grown fourfold.
     """
 
-    def has_changed(name: str) -> bool:
+    def is_stale(name: str) -> bool:
         core, total, fitted = len(corpus.core_rows[name]), len(corpus.layers[name]), fit[name]
+        on_core = corpus.tagged_with(name) >= settings.small_core
+        if when == "changed":
+            return (core, total) != (fitted.core, fitted.total)
+        if when == "overdue":
+            return on_core and core >= max(4 * fitted.core, 1)
         if rescoped and core < 0.9 * fitted.core:
             return True
         if not core:
             return total >= 2 * fitted.total
-        if 3 * core <= fitted.core:
-            return True
-        if corpus.tagged_with(name) < settings.small_core and total == fitted.total:
-            return False  # with so few tags, it would be fitted on all the same regions again
-        return core >= 2 * fitted.core
+        # With few tags and no new region, it would be fitted on all the same regions again.
+        return 3 * core <= fitted.core or (
+            core >= 2 * fitted.core and (on_core or total != fitted.total)
+        )
 
-    return fit.keys() != corpus.vector_layers.keys() or any(map(has_changed, fit))
+    if when != "overdue" and fit.keys() != corpus.vector_layers.keys():
+        return True
+    return any(map(is_stale, fit.keys() & corpus.vector_layers.keys()))
 
 
 def scale(raw: Mapping[str, Layer], scalings: Scalings) -> dict[str, Layer]:

@@ -10,11 +10,11 @@ from gcapdb.errors import GcapError
 from gcapdb.graph.attach import attach
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.fit import Fit, fit_and_scale, scale, scalings_of
+from gcapdb.graph.index import Links
 from gcapdb.graph.links import Space
 from gcapdb.graph.matrix import Attachment, Matrix
 from gcapdb.graph.merge import Moves
 from gcapdb.graph.names import Embed, Names
-from gcapdb.graph.neighbours import Links
 from gcapdb.graph.walk import ArrayCache, Walk, no_cache
 from gcapdb.images import SCENE
 from gcapdb.progress import log
@@ -32,7 +32,6 @@ class Graph:
     centres: Mapping[str, np.ndarray] = field(default_factory=dict)  # of blobs, by clustering
     cache: ArrayCache = field(default_factory=lambda: no_cache)
     embed: Embed | None = None  # the text model, if the features have one
-    earlier: tuple[Matrix, Names | None] | None = None  # a large graph extends these
 
     @classmethod
     def build(cls, raw: Corpus, settings: Settings) -> "Graph":
@@ -52,38 +51,17 @@ class Graph:
             else:
                 k = self.settings.modality(name).k
                 spaces[name] = Space(layer.values, core, k, self.fit[name].cells)
-        earlier = self.earlier
-        if self.is_large and "matrix" in self.__dict__:
-            earlier = self.matrix, self.__dict__.get("names")
-        return replace(self, corpus=corpus, spaces=spaces, cache=no_cache, earlier=earlier)
-
-    @property
-    def is_large(self) -> bool:
-        """Whether the search is approximate. Then links need not equal those of a bulk build."""
-        return any(fitted.cells for fitted in self.fit.values())
+        return replace(self, corpus=corpus, spaces=spaces, cache=no_cache)
 
     @cached_property
     def matrix(self) -> Matrix:
-        if self.earlier and self.earlier[0].settings == self.settings:
-            extended = self.earlier[0].extended(self.corpus, self._links_of)
-            if extended:
-                return extended
-        return self.assembled()
-
-    def assembled(self) -> Matrix:
-        """The matrix made afresh, with its nodes in the corpus's order."""
         links = {name: space.core_links.links for name, space in self.spaces.items()}
         return Matrix(self.corpus, links, self.settings)
 
-    def ordered_matrix(self) -> Matrix:
-        """With its nodes in the corpus's order, which an extended matrix does not keep."""
-        return self.matrix if self.matrix.delta is None else self.assembled()
-
     @cached_property
     def walk(self) -> Walk:
-        # An extended matrix numbers its nodes in its own way, so no other process shares its table.
-        cache = self.cache if self.matrix.delta is None else no_cache
-        return Walk(self.matrix, self.corpus.frequency, cache, self.is_large)
+        large = any(fitted.cells for fitted in self.fit.values())
+        return Walk(self.matrix, self.corpus.frequency, self.cache, large)
 
     @cached_property
     def regressed(self) -> str | None:
@@ -99,8 +77,6 @@ class Graph:
         scenes = self.corpus.layers.get(SCENE)
         if not (self.embed and self.settings.names and scenes and scenes.joint is not None):
             return None
-        if self.earlier and self.earlier[1] and self.matrix.delta is not None:
-            return self.earlier[1]
         try:
             return Names.fit(self.corpus, self.embed, self.settings.names)
         except GcapError as error:
@@ -134,7 +110,8 @@ class Graph:
     def attach(
         self, queries: Corpus, links: Mapping[str, Links] | None = None, *, facets: bool = True
     ) -> Attachment:
-        return attach(self, queries, self.neighbours(queries) if links is None else links, facets)
+        links = self.neighbours(queries) if links is None else links
+        return attach(self.matrix, queries, links, self.names, self.regressed, facets)
 
     def attach_stored(self, images: np.ndarray) -> Attachment:
         return self.attach(*self.as_queries(images))
@@ -155,9 +132,6 @@ class Graph:
             if len(places := np.flatnonzero(~search)):
                 links[name].put(places, space.links_of(rows[places]))
         return queries, links
-
-    def _links_of(self, modality: str, rows: np.ndarray) -> Links:
-        return self.spaces[modality].links_of(rows)
 
     def _k(self, name: str) -> int:
         return max(self.spaces[name].k, self.settings.regression if name == self.regressed else 0)

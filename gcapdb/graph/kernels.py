@@ -72,7 +72,7 @@ def sweep(weights: Rows, onward: np.ndarray, table: np.ndarray, terms: int) -> N
 
 @compiled(nogil=True, fastmath=True)
 def push_walks(
-    weights: tuple[Rows, Rows],
+    weights: Rows,
     scratch: Scratch,
     queries: Queries,
     group: int,
@@ -84,9 +84,8 @@ def push_walks(
 ) -> np.ndarray:
     """The net flow along each link into the core, for one walk from each `group` images.
 
-    The core's weights are the sum of a base and a delta. The flows' errors, weighted by the
-    `importance` of their nodes, stay within `tolerance` of their total. If `arrived` has a column
-    for each term, walks end at terms, and are counted there.
+    The flows' errors, weighted by the `importance` of their nodes, stay within `tolerance` of their
+    total. If `arrived` has a column for each term, walks end at terms, and are counted there.
     """
     state, links = scratch.state, queries.links
     flow = np.zeros(len(links.data))
@@ -157,7 +156,7 @@ def _solve_image(
 
 @compiled(fastmath=True)
 def _drain(
-    weights: tuple[Rows, Rows],
+    weights: Rows,
     scratch: Scratch,
     seen: int,
     ends: np.ndarray,
@@ -167,7 +166,8 @@ def _drain(
 ) -> tuple[int, bool]:
     """Pushes until no node past the first `sinks` is over `epsilon`. Tells whether any was."""
     state, queue, visited = scratch.state, scratch.queue, scratch.seen
-    head, tail, late = 0, 0, weights[1].indptr
+    indptr, indices, data = weights
+    head, tail = 0, 0
     # The ends go first; then whatever an earlier, larger epsilon left behind.
     for nodes in (ends, visited[:seen]):
         for node in nodes:
@@ -184,26 +184,24 @@ def _drain(
         state[node, X] += step
         state[node, RESIDUAL], state[node, MARK] = 0, SEEN
         step *= 1 - restart
-        for part in range(2 if late[node + 1] > late[node] else 1):
-            indptr, indices, data = weights[part]
-            for edge in range(np.uint64(indptr[node]), np.uint64(indptr[node + 1])):
-                other = np.uint32(indices[edge])
-                mark = state[other, MARK]
-                residual = state[other, RESIDUAL] + step * data[edge]
-                state[other, RESIDUAL] = residual
-                visited[seen] = other
-                seen += mark == UNSEEN
-                state[other, MARK] = max(mark, SEEN)
-                if residual > epsilon * state[other, DEGREE] and mark != QUEUED and other >= sinks:
-                    state[other, MARK] = QUEUED
-                    queue[tail] = other
-                    tail = tail + 1 if tail + 1 < len(queue) else 0
+        for edge in range(np.uint64(indptr[node]), np.uint64(indptr[node + 1])):
+            other = np.uint32(indices[edge])
+            mark = state[other, MARK]
+            residual = state[other, RESIDUAL] + step * data[edge]
+            state[other, RESIDUAL] = residual
+            visited[seen] = other
+            seen += mark == UNSEEN
+            state[other, MARK] = max(mark, SEEN)
+            if residual > epsilon * state[other, DEGREE] and mark != QUEUED and other >= sinks:
+                state[other, MARK] = QUEUED
+                queue[tail] = other
+                tail = tail + 1 if tail + 1 < len(queue) else 0
     return seen, pushed
 
 
 @compiled(fastmath=True)
 def _collect(
-    weights: tuple[Rows, Rows],
+    weights: Rows,
     scratch: Scratch,
     seen: int,
     restart: float,
@@ -217,7 +215,6 @@ def _collect(
             terms[node] += residual
         elif is_image[node]:
             step = (1 - restart) * residual / scratch.state[node, DEGREE]
-            for indptr, indices, data in weights:
-                for edge in range(indptr[node], indptr[node + 1]):
-                    if indices[edge] < len(terms):
-                        terms[indices[edge]] += step * data[edge]
+            for edge in range(weights.indptr[node], weights.indptr[node + 1]):
+                if weights.indices[edge] < len(terms):
+                    terms[weights.indices[edge]] += step * weights.data[edge]

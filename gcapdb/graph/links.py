@@ -6,9 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from gcapdb.batches import slices
-from gcapdb.graph.cells import Cells
-from gcapdb.graph.neighbours import NOBODY, Links
-from gcapdb.graph.search import Index
+from gcapdb.graph.index import NOBODY, Cells, Index, Links, Shard
 from gcapdb.graph.vectors import Vectors
 
 BATCH_NUMBERS = 2**23  # in the vectors that are searched for at once
@@ -56,18 +54,14 @@ class Space:
     core: np.ndarray  # the regions of tagged images, ascending
     k: int
     cells: Cells | None = None
-    known_index: Index | None = None  # of this core, or of an earlier one in the same rows
+    known_shard: Shard | None = None  # the base of an earlier core's index, in the current rows
     known_core: Linked | None = None
     known_all: Linked | None = None
     stored: Linked | None = None  # what the store holds, if that is known
 
     @cached_property
     def index(self) -> Index:
-        if self.known_index is None:
-            return Index.build(self.vectors, self.core, self.cells)
-        if np.array_equal(self.known_index.members, self.core):
-            return self.known_index
-        return self.known_index.updated(self.vectors, self.core, None)
+        return Index.build(self.vectors, self.core, self.cells, self.known_shard)
 
     @cached_property
     def core_links(self) -> Linked:
@@ -95,14 +89,14 @@ class Space:
 
     def updated(self, vectors: Vectors, core: np.ndarray, moved: np.ndarray | None) -> "Space":
         """With another core. `moved` has each old row's new number; None if all have stayed."""
-        index = self.__dict__.get("index", self.known_index)
-        if index and moved is not None:
-            index = index.updated(vectors, core, moved)
+        shard = self.index.base if "index" in self.__dict__ else self.known_shard
+        if shard and moved is not None:
+            shard = shard.renumbered(moved)
         every = self._found("all_links")
         known_core = every or self._found("core_links") or self.known_core
         known = known_core, every or self.known_all, self.stored
         linked = (each and each.renumbered(moved) for each in known)
-        return Space(vectors, core, self.k, self.cells, index, *linked)
+        return Space(vectors, core, self.k, self.cells, shard, *linked)
 
     def latest(self) -> tuple[Linked, Linked | None, Linked | None]:
         """The core's links, the latest that are known of all regions, and the stored ones."""
@@ -132,41 +126,36 @@ class Space:
         """What a search would give for these rows."""
         if known and self._is_current(known) and np.array_equal(known.rows, rows):
             return known
-        links, unknown = Links.none(len(rows), self.k), np.ones(len(rows), bool)
-        if known and len(known.rows):
-            self._carry_over(known, rows, links, unknown)
-        for batch in self._batches(np.flatnonzero(unknown)):
+        links = Links.none(len(rows), self.k)
+        unknown = self._carry_over(known, rows, links) if known else np.arange(len(rows))
+        for batch in self._batches(unknown):
             links.put(batch, self.index.nearest(self.vectors[rows[batch]], self.k, rows[batch]))
         return Linked(rows, links, self.core)
 
-    def _carry_over(
-        self, known: Linked, rows: np.ndarray, links: Links, unknown: np.ndarray
-    ) -> None:
-        """Fills in the rows that have lost no link. Only new core regions can displace theirs."""
+    def _carry_over(self, known: Linked, rows: np.ndarray, links: Links) -> np.ndarray:
+        """Fills in the known links, and gives the places of the rows to search for again.
+
+        Those are new, have lost a link, or have a new core region within reach.
+        """
         stayed = known.core[np.isin(known.current(known.core), self.core)]
         entrants = np.setdiff1d(self.core, known.current(stayed), assume_unique=True)
-        if len(entrants) > len(stayed):
-            return
+        if len(entrants) > len(stayed) / 4:  # so many are within reach of nearly every row
+            return np.arange(len(rows))
         old_count = len(self.vectors if known.moved is None else known.moved)
         current = np.full(old_count + 1, GONE, np.int32)
         current[stayed], current[NOBODY] = known.current(stayed), NOBODY
-        many = self.cells and len(entrants) > 2 * len(self.cells.centres)
-        index = Index.build(self.vectors, entrants, self.cells if many else None)
         places = known.places(len(self.vectors))[rows]
-        for batch in self._batches(np.flatnonzero(places != NOBODY)):
+        unknown = places == NOBODY
+        for batch in self._batches(np.flatnonzero(~unknown)):
             old = known.links.take(places[batch])
             near = current[old.near]
             links.put(batch, Links(near, old.distance))
             unknown[batch] = (near == GONE).any(axis=1)
-            if len(entrants):
-                self._displace(index, rows, batch[~unknown[batch]], links)
-
-    def _displace(self, entrants: Index, rows: np.ndarray, batch: np.ndarray, links: Links) -> None:
-        vectors = self.vectors[rows[batch]]
-        reached = np.flatnonzero(entrants.reaches(vectors, links.distance[batch, -1]))
-        batch = batch[reached]
-        new = entrants.nearest(vectors[reached], self.k, rows[batch])
-        links.put(batch, links.take(batch).merged(new))
+        if len(entrants):
+            many = self.cells and len(entrants) > 2 * len(self.cells.centres)
+            index = Index.build(self.vectors, entrants, self.cells if many else None)
+            unknown |= index.reaches(rows, links.distance[:, -1])
+        return np.flatnonzero(unknown)
 
     def _batches(self, rows: np.ndarray) -> list[np.ndarray]:
         return [rows[batch] for batch in slices(len(rows), BATCH_NUMBERS // self.vectors.shape[1])]

@@ -1,7 +1,6 @@
 """The core as a weighted sparse matrix, and queries as attachments to it."""
 
-import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,14 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from gcapdb.graph.corpus import Corpus, Layer
-from gcapdb.graph.neighbours import NOBODY, Links
+from gcapdb.graph.index import NOBODY, Links
 from gcapdb.graph.power import degrees, padded
 from gcapdb.images import BLOB
 from gcapdb.settings import Modality, Settings
-
-# scipy merges unsorted rows through arrays over all nodes. Past this many, those no longer fit the
-# processor's cache, and sorting the rows first is faster.
-CACHED_NODES = 300_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,30 +65,10 @@ class Attachment:
         return padded(core, edges.shape) + edges.tocsr()
 
 
-@dataclass(frozen=True, eq=False)
-class Nodes:
-    """From the rows of a layer to their nodes, or to NOBODY outside the core."""
-
-    base: np.ndarray  # for each row, and last for NOBODY
-    late_rows: np.ndarray  # ascending; those that came after `base` was made
-    late_nodes: np.ndarray
-
-    def __getitem__(self, rows: np.ndarray | int) -> np.ndarray:
-        if not len(self.late_rows):
-            return self.base[rows]
-        at = np.searchsorted(self.late_rows, rows).clip(max=len(self.late_rows) - 1)
-        return np.where(self.late_rows[at] == rows, self.late_nodes[at], self.base[rows])
-
-    def plus(self, rows: np.ndarray, nodes: np.ndarray) -> "Nodes":
-        at = np.searchsorted(self.late_rows, rows)
-        late_rows = np.insert(self.late_rows, at, rows)
-        return Nodes(self.base, late_rows, np.insert(self.late_nodes, at, nodes))
-
-
 class Matrix:
-    """The core's symmetric weights: a `base`, and a `delta` for the tags given since.
+    """The core's symmetric weights.
 
-    The base's nodes are the terms, images, regions by modality, facets' values, and blobs.
+    Its nodes are the terms, images, regions by modality, facets' values, and blobs.
     """
 
     def __init__(self, corpus: Corpus, links: Mapping[str, Links], settings: Settings) -> None:
@@ -102,69 +77,18 @@ class Matrix:
         self.terms = self.size = len(corpus.terms)
         self.images = corpus.core_images  # in the order of their nodes
         self.image_node = self._numbered(len(corpus), self.images)
-        none = np.zeros(0, np.int32)
-        self.region_node = {
-            modality: Nodes(self._numbered(len(corpus.layers[modality]) + 1, rows), none, none)
+        self.region_node = {  # with a last place, so that the node of NOBODY is NOBODY
+            modality: self._numbered(len(corpus.layers[modality]) + 1, rows)
             for modality, rows in corpus.core_rows.items()
         }
         self.facet_weight = _facet_weights(corpus, settings)
         self.facet_node = self._numbered(len(self.facet_weight), np.flatnonzero(self.facet_weight))
         tokens = corpus.layers.get(BLOB)
         self.blobs = np.unique(tokens.values[corpus.core_rows[BLOB]] if tokens else [])
-        self._new_nodes(len(self.blobs))
+        self.size += len(self.blobs)
         self.tags = corpus.learned_tags[self.images]
-        self.base = self._assemble(links)
-        self.delta: sparse.csr_array | None = None
-        self.degree = degrees(self.base)
-        self._to_images = self._edges_to_images(self.images, 0)
-
-    def extended(
-        self, corpus: Corpus, links_of: Callable[[str, np.ndarray], Links]
-    ) -> "Matrix | None":
-        """With the tags of `corpus`, by a delta alone. None if it takes more than that.
-
-        A newly tagged image links to the core, but displaces none of the links that are there.
-        """
-        facet_weight = _facet_weights(corpus, self.settings)
-        if not self._only_grows_to(corpus, facet_weight):
-            return None
-        new = copy.copy(self)
-        # The copy must not keep the values of cached properties.
-        new.__dict__ = {key: x for key, x in vars(self).items() if not hasattr(Matrix, key)}
-        new.corpus, new.facet_weight = corpus, facet_weight
-        entrants = corpus.core_images[self.image_node[corpus.core_images] == NOBODY]
-        new.images, new.image_node = np.append(self.images, entrants), self.image_node.copy()
-        new.image_node[entrants] = new._new_nodes(len(entrants))
-        rows = {name: layer.rows_of(entrants) for name, layer in corpus.layers.items()}
-        new.region_node = {
-            name: self.region_node[name].plus(its, new._new_nodes(len(its)))
-            for name, its in rows.items()
-        }
-        values = np.flatnonzero(facet_weight != self.facet_weight)
-        new.facet_node = self.facet_node.copy()
-        new.facet_node[values] = new._new_nodes(len(values))
-
-        new.tags = corpus.learned_tags[new.images]
-        tags = (new.tags - padded(self.tags, new.tags.shape)).tocoo()
-        to_entrants = new._edges_to_images(entrants, len(self.images))
-        new._to_images = padded(self._to_images, to_entrants.shape) + to_entrants
-        nodes, added = new.image_node[new.images], to_entrants.tocoo()
-        edges = [(nodes[tags.row], tags.col, tags.data), (added.row, nodes[added.col], added.data)]
-        for name, its in rows.items():
-            if len(its):
-                edges.append(new._near_edges(name, its, links_of(name, its)))
-        one, other, weights = map(np.concatenate, zip(*edges))
-        places = np.r_[one, other].astype(np.int32), np.r_[other, one].astype(np.int32)
-        delta = sparse.coo_array((np.tile(weights, 2), places), (new.size, new.size), np.float32)
-        new.degree = np.pad(self.degree, (0, new.size - self.size)) + degrees(delta)
-        new.delta = delta.tocsr()
-        if self.delta is not None:
-            new.delta += padded(self.delta, delta.shape)
-        return new
-
-    @cached_property
-    def weights(self) -> sparse.csr_array:
-        return self.base if self.delta is None else padded(self.base, self.delta.shape) + self.delta
+        self.weights = self._assemble(links)
+        self.degree = degrees(self.weights)
 
     @cached_property
     def onward(self) -> np.ndarray:
@@ -225,56 +149,19 @@ class Matrix:
         at = np.searchsorted(self.blobs, tokens.astype(str)) if len(self.blobs) else 0
         return np.where(np.isin(tokens, self.blobs), self.size - len(self.blobs) + at, NOBODY)
 
-    def _new_nodes(self, count: int) -> np.ndarray:
-        self.size += count
-        return np.arange(self.size - count, self.size, dtype=np.int32)
-
     def _numbered(self, count: int, rows: np.ndarray) -> np.ndarray:
         nodes = np.full(count, NOBODY, np.int32)
-        nodes[rows] = self._new_nodes(len(rows))
+        nodes[rows] = self.size + np.arange(len(rows))
+        self.size += len(rows)
         return nodes
 
-    def _only_grows_to(self, corpus: Corpus, facet_weight: np.ndarray) -> bool:
-        """Whether every node stays, and the new ones are few."""
-        old = self.corpus
-        return (
-            corpus.details is old.details
-            and BLOB not in corpus.layers
-            and (corpus.terms, corpus.vocabulary) == (old.terms, old.vocabulary)
-            and np.array_equal(_without_edges(corpus), _without_edges(self.corpus))
-            and bool(corpus.core[self.images].all())
-            and len(corpus.core_images) - len(self.images) + self.size < 1.1 * self.base.shape[0]
-            and not any(
-                old.core[old.facets.having(old.facets.values[value])].any()
-                for value in np.flatnonzero(facet_weight != self.facet_weight)
-            )
-        )
-
-    def _edges_to_images(self, images: np.ndarray, first: int) -> sparse.csr_array:
-        """Nodes × the core's images: the edges from regions and facets to the last `images`."""
-        members = self.corpus.facets.take(images).members.tocoo()
-        live = self.facet_weight[members.col] > 0 if len(self.facet_weight) else members.col < 0
-        values = members.col[live]
-        parts = [(self.facet_node[values], members.row[live], self.facet_weight[values])]
-        for modality, layer in self.corpus.layers.items():
-            rows = layer.rows_of(images)
-            weight = np.full(len(rows), self.settings.modality(modality).weight, np.float32)
-            owners = np.searchsorted(images, layer.owner[rows])
-            parts.append((self.region_node[modality][rows], owners, weight))
-        nodes, owners, weights = map(np.concatenate, zip(*parts))
-        places = nodes.astype(np.int32), (first + owners).astype(np.int32)
-        return sparse.csr_array((weights, places), (self.size, first + len(images)))
-
-    def _near_edges(
-        self, modality: str, rows: np.ndarray, links: Links
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The two ends and the weight of these regions' links, with each pair of ends once."""
-        reached = self._rows(*self._reach(modality, rows, links)).tocoo()
-        order = np.argsort(-reached.data, kind="stable")  # as in the base, the larger weight counts
-        starts = self.region_node[modality][rows][reached.row]
-        ends = np.sort([starts, reached.col], axis=0)[:, order]
-        firsts = np.unique(ends[0].astype(np.int64) << 32 | ends[1], return_index=True)[1]
-        return ends[0, firsts], ends[1, firsts], reached.data[order[firsts]]
+    @cached_property
+    def _to_images(self) -> sparse.csr_array:
+        """Nodes × the core's images: the edges from regions and facets."""
+        edges = self.weights[self.terms : self.terms + len(self.images)]
+        edges.data[edges.indices < self.terms] = 0
+        edges.eliminate_zeros()
+        return edges.T.tocsr()
 
     def _assemble(self, links: Mapping[str, Links]) -> sparse.csr_array:
         corpus, loops = self.corpus, _without_edges(self.corpus)[:, None].astype(np.float32)
@@ -298,8 +185,6 @@ class Matrix:
             blocks.append(sparse.csr_array(entries, (len(live), self.size)))
         blocks.append(sparse.csr_array((len(self.blobs), self.size), dtype=np.float32))
         directed = sparse.vstack(blocks, format="csr")
-        if self.size > CACHED_NODES:
-            directed.sort_indices()
         # Two regions that choose each other share one edge, with the larger weight.
         return directed.maximum(directed.T.tocsr())
 

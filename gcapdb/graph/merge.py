@@ -8,7 +8,7 @@ import numpy as np
 
 from gcapdb.graph.corpus import Corpus, Layer
 from gcapdb.graph.details import Details
-from gcapdb.graph.neighbours import NOBODY
+from gcapdb.graph.index import NOBODY
 from gcapdb.graph.vectors import stacked
 
 Moves = dict[str, np.ndarray]  # by modality: each old region's new row, or NOBODY

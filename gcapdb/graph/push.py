@@ -13,7 +13,7 @@ from scipy import sparse
 
 from gcapdb.graph.kernels import Queries, Rows, Scratch, push_walks, sweep
 from gcapdb.graph.matrix import Attachment, Matrix
-from gcapdb.graph.power import ROUNDS, TOLERANCE, padded
+from gcapdb.graph.power import ROUNDS, TOLERANCE
 
 TABLE_SHARE = 0.1  # of the tolerance; the pushes get the rest
 LOCAL_TOLERANCE = 1e-5  # for walks with no table; docs/accuracy.md has the agreement it gives
@@ -23,20 +23,12 @@ class Pusher:
     """Walks on one matrix, whose first `terms` nodes are the terms."""
 
     def __init__(
-        self,
-        weights: sparse.csr_array,
-        degree: np.ndarray,
-        terms: int,
-        restart: float,
-        delta: sparse.csr_array | None = None,
+        self, weights: sparse.csr_array, degree: np.ndarray, terms: int, restart: float
     ) -> None:
-        """The matrix is the sum of `weights` and any `delta`, which may have more nodes."""
         self.degree = degree
         self.terms = terms
         self.restart = restart
-        shape = len(degree), len(degree)
-        delta = sparse.csr_array(shape, dtype=np.float32) if delta is None else delta
-        self._parts = padded(weights, shape), delta
+        self._rows = _rows(weights)
         self._scratch = Scratch.sized(degree)
         self._scratch_lock = threading.Lock()
         self._even = np.ones(len(degree), np.float32)
@@ -44,16 +36,14 @@ class Pusher:
     def term_table(self) -> np.ndarray:
         """Nodes × terms, each row within its share of the tolerance."""
         onward = ((1 - self.restart) / self.degree).astype(np.float32)
-        base, delta = self._parts
-        rows = _rows(base + delta if delta.nnz else base)
         table = np.zeros((len(onward), self.terms), np.float32)
         # Entries only grow, so a row's error is what its sum still lacks: one column tells.
         goal, sums = np.zeros((2, len(onward), 1))
         for _ in range(min(ROUNDS, int(np.log(1e-12) / np.log1p(-self.restart)) + 4)):
-            sweep(rows, onward, goal, self.terms)
+            sweep(self._rows, onward, goal, self.terms)
         while (sums < goal * (1 - TABLE_SHARE * TOLERANCE)).any():
-            sweep(rows, onward, sums, self.terms)
-            sweep(rows, onward, table, self.terms)
+            sweep(self._rows, onward, sums, self.terms)
+            sweep(self._rows, onward, table, self.terms)
         return table
 
     def flows(
@@ -106,7 +96,7 @@ class Pusher:
     ) -> np.ndarray:
         with self._scratch_lock:
             return push_walks(
-                (_rows(self._parts[0]), _rows(self._parts[1])),
+                self._rows,
                 self._scratch,
                 queries,
                 group,

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg.lapack import dposv
 
 from gcapdb.blas import one_thread
-from gcapdb.graph.neighbours import NOBODY, Links
+from gcapdb.graph.index import NOBODY, Links
 from gcapdb.graph.vectors import Vectors
 
 RIDGE = 0.1  # λ

@@ -54,8 +54,7 @@ class Walk:
     def pusher(self) -> "Pusher":
         from gcapdb.graph.push import Pusher
 
-        matrix = self.matrix
-        return Pusher(matrix.base, self.degree, matrix.terms, self.restart, matrix.delta)
+        return Pusher(self.matrix.weights, self.degree, self.matrix.terms, self.restart)
 
     @cached_property
     def table(self) -> np.ndarray:
@@ -76,7 +75,7 @@ class Walk:
         if exact:
             return self.by_power(query, group, exact=True)
         walks = query.images // group
-        too_large = matrix.base.nnz > MANY_EDGES or 4 * matrix.size * matrix.terms > TABLE_BYTES
+        too_large = matrix.weights.nnz > MANY_EDGES or 4 * matrix.size * matrix.terms > TABLE_BYTES
         if too_large or (self._large and walks in PUSHED_QUERIES):
             return self.by_pushes(query, group)
         if walks < TABLE_QUERIES:

@@ -18,7 +18,7 @@ from gcapdb.evaluation.holdout import graph_without, held_out_rounds
 from gcapdb.graph.corpus import Corpus, sample
 from gcapdb.graph.details import number_for
 from gcapdb.graph.graph import Graph
-from gcapdb.graph.neighbours import NOBODY, Links
+from gcapdb.graph.index import NOBODY, Links
 from gcapdb.images import SCENE
 from gcapdb.limits import FEWEST_TAGGED
 

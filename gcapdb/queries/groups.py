@@ -8,6 +8,7 @@ import numpy as np
 
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
+from gcapdb.graph.index import nearest
 from gcapdb.queries.relevance import similarity
 
 GROUPS = 8
@@ -67,13 +68,13 @@ def varied_groups(corpus: Corpus, seed: int) -> list[np.ndarray]:
         images = np.sort(random.choice(images, GROUPED, replace=False))
     vectors = layer.take(layer.rows_of(images)).means()
     centres = _centres(vectors[random.permutation(len(vectors))[:SAMPLE]], random)
-    home = np.argmin(np.square(centres).sum(axis=1) - 2 * vectors @ centres.T, axis=1)
+    home = nearest(vectors, centres, 1).near[:, 0]
     groups = []
     for cluster in sorted(set(home.tolist()), key=lambda cluster: -np.sum(home == cluster)):
         members = vectors[home == cluster]
-        typical = members[_squares(members, centres[cluster]).argmin()]
-        nearest = np.argsort(_squares(members, typical), kind="stable")[:GROUP_SIZE]
-        groups.append(images[home == cluster][nearest])
+        typical = members[nearest(centres[[cluster]], members, 1).near[0]]
+        alike = nearest(typical, members, min(GROUP_SIZE, len(members))).near[0]
+        groups.append(images[home == cluster][alike])
     return groups
 
 
@@ -82,8 +83,4 @@ def _centres(sample: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
     count = min(GROUPS, len(np.unique(sample, axis=0)), -(-len(sample) // 3))
     with warnings.catch_warnings(action="ignore"):  # an empty cluster is one group fewer
-        return kmeans2(sample.astype(np.float64), count, minit="++", rng=random)[0]
-
-
-def _squares(vectors: np.ndarray, point: np.ndarray) -> np.ndarray:
-    return np.square(vectors - point).sum(axis=1, dtype=np.float64)
+        return kmeans2(sample, count, minit="++", rng=random)[0]

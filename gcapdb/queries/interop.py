@@ -28,8 +28,7 @@ def label(kind: str, id_: str) -> str:
 
 
 def to_scipy(graph: Graph) -> tuple[sparse.csr_array, list[str]]:
-    corpus = graph.corpus
-    matrix = graph.ordered_matrix()
+    corpus, matrix = graph.corpus, graph.matrix
     labels = [label("term", term) for term in corpus.terms]
     labels += [label("image", corpus.ids[image]) for image in np.flatnonzero(corpus.core)]
     for name, rows in corpus.core_rows.items():

@@ -8,16 +8,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-import faiss
 import numpy as np
 from scipy.special import expit
 
 from gcapdb.blas import one_thread
 from gcapdb.graph.corpus import Corpus, Layer, sample
 from gcapdb.graph.graph import Graph
+from gcapdb.graph.index import NOBODY, squared_distances
 from gcapdb.graph.matrix import link_weights
 from gcapdb.graph.names import USUAL_DEVIATION, USUAL_GAP
-from gcapdb.graph.neighbours import NOBODY
 from gcapdb.graph.vectors import Vectors, by_row
 from gcapdb.images import SCENE
 from gcapdb.queries.search import Start
@@ -25,9 +24,6 @@ from gcapdb.ranking import best
 
 SHARPNESS = 4.0  # similarity is exp(-SHARPNESS · d²), in units of the vectors' total variance
 FLOOR = 1e-3  # so that one part of a query, where it sees nothing, does not silence the others
-MANY_IMAGES = 10_000  # past this many, a rough measure picks the images to score exactly
-CANDIDATES = 2_000  # images that it picks
-FEWEST_SIGNS = 128  # sign bits that a vector needs, for them to serve as that rough measure
 EXAMPLES = 20  # images that stand for a text, a facet's value or a term that is not learned
 
 
@@ -100,16 +96,12 @@ class TermPart:
         return votes
 
     def _add_names(self, votes: np.ndarray, images: np.ndarray) -> None:
-        """Adds the names' shares. Among very many images, only those with the best votes get it."""
         names, scenes = self.graph.names, self.graph.corpus.layers[SCENE]
         assert names and scenes.joint is not None
-        shares, chosen = names.of(self.family).shares, images
-        if len(images) > MANY_IMAGES:
-            voted = np.sort(best(votes.max(axis=1), CANDIDATES))
-            chosen = images[voted] if len(voted) >= CANDIDATES / 4 else images
-        rows = scenes.rows_of(chosen)
-        found = by_row(scenes.joint if len(rows) == len(scenes) else scenes.joint[rows], shares)
-        votes[np.searchsorted(images, scenes.owner[rows])] += found
+        rows = scenes.rows_of(images)
+        joint = scenes.joint if len(rows) == len(scenes) else scenes.joint[rows]
+        shares = by_row(joint, names.of(self.family).shares)
+        votes[np.searchsorted(images, scenes.owner[rows])] += shares
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,36 +136,13 @@ class ImagePart:
     def start(self) -> Start:
         return Start(new=[self.query]) if self.stored is None else Start(images=[self.stored])
 
-    def images(self, shortlist: np.ndarray | None = None) -> np.ndarray:
+    def images(self) -> np.ndarray:
         corpus, relevance = self.graph.corpus, np.zeros(len(self.graph.corpus))
-        if modality := self._modality:
-            layer, own = corpus.layers[modality], self.query.layers[modality]
-            if shortlist is not None:
-                layer = replace(layer, joint=None).take(layer.rows_of(shortlist))
-            vectors = layer.by_image()
-            relevance[layer.images] = _similarity(self.graph, modality, vectors, own.means())
-        return relevance if shortlist is None else relevance[shortlist]
-
-    def candidates(self, wanted: np.ndarray, top: int) -> np.ndarray:
-        """Among very many `wanted` images, those whose signs agree best with its own. Else none."""
-        if not (modality := self._modality) or np.count_nonzero(wanted) <= MANY_IMAGES:
-            return np.zeros(0, int)
-        layer, own = self.graph.corpus.layers[modality], self.query.layers[modality].means()
-        width = self.graph.fit[modality].scaling.unguided(own).shape[1]
-        if width < FEWEST_SIGNS or len(layer) != len(layer.images):
-            return np.zeros(0, int)
-        words = slice(width // 64)
-        signs = np.packbits(own[0] > 0)[: 8 * words.stop].view(np.uint64)
-        gaps = np.zeros(len(layer), np.int16)
-        for theirs, ours in zip(layer.signs[words], signs):
-            gaps += np.bitwise_count(theirs ^ ours)
-        agreement = (width + 1 - gaps) * wanted[layer.images]
-        return layer.images[np.sort(best(agreement, max(CANDIDATES, 10 * top)))]
-
-    @property
-    def _modality(self) -> str | None:
-        every = self.graph.corpus.modality(), *self.graph.spaces
-        return next((name for name in every if name in self.query.layers), None)
+        every = corpus.modality(), *self.graph.spaces
+        if modality := next((name for name in every if name in self.query.layers), None):
+            layer, own = corpus.layers[modality], self.query.layers[modality].means()
+            relevance[layer.images] = _similarity(self.graph, modality, layer.by_image(), own)
+        return relevance
 
     def regions(self, modality: str) -> np.ndarray | None:
         if modality not in self.graph.spaces or modality not in self.query.layers:
@@ -256,7 +225,7 @@ def similarity_to(graph: Graph, images: np.ndarray) -> np.ndarray:
 def similarity(graph: Graph, modality: str, vectors: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Vectors × others, which are scaled vectors of this modality."""
     unguided = graph.fit[modality].scaling.unguided
-    squares = faiss.pairwise_distances(unguided(vectors), unguided(others))
+    squares = squared_distances(unguided(vectors), unguided(others))
     return similarity_at(graph, modality, squares)
 
 

@@ -1,18 +1,17 @@
 """What goes with some terms, texts, images, regions or facets' values."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
 from typing import Literal
 
-import faiss
 import numpy as np
 
 from gcapdb.errors import InputError, require_one_of
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
+from gcapdb.graph.index import Cells, Index
 from gcapdb.graph.vectors import by_row
 from gcapdb.images import SCENE, Box
 from gcapdb.queries.find import Filter
@@ -38,9 +37,8 @@ from gcapdb.vocabulary import find_family
 Find = Literal["terms", "images", "regions", "facets"]
 
 KINDS = ("term", "text", "image", "region", "facet")
+TOP = 10  # the usual number of an image's neighbours, for which an index is tuned
 SHORTLIST = 100  # images that get their true vote for a term, or twice `top` if that is more
-EXACT_NEIGHBOURS = 50_000  # among more images, `Neighbours` searches only some k-means cells
-PROBES = 48  # those cells
 
 
 @dataclass(frozen=True)
@@ -119,11 +117,6 @@ class Search:
         if self._walk:
             return self._walk.images(wanted, top)
         wanted[[p.layer.owner[p.row] for p in self.parts if isinstance(p, RegionPart)]] = False
-        first, alone = self.parts[0], len(self.parts) == 1 and not self.exact
-        if alone and isinstance(first, ImagePart) and len(chosen := first.candidates(wanted, top)):
-            scores = np.zeros(len(wanted))
-            scores[chosen] = first.images(chosen)
-            return scores
         rough = [part.images() for part in self.parts]
         scores = combined(rough, self.weights) * wanted
         if not any(isinstance(part, TermPart) for part in self.parts):
@@ -222,24 +215,16 @@ class Neighbours:
         return self._vectors.shape[1], "cosine" if unit else "euclidean"
 
     def _nearest(self, images: np.ndarray, top: int) -> Iterator[Ranking]:
-        most = min(top + 1, len(self._vectors))
-        squares, rows = self._index.search(self._vectors[self._rows[images]], most)
-        scores = similarity_at(self.graph, self.modality or "", squares)
-        for image, others, its in zip(images, rows, scores):
-            # Drop the image itself by its row: among duplicates it need not come first.
-            its[(others == self._rows[image]) | (others < 0)] = 0
-            yield rank([self.graph.corpus.ids[n] for n in self._images[others]], its, top)
+        rows = self._rows[images]
+        links = self._index.nearest(self._vectors[rows], min(top, len(self._vectors) - 1), rows)
+        scores = similarity_at(self.graph, self.modality or "", np.square(links.distance))
+        for others, its in zip(self._images[links.near], scores):
+            yield rank([self.graph.corpus.ids[image] for image in others], its, top)
 
     @cached_property
-    def _index(self) -> faiss.Index:
-        count, length = self._vectors.shape
-        kind = "Flat" if count <= EXACT_NEIGHBOURS else f"IVF{math.isqrt(count)},Flat"
-        index = faiss.index_factory(length, kind)
-        if not index.is_trained:
-            index.train(self._vectors)
-            faiss.extract_index_ivf(index).nprobe = PROBES
-        index.add(self._vectors)
-        return index
+    def _index(self) -> Index:
+        vectors, rows = self._vectors, np.arange(len(self._vectors))
+        return Index.build(vectors, rows, Cells.fit(vectors, rows, TOP))
 
 
 def related_terms(graph: Graph, term: int, top: int) -> Ranking:

@@ -12,7 +12,7 @@ from gcapdb.batches import slices
 from gcapdb.errors import TooFewTags
 from gcapdb.evaluation.holdout import images_to_test_with
 from gcapdb.graph.corpus import Corpus
-from gcapdb.graph.fit import outgrown
+from gcapdb.graph.fit import needs_refit
 from gcapdb.graph.graph import Graph
 from gcapdb.progress import log
 from gcapdb.queries.calibration import (
@@ -89,7 +89,7 @@ class Suggester:
 
     def calibration(self, graph: Graph) -> Calibration:
         def fit() -> np.ndarray:
-            if outgrown(graph.fit, graph.corpus, graph.settings):
+            if needs_refit(graph.fit, graph.corpus, graph.settings):
                 log.warning("Many tags have changed. Run add or rebuild for better suggestions.")
             return Calibration.fit(self._hold_out(graph, every_image=False)).to_array()
 

@@ -17,8 +17,8 @@ from gcapdb.graph.corpus import Corpus, Layer, sample, tag_matrix
 from gcapdb.graph.details import Details, facet_pairs, number_for, pairing
 from gcapdb.graph.fit import Fit, Scalings, fit_from_bytes, fit_scalings, scale, with_cells
 from gcapdb.graph.graph import Graph
+from gcapdb.graph.index import NOBODY, Links
 from gcapdb.graph.labels import Labels
-from gcapdb.graph.neighbours import NOBODY, Links
 from gcapdb.images import BLOB
 from gcapdb.replica.cache import Cache
 from gcapdb.settings import Settings

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Final, TypeVar
 
 import numpy as np
 
@@ -183,14 +183,11 @@ class Replica:
         # A question about a large collection leaves the slow work to the next relink.
         postpone = not refit and len(revision.graph.corpus) > export.SMALL
         graph = scoped(self._with_words(revision.graph), terms if postpone else None)
-        if not needs_refit(
-            graph.fit,
-            graph.corpus,
-            settings,
-            rescoped=graph.corpus is not revision.graph.corpus,
-            postpone=postpone,
-            storing=refit and revision.position.fit != header.fit,
-        ):
+        # What gets stored must not depend on when this client happened to make a fit of its own.
+        storing = refit and revision.position.fit != header.fit
+        when: Final = "changed" if storing else "overdue" if postpone else "due"
+        rescoped = graph.corpus is not revision.graph.corpus
+        if not needs_refit(graph.fit, graph.corpus, settings, when, rescoped=rescoped):
             return replace(revision, graph=graph)
         corpus = replace(graph.corpus, layers={})
         self._held = None

@@ -16,7 +16,7 @@ from gcapdb.errors import StoreError
 from gcapdb.graph.blobs import assign, find_centres
 from gcapdb.graph.fit import fit_to_bytes
 from gcapdb.graph.graph import Graph
-from gcapdb.graph.neighbours import NOBODY
+from gcapdb.graph.index import NOBODY
 from gcapdb.graph.scopes import scopes_of
 from gcapdb.progress import log
 from gcapdb.replica import journal

@@ -9,10 +9,9 @@ from gcapdb.graph.corpus import Corpus, Layer
 from gcapdb.graph.details import Details
 from gcapdb.graph.fit import fit_from_bytes, fit_to_bytes
 from gcapdb.graph.graph import Graph
+from gcapdb.graph.index import Links, Shard
 from gcapdb.graph.labels import Labels, ones
 from gcapdb.graph.links import Linked, Space
-from gcapdb.graph.neighbours import Links
-from gcapdb.graph.search import Index
 from gcapdb.graph.vectors import Gathered, Vectors
 from gcapdb.replica.cache import Arrays
 from gcapdb.settings import Settings
@@ -39,7 +38,7 @@ def pack(graph: Graph) -> Arrays:
         for part, vectors in ("values", layer.values), ("joint", layer.joint):
             parts |= {} if vectors is None else _under(part, _packed_vectors(vectors))
         if space := graph.spaces.get(name):
-            parts |= _under("index", space.index.to_arrays())
+            parts |= _under("index", space.index.base.to_arrays()) if space.cells else {}
             for part, linked in zip(("core", "all", "stored"), space.latest()):
                 parts |= _under(part, _packed_links(linked)) if linked else {}
         arrays |= _under(f"layer.{n}", parts)
@@ -71,9 +70,9 @@ def unpack(arrays: Arrays, settings: Settings) -> Graph:
     fit, spaces = fit_from_bytes(arrays["scaling"].tobytes()), {}
     for name, layer in corpus.vector_layers.items():
         k, cells = settings.modality(name).k, fit[name].cells
-        index = Index.from_arrays(_from("index", parts[name]), layer.values, cells)
+        shard = Shard.from_arrays(_from("index", parts[name])) if cells else None
         known = (_links(_from(part, parts[name])) for part in ("core", "all", "stored"))
-        spaces[name] = Space(layer.values, corpus.core_rows[name], k, cells, index, *known)
+        spaces[name] = Space(layer.values, corpus.core_rows[name], k, cells, shard, *known)
     return Graph(settings, fit, corpus, spaces)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from gcapdb.batches import batches
 from gcapdb.errors import TooFewTags
 from gcapdb.graph.graph import Graph
-from gcapdb.graph.neighbours import NOBODY
+from gcapdb.graph.index import NOBODY
 from gcapdb.progress import counted, log
 from gcapdb.queries.similar import Neighbours, related_terms
 from gcapdb.queries.suggest import Suggester
@@ -86,7 +86,7 @@ class Answers:
         self.neighbours = Neighbours(graph)
         self._suggester = suggester if self.corpus.terms else None
         self._suggested = self.corpus.one_per_pair(np.ones(len(self.corpus), bool))
-        self._matrix = graph.ordered_matrix()
+        self._matrix = graph.matrix
 
     def publications(self, revision: str, with_vectors: bool) -> Iterator[Publication]:
         for images in self._in_commits():

@@ -6,10 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from gcapdb.graph import search, tree
-from gcapdb.graph.cells import Cells, needs_cells
-from gcapdb.graph.neighbours import NOBODY, Links
-from gcapdb.graph.search import Index
+from gcapdb.graph.index import NOBODY, Cells, Index, Links, Shard, is_large
 from gcapdb.graph.vectors import Gathered
 
 
@@ -50,15 +47,6 @@ def draw(kind, random, count, width=12):
 KINDS = ["plain", "grid", "far", "bursts"]
 
 
-@pytest.fixture(params=["python", "compiled", "tree"])
-def loop(request, monkeypatch):
-    """Each way of reading the members, which the size of a job would otherwise choose."""
-    monkeypatch.setattr(search, "FEW_QUERIES", np.inf)
-    monkeypatch.setattr(search, "MANY_PAIRS", np.inf if request.param == "python" else 0)
-    monkeypatch.setattr(tree, "LEAST_VECTORS", 100 if request.param == "tree" else np.inf)
-
-
-@pytest.mark.usefixtures("loop")
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("count", "k"), [(0, 3), (1, 3), (4, 10), (600, 1), (600, 10), (600, 100)])
 def test_an_exact_index_gives_the_links_of_brute_force(kind, count, k):
@@ -73,32 +61,28 @@ def test_an_exact_index_gives_the_links_of_brute_force(kind, count, k):
     assert index.nearest(vectors[:0], k).near.shape == (0, k)
 
 
-@pytest.mark.usefixtures("loop")
 @pytest.mark.parametrize("width", [1, 7, 130])
-def test_links_do_not_depend_on_how_the_products_are_cut_into_tiles(width):
+def test_links_are_exact_at_any_width_and_in_several_batches(width):
     vectors, members = draw("plain", np.random.default_rng(7), 1_500, width), np.arange(1_400)
     found = Index.build(vectors, members, None).nearest(vectors[-300:], 4)
     assert_same(found, brute_force(vectors, members, vectors[-300:], 4))
 
 
-@pytest.mark.usefixtures("loop")
 def test_threads_find_the_same_links(monkeypatch):
-    vectors, rows = draw("bursts", np.random.default_rng(0), 500), np.arange(500)
-    monkeypatch.setattr(search, "LARGE_JOB", 0)
-    monkeypatch.setattr(search.faiss, "omp_get_max_threads", lambda: 2)
+    vectors, rows = draw("bursts", np.random.default_rng(0), 1_200), np.arange(1_200)
+    monkeypatch.setattr("faiss.omp_get_max_threads", lambda: 2)
     found = Index.build(vectors, rows, None).nearest(vectors, 5, rows)
     assert_same(found, brute_force(vectors, rows, vectors, 5, rows))
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.usefixtures("loop")
 def test_any_series_of_updates_leaves_the_links_of_brute_force(kind, tmp_path):
     random = np.random.default_rng(1)
     pool = draw(kind, random, 1_500)
     vectors, core = pool[:1_000], random.random(1_000) < 0.6
-    index, packs = Index.build(vectors, np.flatnonzero(core), None), []
+    index = Index.build(vectors, np.flatnonzero(core), None)
     for step in range(24):
-        moved = None
+        base = index.base
         if step % 3 == 2:
             kept = np.flatnonzero(random.random(len(vectors)) > 0.02)
             places = np.sort(random.permutation(len(kept) + 20)[: len(kept)])
@@ -107,89 +91,67 @@ def test_any_series_of_updates_leaves_the_links_of_brute_force(kind, tmp_path):
             before = vectors[kept], core[kept]
             vectors, core = random.choice(pool, len(kept) + 20), np.ones(len(kept) + 20, bool)
             vectors[places], core[places] = before
-        core ^= random.random(len(core)) < 0.03
+            base = base.renumbered(moved)
+        core ^= random.random(len(core)) < 0.01
         members = np.flatnonzero(core)
         parts = Gathered((vectors[:100], vectors[100:]), np.arange(len(vectors)))
-        index = index.updated(parts, members, moved)
-        packs.append(index.to_arrays()["packed"])
         if step % 8 == 0:
-            index = Index.from_arrays(mapped(index, tmp_path / str(step)), parts, None)
+            base = Shard.from_arrays(mapped(base, tmp_path / str(step)))
+        index = Index.build(parts, members, None, base)
         rows = random.permutation(len(vectors))[:40]
         true = brute_force(vectors, members, vectors[rows], 6, rows)
-        np.testing.assert_array_equal(index.members, members)
         assert_same(index.nearest(vectors[rows], 6, rows), true)
-    assert len({len(pack) for pack in packs}) > 1  # the changes were folded in
 
 
-def mapped(index, folder):
+def mapped(shard, folder):
     folder.mkdir()
-    for name, array in index.to_arrays().items():
+    for name, array in shard.to_arrays().items():
         np.save(folder / name, array)
     return {path.stem: np.load(path, mmap_mode="r") for path in folder.iterdir()}
 
 
-def test_a_small_change_leaves_the_big_arrays_the_same_objects(tmp_path):
-    vectors, members = draw("clusters", np.random.default_rng(2), 4_000), np.arange(3_000)
-    cells = Cells.fit(vectors, members, 5)
-    arrays = mapped(Index.build(vectors, members, cells), tmp_path / "index")
-    index = Index.from_arrays(arrays, vectors, cells)
-    for moved in None, np.arange(4_000):
-        after = index.updated(vectors, members + 6, moved).to_arrays()
-        assert sum(x.size for name, x in after.items() if x is not arrays[name]) == 12
-
-
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.usefixtures("loop")
 def test_a_member_on_the_radius_is_reached(kind):
     vectors, members = draw(kind, np.random.default_rng(3), 500), np.arange(10, 60)
-    index = Index.build(vectors, members - 10, None).updated(vectors, members, None)
+    index = Index.build(vectors, members, None)
     radius = brute_force(vectors, members, vectors, 1).distance[:, 0]
-    assert index.reaches(vectors, radius).all()
-    assert index.reaches(vectors, np.full(500, np.inf)).all()
+    assert index.reaches(np.arange(500), radius).all()
+    assert index.reaches(np.arange(500), np.full(500, np.inf)).all()
     if kind == "plain":
-        assert not index.reaches(vectors, 0.9 * radius)[radius > 0].any()
+        assert not index.reaches(np.arange(500), 0.9 * radius)[radius > 0].any()
 
 
 @pytest.mark.parametrize("k", [5, 100])
-@pytest.mark.usefixtures("loop")
-def test_cells_find_nearly_all_links_before_and_after_a_change(k):
+def test_cells_find_nearly_all_links_before_and_after_a_change(k, approximate):
     random = np.random.default_rng(4)
     vectors, members = draw("clusters", random, 12_000), np.arange(0, 12_000, 2)
     cells = Cells.fit(vectors, members, 5)
     assert cells.probes_for(k) < len(cells.centres) / 4
     index, rows = Index.build(vectors, members, cells), np.arange(150)
     for now in members, np.union1d(members[100:], rows[1::2]):
-        found = index.updated(vectors, now, None).nearest(vectors[rows], k, rows)
+        found = Index.build(vectors, now, cells, index.base).nearest(vectors[rows], k, rows)
         assert recall(found, brute_force(vectors, now, vectors[rows], k, rows)) >= 0.98
         assert np.isin(found.near, now).all()
         gaps = np.linalg.norm(vectors[found.near] - vectors[rows, None], axis=2)
         assert found.distance == pytest.approx(gaps, rel=1e-5)
 
 
-def test_a_query_looks_further_when_its_cells_hold_too_few():
+def test_a_query_looks_further_when_its_cells_hold_too_few(approximate):
     vectors, members = draw("clusters", np.random.default_rng(5), 2_000), np.arange(2_000)
     cells = Cells(Cells.fit(vectors, members, 5).centres, 1)
     assert (Index.build(vectors, members, cells).nearest(vectors[:50], 150).near != NOBODY).all()
 
 
 @pytest.mark.parametrize("with_cells", [False, True])
-def test_identical_members_and_queries_are_measured_a_few_times_each(with_cells, monkeypatch):
+def test_among_thousands_of_copies_the_lowest_rows_win(with_cells, approximate):
     vectors, rows = draw("clusters", np.random.default_rng(6), 5_000), np.arange(5_000)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     vectors[2_000:] = vectors[2_000]
     queries = np.vstack([vectors[2_000:], np.zeros((2_000, 12), np.float32)])  # all tie for zero
     itself, members = np.roll(rows, -2_000), np.delete(rows, np.arange(2_000, 2_100))
     cells = Cells.fit(vectors, rows, 10) if with_cells else None
-    index = Index.build(vectors, rows, cells).updated(vectors, members, None)
-    pairs, measured = [], search.Pack.measured
-
-    def counted(pack, queries, near):
-        pairs.append(near.size)
-        return measured(pack, queries, near)
-
-    monkeypatch.setattr(search.Pack, "measured", counted)
+    index = Index.build(vectors, members, cells, Index.build(vectors, rows, cells).base)
     found = index.nearest(queries, 10, itself)
-    assert sum(pairs) < 20 * len(queries)
     some = np.arange(95, 115) if with_cells else np.r_[95:115, 4_990:5_000]
     assert_same(found.take(some), brute_force(vectors, members, queries[some], 10, itself[some]))
 
@@ -197,16 +159,15 @@ def test_identical_members_and_queries_are_measured_a_few_times_each(with_cells,
 def test_corel5k_and_a_small_library_are_searched_exactly():
     small = (45_000, 45_000, 36), (27_000, 27_000, 128), (6_000, 120_000, 128), (1_000, 20_000, 512)
     large = (60_000, 1_200_000, 128), (10_000, 200_000, 512), (50_000, 1_000_000, 32)
-    assert not any(needs_cells(*sizes) for sizes in small)
-    assert all(needs_cells(*sizes) for sizes in large)
+    assert not any(is_large(*sizes) for sizes in small)
+    assert all(is_large(*sizes) for sizes in large)
 
 
 def test_one_image_is_searched_for_and_weighed_without_slow_imports():
     code = """
 import sys, numpy as np
-from gcapdb.graph.cells import Cells
+from gcapdb.graph.index import Cells, Index
 from gcapdb.graph.regression import regression_shares
-from gcapdb.graph.search import Index
 vectors, rows = np.random.default_rng(0).random((20_000, 8), np.float32), np.arange(20_000)
 for cells in None, Cells(vectors[:100], 4):
     regression_shares(vectors, Index.build(vectors, rows, cells).nearest(vectors[:12], 100))
