@@ -118,3 +118,4 @@ def file_photos(file_db):
 def approximate(monkeypatch):
     """A search among a few hundred regions counts as large, and so gets an inverted index."""
     monkeypatch.setattr("gcapdb.graph.index.EXACT_MEMBERS", 200)
+    monkeypatch.setattr("gcapdb.graph.index.CELL_COST", 0)

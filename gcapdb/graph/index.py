@@ -25,6 +25,7 @@ RECALL = 0.99  # of the links, on a sample, from which the number of probes foll
 SAMPLE = 1_000
 LEAST_PROBES = 4
 WIDE = 100  # the neighbours of a query that is weighed by regression
+CELL_COST = 6  # of reading a vector in a cell, against reading it in a flat index's matrix product
 
 BATCH = 256  # queries, whose products with a block of members stay in the processor's cache
 SPARE = 3  # candidates beyond k, which settle most near-ties in one pass
@@ -123,6 +124,11 @@ class Cells:
             return min(count, max(LEAST_PROBES, enough))
 
         return cls(centres, probes(k), k, probes(WIDE))
+
+    @property
+    def save_time(self) -> bool:
+        """Whether queries skip enough of them to be quicker than in a flat index."""
+        return CELL_COST * max(self.probes, self.wide_probes) < len(self.centres)
 
     def probes_for(self, k: int) -> int:
         """The probes for k neighbours, by a power law through the two that were measured."""
@@ -230,7 +236,7 @@ class Index:
         cls, vectors: Vectors, members: np.ndarray, cells: Cells | None, base: Shard | None = None
     ) -> "Index":
         """Among these ascending rows. An earlier `base` saves work, and changes no result."""
-        entrants = members
+        entrants, cells = members, cells if cells and cells.save_time else None
         if base:
             moved = np.full(len(vectors), NOBODY, np.int32)
             moved[members] = members
