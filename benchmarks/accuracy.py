@@ -27,9 +27,9 @@ from gcapdb.evaluation.compare import predict
 from gcapdb.evaluation.holdout import split
 from gcapdb.evaluation.measures import measure
 from gcapdb.features import load_text_encoder
+from gcapdb.graph.changes import merge
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
-from gcapdb.graph.merge import merge
 from gcapdb.methods import MethodOptions, make_method
 from gcapdb.methods.neighbours import Knn
 from gcapdb.queries.relevance import TermPart, TextPart

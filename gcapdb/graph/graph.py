@@ -8,12 +8,12 @@ import numpy as np
 
 from gcapdb.errors import GcapError
 from gcapdb.graph.attach import attach
+from gcapdb.graph.changes import Moves
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.fit import Fit, fit_and_scale, scale, scalings_of
 from gcapdb.graph.index import Links
 from gcapdb.graph.links import Space
 from gcapdb.graph.matrix import Attachment, Matrix
-from gcapdb.graph.merge import Moves
 from gcapdb.graph.names import Embed, Names
 from gcapdb.graph.walk import ArrayCache, Walk, no_cache
 from gcapdb.images import SCENE

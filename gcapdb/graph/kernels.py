@@ -6,15 +6,27 @@ every `r/D` is under ε, x is short of the truth by at most ε/c everywhere, and
 most aε/c.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
-
-from gcapdb.graph.jit import compiled
+from numba import njit
 
 # The columns of Scratch.state, side by side so that a visit to a node reads one cache line.
 RESIDUAL, X, DEGREE, MARK = range(4)
 UNSEEN, SEEN, QUEUED = range(3)
+
+
+def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """As `njit`. The machine code is kept for later runs if numba has a folder to write it to."""
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        try:
+            return njit(cache=True, **options)(function)
+        except RuntimeError:  # a read-only install, and no home
+            return njit(**options)(function)
+
+    return decorate
 
 
 class Rows(NamedTuple):

@@ -16,11 +16,11 @@ import numpy as np
 from gcapdb.errors import GcapError, InputError, StoreError
 from gcapdb.features import load_text_encoder
 from gcapdb.features.words import Words
+from gcapdb.graph.changes import merge, with_new_regions
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.fit import needs_refit, scalings_of
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.links import Linked
-from gcapdb.graph.merge import merge, with_new_regions
 from gcapdb.graph.scopes import scoped, scopes_of, with_scopes
 from gcapdb.progress import Progress
 from gcapdb.replica import export, journal, snapshot
