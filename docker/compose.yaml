@@ -10,6 +10,7 @@ services:
     environment:
       NEO4J_AUTH: "neo4j/${NEO4J_PASSWORD:?set NEO4J_PASSWORD to 8 or more characters, without a slash}"
       NEO4J_dbms_usage__report_enabled: "false"
+      NEO4J_client_allow__telemetry: "false" # Browser's analytics
       NEO4J_dbms_security_allow__csv__import__from__file__urls: "false"
       NEO4J_db_transaction_monitor_check_interval: 100ms
       NEO4J_db_tx__log_rotation_retention__policy: keep_none

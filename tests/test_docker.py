@@ -31,6 +31,12 @@ def test_gcapdb_can_write_sidecars_and_shares_the_hosts_loopback():
     assert f"{address}:7687" in SERVICES["neo4j"]["ports"]
 
 
+def test_neither_the_server_nor_its_browser_may_report_usage():
+    settings = SERVICES["neo4j"]["environment"]
+    names = "NEO4J_client_allow__telemetry", "NEO4J_dbms_usage__report_enabled"
+    assert [settings[name] for name in names] == ["false", "false"]
+
+
 def test_the_password_must_come_from_the_environment():
     assert SERVICES["neo4j"]["environment"]["NEO4J_AUTH"].startswith("neo4j/${NEO4J_PASSWORD:?")
     assert SERVICES["gcapdb"]["environment"]["NEO4J_PASSWORD"].startswith("${NEO4J_PASSWORD:?")

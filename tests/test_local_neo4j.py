@@ -69,6 +69,12 @@ def test_it_listens_on_one_loopback_port_and_asks_for_the_password(server):
 
 
 @needs_java
+def test_neither_the_server_nor_a_browser_may_report_usage(server):
+    query = "SHOW SETTINGS 'client.allow_telemetry', 'dbms.usage_report.enabled' YIELD value"
+    assert run(server.uri, local_password(server.uri), query) == [{"value": "false"}] * 2
+
+
+@needs_java
 def test_starting_again_keeps_the_process_and_its_port(server):
     pid, again = server.pid, LocalServer(server.home)
     again.start()

@@ -24,6 +24,7 @@ server.https.enabled=false
 dbms.security.auth_enabled=true
 dbms.security.allow_csv_import_from_file_urls=false
 dbms.usage_report.enabled=false
+client.allow_telemetry=false
 server.memory.pagecache.size={cache}m
 db.transaction.monitor.check.interval=100ms
 db.checkpoint.interval.time=1m
