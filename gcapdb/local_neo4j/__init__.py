@@ -4,11 +4,13 @@ import logging
 import os
 import socket
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import platformdirs
@@ -18,15 +20,30 @@ from filelock import FileLock
 from gcapdb.errors import StoreError
 from gcapdb.local_neo4j.home import HOST, Home, memory_share
 from gcapdb.local_neo4j.java import java_command, missing_tools
-from gcapdb.local_neo4j.process import DETACHED, end_process
 
 __all__ = ["LocalServer", "local_password", "missing_tools"]
 
 DEFAULT_PORT = 7687
 START_SECONDS = 600  # recovery after a crash replays the transaction log first
+STOP_SECONDS = 120
 # Servers are found by this argument. A stored process id could pass to another program.
 _HOME_OPTION = "-Dgcapdb.home="
 _OPEN_PACKAGES = ("java.nio", "java.io", "sun.nio.ch")
+# Windows has no SIGTERM. There the server gets a hidden console of its own, and is stopped by a
+# Ctrl+C in it. A process has one console at a time, so another one goes there to press the keys.
+_CTRL_C = """
+import ctypes, sys
+kernel = ctypes.windll.kernel32
+kernel.FreeConsole()
+joined = kernel.AttachConsole(int(sys.argv[1])) and kernel.SetConsoleCtrlHandler(None, True)
+sys.exit(not (joined and kernel.GenerateConsoleCtrlEvent(0, 0)))
+"""
+
+_DETACHED: dict[str, Any]  # arguments of Popen
+if sys.platform == "win32":
+    _DETACHED = {"creationflags": subprocess.CREATE_NO_WINDOW}
+else:
+    _DETACHED = {"start_new_session": True}
 
 _log = logging.getLogger(__name__)
 
@@ -82,7 +99,7 @@ class LocalServer:
         """Shut the server down cleanly. False if it was not running."""
         if (pid := self.pid) is None:
             return False
-        end_process(pid)
+        _end_process(pid)
         return True
 
     def _process(self) -> psutil.Process | None:
@@ -112,7 +129,7 @@ class LocalServer:
             self._wait_until_ready(password, waiter.is_alive)
         except BaseException:
             if waiter.is_alive():
-                end_process(child.pid)
+                _end_process(child.pid)
             raise
 
     def _launch(self, java: list[str]) -> subprocess.Popen[bytes]:
@@ -134,7 +151,7 @@ class LocalServer:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,
-                **DETACHED,
+                **_DETACHED,
             )
 
     def _wait_until_ready(self, password: str, alive: Callable[[], bool]) -> None:
@@ -200,3 +217,32 @@ def _check_free(port: int) -> None:
     except OSError as error:
         cause = "may not be used" if isinstance(error, PermissionError) else "is taken"
         raise StoreError(f"Port {port} on {HOST} {cause}. Choose another with `port`.") from None
+
+
+def _end_process(pid: int) -> None:
+    """Asks the process to end, and kills it if it does not."""
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        if not (_ask_to_end(process) and _wait_for_exit(process)):
+            process.kill()
+            _wait_for_exit(process)
+
+
+def _ask_to_end(process: psutil.Process) -> bool:
+    if sys.platform == "win32":
+        command = [sys.executable, "-I", "-c", _CTRL_C, str(process.pid)]
+        return subprocess.run(command, **_DETACHED).returncode == 0
+    process.terminate()
+    return True
+
+
+def _wait_for_exit(process: psutil.Process) -> bool:
+    # `wait` would never return for a zombie whose parent is another program.
+    deadline = time.monotonic() + STOP_SECONDS
+    while process.is_running():
+        if process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1:
+            break
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.05)
+    return True
