@@ -104,13 +104,6 @@ def test_the_manager_is_remembered_but_not_from_a_dry_run(photos, folder):
         photos.write_xmp(manager="digicam")
 
 
-def test_immich_is_given_the_keywords_that_it_would_not_read(library, folder):
-    library.add(photo(folder / "a.jpg", "-XMP:Subject=old"), photo(folder / "b.jpg"))
-    assert not library.write_xmp().sidecars
-    assert list(library.write_xmp(manager="immich").sidecars) == ["a.jpg"]
-    assert read(folder / "a.jpg.xmp")["TagsList"] == ["old"]
-
-
 def test_all_six_fields_of_digikam_stay_in_step(library, folder):
     tree = '<Categories><Category Assigned="0">Animals{}</Category></Categories>'
     cat, dog = (f'<Category Assigned="1">{name}</Category>' for name in ("Cat", "Dog"))

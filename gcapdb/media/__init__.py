@@ -1,5 +1,7 @@
 """Image files: their pixels, their keywords, their sidecars, and pictures drawn from them."""
 
+import re
+
 # Not '.raw', which is more often a dump of samples than a camera's file.
 RAW_SUFFIXES = (
     *(".dng", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".sr2", ".srf", ".raf", ".orf"),
@@ -11,6 +13,12 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".gif", ".bmp"),
     *(".avif", ".heic", ".heif", ".hif", ".jxl"),
     *RAW_SUFFIXES,
+)
+# The folders that Apple's programs, Capture One and Lightroom keep for themselves.
+LIBRARY = re.compile(
+    r".*\.((migrated)?(photos?|ap)library|imovielibrary|fcpbundle|cocatalog|lrlibrary|lrdata)"
+    r"|(iPhoto|Photo Booth) Library",
+    re.IGNORECASE,
 )
 
 

@@ -3,6 +3,7 @@
 import io
 import logging
 import math
+import re
 import threading
 import warnings
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from typing import BinaryIO
 
 import numpy as np
 import pi_heif
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, PngImagePlugin
 
 from gcapdb import limits
 from gcapdb.errors import InputError
@@ -46,6 +47,8 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())  # nor do tifffi
 if Image.MAX_IMAGE_PIXELS is not None and Image.MAX_IMAGE_PIXELS < limits.PIXELS:
     Image.MAX_IMAGE_PIXELS = limits.PIXELS
     warnings.filterwarnings("error", category=Image.DecompressionBombWarning)
+# Likewise for a PNG with over 1 MiB of XMP. The ceiling on all its text together stays.
+PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
 
 
 @dataclass(frozen=True)
@@ -173,6 +176,11 @@ def opened(file: BinaryIO) -> Iterator[Image.Image]:
         with image:
             if image.width * image.height > limits.PIXELS:
                 raise InputError(_TOO_LARGE)
+            # pi-heif sets EXIF's turn aside for the container's own, which some phones leave out.
+            if turn := image.info.get("original_orientation"):
+                file.seek(0)
+                if not re.search(rb"\0\0\0\x09(irot|imir)", file.read()):
+                    image.getexif()[ExifTags.Base.Orientation] = turn
             yield image
 
 

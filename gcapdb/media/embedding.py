@@ -12,21 +12,30 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from PIL import ImageSequence
 
 from gcapdb.errors import InputError
 from gcapdb.files import printable, replacing
+from gcapdb.media import is_raw_name
 from gcapdb.media.decode import binary, opened
-from gcapdb.media.keywords import IPTC_KEYWORDS, Keywords, embedded_keywords, iptc_keywords
+from gcapdb.media.formats import DeepTiff
+from gcapdb.media.keywords import (
+    IPTC_BYTES,
+    IPTC_KEYWORDS,
+    Keywords,
+    embedded_keywords,
+    iptc_keywords,
+)
 from gcapdb.media.metadata import Embedded, read_embedded
 from gcapdb.media.raw import is_raw, opened_raw
-from gcapdb.media.sidecars import Manager, edited, own_packet, require_writable, set_keywords
+from gcapdb.media.sidecars import Manager, edited, library_of, require_writable, set_keywords
 from gcapdb.media.xmp import Packet
 from gcapdb.vocabulary import by_key
 
-_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".dng")
+_SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg", "TIFF": ".tif", DeepTiff.format: ".tif"}
 _EXIFTOOL_NAMES = {
     "flat": "XMP-dc:Subject",
     "nested": "XMP-lr:HierarchicalSubject",
@@ -46,12 +55,27 @@ _CONFIG = """%Image::ExifTool::UserDefined = ('Image::ExifTool::XMP::Main' => {
     WRITABLE => 'string', machineTerms => {List => 'Bag'});
 1;
 """
-_IPTC_BYTES = 64
+_LIBRAW_COMPRESSIONS = {1, 7, 8, 34892}  # not JPEG XL, as in a recent iPhone's DNG
 _IPTC_IN_UTF8 = b"\x1c\x01\x5a\x00\x03\x1b%G"
 
 
 def can_embed(image: Path) -> bool:
-    return image.suffix.lower() in _SUFFIXES
+    return not library_of(image) and _true_suffix(image) is not None
+
+
+def _true_suffix(image: Path) -> str | None:
+    """That of its content, if this is a JPEG, a TIFF, or a DNG whose samples can be checked."""
+    import tifffile
+
+    with suppress(InputError), binary(image) as file:
+        if not is_raw(file):
+            with opened(file) as picture:
+                return _SUFFIXES.get(picture.format or "")
+        if image.suffix.lower() == ".dng" or not is_raw_name(image.name):
+            first = tifffile.TiffFile(file, offset=0).pages.first
+            compressions = {page.compression for page in (first, *(first.pages or ()))}
+            return ".dng" if first.is_dng and compressions <= _LIBRAW_COMPRESSIONS else None
+    return None
 
 
 def find_exiftool() -> str:
@@ -75,15 +99,17 @@ def embed_keywords(
         status, embedded = target.stat(), read_embedded(image)
         before = embedded_keywords(embedded)
         after = edited(before, tags, machine, removed, replaced, manager)
-        same_terms = (after.terms(), after.machine) == (before.terms(), before.machine)
-        if same_terms and (manager.reads_subject or after == before):
+        if (after.terms(), after.machine) == (before.terms(), before.machine):
             return False
-        set_keywords(packet := own_packet(embedded), after)
+        packet = Packet()
+        with suppress(InputError):  # exiftool tells of the damage
+            packet = Packet(*embedded.packets)
+        set_keywords(packet, after)
         require_writable(target, "it")
         if dry_run:
             return True
         with tempfile.TemporaryDirectory(prefix="gcapdb-") as folder:
-            copy = Path(shutil.copyfile(target, Path(folder, f"copy{image.suffix}")))
+            copy = Path(shutil.copyfile(target, Path(folder, f"copy{_true_suffix(image)}")))
             pixels = _pixels_digest(copy)
             _exiftool(copy, _values(packet, embedded, after, copy))
             if _pixels_digest(copy) != pixels:
@@ -112,18 +138,21 @@ def _values(
     }
     if embedded.windows:
         values["EXIF:XPKeywords"] = [";".join(k for k in keywords.flat if ";" not in k)]
-    if old := by_key(iptc_keywords(embedded.iptc.get(IPTC_KEYWORDS, ()))):
-        # What IPTC alone had is not read beside XMP, so nobody has decided on it.
-        unread = old.keys() - by_key(embedded_keywords(embedded).flat) if keywords.flat else ()
+    old = by_key(iptc_keywords(embedded.iptc.get(IPTC_KEYWORDS, ())))
+    if old or embedded.iptc_is_newer:
+        known = by_key(embedded_keywords(embedded).flat)
+        # What an older IPTC alone had is not read beside XMP, so nobody has decided on it.
+        unread = () if embedded.iptc_is_newer or not keywords.flat else old.keys() - known
         texts = by_key([*keywords.flat, *(old[key] for key in old if key in unread)]).values()
         encoding = "utf-8" if _IPTC_IN_UTF8 in copy.read_bytes() else "cp1252"
         values["IPTC:Keywords"] = [text for text in texts if _fits_iptc(text, encoding)]
-        values["Photoshop:IPTCDigest"] = ["new"]  # or Adobe's programs prefer IPTC to XMP
+        if not embedded.iptc_is_newer:  # a new digest would hide its newer caption and the like
+            values["Photoshop:IPTCDigest"] = ["new"]  # or Adobe's programs prefer IPTC to XMP
     return values
 
 
 def _fits_iptc(text: str, encoding: str) -> bool:
-    return text.encode(encoding, "ignore")[:_IPTC_BYTES].decode(encoding, "ignore") == text
+    return text.encode(encoding, "ignore")[:IPTC_BYTES].decode(encoding, "ignore") == text
 
 
 def _exiftool(copy: Path, values: dict[str, Iterable[str]]) -> None:
@@ -136,7 +165,9 @@ def _exiftool(copy: Path, values: dict[str, Iterable[str]]) -> None:
     copy.with_name("values.json").write_text(json.dumps([{"SourceFile": "*", **row}]))
     copy.with_name("config").write_text(_CONFIG)
     emptied = [f"-{name}=" for name in coded if name not in row]
-    options = ["-config", "config", "-overwrite_original", *emptied]
+    # Android finds a motion photo's video only in XMP of this form.
+    compact = "-api", "Compact=Shorthand,OneDesc"
+    options = ["-config", "config", *compact, "-overwrite_original", *emptied]
     command = [find_exiftool(), *options, *(["-json=values.json"] if row else []), copy.name]
     done = subprocess.run(command, cwd=copy.parent, capture_output=True, check=False)
     output = (done.stdout + done.stderr).decode(errors="replace")

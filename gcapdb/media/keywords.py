@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
-from itertools import compress
+from itertools import compress, product
 from pathlib import Path
 
 from gcapdb.errors import InputError
@@ -17,7 +17,7 @@ from gcapdb.media.metadata import Embedded, companions, read_embedded, sidecars_
 from gcapdb.media.tag_file import read_tag_file
 from gcapdb.vocabulary import LEVEL, by_key, clean_tags, leaf, path_name, term_key
 
-IPTC_KEYWORDS = 25
+IPTC_KEYWORDS, IPTC_BYTES = 25, 64
 _KEYWORD_FIELD = re.compile(
     rb":(subject|hierarchicalSubject|TagsList|LastKeyword\w+|CatalogSets|keywords|categories)\b"
 )
@@ -161,13 +161,16 @@ def _embedded_faces(embedded: Embedded) -> tuple[str, ...]:
 
 
 def embedded_keywords(embedded: Embedded) -> Keywords:
-    """XMP's or else IPTC's, merged with Windows'. Beside XMP, IPTC is a lossy or stale copy."""
+    """XMP's, merged with Windows'. Beside XMP, IPTC is a lossy or stale copy unless it is newer."""
     keywords = _xmp_keywords(embedded.packets)
-    iptc = () if keywords.terms() else embedded.iptc.get(IPTC_KEYWORDS, [])
+    iptc = embedded.iptc.get(IPTC_KEYWORDS, [])
+    if keywords.terms():
+        codes = product(keywords.flat, ("utf-8", "cp1252"))
+        copies = {text.encode(code, "replace")[:IPTC_BYTES] for text, code in codes}
+        iptc = [value for value in iptc if embedded.iptc_is_newer and value not in copies]
     flat = [*keywords.flat, *iptc_keywords(iptc)]
     known = by_key([*flat, *map(slashed, keywords.nested)])
-    windows = embedded.windows.decode("utf-16-le", "ignore").partition("\0")[0]
-    for text in filter(None, windows.split(";")):
+    for text in filter(None, embedded.windows.partition("\0")[0].split(";")):
         # Some tools join this field with commas, which only the other fields can reveal.
         if not all(term_key(part) in known for part in text.split(",")):
             flat.append(text)
@@ -175,17 +178,15 @@ def embedded_keywords(embedded: Embedded) -> Keywords:
 
 
 def _xmp_keywords(packets: list[bytes]) -> Keywords:
-    for data in packets:
-        # Damage to a packet without keywords is no reason to skip the image.
-        if _KEYWORD_FIELD.search(data):
-            from gcapdb.media.xmp import Packet
+    # Damage to a packet without keywords is no reason to skip the image.
+    if not (packets := list(filter(_KEYWORD_FIELD.search, packets))):
+        return Keywords()
+    from gcapdb.media.xmp import Packet
 
-            try:
-                if fields := Packet(data).fields():
-                    return Keywords(**fields)
-            except InputError as error:
-                raise InputError(f"its embedded XMP {error}. A sidecar can replace it.") from error
-    return Keywords()
+    try:
+        return Keywords(**Packet(*packets).fields())
+    except InputError as error:
+        raise InputError(f"its embedded XMP {error}. A sidecar can replace it.") from error
 
 
 def iptc_keywords(values: Iterable[bytes]) -> Iterator[str]:

@@ -1,5 +1,7 @@
 """The metadata of an image: the blocks in its file, and the files beside it."""
 
+import hashlib
+import io
 import mmap
 import os
 import re
@@ -9,90 +11,63 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-from PIL import ExifTags, Image, IptcImagePlugin, JpegImagePlugin, PngImagePlugin
+from PIL import Image, JpegImagePlugin, PngImagePlugin
 from PIL.ExifTags import Base
 
 from gcapdb.errors import InputError
 from gcapdb.media import RAW_SUFFIXES, VIDEO_SUFFIXES, is_image_name, is_raw_name
 from gcapdb.media.decode import binary, opened
 from gcapdb.media.formats import DeepTiff
-from gcapdb.media.raw import is_raw, raw_tags
+from gcapdb.media.raw import is_raw, raw_tags, tiff_tags
 
-_PHOTOSHOP = b"Photoshop 3.0\0"
+_PHOTOSHOP, _XMP = b"Photoshop 3.0\0", b"http://ns.adobe.com/xap/1.0/\0"
+_IPTC, _IPTC_DIGEST = b"\x04\x04", b"\x04\x25"  # among Photoshop's resources
 
 
 @dataclass(frozen=True)
 class Embedded:
     packets: list[bytes]  # of XMP
     iptc: Mapping[int, list[bytes]]  # the application record, by the number of each field
-    windows: bytes  # EXIF's XPKeywords
-    exif: Mapping[int, Any]  # the camera's fields, if they were asked for
+    iptc_is_newer: bool  # whether it has changed since a program last brought XMP in step
+    exif: Mapping[int, Any]
+
+    @property
+    def windows(self) -> str:
+        """Windows' keywords, unless they are wrongly declared as text or numbers."""
+        data = self.exif.get(Base.XPKeywords)
+        return data.decode("utf-16-le", "ignore") if isinstance(data, bytes) else ""
 
 
-def read_embedded(path: Path, *, exif: bool = False) -> Embedded:
+def read_embedded(path: Path) -> Embedded:
     """No pixels are decoded. An InputError gives the cause alone."""
     with binary(path) as file:
-        return _raw_embedded(file) if is_raw(file) else _embedded(path, file, exif)
+        if not is_raw(file):
+            with opened(file) as image:
+                if image.format not in ("TIFF", DeepTiff.format):
+                    return _embedded(path, image)
+        tags = raw_tags(file)
+    packets = [tags[Base.XMLPacket]] if Base.XMLPacket in tags else []
+    iptc = _iptc(tags.get(Base.IPTCNAA, b""), tags.get(Base.ImageResources, b""))
+    return Embedded(packets, *iptc, tags)
 
 
-def _raw_embedded(file: BinaryIO) -> Embedded:
-    tags = raw_tags(file)
-    xmp, iptc = (tags.get(tag, b"") for tag in (Base.XMLPacket, Base.IPTCNAA))
-    windows = tags.get(Base.XPKeywords)
-    if not isinstance(windows, bytes):  # it is missing, or wrongly declared as text or numbers
-        windows = b""
-    return Embedded([xmp], _iptc_values(iptc), windows, tags)
-
-
-def _embedded(path: Path, file: BinaryIO, exif: bool) -> Embedded:
-    with opened(file) as image:
-        if isinstance(image, DeepTiff):
-            return _raw_embedded(file)
-        info = _png_info(path) if image.format == "PNG" else image.info
-        xmp = _gif_xmp(path) if image.format == "GIF" else info.get("xmp") or b""
-        packets = [xmp.encode() if isinstance(xmp, str) else bytes(xmp)]
-        records = info.get("iptc") or info.get("8bim") or b""
-        if isinstance(image, JpegImagePlugin.JpegImageFile):
-            # `info` has the last segment of each kind, but a block may take several.
-            packets = _segments(image, b"http://ns.adobe.com/xap/1.0/\0")
-            parts = _segments(image, b"http://ns.adobe.com/xmp/extension/\0")
-            # Each part has a digest, a length and an offset before its text, so they sort in order.
-            packets.append(b"".join(part[40:] for part in sorted(parts)))
-            records = b"".join(_segments(image, _PHOTOSHOP))
-        block = info.get("exif") or info.get("APP1") or b""
-        tiff = image.format == "TIFF"
-        # Damage to EXIF without the tag, in either byte order, is no reason to skip the image.
-        has_windows = tiff or b"\x9e\x9c" in block or b"\x9c\x9e" in block
-        windows = _exif(image, block).get(Base.XPKeywords, b"") if has_windows else b""
-        iptc = _tiff_iptc(image) if tiff else _iptc_values(records)
-        return Embedded(packets, iptc, bytes(windows), _camera(image, block) if exif else {})
-
-
-def _exif(image: Image.Image, block: bytes) -> Image.Exif:
-    if image.format == "TIFF":
-        return image.getexif()
-    exif = Image.Exif()
-    exif.load(block)
-    return exif
-
-
-def _camera(image: Image.Image, block: bytes) -> dict[int, Any]:
-    try:
-        exif = _exif(image, block)
-        return {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
-    except Exception:  # damage shows as exceptions of every type, and the other blocks may be sound
-        return {}
-
-
-def _tiff_iptc(image: Image.Image) -> dict[int, list[bytes]]:
-    found: dict[Any, Any] = IptcImagePlugin.getiptcinfo(image) or {}  # type: ignore[arg-type]
-    return {
-        field: list(filter(None, values if isinstance(values, list) else [values]))
-        for (record, field), values in found.items()
-        if record == 2
-    }
+def _embedded(path: Path, image: Image.Image) -> Embedded:
+    info = _png_info(path) if image.format == "PNG" else image.info
+    xmp = _gif_xmp(path) if image.format == "GIF" else info.get("xmp") or b""
+    packets = [xmp.encode() if isinstance(xmp, str) else bytes(xmp)]
+    records = info.get("iptc") or info.get("8bim") or b""
+    if isinstance(image, JpegImagePlugin.JpegImageFile):
+        # `info` has the last segment of each kind, but a block may take several.
+        packets = _segments(image, _XMP)
+        # Each part has the digest that the standard packet names, a length and an offset.
+        parts = sorted(_segments(image, b"http://ns.adobe.com/xmp/extension/\0"))
+        packets.append(b"".join(p[40:] for p in parts if any(p[:32] in x for x in packets)))
+        records = b"".join(_segments(image, _PHOTOSHOP))
+    block = info.get("exif") or info.get("APP1") or b""
+    exif = tiff_tags(io.BytesIO(re.sub(rb"^(Exif\0\0)+", b"", block)))
+    return Embedded(list(filter(None, packets)), *_iptc(records), exif)
 
 
 def _segments(image: JpegImagePlugin.JpegImageFile, name: bytes) -> list[bytes]:
@@ -101,6 +76,7 @@ def _segments(image: JpegImagePlugin.JpegImageFile, name: bytes) -> list[bytes]:
 
 def _png_info(path: Path) -> dict[Any, Any]:
     """Image.open stops at the pixels, and would decode them to reach the chunks that follow."""
+    texts: list[tuple[str, str]] = []
     with path.open("rb") as file, suppress(struct.error, SyntaxError):  # the end may be missing
         file.seek(8)
         chunks = PngImagePlugin.PngStream(file)
@@ -108,13 +84,17 @@ def _png_info(path: Path) -> dict[Any, Any]:
             kind, start, length = chunk
             if kind in (b"eXIf", b"iTXt", b"zTXt", b"tEXt"):
                 chunks.call(kind, start, length)
+                texts += chunks.im_text.items()
+                chunks.im_text.clear()  # EXIF and XMP may both be named APP1
             file.seek(start + length + 4)
     info: dict[Any, Any] = chunks.im_info
-    for name, text in chunks.im_text.items():
+    for name, text in texts:
         if name == "XML:com.adobe.xmp" and "xmp" not in info:
             info["xmp"] = text.encode("latin-1")  # UTF-8 in a chunk that is meant for Latin-1
         elif name.startswith("Raw profile type "):  # ImageMagick's: a name, a size, hex digits
-            info.setdefault(name.split()[-1], bytes.fromhex(text.strip().split("\n", 2)[-1]))
+            data = bytes.fromhex(text.strip().split("\n", 2)[-1])
+            profile = "xmp" if data.startswith(_XMP) else name.split()[-1]
+            info.setdefault(profile, data.removeprefix(_XMP))
     return info
 
 
@@ -127,14 +107,11 @@ def _gif_xmp(path: Path) -> bytes:
         return data[start + len(marker) : data.find(b"\x01\xff\xfe", start)]
 
 
-def _iptc_values(data: bytes) -> dict[int, list[bytes]]:
-    """IPTC's records, bare or among Photoshop's resources. Pillow reads no PNG's."""
-    at = 0
+def _iptc(data: bytes, resources: bytes = b"") -> tuple[dict[int, list[bytes]], bool]:
+    """IPTC's records, bare or among Photoshop's resources, and whether their digest is stale."""
     if data.startswith((b"8BIM", _PHOTOSHOP)):
-        resource = re.search(rb"8BIM\x04\x04(.)", data, re.DOTALL)
-        if not resource:
-            return {}
-        at = resource.end() + (resource[1][0] | 1) + 4  # past its padded name and its length
+        data, resources = _resource(data, _IPTC), data
+    at = 0
     values: dict[int, list[bytes]] = {}
     while data[at : at + 1] == b"\x1c":
         kind, length, at = data[at : at + 3], int.from_bytes(data[at + 3 : at + 5]), at + 5
@@ -144,7 +121,16 @@ def _iptc_values(data: bytes) -> dict[int, list[bytes]]:
         if kind[:-1] == b"\x1c\x02":
             values.setdefault(kind[-1], []).append(data[at : at + length])
         at += length
-    return values
+    # Writers differ on whether the padding counts.
+    current = [hashlib.md5(x, usedforsecurity=False).digest() for x in (data, data[:at])]
+    return values, bool(values) and _resource(resources, _IPTC_DIGEST) not in (b"", *current)
+
+
+def _resource(resources: bytes, number: bytes) -> bytes:
+    if not (found := re.search(b"8BIM%b(.)" % number, resources, re.DOTALL)):
+        return b""
+    at = found.end() + (found[1][0] | 1) + 4  # past its padded name and its length
+    return resources[at : at + int.from_bytes(resources[at - 4 : at])]
 
 
 def companions(image: Path, suffix: str) -> list[Path]:
@@ -155,12 +141,12 @@ def companions(image: Path, suffix: str) -> list[Path]:
     spellings = dict.fromkeys([whole, stem + image.suffix.lower(), stem + image.suffix.upper()])
     found = []
     for name in spellings:
-        path = existing(name, (suffix,))
+        path = _existing(name, suffix)
         if path and (name == whole or not Path(name).exists()):
             found.append(path)
             break
     # 'a.jpg.xmp' belongs to 'a.jpg', never to 'a.jpg.png'.
-    if image.suffix and not is_image_name(image.stem) and (path := existing(stem, (suffix,))):
+    if image.suffix and not is_image_name(image.stem) and (path := _existing(stem, suffix)):
         found.append(path)
     return found
 
@@ -199,19 +185,18 @@ def has_raw_or_video_namesake(image: Path) -> bool:
 
 def has_namesake(image: Path, suffixes: tuple[str, ...]) -> bool:
     """Whether another file has its stem and one of these suffixes."""
-    others = (existing(str(image.with_suffix("")), (suffix,)) for suffix in suffixes)
+    others = (_existing(str(image.with_suffix("")), suffix) for suffix in suffixes)
     return any(other and not other.samefile(image) for other in others)
 
 
-def existing(stem: str, suffixes: tuple[str, ...]) -> Path | None:
+def _existing(stem: str, suffix: str) -> Path | None:
     """The file with this stem, in either Unicode composition, and a suffix in either case."""
     stems = [stem]
     if not stem.isascii():
         folder, name = os.path.split(stem)
         stems += (folder + os.sep + unicodedata.normalize(form, name) for form in ("NFC", "NFD"))
     for spelling in dict.fromkeys(stems):
-        for suffix in suffixes:
-            for name in (spelling + suffix, spelling + suffix.upper()):
-                if os.access(name, os.F_OK) and Path(name).is_file():
-                    return Path(name)
+        for name in (spelling + suffix, spelling + suffix.upper()):
+            if os.access(name, os.F_OK) and Path(name).is_file():
+                return Path(name)
     return None

@@ -24,7 +24,8 @@ _SIGNATURE = re.compile(
     re.DOTALL,
 )
 _TIFF = (b"II*\0", b"MM\0*")
-_LIKE_TIFF = (*_TIFF, b"IIRO", b"IIRS", b"MMOR", b"IIU\0")
+_BIG_TIFF = b"II+\0"
+_LIKE_TIFF = (*_TIFF, b"IIRO", b"IIRS", b"MMOR", b"IIU\0", _BIG_TIFF)
 _MOSAIC = 32803  # TIFF's PhotometricInterpretation for a colour filter array
 _ORIENTATIONS = (1, 2, 4, 3, 5, 8, 6, 7)  # EXIF's, for each of LibRaw's flips
 _SEARCHED_BYTES = 2**20
@@ -40,7 +41,7 @@ def is_raw(file: BinaryIO) -> bool:
         return True
     if not head.startswith(_TIFF):
         return False
-    tags = _tiff_tags(file)
+    tags = tiff_tags(file)
     if Base.DNGVersion in tags or is_raw_name(str(getattr(file, "name", ""))):
         return True
     if tags.get(Base.PhotometricInterpretation) == _MOSAIC:
@@ -123,11 +124,11 @@ def raw_tags(file: BinaryIO) -> dict[int, Any]:
     """TIFF's and EXIF's fields. XMP that lies elsewhere is given under TIFF's tag for it."""
     file.seek(0)
     if file.read(4) in _LIKE_TIFF:
-        return _tiff_tags(file)
+        return tiff_tags(file)
     file.seek(0)
     head = file.read(_SEARCHED_BYTES)
     block = _EXIF_BLOCK.search(head)
-    tags = _tiff_tags(io.BytesIO(head[block.end() :])) if block else _libraw_tags(file)
+    tags = tiff_tags(io.BytesIO(head[block.end() :])) if block else _libraw_tags(file)
     file.seek(max(0, file.seek(0, os.SEEK_END) - _SEARCHED_BYTES))
     for part in (head, file.read()):  # editors append to some formats
         _, start, rest = part.partition(b"<x:xmpmeta")
@@ -137,13 +138,14 @@ def raw_tags(file: BinaryIO) -> dict[int, Any]:
     return tags
 
 
-def _tiff_tags(file: BinaryIO) -> dict[int, Any]:
+def tiff_tags(file: BinaryIO) -> dict[int, Any]:
     """The first directory and its EXIF directory, as far as they are sound."""
     tags: dict[int, Any] = {}
     file.seek(0)
-    head = file.read(8)
+    head = file.read(16)
     with suppress(OSError, ValueError, TypeError, OverflowError, SyntaxError, struct.error):
-        head = _TIFF[head.startswith(b"MM")] + head[4:]  # some makers change TIFF's number
+        if not head.startswith(_BIG_TIFF):
+            head = _TIFF[head.startswith(b"MM")] + head[4:8]  # some makers change TIFF's number
         tags |= _directory(file, head, ImageFileDirectory_v2(head).next)
         if IFD.Exif in tags:
             tags = _directory(file, head, tags[IFD.Exif]) | tags
@@ -155,7 +157,7 @@ def _directory(file: BinaryIO, head: bytes, offset: int) -> dict[int, Any]:
     file.seek(offset)
     directory.load(file)
     # These blocks are bytes, whichever type they are declared as.
-    blocks, undecoded = (Base.IPTCNAA, Base.XMLPacket), directory._tagdata
+    blocks, undecoded = (Base.IPTCNAA, Base.ImageResources, Base.XMLPacket), directory._tagdata
     return {tag: undecoded[tag] if tag in blocks else directory[tag] for tag in directory}
 
 

@@ -12,7 +12,8 @@ from lxml import etree
 from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.files import absolute, check_size, printable, replacing
-from gcapdb.media import IMAGE_SUFFIXES, RAW_SUFFIXES, is_image_name, is_raw_name
+from gcapdb.media import IMAGE_SUFFIXES, LIBRARY, RAW_SUFFIXES, is_image_name, is_raw_name
+from gcapdb.media.capture import ORIGINAL, exif_time
 from gcapdb.media.keywords import (
     Keywords,
     by_path,
@@ -22,7 +23,6 @@ from gcapdb.media.keywords import (
     slashed,
 )
 from gcapdb.media.metadata import (
-    Embedded,
     companions,
     has_namesake,
     has_raw_or_video_namesake,
@@ -40,7 +40,6 @@ class Manager:
 
     name: Literal["long", "short", "either"] = "either"  # a.jpg.xmp or a.xmp
     tags_list: bool = True  # whether a sidecar gets digiKam's field, if it has none
-    reads_subject: bool = True  # dc:subject, which is all that many files have
     raw_only: bool = False  # whether it reads sidecars only for files that cannot hold XMP
 
     def sees(self, image: Path, keywords: Iterable[str]) -> bool:
@@ -58,7 +57,7 @@ MANAGERS = {
     "lightroom": Manager("short", tags_list=False, raw_only=True),
     "darktable": Manager("long", tags_list=False),
     "digikam": Manager("long"),
-    "immich": Manager(reads_subject=False),
+    "immich": Manager(),
     "captureone": Manager("short", tags_list=False),
 }
 _CLOSED_RAW = tuple(suffix for suffix in RAW_SUFFIXES if suffix != ".dng")
@@ -124,17 +123,13 @@ def _targets(image: Path, manager: Manager, create: bool) -> dict[Path, Packet]:
 def _first_packet(image: Path) -> Packet:
     """Some managers read nothing inside a file that has a sidecar, not even its rating."""
     try:
-        return own_packet(read_embedded(image))
+        embedded = read_embedded(image)
+        packet = Packet(*embedded.packets)
     except InputError:
         return Packet()
-
-
-def own_packet(embedded: Embedded) -> Packet:
-    """The file's XMP, or an empty packet if that is missing or damaged."""
-    for data in filter(None, embedded.packets):
-        with suppress(InputError):
-            return Packet(data)
-    return Packet()
+    # For Immich, any date in a sidecar replaces all of the file's dates and its zone.
+    packet.drop_dates(but=() if exif_time(embedded) else ORIGINAL)
+    return packet
 
 
 def _may_be_short(image: Path) -> bool:
@@ -169,10 +164,17 @@ def _checked(path: Path, packet: Packet) -> bytes:
 
 def require_writable(path: Path, called: str) -> None:
     """Asked beforehand, so that a dry run tells of it too."""
+    if library := library_of(path):
+        raise InputError(f"{called} is not written, since {library} belongs to another program")
     if path.exists() and not os.access(path, os.W_OK):
         raise InputError(f"{called} is read-only. Make it writable first.")
     if not os.access(path.parent, os.W_OK):
         raise InputError(f"its folder is read-only, so {called} cannot be written")
+
+
+def library_of(path: Path) -> str | None:
+    """The name of another program's library that the file really lies in."""
+    return next(filter(LIBRARY.fullmatch, Path(os.path.realpath(path)).parent.parts), None)
 
 
 def set_keywords(packet: Packet, keywords: Keywords) -> None:

@@ -3,7 +3,7 @@
 import codecs
 import io
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -35,17 +35,21 @@ _PARALLEL = {
     "acdsee": ["{http://ns.acdsee.com/iptc/1.0/}keywords"],
     "acdsee categories": ["{http://ns.acdsee.com/iptc/1.0/}categories"],
 }
-# darktable would apply an export's history once more, and the note points into a JPEG.
-_NOT_FOR_SIDECARS = ("{http://darktable.sf.net/}", "{http://ns.adobe.com/xmp/note/}")
+# darktable would apply an export's history once more, and cannot save to a sidecar that has
+# Adobe's. The note points into a JPEG.
+_NOT_FOR_SIDECARS = (
+    "{http://darktable.sf.net/}",
+    "{http://ns.adobe.com/xap/1.0/mm/}",
+    "{http://ns.adobe.com/xmp/note/}",
+)
+# Nor can it save to one with ten structures in a list, such as faces.
+_TEN_STRUCTURES = "*/*[.//*[local-name() = 'li'][10][* or @*[name() != 'xml:lang']]]"
+_BULKY_CHARACTERS = 2**15  # such as a depth map, which no manager shows
 _MWG = "{http://www.metadataworkinggroup.com/schemas/regions/}"
 _PERSONS = "{http://iptc.org/std/Iptc4xmpExt/2008-02-29/}PersonInImage"
 _MICROSOFT = ("{http://ns.microsoft.com/photo/1.2/", "{https://ns.microsoft.com/photo/1.2/")
 _EXTENSION = "{http://ns.adobe.com/photoshop/1.0/}SidecarForExtension"
-_DATES = (
-    "{http://ns.adobe.com/exif/1.0/}DateTimeOriginal",
-    "{http://ns.adobe.com/photoshop/1.0/}DateCreated",
-    "{http://ns.adobe.com/xap/1.0/}CreateDate",
-)
+_DATE = re.compile(r"\}.*(Date|TimeStamp|CreateTime)|\}date")
 _EMPTY = f"""<x:xmpmeta xmlns:x="adobe:ns:meta/">
  <rdf:RDF xmlns:rdf="{_RDF[1:-1]}">
   <rdf:Description rdf:about=""/>
@@ -59,7 +63,8 @@ _TOO_DEEP = f"is nested more than {limits.NESTING} levels deep"
 class Packet:
     """An InputError from any method gives the cause alone."""
 
-    def __init__(self, data: bytes = _EMPTY) -> None:
+    def __init__(self, data: bytes = _EMPTY, *extensions: bytes) -> None:
+        """A JPEG may divide its XMP. Those `extensions` that are sound add the fields it lacks."""
         check_size(len(data), limits.SIDECAR_BYTES)
         self._root = parse_xml(_trimmed(data))
         self._rdf: Any = next(self._root.iter(f"{_RDF}RDF"), None)
@@ -67,6 +72,11 @@ class Packet:
             if self._root.tag != "{adobe:ns:meta/}xmpmeta" or len(self._root):
                 raise InputError("is XML, but not XMP")
             self._rdf = etree.SubElement(self._root, f"{_RDF}RDF", nsmap={"rdf": _RDF[1:-1]})
+        for extension in extensions:
+            with suppress(InputError):
+                more = Packet(extension)
+                more._drop(lambda name: name != f"{_RDF}about" and self._has(name))
+                self._rdf.extend(more._descriptions())
 
     def fields(self) -> dict[str, Any]:
         """Nothing if there is no keyword field, which is not the same as an empty one."""
@@ -86,7 +96,7 @@ class Packet:
         holders = (_PERSONS, f"{_MWG}Regions", *(f"{space}}}RegionInfo" for space in _MICROSOFT))
         if not any(map(self._has, holders)):
             return None
-        names = list(self._values(_PERSONS))
+        names = list(self.values(_PERSONS))
         tops = (top for each in self._descriptions() for top in each.iterchildren(*holders))
         for region in (inner for top in tops for inner in top.iter(etree.Element)):
             if _property(region, f"{_MWG}Type").strip().casefold() in ("", "face"):
@@ -94,18 +104,14 @@ class Packet:
             names += (_property(region, f"{s}t/Region#}}PersonDisplayName") for s in _MICROSOFT)
         return tuple(filter(str.strip, names))
 
-    def dates(self) -> list[str]:
-        """What it says of when the picture was taken, the most direct first."""
-        return [text for tag in _DATES for text in self._values(tag)]
-
     def extension(self) -> str:
         """That of the file which this sidecar says it describes, such as 'NEF'; else ''."""
-        return next(iter(self._values(_EXTENSION)), "").strip()
+        return next(iter(self.values(_EXTENSION)), "").strip()
 
     def keyword_fields(self) -> dict[str, tuple[str, ...]]:
         """All that it has, as they are written."""
         tags = {field: [tag] for field, tag in _TAGS.items()} | _PARALLEL
-        return {field: self._values(tag) for field in tags for tag in tags[field] if self._has(tag)}
+        return {field: self.values(tag) for field in tags for tag in tags[field] if self._has(tag)}
 
     def set_fields(
         self, fields: Mapping[str, tuple[str, ...]], parallel: Mapping[str, tuple[str, ...]]
@@ -113,22 +119,27 @@ class Packet:
         """A `parallel` field is changed if the packet has it, and is never added."""
         for field, values in fields.items():
             tag, (prefix, space, _, kind) = _TAGS[field], _FIELDS[field]
-            if (values != self._values(tag)) or (field == "flat" and not self._has(tag)):
+            if (values != self.values(tag)) or (field == "flat" and not self._has(tag)):
                 self._write(self._only_list(tag, kind, {prefix: space}), values)
         for field, values in parallel.items():
             for tag in filter(self._has, _PARALLEL[field]):
                 if field == "acdsee categories":
                     self._drop(tag.__eq__)
                     self._append(tag, {"acdsee": tag[1:].partition("}")[0]}).text = values[0]
-                elif values != self._values(tag):
+                elif values != self.values(tag):
                     self._write(self._only_list(tag, "Bag", {}), values)
 
     def start_sidecar(self, extension: str | None) -> None:
         """Makes a copy of another packet fit to be a new sidecar, of a file with that extension."""
-        self._drop(lambda name: name == _EXTENSION or name.startswith(_NOT_FOR_SIDECARS))
+        unfit = {_EXTENSION, *(field.tag for field in self._rdf.xpath(_TEN_STRUCTURES))}
+        self._drop(lambda name: name in unfit or name.startswith(_NOT_FOR_SIDECARS))
+        self._drop(lambda name: sum(map(len, self.values(name))) > _BULKY_CHARACTERS)
         if extension:
             space = _EXTENSION[1:].partition("}")[0]
             self._append(_EXTENSION, {"photoshop": space}).text = extension
+
+    def drop_dates(self, but: Collection[str]) -> None:
+        self._drop(lambda name: name not in but and bool(_DATE.search(name)))
 
     def to_bytes(self) -> bytes:
         return etree.tostring(self._root.getroottree(), encoding="utf-8") + b"\n"
@@ -140,7 +151,7 @@ class Packet:
     def _has(self, tag: str) -> bool:
         return any(tag in d.attrib or d.find(tag) is not None for d in self._descriptions())
 
-    def _values(self, tag: str) -> tuple[str, ...]:
+    def values(self, tag: str) -> tuple[str, ...]:
         texts = []
         for description in self._descriptions():
             texts.append(description.get(tag, ""))

@@ -6,19 +6,26 @@ import unicodedata
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote
 
 from gcapdb.errors import InputError
 from gcapdb.files import absolute, printable
 from gcapdb.images import Item, Problem
-from gcapdb.media import is_image_name, is_raw_name
+from gcapdb.media import LIBRARY, is_image_name, is_raw_name
+from gcapdb.progress import log
 from gcapdb.sources import ReadOptions
 from gcapdb.vocabulary import clean_tags, shown, storable
 
 _PREVIEW_FOLDERS = re.compile(
     r"@eadir|@__thumb|@recycle|#recycle|\$recycle\.bin|__macosx|_*thumb(s|nails)|.*\.lrdata", re.I
 )
+_ORIGINALS = ("originals", "masters", "pictures")  # in a library, whose other images are previews
+_DUPLICATE = re.compile(r"(.+)_\d\d+(\.\w+)")  # darktable's name for another version of an image
+_LIKE_A_LIST = re.compile(r"; |;.*;|,.*,")
+
+_say_once = lru_cache(64)(log.warning)
 
 
 def read_folder(top: Path, options: ReadOptions, passed: Counter[str]) -> Iterator[Item | Problem]:
@@ -40,6 +47,8 @@ def read_folder(top: Path, options: ReadOptions, passed: Counter[str]) -> Iterat
         except OSError as error:
             yield Problem(printable(folder), f"cannot be read ({error.strerror})")
             continue
+        if LIBRARY.fullmatch(Path(real).name):
+            entries = [entry for entry in entries if entry.name.lower() in _ORIGINALS]
         inner: list[Path] = []
         files: list[str] = []
         for entry in entries:
@@ -48,11 +57,11 @@ def read_folder(top: Path, options: ReadOptions, passed: Counter[str]) -> Iterat
             elif not _PREVIEW_FOLDERS.fullmatch(entry.name):
                 (links if entry.is_symlink() else inner).append(folder / entry.name)
         yield from (read_image(folder / name, options) for name in files if is_image_name(name))
-        passed.update(_unused_suffixes(files))
+        passed.update(_unused_suffixes(folder, files))
         folders.extend(reversed(inner))
 
 
-def _unused_suffixes(names: list[str]) -> Iterator[str]:
+def _unused_suffixes(folder: Path, names: list[str]) -> Iterator[str]:
     """Of the files that are neither images, nor their sidecars or tag files, nor a collection's."""
     images = {_fold(name) for name in names if is_image_name(name)}
     stems = images | {name.rpartition(".")[0] for name in images}
@@ -60,6 +69,11 @@ def _unused_suffixes(names: list[str]) -> Iterator[str]:
         beside = name.suffix in (".xmp", ".txt") and name.stem in stems
         if not beside and name.suffix.partition("-")[0] != ".gcap":
             yield printable(Path(name.suffix)) if name.suffix else ""
+            if name.suffix == ".xmp" and _DUPLICATE.sub(r"\1\2", name.stem) in images:
+                _say_once(
+                    f"{printable(folder)}: the sidecars of darktable's duplicates, named like "
+                    "a_01.jpg.xmp, are not read. Copy their tags to a.jpg.xmp, the first version's."
+                )
 
 
 def read_image(path: Path, options: ReadOptions) -> Item | Problem:
@@ -78,6 +92,11 @@ def read_image(path: Path, options: ReadOptions) -> Item | Problem:
         keywords = foremost(places)
         people = clean_tags(keywords.people())
         tags = clean_tags([*keywords.given(), *people])
+        if any(map(_LIKE_A_LIST.search, tags)):
+            _say_once(
+                f"{printable(path.parent)}: some keywords here look like lists, as in 'sun; sand', "
+                "and each is one term. If they are lists, divide them in the files and add again."
+            )
         return Item(place, tags, path, people=people, places=held_in(places))
     except InputError as error:
         return Problem(place, str(error))

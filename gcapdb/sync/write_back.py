@@ -219,7 +219,7 @@ class _Run:
         if not self._writes_all:
             return job.before.seen[merge.MERGED] != job.after.seen[merge.MERGED]
         beside = sidecars or companions(job.path, ".txt")
-        return bool(wanted and (beside or not self.manager.reads_subject))
+        return bool(wanted and beside)
 
     def perform(self, job: _Job) -> ImageRecord:
         """Returns the record as the files now are."""
