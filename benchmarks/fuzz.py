@@ -36,7 +36,7 @@ from gcapdb.media.capture import capture_time, iso_time
 from gcapdb.media.decode import load_picture
 from gcapdb.media.fingerprint import fingerprint
 from gcapdb.media.keywords import read_keywords
-from gcapdb.media.sidecars import write_sidecar
+from gcapdb.media.writing import write_sidecar
 from gcapdb.sources import ReadOptions, read_source
 from gcapdb.sources.keyword_list import keyword_list, read_keyword_list
 from gcapdb.vocabulary import term_key, term_name

@@ -663,7 +663,7 @@ class Collection:
         `withdraw` takes out those that were written earlier. Only with `embed` do image files
         change: JPEG, TIFF and DNG then get the keywords inside them, through exiftool.
         """
-        from gcapdb.media.sidecars import MANAGERS
+        from gcapdb.media.writing import MANAGERS
         from gcapdb.sync.write_back import Request, write_back
 
         if manager is not None:

@@ -15,7 +15,7 @@ from test_metadata import exiftool, photo, pytestmark, tags  # noqa: F401
 
 import gcapdb
 from gcapdb.cli import main
-from gcapdb.media import embedding
+from gcapdb.media import writing
 from gcapdb.sync import write_back
 
 FIELDS = "Subject", "HierarchicalSubject", "TagsList"
@@ -435,7 +435,7 @@ def test_embedding_keeps_a_keyword_that_iptc_alone_has(library, folder):
 
 
 def test_a_copy_with_other_pixels_does_not_replace_the_file(library, folder, monkeypatch):
-    run = embedding._exiftool
+    run = writing._exiftool
 
     def spoiling(copy, values):
         Image.open(copy).point(lambda value: value ^ 1).save(copy)
@@ -444,7 +444,7 @@ def test_a_copy_with_other_pixels_does_not_replace_the_file(library, folder, mon
     library.add(image := photo(folder / "a.tif"))
     library.tag("a.tif", "sky")
     before = image.read_bytes()
-    monkeypatch.setattr(embedding, "_exiftool", spoiling)
+    monkeypatch.setattr(writing, "_exiftool", spoiling)
     assert "pixels" in library.write_xmp(embed=True).problems[0].cause
     assert image.read_bytes() == before
     monkeypatch.setattr(shutil, "which", lambda name: None)

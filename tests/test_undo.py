@@ -10,7 +10,7 @@ from made_up import draw
 from test_terms import KEYWORD_LIST, row, run, tags
 
 import gcapdb
-from gcapdb.media.sidecars import write_sidecar
+from gcapdb.media.writing import write_sidecar
 from gcapdb.replica.undo_log import Step
 from gcapdb.review.api import Api, Request
 

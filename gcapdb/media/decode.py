@@ -18,8 +18,7 @@ from PIL import ExifTags, Image, ImageOps, PngImagePlugin
 
 from gcapdb import limits
 from gcapdb.errors import InputError
-from gcapdb.media.formats import WHITE_IS_ZERO, open_other
-from gcapdb.media.raw import is_raw, opened_raw
+from gcapdb.media.formats import WHITE_IS_ZERO, is_raw, open_other, opened_raw
 
 # Named, so that a file's content cannot choose a decoder such as EPS, which runs a program.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "HEIF")

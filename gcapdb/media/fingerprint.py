@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image
 
 from gcapdb.media.decode import binary, exif_turn, load_picture, opened
-from gcapdb.media.raw import is_raw, opened_raw
+from gcapdb.media.formats import is_raw, opened_raw
 
 ALIKE = 0.7  # the similarity from which two sketches are taken for one picture
 

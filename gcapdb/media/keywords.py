@@ -1,4 +1,4 @@
-"""An image's keywords and faces' names: read from the file and the files beside it.
+"""An image's keywords and faces' names: read from the file and the files beside it, and edited.
 
 An InputError from a reader gives the cause alone. `xmp` is imported only once there is a packet.
 """
@@ -7,21 +7,39 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import compress, product
 from pathlib import Path
 
+from gcapdb import limits
 from gcapdb.errors import InputError
+from gcapdb.files import check_size, printable, read_lines
 from gcapdb.images import Held
 from gcapdb.media.metadata import Embedded, companions, read_embedded, sidecars_by_place
-from gcapdb.media.tag_file import read_tag_file
-from gcapdb.vocabulary import LEVEL, by_key, clean_tags, leaf, path_name, term_key
+from gcapdb.progress import log
+from gcapdb.vocabulary import (
+    LEVEL,
+    by_key,
+    clean_tags,
+    leaf,
+    path_key,
+    path_name,
+    split_tags,
+    term_key,
+)
 
 IPTC_KEYWORDS, IPTC_BYTES = 25, 64
 _KEYWORD_FIELD = re.compile(
     rb":(subject|hierarchicalSubject|TagsList|LastKeyword\w+|CatalogSets|keywords|categories)\b"
 )
 _FACE_FIELD = re.compile(rb":(RegionList|PersonDisplayName|PersonInImage)\b")
+# Four numbers in a row, as YOLO, KITTI and DOTA write a box, with its class before or after them.
+_BOX = re.compile(r"(?:^|\s)(?:-?\d++(?:\.\d*+)?(?:e-?\d++)?(?:\s++|$)){4}", re.IGNORECASE)
+_OBJECT = re.compile(r'\[?\s*\{\s*["}]')
+_FULL_STOP = re.compile(r"\s[^\W\dA-Z]++[.!?]$|[。！？]$")
+_SENTENCE_WORDS = 5  # in lower case, since a long name has capitals
+
+_say_once = lru_cache(64)(log.warning)  # a data set has such a file for every image
 
 
 @dataclass(frozen=True)
@@ -38,7 +56,7 @@ class Keywords:
         """Every term by its key. A flat keyword that is a part of a nested one is no term."""
         nested = by_path([*self.nested, *self.digikam_terms()])
         flat = by_path(self.flat)
-        repeated = part_keys([*nested, *flat]) - nested.keys()
+        repeated = _part_keys([*nested, *flat]) - nested.keys()
         return {key: name for key, name in flat.items() if key not in repeated} | nested
 
     def given(self) -> list[str]:
@@ -76,7 +94,7 @@ def by_path(texts: Iterable[str]) -> dict[str, str]:
     return by_key(map(path_name, texts))
 
 
-def part_keys(terms: Iterable[str]) -> set[str]:
+def _part_keys(terms: Iterable[str]) -> set[str]:
     return {term_key(part) for term in terms if LEVEL in term for part in term.split(LEVEL)}
 
 
@@ -145,19 +163,18 @@ def _read_inside(image: Path, separator: str | None, encoding: str | None) -> Ke
     embedded = read_embedded(image)
     keywords = replace(embedded_keywords(embedded), faces=_embedded_faces(embedded))
     for tag_file in companions(image, ".txt")[:1]:
-        tags = read_tag_file(tag_file, separator, encoding)
+        tags = _read_tag_file(tag_file, separator, encoding)
         keywords = replace(keywords, flat=(*keywords.flat, *tags))
     return keywords
 
 
 def _embedded_faces(embedded: Embedded) -> tuple[str, ...]:
-    faces: list[str] = []
-    for data in filter(_FACE_FIELD.search, embedded.packets):
+    if packets := list(filter(_FACE_FIELD.search, embedded.packets)):
         from gcapdb.media.xmp import Packet
 
         with suppress(InputError):
-            faces += Packet(data).faces() or ()
-    return tuple(faces)
+            return Packet(*packets).faces() or ()
+    return ()
 
 
 def embedded_keywords(embedded: Embedded) -> Keywords:
@@ -197,3 +214,94 @@ def iptc_keywords(values: Iterable[bytes]) -> Iterator[str]:
             yield value.decode()
         except UnicodeDecodeError:
             yield value.decode("cp1252", "replace")
+
+
+def _read_tag_file(path: Path, separator: str | None, encoding: str | None) -> list[str]:
+    """One tag a line, or a single line of tags between semicolons or else commas.
+
+    It may hold boxes, JSON or a caption instead. With a `separator`, sentences are taken as tags.
+    """
+    try:
+        check_size(path.stat().st_size, limits.SIDECAR_BYTES)
+        lines = [line.strip() for line in read_lines(path, encoding) if line.strip()]
+    except InputError as error:
+        raise InputError(f"its tag file {path.name} {error}") from error
+    except OSError as error:
+        raise InputError(f"its tag file {path.name} cannot be read ({error.strerror})") from error
+    text = "\n".join(lines)
+    if _OBJECT.match(text) or (lines and all(map(_BOX.search, lines))):
+        return _passed_over(path, "boxes or JSON objects", [])
+    commas = "," in text and ";" not in text and (len(lines) == 1 or lines[0].endswith(","))
+    tags = split_tags(text, separator or ("," if commas else ";"))
+    if separator or not (sentences := set(filter(_is_sentence, tags))):
+        return tags
+    # The commas of a caption leave short pieces too, which are no more tags than the rest.
+    prose = 2 * sum(map(len, sentences)) >= sum(map(len, tags)) and (commas or len(tags) == 1)
+    return _passed_over(path, "sentences", [] if prose else [t for t in tags if t not in sentences])
+
+
+def _is_sentence(text: str) -> bool:
+    words = text.split()
+    lower = sum(word.islower() for word in words)
+    if _FULL_STOP.search(text):
+        return lower >= 2 or text.endswith(("。", "！", "？"))
+    return lower >= _SENTENCE_WORDS - (bool(words) and words[0] in ("a", "an", "A", "An"))
+
+
+def _passed_over(path: Path, what: str, tags: list[str]) -> list[str]:
+    _say_once(f"{printable(path.parent)}: {what} in .txt files here are not taken for tags.")
+    return tags
+
+
+def edited(
+    held: Keywords,
+    tags: Iterable[str],
+    machine: Iterable[str],
+    removed: Iterable[str],
+    replaced: Iterable[str],
+    tags_list: bool,
+) -> Keywords:
+    """The fields with terms added and removed, and every other entry as it was."""
+    new = _changed(_changed(held, (), (), replaced), tags, machine, removed)
+    if not (tags_list or held.digikam):
+        return new
+    # Whoever finds this field reads no other, so it must have every term.
+    listed = set(map(path_key, new.digikam_terms()))
+    due = (term for term in clean_tags(new.terms().values()) if term_key(term) not in listed)
+    return replace(new, digikam=_joined(list(new.digikam), map(slashed, due)))
+
+
+def _changed(
+    held: Keywords, tags: Iterable[str], machine: Iterable[str], gone: Iterable[str]
+) -> Keywords:
+    before, given, removed = held.terms(), by_path(tags), by_path(gone)
+    offered = by_path([*given.values(), *machine])
+    new = {key: offered[key] for key in offered if key not in before and key not in removed}
+    after = {key: name for key, name in before.items() if key not in removed} | new
+    marked = by_path(held.machine).keys()
+    unreviewed = ((marked & before.keys()) | new.keys()) & (after.keys() - given.keys())
+    marks = tuple(name for key, name in after.items() if key in unreviewed)
+    if after == before:
+        return held if unreviewed == marked else replace(held, machine=marks)
+    paths = zip(held.digikam, held.digikam_terms())
+    digikam = tuple(path for path, term in paths if path_key(term) in after)
+    return Keywords(_flat(held, after, new), _nested(held, after), digikam, marks)
+
+
+def _flat(held: Keywords, terms: dict[str, str], new: Collection[str]) -> tuple[str, ...]:
+    allowed = terms.keys() | _part_keys(terms)
+    kept = [text for text in held.flat if path_key(text) in allowed]
+    due = (name for key, name in terms.items() if key in new or LEVEL not in key)
+    return _joined(kept, map(leaf, due))
+
+
+def _nested(held: Keywords, terms: dict[str, str]) -> tuple[str, ...]:
+    kept = [text for text in held.nested if path_key(text) in terms]
+    # Once there is a hierarchy, tools take this field for the whole list, flat terms included.
+    needed = kept or any(LEVEL in key for key in terms)
+    return _joined(kept, terms.values() if needed else ())
+
+
+def _joined(kept: list[str], more: Iterable[str]) -> tuple[str, ...]:
+    present = by_path(kept)
+    return (*kept, *(name for key, name in by_key(more).items() if key not in present))

@@ -19,8 +19,7 @@ from PIL.ExifTags import Base
 from gcapdb.errors import InputError
 from gcapdb.media import RAW_SUFFIXES, VIDEO_SUFFIXES, is_image_name, is_raw_name
 from gcapdb.media.decode import binary, opened
-from gcapdb.media.formats import DeepTiff
-from gcapdb.media.raw import is_raw, raw_tags, tiff_tags
+from gcapdb.media.formats import DeepTiff, is_raw, raw_tags, tiff_tags
 
 _PHOTOSHOP, _XMP = b"Photoshop 3.0\0", b"http://ns.adobe.com/xap/1.0/\0"
 _IPTC, _IPTC_DIGEST = b"\x04\x04", b"\x04\x25"  # among Photoshop's resources

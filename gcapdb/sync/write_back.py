@@ -14,10 +14,9 @@ from gcapdb.batches import batches
 from gcapdb.errors import InputError
 from gcapdb.files import printable
 from gcapdb.images import Item, Places, Problem
-from gcapdb.media.embedding import can_embed, embed_keywords, find_exiftool
 from gcapdb.media.keywords import held_in, read_places
 from gcapdb.media.metadata import companions
-from gcapdb.media.sidecars import MANAGERS, write_sidecar
+from gcapdb.media.writing import MANAGERS, can_embed, embed_keywords, find_exiftool, write_sidecar
 from gcapdb.replica.lookup import locate
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.writer import Writer

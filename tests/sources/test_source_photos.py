@@ -19,7 +19,7 @@ from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.images import Problem
 from gcapdb.media.capture import capture_time
-from gcapdb.media.sidecars import write_sidecar
+from gcapdb.media.writing import write_sidecar
 from gcapdb.sources import ReadOptions, is_list, read_source
 
 needs_exiftool = pytest.mark.skipif(

@@ -16,7 +16,7 @@ from PIL import Image
 from gcapdb.cli.output import emit
 from gcapdb.errors import InputError
 from gcapdb.images import Item
-from gcapdb.media.sidecars import write_sidecar
+from gcapdb.media.writing import write_sidecar
 from gcapdb.sources import ReadOptions, read_source
 
 seeded = settings(
