@@ -1,19 +1,20 @@
 """Users' files and rows -> items. Each reader is imported when a source needs it."""
 
+import fnmatch
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
 from gcapdb import limits
-from gcapdb.errors import InputError
+from gcapdb.errors import InputError, closest
 from gcapdb.files import printable
 from gcapdb.images import Item, Problem
-from gcapdb.sources.ignoring import without_ignored
-from gcapdb.vocabulary import by_key, storable, term_name
+from gcapdb.progress import log
+from gcapdb.vocabulary import LEVEL, by_key, clean_tags, path_key, storable, term_key, term_name
 
 __all__ = ["ReadOptions", "Row", "Source", "flattened", "is_list", "read_items", "read_source"]
 
@@ -186,3 +187,43 @@ def _read_list(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
     from gcapdb.sources.table import read_delimited
 
     return read_delimited(path, options)
+
+
+def without_ignored(
+    items: Iterator[Item | Problem], patterns: Sequence[str]
+) -> Iterator[Item | Problem]:
+    spellings = [spelling for pattern in patterns for spelling in _spellings(pattern)]
+    for item in items:
+        if spellings and isinstance(item, Item):
+            tags = clean_tags(item.tags, spellings)
+            people = tuple(name for name in item.people if name in tags)
+            ignored = tuple(tag for tag in item.tags if tag not in tags)
+            yield replace(item, tags=tags, people=people, ignored=ignored)
+        else:
+            yield item
+
+
+def _spellings(pattern: str) -> set[str]:
+    """'Private | *' must catch that keyword, although it is read as 'Private|…'."""
+    return {term_key(pattern), path_key(pattern)}
+
+
+class IgnoreCheck:
+    """Sees the items that some sources give, and then warns of the patterns that had no use."""
+
+    def __init__(self, patterns: Sequence[str]) -> None:
+        self._patterns = list(filter(None, patterns))
+        self._tags: set[str] = set()
+
+    def see(self, item: Item) -> None:
+        if self._patterns:
+            self._tags.update(item.tags, item.ignored)
+
+    def warn(self) -> None:
+        names = by_key(sorted(self._tags))
+        by_leaf = {key.rpartition(LEVEL)[2]: name for key, name in names.items()} | names
+        for pattern in self._patterns:
+            if not any(fnmatch.filter(names, spelling) for spelling in _spellings(pattern)):
+                close = closest(pattern, by_leaf) or closest(pattern.strip(f"*{LEVEL}"), by_leaf)
+                hint = f" Did you mean {by_leaf[close]!r}?" if close else ""
+                log.warning(f"`ignore={pattern!r}` matched no tag.{hint}")

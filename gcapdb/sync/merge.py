@@ -14,7 +14,7 @@ from pathlib import Path
 
 from gcapdb.images import Held, Item, Places
 from gcapdb.progress import log
-from gcapdb.sources.ignoring import without_ignored
+from gcapdb.sources import without_ignored
 from gcapdb.store.protocol import REJECTED, ImageRecord
 from gcapdb.vocabulary import LEVEL, Lexicon, by_key, path_key, path_name, term_key
 

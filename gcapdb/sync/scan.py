@@ -10,8 +10,7 @@ from gcapdb.files import absolute, image_id
 from gcapdb.images import Item, Problem
 from gcapdb.media.capture import iso_time
 from gcapdb.progress import counted, log
-from gcapdb.sources import ReadOptions, Row, is_list, read_items
-from gcapdb.sources.ignoring import IgnoreCheck
+from gcapdb.sources import IgnoreCheck, ReadOptions, Row, is_list, read_items
 from gcapdb.sync import identity
 from gcapdb.sync.plan import Entry
 from gcapdb.sync.session import Session
