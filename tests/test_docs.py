@@ -39,6 +39,7 @@ from gcapdb.progress import Progress, ShownProgress
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+RELEASED = (ROOT / "tests/release2.md").read_text("utf-8").split("\n## ")[1:]
 LOCAL_NEO4J = "neo4j://localhost:7687"
 # These run until they are stopped, or name a server. They have tests of their own.
 ONLY_PARSED = re.compile(r"^neo4j|^review|://")
@@ -163,6 +164,11 @@ def is_close(shown, printed):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run_and_print_what_is_shown(page, follow):
     follow(page.read_text("utf-8"))
+
+
+@pytest.mark.parametrize("section", RELEASED, ids=lambda section: section.split()[0])
+def test_the_second_releases_examples_still_run(section, follow):
+    follow(section)
 
 
 def test_output_that_differs_from_the_shown_is_noticed(follow):

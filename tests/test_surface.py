@@ -8,8 +8,13 @@ import click
 
 import gcapdb
 from gcapdb.cli import main
+from gcapdb.cli.options import format_
+from gcapdb.review.api import Api, Request
+from gcapdb.review.search import Search
+from gcapdb.review.sidecars import Sidecars
 
 CALLED = ["open", "serve", "Modality", "ReadOptions", "Region"]
+ROUTES = Api, Search, Sidecars
 
 
 def parameters(name, function):
@@ -34,6 +39,9 @@ def usage(name, command):
     arguments = [p.name.upper() for p in command.params if isinstance(p, click.Argument)]
     yield " ".join([name, *arguments])
     yield from (f"{name} {flag}" for group in flags for flag in group)
+    for each in command.params:
+        if each.name != "format_":
+            yield from (f"{name} {each.opts[0]} {x}" for x in getattr(each.type, "choices", ()))
     for word, subcommand in getattr(command, "commands", {}).items():
         yield from usage(f"{name} {word}", subcommand)
 
@@ -46,6 +54,9 @@ def surface():
         yield from members(getattr(gcapdb, name))
     for name, command in main.commands.items():
         yield from usage(f"gcapdb {name}", command)
+    yield from (f"gcapdb --format {x}" for x in format_(click.Command("")).params[0].type.choices)
+    yield from (f"POST /api/{name}" for group in ROUTES for name in group.ROUTES)
+    yield from (f"POST /api {field}" for field in Request.model_fields)
 
 
 def test_the_public_surface_is_the_pinned_one():
