@@ -9,9 +9,8 @@ from gcapdb.errors import InputError
 from gcapdb.files import printable
 from gcapdb.images import Item, Problem
 from gcapdb.sources.folder import Locator
+from gcapdb.sources.json_text import unpacked
 from gcapdb.vocabulary import clean_tags, shown
-
-BULK = ("segmentation", "keypoints", "bbox")  # most of a COCO file, and of no use for tags
 
 
 def is_coco(document: Any) -> bool:
@@ -21,22 +20,20 @@ def is_coco(document: Any) -> bool:
 
 def coco_items(path: Path, document: Any) -> Iterator[Item | Problem]:
     """Each image, tagged with the categories of its annotations."""
-    file, images = printable(path), _section(document, "images")
-    annotations = _section(document, "annotations")
-    names = _category_names(document)
-    if annotations and not names:
+    file, names = printable(path), _category_names(document)
+    if document.get("annotations") and not names:
         raise InputError("has no 'categories'. Use COCO's instances file, not its captions.")
-    counts = Counter(_field(image, "id") for image in images)
+    counts = Counter(_field(image, "id") for image in _section(document, "images"))
     categories: dict[str, list[str]] = defaultdict(list)
-    for number, annotation in enumerate(annotations, 1):
+    for number, annotation in enumerate(_section(document, "annotations"), 1):
         owner = _field(annotation, "image_id")
         if owner not in counts or not owner:
             yield Problem(f"{file}, annotation {number}", f"no image has the id {shown(owner)}")
             continue
-        parts = _section(annotation, "segments_info") or [annotation]
+        parts = list(_section(annotation, "segments_info")) or [annotation]
         categories[owner] += (_field(part, "category_id") for part in parts)
     locator = Locator(path, _image_folders(path))
-    for number, image in enumerate(images, 1):
+    for number, image in enumerate(_section(document, "images"), 1):
         place, key = f"{file}, image {number}", _field(image, "id")
         try:
             if not key or counts[key] > 1:
@@ -58,11 +55,11 @@ def _category_names(document: Any) -> dict[str, str]:
     return names
 
 
-def _section(document: dict[str, Any], key: str) -> list[dict[str, Any]]:
+def _section(document: dict[str, Any], key: str) -> Iterator[dict[str, Any]]:
     entries = document.get(key) or []
-    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+    if not isinstance(entries, list) or not all(isinstance(e, bytes | dict) for e in entries):
         raise InputError(f"{key!r} must be a list of objects, as in COCO")
-    return entries
+    return map(unpacked, entries)
 
 
 def _field(entry: dict[str, Any], key: str) -> str:

@@ -5,13 +5,13 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice
 
 from gcapdb.errors import InputError
 from gcapdb.media import is_image_name
 from gcapdb.sources import ReadOptions
 from gcapdb.sources.folder import Locator
-from gcapdb.sources.rows import HEAD_ROWS, Rows, Table, TableRow
+from gcapdb.sources.rows import HEAD_ROWS, Packed, Table, TableRow
 from gcapdb.vocabulary import shown
 
 # The names that people give to the columns of a table, or the keys of a JSON row.
@@ -50,7 +50,7 @@ def find_table(rows: Iterable[TableRow], options: ReadOptions) -> Table:
     if header:
         header[0] = header[0].removeprefix("#").strip() or header[0]
     body = chain(head[start + headed :], filled)
-    return Table(header, Rows(row for row in body if row.fault or not _is_aside(row, header)))
+    return Table(header, Packed(row for row in body if row.fault or not _is_aside(row, header)))
 
 
 def header_score(cells: Sequence[str], options: ReadOptions) -> int:
@@ -132,7 +132,7 @@ def choose_columns(table: Table, locator: Locator, options: ReadOptions) -> Colu
     if options.tags_column is not None:
         tags, flags = (_given(table, options.tags_column, "tags_column"),), False
     elif table.header:
-        tags, flags = _tags_columns(table, [n for n in free if table.name(n)])
+        tags, flags = tags_columns(table, [n for n in free if table.name(n)])
     else:
         tags, flags = _unnamed_tags(table, free), False
     others = sorted(set(others).difference(tags))
@@ -152,21 +152,21 @@ def _facet_columns(table: Table, options: ReadOptions) -> dict[str, int]:
     return found
 
 
-def _tags_columns(table: Table, columns: list[int]) -> tuple[tuple[int, ...], bool]:
+def tags_columns(table: Table, columns: list[int]) -> tuple[tuple[int, ...], bool]:
     """By their headings, else as a block of flags, else the only one left."""
     flags = [n for n in columns if _holds_flags(table, n)]
     texts = sorted(set(columns).difference(flags))
-    empty = [n for n in _named(table, TAGS, texts) if not table.column(n).filled]
-    # An empty 'tags' column is not passed over: its first tag would change all the other rows.
+    empty = [n for n in _named(table, TAGS, texts) if not table.columns[n].filled]
     if named := _named_tags(table, texts if len(flags) > 1 else columns):
+        # An empty 'tags' column is not passed over: its first tag would change all the other rows.
         if empty and not _named(table, TAGS, named):
             raise unclear_tags(table, [*empty, *named])
         return named, False
-    texts = [n for n in texts if _may_hold_tags(table, n)]
+    texts = [n for n in texts if table.columns[n].filled and _may_hold_tags(table, n)]
     if flags == _named(table, FACTS, flags):
         flags = []
     if len(flags) == 1 and not texts:
-        only = table.column(flags[0])
+        only = table.columns[flags[0]]
         if 3 * only.odd >= only.filled:
             raise unclear_tags(table, flags)  # words and numbers may as well be tags
     if len(flags) > max(2 * len(texts), len(empty)):
@@ -207,7 +207,7 @@ def _named(table: Table, pattern: re.Pattern[str], columns: Sequence[int]) -> li
 
 def _image_column(table: Table, locator: Locator) -> int:
     """The column whose cells are files. Headings decide only between equals."""
-    head = table.rows.head()
+    head = table.sample
     width = range(table.width())
     named = _named(table, IMAGE, width)
     listing = {n for row in head for n, cell in enumerate(row.cells) if is_image_name(cell)}
@@ -228,44 +228,42 @@ def _image_column(table: Table, locator: Locator) -> int:
 
 def _holds_flags(table: Table, column: int) -> bool:
     """A few other values are mistakes, for their rows to report. They must not hide the column."""
-    name, cells = table.name(column), table.column(column)
+    name, cells = table.name(column), table.columns[column]
     if is_named(COUNTER, name) or (cells.odd and (is_named(TAGS, name) or is_named(FACTS, name))):
         return False
     return cells.odd < cells.filled and (2 * cells.odd <= cells.filled or len(cells.odd_texts) == 1)
 
 
 def _named_tags(table: Table, columns: Sequence[int]) -> tuple[int, ...]:
-    columns = [n for n in columns if table.column(n).filled]
+    columns = [n for n in columns if table.columns[n].filled]
     filled = _named(table, TAGS, columns) or _named(table, KINDS, columns)
     series = {heading(table.name(n)).rstrip("0123456789") for n in filled}  # 'Tag 1', 'Tag 2'
-    if len(series) > 1 and any(_differ(table, filled[0], n) for n in filled[1:]):
+    if len(series) > 1 and any(len(set(map(row.cell, filled))) > 1 for row in table):
         raise unclear_tags(table, filled)
     return tuple(filled)
-
-
-def _differ(table: Table, one: int, other: int) -> bool:
-    return any(a != b for a, b in zip_longest(table.values(one), table.values(other)))
 
 
 def _may_hold_tags(table: Table, column: int) -> bool:
     name = table.name(column)
     if heading(name) and (is_named(FACTS, name) or is_named(IMAGE, name)):
         return False
-    return not table.column(column).image_names
+    return not all(map(is_image_name, table.values(column)))
 
 
 def _reads_as_tags(table: Table, column: int) -> bool:
     """Whether a column of an unknown name holds short phrases, not sentences or measurements."""
-    cells = table.column(column).sample
-    parts = [part.split() for cell in cells for part in re.split("[;,|\n]", cell)]
-    words = [word for part in parts for word in part]
-    return len(words) <= 2.5 * len(parts) and any(c.isalpha() for word in words for c in word)
+    parts = words = letters = 0
+    for cell in table.values(column):
+        parts += len(re.split("[;,|\n]", cell))
+        words += len(re.findall(r"[^\s;,|]+", cell))
+        letters = letters or any(map(str.isalpha, cell))
+    return words <= 2.5 * parts and bool(letters)
 
 
 def _unnamed_tags(table: Table, columns: list[int]) -> tuple[int, ...]:
     """With no header, several columns are tags if rows have different numbers of them."""
-    columns = [n for n in columns if table.column(n).filled]
-    counts = {sum(map(bool, row.cells)) for row in table.rows if not row.fault}
+    columns = [n for n in columns if table.columns[n].filled]
+    counts = {sum(map(bool, row.cells)) for row in table if not row.fault}
     if len(columns) > 1 and (
         len(counts) == 1 or not all(_reads_as_tags(table, n) for n in columns[:HEAD_ROWS])
     ):

@@ -7,7 +7,6 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -16,35 +15,26 @@ import numpy as np
 
 from gcapdb import limits
 from gcapdb.errors import InputError
-from gcapdb.files import (
-    check_line,
-    check_size,
-    guess_encoding,
-    open_text,
-    printable,
-    read_lines,
-    read_text,
-)
+from gcapdb.files import check_line, guess_encoding, printable, read_lines, read_text
 from gcapdb.images import BLOB, REGION, Item, Problem, Region
 from gcapdb.media import is_image_name
 from gcapdb.sources import ReadOptions, Row, check_separator, facet_name, facet_values
-from gcapdb.sources.coco import BULK, coco_items, is_coco
+from gcapdb.sources.coco import coco_items, is_coco
 from gcapdb.sources.columns import (
     ID,
     IMAGE,
     KINDS,
     TAGS,
     TAKEN,
-    choose_columns,
     heading,
     is_named,
+    tags_columns,
     unclear_tags,
 )
-from gcapdb.sources.folder import Locator
-from gcapdb.sources.json_text import parse, parse_array
+from gcapdb.sources.json_text import parse, unpacked
 from gcapdb.sources.memory import as_image, is_array, is_missing, is_pixels
-from gcapdb.sources.rows import Rows, Table, TableRow
-from gcapdb.sources.separators import own_separator
+from gcapdb.sources.rows import Packed, Table, TableRow
+from gcapdb.sources.separators import split_cell
 from gcapdb.sources.table import check_region_count, merged, numbered_id, table_items
 from gcapdb.vocabulary import clean_tags, shown, split_tags, storable, tag_texts
 
@@ -59,15 +49,10 @@ def read_json(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
     options = replace(options, encoding=options.encoding or guess_encoding(path))
     if not _is_document(path, options):
         return _items(path, _line_records(path, options), options)
-    check_size(path.stat().st_size)
-    with open_text(path, options.encoding) as text:
-        entries: Iterable[Any] | None = parse_array(text, skip=BULK)
-    if entries is None:
-        document = parse(read_text(path, options.encoding), skip=BULK)
-        if is_coco(document):
-            return merged(coco_items(path, document))
-        entries = _document_rows(document)
-    rows = enumerate(entries, 1)
+    document = parse(read_text(path, options.encoding), pack=True)
+    if is_coco(document):
+        return merged(coco_items(path, document))
+    rows = enumerate(map(unpacked, _document_rows(document)), 1)
     return _items(path, ((f"{file}, entry {n}", row) for n, row in rows), options)
 
 
@@ -133,15 +118,13 @@ def _is_document(path: Path, options: ReadOptions) -> bool:
     return not (first.endswith("}") and next(lines, "").startswith("{"))
 
 
-def _document_rows(document: Any) -> list[Any]:
+def _document_rows(document: Any) -> Iterable[Any]:
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
     if document and all(map(is_image_name, document)):
-        return [
-            {**value, "image": name} if isinstance(value, dict) else {"image": name, "tags": value}
-            for name, value in document.items()
-        ]
-    lists = [v for v in document.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
+        values = zip(document, map(unpacked, document.values()))
+        return ((v if isinstance(v, dict) else {"tags": v}) | {"image": name} for name, v in values)
+    lists = [v for v in document.values() if isinstance(v, list) and v and isinstance(v[0], bytes)]
     if len(lists) > 1:
         raise InputError("has several lists, and is not COCO's images, annotations and categories")
     return lists[0] if lists else [document]
@@ -272,7 +255,8 @@ def _tags(row: dict[str, Any], options: ReadOptions) -> list[str]:
         )
     value = row["tags" if len(keys) > 1 else keys[0]] if keys else None
     if isinstance(value, str):
-        return split_tags(value, options.separator or own_separator(value))
+        given = options.separator
+        return split_tags(value, given) if given else split_cell(value, ";", alone=True)
     return [] if is_missing(value) else tag_texts(value if isinstance(value, list) else [value])
 
 
@@ -338,11 +322,11 @@ class _FileRows:
     """The rows that name files, as a table with a column for each key."""
 
     def __init__(self, options: ReadOptions) -> None:
-        self.rows = Rows()
+        self.rows = Packed()
         self._options = options
         self._columns: dict[str, int] = {}
         self._header: list[str] = []
-        self._first_tagged: int | None = None
+        self._beside_tags: set[str] = set()  # the keys of the rows that have the key 'tags'
 
     def add(self, place: str, record: dict[str, Any], facets: _Facets) -> None:
         header, options = self._header, self._options
@@ -350,8 +334,8 @@ class _FileRows:
             return  # `items` refuses them, once the rows with vectors have gone through
         if options.tags_column is None:
             record = _with_tags_key(record, options)
-            if self._first_tagged is None and "tags" in _without_facets(record, options):
-                self._first_tagged = len(self.rows)
+            if "tags" in _without_facets(record, options):
+                self._beside_tags.update(key.strip().casefold() for key in record)
         cells = [""] * len(header)
         for key, value in record.items():
             column = self._columns.setdefault(key.strip().casefold(), len(header))
@@ -368,8 +352,16 @@ class _FileRows:
         if not header:
             raise InputError(_SHAPE)
         table = Table(header, self.rows, keyed=True)
-        if self._first_tagged is not None:
-            _refuse_other_tags(path, table, self._first_tagged, options)
+        if self._beside_tags:
+            # The rows without 'tags' must not lose the tags that they have under another key.
+            free = {key.casefold() for key in _without_facets(dict.fromkeys(header), options)}
+            rivals = sorted(self._columns[key] for key in free - self._beside_tags)
+            try:
+                others, _ = tags_columns(table, rivals)
+            except InputError:
+                others = ()
+            if any(table.columns[n].filled for n in others):
+                raise unclear_tags(table, [*others, self._columns["tags"]])
             options = replace(options, tags_column=header[self._columns["tags"]])
         return table_items(path, table, options)
 
@@ -382,18 +374,6 @@ def _with_tags_key(row: dict[str, Any], options: ReadOptions) -> dict[str, Any]:
     if not isinstance(row[keys[0]], str | list | dict):  # it may be one of the 0/1 keys
         return row
     return {"tags" if key == keys[0] else key: value for key, value in row.items()}
-
-
-def _refuse_other_tags(path: Path | None, table: Table, count: int, options: ReadOptions) -> None:
-    """The `count` rows before the first with 'tags' must not lose the tags of another key."""
-    header = ["" if name.casefold() == "tags" else name for name in table.header]
-    earlier = replace(table, header=header, rows=Rows(islice(table.rows, count)))
-    try:
-        others = choose_columns(earlier, Locator(path), options).tags
-    except InputError:
-        return
-    if any(earlier.column(n).filled for n in others):
-        raise unclear_tags(table, [*others, header.index("")])
 
 
 def _cell(value: Any) -> str:

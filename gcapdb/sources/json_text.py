@@ -1,77 +1,59 @@
-"""JSON text -> values, within the limits, and an array's entries one at a time."""
+"""JSON text -> values, within the limits."""
 
 import json
+import marshal
 import re
-from functools import partial
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
 
 from gcapdb import limits
 from gcapdb.errors import InputError
-from gcapdb.sources.spill import DiskList
 from gcapdb.vocabulary import shown
 
-_CHUNK = 2**18  # characters
-_OPENING = re.compile(r"\ufeff*[ \t\n\r]*\[")
-_NOT_SPACE = re.compile(r"[^ \t\n\r]")
-_DELIMITER = re.compile(r"[ \t\n\r]*([,\]])")
+_BULK = ("segmentation", "keypoints", "bbox")  # most of a COCO file, and of no use for tags
 _STRING = re.compile(rb'"[^"]*"?')
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _NOT_STRUCTURE = _NOT_BRACKETS.replace(b'"', b"")
 
 
-def parse(text: str, skip: tuple[str, ...] = ()) -> Any:
-    """`skip` names keys to drop while parsing, to save memory. Errors give the cause alone."""
+def parse(text: str, *, pack: bool = False) -> Any:
+    """Errors give the cause alone.
+
+    With `pack`, the inner objects are bytes until they are `unpacked`, since as dictionaries they
+    take ten times the memory of their text.
+    """
     _check_nesting(text)
     try:
-        return json.loads(text, object_pairs_hook=partial(_object, skip), strict=False)
+        value = json.loads(text, object_pairs_hook=_packed if pack else _object, strict=False)
     except json.JSONDecodeError as error:
         line = f"line {error.lineno}, " if "\n" in text.strip() else ""
         raise InputError(f"not valid JSON ({error.msg}: {line}column {error.colno})") from error
     except ValueError as error:
         raise InputError("a number has thousands of digits") from error
+    return marshal.loads(value) if isinstance(value, bytes) else value
 
 
-def parse_array(file: TextIO, skip: tuple[str, ...] = ()) -> DiskList | None:
-    """The entries, if the text is a sound array with some. Any other is left to `parse`."""
-    text = file.read(_CHUNK)
-    if not (opening := _OPENING.match(text)):
-        return None
-    decoder = json.JSONDecoder(object_pairs_hook=partial(_object, skip), strict=False)
-    entries, start = DiskList(), opening.end()
-    while True:
-        try:
-            start = first.start() if (first := _NOT_SPACE.search(text, start)) else len(text)
-            entry, end = decoder.raw_decode(text, start)
-            delimiter = _DELIMITER.match(text, end)
-            _check_nesting(f"[{text[start:end]}")
-        except (InputError, RecursionError):
-            return None
-        except ValueError:  # perhaps only because the entry runs on in the next chunk
-            delimiter = None
-        if delimiter:
-            entries.append(entry)
-            start = delimiter.end()
-            if delimiter[1] == "]":
-                rest = text[start:] + file.read()
-                return None if _NOT_SPACE.search(rest.rstrip("\x1a")) else entries
-        elif more := file.read(max(_CHUNK, len(text) - start)):
-            text, start = text[start:] + more, 0
-        else:
-            return None
+def unpacked(value: Any) -> Any:
+    value = marshal.loads(value) if isinstance(value, bytes) else value
+    if isinstance(value, dict):
+        return {key: unpacked(inner) for key, inner in value.items()}
+    return list(map(unpacked, value)) if isinstance(value, list) else value
 
 
-def _object(skip: tuple[str, ...], pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _packed(pairs: list[tuple[str, Any]]) -> bytes:
+    # Version 2 gives equal values equal bytes.
+    return marshal.dumps(_object([pair for pair in pairs if pair[0] not in _BULK]), 2)
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     values = dict(pairs)
     if len(values) < len(pairs):
         seen: dict[str, Any] = {}
         for key, value in pairs:
             if seen.setdefault(key, value) != value:
                 raise InputError(f"the key {shown(key)} is given twice")
-    for key in skip:
-        values.pop(key, None)
     return values
 
 

@@ -1,14 +1,16 @@
-"""A table's rows, kept on disk, and what one pass over them shows of each column."""
+"""A table's rows, and what one pass over them shows of each column."""
 
+import heapq
+import marshal
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from itertools import islice, zip_longest
-from typing import NamedTuple
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
-from gcapdb.media import is_image_name
-from gcapdb.sources.spill import DiskList
+from gcapdb.batches import batches
 
 HEAD_ROWS = 100  # how far down the header is looked for, and how many rows are sampled
 
@@ -39,76 +41,72 @@ class TableRow(NamedTuple):
         return self.cells[column] if column is not None and column < len(self.cells) else ""
 
 
-@dataclass(slots=True)
-class ColumnSummary:
-    """Of the cells that are not empty."""
+class Packed:
+    """A list of rows, compressed: as objects, short rows take thirty times their file's size."""
 
-    filled: int = 0
-    odd: int = 0  # those that say neither yes nor no
-    odd_texts: list[str] = field(default_factory=list)  # two different ones at most
-    image_names: bool = True  # whether all of them are
-    sample: list[str] = field(default_factory=list)  # the first HEAD_ROWS
-
-    def add(self, cells: Sequence[str]) -> None:
-        counts = Counter(filter(None, cells))
-        odd = [text for text in counts if read_flag(text) is None]
-        self.filled += counts.total()
-        self.odd += sum(counts[text] for text in odd)
-        self.odd_texts = list(dict.fromkeys(self.odd_texts + odd[:2]))[:2]
-        self.image_names = self.image_names and all(map(is_image_name, counts))
-        self.sample += islice(filter(None, cells), HEAD_ROWS - len(self.sample))
-
-
-class Rows:
-    """Rows to go through several times. Their source is read once, so it cannot change midway."""
-
-    def __init__(self, rows: Iterable[TableRow] = ()) -> None:
-        self._rows = DiskList()
-        self._count = 0
+    def __init__(self, rows: Iterable[Sequence[Any]] = ()) -> None:
+        self._blocks: list[bytes] = []
+        self._last: list[tuple] = []
         for row in rows:
             self.append(row)
 
-    def append(self, row: TableRow) -> None:
-        self._rows.append(tuple(row))  # which is pickled several times as fast
-        self._count += 1
+    def append(self, row: Sequence[Any]) -> None:
+        if len(self._last) == HEAD_ROWS:
+            self._blocks.append(zlib.compress(marshal.dumps(self._last), 1))
+            self._last = []
+        self._last.append(tuple(row))
 
-    def __len__(self) -> int:
-        return self._count
+    def __bool__(self) -> bool:
+        return bool(self._last)
 
-    def __iter__(self) -> Iterator[TableRow]:
-        return map(TableRow._make, self._rows)
+    def __iter__(self) -> Iterator[tuple]:
+        for block in self._blocks:
+            yield from marshal.loads(zlib.decompress(block))
+        yield from self._last
 
-    def head(self) -> list[TableRow]:
-        return list(islice(self, HEAD_ROWS))
 
-    @cached_property
-    def columns(self) -> list[ColumnSummary]:
-        """One for each cell of the longest row. No row may be appended afterwards."""
-        columns: list[ColumnSummary] = []
-        for block in self._rows.blocks():
-            for n, cells in enumerate(zip_longest(*(row[1] for row in block), fillvalue="")):
-                if n == len(columns):
-                    columns.append(ColumnSummary())
-                columns[n].add(cells)
-        return columns
+@dataclass(slots=True)
+class Column:
+    """What the cells hold that are not empty."""
+
+    filled: int = 0
+    odd: int = 0  # those that say neither yes nor no
+    odd_texts: set[str] = field(default_factory=set)  # two different ones at most
 
 
 @dataclass(frozen=True)
 class Table:
     header: Sequence[str]  # empty if there is none
-    rows: Rows
+    rows: Packed
     keyed: bool = False  # made of JSON rows, each of which has its meaning alone
+
+    def __iter__(self) -> Iterator[TableRow]:
+        return map(TableRow._make, self.rows)
 
     def name(self, column: int) -> str:
         return self.header[column] if column < len(self.header) else ""
 
     def width(self) -> int:
-        return len(self.header) or len(self.rows.columns)
-
-    def column(self, column: int) -> ColumnSummary:
-        columns = self.rows.columns
-        return columns[column] if column < len(columns) else ColumnSummary()
+        return len(self.header) or len(self.columns)
 
     def values(self, column: int) -> Iterator[str]:
-        """The cells that are not empty. Each call goes through the whole table."""
-        return (cell for row in self.rows if (cell := row.cell(column)))
+        """The cells that are not empty."""
+        return (cell for row in self if (cell := row.cell(column)))
+
+    @cached_property
+    def sample(self) -> list[TableRow]:
+        """Some rows, which are the same however the table is sorted."""
+        return heapq.nsmallest(HEAD_ROWS, self, lambda row: zlib.crc32(repr(row.cells).encode()))
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        columns = [Column() for _ in self.header]
+        for block in batches((row.cells for row in self), HEAD_ROWS):
+            columns += (Column() for _ in range(len(columns), max(map(len, block))))
+            for column, cells in zip(columns, zip_longest(*block)):
+                counts = Counter(filter(None, cells))
+                odd = [text for text in counts if read_flag(text) is None]
+                column.filled += counts.total()
+                column.odd += sum(counts[text] for text in odd)
+                column.odd_texts = set([*column.odd_texts.union(odd)][:2])
+        return columns

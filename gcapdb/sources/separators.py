@@ -1,177 +1,97 @@
 """Which character divides the tags of a cell.
 
-A cell is read by what the rows down to its own show, or else by the first row below that settles
-the doubt. So a row that is added never changes how another is read: at most, it makes gcapdb ask.
+A list has one separator: the first of ; , and | that its cells have between tags, and not inside a
+name or a hierarchical term. All cells count alike, so their order cannot matter.
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from itertools import islice
+from collections import Counter
+from collections.abc import Iterable
 
 from gcapdb.errors import InputError
-from gcapdb.sources.spill import DiskSet
-from gcapdb.vocabulary import LEVEL, TAG_LIST, shown, term_key
+from gcapdb.vocabulary import LEVEL, TAG_LIST, shown, split_tags, term_key
 
 _COMMA = re.compile(r"(?<!\d),|,(?!\d)")  # not the one in '1,5'
-_FEW = 5  # one cell like 'Smith, John' in more than this many is a name
-_PROOF = 3  # cells whose parts change places, which overrule the rows above. Fewer raise a doubt
+_RARE = 0.2  # cells like 'Smith, John' are names if their share is below this
+_PROOF = 3  # cells whose parts change places. Fewer may be a hierarchy that uses a word twice
 
 
-def own_separator(cell: str) -> str:
-    """The separator of a cell that is read alone. If in doubt, it is one tag."""
-    return "," if _mark(cell) == "," and not _is_name(cell) else ";"
+def split_cell(cell: str, separator: str, alone: bool) -> list[str]:
+    """A cell that is read `alone`, as a JSON row's is, may have commas in a list without them."""
+    mark = _mark(cell)
+    own = alone and mark == "," and not _is_name(cell)
+    return split_tags(cell, mark if own or mark == separator else ";")
 
 
-def choose_separators(
-    rows: Iterable[tuple[str, Sequence[str]]], *, alone: bool, hierarchical: bool
-) -> Callable[[str], str]:
-    """Gives the separator of each cell. A row is an image and its tags cells.
+def list_separator(texts: Iterable[str], *, one_each: bool, hierarchical: bool, alone: bool) -> str:
+    """The separator of these cells. It is a semicolon if each cell is one tag.
 
-    With `alone`, each cell has its own separator, and the other rows can only raise a doubt.
+    `one_each` says that an image may have several cells. With `alone`, each cell has a meaning by
+    itself, which holds unless other cells speak against it.
     """
-    column = _Column(hierarchical)
-    # For each of a mark's texts, whether the mark divides it. Those beyond the end are waiting.
-    divided = {mark: bytearray() for mark in column.parts}
-    proven: set[str] = set()
-
-    def separator(cell: str) -> str:
-        mark = _mark(cell)
-        if mark not in divided or TAG_LIST.match(cell):
-            return ";"
-        if mark in proven:
-            return mark
-        if alone:
-            return own_separator(cell)
-        position = column.parts[mark].texts.position(cell)
-        return mark if position is not None and divided[mark][position] else ";"
-
-    def waiting(mark: str) -> int:
-        return 0 if alone else len(column.parts[mark].texts) - len(divided[mark])
-
-    for image, cells in rows:
-        for cell in cells:
-            column.add(image, cell)
-        proven.update(filter(column.proves, divided))
-        for mark in divided:
-            if (count := waiting(mark)) and (divides := column.divides(mark)) is not None:
-                divided[mark] += bytes([divides]) * count
-        if column.separator == ";":
-            return separator  # from here on commas and bars are inside tags, and raise no doubt
-    for mark, parts in column.parts.items():
-        if mark in proven:
+    cells: dict[str, Counter[str]] = {mark: Counter() for mark in (";", ",", LEVEL, "")}
+    for text in texts:
+        if text and not TAG_LIST.match(text):
+            cells[_mark(text)][text] += 1
+    found = ";" if cells[";"] else ""
+    for mark in ",", LEVEL:
+        signs = _Signs(cells, mark)
+        inside = (one_each and not signs.usual) if mark == "," else (one_each or hierarchical)
+        if inside or not cells[mark]:
             continue
-        if waiting(mark):
-            raise _unclear(next(islice(parts.texts, len(divided[mark]), None)), mark)
-        for cell in parts.texts:
-            if column.contradicts(cell, mark) and separator(cell) == ";":
-                raise _unclear(cell, mark)
-    barred = LEVEL in proven or any(divided[LEVEL])
-    if not (column.separator or column.one_each() or hierarchical or barred):
-        _refuse_other_lists(column.texts)
-    return separator
+        divides = signs.alone() if alone else signs.commas() if mark == "," else signs.bars()
+        if not found:
+            doubt = divides is None
+            found = mark if divides else ""
+        else:  # a few stray cells are single tags, but a second way of writing lists is a doubt
+            many = cells[mark].total() >= cells[found].total()
+            doubt = not alone and bool(signs.moved or many) and bool(divides or signs.plain)
+        if doubt:
+            raise _unclear(min(signs.moved or cells[mark]), mark)
+        if alone and signs.plain:
+            return found or ";"
+    if not (found or one_each or hierarchical):
+        _refuse_other_lists([text for each in cells.values() for text in each])
+    return found or ";"
 
 
-@dataclass
-class _Parts:
-    """The parts of the cells that have one mark, by their place in the cell."""
+class _Signs:
+    """Whether the cells that have one mark are lists. Each verdict is None if it is unclear."""
 
-    cells: int = 0
-    texts: DiskSet = field(default_factory=DiskSet)
-    first: set[str] = field(default_factory=set)
-    later: set[str] = field(default_factory=set)
-    lower: bool = True  # no cell has a capital
-    crossing: int = 0  # cells with a part that is first in one cell and later in another
-    single: bool = False  # a later part is also a whole cell
+    def __init__(self, cells: dict[str, Counter[str]], mark: str) -> None:
+        self.texts, self.singles = cells[mark], cells[""]
+        self.share = self.texts.total() / max(sum(each.total() for each in cells.values()), 1)
+        self.usual = self.share > 0.5
+        self.plain = {text for text in self.texts if mark == "," and not _is_name(text)}
+        # Tags change places from cell to cell, or stand alone. A name's or a path's parts do not.
+        self.starts, singles = _keys(t.partition(mark)[0] for t in self.texts), _keys(self.singles)
+        self.moved = [text for text in self.texts if _keys(text.split(mark)[1:]) & self.starts]
+        self.shared = any(_keys(text.split(mark)[1:]) & singles for text in self.texts)
+        self.proven = self.usual and len(self.moved) >= _PROOF
+
+    def commas(self) -> bool | None:
+        lower = any(text[0].islower() for text in self.singles)  # then capitals show a name
+        names = (self.share < _RARE or (lower and not self.usual)) and not self.shared
+        if self.moved or 2 * len(self.plain) > len(self.texts) or (self.plain and not names):
+            return True
+        return False if names and not self.plain else None
+
+    def bars(self) -> bool | None:
+        lower = all(map(str.islower, self.texts))
+        if self.moved or self.shared:
+            return True if lower or self.proven else None
+        if len(self.starts) < len(self.texts):
+            return False  # the few roots of a hierarchy recur
+        return None if lower or (self.usual and len(self.texts) > 1) else False
+
+    def alone(self) -> bool | None:
+        if self.proven:
+            return True
+        return False if self.plain.issuperset(self.moved) else None
 
 
-class _Column:
-    """What the tags cells so far show about the way they are written."""
-
-    def __init__(self, hierarchical: bool) -> None:
-        self.separator = ""  # of the first cell that is plainly a list
-        self.texts = DiskSet()  # until there is a separator
-        self._hierarchical = hierarchical
-        self._cells = 0
-        self._singles: set[str] = set()
-        self._lower = False  # whether some single tag is in lower case
-        self._images = DiskSet()
-        self._pairs = DiskSet()
-        self.parts = {",": _Parts(), LEVEL: _Parts()}
-
-    def add(self, image: str, cell: str) -> None:
-        if not cell or TAG_LIST.match(cell):
-            return
-        mark = _mark(cell)
-        self._cells += 1
-        if not self.separator:
-            self.texts.add(cell)
-        self._images.add(image)
-        self._pairs.add(f"{len(image)}:{image}{cell}")
-        if mark == ";":
-            self.separator = self.separator or ";"
-        elif mark:
-            self._add_parts(self.parts[mark], cell, mark)
-        else:
-            self._singles.add(key := term_key(cell))
-            self._lower |= cell[0].islower()
-            for parts in self.parts.values():
-                parts.single |= key in parts.later
-
-    def _add_parts(self, parts: _Parts, cell: str, mark: str) -> None:
-        first, *others = map(term_key, cell.split(mark))
-        later = set(others) - {""}
-        parts.cells += 1
-        parts.texts.add(cell)
-        parts.first.add(first)
-        parts.later |= later
-        parts.lower &= cell.islower()
-        parts.crossing += first in parts.later or not later.isdisjoint(parts.first)
-        parts.single |= not later.isdisjoint(self._singles)
-        if mark == "," and (parts.crossing or not _is_name(cell)):
-            self.separator = self.separator or ","
-
-    def one_each(self) -> bool:
-        """Whether the table has a row or a column for each tag."""
-        return len(self._pairs) > 1.1 * len(self._images)
-
-    def divides(self, mark: str) -> bool | None:
-        """Whether `mark` is between tags rather than inside one. None if that is still unclear."""
-        parts = self.parts[mark]
-        usual = 2 * parts.cells > self._cells
-        if self._inside_tags(mark):
-            return False
-        if mark == ",":
-            if self.separator:
-                return True
-            # Among tags in lower case, capitals show a name.
-            rare = _FEW * parts.cells < self._cells or (self._lower and not usual)
-            return False if rare and not parts.single else None
-        # In a hierarchy a part keeps its level, and the few roots recur.
-        if parts.crossing or parts.single:
-            return True if parts.lower or (parts.crossing and usual) else None
-        roots = len(parts.first)
-        return (
-            None if (parts.lower or (usual and roots > 1)) and roots == len(parts.texts) else False
-        )
-
-    def proves(self, mark: str) -> bool:
-        """Whether the whole column plainly holds lists, such as 'Action|Comedy'."""
-        parts = self.parts[mark]
-        usual = 2 * parts.cells > self._cells
-        return parts.crossing >= _PROOF and usual and not self._inside_tags(mark)
-
-    def contradicts(self, cell: str, mark: str) -> bool:
-        """Whether the parts of a cell that was kept whole turn out to change places, as tags do."""
-        parts = self.parts[mark]
-        moving = (key in parts.first and key in parts.later for key in _parts([cell], mark))
-        return not self._inside_tags(mark) and (any(moving) or parts.crossing >= _PROOF - 1)
-
-    def _inside_tags(self, mark: str) -> bool:
-        if mark == LEVEL:
-            return bool(self.separator) or self._hierarchical or self.one_each()
-        rare = 2 * self.parts[mark].cells <= self._cells
-        return self.separator == ";" or (rare and self.one_each())
+def _keys(texts: Iterable[str]) -> set[str]:
+    return set(map(term_key, texts)) - {""}
 
 
 def _mark(cell: str) -> str:
@@ -188,19 +108,13 @@ def _is_name(text: str) -> bool:
     )
 
 
-def _refuse_other_lists(texts: DiskSet) -> None:
-    for separator in ("\t", "；", "，", "、", " / ", "/", " "):
-        several = sum(separator in text for text in texts)
-        if not several:
-            continue
-        # A few words in many combinations are lists, not that many different terms.
-        combined = len(texts) > len(_parts(texts, separator))
-        if combined or (separator not in ("/", " ") and 2 * several >= len(texts)):
-            raise _unclear(min(text for text in texts if separator in text), separator)
-
-
-def _parts(texts: Iterable[str], separator: str) -> set[str]:
-    return {term_key(part) for text in texts for part in text.split(separator)} - {""}
+def _refuse_other_lists(texts: list[str]) -> None:
+    for mark in ("\t", "；", "，", "、", " / ", "/", " "):
+        if marked := [text for text in texts if mark in text]:
+            # A few words in many combinations are lists, not that many different terms.
+            combined = len(texts) > len(_keys(part for text in texts for part in text.split(mark)))
+            if combined or (mark not in ("/", " ") and 2 * len(marked) >= len(texts)):
+                raise _unclear(min(marked), mark)
 
 
 def _unclear(cell: str, separator: str) -> InputError:

@@ -3,25 +3,26 @@
 import csv
 import os
 import re
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
-from itertools import chain, islice
+from itertools import chain, islice, tee
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from gcapdb import limits
 from gcapdb.cells import unguarded
 from gcapdb.errors import InputError
-from gcapdb.files import check_line, check_size, guess_encoding, printable, read_lines
+from gcapdb.files import check_size, guess_encoding, printable, read_lines
 from gcapdb.images import BLOB, Item, Problem, Region
 from gcapdb.media import is_image_name
 from gcapdb.sources import ReadOptions, facet_values
 from gcapdb.sources.columns import Columns, choose_columns, find_table, header_score, heading
 from gcapdb.sources.folder import Locator
-from gcapdb.sources.rows import HEAD_ROWS, Table, TableRow, read_flag
-from gcapdb.sources.separators import choose_separators
-from gcapdb.sources.spill import DiskGroups
+from gcapdb.sources.rows import HEAD_ROWS, Packed, Table, TableRow, read_flag
+from gcapdb.sources.separators import list_separator, split_cell
 from gcapdb.vocabulary import clean_tags, shown, split_tags, storable
 
 _DELIMITERS = ",;\t| "
@@ -34,31 +35,23 @@ def read_delimited(path: Path, options: ReadOptions) -> Iterator[Item | Problem]
     if declared := re.fullmatch(r'"?sep=([^"\n])"?\s*', next(lines(), ""), re.IGNORECASE):
         delimiter = declared[1]
     else:
-        locator = Locator(path)
-        delimiter = max(_DELIMITERS, key=lambda d: _fit(lines, d, locator, options))
-
-    def rows() -> Iterator[TableRow]:
-        return _rows(lines(), delimiter, printable(path), skip=bool(declared))
-
-    table = find_table(rows(), options)
-    if not table.header and table.rows and all(row.fault for row in rows()):
-        raise InputError(f"no row can be read: {next(rows()).fault}")
+        top, locator = list(islice(filter(str.strip, lines()), HEAD_ROWS)), Locator(path)
+        delimiter = max(_DELIMITERS, key=lambda d: _fit(top, d, locator, options))
+    rows = _rows(lines(), delimiter, printable(path))
+    table = find_table(islice(rows, bool(declared), None), options)
+    if not table.header and table.rows and all(row.fault for row in table):
+        raise InputError(f"no row can be read: {next(iter(table)).fault}")
     return table_items(path, table, options)
 
 
-def _fit(
-    lines: Callable[[], Iterator[str]], delimiter: str, locator: Locator, options: ReadOptions
-) -> tuple:
+def _fit(lines: list[str], delimiter: str, locator: Locator, options: ReadOptions) -> tuple:
     """How well a delimiter explains the top of the file: by its header, then by files found."""
-    table = find_table(islice(_rows(lines(), delimiter, ""), HEAD_ROWS), options)
-    top = islice(filter(str.strip, lines()), HEAD_ROWS)
-    names = [_image_names(line, delimiter) for line in top]
-    # Compared line by line, so that later rows cannot outvote earlier ones.
-    files = [any(map(locator.found, line)) for line in names]
-    score = header_score(table.header, options)
+    header = find_table(_rows(lines, delimiter, ""), options).header
+    names = [_image_names(line, delimiter) for line in lines]
+    files = sum(any(map(locator.found, line)) for line in names)
     if delimiter == " ":  # it finds headings in any title, so it has to find more files
-        return any(files), 0, files, False, []
-    return any(files), score, files, len(table.header) > 1, list(map(bool, names))
+        return files > 0, 0, files, False, 0
+    return files > 0, header_score(header, options), files, len(header) > 1, sum(map(bool, names))
 
 
 def _image_names(line: str, delimiter: str) -> list[str]:
@@ -67,66 +60,30 @@ def _image_names(line: str, delimiter: str) -> list[str]:
     return [cell for cell in cells if is_image_name(cell)][:5]
 
 
-class _Lookahead:
-    """Numbered lines, with a view of those that follow: a quoted cell may run over several."""
-
-    def __init__(self, lines: Iterator[str]) -> None:
-        self._lines = enumerate(lines, 1)
-        self._ahead: deque[tuple[int, str]] = deque()
-
-    def __iter__(self) -> "_Lookahead":
-        return self
-
-    def __next__(self) -> tuple[int, str]:
-        return self._ahead.popleft() if self._ahead else next(self._lines)
-
-    def peek(self) -> Iterator[str]:
-        for _, line in self._ahead:
-            yield line
-        for numbered in self._lines:
-            self._ahead.append(numbered)
-            yield numbered[1]
-
-    def skip(self, count: int) -> None:
-        for _ in range(count):
-            next(self)
-
-
-def _rows(text: Iterator[str], delimiter: str, file: str, skip: int = 0) -> Iterator[TableRow]:
-    """The rows that hold something. One that cannot be read costs only its first line."""
-    lines = _Lookahead(text)
-    lines.skip(skip)
+def _rows(text: Iterable[str], delimiter: str, file: str) -> Iterator[TableRow]:
+    """A row that cannot be read costs only its first line."""
+    (lines,) = tee(enumerate(text, 1), 1)
     for number, line in lines:
-        cells, fault = _record(line, lines, delimiter)
+        cells, used, fault = list[str](), 1, None
+        if len(line) > limits.LINE_BYTES:
+            fault = f"longer than the limit of {limits.LINE_BYTES // 2**20} MiB for a line"
+        elif '"' in line or delimiter == " ":
+            try:
+                cells, used = _quoted(line, (ahead for _, ahead in tee(lines)[1]), delimiter)
+            except csv.Error as error:
+                fault = 'a quote is not closed, or text follows it. Write "" for a quote in a cell.'
+                if "limit" in str(error):
+                    fault = f"a quoted cell has more than {csv.field_size_limit():,} characters"
+        else:
+            cells = line.split(delimiter, limits.COLUMNS)
+        if len(cells) > limits.COLUMNS:
+            cells, used, fault = [], 1, f"more than {limits.COLUMNS:,} cells in one row"
+        for _ in range(used - 1):
+            next(lines)
         cells = list(map(str.strip, cells))
         if "'" in line or '"' in line:
             cells = list(map(unguarded, cells))
-        if fault or any(cells):
-            yield TableRow(f"{file}, line {number}", cells, fault)
-
-
-def _record(line: str, lines: _Lookahead, delimiter: str) -> tuple[list[str], str | None]:
-    """The cells of the row that starts with `line`, or else its fault.
-
-    A fault is not raised, since an error from reading further lines must end the whole file.
-    """
-    try:
-        check_line(line)
-    except InputError as error:
-        return [], str(error)
-    try:
-        if '"' in line or delimiter == " ":
-            cells, used = _quoted(line, lines.peek(), delimiter)
-        else:
-            cells, used = line.split(delimiter, limits.COLUMNS), 1
-    except csv.Error as error:
-        if "limit" in str(error):
-            return [], f"a quoted cell has more than {csv.field_size_limit():,} characters"
-        return [], 'a quote is not closed, or text follows it. Write "" for a quote in a cell.'
-    if len(cells) > limits.COLUMNS:
-        return [], f"more than {limits.COLUMNS:,} cells in one row"
-    lines.skip(used - 1)
-    return cells, None
+        yield TableRow(f"{file}, line {number}", cells, fault)
 
 
 def _quoted(line: str, following: Iterator[str], delimiter: str) -> tuple[list[str], int]:
@@ -151,7 +108,7 @@ def table_items(path: Path | None, table: Table, options: ReadOptions) -> Iterat
     columns = choose_columns(table, locator, options)
     reader = _TagReader(table, columns, options.separator)
 
-    @lru_cache(1)  # with a row for each tag, an image's rows tend to follow each other
+    @lru_cache(2**18)  # with a row for each tag, a name recurs, and finding it takes longest
     def locate(folder: str, name: str) -> Path:
         return (locator.found(f"{folder}/{name}") if folder else None) or locator.locate(name)
 
@@ -168,7 +125,8 @@ def table_items(path: Path | None, table: Table, options: ReadOptions) -> Iterat
         except InputError as error:
             return Problem(row.place, str(error))
 
-    return merged(entry(number, row) for number, row in enumerate(table.rows, 1))
+    entries = (entry(number, row) for number, row in enumerate(table, 1))
+    return entries if columns.image is None else merged(entries)
 
 
 def _is_export(table: Table) -> bool:
@@ -182,29 +140,37 @@ def _facets(row: TableRow, columns: Columns) -> Mapping[str, tuple[str, ...]]:
 
 
 class _TagReader:
-    """Gives the tags of each row of a table, from the top down."""
+    """Gives the tags of each row of a table."""
 
     def __init__(self, table: Table, columns: Columns, separator: str | None) -> None:
         self.table, self.columns, self._tags = table, columns, set(columns.tags)
-        self._separator: Callable[[str], str] = lambda cell: separator or ";"
+        self._given, self._separator = separator, separator or ";"
         self.spills = False  # whether the cells after the last named column are more tags
         if columns.flags or not columns.tags:
             return
-        self.spills = bool(table.header) and not any(table.header[columns.tags[-1] + 1 :])
-        if separator is None:
-            self._separator = choose_separators(
-                ((row.cell(columns.image) or row.place, self._cells(row)) for row in table.rows),
-                alone=table.keyed,
-                hierarchical=_is_export(table)
-                or "hierarchical" in heading(table.name(columns.tags[0])),
-            )
+        self._separator = separator or list_separator(
+            chain.from_iterable(map(self._cells, table)),
+            one_each=self._one_each(),
+            hierarchical=_is_export(table)
+            or "hierarchical" in heading(table.name(columns.tags[0])),
+            alone=table.keyed,
+        )
+        if table.header and not any(table.header[columns.tags[-1] + 1 :]):
+            # If the table keeps several tags in one cell, more cells are a mistake.
+            cells = chain.from_iterable(map(self._cells, table))
+            self.spills = not any(self._separator in cell for cell in cells)
+
+    def _one_each(self) -> bool:
+        """Whether the table has a row or a column for each tag."""
+        rows = ((row.cell(self.columns.image) or row.place, self._cells(row)) for row in self.table)
+        hashes = ((hash(key), hash((key, cell))) for key, cells in rows for cell in cells if cell)
+        images, pairs = np.fromiter(hashes, (np.int64, 2)).T
+        return len(np.unique(pairs)) > 1.1 * len(np.unique(images))
 
     def tags(self, row: TableRow) -> list[str]:
         if row.fault:
             raise InputError(row.fault)
         header, cells = self.table.header, [] if self.columns.flags else self._cells(row)
-        if self.spills and any(self._separator(cell) in cell for cell in cells):
-            self.spills = False  # the table keeps its tags in one cell, so more are a mistake
         if self.spills:
             cells += row.cells[self.columns.tags[-1] + 1 :]
         elif header and any(row.cells[len(header) :]):
@@ -219,7 +185,12 @@ class _TagReader:
         present = row.cell(self.columns.present)
         if present and read_flag(present) is False:
             return []
-        return [tag for cell in cells for tag in split_tags(cell, self._separator(cell))]
+        return [tag for cell in cells for tag in self._split(cell)]
+
+    def _split(self, cell: str) -> list[str]:
+        if self._given:
+            return split_tags(cell, self._given)
+        return split_cell(cell, self._separator, alone=self.table.keyed)
 
     def _cells(self, row: TableRow) -> list[str]:
         return [row.cell(n) for n in self.columns.tags]
@@ -234,38 +205,43 @@ class _TagReader:
 
 def merged(entries: Iterable[Item | Problem]) -> Iterator[Item | Problem]:
     """Items of one image become one. They come last, since any row may add a tag."""
-    images = DiskGroups()
+    firsts, seen = Packed(), set()
+    more_tags: dict[str, list[str]] = defaultdict(list)
+    more_details: dict[str, dict[tuple, None]] = defaultdict(dict)
     for entry in entries:
         if isinstance(entry, Problem):
             yield entry
             continue
-        # As plain values, which are pickled in a fraction of the time and space.
         file = entry.path and str(entry.path)
-        blobs = None if entry.regions is None else [region.blob for region in entry.regions]
-        values = entry.place, file, entry.id, blobs, entry.tags, entry.taken, entry.facets
-        images.add(os.path.normcase(file) if file else entry.id or "", values)
-    yield from map(_joined, images)
-
-
-def _joined(rows: Iterator[tuple[Any, ...]]) -> Item | Problem:
-    place, file, id_, blobs, tags, taken, facets = next(rows)
-    if second := next(rows, None):
-        texts = dict.fromkeys(tags)
-        values = {name: dict.fromkeys(given) for name, given in facets.items()}
-        for *_, other_blobs, other_tags, other_taken, other_facets in chain([second], rows):
-            if other_blobs != blobs:
-                return Problem(place, "another row gives this image other blobs")
-            texts |= dict.fromkeys(other_tags)
-            taken = taken or other_taken
-            for name, given in other_facets.items():
-                values.setdefault(name, {}).update(dict.fromkeys(given))
+        key = os.path.normcase(file) if file else entry.id or ""
+        blobs = None if entry.regions is None else tuple(each.blob for each in entry.regions)
+        details = blobs, entry.taken, tuple(entry.facets.items())
+        if key not in seen:
+            seen.add(key)
+            firsts.append((key, entry.place, file, entry.id, entry.tags, details))
+            continue
+        more_tags[key] += map(sys.intern, entry.tags)
+        if details != (None, None, ()):
+            more_details[key][details] = None
+    for key, place, file, id_, tags, details in firsts:
         try:
-            tags = clean_tags(texts)
-            facets = {name: facet_values(given) for name, given in values.items()}
+            tags = clean_tags([*tags, *more_tags[key]]) if key in more_tags else tags
+            regions, taken, facets = _joined([details, *more_details.get(key, ())])
+            yield Item(place, tags, file and Path(file), id_, regions, taken=taken, facets=facets)
         except InputError as error:
-            return Problem(place, str(error))
-    regions = None if blobs is None else tuple(Region(None, BLOB, blob=blob) for blob in blobs)
-    return Item(place, tags, file and Path(file), id_, regions, taken=taken, facets=facets)
+            yield Problem(place, str(error))
+
+
+def _joined(details: list[tuple]) -> tuple[tuple[Region, ...] | None, str | None, dict]:
+    """The regions, the earliest capture time and the facets that an image's rows give."""
+    blobs, times, facets = zip(*details)
+    if len(set(blobs)) > 1:
+        raise InputError("another row gives this image other blobs")
+    values: dict[str, list[str]] = defaultdict(list)
+    for name, given in chain.from_iterable(facets):
+        values[name] += given
+    joined = {name: facet_values(given) for name, given in values.items()}
+    return blobs[0] and blob_regions(blobs[0]), min(filter(None, times), default=None), joined
 
 
 def numbered_id(path: Path | None, number: int) -> str:

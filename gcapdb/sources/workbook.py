@@ -18,7 +18,7 @@ from gcapdb.media import is_image_name
 from gcapdb.media.xmp import refuse_doctype
 from gcapdb.sources import ReadOptions
 from gcapdb.sources.columns import find_table, header_score
-from gcapdb.sources.rows import Rows, Table, TableRow
+from gcapdb.sources.rows import Packed, Table, TableRow
 from gcapdb.sources.table import table_items
 
 _EXCEL_ROWS = 2**20
@@ -100,10 +100,10 @@ def _choose(tables: dict[str, Table], options: ReadOptions) -> Table:
         raise InputError(
             f"cannot tell which sheet lists the images. Name it with `sheet`: {names}."
         )
-    return next(iter(choices.values()), Table((), Rows()))
+    return next(iter(choices.values()), Table((), Packed()))
 
 
 def _lists_images(table: Table, options: ReadOptions) -> bool:
-    head = table.rows.head()
+    head = table.sample
     named = header_score(table.header, options) == 3 and bool(head)
     return named or any(is_image_name(cell) for row in head for cell in row.cells)

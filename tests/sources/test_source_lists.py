@@ -2,6 +2,7 @@ import json
 import re
 import unicodedata
 import zipfile
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -140,28 +141,31 @@ def test_a_guard_against_formulas_is_taken_off(tags):
 
 
 @pytest.mark.parametrize(
-    ("text", "expected", "row", "added"),
+    ("cells", "expected"),
     [
-        ('image,tags\na.jpg,"sky, sun"', ("sky", "sun"), "d.jpg,cat; dog", ("cat", "dog")),
-        ("image,tags\na.jpg,sky|sun\nb.jpg,sun|sea", ("sky", "sun"), "d.jpg,x;y", ("x", "y")),
-        ("image,tags\na.jpg,sky|sun\nb.jpg,sun|sea", ("sky", "sun"), 'd.jpg,"x, y"', ("x", "y")),
-        ('image,tags\na.jpg,"Smith, Jo"\nb.jpg,sky', ("Smith, Jo",), 'd.jpg,"x, y"', ("x", "y")),
-        ('image,tags\nb.jpg,sky;sun\na.jpg,"red, hot"', ("red, hot",), "d.jpg,cat", ("cat",)),
-        ("image,tags\na.jpg,sky,sun", ("sky", "sun"), "d.jpg,cat;dog", ("cat", "dog")),
-        ("a.jpg,sky", ("sky",), "image,tags\nd.jpg,cat", ("cat",)),
-        ("a.jpg;sky", ("sky",), "b.jpg,x\nc.jpg,y\nd.jpg;cat", ("cat",)),
+        (["sky, sun", "Sea, Boat", "Trip|2024"], ("sky", "sun")),
+        (["Smith, John", "sky;sun"], ("Smith, John",)),
+        (["Smith, John", "sky"], ("Smith, John",)),
+        (["red, hot", "sky;sun", "sea;sand"], ("red, hot",)),
+        (["Trip|2024", "Trip|2023"], ("Trip|2024",)),
+        (["sky|sun", "sun|sea"], ("sky", "sun")),
+        (["Sky|Sun", "Sun|Sea", "Sea|Sky", "Boat|Sun"], ("Sky", "Sun")),
+        (["cat, dog", "sun;sand"], None),
+        (["sky|sun", "sun|sea", "x, y"], None),
+        (["Smith, John", "sky", "sun", "x, y"], None),
     ],
 )
-def test_a_new_row_does_not_change_how_the_old_ones_are_read(read, text, expected, row, added):
-    before, after = (
-        {item.path.name: item.tags for item in read(content)[0]}
-        for content in (text, f"{text}\n{row}")
-    )
-    assert before["a.jpg"] == expected
-    assert after == before | {"d.jpg": added}
+def test_a_list_has_one_separator_in_any_order_of_its_rows(tags, cells, expected):
+    for rows in permutations(f'{name}.jpg,"{cell}"' for name, cell in zip("abcd", cells)):
+        text = "\n".join(["image,tags", *rows])
+        if expected:
+            assert tags(text, encoding="utf-8")["a.jpg"] == expected
+        else:
+            with pytest.raises(InputError, match="`separator"):
+                tags(text, encoding="utf-8")
 
 
-def test_a_doubtful_cell_waits_for_a_row_that_settles_it(tags):
+def test_another_row_settles_a_doubtful_cell(tags):
     start = 'image,tags\na.jpg,"Sky, Sun"\nb.jpg,Dog\n'
     assert tags(start + 'c.jpg,"Sea, Boat, Sand"')["a.jpg"] == ("Sky", "Sun")
     assert tags(start + "c.jpg,Sea;Boat")["a.jpg"] == ("Sky, Sun",)
@@ -170,15 +174,9 @@ def test_a_doubtful_cell_waits_for_a_row_that_settles_it(tags):
 def test_a_new_key_does_not_take_the_tags_of_old_json_rows(tags):
     new = '\n{"image": "b.jpg", "tags": ["sky"]}'
     assert tags('{"image": "a.jpg", "category": "sky;café"}' + new, "t.jsonl") == CLEAN
-    with pytest.raises(InputError, match="`tags_column`: 'text', 'tags'"):
-        tags('{"image": "a.jpg", "text": "sky;café"}' + new, "t.jsonl")
-
-
-def test_bars_divide_tags_when_they_cannot_be_levels(tags):
-    assert tags("image,tags\na.jpg,sky|sun\nb.jpg,sun|sea")["a.jpg"] == ("sky", "sun")
-    genres = "image,tags\na.jpg,Sky|Sun\nb.jpg,Sun|Sea\nc.jpg,Sea|Sky\nd.jpg,Boat|Sun"
-    for more in "", "\nc.jpg,cat; dog":
-        assert tags(genres + more)["a.jpg"] == ("Sky", "Sun")
+    for rows in permutations(['\n{"image": "a.jpg", "text": "sky;café"}', new]):
+        with pytest.raises(InputError, match="`tags_column`: 'text', 'tags'"):
+            tags("".join(rows), "t.jsonl")
 
 
 @pytest.mark.parametrize(

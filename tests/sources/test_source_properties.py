@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import unicodedata
 from contextlib import redirect_stdout
 from xml.sax.saxutils import quoteattr
@@ -32,7 +33,7 @@ terms = st.lists(term, max_size=4, unique_by=lambda t: unicodedata.normalize("NF
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("photos")
-    for n in range(5):
+    for n in range(9):
         Image.new("RGB", (2, 2)).save(folder / f"{n}.jpg")
     return folder
 
@@ -52,7 +53,7 @@ def read(path):
     order=st.sampled_from([1, -1]),
 )
 def test_a_table_is_read_back(folder, rows, delimiter, quoting, encoding, header, title, order):
-    rows = [*rows, ["sky", "sun"]]
+    rows = [*rows, *[["sky", "sun"]] * 5]  # so that the list plainly uses semicolons
     table = [header, *((f"{n}.jpg", ";".join(tags)) for n, tags in enumerate(rows))]
     text = io.StringIO()
     writer = csv.writer(text, delimiter=delimiter, quoting=quoting)
@@ -89,26 +90,40 @@ CELLS = [
 ]
 
 
+def reading(path):
+    """Each image's tags, or else the option that gcapdb asks for."""
+    try:
+        items = list(read_source(path, ReadOptions(encoding="utf-8")))
+    except InputError as error:
+        return re.search("`(separator|tags_column)", str(error))[1]
+    return {i.path: set(map(str.lower, i.tags)) for i in items if isinstance(i, Item)}
+
+
 @seeded
 @given(
-    cells=st.lists(st.sampled_from(CELLS), min_size=2, max_size=5),
-    header=st.sampled_from([[], [("image", "tags")], [("image", "Motive")]]),
+    rows=st.lists(
+        st.tuples(
+            st.sampled_from([f"{n}.jpg" for n in range(9)]),
+            st.lists(st.sampled_from(CELLS), min_size=1, max_size=2),
+        ),
+        min_size=2,
+        max_size=6,
+    ),
+    header=st.sampled_from([(), ("image", "tags"), ("image", "Motive")]),
     delimiter=st.sampled_from(",;\t"),
+    random=st.randoms(use_true_random=True),
 )
-def test_a_new_row_keeps_the_others_reading_or_raises_a_doubt(folder, cells, header, delimiter):
-    readings = {}
-    for count in range(1, len(cells) + 1):
+def test_shuffling_the_rows_changes_nothing(folder, rows, header, delimiter, random):
+    readings = []
+    for _ in range(4):
+        random.shuffle(rows)
         with (folder / "t.csv").open("w", newline="") as file:
-            rows = ((f"{n}.jpg", cell) for n, cell in enumerate(cells[:count]))
-            csv.writer(file, delimiter=delimiter).writerows([*header, *rows])
-        try:
-            items = read(folder / "t.csv")
-        except InputError as error:  # a list in doubt is not read at all, until more rows settle it
-            assert any(mark in cell for cell in cells[:count] for mark in ",| 1"), error
-            assert "`separator" in str(error) or "`tags_column" in str(error)
-            readings, items = {}, []
-        for item in items:
-            assert readings.setdefault(item.path, item.tags) == item.tags
+            table = [header, *((image, *cells) for image, cells in rows)]
+            csv.writer(file, delimiter=delimiter).writerows(table)
+        records = (dict(zip(("image", "tags"), (image, *cells))) for image, cells in rows)
+        (folder / "t.jsonl").write_text("\n".join(map(json.dumps, records)))
+        readings.append((reading(folder / "t.csv"), reading(folder / "t.jsonl")))
+    assert readings == readings[:1] * 4
 
 
 vector = st.lists(

@@ -1,14 +1,13 @@
 """Long lists take little memory, and are read as short ones are."""
 
 import json
-import sqlite3
 import tracemalloc
 from collections import deque
 
 import pytest
 
 from gcapdb.errors import InputError
-from gcapdb.sources import ReadOptions, json_text, read_items, spill
+from gcapdb.sources import ReadOptions, read_items
 
 UTF8 = ReadOptions(encoding="utf-8")  # guessing takes memory of its own, for the first 16 MiB
 
@@ -46,11 +45,7 @@ SHAPES = {
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
-    """With buffers so small that a short list overflows them."""
-    monkeypatch.setattr(spill, "_BUFFER", 1_000)
-    monkeypatch.setattr(spill, "_RUN", 2)
-    monkeypatch.setattr(json_text, "_CHUNK", 7)
+def folder(tmp_path):
     for n in range(50):
         (tmp_path / name(n)).touch()
     return tmp_path
@@ -73,10 +68,13 @@ def peak_memory(path):
 
 
 @pytest.mark.parametrize("file", SHAPES)
-def test_memory_does_not_grow_with_the_rows(folder, file):
-    list(read_items(written(folder / file, 1_500), UTF8))  # fills the caches, and imports
-    short, long = (peak_memory(written(folder / file, rows)) for rows in (300, 1_500))
-    assert long - short < 1_200 * 100  # to hold a row takes several hundred bytes
+def test_a_row_takes_a_small_multiple_of_its_size(folder, file):
+    list(read_items(written(folder / file, 2_000), UTF8))  # fills the caches, and imports
+    sizes, peaks = [], []
+    for rows in 500, 2_000:
+        peaks.append(peak_memory(written(folder / file, rows)))
+        sizes.append((folder / file).stat().st_size)
+    assert peaks[1] - peaks[0] < 10 * (sizes[1] - sizes[0])
 
 
 def test_the_rows_of_an_image_are_merged_however_far_apart(folder):
@@ -108,13 +106,12 @@ def test_bytes_that_are_not_text_inside_a_quoted_cell_refuse_the_file(folder):
         list(read_items(folder / "t.csv", ReadOptions(encoding="utf-16")))
 
 
-@pytest.mark.parametrize("chunk", range(2, 12))
-def test_an_array_is_parsed_alike_wherever_its_chunks_end(tmp_path, monkeypatch, chunk):
-    monkeypatch.setattr(json_text, "_CHUNK", chunk)
-    text = ' [ 12345.5e3,{"a": ["],\\"", -1]} ,\n\n  true, "[", [[]], 678 ]\n'
-    (tmp_path / "t.json").write_text(text)
-    with (tmp_path / "t.json").open() as file:
-        assert list(json_text.parse_array(file)) == json.loads(text)
+def test_each_entry_of_an_array_is_read_once(folder):
+    text = ' [ 12345.5e3,{"image": "1.jpg", "tags": ["],\\""]} ,\n\n  true, "[", [[]], 678 ]\n'
+    (folder / "t.json").write_text(text)
+    *problems, item = read_items(folder / "t.json", UTF8)
+    assert [problem.place[-1] for problem in problems] == list("13456")
+    assert item.tags == ('],"',)
 
 
 @pytest.mark.parametrize(
@@ -132,16 +129,3 @@ def test_an_array_that_is_broken_at_its_end_gives_no_item(folder, end, cause):
     (folder / "t.json").write_text('[\n{"image": "x", "regions": [[1]]},\n' + end)
     with pytest.raises(InputError, match=cause):
         next(read_items(folder / "t.json", UTF8))
-
-
-def test_a_full_disk_is_named_with_the_way_out(folder, monkeypatch):
-    connect = sqlite3.connect
-
-    def cramped(*arguments, **options):
-        connection = connect(*arguments, **options)
-        connection.execute("PRAGMA max_page_count = 4")
-        return connection
-
-    monkeypatch.setattr(sqlite3, "connect", cramped)
-    with pytest.raises(InputError, match=r"tall\.csv: needs temporary files .* TMPDIR"):
-        list(read_items(written(folder / "tall.csv", 5_000), UTF8))
