@@ -80,6 +80,15 @@ def cache_folder(name: str) -> Path:
     return Path(os.environ.get("GCAPDB_CACHE") or platformdirs.user_cache_dir("gcapdb")) / name
 
 
+def file_stamp(path: Path) -> str:
+    """Changes whenever the file is written to or replaced. Empty if there is none."""
+    try:
+        status = path.stat()
+    except OSError:
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+
+
 def absolute(name: str | os.PathLike[str]) -> Path:
     """Links are kept: an image belongs to the folder where its owner sees it."""
     path = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111  (never raises)

@@ -62,7 +62,7 @@ def cut(path):
 @pytest.fixture
 def rot(monkeypatch):
     """A disk that changes bytes by itself leaves the file's times alone."""
-    monkeypatch.setattr(cache, "_stamp", lambda path: "unchanged")
+    monkeypatch.setattr(cache, "file_stamp", lambda path: "unchanged")
     return zero
 
 

@@ -13,6 +13,8 @@ import time
 from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 
 import networkx as nx
@@ -23,10 +25,8 @@ import pytest
 from gcapdb.errors import InputError, StoreError
 from gcapdb.replica import journal
 from gcapdb.store import cypher, open_store
-from gcapdb.store.cypher import engine, mirror, tables
+from gcapdb.store.cypher import engine, mirror
 from gcapdb.store.cypher.named import named_queries, named_query
-from gcapdb.store.cypher.needs import needs
-from gcapdb.store.cypher.process import Engine
 from gcapdb.store.protocol import (
     FORMAT,
     BlobRecord,
@@ -38,7 +38,7 @@ from gcapdb.store.protocol import (
     RegionRecord,
 )
 from gcapdb.store.sqlite import SqliteStore
-from gcapdb.vocabulary import Lexicon, TermRecord
+from gcapdb.vocabulary import Lexicon
 
 ROOT = Path(__file__).parents[1]
 HOSTILE = "O'Brien\"}) DELETE n //"
@@ -405,7 +405,7 @@ def test_cypher_runs_in_a_daemon_process_of_a_script_with_no_main_guard(file_db,
 
 
 def test_a_copy_is_loaded_in_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "BATCH", 50)
+    monkeypatch.setattr(mirror, "BATCH", 50)
     with closing(open_store(tmp_path / "a.gcap")) as store:
         with store.writing():
             store.commit(GRAPH)
@@ -458,24 +458,29 @@ def copies(file):
     return list(file.parent.glob("cache/collections/*/*"))
 
 
-def needs_of(text):
-    return needs(cypher.checked(text, {"zero": 0}, 60, mirror.PROCEDURES).tokens)
+def reaches_regions(text):
+    names = dict.fromkeys(re.findall(r"\$(\w+)", text), 0)
+    return mirror.may_reach_regions(cypher.checked(text, names, 60, mirror.PROCEDURES))
 
 
-def test_no_named_query_copies_vectors_and_those_about_terms_copy_no_regions():
+def test_named_queries_about_terms_copy_no_regions():
     for name, query in named_queries().items():
-        if "RETURN path" in query.text["ladybug"]:  # which shows its nodes whole
-            continue
-        needed = needs(cypher._tokens(query.text["ladybug"]))
-        assert "vectors" not in needed, name
-        assert ("Region" in needed) == bool(re.search("neighbours|hub|near|blob", name)), name
-        assert ("facts" in needed) == (name in ("duplicate-images", "term-path")), name
+        about_regions = re.search("neighbours|hub|near|blob|why", name)
+        assert reaches_regions(query.text["ladybug"]) == bool(about_regions), name
 
 
-def test_a_partial_copy_answers_as_a_whole_one_does(file):
-    """A copy of just what `needs` names, with the engine itself as the judge."""
+def test_a_region_named_on_the_small_copy_is_an_error_and_not_an_empty_answer(file, monkeypatch):
+    monkeypatch.setattr(mirror, "may_reach_regions", lambda statement: False)
+    for text in (
+        "MATCH (r:Region) RETURN r",
+        "MATCH (i:Image) OPTIONAL MATCH (i)-[:NEAR]-() RETURN i",
+    ):
+        with pytest.raises(InputError, match="does not exist"):
+            ask_anew(file, text)
+
+
+def test_the_chosen_copy_answers_as_the_whole_one_does(file):
     commit(file, images=[replace(GRAPH.images[1], facets={"shoot": ["a"]})])
-    has = "MATCH (i:Image)-[h:HAS_REGION]->(r:Region)"
     texts = [
         "MATCH (n) RETURN count(n)",
         "MATCH () RETURN count(*)",
@@ -498,84 +503,37 @@ def test_a_partial_copy_answers_as_a_whole_one_does(file):
         "MATCH (a)-[:REJECTED]->(b) RETURN a",
         "MATCH (b)<-[:REJECTED]-(a) RETURN a",
         "MATCH (n:Facet:`Blob`) RETURN n",
-        "MATCH (r:Region) RETURN r.`VECTOR`",
-        "MATCH (r:Region) RETURN *",
-        "MATCH (r:Region) RETURN r.*",
-        "MATCH (r:Region) RETURN (R)",
-        "MATCH (r:Region) RETURN {a: r}",
-        "MATCH (r:Region) RETURN struct_extract(r, 'vector')",
-        "MATCH (r:Region) WITH r AS s RETURN s",
-        "MATCH (r:Region) WITH r, 1 AS one RETURN DISTINCT *",
-        "MATCH (r:Region) WITH r.id AS x, r RETURN x STARTS WITH x, r, 1",
-        "MATCH (i:Image {width: 4}) RETURN count(*)",
-        "MATCH (r:Term) WITH count(r) AS n MATCH (:Image)-[:HAS_REGION]->(r) RETURN r",
-        "MATCH p = (:Image)-[:HAS_REGION]->(:Region) RETURN p",
+        "MATCH (t:Term) OPTIONAL MATCH (match) RETURN count(*)",
+        "MATCH (region) RETURN count(region)",
+        "MATCH (t:Term),\u2003(n) RETURN count(*)",
+        "MATCH (:Image)-[:REJECTED|:has_region]->(x) RETURN count(*)",
+        "MATCH (i:Image) WHERE (i)-->({modality: 'blob'}) RETURN i.id",
+        "MATCH (i:Image) RETURN COUNT { MATCH (i)-[e]-() }",
+        "MATCH (i:Image {width: 4}) RETURN i",
         "MATCH (:Term)-[e:REJECTED*2..2]-(:Term) RETURN properties(nodes(e), 'width')",
+        "MATCH p = (:Image)-[:HAS_TERM]->(t) RETURN p, t, label(t)",
         "MATCH (:Blob)<-[:IN_BLOB]-(r) RETURN r",
-        f"{has} RETURN end_node(h)",
-        f"{has} RETURN i, r.box",
-        f"{has} WITH i, r WHERE i.turn IS NULL RETURN r",
         "CALL show_tables() RETURN name",
     ]
 
-    def answers(contents, texts):
-        with closing(open_store(file)) as store, closing(Engine(None)) as copy:
-            tables.fill(copy, store, contents)
-            spelt = {text: text.replace("$zero", "0") for text in texts}
-            return {text: sorted(map(repr, copy.execute(spelt[text]))) for text in texts}
+    def answers(regions, texts):
+        with closing(open_store(file)) as store, closing(mirror.filled(None, store, regions)) as db:
+            run = partial(db.call, "execute", parameters={})
+            return {t: sorted(map(repr, run(text=t.replace("$zero", "0"))["rows"])) for t in texts}
 
-    whole = answers(tables.EVERYTHING, texts)
-    assert all(whole.values())
-    for contents in set(map(needs_of, texts)) - {tables.EVERYTHING}:
-        for text, rows in answers(contents, [t for t in texts if needs_of(t) == contents]).items():
-            assert rows == whole[text], text
+    whole, small = answers(True, texts), answers(False, filterfalse(reaches_regions, texts))
+    assert all(whole.values()) and len(small) >= 5
+    assert small == {text: whole[text] for text in small}
 
 
-def test_a_new_client_reads_no_rows_again_even_after_a_tag(file, scans):
+def test_a_copy_serves_new_clients_until_a_change_replaces_it(file, scans):
     assert ask_anew(file) == common_terms()
     assert scans == {"images"}
     scans.clear()
-    assert ask_anew(file) == common_terms()
+    assert (ask_anew(file), scans) == (common_terms(), set())
     commit(file, images=[replace(GRAPH.images[0], verdicts={"new": "user"})])
     assert ask_anew(file) == [*common_terms(), ("new", 1)]
-    assert not scans
     assert len(copies(file)) == 1
-
-
-def test_a_copy_that_caught_up_equals_a_new_one(file):
-    everything = "MATCH (a) OPTIONAL MATCH (a)-[r]->(b) RETURN a, label(r), r, b"
-
-    def spelt(rows):
-        return sorted(json.dumps(row, sort_keys=True, default=repr) for row in rows)
-
-    images, regions = GRAPH.images, GRAPH.regions
-    link = LinkRecord("0.jpg#0", ["1.jpg#0", "gone#0"], [0.5, 1])
-    untagged = [replace(images[n], verdicts={"sky": "rejected"}) for n in (1, 2)]
-    ask_anew(file, everything)
-    with closing(open_store(file)) as store:
-        for parts in [
-            {"images": untagged, "terms": [TermRecord("SKY", muted=True)]},
-            {"links": [link], "header": {"linked": "next"}},
-            {"images": [replace(images[3], facts=FileFacts(width=7), facets={"a": ["b"]})]},
-            {"removed": ["0.jpg"], "images": images[:1], "regions": regions[:1]},
-            {"removed": ["5.jpg"]},
-        ]:
-            commit(file, **parts)
-            cached = ask_anew(file, everything)
-            assert len(copies(file)) == 1
-            with closing(Engine(None)) as copy:
-                tables.fill(copy, store, tables.EVERYTHING)
-                assert spelt(cached) == spelt(copy.execute(everything)), parts
-
-
-def test_a_tag_does_not_copy_regions_again_nor_links_that_stayed(file, scans):
-    count = "MATCH (:Region)-[n:NEAR]->(:Region) RETURN count(n)"
-    ask_anew(file, count)
-    scans.clear()
-    commit(file, images=[replace(GRAPH.images[0], verdicts={"new": "user"})])
-    assert (ask_anew(file, count), scans) == ([(len(NEAR),)], set())
-    commit(file, {"linked": "next"}, links=[LinkRecord("0.jpg#0", [], [])])
-    assert (ask_anew(file, count), scans) == ([(len(NEAR) - 3,)], {"links"})
 
 
 def test_a_restored_backup_is_not_answered_from_the_later_copy(file):

@@ -25,7 +25,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from gcapdb.files import cache_folder, replacing
+from gcapdb.files import cache_folder, file_stamp, replacing
 from gcapdb.graph.vectors import Gathered, Vectors, blocks
 from gcapdb.progress import log
 
@@ -196,13 +196,13 @@ class _File(mmap.mmap):
             file = cls(opened.fileno(), 0, access=mmap.ACCESS_READ)
         file.path, file.stamp = path, None
         with suppress(OSError, ValueError):
-            file.stamp = path.with_suffix(".stamp").read_text("ascii")
+            file.stamp = path.with_suffix(".stamp").read_text("ascii") or None
         return file
 
     def is_sound(self) -> bool:
         if self.size() != len(self):  # reading past the end of a file would kill the process
             return False
-        stamp = _stamp(self.path)
+        stamp = file_stamp(self.path)
         if stamp != self.stamp:
             if not self.path.stem.endswith(f"-{zlib.crc32(self):08x}"):
                 return False
@@ -230,20 +230,12 @@ def _save(array: Vectors, folder: Path) -> str:
     path = draft.rename(draft.with_stem(f"{draft.stem}-{checksum:08x}"))
     # Backdated, or a change within the same tick of the file system's clock would not show.
     os.utime(path, (time.time() - 10,) * 2)
-    _keep_stamp(path, _stamp(path))
+    _keep_stamp(path, file_stamp(path))
     return path.name
 
 
-def _stamp(path: Path) -> str:
-    try:
-        status = path.stat()
-    except OSError:
-        return "deleted"
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
-
-
 def _keep_stamp(path: Path, stamp: str) -> None:
-    if path.exists():
+    if stamp:
         with suppress(OSError):
             path.with_suffix(".stamp").write_text(stamp, "ascii")
 

@@ -1,7 +1,7 @@
-"""LadybugDB in a process of its own. It imports nothing from gcapdb, to start quickly.
+"""LadybugDB in a child process: `Engine` calls, and `Database` answers.
 
-It reads calls of `Database` from stdin, and answers with a result or an error's message. The
-pipes carry pickles that these two processes have just made; stored data is only a value in them.
+The child runs this file by itself, so it imports nothing from gcapdb. The pipes carry pickles that
+these two processes have just made; stored data is only a value in them.
 """
 
 import datetime
@@ -9,11 +9,99 @@ import decimal
 import os
 import pickle
 import signal
+import subprocess
 import sys
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+import psutil
+
+MEMORY_SHARE = 0.5
+# By default each of these libraries reserves address space by the gigabyte, or for every core.
+_ENVIRONMENT = {
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "MALLOC_ARENA_MAX": "2",
+    "OPENBLAS_NUM_THREADS": "1",
+}
 COPY_BYTES = 2**27  # a COPY of relationships rewrites those before it, so few large ones are best
 _INTERNAL = ("_ID", "_LABEL", "_SRC", "_DST")
+
+
+class Engine:
+    """One database, at `path` or else in memory. For one thread at a time.
+
+    It lives in a child process, since LadybugDB cannot interrupt everything (a huge `range`,
+    say) but a process can always be ended. It is not one of multiprocessing's, which would import
+    the caller's script again, and which a daemon process may not start.
+
+    A request that fails raises RuntimeError, and one that ends the process ChildProcessError.
+    """
+
+    def __init__(self, path: Path | None, *, read_only: bool = False) -> None:
+        self._memory = int(psutil.virtual_memory().total * MEMORY_SHARE)
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", __file__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | _ENVIRONMENT,
+        )
+        self.close = weakref.finalize(self, _end, self._process)
+        try:
+            self.call("open", path=path and str(path), read_only=read_only, memory=self._memory)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
+    def call(self, method: str, **arguments: Any) -> Any:
+        """Runs a method of `Database`, and stops it at its `timeout` if it has one."""
+        started, timeout = time.monotonic(), arguments.get("timeout")
+        with ThreadPoolExecutor(1) as thread:
+            try:
+                answer = thread.submit(self._send, method, arguments)
+                while not wait([answer], 0.05).done:
+                    if timeout and time.monotonic() - started > timeout:
+                        raise TimeoutError
+                    self._check_memory()
+            except BaseException:
+                self._process.kill()
+                self._process.wait()
+                raise
+        try:
+            result, error = answer.result()
+        except (OSError, EOFError, pickle.UnpicklingError):
+            self.close()
+            status = self._process.returncode
+            raise ChildProcessError(f"The Cypher engine ended with status {status}.") from None
+        if error:
+            raise error
+        return result
+
+    def _send(self, *request: Any) -> Any:
+        assert self._process.stdin and self._process.stdout
+        pickle.dump(request, self._process.stdin)
+        self._process.stdin.flush()
+        return pickle.load(self._process.stdout)
+
+    def _check_memory(self) -> None:
+        # LadybugDB builds lists outside its buffer pool, so the pool's size does not bound them.
+        with suppress(psutil.Error):
+            if psutil.Process(self._process.pid).memory_info().rss > self._memory:
+                raise MemoryError(f"its memory limit of {self._memory >> 20} MiB")
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    with suppress(OSError), process:
+        process.kill()
+    process.wait()
 
 
 class Database:
@@ -22,13 +110,18 @@ class Database:
         self._bytes = 0
         self._keys: dict[str, set[str]] = {}
 
-    def load(self) -> None:
-        import ladybug
-
-        ladybug.Database.get_version()  # loads its library
-        self._ladybug: Any = ladybug
-
     def open(self, path: str | None, read_only: bool, memory: int) -> None:
+        try:
+            import ladybug
+
+            ladybug.Database.get_version()  # loads its library
+        except Exception as error:
+            raise ImportError(
+                "Cypher on a file needs the package ladybug, which could not be loaded: "
+                f"{str(error).rstrip('.')}. It needs OpenSSL 3, and on a Mac macOS 15 or later. "
+                "Install what is missing, or run the query on Neo4j."
+            ) from None
+        self._ladybug: Any = ladybug
         # LadybugDB reserves address space for its pool, and for the largest file, a power of 2.
         share = _address_space() // 3
         self._database = self._ladybug.Database(
@@ -87,12 +180,15 @@ def _serve() -> None:
     requests, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever the engine prints must not pass for an answer
     database = Database()
+    answer: tuple[Any, Exception | None]
     while True:  # until the parent closes the pipe, and EOFError ends the process
         method, arguments = pickle.load(requests)
         try:
-            answer = getattr(database, method)(**arguments), ""
+            answer = getattr(database, method)(**arguments), None
+        except ImportError as error:
+            answer = None, ImportError(str(error))
         except Exception as error:
-            answer = None, str(error) or type(error).__name__
+            answer = None, RuntimeError(str(error) or type(error).__name__)
         pickle.dump(answer, answers)
         answers.flush()
 

@@ -1,36 +1,102 @@
-"""Cypher on a store that has none: a copy in LadybugDB of the tables that a query needs."""
+"""Cypher on a store that has none, on a copy of its graph in LadybugDB.
 
+There are two copies: one of the whole graph, and a much smaller one without regions. That one has
+no tables for them, so a query that names one there fails, and does not just match nothing.
+
+A copy on disk never changes, so processes share it without a lock. Its name says what it was made
+from, and ends in a checksum: LadybugDB verifies no pages.
+"""
+
+import hashlib
 import json
+import os
+import re
 import shutil
-import weakref
-from collections.abc import Mapping
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, suppress
+from dataclasses import astuple
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
+import psutil
+
+from gcapdb.batches import batches
 from gcapdb.errors import InputError, StoreError
+from gcapdb.files import cache_folder, file_stamp
 from gcapdb.store import cypher
-from gcapdb.store.cypher import tables
-from gcapdb.store.cypher.cache import Cache
-from gcapdb.store.cypher.needs import needs
-from gcapdb.store.cypher.process import Engine, EngineEndedError, EngineError
-from gcapdb.store.cypher.tables import Contents
-from gcapdb.store.protocol import Header
-from gcapdb.store.sqlite import SqliteStore
+from gcapdb.store.cypher.engine import Engine
+from gcapdb.store.protocol import (
+    GIVEN,
+    REJECTED,
+    Header,
+    ImageRecord,
+    Store,
+    blob_id,
+    facet_rows,
+    term_properties,
+)
+from gcapdb.vocabulary import term_key
 
+VERSION = 4  # raise it whenever the same store would give other tables
+BATCH = 5_000  # the most rows that the client holds
 PROCEDURES = ("show_tables", "table_info", "show_connection", "show_functions")
+
+# The first column of a node is its key.
+NODES = {
+    "Collection": "uuid STRING, format INT64, revision STRING, settings STRING, pending BOOL",
+    "Image": "id STRING, path STRING, width INT64, height INT64, bytes INT64, mtime INT64, "
+    "digest STRING, taken STRING, fingerprint STRING, turn INT64, sketch STRING, ctime INT64, "
+    "inode INT64, listed STRING, stamp STRING",
+    "Term": "key STRING, name STRING, added BOOL, about STRING, muted BOOL, aliases STRING[], "
+    "scope STRING, unmuted BOOL, category BOOL",
+    "Facet": "id STRING, name STRING, value STRING",
+    "Region": "id STRING, modality STRING, vector BLOB, box DOUBLE[], token STRING",
+    "Blob": "id STRING, clustering STRING, centre BLOB",
+}
+_WEIGHED = "weight DOUBLE, weight_revision STRING"
+RELATIONSHIPS = {
+    "HAS_TERM": f"FROM Image TO Term, origin STRING, {_WEIGHED}",
+    "REJECTED": "FROM Image TO Term",
+    "HAS_FACET": f"FROM Image TO Facet, {_WEIGHED}",
+    "HAS_REGION": f"FROM Image TO Region, {_WEIGHED}",
+    "NEAR": f"FROM Region TO Region, rank INT64, distance DOUBLE, {_WEIGHED}",
+    "IN_BLOB": f"FROM Region TO Blob, {_WEIGHED}",
+    "SUGGESTED": "FROM Image TO Term, confidence DOUBLE, revision STRING",
+    "SIMILAR_TO": "FROM Image TO Image, score DOUBLE, revision STRING",
+    "RELATED_TO": "FROM Term TO Term, score DOUBLE, revision STRING",
+}
+ENDS = {name: text.split(",")[0].split()[1::2] for name, text in RELATIONSHIPS.items()}
+OF_REGIONS = ("Region", "Blob", "HAS_REGION", "NEAR", "IN_BLOB")
+
+# What could reach a region. In the text that these see, `x` is any other name, `n` any other value.
+_REACHES_REGIONS = (
+    r"[:|]R",  # a label or type of theirs
+    r"--|-\[(?!\w?:)",  # a relationship with no type
+    r"[M,=({]\((?!\w?:|\w?\)<?-\[)",  # a node with no label, unless a relationship follows
+    r"-\[[^\]]*\*[^\]]*0",  # a path of no steps, which matches any node
+    r"C",  # a procedure, which describes the schema
+    r"[^ -~]",  # the engine knows other dashes, arrows and spaces
+)
+_LETTERS = dict.fromkeys(map(str.upper, OF_REGIONS), "R") | {"MATCH": "M", "CALL": "C"}
+
+_Row = tuple[Any, ...]
+
+
+class Source(Store, Protocol):
+    def published(self, kind: str) -> Iterator[tuple[str, Any, float | None, str]]: ...
 
 
 class Mirror:
-    """Answers from the revision that `store` has at each query. For one thread at a time."""
+    """Answers from the revision that the store has at each query. For one thread at a time."""
 
-    def __init__(self, store: SqliteStore) -> None:
-        # Weakly, so that dropping the store ends the engine.
-        self._store: SqliteStore = weakref.proxy(store)
-        self._header = store.header()
+    def __init__(self) -> None:
         self._engine: Engine | None = None
-        self._contents: Contents = frozenset()
-        self._file: tuple[Path, tuple[int, int]] | None = None  # and its state when opened
+        self._header: Header | None = None
+        self._regions = False
+        self._file: tuple[Path, str] | None = None  # and its stamp when it was opened
 
     def close(self) -> None:
         if self._engine:
@@ -38,101 +104,59 @@ class Mirror:
         self._engine = self._file = None
 
     def query(
-        self, text: str, parameters: Mapping[str, Any], timeout: float
+        self, store: Source, text: str, parameters: Mapping[str, Any], timeout: float
     ) -> list[dict[str, Any]]:
         statement = cypher.checked(text, parameters, timeout, PROCEDURES)
-        contents = needs(statement.tokens)
+        regions = may_reach_regions(statement)
         try:
-            rows = _answer(self._engine_with(contents), statement)
+            rows = _answer(self._current(store, regions), statement)
             if not self._is_overwritten():
                 return rows
         except (InputError, StoreError):
             if not self._is_overwritten():
                 raise
-        return _answer(self._engine_with(contents), statement)
+        return _answer(self._current(store, regions), statement)
 
     def _is_overwritten(self) -> bool:
         """Whether the copy changed under the engine. A deleted one stays open, and is sound."""
-        with suppress(OSError):
-            return self._file is not None and self._file[1] != _state(self._file[0])
-        return False
+        return self._file is not None and file_stamp(self._file[0]) not in (self._file[1], "")
 
-    def _engine_with(self, contents: Contents) -> Engine:
-        with self._store.reading():
-            if self._engine and self._engine.is_running and self._header == self._store.header():
-                if contents <= self._contents and not self._is_overwritten():
-                    return self._engine
-                if not self._file:  # a copy in memory is lost, so the next one takes its place
-                    contents |= self._contents
+    def _current(self, store: Source, regions: bool) -> Engine:
+        with store.reading():
+            header, engine = store.header(), self._engine
+            serves = header == self._header and (self._regions or not regions)
+            if engine and engine.is_running and serves and not self._is_overwritten():
+                return engine
             self.close()
-            self._header, self._contents = self._store.header(), contents
-            if self._header:
-                with suppress(OSError, EngineError):  # a full or read-only cache only costs time
-                    path = _on_disk(self._store, self._header, contents)
-                    state = _state(path)
-                    self._engine, self._file = Engine(path, read_only=True), (path, state)
-            self._engine = self._engine or _in_memory(self._store, contents)
+            self._header, self._regions = header, regions
+            try:
+                if header:
+                    with suppress(OSError, RuntimeError):  # a full or read-only cache costs time
+                        path = _on_disk(store, header, regions)
+                        file = path, file_stamp(path)
+                        self._engine, self._file = Engine(path, read_only=True), file
+                self._engine = self._engine or filled(None, store, regions)
+            except ImportError as error:
+                raise StoreError(str(error)) from None
+            except (OSError, RuntimeError, MemoryError) as error:
+                raise StoreError(
+                    f"{store.name} could not be copied for Cypher ({error}). "
+                    "Free some disk space or memory, run 'gcapdb check', or copy it into Neo4j."
+                ) from None
             return self._engine
 
 
-def _on_disk(store: SqliteStore, header: Header, contents: Contents) -> Path:
-    cache = Cache(store.name, header, contents)
-    if found := cache.find(header.revision):
-        return found
-    with suppress(OSError, EngineError):
-        if updated := _updated(store, header, contents, cache):
-            return updated
-    with cache.draft() as draft:
-        with closing(Engine(draft)) as engine:
-            tables.fill(engine, store, contents)
-            engine.call("close")
-        return cache.keep(draft)
+def may_reach_regions(statement: cypher.Statement) -> bool:
+    """A doubt says yes, which costs only time."""
 
+    def letter(token: cypher.Token) -> str:
+        if token.kind == "symbol":
+            return token.text.strip(" \t\r\n")
+        if token.kind in ("word", "quoted"):
+            return _LETTERS.get(token.name.upper(), "x")
+        return "0" if token.kind == "parameter" or token.text.startswith("0") else "n"
 
-def _updated(store: SqliteStore, header: Header, contents: Contents, cache: Cache) -> Path | None:
-    """A copy made from an earlier one, if the journal shows the same images and regions."""
-    journal = dict(json.loads(header.journal))
-    revisions = [*journal, header.revision]
-    if (base := cache.newest(revisions[-2::-1])) is None:
-        return None
-    since = revisions[revisions.index(base) :]
-    # The empty id stands for a change of terms, which are always copied again.
-    ids = {id_ for revision in since[:-1] for id_ in journal[revision]} - {""}
-    touched = list(store.images(sorted(ids)))
-    if len(touched) < len(ids) or any(image.stamp in since[1:] for image in touched):
-        return None
-    if (earlier := cache.find(base)) is None:
-        return None
-    with cache.draft() as draft:
-        shutil.copyfile(earlier, draft)
-        with closing(Engine(draft)) as engine:
-            relinked = not cache.has_current_links(earlier)
-            if not tables.update(engine, store, contents, touched, relinked):
-                return None
-            engine.call("close")
-        return cache.keep(draft)
-
-
-def _in_memory(store: SqliteStore, contents: Contents) -> Engine:
-    engine = None
-    try:
-        engine = Engine(None)
-        tables.fill(engine, store, contents)
-    except BaseException as error:
-        if engine:
-            engine.close()
-        if not isinstance(error, EngineError):
-            raise
-        raise StoreError(
-            f"{store.name} could not be copied for Cypher: {error} "
-            "Free some disk space or memory, run 'gcapdb check', or copy it into Neo4j."
-        ) from None
-    return engine
-
-
-def _state(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns
+    return bool(re.search("|".join(_REACHES_REGIONS), "".join(map(letter, statement.tokens))))
 
 
 def _answer(engine: Engine, statement: cypher.Statement) -> list[dict[str, Any]]:
@@ -140,11 +164,17 @@ def _answer(engine: Engine, statement: cypher.Statement) -> list[dict[str, Any]]
     others = {k: v for k, v in statement.parameters.items() if type(v) is not int}
     try:
         answer = engine.call("execute", text=text, parameters=others, timeout=statement.timeout)
-    except EngineEndedError as error:
+    except TimeoutError:
+        raise cypher.timed_out(statement.timeout) from None
+    except MemoryError as limit:
+        raise InputError(
+            f"The query was stopped at {limit}. Narrow it, or run it on Neo4j."
+        ) from None
+    except ChildProcessError as error:
         raise StoreError(
             f"{error} The collection is unharmed. Simplify the query, or run it on Neo4j."
         ) from None
-    except EngineError as error:
+    except RuntimeError as error:
         if "read-only transaction" in str(error) or "read-only database" in str(error):
             raise cypher.refusal("a write") from None
         raise cypher.failure(
@@ -167,3 +197,134 @@ def _with_integers_inline(statement: cypher.Statement) -> str:
         return f"({value})" if value < 0 else f" {value} "
 
     return "".join(map(spelt, statement.tokens))
+
+
+def _on_disk(store: Source, header: Header, regions: bool) -> Path:
+    """An undamaged copy of this revision, which replaces any other of its kind."""
+    place = _digest(header.uuid, os.path.realpath(store.name), VERSION)
+    folder, kind = cache_folder("collections") / f"cypher-{place}", "whole" if regions else "tags"
+    # A new fit comes with a rebuild after an edit by hand.
+    name = f"{kind}-{_digest(header.revision, header.fit, header.published)}"
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in folder.glob(f"{name}-*.lbug"):
+        if path.stem == f"{name}-{_checksum(path)}":
+            return path
+    for left in folder.glob("draft-*-*"):
+        if (pid := left.name.split("-")[1]).isdecimal() and not psutil.pid_exists(int(pid)):
+            shutil.rmtree(left, ignore_errors=True)
+    # In a folder of its own, for the files that LadybugDB adds.
+    with tempfile.TemporaryDirectory(prefix=f"draft-{os.getpid()}-", dir=folder) as drafts:
+        draft = Path(drafts, "copy.lbug")
+        with closing(filled(draft, store, regions)) as engine:
+            engine.call("close")
+        path = draft.replace(folder / f"{name}-{_checksum(draft)}.lbug")
+    for old in set(folder.glob(f"{kind}-*")) - {path}:
+        with suppress(OSError):  # as on Windows, while it is open
+            old.unlink()
+    return path
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
+
+
+def _checksum(path: Path) -> str:
+    value = 0
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            value = zlib.crc32(block, value)
+    return f"{value:08x}"
+
+
+def filled(path: Path | None, store: Source, regions: bool) -> Engine:
+    """A new copy, at `path` or else in memory."""
+    engine = Engine(path)
+    try:
+        for name in NODES | RELATIONSHIPS:
+            if regions or name not in OF_REGIONS:
+                _fill_table(engine, name, _weighed(store, name, _stored_rows(store, name)))
+    except BaseException:
+        engine.close()
+        raise
+    return engine
+
+
+def _fill_table(engine: Engine, name: str, rows: Iterable[_Row]) -> None:
+    columns = (NODES | RELATIONSHIPS)[name]
+    types = [column.split()[1] for column in columns.split(", ")]
+    if name in NODES:
+        create = f"CREATE NODE TABLE {name}({columns}, PRIMARY KEY ({columns.split()[0]}))"
+    else:
+        create, types[:1] = f"CREATE REL TABLE {name}({columns})", ["STRING", "STRING"]
+    engine.call("execute", text=create, parameters={})
+    # What was linked or published earlier may name a node that is gone.
+    ends = ENDS[name] if name in ("NEAR", "IN_BLOB", "SIMILAR_TO") else []
+    for batch in batches(rows, BATCH):
+        engine.call("append", table=name, types=types, rows=batch, ends=ends)
+    engine.call("flush", table=name)
+
+
+def _weighed(store: Source, name: str, rows: Iterator[_Row]) -> Iterator[_Row]:
+    """With the published weight and its revision, in the tables that have them."""
+    if not RELATIONSHIPS.get(name, "").endswith(_WEIGHED):
+        return rows
+    spelt = json.dumps if name == "HAS_FACET" else str
+    weights = {(source, spelt(target)): rest for source, target, *rest in store.published(name)}
+    return ((*row, *weights.get(row[:2], (None, None))) for row in rows)
+
+
+def _facets(store: Source) -> Iterable[_Row]:
+    """Those that were given, and the shoots that were published."""
+    published = (
+        (id_, *pair) for id_, pair, *_ in store.published("HAS_FACET") if pair[0] == "shoot"
+    )
+    return dict.fromkeys(chain(facet_rows(store.images()), published))
+
+
+def _stored_rows(store: Source, name: str) -> Iterator[_Row]:
+    match name:
+        case "Collection" if header := store.header():
+            yield header.uuid, header.format, header.revision, header.settings, header.pending
+        case "Image":
+            for image in store.images():
+                yield image.id, *vars(image.facts).values(), json.dumps(image.listed), image.stamp
+        case "Term":
+            yield from (tuple(term_properties(term).values()) for term in store.terms())
+        case "Facet":
+            pairs = dict.fromkeys(row[1:] for row in _facets(store))
+            yield from ((json.dumps(pair), *pair) for pair in pairs)
+        case "Region":
+            yield from ((r.id, r.modality, r.vector, r.box, r.token) for r in store.regions())
+        case "Blob":
+            yield from map(astuple, store.blobs())
+        case "HAS_TERM" | "REJECTED":
+            yield from _verdict_rows(store.images(), name)
+        case "HAS_FACET":
+            yield from ((id_, json.dumps(pair)) for id_, *pair in _facets(store))
+        case "HAS_REGION":
+            yield from ((region.image, region.id) for region in store.regions())
+        case "NEAR":
+            for link in store.links():
+                for rank, (near, distance) in enumerate(zip(link.near, link.distances), 1):
+                    yield link.region, near, rank, distance
+        case "IN_BLOB":
+            for region in store.regions():
+                if region.token is not None:
+                    yield region.id, blob_id(GIVEN, region.token)
+            yield from ((link.region, blob) for link in store.links() for blob in link.blobs)
+        case "SIMILAR_TO":
+            yield from store.published(name)
+        case "SUGGESTED" | "RELATED_TO":
+            keys = {term.key for term in store.terms()}
+            for row in store.published(name):
+                if row[1] in keys and (name == "SUGGESTED" or row[0] in keys):
+                    yield row
+
+
+def _verdict_rows(images: Iterable[ImageRecord], name: str) -> Iterator[_Row]:
+    for image in images:
+        for term, verdict in image.verdicts.items():
+            if name == "HAS_TERM" and verdict != REJECTED:
+                yield image.id, term_key(term), verdict
+            elif name == "REJECTED" and verdict == REJECTED:
+                yield image.id, term_key(term)

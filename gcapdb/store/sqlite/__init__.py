@@ -160,8 +160,8 @@ class SqliteStore:
         from gcapdb.store.cypher.mirror import Mirror
 
         with self._mirror_lock:
-            self._mirror = self._mirror or Mirror(self)
-            return self._mirror.query(text, parameters, timeout)
+            self._mirror = self._mirror or Mirror()
+            return self._mirror.query(self, text, parameters, timeout)
 
     def close(self) -> None:
         with self._mirror_lock:
