@@ -3,13 +3,16 @@
 import gc
 import logging
 import os
+import sys
 from typing import Any
 
 import click
 
 from gcapdb.cli import admin, edit, query, terms
-from gcapdb.cli.output import configure_streams, escaped, say, with_flags
+from gcapdb.cli.output import FLAGS, configure_streams, escaped, say, with_flags
 from gcapdb.errors import GcapError
+
+ADDRESS_SPACE = 2 * 10**9  # bytes. The libraries alone take half of that on two cores
 
 
 class _Commands(click.Group):
@@ -26,6 +29,8 @@ class _Commands(click.Group):
         except UnicodeEncodeError as error:
             cause = f"{error.object!r} cannot be spelt in {error.encoding}. Use a UTF-8 locale."
             raise click.ClickException(cause) from error
+        except ImportError as error:  # as when a library does not fit into the address space
+            raise click.ClickException(f"a library could not be loaded: {error}") from error
         except MemoryError:
             raise click.ClickException("out of memory; the collection is whole") from None
 
@@ -47,6 +52,28 @@ def main() -> None:
     # These libraries' failures reach us as errors. Dask would reset a level as it is imported.
     logging.getLogger("neo4j").setLevel(logging.CRITICAL)
     logging.getLogger("distributed.client").disabled = True
+    _warn_of_little_memory()
+
+
+def _warn_of_little_memory() -> None:
+    """Beforehand, since FAISS and OpenBLAS crash without a word if they get no address space."""
+    if sys.platform != "win32":
+        import resource
+
+        if 0 <= (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) < ADDRESS_SPACE:
+            say(
+                f"Warning: this process is limited to {limit // 10**6:,} MB of address space, and "
+                f"may crash for lack of memory. Allow {ADDRESS_SPACE // 10**6:,} MB or more with "
+                "'ulimit -v'."
+            )
+
+
+def _flags(command: click.Command) -> set[str]:
+    own = {flag for each in command.params for flag in each.opts + each.secondary_opts}
+    return own.union(*map(_flags, getattr(command, "commands", {}).values()))
+
+
+FLAGS.update(_flags(main))
 
 
 def run() -> None:

@@ -23,6 +23,7 @@ Row = Mapping[str, Any]
 
 _CONTROLS = re.compile("[\0-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _ARGUMENT = re.compile(r"""(?<![\w'"])`(\w+)(?:=([^`]+))?`(?![\w'"])""")  # not in a quoted term
+FLAGS: set[str] = set()  # of all commands, once they are defined
 _FLAG_NAMES = {"location": "db", "parameters": "param"}  # where they differ from the arguments'
 
 
@@ -82,14 +83,13 @@ def say(message: object) -> None:
 
 def with_flags(message: str) -> str:
     """A library message, with `tags_column` as --tags-column and `k=3` as --k 3."""
-    from gcapdb.cli import main
 
     def flag(argument: re.Match[str]) -> str:
         name, value = argument.groups()
         option = "--" + _FLAG_NAMES.get(name, name).replace("_", "-")
         if value == "False":
             option = option.replace("--", "--no-")
-        if option not in _flags(main):
+        if option not in FLAGS:
             return argument[0]
         if value in (None, "True", "False"):
             return option
@@ -98,11 +98,6 @@ def with_flags(message: str) -> str:
         return f"{option} {value}"
 
     return _ARGUMENT.sub(flag, message)
-
-
-def _flags(command: click.Command) -> set[str]:
-    own = {flag for each in command.params for flag in each.opts + each.secondary_opts}
-    return own.union(*map(_flags, getattr(command, "commands", {}).values()))
 
 
 def escaped(text: str) -> str:

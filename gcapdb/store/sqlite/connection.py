@@ -15,9 +15,7 @@ from typing import TYPE_CHECKING, Any
 from gcapdb.errors import StoreError
 from gcapdb.files import replacing
 from gcapdb.store import protocol
-from gcapdb.store.protocol import (
-    FORMAT,
-)
+from gcapdb.store.protocol import FORMAT
 from gcapdb.store.sqlite import wal
 
 if TYPE_CHECKING:
@@ -26,6 +24,8 @@ if TYPE_CHECKING:
 APPLICATION = int.from_bytes(b"GCAP")
 POLL = 0.005  # seconds between a waiting writer's tries
 TICKET_LIFE = 3.0  # seconds that a killed waiter keeps its place; FAT has times in steps of two
+_FULL = "its disk is full. Make room there"
+_NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_SHMOPEN", "SQLITE_IOERR_SHMSIZE")
 
 AMONG = "IN (SELECT value FROM json_each(?))"
 
@@ -123,7 +123,9 @@ class Connection:
             while (session := self.session()) is None:
                 _create(self._path)
             if session.access != "mode=rw":
-                raise StoreError(f"{self.name}: the file or its folder is read-only.")
+                full = wal.access(self._path) == "mode=rw"
+                cause = _FULL if full else "the file or its folder is read-only"
+                raise StoreError(f"{self.name}: {cause}.")
             with self._transaction(session, "BEGIN IMMEDIATE") as db:
                 yield db
             stamp = _stamp(self._path)
@@ -165,7 +167,8 @@ class Connection:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
-            cause = getattr(error, "strerror", None) or error
+            full = getattr(error, "sqlite_errorname", "") in _NO_ROOM
+            cause = _FULL if full else getattr(error, "strerror", None) or error
             raise StoreError(
                 f"{self.name}: {cause}. What was stored before is unchanged."
             ) from error
@@ -195,17 +198,33 @@ def _open(path: Path) -> _Session | None:
     _clear_stale_log(path)
     if (access := wal.access(path)) == "mode=rw":
         wal.make_writable(path)
+    try:
+        return _connect(path, access)
+    except sqlite3.Error as error:
+        # On a full disk there is no room for the log's index, but the file alone can be read.
+        if error.sqlite_errorname not in _NO_ROOM or not wal.is_empty(path):
+            raise
+        return _connect(path, "immutable=1")
+
+
+def _connect(path: Path, access: wal.Access) -> _Session:
     uri = wal.uri(path, access)
     db = sqlite3.connect(
         uri, protocol.WRITER_WAIT, isolation_level=None, check_same_thread=False, uri=True
     )
-    db.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL")
+    try:
+        db.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL; PRAGMA user_version")
+    except sqlite3.Error:
+        db.close()
+        raise
     return _Session(db, path, access)
 
 
 def _create(path: Path) -> None:
     """Writes the empty tables in one step, so that nobody meets half a schema."""
-    with tempfile.TemporaryDirectory() as folder:  # `serialize` would need SQLite 3.36
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Beside it, since the system's temporary folder may be full. `serialize` needs SQLite 3.36.
+    with tempfile.TemporaryDirectory(".tmp", ".gcapdb-", path.parent) as folder:
         draft = Path(folder, "draft")
         with closing(sqlite3.connect(draft, isolation_level=None)) as db:
             db.executescript("PRAGMA page_size = 16384; PRAGMA synchronous = OFF")

@@ -36,6 +36,12 @@ def access(path: Path) -> Access:
     return "mode=rw" if os.access(path, os.W_OK) else "mode=ro"
 
 
+def is_empty(path: Path) -> bool:
+    """Whether the file alone has every commit."""
+    beside = Path(f"{path}-wal")
+    return not (beside.exists() and beside.stat().st_size)
+
+
 def uri(path: PurePath, access: Access) -> str:
     # SQLite takes no host in a URI, so the server of a UNC path has to be part of the path.
     name = quote(os.fsencode(path.as_posix()), safe="/:")
@@ -81,7 +87,7 @@ def is_stale(path: Path) -> bool:
 def set_aside(path: Path) -> None:
     """The log is kept under another name, since its own file may only have been moved."""
     stale = Path(f"{path}-wal")
-    if stale.exists() and stale.stat().st_size:
+    if not is_empty(path):
         kept = shutil.copy(stale, f"{stale}-{time.strftime('%Y%m%d-%H%M%S')}")
         os.truncate(stale, 0)  # or a client that has it open would write it back as it closes
         log.warning(f"{stale.name} was left by an earlier file of that name. It is now {kept}.")
