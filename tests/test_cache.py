@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pytest
 from made_up import random_rows
+from test_systems import python
 
 import gcapdb
 from gcapdb.replica import cache, export
@@ -100,6 +101,19 @@ def test_damage_that_left_no_trace_is_never_stored_as_links(rot, filled, file_db
         photos.add(rows(added, 2, prefix="n"))
     shutil.rmtree(folder)
     assert filled.check() == []
+
+
+def test_a_damaged_cache_that_cannot_be_deleted_is_passed_over(filled, file_db, folder):
+    zero(vectors_file(folder))
+    for path in folder.glob("*/*"):
+        path.chmod(0o555)
+    code = """
+import sys, gcapdb
+photos = gcapdb.open(sys.argv[1])
+photos.tag("i000", "new")
+print(photos.check(repair=True))
+"""
+    assert python(code, file_db) == "[]\n"
 
 
 def test_a_copied_cache_still_serves(filled, file_db, folder, tmp_path, monkeypatch):

@@ -37,6 +37,7 @@ ORPHAN_SECONDS = 6 * 3_600  # after which a file that no entry names is taken fo
 IDLE_SECONDS = 30 * 86_400
 
 Arrays = dict[str, Any]
+_damaged: set[Path] = set()  # remembered, since a read-only cache keeps them
 
 
 class Cache:
@@ -192,6 +193,8 @@ class _File(mmap.mmap):
 
     @classmethod
     def open(cls, path: Path) -> "_File":
+        if path in _damaged:
+            raise OSError(f"{path} is damaged")
         with path.open("rb") as opened:
             file = cls(opened.fileno(), 0, access=mmap.ACCESS_READ)
         file.path, file.stamp = path, None
@@ -205,6 +208,7 @@ class _File(mmap.mmap):
         stamp = file_stamp(self.path)
         if stamp != self.stamp:
             if not self.path.stem.endswith(f"-{zlib.crc32(self):08x}"):
+                _damaged.add(self.path)
                 return False
             self.stamp = stamp
             _keep_stamp(self.path, stamp)
