@@ -32,7 +32,8 @@ from skimage import data
 import gcapdb
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.index import Index
-from gcapdb.review.api import Api, Request
+from gcapdb.review.api import Api
+from gcapdb.review.messages import Request
 from gcapdb.settings import LENGTHS
 
 SHORT = {"region": 32, "scene": 32}

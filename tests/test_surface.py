@@ -10,11 +10,9 @@ import gcapdb
 from gcapdb.cli import main
 from gcapdb.cli.options import format_
 from gcapdb.review.api import Api, Request
-from gcapdb.review.search import Search
-from gcapdb.review.sidecars import Sidecars
+from gcapdb.review.finding import Finding
 
 CALLED = ["open", "serve", "Modality", "ReadOptions", "Region"]
-ROUTES = Api, Search, Sidecars
 
 
 def parameters(name, function):
@@ -55,7 +53,7 @@ def surface():
     for name, command in main.commands.items():
         yield from usage(f"gcapdb {name}", command)
     yield from (f"gcapdb --format {x}" for x in format_(click.Command("")).params[0].type.choices)
-    yield from (f"POST /api/{name}" for group in ROUTES for name in group.ROUTES)
+    yield from (f"POST /api/{name}" for group in (Api, Finding) for name in group.ROUTES)
     yield from (f"POST /api {field}" for field in Request.model_fields)
 
 

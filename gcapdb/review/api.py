@@ -1,4 +1,4 @@
-"""The routes that show suggestions with their evidence, and store what a person decides."""
+"""The routes that show suggestions with their evidence, store decisions, and write sidecars."""
 
 import threading
 from collections.abc import Callable
@@ -7,14 +7,20 @@ from functools import partial
 from itertools import takewhile
 from pathlib import PurePath
 
-from gcapdb import Collection, Ranking
+from gcapdb import Collection, Ranking, Written
 from gcapdb.errors import InputError, TooFewTags
 from gcapdb.limits import FEWEST_TAGGED, UPLOAD_BYTES
 from gcapdb.review.arrivals import Arrivals
-from gcapdb.review.request import MOST, Json, Request
-from gcapdb.review.tiles import MIN_CONFIDENCE, can_calibrate, confidences, stored_id, tiles_of
-
-__all__ = ["Api", "Request"]
+from gcapdb.review.messages import (
+    MIN_CONFIDENCE,
+    MOST,
+    Json,
+    Request,
+    can_calibrate,
+    confidences,
+    stored_id,
+    tiles_of,
+)
 
 SUGGESTIONS = 5
 EVIDENCE = 8
@@ -26,6 +32,7 @@ class Api:
     ROUTES = (
         *("revision", "summary", "images", "queue", "arrivals", "tiles", "cards", "why"),
         *("doubts", "groups", "vocabulary", "duplicates", "decide", "edit", "undo"),
+        *("preview", "write"),
     )
 
     def __init__(self, photos: Collection) -> None:
@@ -189,6 +196,21 @@ class Api:
 
         return self._once(asked, answer)
 
+    def preview(self, asked: Request) -> Json:
+        """What `write` would do to the `top` files `after` an id."""
+        where: Json = self.arrived.filters(asked) | {"after": asked.after or None}
+        if not (ids := self.photos.find(**where, limit=asked.top)):
+            return _described(Written({}, ())) | {"manager": None, "read": 0, "left": 0}
+        written = self.photos.write_xmp(*ids, manager=asked.manager or None, dry_run=True)
+        left = self.photos.count(**where) - len(ids)
+        return _described(written) | {"read": len(ids), "left": left, "next": ids[-1]}
+
+    def write(self, asked: Request) -> Json:
+        """It cannot embed, so the page never changes an image file."""
+        if not (ids := [stored_id(self.photos, id_) for id_ in asked.images]):
+            return _described(Written({}, ()))  # to the client, no images are all images
+        return _described(self.photos.write_xmp(*ids, manager=asked.manager or None))
+
     def _once(self, asked: Request, change: Callable[[], Json]) -> Json:
         """The page sends a change again if it got no answer, though it may have been made."""
         with self._changing:
@@ -196,3 +218,17 @@ class Api:
             if asked.key:
                 self._answers = dict([*self._answers.items(), (asked.key, answer)][-KEPT_ANSWERS:])
             return answer
+
+
+def _described(written: Written) -> Json:
+    changes = [
+        {"id": id_, "sidecar": path.name, "exists": path.exists()}
+        | {"added": written.added[id_], "removed": written.removed[id_]}
+        for id_, path in written.sidecars.items()
+    ]
+    return {
+        "manager": written.manager,
+        "changes": changes,
+        "unseen": len(written.unseen),
+        "problems": list(map(str, written.problems)),
+    }

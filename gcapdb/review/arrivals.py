@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from gcapdb import Collection
 from gcapdb.files import absolute, cache_folder, replacing
+from gcapdb.review.messages import Json, Request
 
 NEW_SECONDS = 7 * 86_400
 
@@ -37,6 +38,11 @@ class Arrivals:
         """The ids that first appeared in the last seven days."""
         self._catch_up()
         return self._new
+
+    def filters(self, asked: Request) -> Json:
+        """A request's filters as the client's arguments, of which `new` needs the arrivals."""
+        given = {name: getattr(asked, name) or None for name in ("only", "under", "since", "until")}
+        return given | {"among": self.new() if asked.new else None}
 
     def _catch_up(self) -> None:
         with self._lock:

@@ -23,9 +23,8 @@ from gcapdb.errors import GcapError, InputError
 from gcapdb.limits import UPLOAD_BYTES
 from gcapdb.progress import log
 from gcapdb.review.api import Api
-from gcapdb.review.request import Json, Request
-from gcapdb.review.search import Search
-from gcapdb.review.sidecars import Sidecars
+from gcapdb.review.finding import Finding
+from gcapdb.review.messages import Json, Request
 
 ADDRESS = "127.0.0.1"
 THREADS = 12  # a browser opens six connections, so two tabs never queue behind a waiting writer
@@ -163,9 +162,8 @@ def _make_app(photos: Collection) -> Flask:
     # The Windows registry may call scripts plain text, which a browser will not run as modules.
     mimetypes.add_type("text/javascript", ".js")
     app, api = Flask(__name__), Api(photos)
-    search = Search(photos, api.arrived)
-    groups = api, search, Sidecars(photos, search)
-    routes = {name: getattr(group, name) for group in groups for name in group.ROUTES}
+    finding = Finding(photos, api.arrived)
+    routes = {name: getattr(group, name) for group in (api, finding) for name in group.ROUTES}
     app.config["MAX_CONTENT_LENGTH"] = UPLOAD_BYTES
     app.before_request(_refuse_other_sites)
 
@@ -191,7 +189,7 @@ def _make_app(photos: Collection) -> Flask:
 
     @app.post("/api/drop")
     def drop() -> Json:
-        return search.drop(request.get_data())
+        return finding.drop(request.get_data())
 
     @app.post(f"/api/<any({', '.join(routes)}):name>")
     def answer(name: str) -> Json:

@@ -13,9 +13,11 @@ from typing import Any
 from gcapdb import Collection, Place, Ranking
 from gcapdb.errors import InputError
 from gcapdb.review.arrivals import Arrivals
-from gcapdb.review.request import MOST, Json, Request
-from gcapdb.review.tiles import (
+from gcapdb.review.messages import (
     MIN_CONFIDENCE,
+    MOST,
+    Json,
+    Request,
     can_calibrate,
     confidences,
     stacked,
@@ -29,7 +31,7 @@ FRAMES = 6  # images that are read for each stack that is asked for
 WHOLE = (0, 0, 1, 1)
 
 
-class Search:
+class Finding:
     ROUTES = ("listing", "folders", "candidates", "search", "regions", "features", "undated")
 
     def __init__(self, photos: Collection, arrivals: Arrivals) -> None:
@@ -43,7 +45,7 @@ class Search:
         `next` is the `after` of the following page, and `left` counts the images from there on.
         """
         where: Json = {"term": asked.terms, "name": asked.name or None, "pairs": False}
-        where |= self.filters(asked) | {"after": asked.after or None}
+        where |= self._arrivals.filters(asked) | {"after": asked.after or None}
         ids, total = self.photos.find(**where, limit=FRAMES * asked.top), self.photos.count(**where)
         stacks = self.photos.stacks(*ids)
         if total > len(ids):
@@ -69,7 +71,7 @@ class Search:
 
     def undated(self, asked: Request) -> Json:
         """How many photos pass the other filters, but have no capture time."""
-        count = partial(self.photos.count, **self.filters(asked), pairs=False)
+        count = partial(self.photos.count, **self._arrivals.filters(asked), pairs=False)
         return {"undated": count(since=None, until=None) - count(since=date.min, until=None)}
 
     def candidates(self, asked: Request) -> Json:
@@ -125,14 +127,9 @@ class Search:
         preview = base64.b64encode(self.photos.thumbnail(io.BytesIO(data)) or b"").decode()
         return {"token": token, "preview": f"data:image/jpeg;base64,{preview}"}
 
-    def filters(self, asked: Request) -> Json:
-        """As the client's arguments."""
-        given = {name: getattr(asked, name) or None for name in ("only", "under", "since", "until")}
-        return given | {"among": self._arrivals.new() if asked.new else None}
-
     def _narrowed(self, asked: Request) -> Json:
         """The filters for a ranking. It takes no `name`, so the matching ids are passed."""
-        filters = self.filters(asked)
+        filters = self._arrivals.filters(asked)
         return {"among": self.photos.find(name=asked.name, **filters)} if asked.name else filters
 
     def _related(self, **start: Any) -> Ranking:
