@@ -27,7 +27,7 @@ from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
 from gcapdb.local_neo4j import LocalServer
 from gcapdb.progress import ShownProgress
-from gcapdb.replica.export import read_images, read_layers
+from gcapdb.replica.load import read_images, read_layers
 from gcapdb.replica.reader import Replica
 from gcapdb.settings import Features, Settings, preset
 from gcapdb.store import open_store

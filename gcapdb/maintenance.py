@@ -19,7 +19,7 @@ from gcapdb.graph.index import NOBODY, Links
 from gcapdb.graph.links import Space
 from gcapdb.graph.scopes import with_scopes
 from gcapdb.progress import Progress, log
-from gcapdb.replica import archive, export, journal, reader
+from gcapdb.replica import archive, journal, load, reader
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.relink import LINKED_PER_COMMIT, relink
 from gcapdb.replica.undo_log import Step
@@ -65,10 +65,10 @@ def find_faults(replica: Replica, header: Header) -> list[str]:
         faults.append("images or tags were changed outside gcapdb, which its caches have not seen")
     if header.pending:  # the links lag, as they may
         return [*faults, *_count_faults(store, graph.corpus, None)]
-    links = export.read_links(store, settings, graph.corpus, np.arange(len(graph.corpus)))
+    links = load.read_links(store, settings, graph.corpus, np.arange(len(graph.corpus)))
     faults += [*_link_faults(graph, links), *_count_faults(store, graph.corpus, links)]
     try:
-        return [*faults, *_blob_faults(store, graph, export.read_centres(store))]
+        return [*faults, *_blob_faults(store, graph, load.read_centres(store))]
     except StoreError as error:
         return [*faults, str(error).removeprefix(f"{store.name}: ")]
 
@@ -97,7 +97,7 @@ def without_clashing_aliases(store: Store) -> list[TermRecord]:
 
 
 def is_usable(region: RegionRecord, settings: Settings) -> bool:
-    if not export.well_formed(region, settings):
+    if not load.well_formed(region, settings):
         return False
     return bool(np.isfinite(np.frombuffer(region.vector or b"", settings.dtype)).all())
 
@@ -105,7 +105,7 @@ def is_usable(region: RegionRecord, settings: Settings) -> bool:
 def _link_faults(graph: Graph, links: Mapping[str, Links]) -> Iterator[str]:
     for name, space in graph.spaces.items():
         if len(wrong := np.flatnonzero(~_right_links(space, links[name]))):
-            example = export.region_ids(graph.corpus, name, wrong[:1])[0]
+            example = load.region_ids(graph.corpus, name, wrong[:1])[0]
             yield f"{len(wrong)} regions have wrong links, such as {example!r}"
 
 
@@ -147,7 +147,7 @@ def _blob_faults(store: Store, graph: Graph, found: Mapping[str, np.ndarray]) ->
     name = graph.corpus.modality(parts=True)
     if not found or name is None:
         return
-    expected, ids = defaultdict(set), export.region_ids(graph.corpus, name)
+    expected, ids = defaultdict(set), load.region_ids(graph.corpus, name)
     for clustering, centres in found.items():
         for region, blob in zip(ids, assign(graph.spaces[name].vectors, centres).tolist()):
             expected[region].add(blob_id(clustering, blob))

@@ -10,7 +10,7 @@ from made_up import random_rows
 from test_systems import python
 
 import gcapdb
-from gcapdb.replica import cache, export
+from gcapdb.replica import cache, load
 
 LENGTH = 16
 rows = partial(random_rows, length=LENGTH)
@@ -21,8 +21,8 @@ QUERIES = rows(2, 1, prefix="q")
 def folder(tmp_path, monkeypatch):
     """As in a large collection: vectors are read in several pages, and arrays lie in files."""
     monkeypatch.setattr(cache, "MAPPED_BYTES", 2_000)
-    monkeypatch.setattr(export, "PAGE", 100)
-    monkeypatch.setattr(export, "SMALL", 100)
+    monkeypatch.setattr(load, "PAGE", 100)
+    monkeypatch.setattr(load, "SMALL", 100)
     monkeypatch.setenv("GCAPDB_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
 

@@ -11,7 +11,7 @@ import gcapdb
 from gcapdb.files import cache_folder
 from gcapdb.graph.details import Details
 from gcapdb.graph.labels import Labels
-from gcapdb.replica import cache, export, journal, reader
+from gcapdb.replica import cache, journal, load, reader
 
 
 def library(count, seed=0, tagged=0.3, length=40):
@@ -30,7 +30,7 @@ def library(count, seed=0, tagged=0.3, length=40):
 def mapped(monkeypatch):
     """As in a large collection: the arrays lie in files, and the scaling is fitted on a sample."""
     monkeypatch.setattr(cache, "MAPPED_BYTES", 2_000)
-    monkeypatch.setattr(export, "SMALL", 100)
+    monkeypatch.setattr(load, "SMALL", 100)
 
 
 def captions(photos):

@@ -12,7 +12,7 @@ from scipy import sparse
 from gcapdb.errors import InputError
 from gcapdb.files import save_output
 from gcapdb.graph.graph import Graph
-from gcapdb.replica.export import region_ids
+from gcapdb.replica.load import region_ids
 from gcapdb.store.protocol import GIVEN, REJECTED, Store, blob_id
 from gcapdb.vocabulary import term_key
 

@@ -14,7 +14,7 @@ from gcapdb.methods import TABLES, MethodOptions, needs_clustering
 from gcapdb.methods.translation import Translation
 from gcapdb.queries.caption import graph_for, one_method, scored
 from gcapdb.queries.inputs import BATCH, Inputs, Picture
-from gcapdb.replica.export import region_ids
+from gcapdb.replica.load import region_ids
 from gcapdb.replica.reader import Replica
 from gcapdb.sources import Source
 from gcapdb.store.protocol import GIVEN, blob_id

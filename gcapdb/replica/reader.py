@@ -23,9 +23,9 @@ from gcapdb.graph.graph import Graph
 from gcapdb.graph.links import Linked
 from gcapdb.graph.scopes import scoped, scopes_of, with_scopes
 from gcapdb.progress import Progress
-from gcapdb.replica import export, journal, snapshot
+from gcapdb.replica import journal, load, snapshot
 from gcapdb.replica.cache import Cache
-from gcapdb.replica.export import Unfitted, read_images, read_scaled
+from gcapdb.replica.load import Unfitted, read_images, read_scaled
 from gcapdb.settings import Features, Settings
 from gcapdb.store.protocol import Header, Store
 
@@ -125,7 +125,7 @@ class Replica:
         return self._words.get(features)
 
     def raw(self, graph: Graph, images: np.ndarray) -> Corpus:
-        return export.read_raw(self.store, graph.settings, graph.corpus, images)
+        return load.read_raw(self.store, graph.settings, graph.corpus, images)
 
     def consistently(self, read: Callable[[Header], T]) -> T:
         """What `read` gives at one revision. If writers keep interfering, it takes their lock."""
@@ -165,7 +165,7 @@ class Replica:
     def export(self, header: Header) -> Graph | None:
         """From the store alone, with its scaling. None if that is missing for some modality."""
         settings, corpus = read_settings(self.store, header), read_images(self.store)
-        fit, every = export.read_fit(self.store), np.arange(len(corpus))
+        fit, every = load.read_fit(self.store), np.arange(len(corpus))
         scalings, cache = scalings_of(fit), self.cache(header.uuid)
         try:
             with self.progress.stage("Reading the collection"):
@@ -181,7 +181,7 @@ class Replica:
         if not header.pending:
             return revision
         # A question about a large collection leaves the slow work to the next relink.
-        postpone = not refit and len(revision.graph.corpus) > export.SMALL
+        postpone = not refit and len(revision.graph.corpus) > load.SMALL
         graph = scoped(self._with_words(revision.graph), terms if postpone else None)
         # What gets stored must not depend on when this client happened to make a fit of its own.
         storing = refit and revision.position.fit != header.fit
@@ -244,7 +244,7 @@ class Replica:
             return None
         if not header.pending:
             corpus = graph.corpus
-            links = export.read_links(self.store, graph.settings, corpus, corpus.core_images)
+            links = load.read_links(self.store, graph.settings, corpus, corpus.core_images)
             spaces = {
                 name: replace(space, known_core=Linked(space.core, links[name], space.core))
                 for name, space in graph.spaces.items()
@@ -256,7 +256,7 @@ class Replica:
     def _fitted(self, header: Header, settings: Settings, corpus: Corpus) -> Revision:
         """With a new scaling. `corpus` has no layers yet."""
         with self.progress.stage("Fitting"):
-            graph = export.fitted_graph(self.store, settings, corpus, self.cache(header.uuid))
+            graph = load.fitted_graph(self.store, settings, corpus, self.cache(header.uuid))
         position = Position(header.uuid, header.revision, journal.token(), header.fit, "")
         return Revision(position, graph, WORTH_CACHING)
 

@@ -21,7 +21,7 @@ from gcapdb.graph.scopes import scopes_of
 from gcapdb.progress import log
 from gcapdb.replica import journal
 from gcapdb.replica.cache import Cache
-from gcapdb.replica.export import PAGE, read_centres, region_ids
+from gcapdb.replica.load import PAGE, read_centres, region_ids
 from gcapdb.replica.reader import WORTH_CACHING, Position, Replica, Revision
 from gcapdb.replica.writer import Writer, writing
 from gcapdb.store.protocol import BlobRecord, Header, LinkRecord, blob_id

@@ -18,7 +18,7 @@ from gcapdb.progress import counted, log
 from gcapdb.queries.similar import Neighbours, related_terms
 from gcapdb.queries.suggest import Suggester
 from gcapdb.replica import journal
-from gcapdb.replica.export import region_ids
+from gcapdb.replica.load import region_ids
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.relink import relink
 from gcapdb.replica.writer import writing
