@@ -5,7 +5,6 @@ No worker opens the collection.
 """
 
 import io
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -15,7 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 from gcapdb.errors import GcapError, InputError
 from gcapdb.features import FALLBACK, Extractor, default_features
@@ -35,7 +34,7 @@ Task = tuple[int, Callable[[], Extracted | InputError]]
 
 
 @contextmanager
-def connected(address: str | None, local: Extraction) -> Iterator["Cluster | Extraction"]:
+def connected(address: str | None, local: Extraction) -> Iterator[Extraction]:
     """The cluster at this address, or without one the `local` extraction."""
     if address is None:
         yield local
@@ -58,16 +57,18 @@ def connected(address: str | None, local: Extraction) -> Iterator["Cluster | Ext
         client.close()
 
 
-class Cluster:
+class Cluster(Extraction):
     """Stands in for the `local` extraction."""
 
     def __init__(self, address: str, client: "Client", local: Extraction) -> None:
-        self.address = address
-        self.client = client
-        self.local = local
+        super().__init__(local.own)
+        self.address, self.client, self._local = address, client, local
         self._completed: dict[Features, Features] = {}
         self._check_versions()
         self._own = self._share(local.own) if local.own else None
+
+    def local(self) -> Extraction:
+        return self._local
 
     def default(self) -> Features:
         """A worker's default. Its warning goes to its own log, and so is repeated here."""
@@ -86,13 +87,13 @@ class Cluster:
         return self._completed[features]
 
     def run(
-        self, files: Sequence[Path], features: Features
+        self, files: Sequence[Any], features: Features
     ) -> Generator[Extracted | InputError, None, None]:
         if not files:
             return
         stamps = [Stamp.of(file) for file in files]
         tasks: deque[Task] = deque()
-        for file, future in zip(files, self._map(extract_in_place, stamps, features=features)):
+        for file, future in zip(files, self._map(extract_file, stamps, features=features)):
             tasks.append(self._follow_up(file, self._outcome(future), features))
             while tasks and not 0 < sum(size for size, _ in tasks) <= SENT_BYTES:
                 yield tasks.popleft()[1]()
@@ -106,9 +107,9 @@ class Cluster:
         with suppress(OSError):  # the local extraction names the cause
             if file.stat().st_size <= SENT_BYTES:
                 data = file.read_bytes()
-                (future,) = self._map(extract_sent, [data], features=features)
+                (future,) = self._map(extract_file, [data], features=features)
                 return len(data), lambda: self._outcome(future)
-        return 0, lambda: next(self.local.run([file], features))
+        return 0, lambda: next(self._local.run([file], features))
 
     def _check_versions(self) -> None:
         """Before any task, since a worker dies of one that it cannot import."""
@@ -171,7 +172,6 @@ class Cluster:
 
 
 _built_in = Extraction()
-_loading = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -209,29 +209,16 @@ def awaited_download(features: Features, own: Extractor | None) -> str | None:
 
 
 def complete(features: Features, own: Extractor | None) -> Features:
-    return _load(features, own)[1]
+    return (Extraction(own) if own else _built_in).complete(features)
 
 
-def extract_in_place(
-    stamp: Stamp | None, features: Features, own: Extractor | None
+def extract_file(
+    file: Stamp | bytes | None, features: Features, own: Extractor | None
 ) -> Extracted | InputError | None:
-    """None if this worker does not see the file."""
-    if stamp is None or Stamp.of(Path(stamp.path)) != stamp:
+    """None if this worker does not see the file, and was not sent its bytes."""
+    if file is None or (isinstance(file, Stamp) and Stamp.of(Path(file.path)) != file):
         return None
-    return _extract(Path(stamp.path), features, own)
-
-
-def extract_sent(data: bytes, features: Features, own: Extractor | None) -> Extracted | InputError:
-    return _extract(io.BytesIO(data), features, own)
-
-
-def _extract(
-    file: Path | BinaryIO, features: Features, own: Extractor | None
-) -> Extracted | InputError:
-    extractor, _ = _load(features, own)  # its errors are not the file's, and end the job
-    return attempt(partial(extract, extractor), file)
-
-
-def _load(features: Features, own: Extractor | None) -> tuple[Extractor, Features]:
-    with _loading:
-        return (Extraction(own) if own else _built_in).load(features)
+    # An error in loading the extractor is not the file's, and ends the job.
+    extractor, _ = (Extraction(own) if own else _built_in).load(features)
+    pixels = Path(file.path) if isinstance(file, Stamp) else io.BytesIO(file)
+    return attempt(partial(extract, extractor), pixels)

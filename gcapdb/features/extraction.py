@@ -8,8 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,9 +18,6 @@ from gcapdb.errors import InputError
 from gcapdb.features import Extractor, default_features, load_extractor
 from gcapdb.images import BLOB, Item, Pixels, Region
 from gcapdb.settings import DINOV2, LENGTHS, SIGLIP2, UNCHOSEN, Features, Settings
-
-if TYPE_CHECKING:
-    from gcapdb.features.dask import Cluster
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -60,6 +56,10 @@ class Extraction:
                 self._loaded = {features: loaded, loaded[1]: loaded}
             return self._loaded[features]
 
+    def local(self) -> "Extraction":
+        """The extraction in this process, for images in memory: workers are sent only files."""
+        return self
+
     def default(self) -> Features:
         return default_features()
 
@@ -77,7 +77,7 @@ class Extraction:
 
 def extract_items(
     items: Sequence[Item],
-    extraction: "Extraction | Cluster",
+    extraction: Extraction,
     settings: Settings,
     advance: Callable[[int], None],
     *,
@@ -88,10 +88,10 @@ def extract_items(
     When `adding`, the settings that come back have what these items fix for good: the model's
     weights and precision, and the length of each new modality.
     """
-    files = [item.pixels or item.path for item in items if item.regions is None]
+    files: list[Any] = [item.pixels or item.path for item in items if item.regions is None]
     refusal = None
-    if not isinstance(extraction, Extraction) and any(item.pixels for item in items):
-        extraction = extraction.local  # workers are sent only files
+    if any(item.pixels for item in items):
+        extraction = extraction.local()
     if files:
         given = [_lengths(Extracted(item.regions or ())) for item in items if adding]
         lengths = {name: n for each in (*given, settings.lengths) for name, n in each.items()}
@@ -106,7 +106,7 @@ def extract_items(
         dtype = "<f2" if features.precision and not settings.lengths else settings.dtype
         settings = replace(settings, features=features, dtype=dtype)
     found: list[Extracted | InputError] = []
-    with closing(extraction.run(cast(list[Path], files), settings.features)) as extracted:
+    with closing(extraction.run(files, settings.features)) as extracted:
         for item in items:
             if item.regions is None:
                 found.append(refusal or next(extracted))
@@ -119,7 +119,7 @@ def extract_items(
 
 
 def _suited(
-    features: Features, lengths: Mapping[str, int], extraction: "Extraction | Cluster", adding: bool
+    features: Features, lengths: Mapping[str, int], extraction: Extraction, adding: bool
 ) -> Features:
     """The features for image files, given the vectors that are there already.
 

@@ -1,9 +1,6 @@
 """Captioning with a translation table, from an image's counts of given or found blobs."""
 
-from __future__ import annotations
-
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
@@ -34,8 +31,8 @@ class Translation:
         core = graph.corpus
         if not core.core.all():
             core = core.select(np.flatnonzero(core.core))
-        self._blobs = _blobs(name, graph, count)
-        terms, blobs = core.learned_tags.astype(np.float64), self._blobs.counts(core)
+        self._modality, self._blobs = _blobs(name, graph, count)
+        terms, blobs = core.learned_tags.astype(np.float64), self._counts(core)
         if name.startswith("svd"):
             _check_size(name, len(core), len(core.terms), blobs.shape[1])
         if name in WEIGHTED_TABLES:
@@ -44,29 +41,41 @@ class Translation:
         self._by_blob = table.T.tocsr() if sparse.issparse(table) else table.T.copy()
 
     def scores(self, queries: Corpus) -> np.ndarray:
-        scores = self._blobs.counts(queries) @ self._by_blob
+        scores = self._counts(queries) @ self._by_blob
         return scores.toarray() if sparse.issparse(scores) else scores
 
     def table(self) -> tuple[np.ndarray, list[str]]:
         """Terms × blobs, and each blob's token or number."""
-        table, blobs = self._by_blob.T, self._blobs
+        table = self._by_blob.T
         if math.prod(table.shape) > DENSE_CELLS:
             terms, count = table.shape
             raise Unsuited(
                 f"a table of {terms:,} terms by {count:,} blobs would need too much memory."
             )
-        names = blobs.tokens.tolist() if isinstance(blobs, GivenBlobs) else range(table.shape[1])
+        names = self._blobs.tolist() if self._modality == BLOB else range(table.shape[1])
         return table.toarray() if sparse.issparse(table) else table, list(map(str, names))
 
+    def _counts(self, corpus: Corpus) -> sparse.csr_array:
+        """Images × blobs. A token that no tagged image has is left out."""
+        shape = (len(corpus), len(self._blobs))
+        if (layer := corpus.layers.get(self._modality)) is None:
+            return sparse.csr_array(shape)
+        if self._modality == BLOB:
+            blobs = np.searchsorted(self._blobs, layer.values[:]).clip(max=shape[1] - 1)
+            known = self._blobs[blobs] == layer.values
+            images, blobs = layer.owner[known], blobs[known]
+        else:
+            images, blobs = layer.owner, assign(layer.values, self._blobs)
+        return sparse.csr_array((np.ones(len(images)), (images, blobs)), shape)
 
-def _blobs(name: str, graph: Graph, count: int | None) -> GivenBlobs | FoundBlobs:
+
+def _blobs(name: str, graph: Graph, count: int | None) -> tuple[str, np.ndarray]:
+    """A modality and its blobs: the centres of its vectors, or the given tokens, sorted."""
     corpus = graph.corpus
     clustering, modality = clustering_for(corpus, count), corpus.modality(parts=True)
     if clustering and modality:
         centres = graph.centres.get(clustering)
-        return FoundBlobs(
-            modality, find_centres(corpus, clustering) if centres is None else centres
-        )
+        return modality, find_centres(corpus, clustering) if centres is None else centres
     if not corpus.tagged_with(BLOB):
         raise Unsuited(
             f"{name} translates blobs into terms, and no tagged image has regions to make blobs "
@@ -77,7 +86,7 @@ def _blobs(name: str, graph: Graph, count: int | None) -> GivenBlobs | FoundBlob
             f"{name} cannot make {count} blobs: this collection's blobs came as tokens, with no "
             "vectors to cluster. Leave out the number of blobs."
         )
-    return GivenBlobs.of(corpus)
+    return BLOB, np.unique(corpus.layers[BLOB].values[corpus.core_rows[BLOB]])
 
 
 def _check_size(name: str, images: int, terms: int, blobs: int) -> None:
@@ -88,45 +97,9 @@ def _check_size(name: str, images: int, terms: int, blobs: int) -> None:
         )
 
 
-@dataclass(frozen=True, eq=False)
-class GivenBlobs:
-    tokens: np.ndarray  # sorted
-
-    @classmethod
-    def of(cls, corpus: Corpus) -> GivenBlobs:
-        layer = corpus.layers[BLOB]
-        return cls(np.unique(layer.values[corpus.core_rows[BLOB]]))
-
-    def counts(self, corpus: Corpus) -> sparse.csr_array:
-        """Images × blobs. A token that no tagged image has is left out."""
-        shape = (len(corpus), len(self.tokens))
-        if (layer := corpus.layers.get(BLOB)) is None:
-            return sparse.csr_array(shape)
-        blobs = np.searchsorted(self.tokens, layer.values[:]).clip(max=len(self.tokens) - 1)
-        known = self.tokens[blobs] == layer.values
-        return _count(layer.owner[known], blobs[known], shape)
-
-
-@dataclass(frozen=True, eq=False)
-class FoundBlobs:
-    modality: str
-    centres: np.ndarray
-
-    def counts(self, corpus: Corpus) -> sparse.csr_array:
-        """Images × blobs."""
-        shape = (len(corpus), len(self.centres))
-        if (layer := corpus.layers.get(self.modality)) is None:
-            return sparse.csr_array(shape)
-        return _count(layer.owner, assign(layer.values, self.centres), shape)
-
-
 def clustering_for(corpus: Corpus, count: int | None) -> str | None:
     """Given blobs are used unless a count is asked for, or more tagged images have vectors."""
     with_vectors = corpus.tagged_with(corpus.modality(parts=True))
     if not with_vectors or (count is None and corpus.tagged_with(BLOB) >= with_vectors):
         return None
     return clustering_name(count)
-
-
-def _count(images: np.ndarray, blobs: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
-    return sparse.csr_array((np.ones(len(images)), (images, blobs)), shape)
