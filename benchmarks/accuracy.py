@@ -22,8 +22,7 @@ from harness import (
 from sklearn.metrics import average_precision_score
 
 import gcapdb
-from gcapdb.evaluation import Evaluation, evaluate
-from gcapdb.evaluation.compare import predict
+from gcapdb.evaluation import Evaluation, evaluate, predict
 from gcapdb.evaluation.holdout import split
 from gcapdb.evaluation.measures import measure
 from gcapdb.features import load_text_encoder
@@ -31,7 +30,7 @@ from gcapdb.graph.changes import merge
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
 from gcapdb.methods import MethodOptions, make_method
-from gcapdb.methods.neighbours import Knn
+from gcapdb.methods.voting import Knn
 from gcapdb.queries.relevance import TermPart, TextPart
 from gcapdb.queries.similar import Search
 from gcapdb.settings import Settings

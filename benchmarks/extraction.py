@@ -16,7 +16,7 @@ from PIL import Image
 
 import gcapdb
 from gcapdb.features import load_extractor, load_text_encoder
-from gcapdb.features.patches import unit
+from gcapdb.features.onnx import unit
 from gcapdb.settings import DINOV2, SIGLIP2, Features
 
 BARE_SIZES = {SIGLIP2: (224, 224), DINOV2: (224, 154)}  # the input for a Corel photo

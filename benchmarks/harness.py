@@ -21,7 +21,7 @@ from PIL import Image
 import gcapdb
 from gcapdb.cli.output import emit
 from gcapdb.features import load_text_encoder
-from gcapdb.features.words import Words
+from gcapdb.features.siglip2 import Words
 from gcapdb.files import cache_folder
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from gcapdb.batches import batches
 from gcapdb.errors import InputError, require_one_of
-from gcapdb.evaluation.compare import BATCH
+from gcapdb.evaluation import BATCH
 from gcapdb.evaluation.measures import Prediction
 from gcapdb.features.extraction import Extraction, extract_items
 from gcapdb.graph.corpus import Corpus

@@ -41,12 +41,12 @@ def own_environment(tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def model_dir(own_environment, tmp_path_factory):
     """The real DINOv2, and tiny weights in place of SigLIP 2's, whatever the hub's cache has."""
-    from gcapdb.features import weights
+    from gcapdb.features import hub
 
     folder = tmp_path_factory.mktemp("weights")
     write_tiny_siglip2(folder / "siglip2")
     with suppress(gcapdb.GcapError):  # offline, only the tests that need it fail
-        (folder / "dinov2").symlink_to(weights.DINOV2.find().parent.absolute())
+        (folder / "dinov2").symlink_to(hub.DINOV2.find().parent.absolute())
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GCAPDB_MODEL_DIR", str(folder))
         yield folder
@@ -54,11 +54,11 @@ def model_dir(own_environment, tmp_path_factory):
 
 @pytest.fixture
 def real_siglip2(monkeypatch):
-    from gcapdb.features import weights
+    from gcapdb.features import hub
 
     monkeypatch.setenv("GCAPDB_MODEL_DIR", USERS_MODEL_DIR)
-    if not all(map(weights.SIGLIP2.on_disk, weights.SIGLIP2.files)):
-        pytest.skip(f"the 1.5 GB of {weights.SIGLIP2.repository} have not been downloaded")
+    if not all(map(hub.SIGLIP2.on_disk, hub.SIGLIP2.files)):
+        pytest.skip(f"the 1.5 GB of {hub.SIGLIP2.repository} have not been downloaded")
 
 
 @pytest.fixture(scope="session")

@@ -14,8 +14,8 @@ from scipy.special import erf, softmax
 from skimage import data
 
 import gcapdb
-from gcapdb.features import dinov2, onnx, weights
-from gcapdb.features.patches import unit
+from gcapdb.features import dinov2, hub, onnx
+from gcapdb.features.onnx import unit
 from gcapdb.settings import DINOV2
 
 
@@ -72,7 +72,7 @@ def plain_forward(w, pixels):
 
 def test_the_assembled_model_equals_a_plain_forward_pass(model):
     pixels = np.asarray(Image.fromarray(data.chelsea()).resize((84, 56)))
-    true = plain_forward(load_file(weights.DINOV2.find()), pixels)
+    true = plain_forward(load_file(hub.DINOV2.find()), pixels)
     assert dinov2.Dinov2(replace(DINOV2, precision="fp32")).tokens(pixels)[-1] == pytest.approx(
         true, abs=1e-3
     )

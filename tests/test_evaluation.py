@@ -10,7 +10,7 @@ from PIL import Image
 from scipy import stats
 
 from gcapdb.errors import InputError, Unsuited
-from gcapdb.evaluation import compare, cross_validate, evaluate, holdout
+from gcapdb.evaluation import cross_validate, evaluate, holdout
 from gcapdb.evaluation.holdout import held_out_rounds, split
 from gcapdb.evaluation.measures import MEASURES, Prediction, measure
 from gcapdb.evaluation.report import write_report
@@ -144,7 +144,7 @@ def test_an_unsuited_method_is_left_out_among_others_and_fails_alone(graph):
 
 def test_the_batch_size_changes_no_result(monkeypatch):
     whole = held_out(noisy(), PAPER, "knn,cos", OPTIONS, print, holdout=0.5)
-    monkeypatch.setattr(compare, "BATCH", 4)
+    monkeypatch.setattr("gcapdb.evaluation.BATCH", 4)
     assert held_out(noisy(), PAPER, "knn,cos", OPTIONS, print, holdout=0.5) == whole
 
 

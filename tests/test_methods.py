@@ -19,7 +19,7 @@ from gcapdb.methods import (
     translation,
     with_blobs,
 )
-from gcapdb.methods.neighbours import Knn, TwoPassKnn
+from gcapdb.methods.voting import Knn, TwoPassKnn
 from gcapdb.settings import preset
 
 THEMES = ["desert", "forest", "sea"]

@@ -26,12 +26,12 @@ from tiny_siglip2 import write_tiny_siglip2
 import gcapdb
 from gcapdb.features import (
     default_features,
+    hub,
     load_extractor,
     load_text_encoder,
     siglip2,
-    weights,
 )
-from gcapdb.features.patches import unit
+from gcapdb.features.onnx import unit
 from gcapdb.settings import CLASSIC, DINOV2, SIGLIP2
 
 PINNED = Path(__file__).parent / "siglip2"
@@ -205,7 +205,7 @@ def test_dask_workers_give_the_vectors_of_a_local_add(tiny, tmp_path):
 def test_the_default_is_the_best_model_in_the_folder(
     tiny_folder, monkeypatch, tmp_path, caplog, folders, expected
 ):
-    files = {"dinov2": weights.DINOV2.find(), "siglip2": tiny_folder / "model.safetensors"}
+    files = {"dinov2": hub.DINOV2.find(), "siglip2": tiny_folder / "model.safetensors"}
     for folder, model in folders.items():
         (tmp_path / folder).mkdir(exist_ok=True)
         (tmp_path / folder / "model.safetensors").symlink_to(files[model])
@@ -213,7 +213,7 @@ def test_the_default_is_the_best_model_in_the_folder(
     assert default_features() == expected
     assert ("starts on DINOv2" in caplog.text) == (expected == DINOV2)
     for model in folders.values():
-        assert getattr(weights, model.upper()).find().samefile(files[model])
+        assert getattr(hub, model.upper()).find().samefile(files[model])
 
 
 def vectors(id_, **lengths):
@@ -280,13 +280,13 @@ def python(program, home, **variables):
 
 @pytest.mark.parametrize("offline", ["0", "1"])
 def test_without_the_hub_the_default_is_the_model_in_its_cache(tmp_path, offline):
-    hub = {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}", "HF_HUB_OFFLINE": offline}
-    failed = python("load_extractor(default_features())", tmp_path, **hub)
+    unreachable = {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}", "HF_HUB_OFFLINE": offline}
+    failed = python("load_extractor(default_features())", tmp_path, **unreachable)
     assert "could not fetch google/siglip2" in failed.stderr and "Downloading" not in failed.stderr
-    snapshot = tmp_path / "models--facebook--dinov2-small/snapshots" / weights.DINOV2.revision
+    snapshot = tmp_path / "models--facebook--dinov2-small/snapshots" / hub.DINOV2.revision
     snapshot.mkdir(parents=True)
-    (snapshot / "model.safetensors").symlink_to(weights.DINOV2.find())
-    done = python("print(load_extractor(default_features())[1].name)", tmp_path, **hub)
+    (snapshot / "model.safetensors").symlink_to(hub.DINOV2.find())
+    done = python("print(load_extractor(default_features())[1].name)", tmp_path, **unreachable)
     assert done.stdout == "dinov2\n" and "starts on DINOv2" in done.stderr
 
 
@@ -296,7 +296,7 @@ def tiny_hub(tiny_folder):
         def do_HEAD(self):
             revision, name = self.path.split("/")[-2:]
             content = (tiny_folder / name).read_bytes()
-            self.send_response(200 if revision == weights.SIGLIP2.revision else 404)
+            self.send_response(200 if revision == hub.SIGLIP2.revision else 404)
             self.send_header("X-Repo-Commit", revision)
             self.send_header("ETag", hashlib.sha256(content).hexdigest())
             self.send_header("Content-Length", str(len(content)))

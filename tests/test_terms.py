@@ -12,7 +12,7 @@ import gcapdb
 from gcapdb import Duplicate, Term
 from gcapdb.cli import main
 from gcapdb.features import load_text_encoder
-from gcapdb.features.words import Words
+from gcapdb.features.siglip2 import Words
 from gcapdb.graph.corpus import Corpus
 from gcapdb.progress import Progress
 from gcapdb.queries.duplicates import duplicates

@@ -10,8 +10,9 @@ from gcapdb.progress import log
 from gcapdb.settings import DINOV2, SIGLIP2, Features
 
 if TYPE_CHECKING:
-    import numpy as np
     from PIL.Image import Image
+
+    from gcapdb.features.siglip2 import Siglip2Text
 
 # Both libraries read these as they are imported, which only this package's modules do.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -32,20 +33,11 @@ class Extractor(Protocol):
     def extract(self, image: "Image") -> Sequence[Region]: ...
 
 
-class TextEncoder(Protocol):
-    """Puts texts in the space of the images' joint vectors. Threads may share it."""
-
-    width: int  # the joint vector is the first `width` numbers of an image's scene
-
-    def encode(self, texts: Sequence[str]) -> "np.ndarray":
-        """A float32 row of unit length for each text."""
-
-
 def default_features() -> Features:
     """For a new collection: SigLIP 2, unless only DINOv2 is available. Downloads nothing."""
-    from gcapdb.features import weights
+    from gcapdb.features import hub
 
-    if weights.SIGLIP2.is_available() or not weights.DINOV2.is_available():
+    if hub.SIGLIP2.is_available() or not hub.DINOV2.is_available():
         return SIGLIP2
     log.warning(FALLBACK)
     return DINOV2
@@ -73,7 +65,7 @@ def load_extractor(features: Features) -> tuple[Extractor, Features]:
     )
 
 
-def load_text_encoder(features: Features) -> TextEncoder | None:
+def load_text_encoder(features: Features) -> "Siglip2Text | None":
     """None for features that have no text tower. No weights are read until the first text."""
     if features.name != "siglip2":
         return None

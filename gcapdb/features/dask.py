@@ -200,7 +200,7 @@ def default(_: None, own: Extractor | None) -> Features:
 
 
 def awaited_download(features: Features, own: Extractor | None) -> str | None:
-    from gcapdb.features.weights import MODELS
+    from gcapdb.features.hub import MODELS
 
     model = None if own else MODELS.get(features.name)
     if model and not model.on_disk() and model.is_available():

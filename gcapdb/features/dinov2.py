@@ -6,9 +6,8 @@ from base64 import b64decode, b64encode
 import numpy as np
 from PIL import Image
 
-from gcapdb.features.onnx import RUNTIME, Model, Network
-from gcapdb.features.patches import box, clusters, unit
-from gcapdb.features.weights import DINOV2
+from gcapdb.features.hub import DINOV2
+from gcapdb.features.onnx import RUNTIME, Model, Network, box, clusters, unit
 from gcapdb.images import REGION, SCENE, Region
 from gcapdb.settings import Features
 

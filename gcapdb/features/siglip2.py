@@ -1,8 +1,11 @@
 """SigLIP 2 (Tschannen et al., 2025), whose two towers put images and texts in one space."""
 
+import hashlib
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,10 +14,11 @@ from safetensors import safe_open
 from scipy import ndimage
 
 from gcapdb.errors import InputError
-from gcapdb.features.onnx import HEAD_WIDTH, RUNTIME, Model, Network
-from gcapdb.features.patches import box, clusters, unit
-from gcapdb.features.weights import SIGLIP2, TOKENIZER
+from gcapdb.features.hub import SIGLIP2, TOKENIZER
+from gcapdb.features.onnx import HEAD_WIDTH, RUNTIME, Model, Network, box, clusters, unit
+from gcapdb.files import cache_folder, replacing
 from gcapdb.images import REGION, SCENE, Region
+from gcapdb.progress import Progress
 from gcapdb.settings import Features
 
 WIDTH, BLOCKS = 768, 12
@@ -22,6 +26,15 @@ PATCH, GRID = 16, 14  # pixels across a patch, and patches across an image
 TAPS = (9, BLOCKS)  # counts of blocks, after which the patches leave through the final layer norm
 TEXT_LENGTH = 64  # in tokens
 BLUR = 0.6  # in patches
+
+PROMPT = "this is a photo of {}."
+# All texts share a direction that says nothing of their subject. The mean of these stands for it.
+COMMON_SUBJECTS = (
+    "person child crowd face dog cat bird fish insect horse tree flower leaf forest mountain beach "
+    "sea river desert snow field sky sunset night city street house church bridge room kitchen "
+    "table chair car train boat aeroplane bicycle food fruit drink book painting statue sign "
+    "clothes toy tool"
+)
 
 
 class Siglip2:
@@ -65,7 +78,7 @@ def _main_parts(mask: np.ndarray) -> np.ndarray:
 class Siglip2Text:
     """Loads with the first text. It is int8 on the CPU whatever the images' precision."""
 
-    width = WIDTH
+    width = WIDTH  # the joint vector is the first `width` numbers of an image's scene
 
     def __init__(self, features: Features) -> None:
         self._features = replace(features, precision="int8")
@@ -73,6 +86,7 @@ class Siglip2Text:
         self._session: Any = None
 
     def encode(self, texts: Sequence[str]) -> np.ndarray:
+        """A float32 row of unit length for each text. Threads may share the encoder."""
         vectors = np.empty((len(texts), WIDTH), np.float32)
         # One at a time: a batch is quantised as a whole, so a vector would depend on its company.
         for row, text in enumerate(texts):
@@ -104,6 +118,55 @@ class Siglip2Text:
         with safe_open(self._weights, "numpy") as file:  # maps it: the table has 790 MB
             table = file.get_slice("text_model.embeddings.token_embedding.weight")
             return np.concatenate([table[id_ : id_ + 1] for id_ in self._token_ids(text)])[None]
+
+
+class Words:
+    """Centred unit vectors. Terms are cached on disk, so the model loads only for new text."""
+
+    def __init__(self, encoder: Siglip2Text, weights: str, progress: Progress) -> None:
+        self._encoder = encoder
+        self._folder = cache_folder("words") / weights[:24]
+        self._progress = progress
+        self._known: dict[str, np.ndarray] = {}
+        self._lock = threading.Lock()
+
+    def terms(self, subjects: Sequence[str]) -> np.ndarray:
+        return self._centred(self._cached(subjects))
+
+    def search(self, text: str) -> np.ndarray:
+        """Not kept, since what people search for is their own affair."""
+        return self._centred(self._encoder.encode([PROMPT.format(text.strip().rstrip("."))]))[0]
+
+    def _centred(self, vectors: np.ndarray) -> np.ndarray:
+        centred = vectors - self._cached(COMMON_SUBJECTS.split()).mean(axis=0)
+        return centred / np.linalg.norm(centred, axis=1, keepdims=True)
+
+    def _cached(self, subjects: Sequence[str]) -> np.ndarray:
+        prompts = [PROMPT.format(subject.lower()) for subject in subjects]
+        with self._lock:
+            new = [p for p in dict.fromkeys(prompts) if p not in self._known and not self._read(p)]
+            if new:
+                with self._progress.stage("Reading terms", len(new)) as advance:
+                    for prompt in new:
+                        self._write(prompt, self._encoder.encode([prompt])[0])
+                        advance(1)
+        vectors = np.array([self._known[prompt] for prompt in prompts], np.float32)
+        return vectors.reshape(len(prompts), self._encoder.width)
+
+    def _read(self, prompt: str) -> bool:
+        with suppress(OSError, ValueError):
+            vector = np.frombuffer(self._path(prompt).read_bytes(), "<f4")
+            if len(vector) == self._encoder.width and abs(vector @ vector - 1) < 1e-4:
+                self._known[prompt] = vector
+        return prompt in self._known
+
+    def _write(self, prompt: str, vector: np.ndarray) -> None:
+        self._known[prompt] = vector
+        with suppress(OSError), replacing(self._path(prompt)) as file:  # a full cache costs time
+            file.write(vector.astype("<f4").tobytes())
+
+    def _path(self, prompt: str) -> Path:
+        return self._folder / hashlib.sha256(prompt.encode(errors="replace")).hexdigest()[:32]
 
 
 def _assemble_image_tower(net: Network) -> None:

@@ -9,13 +9,12 @@ import threading
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Final, TypeVar
+from typing import TYPE_CHECKING, Final, TypeVar
 
 import numpy as np
 
 from gcapdb.errors import GcapError, InputError, StoreError
 from gcapdb.features import load_text_encoder
-from gcapdb.features.words import Words
 from gcapdb.graph.changes import merge, with_new_regions
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.fit import needs_refit, scalings_of
@@ -28,6 +27,9 @@ from gcapdb.replica.cache import Cache
 from gcapdb.replica.load import Unfitted, read_images, read_scaled
 from gcapdb.settings import Features, Settings
 from gcapdb.store.protocol import Header, Store
+
+if TYPE_CHECKING:
+    from gcapdb.features.siglip2 import Words
 
 TRIES = 3
 WORTH_CACHING = 500  # images touched since the snapshot
@@ -117,10 +119,12 @@ class Replica:
             )
         return graph
 
-    def words(self, features: Features) -> Words | None:
+    def words(self, features: Features) -> "Words | None":
         """The text model that goes with these features, if there is one. It loads on first use."""
         unloaded = features.joint and features not in self._words
         if unloaded and (encoder := load_text_encoder(features)):
+            from gcapdb.features.siglip2 import Words
+
             self._words[features] = Words(encoder, features.weights or "", self.progress)
         return self._words.get(features)
 

@@ -178,14 +178,12 @@ def _read_list(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
         from gcapdb.sources.arff import read_arff
 
         return read_arff(path, options)
+    from gcapdb.sources.spreadsheet import read_delimited, read_workbook
+
     with path.open("rb") as file:
         zipped = file.read(4) == b"PK\3\4"
     if zipped or suffix in _WORKBOOKS:
-        from gcapdb.sources.workbook import read_workbook
-
         return read_workbook(path, options)
-    from gcapdb.sources.table import read_delimited
-
     return read_delimited(path, options)
 
 

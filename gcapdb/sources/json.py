@@ -1,13 +1,15 @@
-"""JSON Lines, JSON and rows from Python -> items. A row means the same in all three."""
+"""JSON Lines, JSON and rows from Python -> items. A row means the same in all three.
+
+COCO's annotation files are JSON too.
+"""
 
 import json
+import marshal
 import math
-import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Set
-from contextlib import suppress
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -16,26 +18,26 @@ import numpy as np
 from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.files import check_line, guess_encoding, printable, read_lines, read_text
-from gcapdb.images import BLOB, REGION, Item, Problem, Region
+from gcapdb.images import Item, Problem
 from gcapdb.media import is_image_name
 from gcapdb.sources import ReadOptions, Row, check_separator, facet_name, facet_values
-from gcapdb.sources.coco import coco_items, is_coco
 from gcapdb.sources.columns import (
     ID,
     IMAGE,
     KINDS,
     TAGS,
     TAKEN,
+    Packed,
+    Table,
+    TableRow,
     heading,
     is_named,
     tags_columns,
     unclear_tags,
 )
-from gcapdb.sources.json_text import parse, unpacked
-from gcapdb.sources.memory import as_image, is_array, is_missing, is_pixels
-from gcapdb.sources.rows import Packed, Table, TableRow
-from gcapdb.sources.separators import split_cell
-from gcapdb.sources.table import check_region_count, merged, numbered_id, table_items
+from gcapdb.sources.folder import Locator
+from gcapdb.sources.memory import as_image, as_json, as_regions, is_array, is_missing, is_pixels
+from gcapdb.sources.table import merged, numbered_id, split_cell, table_items
 from gcapdb.vocabulary import clean_tags, shown, split_tags, storable, tag_texts
 
 _Record = tuple[str, Any]  # a place, and what was parsed there
@@ -43,16 +45,22 @@ _Facets = dict[str, tuple[str, ...]]
 _PIXELS = "\0pixels"  # the key of a PIL image that a row from Python had under 'image'
 _SHAPE = 'a row must be an object such as {"image": "a.jpg", "tags": ["sky"]}'
 
+_BULK = ("segmentation", "keypoints", "bbox")  # most of a COCO file, and of no use for tags
+_STRING = re.compile(rb'"[^"]*"?')
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_NOT_STRUCTURE = _NOT_BRACKETS.replace(b'"', b"")
+
 
 def read_json(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
     file = printable(path)
     options = replace(options, encoding=options.encoding or guess_encoding(path))
     if not _is_document(path, options):
         return _items(path, _line_records(path, options), options)
-    document = parse(read_text(path, options.encoding), pack=True)
-    if is_coco(document):
-        return merged(coco_items(path, document))
-    rows = enumerate(map(unpacked, _document_rows(document)), 1)
+    document = _parse(read_text(path, options.encoding), pack=True)
+    if _is_coco(document):
+        return merged(_coco_items(path, document))
+    rows = enumerate(map(_unpacked, _document_rows(document)), 1)
     return _items(path, ((f"{file}, entry {n}", row) for n, row in rows), options)
 
 
@@ -75,34 +83,12 @@ def _python_record(numbered: tuple[int, Row]) -> _Record | Problem:
         pixels = as_image(image) if is_pixels(image) else None
         row = {k: v for k, v in row.items() if not (pixels and k == "image")}
         # Vectors stay as they are: a list of their numbers would be many times as large and slow.
-        fields = {str(k): v if heading(str(k)) == "regions" else _plain(v) for k, v in row.items()}
+        fields = {str(k): v if heading(str(k)) == "regions" else as_json(v) for k, v in row.items()}
     except InputError as error:
         return Problem(place, str(error))
     if pixels:
         return place, fields | {_PIXELS: pixels}
     return f"{place} ({fields['image']!r})" if "image" in fields else place, fields
-
-
-def _plain(value: Any, depth: int = 0) -> Any:
-    """A Python value as JSON would hold it."""
-    if depth > limits.NESTING:
-        raise InputError(f"nested more than {limits.NESTING} levels deep")
-    if hasattr(value, "tolist"):  # numpy's arrays and numbers
-        value = value.tolist()
-    if value is None or type(value) in (str, int, bool) or isinstance(value, float):
-        return value
-    if isinstance(value, str):
-        return str.__str__(value)  # the text itself, also of an Enum
-    if isinstance(value, os.PathLike):
-        return os.fsdecode(value)
-    if isinstance(value, Mapping):
-        return {str(key): _plain(inner, depth + 1) for key, inner in value.items()}
-    if isinstance(value, bytes) or hasattr(value, "getpixel"):
-        return [None]  # pixels are neither a name nor a tag, and under other keys they are unused
-    if isinstance(value, Iterable):
-        values = [_plain(inner, depth + 1) for inner in value]
-        return sorted(values, key=str) if isinstance(value, set | frozenset) else values
-    return str(value)
 
 
 def _is_document(path: Path, options: ReadOptions) -> bool:
@@ -122,7 +108,7 @@ def _document_rows(document: Any) -> Iterable[Any]:
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
     if document and all(map(is_image_name, document)):
-        values = zip(document, map(unpacked, document.values()))
+        values = zip(document, map(_unpacked, document.values()))
         return ((v if isinstance(v, dict) else {"tags": v}) | {"image": name} for name, v in values)
     lists = [v for v in document.values() if isinstance(v, list) and v and isinstance(v[0], bytes)]
     if len(lists) > 1:
@@ -138,7 +124,7 @@ def _line_records(path: Path, options: ReadOptions) -> Iterator[_Record | Proble
             check_line(line)
             text = line.strip().removesuffix(",")
             if text and not text.startswith(("#", "//")):
-                yield place, parse(text)
+                yield place, _parse(text)
         except InputError as error:
             yield Problem(place, str(error))
 
@@ -172,7 +158,7 @@ def _items(
             else:
                 item = _described(place, row, facets, options)
                 name = _id(row, options) or numbered_id(path, number)
-                yield replace(item, id=storable(name), regions=_regions(regions))
+                yield replace(item, id=storable(name), regions=as_regions(regions))
                 continue
         except InputError as error:
             yield Problem(place, str(error))
@@ -267,57 +253,6 @@ def _keys(row: dict[str, Any], given: str | None, *patterns: re.Pattern[str]) ->
     return next(filter(None, found), [])
 
 
-def _regions(value: Any) -> tuple[Region, ...]:
-    """`value` is a list of vectors, one vector, or a map from modality to either."""
-    regions: list[Region] = []
-    for modality, vectors in (value if isinstance(value, Mapping) else {REGION: value}).items():
-        named = isinstance(modality, str) and storable(modality, "modality").strip()
-        if not named or modality == BLOB:
-            raise InputError(f"{shown(str(modality))} cannot name a modality. Choose another name.")
-        if not _is_sequence(vectors):
-            raise InputError("'regions' must hold lists of numbers, such as [[0.1, 0.2]]")
-        vectors = np.asarray(vectors) if hasattr(vectors, "__array__") else list(vectors)
-        if len(vectors) and not _is_sequence(vectors[0]):
-            vectors = [vectors]
-        check_region_count(len(regions) + len(vectors))
-        found = [_numbers(vector) for vector in vectors]
-        if len(lengths := sorted(set(map(len, found)))) > 1:
-            raise InputError(
-                f"the {shown(modality)} vectors differ in length ({lengths[0]} and {lengths[-1]})"
-            )
-        regions += (Region(vector, modality) for vector in _float32(found))
-    return tuple(regions)
-
-
-def _is_sequence(value: Any) -> bool:
-    iterable = isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
-    return iterable and not isinstance(value, str | bytes | Mapping | Set)
-
-
-def _numbers(numbers: Any) -> Collection[Any]:
-    numeric = isinstance(numbers, np.ndarray) and numbers.ndim == 1 and numbers.dtype.kind in "biuf"
-    if not numeric:
-        numbers = list(numbers) if _is_sequence(numbers) else []
-        for kind in set(map(type, numbers)):
-            if kind is bool or not issubclass(kind, Real):
-                odd = next(n for n in numbers if type(n) is kind)
-                found = "null or NaN" if odd is None else shown(str(odd))
-                raise InputError(f"the vectors hold {found} where a number belongs")
-    if not len(numbers):
-        raise InputError("a vector must be a list of one or more numbers")
-    if len(numbers) > limits.VECTOR_LENGTH:
-        raise InputError(f"a vector has more than {limits.VECTOR_LENGTH:,} numbers")
-    return numbers
-
-
-def _float32(vectors: list[Collection[Any]]) -> np.ndarray:
-    with suppress(OverflowError), np.errstate(over="ignore"):
-        matrix = np.array(vectors, dtype=np.float32)
-        if np.isfinite(matrix).all():
-            return matrix
-    raise InputError("a vector holds NaN, infinity or a number too large for float32")
-
-
 class _FileRows:
     """The rows that name files, as a table with a column for each key."""
 
@@ -388,3 +323,116 @@ def _cell(value: Any) -> str:
         # pandas writes NaN for nothing. 1.10 has lost its spelling, so it cannot be a tag.
         return "" if math.isnan(value) else str(int(value)) if value in (0, 1) else _cell([value])
     return "" if value is None else str(value).strip()
+
+
+def _parse(text: str, *, pack: bool = False) -> Any:
+    """Errors give the cause alone.
+
+    With `pack`, the inner objects are bytes until they are `unpacked`, since as dictionaries they
+    take ten times the memory of their text.
+    """
+    _check_nesting(text)
+    try:
+        value = json.loads(text, object_pairs_hook=_packed if pack else _object, strict=False)
+    except json.JSONDecodeError as error:
+        line = f"line {error.lineno}, " if "\n" in text.strip() else ""
+        raise InputError(f"not valid JSON ({error.msg}: {line}column {error.colno})") from error
+    except ValueError as error:
+        raise InputError("a number has thousands of digits") from error
+    return marshal.loads(value) if isinstance(value, bytes) else value
+
+
+def _unpacked(value: Any) -> Any:
+    value = marshal.loads(value) if isinstance(value, bytes) else value
+    if isinstance(value, dict):
+        return {key: _unpacked(inner) for key, inner in value.items()}
+    return list(map(_unpacked, value)) if isinstance(value, list) else value
+
+
+def _packed(pairs: list[tuple[str, Any]]) -> bytes:
+    # Version 2 gives equal values equal bytes.
+    return marshal.dumps(_object([pair for pair in pairs if pair[0] not in _BULK]), 2)
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values = dict(pairs)
+    if len(values) < len(pairs):
+        seen: dict[str, Any] = {}
+        for key, value in pairs:
+            if seen.setdefault(key, value) != value:
+                raise InputError(f"the key {shown(key)} is given twice")
+    return values
+
+
+def _check_nesting(text: str) -> None:
+    if text.count("[") + text.count("{") <= limits.NESTING:
+        return
+    data = text.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
+    outside = _STRING.sub(b"", data.translate(None, _NOT_STRUCTURE).replace(b'""', b""))
+    steps = np.frombuffer(outside.translate(_STEPS), dtype=np.int8)
+    # int8 overflows, but only after the running depth has passed the limit.
+    if steps.cumsum(dtype=np.int8).max(initial=0) > limits.NESTING:
+        raise InputError(f"nested more than {limits.NESTING} levels deep")
+
+
+def _is_coco(document: Any) -> bool:
+    keys = document.keys() if isinstance(document, dict) else set()
+    return "images" in keys and bool(keys & {"annotations", "categories"})
+
+
+def _coco_items(path: Path, document: Any) -> Iterator[Item | Problem]:
+    """Each image, tagged with the categories of its annotations."""
+    file, names = printable(path), _category_names(document)
+    if document.get("annotations") and not names:
+        raise InputError("has no 'categories'. Use COCO's instances file, not its captions.")
+    counts = Counter(_field(image, "id") for image in _section(document, "images"))
+    categories: dict[str, list[str]] = defaultdict(list)
+    for number, annotation in enumerate(_section(document, "annotations"), 1):
+        owner = _field(annotation, "image_id")
+        if owner not in counts or not owner:
+            yield Problem(f"{file}, annotation {number}", f"no image has the id {shown(owner)}")
+            continue
+        parts = list(_section(annotation, "segments_info")) or [annotation]
+        categories[owner] += (_field(part, "category_id") for part in parts)
+    locator = Locator(path, _image_folders(path))
+    for number, image in enumerate(_section(document, "images"), 1):
+        place, key = f"{file}, image {number}", _field(image, "id")
+        try:
+            if not key or counts[key] > 1:
+                raise InputError("its 'id' is missing, or another image has it too")
+            if unknown := [c for c in categories[key] if c not in names]:
+                raise InputError(f"no named category has the id {shown(unknown[0])}")
+            tags = clean_tags(names[c] for c in categories[key])
+            yield Item(place, tags, locator.locate(_field(image, "file_name")))
+        except InputError as error:
+            yield Problem(place, str(error))
+
+
+def _category_names(document: Any) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for category in _section(document, "categories"):
+        key, name = _field(category, "id"), _field(category, "name")
+        if key and name and names.setdefault(key, name) != name:
+            raise InputError(f"two categories have the id {shown(key)}")
+    return names
+
+
+def _section(document: dict[str, Any], key: str) -> Iterator[dict[str, Any]]:
+    entries = document.get(key) or []
+    if not isinstance(entries, list) or not all(isinstance(e, bytes | dict) for e in entries):
+        raise InputError(f"{key!r} must be a list of objects, as in COCO")
+    return map(_unpacked, entries)
+
+
+def _field(entry: dict[str, Any], key: str) -> str:
+    value = entry.get(key)
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return str(value).strip() if type(value) in (str, int) else ""
+
+
+def _image_folders(path: Path) -> tuple[Path, ...]:
+    """Where COCO itself and the labelling tools put the images of 'instances_val2017.json'."""
+    split = path.stem.rpartition("_")[2]
+    names = (split, f"images/{split}", "images", "data", "")
+    return tuple(base / name for base in (path.parent, path.parent / "..") for name in names)

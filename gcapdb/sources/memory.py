@@ -4,16 +4,22 @@ pandas is known by its methods, and never imported.
 """
 
 import io
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Collection, Iterable, Mapping, Set
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from gcapdb import limits
 from gcapdb.errors import InputError
+from gcapdb.images import BLOB, REGION, Region
 from gcapdb.sources import Row
 from gcapdb.sources.columns import ID, IMAGE, heading, is_named
+from gcapdb.sources.table import check_region_count
+from gcapdb.vocabulary import shown, storable
 
 
 def is_frame(value: object) -> bool:
@@ -79,6 +85,79 @@ def as_image(pixels: Any) -> Image.Image:
     with translated_errors():
         pixels.load()
     return pixels
+
+
+def as_json(value: Any, depth: int = 0) -> Any:
+    """A Python value as JSON would hold it."""
+    if depth > limits.NESTING:
+        raise InputError(f"nested more than {limits.NESTING} levels deep")
+    if hasattr(value, "tolist"):  # numpy's arrays and numbers
+        value = value.tolist()
+    if value is None or type(value) in (str, int, bool) or isinstance(value, float):
+        return value
+    if isinstance(value, str):
+        return str.__str__(value)  # the text itself, also of an Enum
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, Mapping):
+        return {str(key): as_json(inner, depth + 1) for key, inner in value.items()}
+    if isinstance(value, bytes) or hasattr(value, "getpixel"):
+        return [None]  # pixels are neither a name nor a tag, and under other keys they are unused
+    if isinstance(value, Iterable):
+        values = [as_json(inner, depth + 1) for inner in value]
+        return sorted(values, key=str) if isinstance(value, set | frozenset) else values
+    return str(value)
+
+
+def as_regions(value: Any) -> tuple[Region, ...]:
+    """`value` is a list of vectors, one vector, or a map from modality to either."""
+    regions: list[Region] = []
+    for modality, vectors in (value if isinstance(value, Mapping) else {REGION: value}).items():
+        named = isinstance(modality, str) and storable(modality, "modality").strip()
+        if not named or modality == BLOB:
+            raise InputError(f"{shown(str(modality))} cannot name a modality. Choose another name.")
+        if not _is_sequence(vectors):
+            raise InputError("'regions' must hold lists of numbers, such as [[0.1, 0.2]]")
+        vectors = np.asarray(vectors) if hasattr(vectors, "__array__") else list(vectors)
+        if len(vectors) and not _is_sequence(vectors[0]):
+            vectors = [vectors]
+        check_region_count(len(regions) + len(vectors))
+        found = [_numbers(vector) for vector in vectors]
+        if len(lengths := sorted(set(map(len, found)))) > 1:
+            raise InputError(
+                f"the {shown(modality)} vectors differ in length ({lengths[0]} and {lengths[-1]})"
+            )
+        regions += (Region(vector, modality) for vector in _float32(found))
+    return tuple(regions)
+
+
+def _is_sequence(value: Any) -> bool:
+    iterable = isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
+    return iterable and not isinstance(value, str | bytes | Mapping | Set)
+
+
+def _numbers(numbers: Any) -> Collection[Any]:
+    numeric = isinstance(numbers, np.ndarray) and numbers.ndim == 1 and numbers.dtype.kind in "biuf"
+    if not numeric:
+        numbers = list(numbers) if _is_sequence(numbers) else []
+        for kind in set(map(type, numbers)):
+            if kind is bool or not issubclass(kind, Real):
+                odd = next(n for n in numbers if type(n) is kind)
+                found = "null or NaN" if odd is None else shown(str(odd))
+                raise InputError(f"the vectors hold {found} where a number belongs")
+    if not len(numbers):
+        raise InputError("a vector must be a list of one or more numbers")
+    if len(numbers) > limits.VECTOR_LENGTH:
+        raise InputError(f"a vector has more than {limits.VECTOR_LENGTH:,} numbers")
+    return numbers
+
+
+def _float32(vectors: list[Collection[Any]]) -> np.ndarray:
+    with suppress(OverflowError), np.errstate(over="ignore"):
+        matrix = np.array(vectors, dtype=np.float32)
+        if np.isfinite(matrix).all():
+            return matrix
+    raise InputError("a vector holds NaN, infinity or a number too large for float32")
 
 
 def frame_rows(frame: Any, *, numbered: bool = False) -> Iterable[Row]:

@@ -1,102 +1,37 @@
-"""Tables as people save them -> items. A workbook's sheet and JSON rows become tables too."""
+"""A table -> items: the tags of each row, and the rows of each image together."""
 
-import csv
 import os
 import re
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache, partial
-from itertools import chain, islice, tee
+from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from gcapdb import limits
-from gcapdb.cells import unguarded
 from gcapdb.errors import InputError
-from gcapdb.files import check_size, guess_encoding, printable, read_lines
 from gcapdb.images import BLOB, Item, Problem, Region
-from gcapdb.media import is_image_name
 from gcapdb.sources import ReadOptions, facet_values
-from gcapdb.sources.columns import Columns, choose_columns, find_table, header_score, heading
+from gcapdb.sources.columns import (
+    Columns,
+    Packed,
+    Table,
+    TableRow,
+    choose_columns,
+    heading,
+    read_flag,
+)
 from gcapdb.sources.folder import Locator
-from gcapdb.sources.rows import HEAD_ROWS, Packed, Table, TableRow, read_flag
-from gcapdb.sources.separators import list_separator, split_cell
-from gcapdb.vocabulary import clean_tags, shown, split_tags, storable
+from gcapdb.vocabulary import LEVEL, TAG_LIST, clean_tags, shown, split_tags, storable, term_key
 
-_DELIMITERS = ",;\t| "
 _EXPORTED = {"image", "tags", "width", "height", "rejected"}  # the headings of `gcapdb export`
 
-
-def read_delimited(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
-    check_size(path.stat().st_size)
-    lines = partial(read_lines, path, options.encoding or guess_encoding(path))
-    if declared := re.fullmatch(r'"?sep=([^"\n])"?\s*', next(lines(), ""), re.IGNORECASE):
-        delimiter = declared[1]
-    else:
-        top, locator = list(islice(filter(str.strip, lines()), HEAD_ROWS)), Locator(path)
-        delimiter = max(_DELIMITERS, key=lambda d: _fit(top, d, locator, options))
-    rows = _rows(lines(), delimiter, printable(path))
-    table = find_table(islice(rows, bool(declared), None), options)
-    if not table.header and table.rows and all(row.fault for row in table):
-        raise InputError(f"no row can be read: {next(iter(table)).fault}")
-    return table_items(path, table, options)
-
-
-def _fit(lines: list[str], delimiter: str, locator: Locator, options: ReadOptions) -> tuple:
-    """How well a delimiter explains the top of the file: by its header, then by files found."""
-    header = find_table(_rows(lines, delimiter, ""), options).header
-    names = [_image_names(line, delimiter) for line in lines]
-    files = sum(any(map(locator.found, line)) for line in names)
-    if delimiter == " ":  # it finds headings in any title, so it has to find more files
-        return files > 0, 0, files, False, 0
-    return files > 0, header_score(header, options), files, len(header) > 1, sum(map(bool, names))
-
-
-def _image_names(line: str, delimiter: str) -> list[str]:
-    # The line may end inside a quoted cell, so its quotes are not parsed.
-    cells = (unguarded(cell.strip()).strip('"') for cell in line.split(delimiter, limits.COLUMNS))
-    return [cell for cell in cells if is_image_name(cell)][:5]
-
-
-def _rows(text: Iterable[str], delimiter: str, file: str) -> Iterator[TableRow]:
-    """A row that cannot be read costs only its first line."""
-    (lines,) = tee(enumerate(text, 1), 1)
-    for number, line in lines:
-        cells, used, fault = list[str](), 1, None
-        if len(line) > limits.LINE_BYTES:
-            fault = f"longer than the limit of {limits.LINE_BYTES // 2**20} MiB for a line"
-        elif '"' in line or delimiter == " ":
-            try:
-                cells, used = _quoted(line, (ahead for _, ahead in tee(lines)[1]), delimiter)
-            except csv.Error as error:
-                fault = 'a quote is not closed, or text follows it. Write "" for a quote in a cell.'
-                if "limit" in str(error):
-                    fault = f"a quoted cell has more than {csv.field_size_limit():,} characters"
-        else:
-            cells = line.split(delimiter, limits.COLUMNS)
-        if len(cells) > limits.COLUMNS:
-            cells, used, fault = [], 1, f"more than {limits.COLUMNS:,} cells in one row"
-        for _ in range(used - 1):
-            next(lines)
-        cells = list(map(str.strip, cells))
-        if "'" in line or '"' in line:
-            cells = list(map(unguarded, cells))
-        yield TableRow(f"{file}, line {number}", cells, fault)
-
-
-def _quoted(line: str, following: Iterator[str], delimiter: str) -> tuple[list[str], int]:
-    """The cells, and the number of lines that they take."""
-
-    def parse(source: Iterable[str]) -> tuple[list[str], int]:
-        reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=True)
-        return next(reader, []), reader.line_num
-
-    try:
-        return parse(islice(chain([line], following), limits.TAGS_PER_IMAGE))
-    except csv.Error:
-        return parse([re.sub(f'" +(?={re.escape(delimiter)}|$)', '"', line)])
+_COMMA = re.compile(r"(?<!\d),|,(?!\d)")  # not the one in '1,5'
+_RARE = 0.2  # cells like 'Smith, John' are names if their share is below this
+_PROOF = 3  # cells whose parts change places. Fewer may be a hierarchy that uses a word twice
 
 
 def table_items(path: Path | None, table: Table, options: ReadOptions) -> Iterator[Item | Problem]:
@@ -148,7 +83,7 @@ class _TagReader:
         self.spills = False  # whether the cells after the last named column are more tags
         if columns.flags or not columns.tags:
             return
-        self._separator = separator or list_separator(
+        self._separator = separator or _list_separator(
             chain.from_iterable(map(self._cells, table)),
             one_each=self._one_each(),
             hierarchical=_is_export(table)
@@ -266,3 +201,114 @@ def blob_regions(tokens: Sequence[str]) -> tuple[Region, ...]:
 def check_region_count(count: int) -> None:
     if count > limits.REGIONS_PER_ITEM:
         raise InputError(f"more than the limit of {limits.REGIONS_PER_ITEM:,} regions in one image")
+
+
+def split_cell(cell: str, separator: str, alone: bool) -> list[str]:
+    """A cell that is read `alone`, as a JSON row's is, may have commas in a list without them."""
+    mark = _mark(cell)
+    own = alone and mark == "," and not _is_name(cell)
+    return split_tags(cell, mark if own or mark == separator else ";")
+
+
+def _list_separator(
+    texts: Iterable[str], *, one_each: bool, hierarchical: bool, alone: bool
+) -> str:
+    """The first of ; , and | that the cells have between tags, and not inside a name or a path.
+
+    All cells count alike, so their order cannot matter. If each is one tag, it is a semicolon.
+    `one_each` says that an image may have several cells. With `alone`, each cell has a meaning by
+    itself, which holds unless other cells speak against it.
+    """
+    cells: dict[str, Counter[str]] = {mark: Counter() for mark in (";", ",", LEVEL, "")}
+    for text in texts:
+        if text and not TAG_LIST.match(text):
+            cells[_mark(text)][text] += 1
+    found = ";" if cells[";"] else ""
+    for mark in ",", LEVEL:
+        signs = _Signs(cells, mark)
+        inside = (one_each and not signs.usual) if mark == "," else (one_each or hierarchical)
+        if inside or not cells[mark]:
+            continue
+        divides = signs.alone() if alone else signs.commas() if mark == "," else signs.bars()
+        if not found:
+            doubt = divides is None
+            found = mark if divides else ""
+        else:  # a few stray cells are single tags, but a second way of writing lists is a doubt
+            many = cells[mark].total() >= cells[found].total()
+            doubt = not alone and bool(signs.moved or many) and bool(divides or signs.plain)
+        if doubt:
+            raise _unclear(min(signs.moved or cells[mark]), mark)
+        if alone and signs.plain:
+            return found or ";"
+    if not (found or one_each or hierarchical):
+        _refuse_other_lists([text for each in cells.values() for text in each])
+    return found or ";"
+
+
+class _Signs:
+    """Whether the cells that have one mark are lists. Each verdict is None if it is unclear."""
+
+    def __init__(self, cells: dict[str, Counter[str]], mark: str) -> None:
+        self.texts, self.singles = cells[mark], cells[""]
+        self.share = self.texts.total() / max(sum(each.total() for each in cells.values()), 1)
+        self.usual = self.share > 0.5
+        self.plain = {text for text in self.texts if mark == "," and not _is_name(text)}
+        # Tags change places from cell to cell, or stand alone. A name's or a path's parts do not.
+        self.starts, singles = _keys(t.partition(mark)[0] for t in self.texts), _keys(self.singles)
+        self.moved = [text for text in self.texts if _keys(text.split(mark)[1:]) & self.starts]
+        self.shared = any(_keys(text.split(mark)[1:]) & singles for text in self.texts)
+        self.proven = self.usual and len(self.moved) >= _PROOF
+
+    def commas(self) -> bool | None:
+        lower = any(text[0].islower() for text in self.singles)  # then capitals show a name
+        names = (self.share < _RARE or (lower and not self.usual)) and not self.shared
+        if self.moved or 2 * len(self.plain) > len(self.texts) or (self.plain and not names):
+            return True
+        return False if names and not self.plain else None
+
+    def bars(self) -> bool | None:
+        lower = all(map(str.islower, self.texts))
+        if self.moved or self.shared:
+            return True if lower or self.proven else None
+        if len(self.starts) < len(self.texts):
+            return False  # the few roots of a hierarchy recur
+        return None if lower or (self.usual and len(self.texts) > 1) else False
+
+    def alone(self) -> bool | None:
+        if self.proven:
+            return True
+        return False if self.plain.issuperset(self.moved) else None
+
+
+def _keys(texts: Iterable[str]) -> set[str]:
+    return set(map(term_key, texts)) - {""}
+
+
+def _mark(cell: str) -> str:
+    """The character that may divide the cell: the first that it has of ; , and |."""
+    if ";" in cell or "\n" in cell:
+        return ";"
+    return "," if _COMMA.search(cell) else LEVEL if LEVEL in cell else ""
+
+
+def _is_name(text: str) -> bool:
+    """Whether it is written as 'Smith, John' is."""
+    return text.count(", ") == text.count(",") == 1 and not any(
+        part[:1].islower() for part in text.split(", ")
+    )
+
+
+def _refuse_other_lists(texts: list[str]) -> None:
+    for mark in ("\t", "；", "，", "、", " / ", "/", " "):
+        if marked := [text for text in texts if mark in text]:
+            # A few words in many combinations are lists, not that many different terms.
+            combined = len(texts) > len(_keys(part for text in texts for part in text.split(mark)))
+            if combined or (mark not in ("/", " ") and 2 * len(marked) >= len(texts)):
+                raise _unclear(min(marked), mark)
+
+
+def _unclear(cell: str, separator: str) -> InputError:
+    return InputError(
+        f"{shown(cell)} may be one tag or several. "
+        f"Give `separator={separator!r}` to split it, or `separator=';'` to keep it whole."
+    )
