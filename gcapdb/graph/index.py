@@ -290,9 +290,18 @@ class Index:
 
 def _on_all_cores(search: Callable[[slice], None], count: int, size: int = BATCH) -> None:
     """A batch on each. FAISS's own threads would spin between products, as those of BLAS do."""
-    cores = faiss.omp_get_max_threads()
-    with one_thread(), ThreadPoolExecutor(cores, "", faiss.omp_set_num_threads, (1,)) as pool:
-        list(pool.map(search, slices(count, size)))
+    cores, batches = faiss.omp_get_max_threads(), slices(count, size)
+
+    def alone(batch: slice) -> None:
+        before = faiss.omp_get_max_threads()
+        faiss.omp_set_num_threads(1)
+        try:
+            search(batch)
+        finally:
+            faiss.omp_set_num_threads(before)
+
+    with one_thread(), ThreadPoolExecutor(cores) as pool:
+        list((pool.map if min(cores, len(batches)) > 1 else map)(alone, batches))
 
 
 def _by_value(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

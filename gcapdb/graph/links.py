@@ -148,7 +148,7 @@ class Space:
         unknown = places == NOBODY
         for batch in self._batches(np.flatnonzero(~unknown)):
             old = known.links.take(places[batch])
-            near = current[old.near]
+            near = current.take(old.near)
             links.put(batch, Links(near, old.distance))
             unknown[batch] = (near == GONE).any(axis=1)
         if len(entrants):
