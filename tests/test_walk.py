@@ -61,7 +61,7 @@ def test_fast_solvers_stay_within_a_thousandth(k, restart, weighted):
         assert errors(graph.walk.by_power(queries, group), true).max() < 1e-3
 
 
-def test_past_the_memory_budget_there_is_no_table_and_the_top_five_agree(monkeypatch):
+def test_past_the_memory_budget_of_the_table_the_top_five_agree(monkeypatch):
     monkeypatch.setattr(walk, "TABLE_BYTES", 0)
     graph, _ = random_graph(600, 10, 0.8, weighted=True)
     queries = graph.attach(graph.scale(corpus(random_rows(60, seed=7, terms=20))))
@@ -69,7 +69,16 @@ def test_past_the_memory_budget_there_is_no_table_and_the_top_five_agree(monkeyp
         np.argsort(-graph.walk.scores(queries, exact=exact))[:, :5] for exact in (False, True)
     )
     assert np.mean([np.isin(one, other) for one, other in zip(found, true)]) >= 0.99
-    assert "table" not in vars(graph.walk)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("restart", [0.05, 0.15, 0.4, 0.66, 0.9])
+def test_local_pushes_stay_near_a_dense_solve_at_any_restart(restart, weighted):
+    graph, queries = random_graph(150, 5, restart, weighted)
+    for image, found in enumerate(graph.walk.by_pushes(queries) / graph.walk.correction):
+        whole = queries.select(np.array([image])).onto(graph.matrix.weights).astype(float)
+        true = dense_walk(nx.from_scipy_sparse_array(whole), {graph.matrix.size}, restart)
+        assert errors(found[None], np.array([[*true.values()][: len(found)]])) < 0.02
 
 
 def test_weights_follow_the_documented_formula(file_photos):

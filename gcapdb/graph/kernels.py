@@ -92,12 +92,13 @@ def push_walks(
     importance: np.ndarray,
     tolerance: float,
     arrived: np.ndarray,
-    is_image: np.ndarray,
+    left: float,
 ) -> np.ndarray:
     """The net flow along each link into the core, for one walk from each `group` images.
 
     The flows' errors, weighted by the `importance` of their nodes, stay within `tolerance` of their
-    total. If `arrived` has a column for each term, walks end at terms, and are counted there.
+    total. Given `left`, the residuals also end below that share of the total, and the visits to each
+    term are counted in `arrived`.
     """
     state, links = scratch.state, queries.links
     flow = np.zeros(len(links.data))
@@ -111,7 +112,7 @@ def push_walks(
             seen = _see(scratch, seen, node)
             state[node, DEGREE] += links.data[edge]
             capacity += links.data[edge] * importance[node]
-        pushed = capacity > 0
+        pushed, share = capacity > 0, tolerance * restart / (1 - restart)
         while pushed:
             for image in range(walk * group, (walk + 1) * group):
                 _solve_image(state, queries, image, restart, x)
@@ -122,10 +123,12 @@ def push_walks(
                     back = state[node, X] + state[node, RESIDUAL] / state[node, DEGREE]
                     flow[edge] = links.data[edge] * ((1 - restart) * x[region] - back)
                     total += flow[edge] * importance[node]
-            epsilon = max(tolerance * restart / (1 - restart) * total / capacity, 1e-18)
-            seen, pushed = _drain(weights, scratch, seen, ends, restart, epsilon, arrived.shape[1])
-        if arrived.shape[1]:
-            _collect(weights, scratch, seen, restart, arrived[walk], is_image)
+            epsilon = max(share * total / capacity, 1e-18)
+            seen, pushed = _drain(weights, scratch, seen, ends, restart, epsilon)
+            if left and not pushed and state[scratch.seen[:seen], RESIDUAL].sum() > left * total:
+                pushed, share = epsilon > 1e-18, share / 2
+        if left:
+            _collect(weights, scratch, seen, restart, arrived[walk])
         for node in scratch.seen[:seen]:
             state[node, RESIDUAL] = state[node, X] = state[node, MARK] = 0
         for node in ends:
@@ -174,9 +177,8 @@ def _drain(
     ends: np.ndarray,
     restart: float,
     epsilon: float,
-    sinks: int,
 ) -> tuple[int, bool]:
-    """Pushes until no node past the first `sinks` is over `epsilon`. Tells whether any was."""
+    """Pushes until no node is over `epsilon`. Tells whether any was."""
     state, queue, visited = scratch.state, scratch.queue, scratch.seen
     indptr, indices, data = weights
     head, tail = 0, 0
@@ -184,7 +186,7 @@ def _drain(
     for nodes in (ends, visited[:seen]):
         for node in nodes:
             over = state[node, RESIDUAL] > epsilon * state[node, DEGREE]
-            if over and state[node, MARK] != QUEUED and node >= sinks:
+            if over and state[node, MARK] != QUEUED:
                 state[node, MARK] = QUEUED
                 queue[tail] = node
                 tail += 1
@@ -204,7 +206,7 @@ def _drain(
             visited[seen] = other
             seen += mark == UNSEEN
             state[other, MARK] = max(mark, SEEN)
-            if residual > epsilon * state[other, DEGREE] and mark != QUEUED and other >= sinks:
+            if residual > epsilon * state[other, DEGREE] and mark != QUEUED:
                 state[other, MARK] = QUEUED
                 queue[tail] = other
                 tail = tail + 1 if tail + 1 < len(queue) else 0
@@ -212,21 +214,14 @@ def _drain(
 
 
 @compiled(fastmath=True)
-def _collect(
-    weights: Rows,
-    scratch: Scratch,
-    seen: int,
-    restart: float,
-    terms: np.ndarray,
-    is_image: np.ndarray,
-) -> None:
-    """Counts what has reached the terms, or the images, from which it goes on to them."""
+def _collect(weights: Rows, scratch: Scratch, seen: int, restart: float, terms: np.ndarray) -> None:
+    """The visits to the terms, with those that the residuals make in one more step."""
+    state = scratch.state
     for node in scratch.seen[:seen]:
-        residual = scratch.state[node, RESIDUAL]
         if node < len(terms):
-            terms[node] += residual
-        elif is_image[node]:
-            step = (1 - restart) * residual / scratch.state[node, DEGREE]
-            for edge in range(weights.indptr[node], weights.indptr[node + 1]):
-                if weights.indices[edge] < len(terms):
-                    terms[weights.indices[edge]] += step * weights.data[edge]
+            terms[node] += state[node, RESIDUAL] + state[node, X] * state[node, DEGREE]
+            continue
+        step = (1 - restart) * state[node, RESIDUAL] / state[node, DEGREE]
+        for edge in range(weights.indptr[node], weights.indptr[node + 1]):
+            if weights.indices[edge] < len(terms):
+                terms[weights.indices[edge]] += step * weights.data[edge]

@@ -100,13 +100,6 @@ class Matrix:
         """For a region or facet, the part of a walk there that reaches each term of its images."""
         return self.onward * (self._to_images @ self.onward[self.image_node[self.images]])
 
-    @cached_property
-    def between_terms(self) -> sparse.csr_array:
-        """Terms × terms: a walk's step from each column's term, through an image, to each row's."""
-        through = self.tags.T @ _rows_times(self.tags, self.onward[self.image_node[self.images]])
-        loops = sparse.diags_array(_without_edges(self.corpus).astype(np.float32))
-        return (through + loops).multiply(self.onward[: self.terms]).tocsr()
-
     def votes(self, query: Attachment) -> np.ndarray:
         """Images × terms: the share of the tagged images reached in one link that have the term."""
         outflow = query.to_regions @ _rows_times(

@@ -12,11 +12,12 @@ import numpy as np
 from scipy import sparse
 
 from gcapdb.graph.kernels import Queries, Rows, Scratch, push_walks, sweep
-from gcapdb.graph.matrix import Attachment, Matrix
+from gcapdb.graph.matrix import Attachment
 from gcapdb.graph.power import ROUNDS, TOLERANCE
 
 TABLE_SHARE = 0.1  # of the tolerance; the pushes get the rest
-LOCAL_TOLERANCE = 1e-5  # for walks with no table; docs/accuracy.md has the agreement it gives
+LOCAL_TOLERANCE = 1e-5  # of the flows, for walks with no table
+LEFT = 0.02  # the share of such a walk that is not followed, and roughly the error of its scores
 
 
 class Pusher:
@@ -57,9 +58,7 @@ class Pusher:
         """Walks × nodes: s for each `group` images, restarting at them or at `region_start`."""
         queries = _queries(query, group, region_start)
         importance = self._even if importance is None else importance
-        flow = self._push(
-            queries, group, importance, tolerance, np.zeros((0, 0)), np.zeros(0, bool)
-        )
+        flow = self._push(queries, group, importance, tolerance, np.zeros((0, 0)), 0.0)
         entries = (
             flow.astype(np.float32),
             query.links.indices,
@@ -67,23 +66,14 @@ class Pusher:
         )
         return sparse.csr_array(entries, (query.images // group, len(self.degree)))
 
-    def local_scores(self, matrix: Matrix, query: Attachment, group: int = 1) -> np.ndarray:
-        """Term scores with no table, in a time that does not grow with the graph.
+    def local_scores(self, query: Attachment, group: int = 1) -> np.ndarray:
+        """Term scores with no table, from the part of the graph that most of the walk stays in.
 
-        Pushing on from a term would visit every image that has it. So walks stop at terms, and
-        go on from there by co-occurrence alone: term, image, term.
+        The lower the restart probability, the larger is that part.
         """
         arrived = np.zeros((query.images // group, self.terms))
-        is_image = np.zeros(matrix.size, bool)
-        is_image[matrix.image_node[matrix.images]] = True
-        queries = _queries(query, group, None)
-        self._push(queries, group, self._even, LOCAL_TOLERANCE, arrived, is_image)
-        step = arrived.T
-        scores = step.copy()
-        for _ in range(2):
-            step = matrix.between_terms @ step
-            scores += step
-        return scores.T
+        self._push(_queries(query, group, None), group, self._even, LOCAL_TOLERANCE, arrived, LEFT)
+        return arrived
 
     def _push(
         self,
@@ -92,7 +82,7 @@ class Pusher:
         importance: np.ndarray,
         tolerance: float,
         arrived: np.ndarray,
-        is_image: np.ndarray,
+        left: float,
     ) -> np.ndarray:
         with self._scratch_lock:
             return push_walks(
@@ -104,7 +94,7 @@ class Pusher:
                 importance,
                 tolerance,
                 arrived,
-                is_image,
+                left,
             )
 
 

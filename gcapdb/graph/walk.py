@@ -91,7 +91,7 @@ class Walk:
         return scores * (1 + gains)
 
     def by_pushes(self, query: Attachment, group: int = 1) -> np.ndarray:
-        return self.pusher.local_scores(self.matrix, query, group) * self.correction
+        return self.pusher.local_scores(query, group) * self.correction
 
     def by_power(self, query: Attachment, group: int = 1, *, exact: bool = False) -> np.ndarray:
         scores = np.zeros((query.images // group, self.matrix.terms))
