@@ -97,8 +97,8 @@ def push_walks(
     """The net flow along each link into the core, for one walk from each `group` images.
 
     The flows' errors, weighted by the `importance` of their nodes, stay within `tolerance` of their
-    total. Given `left`, the residuals also end below that share of the total, and the visits to each
-    term are counted in `arrived`.
+    total. Given `left`, the residuals also end below that share of the total, and the visits to
+    each term are counted in `arrived`.
     """
     state, links = scratch.state, queries.links
     flow = np.zeros(len(links.data))
