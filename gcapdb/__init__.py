@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from gcapdb.images import Problem, Region
     from gcapdb.queries.duplicates import Duplicate
     from gcapdb.queries.explain import Evidence, Explanation, Pair
-    from gcapdb.queries.matrices import LabelledMatrix
+    from gcapdb.queries.interop import LabelledMatrix
     from gcapdb.queries.suggest import Doubt
     from gcapdb.ranking import Place, Ranking, Scored
     from gcapdb.replica.lookup import StoredImage
@@ -71,7 +71,7 @@ _HOMES = {
     "Explanation": "queries.explain",
     "Extractor": "features",
     "GCap": "estimator",
-    "LabelledMatrix": "queries.matrices",
+    "LabelledMatrix": "queries.interop",
     "Modality": "settings",
     "Pair": "queries.explain",
     "Place": "ranking",

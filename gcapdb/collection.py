@@ -23,7 +23,7 @@ from gcapdb.graph.corpus import Only
 from gcapdb.images import Pixels, Region
 from gcapdb.methods import Choices, MethodOptions, named_methods
 from gcapdb.progress import Progress, log
-from gcapdb.queries import caption, interop, matrices
+from gcapdb.queries import caption, interop
 from gcapdb.queries.duplicates import Duplicate, duplicates
 from gcapdb.queries.explain import Explanation, explain
 from gcapdb.queries.find import (
@@ -37,10 +37,9 @@ from gcapdb.queries.find import (
     selected_ids,
     subfolders,
 )
-from gcapdb.queries.groups import stacks, varied_groups
 from gcapdb.queries.inputs import Inputs, Picture, Skipped
-from gcapdb.queries.matrices import LabelledMatrix
-from gcapdb.queries.similar import Find, Query, similar, with_places
+from gcapdb.queries.interop import LabelledMatrix
+from gcapdb.queries.similar import Find, Query, similar, stacks, varied_groups, with_places
 from gcapdb.queries.suggest import Doubt, Suggester
 from gcapdb.ranking import Ranking
 from gcapdb.replica import lookup
@@ -342,13 +341,13 @@ class Collection:
     ) -> LabelledMatrix:
         """Images × terms: what captions are the top of, for these images or all stored ones."""
         inputs = self._untagged(options, skipped)
-        return matrices.scores(inputs, images, method, MethodOptions(exact, blobs))
+        return interop.scores(inputs, images, method, MethodOptions(exact, blobs))
 
     def translation_table(
         self, method: str = "corr", *, blobs: int | None = None
     ) -> LabelledMatrix:
         """Terms × blobs: each column estimates the probability of a term, given that blob."""
-        return matrices.translation_table(self._replica, method, MethodOptions(blobs=blobs))
+        return interop.translation_table(self._replica, method, MethodOptions(blobs=blobs))
 
     def evaluate(
         self,
@@ -549,7 +548,7 @@ class Collection:
         self, *images: Source | Picture, modality: str | None = None
     ) -> LabelledMatrix:
         """Regions × numbers: one modality's raw vectors, of these images or all stored ones."""
-        return matrices.region_vectors(self._inputs, images, modality)
+        return interop.region_vectors(self._inputs, images, modality)
 
     def thumbnail(self, image: Picture, *, side: int = 480) -> bytes | None:
         """A JPEG of a stored image, by its id, or of one in memory; None if there is no picture."""

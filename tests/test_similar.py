@@ -8,7 +8,7 @@ from made_up import COLOURS, dense_walk, draw, layer, paper_graph, random_rows, 
 from PIL import Image
 
 import gcapdb
-from gcapdb.queries import search
+from gcapdb.queries import relevance
 from gcapdb.queries.interop import write_graphml
 
 ROWS = random_rows(30)
@@ -61,7 +61,7 @@ def test_untagged_images_are_scored_as_if_each_were_attached_alone(paper):
 
 
 def test_the_shortlist_keeps_the_best_untagged_images(file_photos, monkeypatch):
-    monkeypatch.setattr(search, "SHORTLIST", 1)
+    monkeypatch.setattr(relevance, "SHORTLIST", 1)
     file_photos.add(ROWS, random_rows(200, 3, prefix="u", tagged=False), preset="paper")
     found, true = (
         file_photos.similar(term="t1", only="untagged", top=3, exact=exact)
