@@ -35,7 +35,7 @@ CHANGED_SHARE = 1 / 16  # of the members, past which an index is built again
 
 # FAISS turns to BLAS at this many query numbers. Its own default is up to four times slower here.
 # Older releases count whole queries instead, and have a low default that must stay.
-faiss.cvar.distance_compute_blas_threshold = min(faiss.cvar.distance_compute_blas_threshold, 4_096)
+faiss.cvar.distance_compute_blas_threshold = min(faiss.cvar.distance_compute_blas_threshold, 1_024)
 
 
 def is_large(members: int, queries: int, width: int) -> bool:
