@@ -50,15 +50,14 @@ from gcapdb.settings import FEATURES, Modalities, Overrides
 from gcapdb.sources import ReadOptions, Source, memory
 from gcapdb.sources.keyword_list import keyword_list
 from gcapdb.store import open_store
-from gcapdb.store.protocol import REJECTED, Counts, Header, ImageRecord, Store, Verdict
-from gcapdb.sync import apply, rebuild, verdicts
+from gcapdb.store.protocol import REJECTED, Counts, Header, Store, Verdict
+from gcapdb.sync import apply, rebuild
 from gcapdb.sync import terms as edit_terms
 from gcapdb.sync.apply import Added
-from gcapdb.sync.edit import Decided, decide
+from gcapdb.sync.edit import Decided, Decisions, decide, lacking, tags_on
 from gcapdb.sync.publish import Published, publish
 from gcapdb.sync.undo import Undone, history, undo
-from gcapdb.sync.verdicts import Decisions
-from gcapdb.vocabulary import Lexicon, Term, find_term, term_key
+from gcapdb.vocabulary import Lexicon, Term, term_key
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -165,8 +164,8 @@ class Collection:
 
     def untag(self, image: Name, *terms: str) -> int:
         """Takes terms off an image. Neither a sync nor a suggestion brings them back."""
-        records, vocabulary = self._records(image), Lexicon(self._store.terms()).records
-        return self._decide_all(verdicts.tags_on(records, terms, vocabulary), REJECTED)
+        ids = named_ids(self._replica, [image])
+        return self._decide_all(tags_on(self._store, ids, terms), REJECTED)
 
     def accept(self, *suggestions: Ranking) -> None:
         """Turns the terms of these suggestions into tags."""
@@ -176,10 +175,8 @@ class Collection:
 
     def reject(self, image: Name, *terms: str) -> int:
         """Stops these terms from being suggested for an image."""
-        records, vocabulary = self._records(image), Lexicon(self._store.terms()).records
-        known = [record.name for record in vocabulary.values()]
-        names = [known[find_term(term, known, vocabulary)] for term in terms]
-        return self._decide_all(verdicts.lacking(records, names), REJECTED)
+        ids = named_ids(self._replica, [image])
+        return self._decide_all(lacking(self._store, ids, terms), REJECTED)
 
     def add_terms(self, *terms: str, about: str | None = None) -> list[Term]:
         """Adds terms to the vocabulary, where they stay even if no image has them.
@@ -727,11 +724,6 @@ class Collection:
 
     def _terms_among(self, keys: Container[str]) -> list[Term]:
         return [term for term in self.terms() if term_key(term.term) in keys]
-
-    def _records(self, image: Name) -> list[ImageRecord]:
-        if records := list(self._store.images(named_ids(self._replica, [image]))):
-            return records
-        raise lookup.not_stored(image)
 
     def _decide_all(self, pairs: Sequence[tuple[str, str]], verdict: Verdict) -> int:
         self.decide(dict.fromkeys(pairs, verdict))

@@ -1,6 +1,6 @@
 """What sources and extractors hand to a collection."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TypeAlias
@@ -13,9 +13,11 @@ if TYPE_CHECKING:
 REGION = "region"  # the modality of vectors that name none
 SCENE = "scene"  # one vector for the whole image
 BLOB = "blob"  # regions that come as a token and have no vector
+INSIDE = "inside"  # the place of the keywords that lie in an image's own file
+FLAT, NESTED, DIGIKAM, MACHINE = "flat", "nested", "digikam", "machine"  # the fields of a place
 
 Box = tuple[float, float, float, float]
-Held = Mapping[str, str]  # the keywords in one place, each with letters for the fields that have it
+Held = Mapping[str, Sequence[str]]  # the keywords in one place, each with the fields that have it
 Places = Mapping[str, Held | None]  # sidecars, None if without keyword fields, and then the file
 Pixels: TypeAlias = "Path | BinaryIO | Image"
 

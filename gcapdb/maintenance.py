@@ -78,7 +78,7 @@ def damaged_entries(store: Store) -> list[int]:
 
 
 def damaged_archive(store: Store) -> list[str]:
-    return [key for key, entry in store.archive().items() if archive.read(entry) is None]
+    return sorted(store.archive().keys() - archive.archived(store).keys())
 
 
 def without_clashing_aliases(store: Store) -> list[TermRecord]:

@@ -110,6 +110,10 @@ class Lexicon:
     def key(self, name: str) -> str:
         return term_key(self.resolve(name))
 
+    def term(self, name: str) -> str:
+        """As `resolve`, in the spelling that the collection has."""
+        return self.record(self.resolve(name)).name
+
     def terms(self, names: Iterable[str]) -> dict[str, str]:
         """The terms that these names stand for, by key."""
         return by_key(map(self.resolve, names))
@@ -245,6 +249,12 @@ def clean_tags(texts: Iterable[str], ignore: Sequence[str] = ()) -> tuple[str, .
     return tuple(names.values())
 
 
+def unignored(names: Iterable[str], patterns: Sequence[str]) -> list[str]:
+    """The distinct terms that no pattern matches. 'Private | *' catches 'Private|Bo' too."""
+    ignored = _matcher((*TOOL_TAGS, *patterns, *map(path_name, patterns)))
+    return [name for key, name in by_key(names).items() if not ignored.match(key)]
+
+
 def clean_term(term: str) -> str:
     """The name of a term that a person typed."""
     try:
@@ -302,6 +312,11 @@ def by_key(texts: Iterable[str]) -> dict[str, str]:
         if key := term_key(text):
             names.setdefault(key, term_name(text))
     return names
+
+
+def by_path(texts: Iterable[str]) -> dict[str, str]:
+    """As `by_key`, for keywords as a file holds them: in their plain spelling."""
+    return by_key(map(path_name, texts))
 
 
 def storable(text: str, what: str = "name", longest: int = limits.ID_CHARACTERS) -> str:

@@ -43,17 +43,17 @@ def test_the_first_write_migrates_under_another_client_and_keeps_the_captions(ol
         before = other.export(), other.caption(EXPECTED["query"], exact=True)
         assert other.info()["format"] == 1
         photos.add_terms("t1", about="the first")
-        assert other.info() == photos.info() | EXPECTED["info"] | {"format": 2, "pending": True}
+        assert other.info() == photos.info() | EXPECTED["info"] | {"format": 3, "pending": True}
         assert (other.export(), other.caption(EXPECTED["query"], exact=True)) == before
         other.add_terms("new")
         assert [term.about for term in photos.terms("t1", "new")] == ["the first", None]
         assert photos.check() == []
 
 
-def test_a_copy_of_format_1_has_format_2_and_leaves_the_original(old_db, tmp_path):
+def test_a_copy_of_format_1_has_format_3_and_leaves_the_original(old_db, tmp_path):
     with gcapdb.open(old_db) as photos, gcapdb.open(tmp_path / "copy.gcap") as copy:
         photos.copy(tmp_path / "copy.gcap")
-        assert (photos.info()["format"], copy.info()) == (1, photos.info() | {"format": 2})
+        assert (photos.info()["format"], copy.info()) == (1, photos.info() | {"format": 3})
         assert (copy.export(), copy.terms(), copy.check()) == (photos.export(), photos.terms(), [])
 
 
@@ -74,7 +74,7 @@ def test_a_first_write_that_fails_late_leaves_format_1(old_db):
         header = store.header()
         broken = [LinkRecord("i000#0", [object()], [1.0])]
         with store.writing(), pytest.raises((TypeError, ValueError, gcapdb.StoreError)):
-            store.commit(Change(replace(header, format=2, revision="next"), links=broken))
+            store.commit(Change(replace(header, format=3, revision="next"), links=broken))
         assert store.header() == header
     with gcapdb.open(old_db) as photos:
         photos.add_terms("new")

@@ -19,9 +19,11 @@ from gcapdb.store.protocol import (
     Change,
     Counts,
     FileFacts,
+    FileKeywords,
     Header,
     ImageRecord,
     LinkRecord,
+    Place,
     RegionRecord,
 )
 from gcapdb.vocabulary import TermRecord
@@ -37,9 +39,9 @@ IMAGES = [
         "b",
         verdicts={"Föhr": "accepted"},
         facets={"place": ["Wyk", HOSTILE], "lens": ["Wyk"]},
-        written=("Föhr",),
-        erased=("sand",),
-        withdrawn=("sea",),
+        withdrawn=["sea"],
+        decided={"föhr": 1_700_000_000_123_456_789},
+        keywords=FileKeywords(["sand"], ["Föhr"], places={"long": Place({"Föhr": ["flat"]})}),
         serial="serial",
     ),
 ]

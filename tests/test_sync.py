@@ -3,7 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
-from made_up import COLOURS, draw, random_rows
+from made_up import COLOURS, draw, random_rows, write_rows
 from PIL import Image
 
 import gcapdb
@@ -245,3 +245,13 @@ def test_a_list_in_place_of_arguments_gets_a_message(file_photos, method):
     with pytest.raises(gcapdb.InputError, match=r"\*"):
         getattr(file_photos, method)(["i000"])
     assert file_photos.info()["images"] == 3
+
+
+def test_an_image_that_two_lists_take_over_the_limit_of_tags_can_be_untagged(file_photos, tmp_path):
+    for name in "ab":
+        row = {"image": "x", "tags": [f"{name}{n}" for n in range(600)], "regions": [[1]]}
+        file_photos.add(write_rows(tmp_path / f"{name}.jsonl", [row]))
+    assert file_photos.untag("x", "a0") == 1
+    assert len(tags(file_photos)["x"]) == 1_199
+    with pytest.raises(gcapdb.InputError, match="more than 1,000 tags"):
+        file_photos.tag("x", "more")

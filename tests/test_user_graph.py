@@ -159,6 +159,24 @@ def test_tags_made_by_hand_and_merged_tags_keep_their_properties(library, by_han
     ]
 
 
+def test_undoing_merges_gives_each_tag_its_own_properties_back(library, by_hand):
+    def edges():
+        query = "MATCH (i:Image)-[h:HAS_TERM]->(t) RETURN i.id + t.key, properties(h)"
+        return dict(map(tuple, by_hand(query)))
+
+    library.tag("0.jpg", "dog")
+    by_hand("MATCH ()-[h:HAS_TERM]->(t) SET h.note = t.key, h[t.key] = date('2024-05-01')")
+    before = edges()
+    library.rename_term("cat", "pet")
+    library.rename_term("pet", "dog")
+    assert {"cat", "pet", "dog"} <= {*map(str, edges()["0.jpgdog"].values())} & {
+        *edges()["0.jpgdog"]
+    }
+    library.undo()
+    library.undo()
+    assert edges() == before
+
+
 def test_nothing_is_left_of_images_and_terms_that_only_gcapdb_used(library, by_hand):
     library.publish(vectors=True)
     library.remove(*library.find())

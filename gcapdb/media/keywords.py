@@ -14,12 +14,13 @@ from pathlib import Path
 from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.files import check_size, printable, read_lines
-from gcapdb.images import Held
+from gcapdb.images import DIGIKAM, FLAT, INSIDE, MACHINE, NESTED, Held
 from gcapdb.media.metadata import Embedded, companions, read_embedded, sidecars_by_place
 from gcapdb.progress import log
 from gcapdb.vocabulary import (
     LEVEL,
     by_key,
+    by_path,
     clean_tags,
     leaf,
     path_key,
@@ -65,17 +66,17 @@ class Keywords:
         return [name for key, name in self.terms().items() if key not in marked]
 
     def held(self) -> Held:
-        """Each term with letters for the fields that have it: flat, nested, digiKam's, machine."""
+        """Each term with the fields that have it."""
         flat, nested = by_path(self.flat), by_path(self.nested)
         digikam, machine, terms = by_path(self.digikam_terms()), by_path(self.machine), self.terms()
 
-        def letters(key: str) -> str:
+        def fields(key: str) -> list[str]:
             in_flat = key in terms and (key in flat or key.rpartition(LEVEL)[2] in flat)
             present = in_flat, key in nested, key in digikam, key in machine
-            return "".join(compress("fndm", present))
+            return list(compress((FLAT, NESTED, DIGIKAM, MACHINE), present))
 
         names = clean_tags([*terms.values(), *machine.values()])
-        return {name: letters(term_key(name)) for name in names}
+        return {name: fields(term_key(name)) for name in names}
 
     def people(self) -> list[str]:
         """A term for each named face: a keyword such as 'People|Ada' if there is one for Ada."""
@@ -88,10 +89,6 @@ class Keywords:
         nested = {term_key(slashed(term)): term for term in map(path_name, self.nested)}
         flat = by_key(self.flat) if self.digikam else {}
         return [nested.get(term_key(path)) or _unslashed(path, flat) for path in self.digikam]
-
-
-def by_path(texts: Iterable[str]) -> dict[str, str]:
-    return by_key(map(path_name, texts))
 
 
 def _part_keys(terms: Iterable[str]) -> set[str]:
@@ -138,7 +135,7 @@ def read_places(
     """
     files = sidecars_by_place(image)
     readers = {place: partial(_read_sidecar, path) for place, path in files.items()}
-    readers["inside"] = partial(_read_inside, image, separator, encoding)
+    readers[INSIDE] = partial(_read_inside, image, separator, encoding)
     places: dict[str, Keywords] = {}
     for place, read in readers.items():
         try:
@@ -260,9 +257,14 @@ def edited(
     removed: Iterable[str],
     replaced: Iterable[str],
     tags_list: bool,
+    kept: Collection[str],
 ) -> Keywords:
-    """The fields with terms added and removed, and every other entry as it was."""
-    new = _changed(_changed(held, (), (), replaced), tags, machine, removed)
+    """The fields with terms added and removed, and every other entry as it was.
+
+    The `kept` terms are held even if they are among the `removed`.
+    """
+    gone = [name for name in removed if path_key(name) not in by_path(kept)]
+    new = _changed(_changed(held, (), (), replaced), [*tags, *kept], machine, gone)
     if not (tags_list or held.digikam):
         return new
     # Whoever finds this field reads no other, so it must have every term.

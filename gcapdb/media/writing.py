@@ -12,7 +12,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,7 +32,6 @@ from gcapdb.media.keywords import (
     IPTC_BYTES,
     IPTC_KEYWORDS,
     Keywords,
-    by_path,
     edited,
     embedded_keywords,
     iptc_keywords,
@@ -49,7 +48,7 @@ from gcapdb.media.metadata import (
     sidecars,
 )
 from gcapdb.media.xmp import Packet, read_sidecar
-from gcapdb.vocabulary import LEVEL, by_key, clean_tags
+from gcapdb.vocabulary import LEVEL, by_key, by_path, clean_tags
 
 _SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg", "TIFF": ".tif", DeepTiff.format: ".tif"}
 _EXIFTOOL_NAMES = {
@@ -114,11 +113,13 @@ def write_sidecar(
     manager: Manager = MANAGERS["default"],
     *,
     create: bool = True,
+    kept: Mapping[str, Sequence[str]] | None = None,
 ) -> Path | None:
     """Make the image's sidecars hold its keywords, `tags` and `machine`, less `removed`.
 
     `machine` terms are marked so that `read_source` leaves them out, unless a person gave them.
     `replaced` keywords go first, so that `tags` can give them in another case.
+    `kept` has the keywords that the "long" or the "short" sidecar alone is to hold.
     Returns the first sidecar that changed, or would in a dry run.
     """
     try:
@@ -128,8 +129,12 @@ def write_sidecar(
         for path, packet in _targets(absolute(image), manager, create).items():
             held = packet.fields() if path.exists() else {}
             before = Keywords(**held) if held else read_keywords(absolute(image))
-            after = edited(before, tags, machine, removed, replaced, manager.tags_list)
+            short = is_short(path, image)
+            own = (kept or {}).get("short" if short else "long", ())
+            after = edited(before, tags, machine, removed, replaced, manager.tags_list, own)
             if after != before or (before.terms() and not held):
+                if short:  # or another file of that stem, which comes later, would read it too
+                    packet.claim(image.suffix[1:].upper())
                 _set_keywords(packet, after)
                 changed[path] = _checked(path, packet)
         if not dry_run:
@@ -156,7 +161,7 @@ def _targets(image: Path, manager: Manager, create: bool) -> dict[Path, Packet]:
     if any(manager.name == "either" or is_short(path, image) == short for path in own):
         return own
     packet = read_sidecar(next(iter(found))) if found else _first_packet(image)
-    packet.start_sidecar(image.suffix[1:].upper() if short else None)
+    packet.start_sidecar()
     new = image.with_suffix(".xmp") if short else image.with_name(f"{image.name}.xmp")
     return {new: packet, **own}
 
@@ -284,13 +289,15 @@ def embed_keywords(
     dry_run: bool,
     replaced: Sequence[str],
     manager: Manager,
+    *,
+    kept: Sequence[str],
 ) -> bool:
     """As `write_sidecar`, but inside the file. Tells whether that changed, or would."""
     try:
         target = Path(os.path.realpath(image))  # a link stays a link
         status, embedded = target.stat(), read_embedded(image)
         before = embedded_keywords(embedded)
-        after = edited(before, tags, machine, removed, replaced, manager.tags_list)
+        after = edited(before, tags, machine, removed, replaced, manager.tags_list, kept)
         if (after.terms(), after.machine) == (before.terms(), before.machine):
             return False
         packet = Packet()

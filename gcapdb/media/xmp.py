@@ -129,12 +129,15 @@ class Packet:
                 elif values != self.values(tag):
                     self._write(self._only_list(tag, "Bag", {}), values)
 
-    def start_sidecar(self, extension: str | None) -> None:
-        """Makes a copy of another packet fit to be a new sidecar, of a file with that extension."""
+    def start_sidecar(self) -> None:
+        """Makes a copy of another packet fit to be a new sidecar."""
         unfit = {_EXTENSION, *(field.tag for field in self._rdf.xpath(_TEN_STRUCTURES))}
         self._drop(lambda name: name in unfit or name.startswith(_NOT_FOR_SIDECARS))
         self._drop(lambda name: sum(map(len, self.values(name))) > _BULKY_CHARACTERS)
-        if extension:
+
+    def claim(self, extension: str) -> None:
+        """Makes this sidecar say which file it describes, unless it does."""
+        if extension and not self._has(_EXTENSION):
             space = _EXTENSION[1:].partition("}")[0]
             self._append(_EXTENSION, {"photoshop": space}).text = extension
 

@@ -2,25 +2,38 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import replace
+from functools import cache
 
+from gcapdb.store.migration import history_text, with_history
 from gcapdb.store.protocol import FileFacts, ImageRecord, Store
+from gcapdb.vocabulary import Lexicon
+
+NAME = "name:"  # how the key begins for a sidecar that stayed behind; any other is a picture's
+_PLAIN = ("id", "verdicts", "listed", "facets", "serial", "pair")
 
 
 def to_json(image: ImageRecord) -> str:
-    return json.dumps(asdict(image), separators=(",", ":"))
+    parts = {name: vars(image)[name] for name in _PLAIN}
+    parts |= {"facts": vars(image.facts), "tag_history": history_text(image)}
+    return json.dumps(parts, separators=(",", ":"))
 
 
-def read(text: str) -> ImageRecord | None:
-    """None if the entry is damaged."""
-    try:
-        stored = json.loads(text)
-        tuples = {name: tuple(value) for name, value in stored.items() if isinstance(value, list)}
-        return ImageRecord(**stored | tuples | {"facts": FileFacts(**stored["facts"])})
-    except (ValueError, TypeError, KeyError, AttributeError):
-        return None
+def archived(store: Store, keys: Sequence[str] | None = None) -> dict[str, ImageRecord]:
+    """By key, less those that are damaged."""
+    lexicon, found = cache(lambda: Lexicon(store.terms())), {}
+    for key, text in (store.archive(keys) if keys != [] else {}).items():
+        try:
+            stored = json.loads(text)
+            plain = {name: stored[name] for name in _PLAIN}
+            image = ImageRecord(facts=FileFacts(**stored["facts"]), **plain)
+            found[key] = with_history(image, stored, lexicon)
+        except (ValueError, TypeError, KeyError, AttributeError):
+            continue
+    return found
 
 
-def archived(store: Store, keys: Sequence[str]) -> dict[str, ImageRecord]:
-    entries = store.archive(keys) if keys else {}
-    return {key: image for key, text in entries.items() if (image := read(text))}
+def pictures(store: Store) -> dict[str, ImageRecord]:
+    """Their records, each with its key as its id, since a stored image may have the old one."""
+    entries = archived(store).items()
+    return {key: replace(image, id=key) for key, image in entries if not key.startswith(NAME)}

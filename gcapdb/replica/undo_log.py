@@ -13,6 +13,7 @@ class State(NamedTuple):
 
     name: str
     verdict: Verdict | Literal["withdrawn"]
+    time: int = 0  # when a person decided it, in nanoseconds; 0 if that is not known
 
 
 Changes = dict[str, tuple[State | None, State | None]]  # before and after, by the term's key
@@ -30,7 +31,8 @@ class Step:
 
     @property
     def changed_nothing(self) -> bool:
-        pairs = [pair for _, changes in self.images.values() for pair in changes.values()]
+        states = (pair for _, changes in self.images.values() for pair in changes.values())
+        pairs = [(before and before[:2], after and after[:2]) for before, after in states]
         return all(before == after for before, after in [*pairs, *self.terms, self.muting])
 
     def to_json(self) -> str:

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from gcapdb.errors import StoreError
-from gcapdb.images import Box
+from gcapdb.images import Box, Held
 from gcapdb.vocabulary import TermRecord
 
-FORMAT = 2  # what every commit leaves; an earlier format is read as it is
+FORMAT = 3  # what every commit leaves; an earlier format is read as it is
 GIVEN = "given"  # the clustering of blobs that came as tokens
 COPIED = "copy-"  # how the revisions begin that `copy` writes
 UNFINISHED_COPY = "this is an unfinished copy, which may lack images. Run the same copy again."
+KEYWORDS = ""  # the source of the tags that an image's own file or sidecar gives
 
 Origin = Literal["file", "user", "accepted"]
 Verdict = Origin | Literal["rejected"]
@@ -58,20 +59,40 @@ class FileFacts:
 
 
 @dataclass(frozen=True)
+class Place:
+    """The keywords of one file: an image's own, or a sidecar."""
+
+    held: Held = field(default_factory=dict)  # when gcapdb last read or wrote it
+    given: Sequence[str] = field(default_factory=list)  # those that people put there
+    modified: int | None = None  # in seconds, when gcapdb last wrote
+
+
+@dataclass(frozen=True)
+class FileKeywords:
+    """An image's keywords, with its file and its sidecars taken together."""
+
+    given: Sequence[str] = field(default_factory=list)  # by people: as if gcapdb had never written
+    held: Sequence[str] = field(default_factory=list)  # now, after gcapdb's writing
+    guesses: Sequence[str] = field(default_factory=list)  # held too, but marked as a machine's
+    deleted: Sequence[str] = field(default_factory=list)  # from one place, and not yet from another
+    places: Mapping[str, Place] = field(default_factory=dict)  # none until the files are read
+    writing: bool = False  # whether a write has begun, so that `places` may be out of date
+
+
+@dataclass(frozen=True)
 class ImageRecord:
+    """sync/history.py says how the fields from `verdicts` to `keywords` hang together."""
+
     id: str
     facts: FileFacts = FileFacts()
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)  # by term name
-    # What each source last said, so that a sync of one source leaves the others' tags alone.
-    listed: Mapping[str, list[str]] = field(default_factory=dict)
+    listed: Mapping[str, list[str]] = field(default_factory=dict)  # the tags that each source gives
+    ignored: Mapping[str, list[str]] = field(default_factory=dict)  # a list's, by `--ignore`
+    withdrawn: Sequence[str] = field(default_factory=list)  # by `terms remove`
+    decided: Mapping[str, int] = field(default_factory=dict)  # when, in nanoseconds, by term key
+    keywords: FileKeywords = FileKeywords()
     facets: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the values of each
-    written: tuple[str, ...] = ()  # the keywords that it has only because gcapdb wrote them
-    erased: tuple[str, ...] = ()  # those that it lacks only because gcapdb took them out
-    withdrawn: tuple[str, ...] = ()  # terms taken back, which a source must give anew to count
     serial: str | None = None  # a token by which the undo log finds it after a move
-    # The keywords of its file and sidecars at the last sync, as sync/merge.py keeps them.
-    seen: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    ignored: Mapping[str, list[str]] = field(default_factory=dict)  # by source, as `listed`
     given: tuple[str, ...] = ()  # the modalities that rows have added to its file's
     pair: str | None = None  # the id of the other file of a RAW+JPEG pair
     # The revision that gave it its regions, or None in format 1. The store sets it.

@@ -22,10 +22,9 @@ from gcapdb.replica.relink import relink
 from gcapdb.replica.writer import IMAGES_PER_COMMIT
 from gcapdb.settings import Overrides
 from gcapdb.sources import ReadOptions, Row, Source, flattened
-from gcapdb.store.protocol import Header
-from gcapdb.sync import identity, plan
-from gcapdb.sync.copies import Copies
+from gcapdb.sync import identity, plan, terms
 from gcapdb.sync.examine import Examiner
+from gcapdb.sync.inheritance import Inheritance, left_behind
 from gcapdb.sync.missing import Missing
 from gcapdb.sync.pairs import Pairing
 from gcapdb.sync.plan import Entry
@@ -66,6 +65,8 @@ def add(
     session = Session(replica, overrides, None if root is None else str(root))
     if root is not None:
         identity.check_new_root(replica.store, root)
+    if session.header:
+        terms.respell(replica)
     added = _Sync(session, extraction, options, overrides, reread).run(flattened(sources), prune)
     relink(replica)
     return added
@@ -78,7 +79,10 @@ def remove(replica: Replica, images: Sequence[Name]) -> None:
     unknown = _never_removed(session, [name for name, id_ in zip(images, ids) if id_ is None])
     for batch in batches(filter(None, ids), IMAGES_PER_COMMIT):
         with session.writing() as writer:
-            writer.put(removed=batch)
+            inheritance = Inheritance(session.store, writer.lexicon())
+            for image in session.store.images(batch):
+                inheritance.vacate(left_behind(image), writer.settings.root)
+            writer.put(removed=batch, archive=inheritance.archive)
     relink(replica)
     if unknown:
         also = " The others were removed." if any(ids) else ""
@@ -110,18 +114,18 @@ class _Sync:
         self._session, self._overrides = session, overrides
         self._scan = scan = Scan(session, options)
         self._pairing = Pairing()
-        self._copies = Copies(session.store, scan.locations)
         self._examiner = Examiner(session, scan, self._pairing, extraction, overrides, reread)
-        self._storer = Storer(session, self._copies, self._pairing, scan.options.ignore)
+        self._storer = Storer(session, scan, self._pairing)
 
     def run(self, sources: Iterable[Path | Iterable[Row]], prune: bool) -> Added:
         session, scan, counts = self._session, self._scan, self._storer.counts
         with session.replica.progress.stage("Adding images") as advance:
             waiting = []
             for batch in _distinct_batches(scan.entries(sources)):
-                waiting += self._add(batch, advance, defer=True)
-            for batch in _distinct_batches(self._add_swapped(waiting, advance)):
-                self._add(batch, advance, defer=False)
+                waiting += self._add(batch, advance, self._unsure)
+            waiting = self._add(waiting, advance, self._unswapped) if waiting else []
+            for batch in _distinct_batches(waiting):
+                self._add(batch, advance, lambda entries: [])
         session.catch_up()
         self._warn()
         self._pairing.link(session)
@@ -139,41 +143,33 @@ class _Sync:
             passed_over=dict(scan.passed.most_common()),
         )
 
-    def _add(self, entries: list[Entry], advance: Advance, defer: bool) -> list[Entry]:
-        """If `defer`, returns the files that may have swapped names, in place of adding them."""
-        waiting: list[Entry] = []
+    def _add(
+        self, entries: list[Entry], advance: Advance, defer: Callable[[list[Entry]], list[Entry]]
+    ) -> list[Entry]:
+        """Stores the entries in one commit, but for those that `defer` picks, which it returns."""
         while True:
-            header = self._begin()
+            self._session.catch_up()
+            header = self._session.header  # from before any of the batch's reads
             entries = self._examiner.examined(entries)
-            files = [e for e in entries if defer and e.item.path and e.has_new_pixels]
-            waiting += [entry for entry in files if entry.stored]
-            waiting += plan.follow_moves(self._copies, [e for e in files if not e.stored])
-            held = set(waiting)
-            entries = [entry for entry in entries if entry not in held]
-            self._examiner.read_pixels(entries, advance)
-            entries = [entry for entry in entries if not entry.failed]
-            if self._storer.store(entries, header):
+            held = set(waiting := defer(entries))
+            due = [entry for entry in entries if entry not in held]
+            self._examiner.read_pixels(due, advance)
+            if self._storer.store([entry for entry in due if not entry.failed], header):
                 return waiting
-            self._copies.clear()
-            advance = _already_counted
+            entries, advance = [entry for entry in entries if not entry.failed], _already_counted
 
-    def _add_swapped(self, entries: list[Entry], advance: Advance) -> list[Entry]:
-        """Stores the files that swapped names, which takes a single commit. Returns the others."""
-        while entries:
-            header = self._begin()
-            entries = self._examiner.examined(entries)
-            moved = plan.follow_swaps(self._session.store, self._scan.locations, entries)
-            self._examiner.read_pixels(moved, advance)
-            if self._storer.store(moved, header):
-                break
-            advance = _already_counted
+    def _unsure(self, entries: list[Entry]) -> list[Entry]:
+        """The files that may have swapped names, which only the rest of the sources can tell."""
+        files = [entry for entry in entries if entry.item.path and entry.has_new_pixels]
+        changed, new = [e for e in files if e.stored], [e for e in files if not e.stored]
+        return changed + plan.follow_moves(self._session.store, self._scan.locations, new)
+
+    def _unswapped(self, entries: list[Entry]) -> list[Entry]:
+        """Those of the changed and waiting files that are no stored image under another name."""
+        firsts = {entry.id: entry for entry in reversed(entries) if entry.has_new_pixels}
+        files = [entry for entry in entries if firsts.get(entry.id) is entry]
+        plan.follow_moves(self._session.store, self._scan.locations, files, vacated=firsts)
         return [entry for entry in entries if not entry.has_moved]
-
-    def _begin(self) -> Header | None:
-        """Starts a batch, and returns the header from before any of its reads."""
-        self._session.catch_up()
-        self._copies.next_batch(self._session.header, self._scan.locations)
-        return self._session.header
 
     def _warn(self) -> None:
         for name in self._overrides.unknown_modalities(self._session.settings):

@@ -1,23 +1,33 @@
 """A person's change to verdicts and terms: one commit, with its entry in the undo log."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import chain
 
-from gcapdb.errors import require_one_of
+from gcapdb.errors import InputError, require_one_of
 from gcapdb.progress import counted, log
 from gcapdb.queries.duplicates import namesake, one_slip_from
-from gcapdb.replica import journal
+from gcapdb.replica import archive, journal
 from gcapdb.replica.lookup import not_stored, records
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.undo_log import State, Step
 from gcapdb.replica.writer import Writer, writing
-from gcapdb.store.protocol import REJECTED, UNDO_ENTRIES, ImageRecord, Verdict
-from gcapdb.sync.pairs import partners
-from gcapdb.sync.verdicts import Decisions, states, with_states
-from gcapdb.vocabulary import Lexicon, TermRecord, check_tag_count, clean_term, term_key
+from gcapdb.store.protocol import REJECTED, UNDO_ENTRIES, ImageRecord, Store, Verdict
+from gcapdb.sync.history import states, with_states
+from gcapdb.sync.pairs import for_partner, partners, shared_tags
+from gcapdb.vocabulary import (
+    Lexicon,
+    TermRecord,
+    by_key,
+    check_tag_count,
+    clean_term,
+    find_term,
+    term_key,
+)
+
+Decisions = Mapping[tuple[str, str], Verdict | None]  # by image id and term
 
 VERDICTS = ("user", "accepted", "rejected", "file")
 VERBS: dict[Verdict | None, str] = {
@@ -30,10 +40,11 @@ VERBS: dict[Verdict | None, str] = {
 
 
 class Edit:
-    """Gathers changes, which `editing` then commits together."""
+    """Gathers changes, which `editing` then commits together. With no `action`, it is no step."""
 
-    def __init__(self, writer: Writer, action: str) -> None:
-        self.token = journal.token()
+    def __init__(self, writer: Writer, action: str | None) -> None:
+        self.token, self.time = journal.token(), time.time_ns()
+        self.archived: dict[str, ImageRecord] = {}
         self.store = writer.store
         self.stored = writer.lexicon()
         self.muting = list(self.stored.muting)
@@ -53,15 +64,30 @@ class Edit:
     def set_record(self, record: TermRecord) -> None:
         self._terms[record.key] = record
 
+    def all_images(self) -> Iterator[ImageRecord]:
+        """Also the archived ones, so that they return with today's terms and follow an undo."""
+        self.archived = archive.pictures(self.store)
+        yield from self.store.images()
+        yield from self.archived.values()
+
     def set_states(self, image: ImageRecord, changes: Mapping[str, State | None]) -> None:
         if changes:
             self._images.setdefault(image.id, (image, {}))[1].update(changes)
+
+    def decide(self, decisions: Sequence[tuple[ImageRecord, str, State | None]]) -> None:
+        """Sets the state of each image and key, and that of the other file of its pair."""
+        others, lexicon = partners(self.store, (image for image, *_ in decisions)), self.lexicon
+        for image, key, state in decisions:
+            if other := others.get(image.id):
+                self.set_states(other, {key: for_partner(other, state, lexicon)})
+            self.set_states(image, {key: state})
 
     def commit(self) -> None:
         images, logged = [], {}
         for old, changes in self._images.values():
             new = with_states(old, changes)
-            check_tag_count(len(new.tags))
+            if len(new.tags) > len(old.tags):  # several sources may have taken it over the limit
+                check_tag_count(len(new.tags))
             serial, before, after = old.serial or journal.token(), states(old), states(new)
             logged[serial] = old.id, {key: (before.get(key), after.get(key)) for key in changes}
             if (new := replace(new, serial=serial)) != old:
@@ -72,18 +98,19 @@ class Edit:
         if not (logged or pairs) and self.muting == self.stored.muting:
             return
         terms = self.stored.newly_muted(name for image in images for name in image.tags)
-        step = Step(self.token, self.action, logged, pairs, muting)
+        step = Step(self.token, self.action or "", logged, pairs, muting)
         number = 1 + max(self.store.undo_log(1), default=0)
         self._writer.header = replace(self._writer.header, muting=muting[1])
         self._writer.put(
-            images,
+            [image for image in images if image.id not in self.archived],
             terms=list(({term.key: term for term in terms} | self._terms).values()),
-            undo={number: step.to_json(), number - UNDO_ENTRIES: None},
+            undo={number: step.to_json(), number - UNDO_ENTRIES: None} if self.action else {},
+            archive={i.id: archive.to_json(i) for i in images if i.id in self.archived},
         )
 
 
 @contextmanager
-def editing(replica: Replica, action: str) -> Iterator[Edit]:
+def editing(replica: Replica, action: str | None) -> Iterator[Edit]:
     with writing(replica) as writer:
         yield (edit := Edit(writer, action))
         edit.commit()
@@ -109,26 +136,45 @@ def decide(replica: Replica, decisions: Decisions) -> Decided:
             raise not_stored(min(gone))
         edit.action = _described(decisions, images)
         names = {term: edit.record(edit.stored.typed(name)).name for term, name in names.items()}
-        others = partners(edit.store, images.values())
+        said = []
         for (id_, term), verdict in decisions.items():
             name = names[term]
-            if other := others.get(id_):
-                edit.set_states(other, {term_key(name): _shared(other, name, verdict, edit.stored)})
-            edit.set_states(images[id_], {term_key(name): verdict and State(name, verdict)})
+            said.append((images[id_], term_key(name), verdict and State(name, verdict, edit.time)))
             earlier[id_, term] = images[id_].verdicts.get(name)
+        edit.decide(said)
     typed = {names[term] for (_, term), verdict in decisions.items() if verdict == "user"}
     _warn_of_slips(sorted(typed), edit.stored)
     return earlier
 
 
-def _shared(
-    other: ImageRecord, name: str, verdict: Verdict | None, lexicon: Lexicon
-) -> State | None:
-    """For the other file of a pair, whose own sources speak where nothing is decided."""
-    if verdict is None or verdict == "file":
-        given = lexicon.terms(chain(*other.listed.values()))
-        return State(name, "file") if verdict and term_key(name) in given else None
-    return State(name, verdict)
+def tags_on(store: Store, ids: Sequence[str], terms: Sequence[str]) -> list[tuple[str, str]]:
+    """The id and the tag, wherever one of these images has a tag that a term spells."""
+    tags, vocabulary = shared_tags(store, list(store.images(ids))), Lexicon(store.terms()).records
+    names = by_key(sorted(set().union(*tags.values())))
+    keys, wanted = list(names), set()
+    for term in terms:
+        try:
+            wanted.add(names[keys[find_term(term, keys, vocabulary)]])
+        except InputError as error:
+            has = ", ".join(map(repr, list(names.values())[:30])) or "none"
+            whose = f"these {counted(len(ids))}; their" if ids[1:] else f"{ids[0]!r}; its"
+            raise InputError(f"{term!r} is not one tag of {whose} tags are: {has}") from error
+    return [(id_, tag) for id_, its in tags.items() for tag in sorted(its & wanted)]
+
+
+def lacking(store: Store, ids: Sequence[str], terms: Sequence[str]) -> list[tuple[str, str]]:
+    """The id and the term, wherever one of these images lacks it. Some image must lack each."""
+    tags, lexicon = shared_tags(store, list(store.images(ids))), Lexicon(store.terms())
+    known, pairs = lexicon.names, []
+    for name in [known[find_term(term, known, lexicon.records)] for term in terms]:
+        without = [id_ for id_, its in tags.items() if name not in its]
+        if not without:
+            whom = f"all {counted(len(ids))}" if ids[1:] else repr(ids[0])
+            raise InputError(f"{name!r} is a tag of {whom} already; untag takes it off")
+        if tagged := len(tags) - len(without):
+            log.warning(f"{name!r} stays a tag of {counted(tagged)}; untag takes it off.")
+        pairs += [(id_, name) for id_ in without]
+    return pairs
 
 
 def _warn_of_slips(names: Iterable[str], stored: Lexicon) -> None:

@@ -7,7 +7,6 @@ from gcapdb.errors import InputError, closest, require_one_of
 from gcapdb.features.dask import Cluster
 from gcapdb.features.extraction import Extraction, extract_items, on_all_cores
 from gcapdb.images import Problem
-from gcapdb.media import is_raw_name
 from gcapdb.settings import Overrides
 from gcapdb.sync import plan
 from gcapdb.sync.pairs import Pairing, is_one_shot
@@ -61,7 +60,7 @@ class Examiner:
 
         They are then newer than the record, and the commit checks that the record is unchanged.
         """
-        if entry.stored and entry.stored.seen and entry.has_new_keywords:
+        if entry.stored and entry.stored.keywords.places and entry.has_new_keywords:
             item = self._scan.with_fresh_keywords(entry.item)
             if isinstance(item, Problem):
                 entry.failed = True
@@ -91,14 +90,12 @@ class Examiner:
         plan.set_capture_times([entry for entry in entries if not entry.failed])
 
     def _partner(self, entry: Entry, due: Mapping[str, Entry]) -> Entry | None:
-        """The file whose regions may do for this one. A stored JPEG that changed needs its own."""
-        if not (path := entry.item.path):
+        """The file whose regions may do for this one."""
+        path, known = entry.item.path, bool(entry.stored)
+        if not (id_ := path and self._pairing.lender(entry.id, path, stored=known, due=due)):
             return None
-        raw, siblings = is_raw_name(entry.id), self._pairing.siblings(entry.id, path)
-        if not siblings or (entry.stored and not raw):
-            return None
-        if (id_ := siblings[0]) in due:
-            return due[id_] if raw and due[id_].item.path else None
+        if id_ in due:
+            return due[id_] if due[id_].item.path else None
         for image in list(self._store.images([id_])):
             if image.facts.digest and image.facts.mtime is not None:
                 stored = self._session.regions(id_)

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -42,6 +42,16 @@ def file_digest(path: Path) -> str:
 def keys(facts: FileFacts) -> list[str]:
     """What a picture is known by. A record of format 1 has no fingerprint until it is synced."""
     return [key for key in (facts.fingerprint, facts.digest) if key]
+
+
+def copies_of(store: Store, pictures: Iterable[FileFacts]) -> dict[str, list[ImageRecord]]:
+    """By each key of these pictures, the stored images that have it, in the order of their ids."""
+    copies: dict[str, list[ImageRecord]] = {key: [] for facts in pictures for key in keys(facts)}
+    ids = store.ids_with(sorted(copies)) if copies else []
+    for image in sorted(store.images(ids) if ids else (), key=lambda image: image.id):
+        for key in filter(copies.__contains__, keys(image.facts)):
+            copies[key].append(image)
+    return copies
 
 
 def same_picture(one: FileFacts, other: FileFacts) -> bool:

@@ -1,82 +1,90 @@
 """Keeping a picture's decisions when its file goes: copies inherit them, or the archive does."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
-from gcapdb.images import Held, Item
+from gcapdb.images import INSIDE, Places
 from gcapdb.replica import archive
-from gcapdb.store.protocol import FileFacts, ImageRecord, Store
-from gcapdb.sync.copies import Copies
-from gcapdb.sync.identity import keys, offline_at
-from gcapdb.sync.merge import INSIDE, MACHINE, MERGED, SHADOWED, given, seen_places, terms_of
-from gcapdb.sync.verdicts import KEYWORDS, states, with_decisions, with_lists
-from gcapdb.vocabulary import Lexicon, by_key
+from gcapdb.store.protocol import KEYWORDS, FileFacts, FileKeywords, ImageRecord, Place, Store
+from gcapdb.sync.history import inheriting
+from gcapdb.sync.identity import copies_of, keys, offline_at
+from gcapdb.sync.merge import terms_of
+from gcapdb.vocabulary import Lexicon, by_key, by_path, term_key
 
 
-def has_sidecar(path: Path) -> bool:
-    from gcapdb.media.metadata import companions
+def left_behind(image: ImageRecord, *, moved: bool = False) -> ImageRecord:
+    """The record of the sidecars that a picture leaves under its old name.
 
-    return bool(companions(path, ".xmp"))
-
-
-def without_predecessors_tags(
-    predecessor: ImageRecord, image: ImageRecord, item: Item
-) -> ImageRecord:
-    """If the picture that had this name left its sidecar, the tags in that are withdrawn."""
-    sidecars = _sidecars(predecessor)
-    if item.places:
-        stayed = any(item.places.get(place) == held for place, held in sidecars.items())
-    else:  # a list's item, whose keywords a later sync may read
-        stayed = bool(sidecars and item.path and has_sidecar(item.path))
-    if not stayed:
-        return image
-    theirs, own = _pictures_own(predecessor), states(image) | terms_of(item.places.get(INSIDE))
-    foreign = [name for key, name in theirs.items() if key not in own]
-    written = by_key([*image.written, *theirs.values()]).values()
-    image = replace(image, written=tuple(written), withdrawn=(*image.withdrawn, *foreign))
-    if not item.places:
-        return image
-    # That sidecar is no edit of this picture's keywords, so it neither deletes nor hides any.
-    seen = {place: image.seen[place] for place in (MERGED, SHADOWED, INSIDE) if place in image.seen}
-    # Its suggestions count as seen, so that this picture does not gain them.
-    for place in item.places.keys() - {INSIDE}:
-        seen[place] = {name: its for name, its in sidecars.get(place, {}).items() if MACHINE in its}
-    return replace(image, seen={INSIDE: {}} | seen)
-
-
-def with_all_written(image: ImageRecord) -> ImageRecord:
-    """For a predecessor that has moved: it keeps all its keywords, so all may be withdrawn."""
-    return replace(image, written=(*image.written, *given(image)))
-
-
-def _sidecars(image: ImageRecord) -> dict[str, Held]:
-    return {place: held for place, held in seen_places(image).items() if place != INSIDE}
-
-
-def _pictures_own(image: ImageRecord) -> dict[str, str]:
-    """By key, the keywords of its sidecar that the collection or the file has too.
-
-    Those that only the sidecar has are left alone, since nothing else would keep them.
+    They keep as `given` only what nothing else would keep: a picture that has `moved` keeps all
+    its keywords, and any other those inside its file.
     """
-    return by_key(image.written) | terms_of(image.seen.get(INSIDE))
+    keywords = image.keywords
+    own = by_key(keywords.given) if moved else terms_of(keywords.places.get(INSIDE, Place()).held)
+    places = {
+        name: Place(place.held, _among(place.given, terms_of(place.held).keys() - own))
+        for name, place in keywords.places.items()
+        if name != INSIDE
+    }
+    orphans = _among(keywords.given, by_key(chain(*(p.given for p in places.values()))).keys())
+    return ImageRecord(image.id, image.facts, keywords=FileKeywords(orphans, places=places))
+
+
+def has_stayed(left: ImageRecord, places: Places) -> bool:
+    return any(places.get(name) == place.held for name, place in left.keywords.places.items())
+
+
+def beside(left: ImageRecord, image: ImageRecord) -> ImageRecord:
+    """The image with another picture's sidecars, as if gcapdb had written that one's tags."""
+    own, theirs = image.keywords, left.keywords
+    given = by_key([*own.given, *theirs.given])
+    foreign = [name for place in theirs.places.values() for name in _written(place)]
+    held = by_key([*own.held, *theirs.given, *foreign])
+    places = {**own.places, **theirs.places}
+    keywords = replace(own, given=[*given.values()], held=[*held.values()], places=places)
+    return replace(image, keywords=keywords)
+
+
+def with_copied_sidecars(image: ImageRecord, originals: Iterable[ImageRecord]) -> ImageRecord:
+    """For a new copy, whose sidecar may be one that gcapdb wrote. Its tags count all the same."""
+    written = set[str]()
+    for each in originals:
+        written |= by_path(t for t in each.tags if each.verdicts[t] != "file").keys()
+        written |= by_key(chain(*map(_written, each.keywords.places.values()))).keys()
+    places = {
+        name: replace(place, given=_among(place.given, by_key(place.given).keys() - written))
+        for name, place in image.keywords.places.items()
+        if name != INSIDE
+    }
+    places = {**image.keywords.places, **places}
+    return replace(image, keywords=replace(image.keywords, places=places))
+
+
+def _written(place: Place) -> list[str]:
+    return _among(place.held, terms_of(place.held).keys() - by_key(place.given))
+
+
+def _among(names: Iterable[str], keys: Set[str]) -> list[str]:
+    return [name for name in names if term_key(name) in keys]
 
 
 def is_worth_keeping(image: ImageRecord) -> bool:
-    """Whether the record says more than its file does."""
-    decided = any(verdict != "file" for verdict in image.verdicts.values())
-    return bool(decided or image.withdrawn or image.facets or image.listed.keys() - {KEYWORDS})
+    """Whether the record says more than its files do."""
+    decided = any(verdict != "file" for verdict in image.verdicts.values()) or image.withdrawn
+    written = set(image.keywords.held) != set(image.keywords.given)
+    return bool(decided or written or image.facets or image.listed.keys() - {KEYWORDS})
 
 
 class Inheritance:
     """Gathers one commit's changes to the archive, and to the copies that inherit."""
 
     def __init__(
-        self, store: Store, lexicon: Lexicon, copies: Copies, arriving: Sequence[ImageRecord] = ()
+        self, store: Store, lexicon: Lexicon, arriving: Sequence[ImageRecord] = ()
     ) -> None:
         self.archive: dict[str, str | None] = {}
-        self._store, self._lexicon, self._copies = store, lexicon, copies
-        wanted = [key for image in arriving for key in (*keys(image.facts), _name_key(image.id))]
+        self._store, self._lexicon = store, lexicon
+        wanted = [key for i in arriving for key in (*keys(i.facts), archive.NAME + i.id)]
         self._kept = archive.archived(store, wanted)
 
     def returned(self, facts: FileFacts) -> list[ImageRecord]:
@@ -85,16 +93,16 @@ class Inheritance:
 
     def predecessor(self, id_: str) -> ImageRecord | None:
         """The image that left a sidecar behind under an arriving file's name."""
-        return self._take(_name_key(id_))
+        return self._take(archive.NAME + id_)
 
-    def vacate(self, image: ImageRecord, root: str | None) -> None:
+    def vacate(self, left: ImageRecord, root: str | None) -> None:
         """Records that a leaving image's sidecar stays behind, or may have on an offline drive."""
-        home = Path(root or "", image.id)
-        if not (_sidecars(image) and _pictures_own(image)):
-            return
-        if has_sidecar(home) or offline_at(home, [Path(root or "")]):
-            left = ImageRecord(image.id, written=image.written, seen=image.seen)
-            self.archive[_name_key(image.id)] = archive.to_json(left)
+        from gcapdb.media.metadata import companions
+
+        home = Path(root or "", left.id)
+        written = any(map(_written, left.keywords.places.values()))
+        if written and (companions(home, ".xmp") or offline_at(home, [Path(root or "")])):
+            self.archive[archive.NAME + left.id] = archive.to_json(left)
 
     def retire(
         self, leaving: Sequence[ImageRecord], put: Sequence[ImageRecord], removed: Set[str]
@@ -112,25 +120,18 @@ class Inheritance:
             earlier[key] = self.merged(image, [earlier[key]] if key in earlier else [])
         for key in {keys(image.facts)[0] for image in leaving}:
             self.archive[key] = archive.to_json(earlier[key])
-        self._copies.load(image.facts for image in leaving)
-        heirs = {image.id: image for image in put}
-        for key, image in joint.items():
-            for alike in self._copies.alike(key):
-                if self.merged(one := next(iter(alike)), [image]) != one:
-                    heirs |= {i.id: i for i in alike if i.id not in removed and i.id not in heirs}
+        copies = copies_of(self._store, (image.facts for image in leaving))
+        stored = {i.id: i for key in joint for i in copies[key] if i.id not in removed}
+        heirs = stored | {image.id: image for image in put}
         for id_, heir in heirs.items():
             for key in filter(joint.__contains__, keys(heir.facts)):
                 heirs[id_] = self.merged(heirs[id_], [joint[key]])
-        return list(heirs.values())
+        return [heir for id_, heir in heirs.items() if heir != stored.get(id_)]
 
     def merged(self, image: ImageRecord, others: Sequence[ImageRecord]) -> ImageRecord:
-        return with_decisions(with_lists(image, others), others, self._lexicon)
+        return inheriting(image, others, self._lexicon)
 
     def _take(self, key: str) -> ImageRecord | None:
         if image := self._kept.pop(key, None):
             self.archive[key] = None
         return image
-
-
-def _name_key(id_: str) -> str:
-    return f"name:{id_}"

@@ -1,66 +1,252 @@
-"""Merging what has changed, since the last sync, in each place that holds an image's keywords.
+"""Merging what people have changed in an image's file and sidecars since gcapdb last looked.
 
-The places are the file and its sidecars. Managers each edit one place, and only some of its
-fields, so no place has the whole truth. A record's `seen` keeps what each held, and under MERGED
-the keywords that the image is taken to have. Under MODIFIED it keeps each place's modification
-time when gcapdb last wrote. SHADOWED has the keywords that do not count only because a sidecar
-came without them. Nobody has decided against those, so they stay in their files.
+Managers each edit one place, and only some of its fields, so no place has the whole truth.
 """
 
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from gcapdb.images import Held, Item, Places
+from gcapdb.images import DIGIKAM, FLAT, INSIDE, MACHINE, NESTED, Held, Places
 from gcapdb.progress import log
-from gcapdb.sources import without_ignored
-from gcapdb.store.protocol import REJECTED, ImageRecord
-from gcapdb.vocabulary import LEVEL, Lexicon, by_key, path_key, path_name, term_key
+from gcapdb.replica.undo_log import State
+from gcapdb.store.protocol import KEYWORDS, REJECTED, FileKeywords, ImageRecord, Place
+from gcapdb.sync.history import with_source, with_states
+from gcapdb.vocabulary import LEVEL, Lexicon, by_key, by_path, leaf, path_key, term_key, unignored
 
-INSIDE = "inside"
-MERGED, MODIFIED, SHADOWED = _NOTES = "merged", "modified", "shadowed"
 TIME_SLACK = 2  # seconds, by which a file system or an editor may round a modification time
-FLAT, NESTED, DIGIKAM, MACHINE = "fndm"  # the letters of `Keywords.held`
-
-
-def given(image: ImageRecord) -> list[str]:
-    """The merged keywords that people gave."""
-    return [name for name, mark in image.seen.get(MERGED, {}).items() if not mark]
-
-
-def guessed(image: ImageRecord) -> list[str]:
-    """The merged keywords that gcapdb wrote and nobody reviewed."""
-    return [name for name, mark in image.seen.get(MERGED, {}).items() if mark]
-
-
-def shadowed(image: ImageRecord) -> dict[str, str]:
-    """By key."""
-    return by_key(image.seen.get(SHADOWED, ()))
 
 
 def terms_of(held: Held | None) -> dict[str, str]:
     """By key. A mark that has outlived its keyword is no term."""
-    return by_key(name for name, fields in (held or {}).items() if fields != MACHINE)
+    return by_key(name for name, fields in (held or {}).items() if set(fields) != {MACHINE})
 
 
-def seen_places(image: ImageRecord) -> dict[str, Held]:
-    return {place: held for place, held in image.seen.items() if place not in _NOTES}
+def hidden(keywords: FileKeywords, place: str) -> dict[str, str]:
+    """By key, what people put in a place that does not count, since a sidecar came without it."""
+    known = by_key([*keywords.given, *keywords.deleted])
+    return by_key(_without(keywords.places.get(place, Place()).given, known))
 
 
-def with_seen(image: ImageRecord, places: Places) -> ImageRecord:
-    """With the places as they are now. Unreadable metadata inside the file has not changed."""
-    seen = {place: image.seen[place] for place in (*_NOTES, INSIDE) if place in image.seen}
-    for place, held in places.items():
-        if held is not None or place in image.seen:
-            seen[place] = held or {}
-    return replace(image, seen=seen)
+def has_changed(keywords: FileKeywords, places: Places) -> bool:
+    before = {name: place.held for name, place in keywords.places.items()}
+    return keywords.writing or _found(keywords, places) != before
 
 
-def with_times(image: ImageRecord, path: Path) -> ImageRecord:
-    """With the times by which a file that was restored from a backup is told from an edited one."""
-    times = {place: str(time) for place, time in _modified(path).items()}
-    return replace(image, seen={**image.seen, MODIFIED: times})
+def as_written(keywords: FileKeywords, path: Path, places: Places) -> FileKeywords:
+    """With the places as gcapdb has just left them."""
+    times, written = _modified(path), {}
+    for name, held in _found(keywords, places).items():
+        written[name] = Place(held, keywords.places.get(name, Place()).given, times.get(name))
+    return replace(keywords, places=written, writing=False)
+
+
+def merge(
+    image: ImageRecord,
+    path: Path,
+    places: Places,
+    lexicon: Lexicon,
+    ignore: Sequence[str],
+    faces: Sequence[str] | None = None,
+    *,
+    moved: bool = False,
+) -> ImageRecord:
+    """The image with the changes to its keywords. An addition wins over a deletion.
+
+    With `faces`, the files are being added, and all their keywords count. Else only new ones do,
+    since the image may have come from a list. A file that has `moved` may have left its sidecar
+    behind, or met another's, so what it has or lacks is nobody's decision.
+    """
+    old, listed = image.keywords, image.listed.get(KEYWORDS, [])
+    edits = _Edits(old, places, moved)
+    if reason := edits.overwritten(path):
+        edits.disregard(image, reason)
+    new = edits.applied(lexicon)
+    if faces is not None:
+        tags = [*new.given, *_named(faces, image)]
+    else:
+        tags = _without(listed, by_key(old.given).keys() - by_key(new.given))
+        tags += _without(new.given, by_key(old.given)) if old.places else []
+    tags = unignored(tags, ignore)
+    added = set(edits.added)
+    if not old.places:  # only format 1 knows what they held before
+        added = set() if image.stamp else added - by_path(listed).keys()
+    news = [] if moved else [tag for tag in tags if term_key(tag) in added]
+    image = with_source(replace(image, keywords=new), KEYWORDS, tags, news, lexicon)
+    return image if moved else _rejecting(image, edits, lexicon)
+
+
+def _named(faces: Sequence[str], image: ImageRecord) -> list[str]:
+    """A face named Ada stays 'People|Ada' when gcapdb has taken that keyword out."""
+    leaves = {term_key(leaf(name)): name for name in image.keywords.given if LEVEL in name}
+    return [leaves.get(term_key(name), name) for name in faces]
+
+
+class _Edits:
+    """What has happened in the places, by key."""
+
+    def __init__(self, old: FileKeywords, places: Places, moved: bool) -> None:
+        self._old, self._found, self._moved = old, _found(old, places), moved
+        self._held = by_key([*old.held, *old.guesses])
+        self.written = by_key(old.held).keys() - by_key(old.given)
+        self.marked = set(by_key(old.guesses))
+        self.added: dict[str, str] = {}  # by a person
+        self.deleted: dict[str, str] = {}  # likewise
+        self._guessed: dict[str, str] = {}
+        self._shown: dict[str, str] = {}  # these come, and the next go, with a sidecar
+        self._lapsed: set[str] = set()
+        self._garbled: set[str] = set()  # what a manager has made of another keyword
+        first = next((name for name, held in places.items() if held is not None), INSIDE)
+        for name, held in self._found.items():
+            if name in old.places:
+                self._compare(old.places[name].held, held)
+            elif old.places or name == first:  # at first, only one place is read
+                self._add_place(held, replaces=name == first)
+        if (gone := old.places.keys() - self._found.keys()) and not moved:
+            self._remove_places(gone, uncovers=first == INSIDE)
+
+    def overwritten(self, path: Path) -> str | None:
+        """Why the changes seem to be a return to older keywords, which is nobody's decision."""
+        changed = {
+            name: place.modified
+            for name, place in self._old.places.items()
+            if place.modified and place.held != self._found.get(name)
+        }
+        now = _modified(path) if changed else {}
+        if any(now[name] < changed[name] - TIME_SLACK for name in changed.keys() & now.keys()):
+            return "its keywords are older than those that gcapdb wrote"
+        # The loss of a single term would be a person's decision.
+        back = self.added.keys() & by_key(self._old.given).keys()
+        lost = self.written and self.written <= self.deleted.keys()
+        if lost and len(self.written | back) > 1 and not self._moved:
+            return (
+                "all the tags that gcapdb wrote are gone from its keywords, as if a photo manager "
+                "had saved older ones"
+            )
+        return None
+
+    def disregard(self, image: ImageRecord, reason: str) -> None:
+        """Forgets the changes to what gcapdb wrote or took out."""
+        out = by_path([*self._old.given, *image.rejected, *image.withdrawn]).keys() - self._held
+        ours = self.written | self.marked | out
+        if not ours.isdisjoint(self.deleted | self.added):
+            log.warning(f"{image.id}: {reason}. Its tags stay; untag any that should go.")
+        for key in ours:
+            self.deleted.pop(key, None)
+            self.added.pop(key, None)
+
+    def applied(self, lexicon: Lexicon) -> FileKeywords:
+        old, lost = self._old, self._lapsed | self.deleted.keys()
+        come = self.added | self._shown
+        held = by_key(_without(old.held, lost)) | come
+        guesses = by_key(_without(old.guesses, lost)) | self._guessed
+        # A keyword goes with the one that gcapdb wrote in its place.
+        terms = lexicon.terms(lost).keys() - lexicon.terms(held.values())
+        gone = lost | {term_key(name) for name in old.given if lexicon.key(name) in terms}
+        given = by_key(_without(old.given, gone)) | come
+        places = {name: self._place(name, its) for name, its in self._found.items()}
+        ended = lexicon.terms(self.deleted)
+        lingering = by_key(name for place in places.values() for name in place.given)
+        deleted = [
+            name
+            for key, name in lingering.items()
+            if key not in given and (name in old.deleted or lexicon.key(name) in ended)
+        ]
+        guessed = _without(guesses.values(), held)
+        return FileKeywords([*given.values()], [*held.values()], guessed, deleted, places)
+
+    def _place(self, name: str, held: Held) -> Place:
+        """What is new in a place is people's, unless it is a copy of what gcapdb wrote."""
+        old, before = self._old, self._old.places.get(name, Place())
+        if name in old.places and held == before.held:
+            return before
+        ours = self.marked | self._garbled | terms_of(before.held).keys()
+        if old.writing:
+            ours |= self._held.keys()
+        elif name not in old.places:
+            ours |= self.written
+        unmarked = (name for name, fields in held.items() if MACHINE not in fields)
+        stayed = _without(before.given, terms_of(before.held).keys() - terms_of(held))
+        given = by_key([*stayed, *_without(unmarked, ours - self.added.keys())])
+        return Place(held, list(given.values()), before.modified)
+
+    def _compare(self, old: Held, new: Held) -> None:
+        if old == new:
+            return
+        before, after = _fields(old), _fields(new)
+        slashed = {key.replace(LEVEL, "/") for key in before}
+        # darktable keeps only what comes before a comma.
+        starts = {key: key.partition(",")[0].strip() for key in before.keys() - after.keys()}
+        cut = {key: start for key, start in starts.items() if start in after}
+        for name, fields in new.items():
+            had = before.get(key := term_key(name), set())
+            # Alone, digiKam's 'Music/AC/DC' reads as another term than beside the other fields.
+            reread = after[key] == {DIGIKAM} and not had and key.replace(LEVEL, "/") in slashed
+            if reread or (key in cut.values() and not had):
+                self._garbled.add(key)
+            elif after[key] - had:
+                self._gain(name, fields, had)
+        # A manager may drop a whole field, or keep only hierarchies in Lightroom's.
+        in_use = set().union(*after.values())
+        for key, name in terms_of(old).items():
+            telling = {FLAT} | in_use & ({DIGIKAM, NESTED} if LEVEL in key else {DIGIKAM})
+            left = after.get(key, set())
+            is_gone = (before[key] - left) & telling or left <= {MACHINE}
+            if is_gone and key in self._held and key not in cut:
+                self.deleted[key] = name
+
+    def _add_place(self, held: Held, *, replaces: bool) -> None:
+        """A keyword that another place already had is not an addition."""
+        others = (terms_of(place.held) for place in self._old.places.values())
+        known = set(self._held).union(*others)
+        for name, fields in held.items():
+            if term_key(name) not in known:
+                self._gain(name, fields, set())
+        if replaces:
+            self._lapsed |= self._held.keys() - terms_of(held).keys()
+
+    def _remove_places(self, gone: Iterable[str], *, uncovers: bool) -> None:
+        """Sidecars were deleted. Without any, what people put inside the file counts again."""
+        left = {key for held in self._found.values() for key in terms_of(held)}
+        self._lapsed |= {key for n in gone for key in terms_of(self._old.places[n].held)} - left
+        if uncovers and INSIDE in self._found:
+            self._shown = by_key(self._place(INSIDE, self._found[INSIDE]).given)
+
+    def _gain(self, name: str, fields: Sequence[str], had: set[str]) -> None:
+        key = term_key(name)
+        if set(fields) == {MACHINE}:
+            if key in self.marked or key not in self._held:
+                self.deleted[key] = name
+                self.marked.add(key)
+        elif key not in self._held:
+            # A keyword that comes back to its mark was typed by a person.
+            (self._guessed if MACHINE in fields and had != {MACHINE} else self.added)[key] = name
+
+
+def _rejecting(image: ImageRecord, edits: _Edits, lexicon: Lexicon) -> ImageRecord:
+    """To delete a keyword that gcapdb wrote is to decide against it."""
+    staying, tags = lexicon.terms(image.keywords.held), {path_key(tag): tag for tag in image.tags}
+    rejected = []
+    for key, name in edits.deleted.items():
+        term = lexicon.term(name)
+        if term_key(term) in staying:
+            continue
+        if key in edits.written and (tag := tags.get(path_key(term))):
+            log.warning(f"{image.id}: {tag!r} was deleted from its keywords, so it is untagged.")
+            rejected.append(tag)
+        elif key in edits.marked and term_key(term) not in by_key(image.verdicts):
+            rejected.append(term)
+    changes = {term_key(term): State(term, REJECTED, time.time_ns()) for term in rejected}
+    return with_states(image, changes) if changes else image
+
+
+def _found(old: FileKeywords, places: Places) -> dict[str, Held]:
+    """Unreadable metadata inside the file has not changed."""
+    inside = {INSIDE: old.places[INSIDE].held} if INSIDE in old.places else {}
+    stated = (name for name, held in places.items() if held is not None or name in old.places)
+    return inside | {name: places[name] or {} for name in stated}
 
 
 def _modified(path: Path) -> dict[str, int]:
@@ -72,168 +258,10 @@ def _modified(path: Path) -> dict[str, int]:
     return {}
 
 
-def _is_restored(image: ImageRecord, path: Path, places: Places) -> bool:
-    """Whether a place that has changed is older than it was when gcapdb last wrote."""
-    times = image.seen.get(MODIFIED, {})
-    changed = {place for place in times if (places.get(place) or {}) != image.seen.get(place, {})}
-    now = _modified(path) if changed else {}
-    return any(now[place] < int(times[place]) - TIME_SLACK for place in changed & now.keys())
+def _fields(held: Held) -> Mapping[str, set[str]]:
+    return {term_key(name): set(fields) for name, fields in held.items()}
 
 
-def with_merged(image: ImageRecord, tags: Iterable[str], machine: Iterable[str]) -> ImageRecord:
-    tags, machine = by_key(map(path_name, tags)), by_key(map(path_name, machine))
-    marks = {name: "" if key in tags else MACHINE for key, name in (machine | tags).items()}
-    seen = {place: held for place, held in image.seen.items() if place != SHADOWED}
-    left = {name: "" for key, name in shadowed(image).items() if key not in tags}
-    return replace(image, seen={**seen, MERGED: marks} | ({SHADOWED: left} if left else {}))
-
-
-def merged_item(item: Item, image: ImageRecord, ignore: Iterable[str]) -> Item:
-    """The item with the keywords of an image that `merge` has brought up to date."""
-    whole = replace(item, tags=tuple(by_key([*given(image), *item.people]).values()))
-    [kept] = without_ignored(iter([whole]), tuple(ignore))
-    assert isinstance(kept, Item)
-    # An ignored face is among the item's ignored tags alone.
-    return replace(kept, ignored=tuple(by_key([*kept.ignored, *item.ignored]).values()))
-
-
-def merge(
-    image: ImageRecord, path: Path, places: Places, lexicon: Lexicon, *, moved: bool = False
-) -> ImageRecord:
-    """With each place's changes in `seen`, and a rejection for gcapdb's terms that were deleted.
-
-    An addition wins over a deletion. A file that has `moved` may have left its sidecar behind, or
-    met another's, so what it lacks is nobody's decision.
-    """
-    changes = _Changes(image)
-    first = next((place for place, held in places.items() if held is not None), INSIDE)
-    for place, held in places.items():
-        if place in image.seen:
-            changes.compare(image.seen[place], held or {})
-        elif held is not None and (image.seen or place == first):
-            changes.add_place(held, replaces=place == first)
-    # At the first sync only one place is read, and later a new sidecar takes over.
-    hidden = {
-        name: ""
-        for held in filter(None, places.values())
-        for name, fields in held.items()
-        if MACHINE not in fields and (not image.seen or term_key(name) in changes.removed)
-    }
-    if (gone := seen_places(image).keys() - places.keys() - {INSIDE}) and not moved:
-        changes.remove_places(
-            [image.seen[place] for place in gone], places, uncovers=first == INSIDE
-        )
-    if _is_restored(image, path, places):
-        changes.treat_as_overwritten("its keywords are older than those that gcapdb wrote")
-    elif not moved and changes.revert_write_back:
-        changes.treat_as_overwritten(
-            "all the tags that gcapdb wrote are gone from its keywords, as if a photo manager had "
-            "saved older ones"
-        )
-    lost = changes.removed | changes.deleted.keys()
-    tags = [name for name in given(image) if term_key(name) not in lost] + changes.added
-    machine = [name for name in guessed(image) if term_key(name) not in lost] + changes.guessed
-    new = replace(image, seen={**image.seen, SHADOWED: {**image.seen.get(SHADOWED, {}), **hidden}})
-    new = with_merged(with_seen(new, places), tags, machine)
-    return new if moved or not changes.deleted else _rejecting(new, image, changes, lexicon)
-
-
-class _Changes:
-    def __init__(self, image: ImageRecord) -> None:
-        self._image = image
-        self._merged = by_key(image.seen.get(MERGED, ()))
-        self.added: list[str] = []
-        self.guessed: list[str] = []
-        self.removed: set[str] = set()
-        self.deleted: dict[str, str] = {}  # by a person, from a place that had them
-        self.marked = set(by_key(guessed(image)))
-
-    @property
-    def revert_write_back(self) -> bool:
-        """Whether all that gcapdb wrote is gone. A single term would be a person's decision."""
-        written = set(map(path_key, self._image.written)) & self._merged.keys()
-        back = set(map(path_key, self._image.erased)) & by_key(self.added).keys()
-        return bool(written) and len(written | back) > 1 and written <= self.deleted.keys()
-
-    def treat_as_overwritten(self, reason: str) -> None:
-        """The place is as it was before gcapdb wrote, which is nobody's decision."""
-        ours = set(map(path_key, [*self._image.written, *self._image.erased])) | self.marked
-        if not ours.isdisjoint([*self.deleted, *by_key(self.added)]):
-            log.warning(f"{self._image.id}: {reason}. Its tags stay; untag any that should go.")
-        self.deleted = {key: name for key, name in self.deleted.items() if key not in ours}
-        self.added = [name for name in self.added if term_key(name) not in ours]
-
-    def compare(self, old: Held, new: Held) -> None:
-        if old == new:
-            return
-        before, after = _fields(old), _fields(new)
-        slashed = {key.replace(LEVEL, "/") for key in before}
-        # darktable keeps only what comes before a comma.
-        starts = {key: key.partition(",")[0].strip() for key in before.keys() - after.keys()}
-        cut = {key: start for key, start in starts.items() if start in after}
-        for name, fields in new.items():
-            had = before.get(key := term_key(name), "")
-            # Alone, digiKam's 'Music/AC/DC' reads as another term than beside the other fields.
-            reread = fields == DIGIKAM and not had and key.replace(LEVEL, "/") in slashed
-            if set(fields) - set(had) and not reread and key not in cut.values():
-                self._gain(name, fields, had)
-        in_use = set("".join(new.values()))
-        for key, name in terms_of(old).items():
-            lost = set(before[key]) - set(after.get(key, ""))
-            # A manager may drop a whole field, or keep only hierarchies in Lightroom's.
-            telling = {FLAT} | in_use & ({DIGIKAM, NESTED} if LEVEL in key else {DIGIKAM})
-            is_gone = lost & telling or after.get(key, MACHINE) == MACHINE
-            if is_gone and key in self._merged and key not in cut:
-                self.deleted[key] = name
-
-    def add_place(self, held: Held, *, replaces: bool) -> None:
-        """Reads a new place. A keyword that another place already had is not an addition."""
-        known = set(self._merged).union(*map(terms_of, seen_places(self._image).values()))
-        for name, fields in held.items():
-            if term_key(name) not in known:
-                self._gain(name, fields, "")
-        if replaces:
-            self.removed |= self._merged.keys() - terms_of(held).keys()
-
-    def remove_places(self, gone: list[Held], places: Places, *, uncovers: bool) -> None:
-        """Sidecars were deleted. What gcapdb took out of them stays out."""
-        left = {key for held in places.values() for key in terms_of(held)}
-        self.removed |= {key for held in gone for key in terms_of(held)} - left
-        out = set(map(path_key, [*self._image.erased, *self._image.rejected]))
-        uncovered = places.get(INSIDE) if uncovers else None
-        for name, fields in (uncovered or {}).items():
-            if MACHINE not in fields and term_key(name) not in out:
-                self._gain(name, fields, "")
-
-    def _gain(self, name: str, fields: str, had: str) -> None:
-        key = term_key(name)
-        if fields == MACHINE:
-            if key in self.marked or key not in self._merged:
-                self.deleted[key] = name
-                self.marked.add(key)
-        elif key not in self._merged:
-            # A keyword that comes back to its mark was typed by a person.
-            (self.guessed if MACHINE in fields and had != MACHINE else self.added).append(name)
-
-
-def _fields(held: Held) -> Mapping[str, str]:
-    return {term_key(name): fields for name, fields in held.items()}
-
-
-def _rejecting(
-    new: ImageRecord, old: ImageRecord, changes: _Changes, lexicon: Lexicon
-) -> ImageRecord:
-    """To delete a keyword that gcapdb wrote is to decide against it."""
-    staying, written = lexicon.terms(given(new)), set(map(path_key, old.written))
-    verdicts, decided = dict(new.verdicts), by_key(new.verdicts)
-    tags = {path_key(tag): tag for tag in new.tags}
-    for key, name in changes.deleted.items():
-        term = lexicon.record(lexicon.resolve(name)).name
-        if term_key(term) in staying:
-            continue
-        if key in written and (tag := tags.get(path_key(term))):
-            log.warning(f"{new.id}: {tag!r} was deleted from its keywords, so it is untagged.")
-            verdicts[tag] = REJECTED
-        elif key in changes.marked and term_key(term) not in decided:
-            verdicts[term] = REJECTED
-    return replace(new, verdicts=verdicts)
+def _without(names: Iterable[str], keys: Iterable[str]) -> list[str]:
+    keys = set(keys)
+    return [name for name in names if path_key(name) not in keys]

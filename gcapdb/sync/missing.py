@@ -12,8 +12,7 @@ from gcapdb.progress import counted
 from gcapdb.replica.writer import IMAGES_PER_COMMIT
 from gcapdb.store.protocol import ImageRecord
 from gcapdb.sync import identity
-from gcapdb.sync.copies import Copies
-from gcapdb.sync.inheritance import Inheritance
+from gcapdb.sync.inheritance import Inheritance, left_behind
 from gcapdb.sync.scan import Scan
 from gcapdb.sync.session import Session
 
@@ -21,7 +20,6 @@ from gcapdb.sync.session import Session
 class Missing:
     def __init__(self, session: Session, scan: Scan) -> None:
         self._session, self._store, self._scan = session, session.store, scan
-        self._copies = Copies(self._store, scan.locations)
         self.images: dict[str, Path | None] = {}  # by id, the place where a drive may be missing
         self._old: list[ImageRecord] = []  # those that are surely gone, and of format 1
 
@@ -92,11 +90,10 @@ class Missing:
         retired = []
         for batch in batches(sorted(ids), IMAGES_PER_COMMIT):
             with self._session.writing() as writer:
-                self._copies.next_batch(writer.header, self._scan.locations)
-                inheritance = Inheritance(self._store, writer.lexicon(), self._copies)
+                inheritance = Inheritance(self._store, writer.lexicon())
                 leaving = sorted(filter(is_due, self._store.images(batch)), key=lambda i: i.id)
                 for image in leaving:
-                    inheritance.vacate(image, writer.settings.root)
+                    inheritance.vacate(left_behind(image), writer.settings.root)
                 removed = [image.id for image in leaving]
                 heirs = inheritance.retire(leaving, [], set(removed))
                 writer.put(heirs, removed=removed, archive=inheritance.archive)

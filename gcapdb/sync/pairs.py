@@ -1,21 +1,26 @@
-"""RAW+JPEG pairs: two files of one shot, with the same folder and stem."""
+"""RAW+JPEG pairs: two files of one shot, with the same folder and stem.
+
+Each file has its own record, keywords and sidecar. They share their vectors and their decisions.
+"""
 
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from gcapdb.batches import batches
 from gcapdb.media import is_raw_name
+from gcapdb.replica.undo_log import State
 from gcapdb.replica.writer import IMAGES_PER_COMMIT
-from gcapdb.store.protocol import REJECTED, FileFacts, ImageRecord, Store
+from gcapdb.store.protocol import FileFacts, ImageRecord, Store
+from gcapdb.sync.history import AGAINST, WITHDRAWN, following_sources, states, with_states
 from gcapdb.sync.identity import look_alike, taken_apart
 from gcapdb.sync.session import Session
-from gcapdb.sync.verdicts import undecided, with_decisions
 from gcapdb.vocabulary import Lexicon
 
 _DEVELOPED = (".jpg", ".jpeg", ".heic", ".heif", ".hif")  # what cameras save beside a raw file
@@ -32,16 +37,57 @@ def partners(store: Store, images: Iterable[ImageRecord]) -> dict[str, ImageReco
     return {i.pair: i for i in found if i.pair and named.get(i.pair) == i.id}
 
 
+def shared_tags(store: Store, images: Sequence[ImageRecord]) -> dict[str, set[str]]:
+    """By id, the tags of each image and of the other file of its pair."""
+    others = partners(store, images)
+    return {image.id: {*image.tags, *others.get(image.id, image).tags} for image in images}
+
+
+def for_partner(other: ImageRecord, state: State | None, lexicon: Lexicon) -> State | None:
+    """A decision's state on the other file, whose own sources speak where nothing is decided."""
+    if state and state.verdict == "file":
+        given = lexicon.terms(chain(*other.listed.values()))
+        return state if lexicon.key(state.name) in given else None
+    return state
+
+
 class Pairing:
-    """Sees the files of one sync, and at its end pairs them."""
+    """Sees the files that a sync or a write visits, and at its end pairs them."""
 
     def __init__(self) -> None:
         self._folders: dict[Path, dict[str, list[str]]] = {}
         self._candidates: dict[tuple[str, str], None] = {}  # the JPEG's id and the raw file's
         self._arrived: set[str] = set()
-        self._rejected: dict[str, list[str]] = {}  # by the id of a file whose pair is yet to follow
 
-    def siblings(self, id_: str, path: Path) -> list[str]:
+    def lender(self, id_: str, path: Path, *, stored: bool, due: Container[str]) -> str | None:
+        """The file whose regions may do for this one, if the two turn out to be one shot.
+
+        Of two that are `due` for extraction, that is the JPEG. One that has changed needs its own.
+        """
+        raw = is_raw_name(id_)
+        other = next(iter(self._siblings(id_, path)), None)
+        return other if raw or not (stored or other in due) else None
+
+    def see(self, id_: str, path: Path, *, arrived: bool = False) -> None:
+        for other in self._siblings(id_, path):
+            self._candidates[(other, id_) if is_raw_name(id_) else (id_, other)] = None
+            if arrived:
+                self._arrived.add(id_)
+
+    def link(self, session: Session) -> None:
+        for batch in batches(self._candidates, IMAGES_PER_COMMIT):
+            session.update(partial(self._changed, session, batch))
+
+    def _changed(self, session: Session, candidates: list[tuple[str, str]]) -> list[ImageRecord]:
+        ids = sorted({id_ for pair in candidates for id_ in pair})
+        images = {image.id: image for image in session.store.images(ids)}
+        lexicon, joined = session.lexicon(), []
+        for pair in _pairs(candidates, images, partners(session.store, images.values())):
+            first, second = (images[id_] for id_ in sorted(pair, key=self._arrived.__contains__))
+            joined += _joined(first, second, lexicon)
+        return [image for image in joined if image != images[image.id]]
+
+    def _siblings(self, id_: str, path: Path) -> list[str]:
         """The ids of the files that could be this one's pair."""
         folder, slash, name = id_.rpartition("/")
         raw = is_raw_name(name)
@@ -49,43 +95,6 @@ class Pairing:
             return []
         names = self._stems(path.parent).get(_stem(name), [])
         return [folder + slash + other for other in names if is_raw_name(other) != raw]
-
-    def see(self, id_: str, path: Path, *, arrived: bool) -> None:
-        for other in self.siblings(id_, path):
-            self._candidates[(other, id_) if is_raw_name(id_) else (id_, other)] = None
-            if arrived:
-                self._arrived.add(id_)
-
-    def note_rejections(self, old: ImageRecord, new: ImageRecord) -> None:
-        """Notes the terms that were rejected by deleting a keyword from one file of a pair."""
-        if old.pair and (terms := [term for term in new.rejected if term not in old.rejected]):
-            self._rejected[new.id] = terms
-
-    def link(self, session: Session) -> None:
-        for ids in batches(self._rejected, IMAGES_PER_COMMIT):
-            session.update(partial(self._following, session.store, ids))
-        for batch in batches(self._candidates, IMAGES_PER_COMMIT):
-            session.update(partial(self._paired, session, batch))
-
-    def _following(self, store: Store, ids: list[str]) -> list[ImageRecord]:
-        """The other files of their pairs, with the rejections that nobody has overruled since."""
-        images = {image.id: image for image in store.images(ids)}
-        return [
-            _rejecting(other, [t for t in self._rejected[id_] if t in images[id_].rejected])
-            for id_, other in partners(store, images.values()).items()
-        ]
-
-    def _paired(self, session: Session, candidates: list[tuple[str, str]]) -> list[ImageRecord]:
-        ids = sorted({id_ for pair in candidates for id_ in pair})
-        images = {image.id: image for image in session.store.images(ids)}
-        paired, changed = set(partners(session.store, images.values())), []
-        lexicon = session.lexicon()
-        for pair in candidates:
-            free = images.keys() >= set(pair) and paired.isdisjoint(pair)
-            if free and is_one_shot(*(images[id_].facts for id_ in pair)):
-                paired.update(pair)
-                changed += _joined(lexicon, images, pair, self._arrived)
-        return changed
 
     def _stems(self, folder: Path) -> dict[str, list[str]]:
         if folder not in self._folders:
@@ -98,21 +107,38 @@ class Pairing:
         return self._folders[folder]
 
 
-def _rejecting(image: ImageRecord, terms: Iterable[str]) -> ImageRecord:
-    return replace(image, verdicts={**image.verdicts, **dict.fromkeys(terms, REJECTED)})
-
-
-def _joined(
-    lexicon: Lexicon,
+def _pairs(
+    candidates: Iterable[tuple[str, str]],
     images: Mapping[str, ImageRecord],
-    pair: tuple[str, str],
-    arrived: Collection[str],
-) -> list[ImageRecord]:
-    """Both records, as a pair. Where decisions differ, the older image wins, or else the JPEG."""
-    first, second = (images[id_] for id_ in sorted(pair, key=arrived.__contains__))
-    first = with_decisions(first, [second], lexicon)
-    second = with_decisions(undecided(second), [first], lexicon)
-    return [replace(first, pair=second.id), replace(second, pair=first.id)]
+    others: Mapping[str, ImageRecord],
+) -> Iterator[tuple[str, str]]:
+    """The candidates that are pairs already, or are free to become one."""
+    taken = set(others)
+    for pair in candidates:
+        if images.keys() >= set(pair):
+            one, other = (images[id_] for id_ in pair)
+            is_new = taken.isdisjoint(pair) and is_one_shot(one.facts, other.facts)
+            if is_new or (one.pair, other.pair) == (other.id, one.id):
+                taken.update(pair)
+                yield pair
+
+
+def _joined(first: ImageRecord, second: ImageRecord, lexicon: Lexicon) -> list[ImageRecord]:
+    """Both records, with the latest decision on each term. If that is not known, the first wins."""
+    both, changes = (states(first), states(second)), dict[str, State | None]()
+    is_new = (first.pair, second.pair) != (second.id, first.id)
+    for key in both[0] | both[1]:
+        said = [its[key] for its in both if key in its]
+        decided = (state for state in said if state.verdict != "file")
+        last = max(decided, key=lambda state: state.time, default=None)
+        agree = len(said) == 2 and said[0].verdict == said[1].verdict
+        if last and not agree and (is_new or (last.time and last.verdict != WITHDRAWN)):
+            overruled = last.verdict in AGAINST and any(x.time > last.time for x in said)
+            changes[key] = None if overruled else last
+    return [
+        following_sources(with_states(replace(image, pair=other.id), changes), lexicon)
+        for image, other in ((first, second), (second, first))
+    ]
 
 
 def _stem(name: str) -> str:

@@ -1,7 +1,8 @@
 """What each item means for the store: whether it is new, changed, or a stored image that moved."""
 
 import hashlib
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Container, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,13 +14,16 @@ from gcapdb.features.extraction import Extracted
 from gcapdb.images import Item, Region
 from gcapdb.media.capture import capture_time
 from gcapdb.store.protocol import FileFacts, ImageRecord, Store
-from gcapdb.sync.copies import Copies
-from gcapdb.sync.identity import Locations, file_digest, is_untouched, same_picture
-from gcapdb.sync.inheritance import has_sidecar
-from gcapdb.sync.merge import with_seen
-from gcapdb.sync.spellings import as_stored
-from gcapdb.sync.verdicts import KEYWORDS, synced
-from gcapdb.vocabulary import Lexicon
+from gcapdb.sync.identity import (
+    Locations,
+    copies_of,
+    file_digest,
+    is_gone,
+    is_untouched,
+    keys,
+    same_picture,
+)
+from gcapdb.sync.merge import has_changed
 
 SKETCHED_SIDE = 128
 _BOOKKEEPING = ("fingerprint", "turn", "sketch", "ctime", "inode")  # never a change by themselves
@@ -54,7 +58,7 @@ class Entry:
     def has_new_keywords(self) -> bool:
         """Whether the keywords in its file or sidecars have changed since the last sync."""
         old = self.stored or ImageRecord(self.id)
-        return bool(self.item.places) and with_seen(old, self.item.places).seen != old.seen
+        return bool(self.item.places) and has_changed(old.keywords, self.item.places)
 
     @property
     def has_new_content(self) -> bool:
@@ -102,11 +106,6 @@ class Entry:
     def is_same_file(self, image: ImageRecord) -> bool:
         return (image.facts.inode, image.facts.mtime) == (self.facts.inode, self.facts.mtime)
 
-    def resemblance(self, image: ImageRecord) -> tuple[bool, ...]:
-        """For choosing among the copies of its picture."""
-        named = Path(image.id).name == Path(self.id).name
-        return self.is_same_file(image), image.facts.digest == self.facts.digest, named
-
     def inherit(self, previous: ImageRecord) -> None:
         """Takes over the record of the stored image that has moved to this file."""
         self.displaced, self.stored = self.stored, previous
@@ -116,31 +115,6 @@ class Entry:
         if self.item.taken is None and old.taken and not self.has_new_content:
             self.facts = replace(self.facts, taken=old.taken)
 
-    def record(self, old: ImageRecord, lexicon: Lexicon) -> ImageRecord:
-        """What to store in place of `old`. A facet that the item does not speak of stays."""
-        item = as_stored(self.item, old) if self.source == KEYWORDS else self.item
-        facets = {**old.facets, **item.facets}
-        image = replace(old, id=self.id, facts=self.facts, facets=facets)
-        if self.has_arrived:
-            image = replace(image, pair=None)
-        if item.people:
-            # A face keeps its name when the tag is taken off, so it must never count as news.
-            known = [*image.listed.get(KEYWORDS, ()), *item.people]
-            image = replace(image, listed={**image.listed, KEYWORDS: known})
-        image = synced(image, self.source, item.tags, lexicon, self._known(old, item))
-        ignored = {**old.ignored, self.source: list(item.ignored)}
-        return replace(image, ignored={source: its for source, its in ignored.items() if its})
-
-    def _known(self, old: ImageRecord, item: Item) -> Sequence[str]:
-        """The keywords that may seem new only because the file and its sidecar have parted."""
-        if self.source != KEYWORDS or item.path is None:
-            return ()
-        if self.has_arrived:
-            return item.tags
-        if old.erased and not (self.has_new_content or has_sidecar(item.path)):
-            return old.erased
-        return ()
-
 
 def outcome(old: ImageRecord | None, new: ImageRecord) -> str:
     if old is None:
@@ -148,7 +122,8 @@ def outcome(old: ImageRecord | None, new: ImageRecord) -> str:
     if old.facts.taken is None and new.facts.path:  # read for the first time, which is no change
         new = replace(new, facts=replace(new.facts, taken=None))
     noted = {name: getattr(old.facts, name) for name in _BOOKKEEPING}
-    new = replace(new, facts=replace(new.facts, **noted), ignored=old.ignored, seen=old.seen)
+    new = replace(new, facts=replace(new.facts, **noted), ignored=old.ignored)
+    new = replace(new, keywords=old.keywords, decided=old.decided)
     return "moved" if old.id != new.id else "unchanged" if new == old else "updated"
 
 
@@ -223,25 +198,45 @@ def sketched(entry: Entry) -> FileFacts:
     return replace(entry.facts, width=picture.width, height=picture.height, sketch=drawn)
 
 
-def follow_moves(copies: Copies, entries: list[Entry]) -> list[Entry]:
+def follow_moves(
+    store: Store, locations: Locations, entries: list[Entry], vacated: Container[str] = ()
+) -> list[Entry]:
     """Gives files the records of their pictures, if those have left their own files.
 
-    Returns the other entries that must wait until all changed files are known, as when photos are
-    renumbered.
+    `vacated` has the ids whose files now show another picture. Returns the other entries that must
+    wait until all changed files are known, as when photos are renumbered.
     """
-    copies.load(entry.facts for entry in entries)
+    departed: dict[Hashable, list[ImageRecord]] = defaultdict(list)  # by a key and a trait
+    changed: dict[str, set[str]] = {}
+    for key, copies in copies_of(store, (entry.facts for entry in entries)).items():
+        changed[key] = {image.id for image in copies if not locations.is_unchanged(image)}
+        for image in copies:
+            for trait in _leads(image, locations, image.id in vacated):
+                departed[key, trait].append(image)
     taken, waiting = set[str](), []
     for entry in entries:
-        if free := copies.departed(entry.id, entry.facts, taken):
-            entry.inherit(previous := max(free, key=entry.resemblance))
+        traits, its = _traits(entry.id, entry.facts), keys(entry.facts)
+        found = (image for trait in traits for key in its for image in departed[key, trait])
+        if previous := next((image for image in found if image.id not in taken), None):
+            entry.inherit(previous)
             taken.add(previous.id)
-        elif copies.any_changed(entry.facts, taken):
+        elif any(not changed[key] <= taken for key in its):
             waiting.append(entry)
     return waiting
 
 
-def follow_swaps(store: Store, locations: Locations, entries: list[Entry]) -> list[Entry]:
-    """Those of the changed and waiting files that are stored images under another name."""
-    firsts = {entry.id: entry for entry in reversed(entries) if entry.has_new_pixels}
-    follow_moves(Copies(store, locations, firsts), [e for e in entries if firsts.get(e.id) is e])
-    return [entry for entry in entries if entry.has_moved]
+def _traits(id_: str, facts: FileFacts) -> list[Hashable]:
+    """What a file may share with a copy of its picture, with the most telling first."""
+    file, name = (facts.inode, facts.mtime), Path(id_).name
+    return [facts.path, (file, name), file, (facts.digest, name), facts.digest, (name,), ()]
+
+
+def _leads(image: ImageRecord, locations: Locations, is_vacated: bool) -> list[Hashable]:
+    """The traits by which a file may be taken for this stored image."""
+    path, *traits = _traits(image.id, image.facts)
+    at = [path] if Path(image.id).is_absolute() else []  # the root may have come to include it
+    if not (is_vacated or is_gone(image, locations.root)):
+        return at
+    # A copy of an offline file is not that file moved.
+    offline = not is_vacated and image.facts.inode is not None and locations.is_offline(image)
+    return at + (traits[:2] if offline else traits)

@@ -11,10 +11,10 @@ from gcapdb.images import Item, Problem
 from gcapdb.media.capture import iso_time
 from gcapdb.progress import counted, log
 from gcapdb.sources import IgnoreCheck, ReadOptions, Row, is_list, read_items
+from gcapdb.store.protocol import KEYWORDS
 from gcapdb.sync import identity
 from gcapdb.sync.plan import Entry
 from gcapdb.sync.session import Session
-from gcapdb.sync.verdicts import KEYWORDS
 from gcapdb.vocabulary import shown
 
 ROWS = "<rows>"  # the source of tags that a program passes in

@@ -1,52 +1,49 @@
 """The quick half of adding a batch: merging it with the stored records, under the write lock."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from gcapdb.images import Region
+from gcapdb.errors import InputError
+from gcapdb.images import INSIDE, Places, Region
 from gcapdb.replica.writer import Writer
 from gcapdb.store.protocol import Header, ImageRecord, RegionRecord
 from gcapdb.sync import identity, plan
-from gcapdb.sync.copies import Copies
+from gcapdb.sync.history import undecided, with_list
 from gcapdb.sync.inheritance import (
     Inheritance,
+    beside,
+    has_stayed,
     is_worth_keeping,
-    with_all_written,
-    without_predecessors_tags,
+    left_behind,
+    with_copied_sidecars,
 )
-from gcapdb.sync.merge import merge, merged_item
+from gcapdb.sync.merge import merge
 from gcapdb.sync.pairs import Pairing
 from gcapdb.sync.plan import Entry
+from gcapdb.sync.scan import Scan
 from gcapdb.sync.session import Session
-from gcapdb.sync.spellings import Respeller
-from gcapdb.sync.verdicts import undecided
 from gcapdb.vocabulary import Lexicon
 
 
 class Storer:
-    def __init__(
-        self, session: Session, copies: Copies, pairing: Pairing, ignore: Sequence[str]
-    ) -> None:
-        self._session, self._copies, self._pairing = session, copies, pairing
-        self._store, self._ignore = session.store, ignore
-        self._respelt = Respeller(session)
-        self._written: dict[str, list[str]] = {}  # by a picture's key, during one commit
+    def __init__(self, session: Session, scan: Scan, pairing: Pairing) -> None:
+        self._session, self._scan, self._pairing = session, scan, pairing
+        self._store = session.store
         self.counts: Counter[str] = Counter()
         self.added: set[str] = set()  # the ids of new files
         self.replaced: list[str] = []  # the ids that other pictures have taken
 
     def store(self, entries: list[Entry], examined_at: Header | None) -> bool:
         """False, with nothing stored, if another client's write calls for a new look at them."""
-        self._respelt.see(entry.stored for entry in entries if entry.stored)
         if self._are_unchanged(entries):
             self.counts["unchanged"] += len(entries)
         else:
             with self._session.writing() as writer:
                 if writer.header != examined_at and not self._refresh(entries):
                     return False
-                self._copies.catch_up(writer.header)
                 self._put(writer, entries)
         for entry in entries:
             if entry.item.path:
@@ -57,13 +54,10 @@ class Storer:
         if any(e.has_new_pixels or e.has_moved or e.has_new_keywords for e in entries):
             return False
         lexicon = self._session.lexicon()
-        for entry in entries:
-            old = entry.stored and self._respelt(entry.stored)
-            if not old or self._regions(entry) is not None:
-                return False
-            if self._record(entry, old, lexicon) != old:
-                return False
-        return True
+        return all(
+            e.stored and self._regions(e) is None and self._record(e, e.stored, lexicon) == e.stored
+            for e in entries
+        )
 
     def _refresh(self, entries: list[Entry]) -> bool:
         """Gives them their records as they are now. False if more than tags has changed there."""
@@ -96,9 +90,8 @@ class Storer:
         lexicon, images, leaving = writer.lexicon(), [], list[ImageRecord]()
         new = {e for e in entries if e.item.path and (e.has_arrived or e.has_new_pixels)}
         arriving = [ImageRecord(entry.id, entry.facts) for entry in new]
-        inheritance = Inheritance(self._store, lexicon, self._copies, arriving)
-        self._copies.load(entry.facts for entry in new)
-        self._written = {}
+        inheritance = Inheritance(self._store, lexicon, arriving)
+        copies = self._copies(new)
         followed = {entry.stored.id for entry in entries if entry.stored}
         refilled = {entry.id for entry in new}
         removed: set[str] = set()
@@ -106,13 +99,13 @@ class Storer:
         added: list[Entry] = []
         regions: list[RegionRecord] = []
         for entry in entries:
-            old, displaced = entry.stored and self._respelt(entry.stored), entry.displaced
-            start = old or ImageRecord(entry.id)
-            if displaced and displaced.id in followed:
-                entry.displaced = with_all_written(displaced)
+            old, displaced = entry.stored, entry.displaced
             if entry in new:
-                start = self._with_history(entry, start, inheritance)
-            image, new_regions = self._record(entry, start, lexicon), self._regions(entry)
+                left = displaced and left_behind(displaced, moved=displaced.id in followed)
+                image = self._arrival(entry, left, copies, inheritance, lexicon)
+            else:
+                image = self._record(entry, old or ImageRecord(entry.id), lexicon)
+            new_regions = self._regions(entry)
             outcome = plan.outcome(old or displaced, image)
             if outcome == "unchanged" and new_regions is not None:
                 outcome = "updated"
@@ -132,7 +125,7 @@ class Storer:
             if old and self._may_return(entry, old):
                 leaving.append(replace(old, serial=None))
             if old and entry.has_moved and old.id not in refilled:
-                inheritance.vacate(with_all_written(old), writer.settings.root)
+                inheritance.vacate(left_behind(old, moved=True), writer.settings.root)
         images = inheritance.retire(leaving, images, removed)
         tags = dict.fromkeys(tag for image in images for tag in image.tags)
         people = [name for entry in entries for name in entry.item.people]
@@ -148,17 +141,19 @@ class Storer:
         self.added.update(entry.id for entry in added if entry.item.path)
         self._session.last_added = [entry.id for entry in added]
 
-    def _record(self, entry: Entry, start: ImageRecord, lexicon: Lexicon) -> ImageRecord:
-        if entry.item.path and entry.item.places:
-            moved = entry.has_arrived and bool(start.seen)
-            merged = merge(start, entry.item.path, entry.item.places, lexicon, moved=moved)
-            self._pairing.note_rejections(start, replace(merged, id=entry.id))
-            entry = replace(entry, item=merged_item(entry.item, merged, self._ignore))
-            start = merged
+    def _record(self, entry: Entry, old: ImageRecord, lexicon: Lexicon) -> ImageRecord:
+        """What to store in place of `old`. A facet that the item does not speak of stays."""
+        item, pair = entry.item, None if entry.has_arrived else old.pair
+        facets = {**old.facets, **item.facets}
+        image = replace(old, id=entry.id, facts=entry.facts, facets=facets, pair=pair)
         if entry.adds_modalities:
-            given = {*start.given, *(region.modality for region in entry.regions or ())}
-            start = replace(start, given=tuple(sorted(given)))
-        return entry.record(start, lexicon)
+            given = {*old.given, *(region.modality for region in entry.regions or ())}
+            image = replace(image, given=tuple(sorted(given)))
+        if item.path and item.places:
+            ignore, moved = self._scan.options.ignore, entry.has_arrived
+            return merge(image, item.path, item.places, lexicon, ignore, item.people, moved=moved)
+        is_new = entry.stored is None
+        return with_list(image, entry.source, item.tags, item.ignored, lexicon, is_new=is_new)
 
     def _may_return(self, entry: Entry, old: ImageRecord) -> bool:
         """Whether the old file may come back: it was retouched, or its whole folder is gone."""
@@ -166,35 +161,42 @@ class Storer:
             return not (entry.is_same_file(old) or Path(old.facts.path or "").parent.exists())
         return bool(old.facts.path and entry.has_new_pixels)
 
-    def _with_history(
-        self, entry: Entry, image: ImageRecord, inheritance: Inheritance
-    ) -> ImageRecord:
-        """The record that a picture starts from in a file where it is new."""
-        if not entry.has_moved:
-            returned, keys = inheritance.returned(entry.facts), identity.keys(entry.facts)
-            if entry.stored is None and returned:
-                image = replace(undecided(returned[0]), given=())
-            if entry.stored is None and entry.item.places:
-                # The copy may have come with a sidecar that gcapdb wrote for the original.
-                written = [name for key in keys for name in self._written_for(key)]
-                image = replace(image, written=tuple(dict.fromkeys([*image.written, *written])))
-            if returned or self._copies.any_offline(entry.facts):
-                copies = [copy for key in keys for copy in self._copies.distinct(key)]
-                image = inheritance.merged(inheritance.merged(image, copies), returned)
-        if entry.has_arrived:
-            predecessor = inheritance.predecessor(entry.id) or entry.displaced
-            if predecessor:
-                image = without_predecessors_tags(predecessor, image, entry.item)
-        return image
+    def _copies(self, entries: set[Entry]) -> dict[str, tuple[list[ImageRecord], bool]]:
+        """By a picture's key, its copies that differ in their tags, and whether any is offline."""
+        found = {}
+        for key, copies in identity.copies_of(self._store, (e.facts for e in entries)).items():
+            distinct = {repr((i.verdicts, i.listed, i.facets, i.keywords)): i for i in copies}
+            found[key] = [*distinct.values()], any(map(self._scan.locations.is_offline, copies))
+        return found
 
-    def _written_for(self, key: str) -> list[str]:
-        """The keywords that gcapdb has written for the copies of a picture, or may have."""
-        if key not in self._written:
-            copies = self._copies.distinct(key)
-            written = [name for each in copies for name in each.written]
-            typed = [t for each in copies for t in each.tags if each.verdicts[t] != "file"]
-            self._written[key] = list(dict.fromkeys(written + typed))
-        return self._written[key]
+    def _arrival(
+        self,
+        entry: Entry,
+        left: ImageRecord | None,
+        copies: Mapping[str, tuple[list[ImageRecord], bool]],
+        inheritance: Inheritance,
+        lexicon: Lexicon,
+    ) -> ImageRecord:
+        """The record of a picture in a file where it is new. `left` is the displaced sidecar's."""
+        image, keys = entry.stored or ImageRecord(entry.id), identity.keys(entry.facts)
+        others = [copy for key in keys for copy in copies[key][0]]
+        if not entry.has_moved:
+            returned = inheritance.returned(entry.facts)
+            if entry.stored is None and returned:
+                image = undecided(returned[0])
+            if returned or any(copies[key][1] for key in keys):
+                image = inheritance.merged(inheritance.merged(image, others), returned)
+        if entry.has_arrived and (earlier := inheritance.predecessor(entry.id)):
+            same = identity.same_picture(earlier.facts, entry.facts)
+            if same or identity.is_retouched(earlier.facts, entry.facts):
+                others.append(earlier)
+            else:
+                left = left_behind(earlier)
+        if left and entry.item.path and has_stayed(left, places := _places(entry)):
+            inside = {INSIDE: places.get(INSIDE) or {}}
+            image = beside(left, merge(image, entry.item.path, inside, lexicon, (), moved=True))
+        image = self._record(entry, image, lexicon)
+        return image if entry.stored else with_copied_sidecars(image, others)
 
     def _regions(self, entry: Entry) -> list[RegionRecord] | None:
         """All that the image is to have, or None if the stored ones stay as they are."""
@@ -217,9 +219,18 @@ class Storer:
         return list(region_records("", ordered, self._session.settings.dtype))
 
 
+def _places(entry: Entry) -> Places:
+    """Those of a list's file too, whose keywords a later sync may read."""
+    from gcapdb.media.keywords import held_in, read_places
+
+    with suppress(InputError):
+        return entry.item.places or held_in(read_places(Path(entry.facts.path or "")))
+    return {}
+
+
 def _file_state(image: ImageRecord | None) -> tuple[object, ...] | None:
     """What an entry's facts, keywords and regions were compared with. No decision changes it."""
-    return (image.facts, image.seen, image.given, image.stamp) if image else None
+    return (image.facts, image.keywords, image.given, image.stamp) if image else None
 
 
 def region_records(image: str, regions: Sequence[Region], dtype: str) -> Iterator[RegionRecord]:

@@ -13,9 +13,9 @@ from gcapdb.progress import counted, log
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.undo_log import State
 from gcapdb.sources.keyword_list import read_keyword_list
-from gcapdb.store.protocol import REJECTED
+from gcapdb.store.protocol import KEYWORDS, REJECTED, ImageRecord
 from gcapdb.sync.edit import Edit, editing, some
-from gcapdb.sync.verdicts import WITHDRAWN, states, strongest
+from gcapdb.sync.history import WITHDRAWN, states, strongest
 from gcapdb.vocabulary import (
     LEVEL,
     Lexicon,
@@ -51,6 +51,20 @@ def rename(replica: Replica, old: str, new: str) -> set[str]:
         _check_moves(edit, moves)
         _move(edit, moves)
     return set(by_key(moves.values()))
+
+
+def respell(replica: Replica) -> None:
+    """Renames the keywords that the first release read in an odd spelling, such as 'Trip | Rome'.
+
+    Files now give them as 'Trip|Rome', which the decisions on them have to follow.
+    """
+    store = replica.store
+    if odd := {term.key for term in store.terms() if path_name(term.name) != term.name}:
+        odd &= by_key(name for i in store.images() for name in i.listed.get(KEYWORDS, ())).keys()
+    if odd:
+        with editing(replica, None) as edit:
+            names = {key: edit.record(key).name for key in sorted(odd)}
+            _move(edit, {key: edit.stored.term(path_name(name)) for key, name in names.items()})
 
 
 def _moves(lexicon: Lexicon, old: str, new: str) -> dict[str, str]:
@@ -118,8 +132,8 @@ def _move(edit: Edit, moves: Mapping[str, str]) -> None:
 
 
 def _move_verdicts(edit: Edit, moves: Mapping[str, str]) -> None:
-    targets, overruled = by_key(moves.values()), set()
-    for image in edit.store.images():
+    targets, overruled = by_key(moves.values()), list[tuple[ImageRecord, str, State]]()
+    for image in edit.all_images():
         had = states(image)
         arriving = defaultdict(list)
         for key in had.keys() & moves.keys():
@@ -128,15 +142,15 @@ def _move_verdicts(edit: Edit, moves: Mapping[str, str]) -> None:
         for key, its in arriving.items():
             if key in had and key not in moves:
                 its.append(had[key])
-            verdict = strongest(its).verdict
-            changes[key] = State(targets[key], verdict)
-            if verdict != REJECTED and any(state.verdict == REJECTED for state in its):
-                overruled.add(image.id)
+            changes[key] = kept = strongest(its)._replace(name=targets[key])
+            if kept.verdict != REJECTED and any(state.verdict == REJECTED for state in its):
+                overruled.append((image, key, kept._replace(time=edit.time)))
         edit.set_states(image, changes)
-    if overruled:
+    edit.decide(overruled)
+    if ids := sorted({image.id for image, *_ in overruled} - edit.archived.keys()):
         log.warning(
-            f"On {counted(len(overruled))} one name was a tag and the other was rejected. "
-            f"The tag stays: {some(sorted(overruled))}"
+            f"On {counted(len(ids))} one name was a tag and the other was rejected. "
+            f"The tag stays: {some(ids)}"
         )
 
 
@@ -170,11 +184,11 @@ def remove(replica: Replica, terms: Sequence[str]) -> set[str]:
         gone = {term_key(names[find_term(term, names, lexicon.records)]) for term in terms}
         for key in gone:
             edit.set_record(TermRecord(lexicon.records[key].name))
-        for image in edit.store.images():
-            given = by_key(chain(*image.listed.values()))
+        for image in edit.all_images():
+            given = by_key(chain(*image.listed.values(), *image.ignored.values()))
             edit.set_states(image, dict.fromkeys(gone & states(image).keys()))
-            withdrawn = [key for key, name in given.items() if lexicon.key(name) in gone]
-            edit.set_states(image, {key: State(given[key], WITHDRAWN) for key in withdrawn})
+            keys = [key for key, name in given.items() if lexicon.key(name) in gone]
+            edit.set_states(image, {key: State(given[key], WITHDRAWN, edit.time) for key in keys})
     return gone
 
 

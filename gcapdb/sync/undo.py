@@ -1,18 +1,19 @@
 """Taking back a step of the undo log, except where something has happened since."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
 
 from gcapdb.errors import InputError, StoreError
 from gcapdb.images import Problem
+from gcapdb.replica import archive
 from gcapdb.replica.reader import Replica
-from gcapdb.replica.undo_log import State, Step
+from gcapdb.replica.undo_log import Changes, State, Step
 from gcapdb.replica.writer import Writer, writing
 from gcapdb.store.protocol import ImageRecord, Store, Verdict
+from gcapdb.sync.history import following_sources, states, with_states
 from gcapdb.sync.pairs import partners
-from gcapdb.sync.verdicts import following_sources, states, with_states
-from gcapdb.vocabulary import Lexicon, TermRecord, by_key, term_key
+from gcapdb.vocabulary import Lexicon, TermRecord
 
 _NOW: dict[Verdict | None, str] = {
     "file": "stays, since a source now gives it",
@@ -39,9 +40,9 @@ def undo(replica: Replica, token: str | None) -> Undone:
         later: dict[int, Step] = {}
         for number, step in _newest_first(writer.store):
             if step.token == token:
-                return _take_back(writer, step, later.values(), [number])
+                return _take_back(writer, step, [number], later.values(), [])
             if token is None and not step.changed_nothing:
-                return _take_back(writer, step, [], [number, *later])
+                return _take_back(writer, step, [number, *later], [], later.values())
             later[number] = step
     raise InputError(
         "there is nothing to undo" if token is None else "that step is no longer in the undo log"
@@ -68,62 +69,97 @@ def _read(store: Store, entry: str) -> Step:
     raise StoreError(f"{store.name}: the undo log is damaged. Check it with `repair=True`.")
 
 
-def _take_back(writer: Writer, step: Step, later: Iterable[Step], numbers: list[int]) -> Undone:
+def _take_back(
+    writer: Writer, step: Step, numbers: list[int], later: Iterable[Step], repeats: Iterable[Step]
+) -> Undone:
+    """The `repeats` changed nothing but the times of decisions, and go with it."""
     stored, left = writer.lexicon(), list[Problem]()
     terms = [_restored(before, after, stored, left) for before, after in step.terms]
     if writer.header.muting == step.muting[1]:
         writer.header = replace(writer.header, muting=step.muting[0])
     lexicon = Lexicon((stored.records | {term.key: term for term in terms}).values())
-    # Images that came after a rename have followed its alias too.
+    images = list(writer.store.images([id_ for id_, _ in step.images.values()]))
+    archived = {}
+    # An image may have moved or left since, and one that came after a rename has followed it too.
     renamed = any(before.aliases != after.aliases for before, after in step.terms)
-    images = _images(writer.store, step, everything=renamed)
+    if renamed or {image.serial for image in images} != step.images.keys():
+        images, archived = list(writer.store.images()), archive.pictures(writer.store)
     decided = {(n, key) for each in later for n, (_, keys) in each.images.items() for key in keys}
-    changed, serials = [], {image.id: image.serial for image in images}
-    # A pair that formed after the step has its decisions on both files.
-    for id_, other in partners(writer.store, images).items():
-        if other.serial not in step.images:
-            if other.id not in serials:
-                images.append(other)
-            serials[other.id] = serials[id_]
-    for old in images:
-        _, changes = step.images.get(serials[old.id] or "", ("", {}))
-        now = states(old)
-        wanted = {
-            key: before
-            for key, (before, after) in changes.items()
-            if _verdict(now.get(key)) == _verdict(after) and (old.serial, key) not in decided
-        }
-        new = _following_people(with_states(old, wanted), lexicon)
-        now = states(new)
-        for key, (before, after) in changes.items():
-            if (verdict := _verdict(now.get(key))) != _verdict(before):
-                name = state.name if (state := before or after) else key
-                left.append(Problem(old.id, f"{name!r} {_NOW[verdict]}"))
+    repeated = {after for each in repeats for after in _results(each)}
+    changed = []
+    for old, changes in _concerned(writer.store, step, images, archived.values()):
+        since = {key for key in (*changes, *states(old)) if (old.serial, key) in decided}
+        since |= _changed_since(states(old), changes, repeated)
+        new = _before(old, changes, since, stored, lexicon) if changes or renamed else old
         changed += [new] if new != old else []
-    gone = step.images.keys() - {image.serial for image in images}
+        left += [] if old.id in archived else _left(new, changes)
+    gone = step.images.keys() - {image.serial for image in (*images, *archived.values())}
     left += [Problem(step.images[serial][0], "is no longer in the collection") for serial in gone]
-    writer.put(changed, terms=terms, undo=dict.fromkeys(numbers))
+    entries = {image.id: archive.to_json(image) for image in changed if image.id in archived}
+    changed = [image for image in changed if image.id not in archived]
+    writer.put(changed, terms=terms, undo=dict.fromkeys(numbers), archive=entries)
     ids, names = sorted(image.id for image in changed), sorted(term.name for term in terms)
     return Undone(step.action, tuple(ids), tuple(names), tuple(sorted(left, key=str)))
 
 
-def _following_people(image: ImageRecord, lexicon: Lexicon) -> ImageRecord:
-    """A keyword that gcapdb wrote does not become a tag because it has ceased to be an alias."""
-    ours = by_key(image.written)
-    theirs = (name for name in chain(*image.listed.values()) if term_key(name) not in ours)
-    known = states(image) | lexicon.terms(theirs)
-    stray = [name for name in ours.values() if lexicon.key(name) not in known]
-    return following_sources(replace(image, withdrawn=(*image.withdrawn, *stray)), lexicon)
+def _results(step: Step) -> Iterable[State | None]:
+    return (after for _, changes in step.images.values() for _, after in changes.values())
 
 
-def _images(store: Store, step: Step, *, everything: bool) -> list[ImageRecord]:
-    """Those of the step, under whatever id they now have."""
-    if everything:
-        return list(store.images())
-    found = list(store.images([id_ for id_, _ in step.images.values()]))
-    if {image.serial for image in found} == step.images.keys():
-        return found
-    return [image for image in store.images() if image.serial in step.images]
+def _concerned(
+    store: Store, step: Step, images: list[ImageRecord], archived: Iterable[ImageRecord]
+) -> Iterable[tuple[ImageRecord, Changes]]:
+    """Each record, with the step's changes to it or to the one whose decisions it has taken on.
+
+    That is the other file of its pair, or a copy. A decision is known there by its time.
+    """
+    by_serial = {serial: changes for serial, (_, changes) in step.images.items()}
+    by_state = {after: its for its in by_serial.values() for _, after in its.values() if after}
+    others = partners(store, (image for image in images if image.serial in by_serial))
+    by_pair = {others[i.id].id: by_serial[i.serial or ""] for i in images if i.id in others}
+    for image in {image.id: image for image in (*others.values(), *images, *archived)}.values():
+        inherited = (by_state.get(state) for state in states(image).values() if state.time)
+        found = chain([by_serial.get(image.serial or ""), by_pair.get(image.id)], inherited)
+        yield image, next(filter(None, found), {})
+
+
+def _changed_since(
+    now: Mapping[str, State], changes: Changes, repeated: Container[State | None]
+) -> set[str]:
+    """The keys whose states are not those that the step left."""
+    keys = set()
+    for key in (*changes, *now):
+        state, (_, after) = now.get(key), changes.get(key, (None, None))
+        again = state and after and state.verdict != "file" and state.time > after.time
+        if _verdict(state) != _verdict(after) or (again and state not in repeated):
+            keys.add(key)
+    return keys
+
+
+def _before(
+    image: ImageRecord, changes: Changes, since: Container[str], stored: Lexicon, lexicon: Lexicon
+) -> ImageRecord:
+    """The image without the step, but for the terms changed `since`. `stored` becomes `lexicon`."""
+    now = states(image)
+    wanted = {key: before for key, (before, _) in changes.items() if key not in since}
+    # A later decision on a renamed term goes back to the names that the image had it by.
+    names = [*chain(*image.listed.values()), *(old.name for old, _ in changes.values() if old)]
+    for name in names:
+        key, renamed = lexicon.key(name), stored.key(name)
+        state = now.get(renamed)
+        if key != renamed and state and state.verdict != "file" and renamed in since:
+            wanted[key] = state._replace(name=lexicon.term(name))
+            if renamed not in lexicon.terms(names):
+                wanted[renamed] = None
+    return following_sources(with_states(image, wanted), lexicon)
+
+
+def _left(image: ImageRecord, changes: Changes) -> Iterable[Problem]:
+    now = states(image)
+    for key, (before, after) in changes.items():
+        if (verdict := _verdict(now.get(key))) != _verdict(before):
+            name = state.name if (state := before or after) else key
+            yield Problem(image.id, f"{name!r} {_NOW[verdict]}")
 
 
 def _restored(

@@ -4,7 +4,7 @@ Each batch is noted in the store before its files change. So after a kill, a syn
 only what it expects, and takes none of gcapdb's own writing for a person's.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -13,7 +13,7 @@ from pathlib import Path
 from gcapdb.batches import batches
 from gcapdb.errors import InputError
 from gcapdb.files import printable
-from gcapdb.images import Item, Places, Problem
+from gcapdb.images import INSIDE, Item, Places, Problem
 from gcapdb.media.keywords import held_in, read_places
 from gcapdb.media.metadata import companions
 from gcapdb.media.writing import MANAGERS, can_embed, embed_keywords, find_exiftool, write_sidecar
@@ -21,16 +21,13 @@ from gcapdb.replica.lookup import locate
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.writer import Writer
 from gcapdb.settings import Settings
-from gcapdb.store.protocol import ImageRecord
-from gcapdb.sync import merge
+from gcapdb.store.protocol import KEYWORDS, ImageRecord
 from gcapdb.sync.identity import holds, is_untouched
-from gcapdb.sync.merge import INSIDE, given, guessed, shadowed, terms_of
+from gcapdb.sync.merge import as_written, hidden, merge, terms_of
 from gcapdb.sync.pairs import Pairing
 from gcapdb.sync.plan import Entry, file_facts, hashed
 from gcapdb.sync.session import Session
-from gcapdb.sync.spellings import as_stored, to_remove
-from gcapdb.sync.verdicts import KEYWORDS, synced
-from gcapdb.vocabulary import Lexicon, by_key, path_key, term_key
+from gcapdb.vocabulary import Lexicon, by_key, by_path, path_key, term_key
 
 FILES_PER_TURN = 50  # that are read and written while the lock is held
 EMBEDDED_PER_TURN = 4  # exiftool is far slower
@@ -64,8 +61,21 @@ class _Job:
     places: Places  # as they were read
     before: ImageRecord  # with what has changed in its files since the last sync
     after: ImageRecord  # once they are written
-    removed: list[str]
-    renamed: list[str]
+    kept: dict[str, list[str]]  # by place, people's keywords that stay though they do not count
+
+    @property
+    def wanted(self) -> dict[str, str]:
+        return by_key([*self.after.keywords.held, *self.after.keywords.guesses])
+
+    def surplus(self, place: str) -> list[str]:
+        """The keywords that a place is to lose."""
+        staying = self.wanted | by_key(self.kept.get(place, ()))
+        held = terms_of(self.places.get(place))
+        return [name for key, name in held.items() if key not in staying]
+
+    def lacks(self, place: str) -> list[str]:
+        held, due = terms_of(self.places.get(place)), by_key(self.kept.get(place, ()))
+        return [name for key, name in (due | self.wanted).items() if key not in held]
 
 
 def write_back(replica: Replica, ids: Sequence[str] | None, request: Request) -> Written:
@@ -122,10 +132,11 @@ class _Run:
         if image.facts.path is None:
             return None
         offered = self.request.machine.get(image.id, ())
-        earlier = guessed(image) if self.request.withdraw else ()
-        changes = self._due(image), self._renamed(image), image.rejected, image.withdrawn
-        awaited = any([*changes, offered, earlier])
-        if not (awaited or image.seen or self._writes_all):
+        keywords = image.keywords
+        outdated = set(self._keywords(image)) != set(keywords.held)
+        changes = self._due(image), image.rejected, image.withdrawn, offered
+        awaited = any([*changes, outdated, self.request.withdraw and keywords.guesses])
+        if not (awaited or keywords.places or self._writes_all):
             return None
         try:
             if (path := locate(image, self.settings.root)) is None:
@@ -148,77 +159,65 @@ class _Run:
             places = held_in(read_places(path))
         except InputError as error:
             raise InputError(f"{printable(path)}: {error}") from error
-        if INSIDE in image.seen and not self._embeds(path) and companions(path, ".txt"):
-            places[INSIDE] = image.seen[INSIDE]  # only `add` is told how to read a tag file
+        inside = image.keywords.places.get(INSIDE)
+        if inside and not self._embeds(path) and companions(path, ".txt"):
+            places[INSIDE] = inside.held  # only `add` is told how to read a tag file
         return places
 
     def _embeds(self, path: Path) -> bool:
         return self.request.embed and can_embed(path)
 
-    def _caught_up(self, image: ImageRecord, path: Path, places: Places) -> ImageRecord:
-        """With only the changes to its keywords: an image from a list does not get them all."""
-        new = merge.merge(image, path, places, self.lexicon)
-        before, after = by_key(given(image)), by_key(given(new))
-        if not image.seen or before.keys() == after.keys():
-            return new
-        item = as_stored(merge.merged_item(Item(image.id), new, self.settings.ignore), new)
-        kept = [
-            t for t in image.listed.get(KEYWORDS, ()) if path_key(t) not in before.keys() - after
-        ]
-        added = [tag for tag in item.tags if path_key(tag) not in before]
-        return synced(new, KEYWORDS, list(by_key(kept + added).values()), self.lexicon)
-
     def _due(self, image: ImageRecord) -> list[str]:
         """The tags that are gcapdb's to write. One that came from the file is the file's."""
         lists = (its for source, its in image.listed.items() if source != KEYWORDS)
-        due = self.lexicon.terms(chain(*lists, image.erased))
+        due = self.lexicon.terms(chain(*lists))
         return [tag for tag in image.tags if image.verdicts[tag] != "file" or term_key(tag) in due]
 
-    def _renamed(self, image: ImageRecord) -> list[str]:
-        names = by_key([*image.listed.get(KEYWORDS, ()), *guessed(image)]).values()
-        return [name for name in names if self.lexicon.resolve(name) != name]
+    def _allowed(self, image: ImageRecord, names: Iterable[str]) -> list[str]:
+        """Those that nobody has decided against. Of two spellings of one keyword, a tag wins."""
+        against = by_path(map(self.lexicon.resolve, [*image.rejected, *image.withdrawn])).keys()
+        out = against - by_path(image.tags)
+        return [name for name in names if path_key(self.lexicon.resolve(name)) not in out]
+
+    def _keywords(self, image: ImageRecord) -> list[str]:
+        """What its files are to hold: people's keywords, renamed if they count, and the tags."""
+        counted = by_path(image.listed.get(KEYWORDS, ()))
+        theirs = [
+            self.lexicon.resolve(name) if term_key(name) in counted else name
+            for name in self._allowed(image, image.keywords.given)
+        ]
+        return sorted(by_path([*theirs, *self._due(image)]).values())
 
     def _job(self, stored: ImageRecord, path: Path, places: Places) -> _Job:
-        image = self._caught_up(stored, path, places)
-        self.pairing.note_rejections(stored, image)
-        offered = self.request.machine.get(image.id, ())
-        lexicon, held = self.lexicon, by_key(given(image))
-        renamed = [name for name in self._renamed(image) if path_key(name) in held]
-        new_names = lexicon.terms(renamed)
-        tags = self._due(image) + [tag for tag in image.tags if term_key(tag) in new_names]
-        withdrawn = lexicon.terms(image.withdrawn).keys() - by_key(image.tags)
-        names = image.listed.get(KEYWORDS, ())
-        out = to_remove(image) + [name for name in names if lexicon.key(name) in withdrawn]
-        out_keys = set(map(path_key, out))
-        kept = [name for key, name in held.items() if key not in set(map(path_key, renamed))]
-        earlier = [] if self.request.withdraw else map(lexicon.resolve, guessed(image))
-        after = merge.with_merged(
-            _as_written(image, lexicon),
-            sorted(
-                by_key(name for name in [*kept, *tags] if path_key(name) not in out_keys).values()
-            ),
-            (name for name in [*earlier, *offered] if path_key(name) not in out_keys),
-        )
-        staying = by_key(after.seen[merge.MERGED]).keys() | (shadowed(image).keys() - out_keys)
-        everywhere = image.seen[merge.MERGED], *merge.seen_places(image).values()
-        present = {key: name for its in everywhere for key, name in terms_of(its).items()}
-        removed = [name for key, name in present.items() if key not in staying]
-        return _Job(path, places, image, after, removed, renamed)
+        image = merge(stored, path, places, self.lexicon, self.settings.ignore)
+        if image.verdicts != stored.verdicts:
+            self.pairing.see(image.id, path)
+        held, old = self._keywords(image), image.keywords
+        earlier = [] if self.request.withdraw else map(self.lexicon.resolve, old.guesses)
+        offered = self._allowed(image, [*earlier, *self.request.machine.get(image.id, ())])
+        guesses = [name for key, name in by_path(offered).items() if key not in by_key(held)]
+        kept = {place: self._allowed(image, hidden(old, place).values()) for place in old.places}
+        after = replace(image, keywords=replace(old, held=held, guesses=guesses))
+        job = _Job(path, places, image, after, kept)
+        return replace(job, after=_writing(after, True)) if self._differs(job) else job
+
+    def _targets(self, job: _Job) -> list[str]:
+        """The places that a write reaches, or that a new sidecar would hide."""
+        sidecars = [name for name, its in job.places.items() if name != INSIDE and its is not None]
+        return sidecars + [INSIDE] * (self._embeds(job.path) or not sidecars)
+
+    def _differs(self, job: _Job) -> bool:
+        return any(job.surplus(place) or job.lacks(place) for place in self._targets(job))
 
     def _lags(self, job: _Job) -> bool:
-        """Whether a place that is to be written lacks a change that was made in another."""
-        places, wanted = job.places, by_key(job.after.seen[merge.MERGED]).keys()
-        sidecars = [held for place, held in places.items() if place != INSIDE and held is not None]
-        inside = [places.get(INSIDE)] if self._embeds(job.path) or not sidecars else []
-        if job.before.rejected:  # a deleted suggestion, whose mark is still there
-            return True
-        spared = shadowed(job.after).keys() - wanted
-        if any(terms_of(held).keys() - spared != wanted for held in sidecars + inside):
+        """Whether its files need a write although gcapdb has nothing of its own for them."""
+        # A rejection here is a deleted suggestion, whose mark is still there.
+        if job.before.rejected or job.after.keywords.writing:
             return True
         if not self._writes_all:
-            return job.before.seen[merge.MERGED] != job.after.seen[merge.MERGED]
-        beside = sidecars or companions(job.path, ".txt")
-        return bool(wanted and beside)
+            return set(job.before.keywords.guesses) != set(job.after.keywords.guesses)
+        beside = self._targets(job) != [INSIDE] or companions(job.path, ".txt")
+        return bool(job.wanted and beside)
 
     def perform(self, job: _Job) -> ImageRecord:
         """Returns the record as the files now are."""
@@ -227,44 +226,43 @@ class _Run:
             # Since the batch was planned, a manager may have written, or gcapdb through a link.
             if (places := self._places(job.before, path)) != job.places:
                 job = self._job(job.before, path, places)
-            image = job.after
-            change = given(image), guessed(image), job.removed, dry_run, job.renamed, self.manager
-            embeds = self._embeds(path)
+            image, embeds = job.after, self._embeds(path)
+            held, guesses = image.keywords.held, image.keywords.guesses
+            present = {key: name for its in places.values() for key, name in terms_of(its).items()}
+            removed = [name for key, name in present.items() if key not in job.wanted]
+            earlier = [*job.before.keywords.held, *job.before.keywords.guesses]
+            respelt = [name for name in earlier if job.wanted.get(term_key(name), name) != name]
+            change = held, guesses, removed, dry_run, respelt, self.manager
             # The sidecars go first, since theirs are the keywords that a new collection reads.
-            if sidecar := write_sidecar(path, *change, create=not embeds):
+            if sidecar := write_sidecar(path, *change, create=not embeds, kept=job.kept):
                 self.sidecars[image.id], begun = sidecar, True
             if embeds:
                 known = _is_synced(image, path)
-                if embed_keywords(path, *change):
+                if embed_keywords(path, *change, kept=job.kept.get(INSIDE, ())):
                     self.embedded[image.id], begun = path, True
                     image = _with_new_facts(image, path) if known and not dry_run else image
-            elif not self.manager.sees(path, image.seen[merge.MERGED]):
+            elif not self.manager.sees(path, job.wanted.values()):
                 self.unseen.append(image.id)
-            if begun:
-                self.added[image.id], self.removed[image.id] = _gained(job, embeds), job.removed
-                image = merge.with_times(merge.with_seen(image, self._places(image, path)), path)
-            return image
+            if not begun:
+                return _writing(image, False)
+            self._report(job)
+            keywords = as_written(image.keywords, path, self._places(image, path))
+            return replace(image, keywords=keywords)
         except InputError as error:
-            self.problems.append(Problem(image.id, str(error)))
-            return image if begun else job.before
+            self.problems.append(Problem(job.before.id, str(error)))
+            return job.after if begun else job.before
+
+    def _report(self, job: _Job) -> None:
+        """What the files gain and lose. A new sidecar gains every keyword."""
+        places = self._targets(job)
+        is_new = places == [INSIDE] and not self._embeds(job.path)
+        gained = job.wanted.values() if is_new else chain(*map(job.lacks, places))
+        self.added[job.after.id] = list(by_key(gained).values())
+        self.removed[job.after.id] = list(by_key(chain(*map(job.surplus, places))).values())
 
 
-def _gained(job: _Job, embeds: bool) -> list[str]:
-    """The keywords that some place to be written lacks. A new sidecar lacks them all."""
-    places = [held for place, held in job.places.items() if place != INSIDE and held is not None]
-    places += [job.places.get(INSIDE) or {}] if embeds else []
-    keys = [terms_of(held).keys() for held in places or [{}]]
-    wanted = by_key(job.after.seen[merge.MERGED])
-    return [name for key, name in wanted.items() if any(key not in held for held in keys)]
-
-
-def _as_written(image: ImageRecord, lexicon: Lexicon) -> ImageRecord:
-    """So that neither a sync nor an undo takes our own writing for a person's."""
-    before, after = by_key(image.listed.get(KEYWORDS, ())), by_key(image.tags)
-    written = by_key([*image.written, *(after[key] for key in after if key not in before)])
-    erased = by_key([*image.erased, *(before[key] for key in before if key not in after)])
-    image = replace(image, written=tuple(written.values()), erased=tuple(erased.values()))
-    return synced(image, KEYWORDS, image.tags, lexicon)
+def _writing(image: ImageRecord, writing: bool) -> ImageRecord:
+    return replace(image, keywords=replace(image.keywords, writing=writing))
 
 
 def _is_synced(image: ImageRecord, path: Path) -> bool:

@@ -2,15 +2,17 @@
 
 import json
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import asdict
+from functools import cache
 from typing import Any
 
 from neo4j import ManagedTransaction
 
 from gcapdb.errors import StoreError
 from gcapdb.progress import counted
+from gcapdb.store.migration import with_history
 from gcapdb.store.neo4j import queries
 from gcapdb.store.neo4j.commit import write_change
 from gcapdb.store.neo4j.connection import LEASE_MS, Connection
@@ -33,7 +35,7 @@ from gcapdb.store.protocol import (
     require_known_format,
     term_record,
 )
-from gcapdb.vocabulary import TermRecord, term_key
+from gcapdb.vocabulary import Lexicon, TermRecord, term_key
 
 FIRST_PAGE, LONGEST_PAGE = 100, 2_000  # images in one read
 PAGE_BYTES = 16 << 20  # that a read aims at
@@ -136,7 +138,8 @@ class Neo4jStore:
         return {row[0]: row[1] for row in self._connection.read(query, keys=list(keys or ()))}
 
     def images(self, ids: Sequence[str] | None = None) -> Iterator[ImageRecord]:
-        return map(_image, self._by_image(queries.IMAGE_ROWS, ids))
+        lexicon = cache(lambda: Lexicon(self.terms()))
+        return (_image(row, lexicon) for row in self._by_image(queries.IMAGE_ROWS, ids))
 
     def ids(self) -> list[str]:
         ids: list[str] = []
@@ -215,28 +218,21 @@ def _bytes(row: list[Any]) -> int:
     return sum(100 * len(x) if type(x) is list else len(x) if type(x) is bytes else 50 for x in row)
 
 
-def _image(row: list[Any]) -> ImageRecord:
-    id_, facts, edges, pairs, listed, written, erased, withdrawn, serial, *rest = row
-    seen, ignored, given, pair, stamp = rest
+def _image(row: list[Any], lexicon: Callable[[], Lexicon]) -> ImageRecord:
+    node, facts, edges, pairs = row
     facets: dict[str, list[str]] = {}
     for name, value in pairs:
         facets.setdefault(str(name), []).append(str(value))
-    return ImageRecord(
-        id_,
+    image = ImageRecord(
+        node["id"],
         FileFacts(*facts),
         _verdicts(edges),
-        json.loads(listed or "{}"),
-        facets,
-        tuple(written or ()),
-        tuple(erased or ()),
-        tuple(withdrawn or ()),
-        serial,
-        json.loads(seen or "{}"),
-        ignored=json.loads(ignored or "{}"),
-        given=tuple(given or ()),
-        pair=pair,
-        stamp=stamp,
+        json.loads(node["listed"] or "{}"),
+        facets=facets,
+        given=tuple(node["given"] or ()),
+        **{name: node[name] for name in ("serial", "pair", "stamp")},
     )
+    return with_history(image, node, lexicon)
 
 
 def _verdicts(edges: list[list[Any]]) -> dict[str, Verdict]:

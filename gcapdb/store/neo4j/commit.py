@@ -2,13 +2,14 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import asdict
 from typing import Any
 
 from neo4j import ManagedTransaction
 
 from gcapdb.errors import StoreError
+from gcapdb.store.migration import FORMAT_2_FIELDS, history_text
 from gcapdb.store.neo4j import queries
 from gcapdb.store.neo4j.connection import unwind
 from gcapdb.store.protocol import (
@@ -22,6 +23,10 @@ from gcapdb.store.protocol import (
     term_record,
 )
 from gcapdb.vocabulary import TermRecord, by_key, term_key
+
+MERGED = "gcapdb_merged"  # on an edge that has taken the user's properties from another
+
+_Pair = tuple[str, str]  # an image's id and a term's key
 
 
 def write_change(tx: ManagedTransaction, change: Change, store: str) -> None:
@@ -121,21 +126,24 @@ def _write_verdicts(tx: ManagedTransaction, change: Change) -> set[str]:
     names = by_key(name for image in change.images for name in image.verdicts)
     wanted = {(i.id, term_key(name)): v for i in change.images for name, v in i.verdicts.items()}
     heirs = _write_terms(tx, change, names) if change.terms else {}
-    old, staying, carried = {}, {}, defaultdict[tuple[str, str], dict[str, Any]](dict)
+    old, staying = {}, {}
+    had, left = (defaultdict[_Pair, dict[str, Any]](dict) for _ in range(2))
     for id_, element, kind, properties, name, key in unwind(
         tx, queries.VERDICTS, (image.id for image in change.images)
     ):
         pair = id_, term_key(str(name))
+        published = ("weight", "weight_revision") if "weight_revision" in properties else ()
+        had[pair] |= (users := _without(properties, "origin", *published))
         if pair in wanted and kind == _type(wanted[pair]):
             staying[element] = pair, properties
         else:
             old[element] = key
-            published = ("weight", "weight_revision") if "weight_revision" in properties else ()
-            for heir in pair[1], *heirs.get(pair[1], ()):
-                carried[id_, heir] |= _without(properties, "origin", *published)
-    news = {}
+            left[pair] |= users
+    carried, news = _handed_on(had, heirs, wanted), {}
     for element, (pair, properties) in staying.items():
-        news[element] = _without(carried[pair], *properties)
+        before, after = had[pair], carried[pair]
+        changed = {x: after.get(x) for x in before | after if before.get(x) != after.get(x)}
+        news[element] = _without(left[pair], *properties) | changed
         origin = (
             properties["origin"] if properties.get("origin") in ("file", "accepted") else "user"
         )
@@ -153,6 +161,32 @@ def _write_verdicts(tx: ManagedTransaction, change: Change) -> set[str]:
     for kind, its in rows.items():
         unwind(tx, queries.PUT_VERDICTS[kind], its)
     return set(old.values())
+
+
+def _handed_on(
+    had: Mapping[_Pair, Mapping[str, Any]], heirs: Mapping[str, list[str]], wanted: Container[_Pair]
+) -> dict[_Pair, dict[str, Any]]:
+    """The user's properties of each edge, once terms have been renamed, merged or parted.
+
+    Where two edges merge, a property that both have becomes 'name (term)'. The merged edge notes
+    what came from which term, so that an undo can part them again.
+    """
+    result = defaultdict(dict, {pair: dict(properties) for pair, properties in had.items()})
+    for id_, key in had:
+        for heir in (heir for heir in heirs.get(key, ()) if (id_, heir) in wanted):
+            source, target = result[id_, key], result[id_, heir]
+            notes = {text: json.loads(text) for text in source.get(MERGED, ())}
+            if returning := [note for note in notes.values() if note[0] == heir]:
+                source[MERGED] = [text for text in notes if notes[text][0] != heir] or None
+                target |= {name: source.pop(now, None) for _, name, now in returning}
+            elif (id_, key) not in wanted and (id_, heir) in had and source:
+                names = {x: f"{x} ({key})" if x in (*target, MERGED) else x for x in source}
+                noted = [json.dumps([key, name, now]) for name, now in names.items()]
+                target |= {now: source[name] for name, now in names.items()}
+                target[MERGED] = [*target.get(MERGED, ()), *noted]
+            elif (id_, key) not in wanted:
+                target |= source
+    return result
 
 
 def _write_terms(
@@ -214,12 +248,9 @@ def _properties(image: ImageRecord) -> dict[str, Any]:
     return vars(image.facts) | {
         "id": image.id,
         "listed": json.dumps(image.listed),
-        "written": image.written or None,
-        "erased": image.erased or None,
-        "withdrawn": image.withdrawn or None,
+        "tag_history": history_text(image),
+        **dict.fromkeys(FORMAT_2_FIELDS),
         "serial": image.serial,
-        "seen": json.dumps(image.seen) if image.seen else None,
-        "ignored": json.dumps(image.ignored) if image.ignored else None,
         "given": image.given or None,
         "pair": image.pair,
     }

@@ -8,6 +8,7 @@ the user's, which is then read, but never renamed or deleted.
 from dataclasses import fields
 from typing import get_args
 
+from gcapdb.store.migration import FORMAT_2_FIELDS
 from gcapdb.store.protocol import FileFacts, Header, Origin
 from gcapdb.vocabulary import TermRecord
 
@@ -19,11 +20,9 @@ def _names(record: type) -> list[str]:
     return [field.name for field in fields(record)]
 
 
+BOOKKEEPING = ["id", "listed", "tag_history", "serial", "given", "pair", "stamp", *FORMAT_2_FIELDS]
 PROPERTIES = {
-    "Image": [
-        *("id", "listed", "written", "erased", "withdrawn", "serial", "seen", "ignored"),
-        *("given", "pair", "stamp", *_names(FileFacts)),
-    ],
+    "Image": [*BOOKKEEPING, *_names(FileFacts)],
     "Region": ["id", "modality", "vector", "box", "token"],
     "Term": ["application", "key", *_names(TermRecord)],
     "Facet": ["application", "name", "value"],

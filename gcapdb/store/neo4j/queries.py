@@ -271,15 +271,15 @@ IDS_WITH = f"""
         MATCH (i:Image {{digest: digest}}) RETURN i
         UNION ALL MATCH (i:Image {{fingerprint: digest}}) RETURN i
     }} WITH i WHERE {own.image("i")} RETURN collect(DISTINCT i.id)"""
+_BOOKKEEPING = ", ".join(f".{name}" for name in own.BOOKKEEPING)
 IMAGE_ROWS = f"""{_IMAGES}
-    RETURN [[i.id,
+    RETURN [[i {{{_BOOKKEEPING}}},
         [i.path, i.width, i.height, i.bytes, i.mtime, i.digest, toStringOrNull(i.taken),
             i.fingerprint, i.turn, i.sketch, i.ctime, i.inode],
         [(i)-[v:HAS_TERM|REJECTED]->(t:Term) WHERE {own.verdict("v", "t")}
             | [coalesce(t.name, t.key), type(v), v.origin]],
-        [(i)-[has:HAS_FACET]->(f:Facet {MARK}) WHERE has.application IS NULL | [f.name, f.value]],
-        i.listed, i.written, i.erased, i.withdrawn, i.serial,
-        i.seen, i.ignored, i.given, i.pair, i.stamp]]"""
+        [(i)-[has:HAS_FACET]->(f:Facet {MARK}) WHERE has.application IS NULL | [f.name, f.value]]
+    ]]"""
 _ITS_REGIONS = f"""(i)-[:HAS_REGION]->(r:Region)
     WHERE {own.region("r")} AND left(r.id, size(id) + 1) = id + '#'"""
 REGION_ROWS = f"{_IMAGES} RETURN [{_ITS_REGIONS} | [r.id, r.modality, r.vector, r.box, r.token]]"

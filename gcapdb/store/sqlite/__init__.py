@@ -3,14 +3,16 @@
 import json
 import struct
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import fields, replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gcapdb.errors import InputError
 from gcapdb.store import protocol
+from gcapdb.store.migration import with_history
 from gcapdb.store.protocol import (
     GIVEN,
     BlobRecord,
@@ -27,7 +29,7 @@ from gcapdb.store.protocol import (
 )
 from gcapdb.store.sqlite import commit
 from gcapdb.store.sqlite.connection import Connection
-from gcapdb.vocabulary import TermRecord
+from gcapdb.vocabulary import Lexicon, TermRecord
 
 if TYPE_CHECKING:
     from gcapdb.store.cypher.mirror import Mirror
@@ -106,7 +108,8 @@ class SqliteStore:
         return dict(self._file.rows("SELECT * FROM archive", "key", keys))
 
     def images(self, ids: Sequence[str] | None = None) -> Iterator[ImageRecord]:
-        return map(_image, self._file.records(_IMAGES, "id", ids))
+        lexicon = cache(lambda: Lexicon(self.terms()))
+        return (_image(row, lexicon) for row in self._file.records(_IMAGES, "id", ids))
 
     def ids(self) -> list[str]:
         return [id_ for (id_,) in self._file.rows("SELECT id FROM images")]
@@ -174,23 +177,19 @@ class SqliteStore:
         return next(self._file.rows("PRAGMA user_version"), (1,))[0] > 1
 
 
-def _image(row: dict[str, Any]) -> ImageRecord:
+def _image(row: dict[str, Any], lexicon: Callable[[], Lexicon]) -> ImageRecord:
     def loaded(column: str) -> Any:
         return json.loads(text) if (text := row.get(column)) else {}
 
-    return ImageRecord(
+    image = ImageRecord(
         row["id"],
         FileFacts(*map(row.get, _FACTS)),
         loaded("verdicts"),
         loaded("listed"),
-        loaded("facets"),
-        tuple(loaded("written")),
-        tuple(loaded("erased")),
-        tuple(loaded("withdrawn")),
-        row.get("serial"),
-        loaded("seen"),
-        ignored=loaded("ignored"),
+        facets=loaded("facets"),
+        serial=row.get("serial"),
         given=tuple(loaded("given")),
         pair=row.get("pair"),
         stamp=row.get("stamp"),
     )
+    return with_history(image, row, lexicon)

@@ -8,6 +8,7 @@ from dataclasses import astuple
 from typing import Any
 
 from gcapdb.store import protocol
+from gcapdb.store.migration import FORMAT_2_FIELDS, history_text
 from gcapdb.store.protocol import (
     Change,
     Edge,
@@ -20,7 +21,7 @@ from gcapdb.store.sqlite import wal
 from gcapdb.store.sqlite.connection import AMONG, by_name, migrate
 from gcapdb.vocabulary import TermRecord, term_key
 
-_RARE = ("facets", "written", "erased", "withdrawn", "seen", "ignored", "given")  # JSON or NULL
+_RARE = ("facets", "given")  # JSON or NULL
 _PUT_LINKS = """
     INSERT INTO links SELECT image, number, ?3, ?4, ?5 FROM regions WHERE image = ?1 AND number = ?2
     ON CONFLICT (image, number) DO UPDATE SET {}"""
@@ -87,6 +88,8 @@ def _image_row(image: ImageRecord) -> dict[str, Any]:
         "listed": _json(image.listed),
         "serial": image.serial,
         "pair": image.pair,
+        "tag_history": history_text(image),
+        **dict.fromkeys(FORMAT_2_FIELDS),
     }
     return row | vars(image.facts) | {name: _json(x) if x else None for name, x in rare.items()}
 

@@ -324,9 +324,10 @@ def _script(name: str) -> str:
 
 
 def migrate(db: sqlite3.Connection) -> None:
-    if db.execute("PRAGMA user_version").fetchone()[0] < FORMAT:
+    stored = max(1, db.execute("PRAGMA user_version").fetchone()[0])
+    for number in range(stored + 1, FORMAT + 1):
         # One by one, since `executescript` would end the caller's transaction.
-        for statement in _script("format2.sql").split(";"):
+        for statement in _script(f"format{number}.sql").split(";"):
             db.execute(statement)
 
 

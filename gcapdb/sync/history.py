@@ -1,0 +1,128 @@
+"""The history of an image's tags: who gave each term, and what its files held.
+
+A record keeps three things apart.
+
+- *Decisions* are made in gcapdb: every verdict but "file", and `withdrawn`. Each has its time.
+- *Sources* give terms, each in its own spelling: `listed`. The image's files are one source.
+- *Files* hold keywords: `keywords` has what people put there, and what they hold after our writing.
+
+These hold after every commit.
+
+1. A term has the verdict "file" just if a source gives it, by any alias, and no decision concerns
+   it. So `undo` restores decisions and aliases, and all else follows.
+2. Nothing that gcapdb wrote counts as given, and a keyword that it erased still does. So writing
+   to the files changes no tag.
+3. The later word wins. A source that newly gives a term overrules a decision against it, and a
+   person who deletes a keyword that gcapdb wrote rejects its term.
+4. A file loses only what gcapdb put there, or what a person has since decided against or renamed.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Literal
+
+from gcapdb.replica.undo_log import State
+from gcapdb.store.protocol import KEYWORDS, REJECTED, ImageRecord, Verdict
+from gcapdb.vocabulary import Lexicon, by_key, term_key
+
+WITHDRAWN: Literal["withdrawn"] = "withdrawn"
+AGAINST = (REJECTED, WITHDRAWN)
+
+
+def states(image: ImageRecord) -> dict[str, State]:
+    """By the term's key."""
+    known = chain(((name, WITHDRAWN) for name in image.withdrawn), image.verdicts.items())
+    return {
+        (key := term_key(name)): State(name, verdict, image.decided.get(key, 0))
+        for name, verdict in known
+    }
+
+
+def with_states(image: ImageRecord, changes: Mapping[str, State | None]) -> ImageRecord:
+    """None forgets a term."""
+    new = {key: state for key, state in {**states(image), **changes}.items() if state}
+    verdicts: dict[str, Verdict] = {
+        name: verdict for name, verdict, _ in new.values() if verdict != "withdrawn"
+    }
+    withdrawn = [name for name, verdict, _ in new.values() if verdict == WITHDRAWN]
+    decided = {key: state.time for key, state in new.items() if state.time}
+    return replace(image, verdicts=verdicts, withdrawn=withdrawn, decided=decided)
+
+
+def following_sources(image: ImageRecord, lexicon: Lexicon) -> ImageRecord:
+    """Restores the first invariant."""
+    known, given = states(image), lexicon.terms(chain(*image.listed.values()))
+    decided = {lexicon.key(name) for name, verdict, _ in known.values() if verdict != "file"}
+    sourced = {key for key, state in known.items() if state.verdict == "file"}
+    changes: dict[str, State | None] = dict.fromkeys(sourced - given.keys())
+    for key in sorted(given.keys() - decided - sourced):
+        changes[key] = State(given[key], "file")
+    return with_states(image, changes) if changes else image
+
+
+def with_source(
+    image: ImageRecord, source: str, tags: Sequence[str], news: Iterable[str], lexicon: Lexicon
+) -> ImageRecord:
+    """The image once `source` gives `tags`. Of those, it has not given the `news` before."""
+    listed = {name: its for name, its in {**image.listed, source: list(tags)}.items() if its}
+    image, known, now = replace(image, listed=listed), states(image), time.time_ns()
+    if new := lexicon.terms(news):
+        against = (key for key, state in known.items() if state.verdict in AGAINST)
+        changes: dict[str, State | None] = {key: None for key in against if lexicon.key(key) in new}
+        for key, name in new.items():
+            if key in changes or key not in known:
+                changes[key] = State(name, "file", now)
+        image = with_states(image, changes)
+    return following_sources(image, lexicon)
+
+
+def with_list(
+    image: ImageRecord,
+    source: str,
+    tags: Sequence[str],
+    ignored: Sequence[str],
+    lexicon: Lexicon,
+    *,
+    is_new: bool,
+) -> ImageRecord:
+    """A tag is no news if the image `is_new`, nor because a pattern has ceased to hide it."""
+    had = lexicon.terms([*image.listed.get(source, ()), *image.ignored.get(source, ())])
+    news = [] if is_new else [tag for tag in tags if lexicon.key(tag) not in had]
+    hidden = {name: its for name, its in {**image.ignored, source: list(ignored)}.items() if its}
+    return with_source(replace(image, ignored=hidden), source, tags, news, lexicon)
+
+
+def strongest(states: Iterable[State]) -> State:
+    """For terms that merge. A tag wins: to reject one name of a thing is not to reject it."""
+    order = ("user", "accepted", "file", REJECTED, WITHDRAWN)
+    return min(states, key=lambda state: order.index(state.verdict))
+
+
+def inheriting(image: ImageRecord, others: Sequence[ImageRecord], lexicon: Lexicon) -> ImageRecord:
+    """With what lists gave to other files of its picture, and with the decisions on them.
+
+    Its own decisions stand. Of the others, the latest does.
+    """
+    listed, facets, offered = dict(image.listed), image.facets, defaultdict(list)
+    own = {key for key, state in states(image).items() if state.verdict not in ("file", WITHDRAWN)}
+    for other in others:
+        facets = {**other.facets, **facets}
+        for source in other.listed.keys() - {KEYWORDS}:
+            listed[source] = list(by_key([*listed.get(source, ()), *other.listed[source]]).values())
+        for state in states(other).values():
+            if state.verdict != "file" and (key := lexicon.key(state.name)) not in own:
+                offered[key].append(state._replace(name=lexicon.term(state.name)))
+    changes = {key: max([strongest(its), *its], key=_time) for key, its in offered.items()}
+    image = replace(image, listed=listed, facets=facets)
+    return following_sources(with_states(image, changes), lexicon)
+
+
+def undecided(image: ImageRecord) -> ImageRecord:
+    return replace(image, verdicts={}, withdrawn=[], decided={})
+
+
+def _time(state: State) -> int:
+    return state.time
