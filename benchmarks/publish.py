@@ -8,8 +8,8 @@ from generated import rows
 from harness import neo4j_server, seconds, show
 
 import gcapdb
-from gcapdb.batches import batches
 from gcapdb.local_neo4j import local_password
+from gcapdb.progress import batches
 from gcapdb.sync.publish import Answers
 
 LENGTHS = {"region": 64, "scene": 384}

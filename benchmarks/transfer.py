@@ -11,8 +11,8 @@ import neo4j
 from harness import collection, neo4j_server, run_tables, seconds
 
 import gcapdb
-from gcapdb.batches import batches
 from gcapdb.local_neo4j import local_password
+from gcapdb.progress import batches
 from gcapdb.replica.reader import Replica
 from gcapdb.store import open_store
 

@@ -10,7 +10,6 @@ from typing import Any, Literal, Self
 import numpy as np
 from scipy import sparse
 
-from gcapdb.batches import batches
 from gcapdb.errors import InputError, require_one_of
 from gcapdb.evaluation import BATCH
 from gcapdb.evaluation.measures import Prediction
@@ -21,6 +20,7 @@ from gcapdb.graph.graph import Graph
 from gcapdb.graph.scopes import scoped
 from gcapdb.images import BLOB, Item, Problem, Region
 from gcapdb.methods import Gcap
+from gcapdb.progress import batches
 from gcapdb.ranking import best
 from gcapdb.settings import Modalities, Overrides, Settings
 from gcapdb.sources import ReadOptions, memory, read_items

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from gcapdb.batches import batches
 from gcapdb.errors import StoreError
 from gcapdb.graph.blobs import assign
 from gcapdb.graph.corpus import Corpus
@@ -18,7 +17,7 @@ from gcapdb.graph.graph import Graph
 from gcapdb.graph.index import NOBODY, Links
 from gcapdb.graph.links import Space
 from gcapdb.graph.scopes import with_scopes
-from gcapdb.progress import Progress, log
+from gcapdb.progress import Progress, batches, log
 from gcapdb.replica import archive, journal, load, reader
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.relink import LINKED_PER_COMMIT, relink

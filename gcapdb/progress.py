@@ -1,12 +1,16 @@
-"""Progress bars and warnings."""
+"""Long jobs: splitting them into batches, progress bars, and warnings."""
 
 import logging
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
+from typing import TypeVar
 
 log = logging.getLogger("gcapdb")  # warnings about results; the command line prints them
+
+T = TypeVar("T")
 
 
 def counted(count: int, noun: str = "image") -> str:
@@ -57,3 +61,16 @@ class ShownProgress(Progress):
         finally:
             over.set()
             thread.join()
+
+
+def batches(values: Iterable[T], size: int) -> Iterator[list[T]]:
+    """As `itertools.batched`, which Python has only from 3.12."""
+    values = iter(values)
+    while batch := list(islice(values, size)):
+        yield batch
+
+
+def slices(count: int, size: int) -> list[slice]:
+    """The slices that cut `count` rows into batches of `size`, and of at least one row."""
+    size = max(size, 1)
+    return [slice(start, start + size) for start in range(0, count, size)]

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from gcapdb.batches import batches
 from gcapdb.errors import InputError, Unsuited
 from gcapdb.evaluation.holdout import graph_without, held_out_rounds
 from gcapdb.evaluation.measures import TOP, Evaluation, Prediction, measure
@@ -23,6 +22,7 @@ from gcapdb.methods import (
     named_methods,
     with_blobs,
 )
+from gcapdb.progress import batches
 from gcapdb.ranking import best
 
 __all__ = ["BATCH", "Evaluation", "cross_validate", "evaluate", "predict"]

@@ -12,9 +12,9 @@ from functools import cache, cached_property
 import faiss
 import numpy as np
 
-from gcapdb.batches import slices
 from gcapdb.blas import one_thread
 from gcapdb.graph.vectors import Vectors
+from gcapdb.progress import slices
 
 NOBODY = -1  # fills the places of neighbours that do not exist, as in FAISS
 

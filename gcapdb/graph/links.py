@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from gcapdb.batches import slices
 from gcapdb.graph.index import NOBODY, Cells, Index, Links, Shard
 from gcapdb.graph.vectors import Vectors
+from gcapdb.progress import slices
 
 BATCH_NUMBERS = 2**23  # in the vectors that are searched for at once
 GONE = NOBODY - 1  # the end of a link whose region was removed or has left the core

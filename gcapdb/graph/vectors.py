@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gcapdb.batches import slices
+from gcapdb.progress import slices
 
 BLOCK_BYTES = 2**22
 

@@ -5,11 +5,11 @@ from abc import ABC, abstractmethod
 import numpy as np
 from scipy import linalg
 
-from gcapdb.batches import slices
 from gcapdb.errors import Unsuited
 from gcapdb.graph.corpus import Corpus, Layer
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.regression import kernel
+from gcapdb.progress import slices
 
 CELLS = 2**22  # distances held at once
 TIE = 1e-9  # images this close to the last voter vote too, so that order never decides

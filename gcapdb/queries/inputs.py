@@ -11,12 +11,12 @@ import numpy as np
 from PIL.Image import Image
 from scipy import sparse
 
-from gcapdb.batches import batches
 from gcapdb.errors import InputError
 from gcapdb.features.extraction import Extraction, extract_items
 from gcapdb.files import absolute, image_id, printable
 from gcapdb.graph.graph import Graph
 from gcapdb.images import REGION, Item, Problem
+from gcapdb.progress import batches
 from gcapdb.replica.lookup import Name, stored_ids
 from gcapdb.replica.reader import Replica
 from gcapdb.settings import LENGTHS, Settings

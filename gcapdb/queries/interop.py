@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from gcapdb.batches import batches
 from gcapdb.errors import InputError, require_one_of
 from gcapdb.files import save_output
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
 from gcapdb.methods import TABLES, MethodOptions, needs_clustering
 from gcapdb.methods.translation import Translation
+from gcapdb.progress import batches
 from gcapdb.queries.caption import graph_for, one_method, scored
 from gcapdb.queries.inputs import BATCH, Inputs, Picture
 from gcapdb.replica.load import region_ids

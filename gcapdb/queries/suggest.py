@@ -8,13 +8,12 @@ from itertools import compress
 
 import numpy as np
 
-from gcapdb.batches import slices
 from gcapdb.errors import TooFewTags
 from gcapdb.evaluation.holdout import images_to_test_with
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.fit import needs_refit
 from gcapdb.graph.graph import Graph
-from gcapdb.progress import log
+from gcapdb.progress import log, slices
 from gcapdb.queries.calibration import (
     Calibration,
     HeldOut,

@@ -11,7 +11,6 @@ from typing import IO, Any
 
 import numpy as np
 
-from gcapdb.batches import batches
 from gcapdb.errors import StoreError
 from gcapdb.graph.corpus import Corpus, Layer, sample, tag_matrix
 from gcapdb.graph.details import Details, facet_pairs, number_for, pairing
@@ -20,6 +19,7 @@ from gcapdb.graph.graph import Graph
 from gcapdb.graph.index import NOBODY, Links
 from gcapdb.graph.labels import Labels
 from gcapdb.images import BLOB
+from gcapdb.progress import batches
 from gcapdb.replica.cache import Cache
 from gcapdb.settings import Settings
 from gcapdb.store.protocol import GIVEN, RegionRecord, Store, region_id

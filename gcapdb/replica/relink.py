@@ -11,14 +11,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from gcapdb.batches import batches, slices
 from gcapdb.errors import StoreError
 from gcapdb.graph.blobs import assign, find_centres
 from gcapdb.graph.fit import fit_to_bytes
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.index import NOBODY
 from gcapdb.graph.scopes import scopes_of
-from gcapdb.progress import log
+from gcapdb.progress import batches, log, slices
 from gcapdb.replica import journal
 from gcapdb.replica.cache import Cache
 from gcapdb.replica.load import PAGE, read_centres, region_ids

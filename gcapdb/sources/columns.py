@@ -12,9 +12,9 @@ from functools import cached_property, lru_cache
 from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple
 
-from gcapdb.batches import batches
 from gcapdb.errors import InputError
 from gcapdb.media import is_image_name
+from gcapdb.progress import batches
 from gcapdb.sources import ReadOptions
 from gcapdb.sources.folder import Locator
 from gcapdb.vocabulary import shown

@@ -9,12 +9,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gcapdb.batches import batches
 from gcapdb.errors import InputError
 from gcapdb.features.dask import Cluster
 from gcapdb.features.extraction import Extraction
 from gcapdb.images import Problem
-from gcapdb.progress import counted, log
+from gcapdb.progress import batches, counted, log
 from gcapdb.replica import journal
 from gcapdb.replica.lookup import Name, not_stored, possible_ids, stored_ids
 from gcapdb.replica.reader import Replica

@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
-from gcapdb.batches import batches
 from gcapdb.errors import InputError
-from gcapdb.progress import counted, log
+from gcapdb.progress import batches, counted, log
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, writing
 from gcapdb.sources import facet_name, facet_values

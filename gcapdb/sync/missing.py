@@ -5,10 +5,9 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from gcapdb.batches import batches
 from gcapdb.files import printable
 from gcapdb.images import Problem
-from gcapdb.progress import counted
+from gcapdb.progress import batches, counted
 from gcapdb.replica.writer import IMAGES_PER_COMMIT
 from gcapdb.store.protocol import ImageRecord
 from gcapdb.sync import identity

@@ -13,8 +13,8 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from gcapdb.batches import batches
 from gcapdb.media import is_raw_name
+from gcapdb.progress import batches
 from gcapdb.replica.undo_log import State
 from gcapdb.replica.writer import IMAGES_PER_COMMIT
 from gcapdb.store.protocol import FileFacts, ImageRecord, Store

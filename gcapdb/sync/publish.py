@@ -10,11 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gcapdb.batches import batches
 from gcapdb.errors import TooFewTags
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.index import NOBODY
-from gcapdb.progress import counted, log
+from gcapdb.progress import batches, counted, log
 from gcapdb.queries.similar import Neighbours, related_terms
 from gcapdb.queries.suggest import Suggester
 from gcapdb.replica import journal

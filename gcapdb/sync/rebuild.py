@@ -16,13 +16,12 @@ from pathlib import Path
 
 import numpy as np
 
-from gcapdb.batches import batches
 from gcapdb.errors import InputError, require_one_of
 from gcapdb.features.dask import Cluster, Stamp
 from gcapdb.features.extraction import Extracted, Extraction, on_all_cores, validated_alone
 from gcapdb.files import replacing
 from gcapdb.images import REGION, SCENE, Region
-from gcapdb.progress import counted, log
+from gcapdb.progress import batches, counted, log
 from gcapdb.replica.cache import Arrays, Cache
 from gcapdb.replica.lookup import locate
 from gcapdb.replica.reader import Replica

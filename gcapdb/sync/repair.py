@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 
-from gcapdb.batches import batches
 from gcapdb.maintenance import (
     damaged_archive,
     damaged_entries,
     is_usable,
     without_clashing_aliases,
 )
-from gcapdb.progress import log
+from gcapdb.progress import batches, log
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer
 from gcapdb.sync.session import Session

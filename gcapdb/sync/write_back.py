@@ -10,13 +10,13 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
-from gcapdb.batches import batches
 from gcapdb.errors import InputError
 from gcapdb.files import printable
 from gcapdb.images import INSIDE, Item, Places, Problem
 from gcapdb.media.keywords import held_in, read_places
 from gcapdb.media.metadata import companions
 from gcapdb.media.writing import MANAGERS, can_embed, embed_keywords, find_exiftool, write_sidecar
+from gcapdb.progress import batches
 from gcapdb.replica.lookup import locate
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.writer import Writer

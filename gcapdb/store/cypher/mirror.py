@@ -23,9 +23,9 @@ from typing import Any, Protocol
 
 import psutil
 
-from gcapdb.batches import batches
 from gcapdb.errors import InputError, StoreError
 from gcapdb.files import cache_folder, file_stamp
+from gcapdb.progress import batches
 from gcapdb.store import cypher
 from gcapdb.store.cypher.engine import Engine
 from gcapdb.store.protocol import (
