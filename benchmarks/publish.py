@@ -10,7 +10,7 @@ from harness import neo4j_server, seconds, show
 import gcapdb
 from gcapdb.local_neo4j import local_password
 from gcapdb.progress import batches
-from gcapdb.sync.publish import Answers
+from gcapdb.upkeep.publish import Answers
 
 LENGTHS = {"region": 64, "scene": 384}
 IMAGE, TERM, REGION = "Image {id", "Term {key", "Region {id"

@@ -9,7 +9,9 @@ from gcapdb.errors import GcapError, InputError, StoreError
 if TYPE_CHECKING:
     from neo4j import Driver
 
+    from gcapdb.adding import Added
     from gcapdb.collection import Collection
+    from gcapdb.decisions.undo import Undone
     from gcapdb.estimator import GCap
     from gcapdb.evaluation import Evaluation
     from gcapdb.features import Extractor
@@ -23,11 +25,9 @@ if TYPE_CHECKING:
     from gcapdb.review.server import serve
     from gcapdb.settings import Modality
     from gcapdb.sources import ReadOptions
-    from gcapdb.sync.apply import Added
-    from gcapdb.sync.publish import Published
-    from gcapdb.sync.undo import Undone
-    from gcapdb.sync.write_back import Written
+    from gcapdb.upkeep.publish import Published
     from gcapdb.vocabulary import Term
+    from gcapdb.write_back import Written
 
 __all__ = [
     "Added",

@@ -12,7 +12,11 @@ from typing import TYPE_CHECKING, Any, Self, cast, get_args
 
 import numpy as np
 
-from gcapdb import maintenance
+from gcapdb import adding
+from gcapdb.adding import Added
+from gcapdb.decisions import terms as edit_terms
+from gcapdb.decisions.edit import Decided, Decisions, decide, lacking, tags_on
+from gcapdb.decisions.undo import Undone, history, undo
 from gcapdb.errors import InputError, closest, require_one_of
 from gcapdb.evaluation import Evaluation
 from gcapdb.features import Extractor
@@ -51,19 +55,17 @@ from gcapdb.sources import ReadOptions, Source, memory
 from gcapdb.sources.keyword_list import keyword_list
 from gcapdb.store import open_store
 from gcapdb.store.protocol import REJECTED, Counts, Header, Store, Verdict
-from gcapdb.sync import apply, rebuild
-from gcapdb.sync import terms as edit_terms
-from gcapdb.sync.apply import Added
-from gcapdb.sync.edit import Decided, Decisions, decide, lacking, tags_on
-from gcapdb.sync.publish import Published, publish
-from gcapdb.sync.undo import Undone, history, undo
+from gcapdb.upkeep import rebuild
+from gcapdb.upkeep.check import find_faults
+from gcapdb.upkeep.copy import copy
+from gcapdb.upkeep.publish import Published, publish
 from gcapdb.vocabulary import Lexicon, Term, term_key
 
 if TYPE_CHECKING:
     import networkx as nx
     from scipy import sparse
 
-    from gcapdb.sync.write_back import Written
+    from gcapdb.write_back import Written
 
 PathLike = str | os.PathLike[str]
 Ids = Iterable[str | Mapping[str, Any]] | Ranking
@@ -138,7 +140,7 @@ class Collection:
         overrides = Overrides(preset, features, k, restart, modalities)
         folder, options = None if root is None else absolute(root), options or ReadOptions()
         with connected(scheduler, local) as extraction:
-            return apply.add(
+            return adding.add(
                 self._replica, extraction, sources, overrides, options, folder, prune, reread
             )
 
@@ -223,7 +225,7 @@ class Collection:
 
     def remove(self, *images: Name) -> None:
         """Removes images, but not their files. An unknown one raises after the rest have gone."""
-        apply.remove(self._replica, images)
+        adding.remove(self._replica, images)
 
     def rebuild(
         self,
@@ -272,7 +274,7 @@ class Collection:
     def check(self, *, repair: bool = False) -> list[str]:
         """The faults that the collection has; with `repair`, those left after a rebuild."""
         with self._replica.progress.stage("Checking"):
-            faults = self._replica.consistently(partial(maintenance.find_faults, self._replica))
+            faults = self._replica.consistently(partial(find_faults, self._replica))
         if repair and faults:
             self.rebuild()
             return self.check()
@@ -660,7 +662,7 @@ class Collection:
         change: JPEG, TIFF and DNG then get the keywords inside them, through exiftool.
         """
         from gcapdb.media.writing import MANAGERS
-        from gcapdb.sync.write_back import Request, write_back
+        from gcapdb.write_back import Request, write_back
 
         if manager is not None:
             require_one_of(manager, MANAGERS, "manager")
@@ -683,7 +685,7 @@ class Collection:
     def copy(self, to: PathLike, *, auth: tuple[str, str] | None = None) -> None:
         """Copies the whole collection to a new file or an empty Neo4j database."""
         with closing(open_store(to, auth)) as target:
-            maintenance.copy(self._replica, target)
+            copy(self._replica, target)
 
     def to_scipy(self) -> "tuple[sparse.csr_array, list[str]]":
         """The core's symmetric weights, which the walk runs on, and a label for each node."""

@@ -12,7 +12,7 @@ from raw_files import dng
 
 import gcapdb
 from gcapdb.cli import main
-from gcapdb.sync.identity import file_digest
+from gcapdb.replica.identity import file_digest
 
 PIXELS = (
     np.random.default_rng(0).integers(256, size=(4, 6, 3), dtype="u1").repeat(16, 0).repeat(16, 1)

@@ -10,8 +10,10 @@ import pytest
 from made_up import Palette, photo, random_rows
 
 import gcapdb
+from gcapdb import adding, write_back
+from gcapdb.adding import missing
 from gcapdb.store import open_store, protocol, sqlite
-from gcapdb.sync import apply, missing, repair, write_back
+from gcapdb.upkeep import check
 
 
 @pytest.fixture(autouse=True)
@@ -250,7 +252,7 @@ def test_write_xmp_writes_a_decision_made_between_its_batches(db, album, other, 
 
 
 def test_remove_lets_go_between_batches_and_a_rerun_finishes_it(photos, db, monkeypatch):
-    monkeypatch.setattr(apply, "IMAGES_PER_COMMIT", 2)
+    monkeypatch.setattr(adding, "IMAGES_PER_COMMIT", 2)
     photos.add(random_rows(8))
     names = [f"i00{n}" for n in range(6)]
 
@@ -270,8 +272,8 @@ def test_remove_lets_go_between_batches_and_a_rerun_finishes_it(photos, db, monk
 def test_rebuild_looks_for_damage_with_no_lock(photos, db, monkeypatch):
     photos.add(random_rows(5))
     with gcapdb.open(db) as second:
-        usable, decide = repair.is_usable, once(lambda: second.tag("i000", "mine"))
-        monkeypatch.setattr(repair, "is_usable", lambda *given: decide() or usable(*given))
+        usable, decide = check._is_usable, once(lambda: second.tag("i000", "mine"))
+        monkeypatch.setattr(check, "_is_usable", lambda *given: decide() or usable(*given))
         photos.rebuild()
     assert "mine" in tags(photos)["i000"]
 
@@ -326,8 +328,8 @@ def test_a_killed_waiter_loses_its_place_on_neo4j(neo4j_db, by_hand):
 
 
 def test_the_records_read_for_identical_files_grow_linearly(tmp_path, monkeypatch):
-    monkeypatch.setattr(apply, "relink", lambda replica: None)
-    for module in apply, missing:
+    monkeypatch.setattr(adding, "relink", lambda replica: None)
+    for module in adding, missing:
         monkeypatch.setattr(module, "IMAGES_PER_COMMIT", 10)
     read, image = [], sqlite._image
     monkeypatch.setattr(sqlite, "_image", lambda row: read.append(None) or image(row))

@@ -14,9 +14,9 @@ from raw_files import dng
 from test_metadata import exiftool, photo, pytestmark, tags  # noqa: F401
 
 import gcapdb
+from gcapdb import write_back
 from gcapdb.cli import main
 from gcapdb.media import writing
-from gcapdb.sync import write_back
 
 FIELDS = "Subject", "HierarchicalSubject", "TagsList"
 AWKWARD = ["-all=", "base64:AAAA", "007", "1.10", "a, b", "<b> & 'c'", "${x;die}", "東京", "@args"]

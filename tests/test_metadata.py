@@ -13,11 +13,11 @@ from click.testing import CliRunner
 from made_up import draw, write_rows
 
 from gcapdb import ReadOptions
+from gcapdb.adding import entries
 from gcapdb.cli import main
 from gcapdb.media.capture import capture_time, iso_time
 from gcapdb.replica.writer import writing
 from gcapdb.sources import read_source
-from gcapdb.sync import plan
 
 pytestmark = pytest.mark.skipif(
     not shutil.which("exiftool") and os.environ.get("CI") != "true", reason="needs exiftool"
@@ -209,7 +209,9 @@ def test_capture_times_are_stored_and_filled_in_with_one_reading(photos, folder,
 
     rewrite(photos, lambda image: replace(image, facts=replace(image.facts, taken=None)))
     read = []
-    monkeypatch.setattr(plan, "capture_time", lambda path: read.append(path) or capture_time(path))
+    monkeypatch.setattr(
+        entries, "capture_time", lambda path: read.append(path) or capture_time(path)
+    )
     assert photos.add(folder).unchanged == 3
     revision = photos.revision
     assert photos.add(folder).unchanged == 3

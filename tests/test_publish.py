@@ -5,7 +5,7 @@ import pytest
 from made_up import random_rows
 
 import gcapdb
-from gcapdb.sync import publish
+from gcapdb.upkeep import publish
 
 ROWS = [
     row | {"facets": {"place": f"p{n % 5}"}}

@@ -14,10 +14,10 @@ from made_up import COLOURS, Palette, draw
 from released import FORMAT_1, restore
 
 import gcapdb
-from gcapdb import maintenance
 from gcapdb.cli import main
 from gcapdb.settings import Settings, preset
 from gcapdb.store import open_store
+from gcapdb.upkeep.copy import _Copier
 
 
 @pytest.fixture
@@ -220,7 +220,7 @@ def test_files_that_swapped_names_unseen_end_with_their_own_vectors(file_photos,
 def test_an_unfinished_copy_does_not_keep_the_old_vectors(file_photos, file_db, album, monkeypatch):
     file_photos.add(album, features="classic")
     with monkeypatch.context() as patch, pytest.raises(AttributeError):
-        patch.delattr(maintenance._Copier, "finish")
+        patch.delattr(_Copier, "finish")
         file_photos.copy(album.parent / "copy.gcap")
     file_photos.rebuild(features="siglip2")
     file_photos.copy(album.parent / "copy.gcap")

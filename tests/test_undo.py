@@ -196,7 +196,7 @@ def test_undo_follows_images_that_swapped_names(file_photos, folder):
 
 
 def test_the_log_is_bounded_is_copied_and_passes_over_a_repeat(photos, tmp_path, monkeypatch):
-    monkeypatch.setattr("gcapdb.sync.edit.UNDO_ENTRIES", 3)
+    monkeypatch.setattr("gcapdb.decisions.edit.UNDO_ENTRIES", 3)
     photos.add(row("a"))
     for term in "vwxyy":
         photos.tag("a", term)

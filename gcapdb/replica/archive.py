@@ -15,7 +15,7 @@ _PLAIN = ("id", "verdicts", "listed", "facets", "serial", "pair")
 
 def to_json(image: ImageRecord) -> str:
     parts = {name: vars(image)[name] for name in _PLAIN}
-    parts |= {"facts": vars(image.facts), "tag_history": history_text(image)}
+    parts |= {"facts": vars(image.facts), "gcapdb_history": history_text(image)}
     return json.dumps(parts, separators=(",", ":"))
 
 

@@ -28,8 +28,8 @@ def history_text(image: ImageRecord) -> str | None:
 def with_history(
     image: ImageRecord, stored: Mapping[str, Any], lexicon: Callable[[], Lexicon]
 ) -> ImageRecord:
-    """`stored` has its `tag_history`, or else format 2's fields, each as JSON or decoded."""
-    if text := stored.get("tag_history"):
+    """`stored` has its `gcapdb_history`, or else format 2's fields, each as JSON or decoded."""
+    if text := stored.get("gcapdb_history"):
         parts = json.loads(text)
         keywords = parts.pop("keywords", {})
         places = {name: Place(**place) for name, place in keywords.pop("places", {}).items()}

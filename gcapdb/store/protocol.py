@@ -81,7 +81,7 @@ class FileKeywords:
 
 @dataclass(frozen=True)
 class ImageRecord:
-    """sync/history.py says how the fields from `verdicts` to `keywords` hang together."""
+    """decisions/history.py says how the fields from `verdicts` to `keywords` hang together."""
 
     id: str
     facts: FileFacts = FileFacts()

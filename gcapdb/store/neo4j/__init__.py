@@ -14,10 +14,9 @@ from gcapdb.errors import StoreError
 from gcapdb.progress import counted
 from gcapdb.store.migration import with_history
 from gcapdb.store.neo4j import queries
-from gcapdb.store.neo4j.commit import write_change
+from gcapdb.store.neo4j.commit import prepare_vector_index, write_change, write_publication
 from gcapdb.store.neo4j.connection import LEASE_MS, Connection
 from gcapdb.store.neo4j.ownership import RELATIONSHIPS
-from gcapdb.store.neo4j.publication import prepare_vector_index, write_publication
 from gcapdb.store.protocol import (
     FORMAT,
     REJECTED,

@@ -20,7 +20,16 @@ def _names(record: type) -> list[str]:
     return [field.name for field in fields(record)]
 
 
-BOOKKEEPING = ["id", "listed", "tag_history", "serial", "given", "pair", "stamp", *FORMAT_2_FIELDS]
+BOOKKEEPING = [
+    "id",
+    "listed",
+    "gcapdb_history",
+    "serial",
+    "given",
+    "pair",
+    "stamp",
+    *FORMAT_2_FIELDS,
+]
 PROPERTIES = {
     "Image": [*BOOKKEEPING, *_names(FileFacts)],
     "Region": ["id", "modality", "vector", "box", "token"],

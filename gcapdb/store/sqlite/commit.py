@@ -88,7 +88,7 @@ def _image_row(image: ImageRecord) -> dict[str, Any]:
         "listed": _json(image.listed),
         "serial": image.serial,
         "pair": image.pair,
-        "tag_history": history_text(image),
+        "gcapdb_history": history_text(image),
         **dict.fromkeys(FORMAT_2_FIELDS),
     }
     return row | vars(image.facts) | {name: _json(x) if x else None for name, x in rare.items()}

@@ -9,27 +9,27 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gcapdb.adding.entries import Entry, follow_moves
+from gcapdb.adding.examine import Examiner
+from gcapdb.adding.inheritance import Inheritance, left_behind
+from gcapdb.adding.missing import Missing
+from gcapdb.adding.scan import Scan
+from gcapdb.adding.storing import Storer
+from gcapdb.decisions import terms
+from gcapdb.decisions.pairs import Pairing
 from gcapdb.errors import InputError
 from gcapdb.features.dask import Cluster
 from gcapdb.features.extraction import Extraction
 from gcapdb.images import Problem
 from gcapdb.progress import batches, counted, log
-from gcapdb.replica import journal
+from gcapdb.replica import identity, journal
 from gcapdb.replica.lookup import Name, not_stored, possible_ids, stored_ids
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.relink import relink
+from gcapdb.replica.session import Session
 from gcapdb.replica.writer import IMAGES_PER_COMMIT
 from gcapdb.settings import Overrides
 from gcapdb.sources import ReadOptions, Row, Source, flattened
-from gcapdb.sync import identity, plan, terms
-from gcapdb.sync.examine import Examiner
-from gcapdb.sync.inheritance import Inheritance, left_behind
-from gcapdb.sync.missing import Missing
-from gcapdb.sync.pairs import Pairing
-from gcapdb.sync.plan import Entry
-from gcapdb.sync.scan import Scan
-from gcapdb.sync.session import Session
-from gcapdb.sync.storing import Storer
 
 Advance = Callable[[int], None]
 
@@ -161,13 +161,13 @@ class _Sync:
         """The files that may have swapped names, which only the rest of the sources can tell."""
         files = [entry for entry in entries if entry.item.path and entry.has_new_pixels]
         changed, new = [e for e in files if e.stored], [e for e in files if not e.stored]
-        return changed + plan.follow_moves(self._session.store, self._scan.locations, new)
+        return changed + follow_moves(self._session.store, self._scan.locations, new)
 
     def _unswapped(self, entries: list[Entry]) -> list[Entry]:
         """Those of the changed and waiting files that are no stored image under another name."""
         firsts = {entry.id: entry for entry in reversed(entries) if entry.has_new_pixels}
         files = [entry for entry in entries if firsts.get(entry.id) is entry]
-        plan.follow_moves(self._session.store, self._scan.locations, files, vacated=firsts)
+        follow_moves(self._session.store, self._scan.locations, files, vacated=firsts)
         return [entry for entry in entries if not entry.has_moved]
 
     def _warn(self) -> None:

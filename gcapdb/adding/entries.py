@@ -9,12 +9,12 @@ from pathlib import Path
 
 from PIL.Image import Image
 
+from gcapdb.decisions.merge import has_changed
 from gcapdb.errors import InputError
 from gcapdb.features.extraction import Extracted
 from gcapdb.images import Item, Region
 from gcapdb.media.capture import capture_time
-from gcapdb.store.protocol import FileFacts, ImageRecord, Store
-from gcapdb.sync.identity import (
+from gcapdb.replica.identity import (
     Locations,
     copies_of,
     file_digest,
@@ -23,7 +23,7 @@ from gcapdb.sync.identity import (
     keys,
     same_picture,
 )
-from gcapdb.sync.merge import has_changed
+from gcapdb.store.protocol import FileFacts, ImageRecord, Store
 
 SKETCHED_SIDE = 128
 _BOOKKEEPING = ("fingerprint", "turn", "sketch", "ctime", "inode")  # never a change by themselves

@@ -6,13 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from gcapdb.errors import InputError
-from gcapdb.images import INSIDE, Places, Region
-from gcapdb.replica.writer import Writer
-from gcapdb.store.protocol import Header, ImageRecord, RegionRecord
-from gcapdb.sync import identity, plan
-from gcapdb.sync.history import undecided, with_list
-from gcapdb.sync.inheritance import (
+from gcapdb.adding.entries import Entry, outcome
+from gcapdb.adding.inheritance import (
     Inheritance,
     beside,
     has_stayed,
@@ -20,11 +15,16 @@ from gcapdb.sync.inheritance import (
     left_behind,
     with_copied_sidecars,
 )
-from gcapdb.sync.merge import merge
-from gcapdb.sync.pairs import Pairing
-from gcapdb.sync.plan import Entry
-from gcapdb.sync.scan import Scan
-from gcapdb.sync.session import Session
+from gcapdb.adding.scan import Scan
+from gcapdb.decisions.history import undecided, with_list
+from gcapdb.decisions.merge import merge
+from gcapdb.decisions.pairs import Pairing
+from gcapdb.errors import InputError
+from gcapdb.images import INSIDE, Places, Region
+from gcapdb.replica import identity
+from gcapdb.replica.session import Session
+from gcapdb.replica.writer import Writer
+from gcapdb.store.protocol import Header, ImageRecord, RegionRecord
 from gcapdb.vocabulary import Lexicon
 
 
@@ -106,11 +106,11 @@ class Storer:
             else:
                 image = self._record(entry, old or ImageRecord(entry.id), lexicon)
             new_regions = self._regions(entry)
-            outcome = plan.outcome(old or displaced, image)
-            if outcome == "unchanged" and new_regions is not None:
-                outcome = "updated"
-            self.counts[outcome] += 1
-            if outcome == "added":
+            result = outcome(old or displaced, image)
+            if result == "unchanged" and new_regions is not None:
+                result = "updated"
+            self.counts[result] += 1
+            if result == "added":
                 added.append(entry)
             if image != old or new_regions is not None:
                 images.append(image)

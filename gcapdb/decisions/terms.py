@@ -8,14 +8,14 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
+from gcapdb.decisions.edit import Edit, editing, some
+from gcapdb.decisions.history import WITHDRAWN, states, strongest
 from gcapdb.errors import InputError
 from gcapdb.progress import counted, log
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.undo_log import State
 from gcapdb.sources.keyword_list import read_keyword_list
 from gcapdb.store.protocol import KEYWORDS, REJECTED, ImageRecord
-from gcapdb.sync.edit import Edit, editing, some
-from gcapdb.sync.history import WITHDRAWN, states, strongest
 from gcapdb.vocabulary import (
     LEVEL,
     Lexicon,

@@ -13,14 +13,14 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
+from gcapdb.decisions.history import AGAINST, WITHDRAWN, following_sources, states, with_states
 from gcapdb.media import is_raw_name
 from gcapdb.progress import batches
+from gcapdb.replica.identity import look_alike, taken_apart
+from gcapdb.replica.session import Session
 from gcapdb.replica.undo_log import State
 from gcapdb.replica.writer import IMAGES_PER_COMMIT
 from gcapdb.store.protocol import FileFacts, ImageRecord, Store
-from gcapdb.sync.history import AGAINST, WITHDRAWN, following_sources, states, with_states
-from gcapdb.sync.identity import look_alike, taken_apart
-from gcapdb.sync.session import Session
 from gcapdb.vocabulary import Lexicon
 
 _DEVELOPED = (".jpg", ".jpeg", ".heic", ".heif", ".hif")  # what cameras save beside a raw file

@@ -1,12 +1,8 @@
-"""Verifying a collection, repairing what can be derived, and copying it to another store."""
+"""Verifying a collection, and repairing what is damaged."""
 
-import hashlib
-import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -17,19 +13,15 @@ from gcapdb.graph.graph import Graph
 from gcapdb.graph.index import NOBODY, Links
 from gcapdb.graph.links import Space
 from gcapdb.graph.scopes import with_scopes
-from gcapdb.progress import Progress, batches, log
-from gcapdb.replica import archive, journal, load, reader
+from gcapdb.progress import batches, log
+from gcapdb.replica import archive, load, reader
 from gcapdb.replica.reader import Replica
-from gcapdb.replica.relink import LINKED_PER_COMMIT, relink
+from gcapdb.replica.session import Session
 from gcapdb.replica.undo_log import Step
-from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer, require_finished
+from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer
 from gcapdb.settings import Settings
 from gcapdb.store.protocol import (
-    COPIED,
-    FORMAT,
-    GIVEN,
     UNFINISHED_COPY,
-    Change,
     Header,
     RegionRecord,
     Store,
@@ -44,14 +36,14 @@ def find_faults(replica: Replica, header: Header) -> list[str]:
     faults = store.faults()
     if header.is_unfinished_copy:
         return [*faults, UNFINISHED_COPY]
-    if entries := damaged_entries(store):
+    if entries := _damaged_entries(store):
         faults.append(f"{len(entries)} entries of the undo log are damaged")
-    if keys := damaged_archive(store):
+    if keys := _damaged_archive(store):
         faults.append(f"{len(keys)} entries of the archive are damaged")
-    if records := without_clashing_aliases(store):
+    if records := _without_clashing_aliases(store):
         example = records[0].name
         faults.append(f"{len(records)} terms have an alias that names another, such as {example!r}")
-    if bad := [region.id for region in store.regions() if not is_usable(region, settings)]:
+    if bad := [region.id for region in store.regions() if not _is_usable(region, settings)]:
         return [*faults, f"{len(bad)} regions have a damaged vector, such as {bad[0]!r}"]
     try:
         graph = replica.export(header)
@@ -72,15 +64,15 @@ def find_faults(replica: Replica, header: Header) -> list[str]:
         return [*faults, str(error).removeprefix(f"{store.name}: ")]
 
 
-def damaged_entries(store: Store) -> list[int]:
+def _damaged_entries(store: Store) -> list[int]:
     return [number for number, entry in store.undo_log().items() if Step.read(entry) is None]
 
 
-def damaged_archive(store: Store) -> list[str]:
+def _damaged_archive(store: Store) -> list[str]:
     return sorted(store.archive().keys() - archive.archived(store).keys())
 
 
-def without_clashing_aliases(store: Store) -> list[TermRecord]:
+def _without_clashing_aliases(store: Store) -> list[TermRecord]:
     """The terms that have an alias which also names another term, with that alias taken out."""
     records = sorted(store.terms(), key=lambda record: record.key)
     images = store.images() if any(record.aliases for record in records) else ()
@@ -95,7 +87,7 @@ def without_clashing_aliases(store: Store) -> list[TermRecord]:
     return mended
 
 
-def is_usable(region: RegionRecord, settings: Settings) -> bool:
+def _is_usable(region: RegionRecord, settings: Settings) -> bool:
     if not load.well_formed(region, settings):
         return False
     return bool(np.isfinite(np.frombuffer(region.vector or b"", settings.dtype)).all())
@@ -167,101 +159,34 @@ def _same_content(a: Corpus, b: Corpus) -> bool:
     return all(np.array_equal(a.layers[name].owner, b.layers[name].owner) for name in a.layers)
 
 
-def copy(source: Replica, target: Store) -> None:
-    """The target must be empty, or hold an unfinished copy of this collection.
+def repair(replica: Replica) -> None:
+    """Drops whatever is damaged. It is looked for with no lock, and repaired under it.
 
-    The names of a copy's revisions begin with a hash of what was copied, by which a second run
-    knows it. Other writes are refused until it is finished, and the first one removes the hash.
+    The next `add` extracts the images that lost regions again.
     """
-    with suppress(StoreError):  # then the copy finds its links itself
-        relink(source)
-    original = source.header()
-    require_finished(source.store, original)
-    if original == target.header():
-        raise StoreError(f"{target.name}: this is the collection itself. Copy to another place.")
-    with target.writing():
-        if found := target.header():
-            if not found.pending and found.revision.startswith(_mark(original.revision)):
-                return
-            if not found.revision.startswith(_mark(original.uuid)):
-                raise StoreError(
-                    f"{target.name}: there is a collection here already. Copy to a new file or "
-                    "an empty database."
-                )
-        copier = _Copier(source.store, target, source.progress)
-        copier.finish(source.consistently(copier.run))
-    relink(Replica(target, source.progress))
-    if additions := source.store.additions():
-        log.warning(
-            f"The copy leaves out what you added to the graph yourself: {', '.join(additions)}. "
-            "Use neo4j-admin to copy a whole database."
-        )
-    if original.published:
-        log.warning("The copy leaves out what was published. Publish there to get it again.")
+    session, store = Session(replica), replica.store
+    if store.faults():
+        with session.writing():
+            store.sweep()
+    if _damaged_entries(store) or _damaged_archive(store) or _without_clashing_aliases(store):
+        with session.writing() as writer:
+            undo = dict.fromkeys(_damaged_entries(store))
+            entries = dict.fromkeys(_damaged_archive(store))
+            writer.put(terms=_without_clashing_aliases(store), undo=undo, archive=entries)
+    suspects = {r.image for r in store.regions() if not _is_usable(r, session.settings)}
+    count = 0
+    for ids in batches(sorted(suspects), IMAGES_PER_COMMIT):
+        with session.writing() as writer:
+            count += _drop_damaged_regions(writer, ids)
+    if count:
+        log.warning(f"{count} images lost damaged vectors. Add their sources again.")
 
 
-def _mark(name: str) -> str:
-    return f"{COPIED}{hashlib.sha256(name.encode()).hexdigest()[:16]}-"
-
-
-class _Copier:
-    def __init__(self, source: Store, target: Store, progress: Progress) -> None:
-        self.source, self.target, self.progress = source, target, progress
-        self.uuid = str(uuid.uuid4())
-
-    def run(self, original: Header) -> Header:
-        blobs = [blob for blob in self.source.blobs() if blob.clustering != GIVEN]
-        stale = self._of_other_features(original)
-        self._commit(original, removed=stale, scaling=self.source.scaling(), blobs=blobs)
-        self._copy_images(original)
-        self._copy_terms_and_entries(original)
-        if not original.pending:
-            with self.progress.stage("Copying links") as advance:
-                for links in batches(self.source.links(), LINKED_PER_COMMIT):
-                    self._commit(original, links=links)
-                    advance(len(links))
-        return original
-
-    def finish(self, original: Header) -> None:
-        header = self._header(original, _mark(original.revision), pending=original.pending)
-        if original.pending:
-            Writer(Replica(self.target, self.progress), header).commit()
-        else:
-            self.target.commit(Change(header))
-
-    def _of_other_features(self, original: Header) -> list[str]:
-        """All images of an unfinished copy, if the original has changed its features since."""
-        headers = original, self.target.header() or original
-        now, then = (reader.read_settings(self.source, header) for header in headers)
-        same = (now.features, now.dtype) == (then.features, then.dtype)
-        return [] if same else [image.id for image in self.target.images()]
-
-    def _copy_images(self, original: Header) -> None:
-        images = {image.id: image for image in self.source.images()}
-        there = {image.id: image for image in self.target.images()}
-        outdated = [id_ for id_ in there if there[id_] != images.get(id_)]
-        for ids in batches(outdated, IMAGES_PER_COMMIT):
-            self._commit(original, removed=ids)
-        uncopied = sorted(id_ for id_ in images if images[id_] != there.get(id_))
-        with self.progress.stage("Copying images", len(uncopied)) as advance:
-            for ids in batches(uncopied, IMAGES_PER_COMMIT):
-                regions = list(self.source.regions(ids))
-                self._commit(original, images=[images[id_] for id_ in ids], regions=regions)
-                advance(len(ids))
-
-    def _copy_terms_and_entries(self, original: Header) -> None:
-        """Each replaces what an unfinished copy has left."""
-        terms = {term.key: TermRecord(term.name) for term in self.target.terms()}
-        terms |= {term.key: term for term in self.source.terms()}
-        undo = dict.fromkeys(self.target.undo_log()) | self.source.undo_log()
-        entries = dict.fromkeys(self.target.archive()) | self.source.archive()
-        self._commit(original, terms=list(terms.values()), undo=undo, archive=entries)
-
-    def _commit(self, original: Header, **parts: Any) -> None:
-        header = self._header(original, _mark(original.uuid), pending=True)
-        self.target.commit(Change(header, **parts))
-
-    def _header(self, original: Header, mark: str, *, pending: bool) -> Header:
-        revision = mark + journal.token()
-        header = replace(original, uuid=self.uuid, format=FORMAT, revision=revision)
-        return replace(header, pending=pending, journal="[]", published="")
+def _drop_damaged_regions(writer: Writer, suspects: list[str]) -> int:
+    """Returns how many of the images still had any."""
+    regions = [(r, _is_usable(r, writer.settings)) for r in writer.store.regions(suspects)]
+    ids = sorted({region.image for region, usable in regions if not usable})
+    images = [replace(i, facts=replace(i.facts, digest=None)) for i in writer.store.images(ids)]
+    sound = [r for r, usable in regions if usable and r.image in ids]
+    writer.put(images, sound, ids, successors={image.id: image.id for image in images})
+    return len(ids)

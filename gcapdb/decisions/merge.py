@@ -9,11 +9,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from gcapdb.decisions.history import with_source, with_states
 from gcapdb.images import DIGIKAM, FLAT, INSIDE, MACHINE, NESTED, Held, Places
 from gcapdb.progress import log
 from gcapdb.replica.undo_log import State
 from gcapdb.store.protocol import KEYWORDS, REJECTED, FileKeywords, ImageRecord, Place
-from gcapdb.sync.history import with_source, with_states
 from gcapdb.vocabulary import LEVEL, Lexicon, by_key, by_path, leaf, path_key, term_key, unignored
 
 TIME_SLACK = 2  # seconds, by which a file system or an editor may round a modification time

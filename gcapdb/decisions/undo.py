@@ -4,6 +4,8 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
 
+from gcapdb.decisions.history import following_sources, states, with_states
+from gcapdb.decisions.pairs import partners
 from gcapdb.errors import InputError, StoreError
 from gcapdb.images import Problem
 from gcapdb.replica import archive
@@ -11,8 +13,6 @@ from gcapdb.replica.reader import Replica
 from gcapdb.replica.undo_log import Changes, State, Step
 from gcapdb.replica.writer import Writer, writing
 from gcapdb.store.protocol import ImageRecord, Store, Verdict
-from gcapdb.sync.history import following_sources, states, with_states
-from gcapdb.sync.pairs import partners
 from gcapdb.vocabulary import Lexicon, TermRecord
 
 _NOW: dict[Verdict | None, str] = {

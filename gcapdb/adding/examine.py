@@ -3,16 +3,15 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
+from gcapdb.adding.entries import Entry, file_facts, hashed, set_capture_times, sketched
+from gcapdb.adding.scan import Scan
+from gcapdb.decisions.pairs import Pairing, is_one_shot
 from gcapdb.errors import InputError, closest, require_one_of
 from gcapdb.features.dask import Cluster
 from gcapdb.features.extraction import Extraction, extract_items, on_all_cores
 from gcapdb.images import Problem
+from gcapdb.replica.session import Session
 from gcapdb.settings import Overrides
-from gcapdb.sync import plan
-from gcapdb.sync.pairs import Pairing, is_one_shot
-from gcapdb.sync.plan import Entry
-from gcapdb.sync.scan import Scan
-from gcapdb.sync.session import Session
 
 
 class Examiner:
@@ -72,14 +71,14 @@ class Examiner:
         """Hashes only the files whose size or time has changed."""
         for entry in entries:
             try:
-                entry.facts = plan.file_facts(entry)
+                entry.facts = file_facts(entry)
             except OSError as error:
                 self._fail(entry, InputError(f"cannot be read ({error.strerror})"))
             if entry.clashes_with_another_list:
                 cause = f"{entry.id!r} came from another list of this name; rename one"
                 self._fail(entry, InputError(cause))
         unsure = [entry for entry in entries if not entry.failed and entry.facts.digest is None]
-        for entry, facts in zip(unsure, list(on_all_cores(plan.hashed, unsure))):
+        for entry, facts in zip(unsure, list(on_all_cores(hashed, unsure))):
             if isinstance(facts, InputError):
                 self._fail(entry, facts)
             else:
@@ -87,7 +86,7 @@ class Examiner:
         for entry in entries:
             if entry.facts.digest != entry.earlier.digest:
                 entry.extracted = None
-        plan.set_capture_times([entry for entry in entries if not entry.failed])
+        set_capture_times([entry for entry in entries if not entry.failed])
 
     def _partner(self, entry: Entry, due: Mapping[str, Entry]) -> Entry | None:
         """The file whose regions may do for this one."""
@@ -104,7 +103,7 @@ class Examiner:
         return None
 
     def _sketch(self, entries: list[Entry]) -> None:
-        for entry, facts in zip(entries, list(on_all_cores(plan.sketched, entries))):
+        for entry, facts in zip(entries, list(on_all_cores(sketched, entries))):
             if isinstance(facts, Exception):
                 entry.facts = replace(entry.facts, sketch=None)
             else:

@@ -5,15 +5,15 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from gcapdb.adding.inheritance import Inheritance, left_behind
+from gcapdb.adding.scan import Scan
 from gcapdb.files import printable
 from gcapdb.images import Problem
 from gcapdb.progress import batches, counted
+from gcapdb.replica import identity
+from gcapdb.replica.session import Session
 from gcapdb.replica.writer import IMAGES_PER_COMMIT
 from gcapdb.store.protocol import ImageRecord
-from gcapdb.sync import identity
-from gcapdb.sync.inheritance import Inheritance, left_behind
-from gcapdb.sync.scan import Scan
-from gcapdb.sync.session import Session
 
 
 class Missing:

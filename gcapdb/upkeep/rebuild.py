@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
+from gcapdb.adding.storing import region_records
 from gcapdb.errors import InputError, require_one_of
 from gcapdb.features.dask import Cluster, Stamp
 from gcapdb.features.extraction import Extracted, Extraction, on_all_cores, validated_alone
@@ -23,16 +24,15 @@ from gcapdb.files import replacing
 from gcapdb.images import REGION, SCENE, Region
 from gcapdb.progress import batches, counted, log
 from gcapdb.replica.cache import Arrays, Cache
+from gcapdb.replica.identity import file_digest
 from gcapdb.replica.lookup import locate
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.relink import relink
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer, writing
 from gcapdb.settings import FEATURES, LENGTHS, UNCHOSEN, Features, Overrides, Settings, preset
 from gcapdb.store.protocol import Header, ImageRecord, RegionRecord
-from gcapdb.sync import facets
-from gcapdb.sync.identity import file_digest
-from gcapdb.sync.repair import repair
-from gcapdb.sync.storing import region_records
+from gcapdb.upkeep import facets
+from gcapdb.upkeep.check import repair
 
 MOST_NAMED = 20  # images, in one report
 

@@ -10,6 +10,9 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
+from gcapdb.adding.entries import Entry, file_facts, hashed
+from gcapdb.decisions.merge import as_written, hidden, merge, terms_of
+from gcapdb.decisions.pairs import Pairing
 from gcapdb.errors import InputError
 from gcapdb.files import printable
 from gcapdb.images import INSIDE, Item, Places, Problem
@@ -17,16 +20,13 @@ from gcapdb.media.keywords import held_in, read_places
 from gcapdb.media.metadata import companions
 from gcapdb.media.writing import MANAGERS, can_embed, embed_keywords, find_exiftool, write_sidecar
 from gcapdb.progress import batches
+from gcapdb.replica.identity import holds, is_untouched
 from gcapdb.replica.lookup import locate
 from gcapdb.replica.reader import Replica
+from gcapdb.replica.session import Session
 from gcapdb.replica.writer import Writer
 from gcapdb.settings import Settings
 from gcapdb.store.protocol import KEYWORDS, ImageRecord
-from gcapdb.sync.identity import holds, is_untouched
-from gcapdb.sync.merge import as_written, hidden, merge, terms_of
-from gcapdb.sync.pairs import Pairing
-from gcapdb.sync.plan import Entry, file_facts, hashed
-from gcapdb.sync.session import Session
 from gcapdb.vocabulary import Lexicon, by_key, by_path, path_key, term_key
 
 FILES_PER_TURN = 50  # that are read and written while the lock is held

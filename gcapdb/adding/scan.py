@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from gcapdb.adding.entries import Entry
 from gcapdb.errors import InputError
 from gcapdb.files import absolute, image_id
 from gcapdb.images import Item, Problem
 from gcapdb.media.capture import iso_time
 from gcapdb.progress import counted, log
+from gcapdb.replica import identity
+from gcapdb.replica.session import Session
 from gcapdb.sources import IgnoreCheck, ReadOptions, Row, is_list, read_items
 from gcapdb.store.protocol import KEYWORDS
-from gcapdb.sync import identity
-from gcapdb.sync.plan import Entry
-from gcapdb.sync.session import Session
 from gcapdb.vocabulary import shown
 
 ROWS = "<rows>"  # the source of tags that a program passes in

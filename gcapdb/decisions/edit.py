@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from gcapdb.decisions.history import states, with_states
+from gcapdb.decisions.pairs import for_partner, partners, shared_tags
 from gcapdb.errors import InputError, require_one_of
 from gcapdb.progress import counted, log
 from gcapdb.queries.duplicates import namesake, one_slip_from
@@ -15,8 +17,6 @@ from gcapdb.replica.reader import Replica
 from gcapdb.replica.undo_log import State, Step
 from gcapdb.replica.writer import Writer, writing
 from gcapdb.store.protocol import REJECTED, UNDO_ENTRIES, ImageRecord, Store, Verdict
-from gcapdb.sync.history import states, with_states
-from gcapdb.sync.pairs import for_partner, partners, shared_tags
 from gcapdb.vocabulary import (
     Lexicon,
     TermRecord,

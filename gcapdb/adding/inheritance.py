@@ -5,12 +5,12 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
+from gcapdb.decisions.history import inheriting
+from gcapdb.decisions.merge import terms_of
 from gcapdb.images import INSIDE, Places
 from gcapdb.replica import archive
+from gcapdb.replica.identity import copies_of, keys, offline_at
 from gcapdb.store.protocol import KEYWORDS, FileFacts, FileKeywords, ImageRecord, Place, Store
-from gcapdb.sync.history import inheriting
-from gcapdb.sync.identity import copies_of, keys, offline_at
-from gcapdb.sync.merge import terms_of
 from gcapdb.vocabulary import Lexicon, by_key, by_path, term_key
 
 

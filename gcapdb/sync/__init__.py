@@ -1,1 +1,0 @@
-"""Changing a collection: following sources, storing decisions, and writing tags back."""

@@ -1,0 +1,1 @@
+"""Work on a whole collection: checking, copying, rebuilding and publishing it."""
