@@ -135,11 +135,11 @@ class Space:
     def _carry_over(self, known: Linked, rows: np.ndarray, links: Links) -> np.ndarray:
         """Fills in the known links, and gives the places of the rows to search for again.
 
-        Those are new, have lost a link, or have a new core region within reach.
+        Those are new, or have lost a link. Only new core regions can displace the others' links.
         """
         stayed = known.core[np.isin(known.current(known.core), self.core)]
         entrants = np.setdiff1d(self.core, known.current(stayed), assume_unique=True)
-        if len(entrants) > len(stayed) / 4:  # so many are within reach of nearly every row
+        if len(entrants) > len(stayed):
             return np.arange(len(rows))
         old_count = len(self.vectors if known.moved is None else known.moved)
         current = np.full(old_count + 1, GONE, np.int32)
@@ -154,7 +154,12 @@ class Space:
         if len(entrants):
             many = self.cells and len(entrants) > 2 * len(self.cells.centres)
             index = Index.build(self.vectors, entrants, self.cells if many else None)
-            unknown |= index.reaches(rows, links.distance[:, -1])
+            reached = index.reaches(rows, links.distance[:, -1]) & ~unknown
+            if self.index.cells:  # an entrant counts only where a search would find it
+                return np.flatnonzero(unknown | reached)
+            for batch in self._batches(np.flatnonzero(reached)):
+                new = index.nearest(self.vectors[rows[batch]], self.k, rows[batch])
+                links.put(batch, links.take(batch).merged(new))
         return np.flatnonzero(unknown)
 
     def _batches(self, rows: np.ndarray) -> list[np.ndarray]:
