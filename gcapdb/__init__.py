@@ -62,7 +62,7 @@ __all__ = [
 
 # Imported on use, so that `gcapdb --help` does not wait for numpy.
 _HOMES = {
-    "Added": "sync.apply",
+    "Added": "adding",
     "Collection": "collection",
     "Doubt": "queries.suggest",
     "Duplicate": "queries.duplicates",
@@ -76,15 +76,15 @@ _HOMES = {
     "Pair": "queries.explain",
     "Place": "ranking",
     "Problem": "images",
-    "Published": "sync.publish",
+    "Published": "upkeep.publish",
     "Ranking": "ranking",
     "ReadOptions": "sources",
     "Region": "images",
     "Scored": "ranking",
     "StoredImage": "replica.lookup",
     "Term": "vocabulary",
-    "Undone": "sync.undo",
-    "Written": "sync.write_back",
+    "Undone": "decisions.undo",
+    "Written": "write_back",
     "serve": "review.server",
 }
 
