@@ -41,7 +41,7 @@ from gcapdb.store.protocol import (
 from gcapdb.vocabulary import term_key
 
 VERSION = 4  # raise it whenever the same store would give other tables
-BATCH = 5_000  # the most rows that the client holds
+BATCH = 5_000  # rows that go to the engine at once
 PROCEDURES = ("show_tables", "table_info", "show_connection", "show_functions")
 
 # The first column of a node is its key.
@@ -238,11 +238,11 @@ def _checksum(path: Path) -> str:
 
 def filled(path: Path | None, store: Source, regions: bool) -> Engine:
     """A new copy, at `path` or else in memory."""
-    engine = Engine(path)
+    images, engine = list(store.images()), Engine(path)  # five tables are made of the images
     try:
         for name in NODES | RELATIONSHIPS:
             if regions or name not in OF_REGIONS:
-                _fill_table(engine, name, _weighed(store, name, _stored_rows(store, name)))
+                _fill_table(engine, name, _weighed(store, name, _stored_rows(store, images, name)))
     except BaseException:
         engine.close()
         raise
@@ -273,34 +273,34 @@ def _weighed(store: Source, name: str, rows: Iterator[_Row]) -> Iterator[_Row]:
     return ((*row, *weights.get(row[:2], (None, None))) for row in rows)
 
 
-def _facets(store: Source) -> Iterable[_Row]:
+def _facets(store: Source, images: list[ImageRecord]) -> Iterable[_Row]:
     """Those that were given, and the shoots that were published."""
     published = (
         (id_, *pair) for id_, pair, *_ in store.published("HAS_FACET") if pair[0] == "shoot"
     )
-    return dict.fromkeys(chain(facet_rows(store.images()), published))
+    return dict.fromkeys(chain(facet_rows(images), published))
 
 
-def _stored_rows(store: Source, name: str) -> Iterator[_Row]:
+def _stored_rows(store: Source, images: list[ImageRecord], name: str) -> Iterator[_Row]:
     match name:
         case "Collection" if header := store.header():
             yield header.uuid, header.format, header.revision, header.settings, header.pending
         case "Image":
-            for image in store.images():
+            for image in images:
                 yield image.id, *vars(image.facts).values(), json.dumps(image.listed), image.stamp
         case "Term":
             yield from (tuple(term_properties(term).values()) for term in store.terms())
         case "Facet":
-            pairs = dict.fromkeys(row[1:] for row in _facets(store))
+            pairs = dict.fromkeys(row[1:] for row in _facets(store, images))
             yield from ((json.dumps(pair), *pair) for pair in pairs)
         case "Region":
             yield from ((r.id, r.modality, r.vector, r.box, r.token) for r in store.regions())
         case "Blob":
             yield from map(astuple, store.blobs())
         case "HAS_TERM" | "REJECTED":
-            yield from _verdict_rows(store.images(), name)
+            yield from _verdict_rows(images, name)
         case "HAS_FACET":
-            yield from ((id_, json.dumps(pair)) for id_, *pair in _facets(store))
+            yield from ((id_, json.dumps(pair)) for id_, *pair in _facets(store, images))
         case "HAS_REGION":
             yield from ((region.image, region.id) for region in store.regions())
         case "NEAR":
