@@ -16,7 +16,7 @@ from gcapdb.graph.matrix import Attachment
 from gcapdb.graph.power import ROUNDS, TOLERANCE
 
 TABLE_SHARE = 0.1  # of the tolerance; the pushes get the rest
-LOCAL_TOLERANCE = 1e-5  # of the flows, for walks with no table
+LOCAL_TOLERANCE = 5e-6  # of the flows, for walks with no table
 LEFT = 0.02  # the share of such a walk that is not followed, and roughly the error of its scores
 
 
