@@ -235,6 +235,9 @@ TAG_LIST = re.compile(
     r"""(?=.*\]\Z)\[\s*+(["'\]{]|[-\d][^,]*+,)|(?=.*\}\Z)\{\s*+["'}]""", re.DOTALL
 )
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+# Text that already starts with apostrophes gets one more, so that taking one off is always right.
+_FORMULA = re.compile(r"'*(\s*[=+\-@＝＋－＠]|[\t\r])")
+_KEEPS_ZEROS = re.compile(r'="([^"]*)"')  # as other programs write 007
 
 
 def clean_tags(texts: Iterable[str], ignore: Sequence[str] = ()) -> tuple[str, ...]:
@@ -270,6 +273,27 @@ def clean_about(text: str) -> str | None:
     if not isinstance(text, str):
         raise InputError(f"`about` is text, which {text!r} is not")
     return storable(text, "description", limits.TERM_CHARACTERS).strip() or None
+
+
+def guarded(text: str) -> str:
+    """The text for a CSV cell, which no spreadsheet runs and which `unguarded` reads back."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def unguarded(cell: str) -> str:
+    if cell.startswith("'") and _FORMULA.match(cell):
+        return cell[1:]
+    quoted = cell.startswith("=") and _KEEPS_ZEROS.fullmatch(cell)
+    return quoted[1] if quoted else cell
+
+
+def tags_cell(tags: Sequence[str]) -> str:
+    """Divided by semicolons, or a JSON list where that could be read in another way."""
+    text = ";".join(tags)
+    if text[:1] + text[-1:] in ("[]", "{}") or any(re.search("[;\r\n]", tag) for tag in tags):
+        return json.dumps(tags, ensure_ascii=False)
+    # The semicolon keeps a lone 'red, white' or 'Places|Paris' whole.
+    return f"{text};" if len(tags) == 1 and re.search("[,|]", text) else text
 
 
 def split_tags(cell: str, separator: str) -> list[str]:

@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from gcapdb.vocabulary import guarded, tags_cell
+
 if TYPE_CHECKING:
     from gcapdb.ranking import Ranking
 
@@ -157,8 +159,6 @@ def _emit_csv(rows: Iterator[Row], columns: Sequence[str]) -> None:
 
 
 def _cell(value: Any) -> Any:
-    from gcapdb.sources.spreadsheet import guarded, tags_cell
-
     if isinstance(value, list | tuple) and all(isinstance(part, str) for part in value):
         value = tags_cell(value)
     elif isinstance(value, list | tuple | Mapping):

@@ -1,15 +1,11 @@
-"""CSV files and Excel workbooks, as people save them -> tables.
-
-Also the text of a cell that gcapdb writes, which no spreadsheet runs and which reads back the same.
-"""
+"""CSV files and Excel workbooks, as people save them -> tables."""
 
 import csv
 import datetime
-import json
 import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, islice, tee
 from pathlib import Path
@@ -31,14 +27,11 @@ from gcapdb.sources.columns import (
 )
 from gcapdb.sources.folder import Locator
 from gcapdb.sources.table import table_items
+from gcapdb.vocabulary import unguarded
 
 _DELIMITERS = ",;\t| "
 
 _EXCEL_ROWS = 2**20
-
-# Text that already starts with apostrophes gets one more, so that taking one off is always right.
-_FORMULA = re.compile(r"'*(\s*[=+\-@＝＋－＠]|[\t\r])")
-_KEEPS_ZEROS = re.compile(r'="([^"]*)"')  # as other programs write 007
 
 
 def read_delimited(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
@@ -198,23 +191,3 @@ def _lists_images(table: Table, options: ReadOptions) -> bool:
     head = table.sample
     named = header_score(table.header, options) == 3 and bool(head)
     return named or any(is_image_name(cell) for row in head for cell in row.cells)
-
-
-def guarded(text: str) -> str:
-    return f"'{text}" if _FORMULA.match(text) else text
-
-
-def unguarded(cell: str) -> str:
-    if cell.startswith("'") and _FORMULA.match(cell):
-        return cell[1:]
-    quoted = cell.startswith("=") and _KEEPS_ZEROS.fullmatch(cell)
-    return quoted[1] if quoted else cell
-
-
-def tags_cell(tags: Sequence[str]) -> str:
-    """Divided by semicolons, or a JSON list where that could be read in another way."""
-    text = ";".join(tags)
-    if text[:1] + text[-1:] in ("[]", "{}") or any(re.search("[;\r\n]", tag) for tag in tags):
-        return json.dumps(tags, ensure_ascii=False)
-    # The semicolon keeps a lone 'red, white' or 'Places|Paris' whole.
-    return f"{text};" if len(tags) == 1 and re.search("[,|]", text) else text
