@@ -17,7 +17,9 @@ from ports import free_port
 from tiny_siglip2 import write_tiny_siglip2
 
 import gcapdb
-from gcapdb.local_neo4j import LocalServer, home, local_password, missing_tools
+from gcapdb import local_neo4j
+from gcapdb.local_neo4j import LocalServer, local_password
+from gcapdb.local_neo4j.java import missing_tools
 
 USERS_MODEL_DIR = os.environ.get("GCAPDB_MODEL_DIR", "")
 
@@ -71,7 +73,8 @@ def neo4j_server(own_environment, tmp_path_factory):
     server = LocalServer(tmp_path_factory.mktemp("neo4j"), free_port())
     with pytest.MonkeyPatch.context() as patch:
         # Each test fills an empty database, after which Neo4j would plan every statement again.
-        patch.setattr(home, "_SETTINGS", f"{home._SETTINGS}dbms.cypher.min_replan_interval=24h\n")
+        settings = f"{local_neo4j._SETTINGS}dbms.cypher.min_replan_interval=24h\n"
+        patch.setattr(local_neo4j, "_SETTINGS", settings)
         server.start()
         yield server
         server.stop()

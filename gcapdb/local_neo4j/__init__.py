@@ -1,10 +1,12 @@
-"""A real Neo4j on this machine: starting, finding and stopping its process."""
+"""A real Neo4j on this machine: setting it up in a folder, starting, finding and stopping it."""
 
-import logging
 import os
+import re
+import secrets
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -18,14 +20,34 @@ import psutil
 from filelock import FileLock
 
 from gcapdb.errors import StoreError
-from gcapdb.local_neo4j.home import HOST, Home, memory_share
-from gcapdb.local_neo4j.java import java_command, missing_tools
-
-__all__ = ["LocalServer", "local_password", "missing_tools"]
+from gcapdb.local_neo4j.java import java_command
+from gcapdb.progress import log
 
 DEFAULT_PORT = 7687
 START_SECONDS = 600  # recovery after a crash replays the transaction log first
 STOP_SECONDS = 120
+HOST = "127.0.0.1"
+SHORTEST_PASSWORD = 8  # Neo4j's rule
+_HEADING = "# Written by gcapdb at each start."
+_SETTINGS = """\
+{heading}
+server.default_listen_address={host}
+server.bolt.listen_address={host}:{port}
+server.bolt.advertised_address={host}:{port}
+server.http.enabled=false
+server.https.enabled=false
+dbms.security.auth_enabled=true
+dbms.security.allow_csv_import_from_file_urls=false
+dbms.usage_report.enabled=false
+client.allow_telemetry=false
+server.memory.pagecache.size={cache}m
+db.transaction.monitor.check.interval=100ms
+db.checkpoint.interval.time=1m
+db.tx_log.preallocate=false
+db.tx_log.rotation.size=64m
+db.tx_log.rotation.retention_policy=keep_none
+internal.dbms.bolt.netty_server_shutdown_quiet_period=0
+"""
 # Servers are found by this argument. A stored process id could pass to another program.
 _HOME_OPTION = "-Dgcapdb.home="
 _OPEN_PACKAGES = ("java.nio", "java.io", "sun.nio.ch")
@@ -45,8 +67,6 @@ if sys.platform == "win32":
 else:
     _DETACHED = {"start_new_session": True}
 
-_log = logging.getLogger(__name__)
-
 
 class LocalServer:
     """The Neo4j whose data is in `home`. It outlives the program that starts it."""
@@ -57,15 +77,17 @@ class LocalServer:
         default = platformdirs.user_data_path("gcapdb") / "neo4j"
         self.home = Path(home or os.environ.get("GCAPDB_NEO4J_HOME") or default)
         self.home = self.home.expanduser().resolve()
-        self._files = Home(self.home)
-        self.password_file = self._files.password_file  # absent if NEO4J_PASSWORD gave the password
+        self.password_file = self.home / "password"  # absent if NEO4J_PASSWORD gave the password
+        self._settings = self.home / "conf" / "neo4j.conf"
+        self._log = self.home / "console.log"
+        self._lock = self.home / "gcapdb.lock"
         self._requested_port = port
 
     @property
     def port(self) -> int:
-        if self.running:
-            return self._files.port or DEFAULT_PORT
-        return self._requested_port or self._files.port or DEFAULT_PORT
+        if self._requested_port and not self.running:
+            return self._requested_port
+        return self._latest_port() or DEFAULT_PORT
 
     @property
     def uri(self) -> str:
@@ -73,18 +95,17 @@ class LocalServer:
 
     @property
     def pid(self) -> int | None:
-        process = self._process()
-        return process.pid if process else None
+        return next((pid for pid, home in _servers() if home == self.home), None)
 
     @property
     def running(self) -> bool:
-        return self._process() is not None
+        return self.pid is not None
 
-    def start(self, notify: Callable[[str], None] = _log.info) -> None:
+    def start(self, notify: Callable[[str], None] = log.info) -> None:
         """Start the server unless it runs already, and return once it answers queries."""
         try:
-            self._files.create()
-            with FileLock(self._files.lock):
+            self._create_folder()
+            with FileLock(self._lock):
                 if self.running:
                     self._check_running()
                 else:
@@ -102,8 +123,22 @@ class LocalServer:
         _end_process(pid)
         return True
 
-    def _process(self) -> psutil.Process | None:
-        return next((process for process, home in _servers() if home.path == self.home), None)
+    def _latest_port(self) -> int | None:
+        found = re.search(r"^server\.bolt\.listen_address=.*:(\d+)$", _text(self._settings), re.M)
+        return int(found[1]) if found else None
+
+    def _create_folder(self) -> None:
+        """Unless it holds other things, such as someone's own Neo4j."""
+        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        ours = self._lock.exists() or _text(self._settings).startswith(_HEADING)
+        if not ours and any(self.home.iterdir()):
+            raise StoreError(
+                f"{self.home} holds files that are not a gcapdb server's. "
+                "Give `home` a new or empty folder."
+            )
+        self._settings.parent.mkdir(exist_ok=True)
+        if not self._settings.exists():
+            self._settings.write_text(_HEADING + "\n")
 
     def _check_running(self) -> None:
         if self._requested_port not in (None, self.port):
@@ -111,16 +146,18 @@ class LocalServer:
                 f"The Neo4j in {self.home} is already running at {self.uri}. "
                 f"Stop it before moving it to port {self._requested_port}."
             )
-        self._wait_until_ready(self._files.password(), lambda: self.running)
+        self._wait_until_ready(self._password(), lambda: self.running)
 
     def _start_process(self, notify: Callable[[str], None]) -> None:
         port = self.port
         _check_free(port)
         java = java_command(notify)
         notify(f"Starting Neo4j in {self.home}")
-        self._files.configure(port)
-        self._files.set_first_password(java)
-        password = self._files.password()
+        cache = _memory_share(1 / 6, 256, 8192)
+        settings = _SETTINGS.format(heading=_HEADING, host=HOST, port=port, cache=cache)
+        self._settings.write_text(settings)
+        self._set_first_password(java)
+        password = self._password()
         child = self._launch(java)
         # Someone has to collect the exit status, or a stopped server lingers as a zombie.
         waiter = threading.Thread(target=child.wait, daemon=True)
@@ -132,24 +169,68 @@ class LocalServer:
                 _end_process(child.pid)
             raise
 
+    def _password(self) -> str:
+        """The password that this server should accept."""
+        if known := os.environ.get("NEO4J_PASSWORD") or _text(self.password_file):
+            return known
+        raise StoreError(
+            f"The Neo4j in {self.home} has no generated password. "
+            "Set NEO4J_PASSWORD to the one that it was first started with."
+        )
+
+    def _set_first_password(self, java: list[str]) -> None:
+        """Give a new server its password. Neo4j keeps it from its first start on."""
+        if (self.home / "data" / "databases" / "system").exists():
+            return
+        self.password_file.unlink(missing_ok=True)
+        if not os.environ.get("NEO4J_PASSWORD"):
+            self.password_file.touch(mode=0o600)
+            self.password_file.write_text(secrets.token_hex(16) + "\n")
+        password = self._password()
+        if len(password) < SHORTEST_PASSWORD:
+            raise StoreError(
+                f"NEO4J_PASSWORD is shorter than the {SHORTEST_PASSWORD} characters that Neo4j "
+                "asks for. Choose a longer one, or unset it to have one generated."
+            )
+        arguments = ["org.neo4j.cli.AdminTool", "dbms", "set-initial-password", "--", password]
+        # Other users can read a process's arguments, so they go in a private file.
+        with tempfile.TemporaryDirectory(dir=self.home) as private:
+            listed = Path(private, "arguments")
+            listed.write_text("\n".join(map(_quoted, arguments)))
+            done = subprocess.run(
+                [*java, "-XX:TieredStopAtLevel=1", f"@{listed}"],
+                env=self._environment(),
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+            )
+        if done.returncode:
+            cause = done.stderr.replace(password, "***").strip().partition("\n")[0]
+            raise StoreError(f"Neo4j could not set its password in {self.home}: {cause}")
+
+    def _environment(self) -> dict[str, str]:
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("NEO4J_")}
+        return {**inherited, "NEO4J_HOME": str(self.home), "NEO4J_CONF": str(self._settings.parent)}
+
     def _launch(self, java: list[str]) -> subprocess.Popen[bytes]:
         command = [
             *java,
             f"{_HOME_OPTION}{self.home}",
-            f"-Xmx{memory_share(1 / 4, 1024, 8192)}m",
+            f"-Xmx{_memory_share(1 / 4, 1024, 8192)}m",
             "-Dfile.encoding=UTF-8",
             *(f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in _OPEN_PACKAGES),
             "org.neo4j.server.CommunityEntryPoint",
             f"--home-dir={self.home}",
-            f"--config-dir={self._files.settings.parent}",
+            f"--config-dir={self._settings.parent}",
         ]
-        with self._files.log.open("wb") as log:
+        with self._log.open("wb") as output:
             return subprocess.Popen(
                 command,
                 cwd=self.home,
-                env=self._files.environment(),
+                env=self._environment(),
                 stdin=subprocess.DEVNULL,
-                stdout=log,
+                stdout=output,
                 stderr=subprocess.STDOUT,
                 **_DETACHED,
             )
@@ -159,10 +240,10 @@ class LocalServer:
         deadline = time.monotonic() + START_SECONDS
         while not self._answers(port, password):
             if not alive():
-                raise StoreError(f"Neo4j stopped while starting. {self._files.log} says why.")
+                raise StoreError(f"Neo4j stopped while starting. {self._log} says why.")
             if time.monotonic() > deadline:
                 raise StoreError(
-                    f"Neo4j did not answer within {START_SECONDS} seconds. See {self._files.log}."
+                    f"Neo4j did not answer within {START_SECONDS} seconds. See {self._log}."
                 )
             time.sleep(0.2)
 
@@ -198,17 +279,37 @@ def local_password(uri: str) -> str | None:
         return None
     if address.hostname not in (HOST, "localhost"):
         return None
-    return next((home.generated_password for _, home in _servers() if home.port == port), None)
+    servers = (LocalServer(home) for _, home in _servers())
+    return next((_text(x.password_file) or None for x in servers if x._latest_port() == port), None)
 
 
-def _servers() -> Iterator[tuple[psutil.Process, Home]]:
+def _servers() -> Iterator[tuple[int, Path]]:
+    """The process id and the folder of each of this user's servers."""
     user = psutil.Process().username()
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             if process.name().startswith("java") and process.username() == user:
                 for argument in process.cmdline():
                     if argument.startswith(_HOME_OPTION):
-                        yield process, Home(Path(argument.removeprefix(_HOME_OPTION)))
+                        yield process.pid, Path(argument.removeprefix(_HOME_OPTION))
+
+
+def _memory_share(fraction: float, least: int, most: int) -> int:
+    """That fraction of the machine's memory in MiB, kept within bounds."""
+    return min(max(int(psutil.virtual_memory().total * fraction) >> 20, least), most)
+
+
+def _quoted(argument: str) -> str:
+    """One argument as a Java argument file spells it."""
+    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"})
+    return f'"{argument.translate(escapes)}"'
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""
 
 
 def _check_free(port: int) -> None:
