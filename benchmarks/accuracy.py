@@ -46,7 +46,7 @@ def captions(data: Path, sets: tuple[str, ...] = SETS) -> Iterator[dict]:
         (train, settings), test = vectors(data, name), vectors(data, name, "test")[0]
         graph = build(train, settings)
         methods = ["gcap", "ridge", "knn", "2pknn", *["names"] * bool(graph.embed), "prior"]
-        results = evaluate(graph, test, methods, MethodOptions(), print)
+        results = evaluate(graph, test, methods, MethodOptions())
         tuned, title = _tuned_knn(train, settings, graph)
         results.insert(2, measure(title, list(predict(tuned, graph, test))))
         for each in results:
@@ -84,7 +84,7 @@ def few_tags(data: Path) -> Iterator[dict]:
         methods, results = ["gcap", "ridge", "knn"], []
         for seed in range(DRAWS[name]):
             graph = build(train.select(_draw(train, count, seed)), settings)
-            found = evaluate(graph, test, methods, MethodOptions(), print)
+            found = evaluate(graph, test, methods, MethodOptions())
             results.append([len(graph.corpus), *(each.accuracy for each in found)])
         images, *means = np.mean(results, axis=0).tolist()
         yield {"set": name, "per term": count, "images": round(images)} | dict(zip(methods, means))
@@ -109,9 +109,7 @@ def codes(data: Path) -> Iterator[dict]:
         for seed in range(DRAWS[name] if count else 1):
             graph = build(train.select(_draw(train, count, seed)) if count else train, settings)
             pair = graph, replace(graph, embed=None)
-            results.append(
-                [evaluate(g, test, "gcap", MethodOptions(), print)[0].accuracy for g in pair]
-            )
+            results.append([evaluate(g, test, "gcap", MethodOptions())[0].accuracy for g in pair])
         means = dict(zip(("codes", "names off"), np.mean(results, axis=0).tolist()))
         yield {"set": name, "per term": count or "all"} | means
 

@@ -56,7 +56,7 @@ def show(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) ->
 
 
 def run(graph: Graph, test: Corpus, methods: Sequence[str], blobs: int | None = None) -> Results:
-    results = evaluate(graph, test, methods, MethodOptions(blobs=blobs), note)
+    results = evaluate(graph, test, methods, MethodOptions(blobs=blobs))
     return {result.method: result for result in results}
 
 

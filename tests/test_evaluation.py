@@ -103,49 +103,47 @@ def test_intervals_hold_their_figure_though_resamples_lose_rare_terms():
         assert result.intervals[name].low < getattr(result, name) < result.intervals[name].high
 
 
-def test_unknown_terms_are_misses_and_spelling_is_not(graph):
-    notes = []
+def test_unknown_terms_are_misses_and_spelling_is_not(graph, caplog):
     queries = tokens("test", ("2", "C"), ("2", ["C", "unheard"]), ("1", ""))
-    [result] = evaluate(graph, queries, ["corr"], OPTIONS, notes.append)
+    [result] = evaluate(graph, queries, ["corr"], OPTIONS)
     assert (result.images, result.accuracy, result.recall) == (2, 0.75, 0.5)
-    assert notes == ["Left out for having no tags: 1 of the test images."]
+    assert caplog.messages == ["Left out for having no tags: 1 of the test images."]
 
 
 def test_the_floor_is_the_most_frequent_terms(graph):
     queries = tokens("test", ("2", "c"), ("2", "a"))
-    [result] = evaluate(graph, queries, ["corr"], OPTIONS, print)
+    [result] = evaluate(graph, queries, ["corr"], OPTIONS)
     assert [each.predicted for each in result.floor.predictions] == [tuple("abc")] * 2
-    assert [result.floor] == evaluate(graph, queries, ["prior"], OPTIONS, print)
+    assert [result.floor] == evaluate(graph, queries, ["prior"], OPTIONS)
 
 
-def test_testing_on_the_collections_own_images_is_pointed_out(graph):
-    notes = []
-    evaluate(graph, graph.corpus, ["corr"], OPTIONS, notes.append)
-    assert notes[0].startswith("Already tagged in the collection: 4 of")
+def test_testing_on_the_collections_own_images_is_pointed_out(graph, caplog):
+    evaluate(graph, graph.corpus, ["corr"], OPTIONS)
+    assert caplog.messages[0].startswith("Already tagged in the collection: 4 of")
 
 
 def test_queries_without_any_tags_are_refused(graph):
     with pytest.raises(InputError, match="Give tagged images"):
-        evaluate(graph, tokens("test", ("1", "")), ["corr"], OPTIONS, print)
+        evaluate(graph, tokens("test", ("1", "")), ["corr"], OPTIONS)
 
 
-def test_an_unsuited_method_is_left_out_among_others_and_fails_alone(graph):
-    notes, queries = [], tokens("test", ("2", "c"))
-    results = evaluate(graph, queries, method_names("all"), OPTIONS, notes.append)
+def test_an_unsuited_method_is_left_out_among_others_and_fails_alone(graph, caplog):
+    queries = tokens("test", ("2", "c"))
+    results = evaluate(graph, queries, method_names("all"), OPTIONS)
     unsuited = ["knn", "2pknn", "ridge", "names"]
     assert [each.method for each in results] == [
         m for m in method_names("all") if m not in unsuited
     ]
-    assert [note.split()[2] for note in notes] == unsuited
+    assert [note.split()[2] for note in caplog.messages] == unsuited
     for methods in ["knn"], ["knn", "2pknn"]:
         with pytest.raises(Unsuited, match="compares vectors"):
-            evaluate(graph, queries, methods, OPTIONS, print)
+            evaluate(graph, queries, methods, OPTIONS)
 
 
 def test_the_batch_size_changes_no_result(monkeypatch):
-    whole = held_out(noisy(), PAPER, "knn,cos", OPTIONS, print, holdout=0.5)
+    whole = held_out(noisy(), PAPER, "knn,cos", OPTIONS, holdout=0.5)
     monkeypatch.setattr("gcapdb.evaluation.BATCH", 4)
-    assert held_out(noisy(), PAPER, "knn,cos", OPTIONS, print, holdout=0.5) == whole
+    assert held_out(noisy(), PAPER, "knn,cos", OPTIONS, holdout=0.5) == whole
 
 
 def test_folds_cover_each_image_once_and_follow_the_seed():
@@ -182,14 +180,14 @@ def test_an_impossible_split_is_refused(images, arguments, message):
 
 def test_cross_validation_predicts_each_tagged_image_once():
     raw = noisy()
-    knn, prior = held_out(raw, PAPER, "knn,prior", OPTIONS, print, folds=3)
+    knn, prior = held_out(raw, PAPER, "knn,prior", OPTIONS, folds=3)
     assert sorted(each.image for each in knn.predictions) == np.array(raw.ids)[raw.core].tolist()
     assert knn.accuracy > prior.accuracy + 0.2
 
 
 def test_a_term_that_only_its_own_image_has_is_never_found():
     raw = tokens("image", *[([str(n), "shared"], [f"t{n}"]) for n in range(9)])
-    for result in held_out(raw, PAPER, "all", OPTIONS, print, folds=3):
+    for result in held_out(raw, PAPER, "all", OPTIONS, folds=3):
         assert (result.images, result.n_plus) == (9, 0)
 
 
@@ -198,7 +196,7 @@ def test_held_out_images_are_scored_as_untagged_ones_would_be():
     [held] = held_out_rounds(Graph.build(raw, settings), raw, holdout=0.3, folds=None, seed=0)
     graph = Graph.build(raw.without_tags(held), settings)
     for_suggest = Scores.of(graph, *graph.as_queries(held)).values
-    [result] = held_out(raw, settings, "gcap", OPTIONS, print, holdout=0.3)
+    [result] = held_out(raw, settings, "gcap", OPTIONS, holdout=0.3)
     expected = [tuple(rank(graph.corpus.terms, row, 5).ids) for row in for_suggest]
     assert [each.predicted for each in result.predictions] == expected
 
@@ -210,7 +208,7 @@ def test_a_held_out_image_reaches_no_link_scaling_or_blob(settings, monkeypatch)
 
     def captions(raw):
         options = MethodOptions(blobs=8)
-        results = held_out(raw, settings, "all", options, print, holdout=0.3)
+        results = held_out(raw, settings, "all", options, holdout=0.3)
         return [result.predictions[1:] for result in results]
 
     def with_outlier(raw, image):
@@ -231,7 +229,7 @@ def report_of(tmp_path, results, thumbnail=lambda image: None):
 
 
 def test_the_report_shows_methods_floor_terms_and_pictures(tmp_path):
-    results = held_out(noisy(), PAPER, "knn,em", OPTIONS, print, folds=2)
+    results = held_out(noisy(), PAPER, "knn,em", OPTIONS, folds=2)
     jpeg = io.BytesIO()
     Image.new("RGB", (8, 8), "teal").save(jpeg, "JPEG")
     page = report_of(tmp_path, results, lambda image: jpeg.getvalue())
@@ -282,10 +280,10 @@ def test_either_store_gives_the_rows_of_a_graph_built_in_memory(photos, tmp_path
     raw, train, test = noisy(), np.arange(40), np.arange(40, 60)
     photos.add(as_jsonl(tmp_path / "train.jsonl", raw, train), preset="paper")
     options, graph = MethodOptions(exact=True, blobs=8), Graph.build(raw.select(train), PAPER)
-    expected = evaluate(graph, raw.select(test), "all", options, print)
+    expected = evaluate(graph, raw.select(test), "all", options)
     source = as_jsonl(tmp_path / "test.jsonl", raw, test)
     assert photos.evaluate(source, method="all", exact=True, blobs=8) == expected
-    expected = held_out(raw.select(train), PAPER, "all", options, print, folds=2)
+    expected = held_out(raw.select(train), PAPER, "all", options, folds=2)
     assert photos.evaluate(method="all", exact=True, blobs=8, folds=2) == expected
 
 

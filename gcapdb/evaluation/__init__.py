@@ -22,14 +22,11 @@ from gcapdb.methods import (
     named_methods,
     with_blobs,
 )
-from gcapdb.progress import batches
+from gcapdb.progress import batches, log
 from gcapdb.ranking import best
-
-__all__ = ["BATCH", "Evaluation", "cross_validate", "evaluate", "predict"]
 
 BATCH = 512
 
-Notify = Callable[[str], None]
 # Reads a graph's tagged images unscaled, for the user's own methods.
 Training = Callable[[], Corpus]
 
@@ -39,7 +36,6 @@ def evaluate(
     queries: Corpus,
     methods: Choices,
     options: MethodOptions,
-    notify: Notify,
     training: Training | None = None,
 ) -> list[Evaluation]:
     """Each method's results on `queries`, which are unscaled and carry their true tags."""
@@ -47,15 +43,16 @@ def evaluate(
     tagged = np.flatnonzero(queries.core)
     if not len(tagged):
         raise InputError("No image to evaluate has tags to compare with. Give tagged images.")
-    if len(tagged) < len(queries):
-        notify(f"Left out for having no tags: {len(queries) - len(tagged):,} of the test images.")
+    if untagged := len(queries) - len(tagged):
+        log.warning(f"Left out for having no tags: {untagged:,} of the test images.")
         queries = queries.select(tagged)
-    if seen := _already_tagged(graph.corpus, queries):
-        notify(
+    stored = [graph.corpus.position[id_] for id_ in queries.ids if id_ in graph.corpus.position]
+    if seen := graph.corpus.core[stored].sum():
+        log.warning(
             f"Already tagged in the collection: {seen:,} of the test images, which flatters the "
             "figures. To test on the collection's own images, hold some out instead."
         )
-    return _compare([(graph, queries, training)], methods, options, notify)
+    return _compare([(graph, queries, training)], methods, options)
 
 
 def cross_validate(
@@ -63,7 +60,6 @@ def cross_validate(
     raw: Corpus,
     methods: Choices,
     options: MethodOptions,
-    notify: Notify,
     *,
     holdout: float | None = None,
     folds: int | None = None,
@@ -82,7 +78,7 @@ def cross_validate(
         )
         for held in parts
     )
-    return _compare(rounds, methods, options, notify)
+    return _compare(rounds, methods, options)
 
 
 def predict(method: Method, graph: Graph, queries: Corpus) -> Iterator[Prediction]:
@@ -102,7 +98,6 @@ def _compare(
     rounds: Iterable[tuple[Graph, Corpus, Training | None]],
     methods: Choices,
     options: MethodOptions,
-    notify: Notify,
 ) -> list[Evaluation]:
     asked = named_methods(methods)
     found: dict[str, list[Prediction]] = {name: [] for name in (*asked, FLOOR)}
@@ -120,15 +115,10 @@ def _compare(
                 del found[name]
                 if not graph.corpus.terms or not found.keys() & asked:
                     raise
-                notify(f"Left out: {reason}")
+                log.warning(f"Left out: {reason}")
     floor = measure(FLOOR, found[FLOOR])
     return [
         floor if name == FLOOR else measure(name, found[name], floor)
         for name in asked
         if name in found
     ]
-
-
-def _already_tagged(corpus: Corpus, queries: Corpus) -> int:
-    stored = [corpus.position[id_] for id_ in queries.ids if id_ in corpus.position]
-    return int(corpus.core[stored].sum())

@@ -25,7 +25,6 @@ from gcapdb.methods import (
     missing_clusterings,
     named_methods,
 )
-from gcapdb.progress import log
 from gcapdb.queries.inputs import Inputs, Picture
 from gcapdb.ranking import Ranking, rank
 from gcapdb.replica.lookup import file_of
@@ -94,7 +93,7 @@ def evaluate_source(
     graph = graph_for(inputs.replica, built_in(methods), options)
     items = inputs.all(graph, [source])
     training = partial(inputs.replica.raw, graph, graph.corpus.core_images)
-    evaluations = evaluate(graph, Corpus.of_items(items), methods, options, log.warning, training)
+    evaluations = evaluate(graph, Corpus.of_items(items), methods, options, training)
     return evaluations, {item.id: item.path or item.pixels for item in items}
 
 
@@ -109,9 +108,7 @@ def evaluate_held_out(
     graph = replica.tagged_graph()
     raw = replica.raw(graph, images_to_test_with(graph))
     with replica.progress.stage("Testing on held-out images"):
-        return cross_validate(
-            graph, raw, methods, options, log.warning, holdout=holdout, folds=folds, seed=seed
-        )
+        return cross_validate(graph, raw, methods, options, holdout=holdout, folds=folds, seed=seed)
 
 
 def report(
