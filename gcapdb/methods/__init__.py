@@ -123,7 +123,8 @@ def named_methods(choices: Choices) -> dict[str, Choice]:
                 pairs.append((type(each).__name__, each))
     named = dict(pairs)
     for name, method in pairs:
-        if not (isinstance(method, str) or is_trainable(method)):
+        trainable = hasattr(method, "fit") and any(hasattr(method, x) for x in SCORING)
+        if isinstance(method, type) or not (trainable or isinstance(method, str)):
             raise InputError(
                 f"{method!r:.80} is not a method. Give the name of one, or an object that has "
                 "fit(regions, tags), and decision_function(regions) or predict_proba(regions)."
@@ -182,11 +183,6 @@ def _known(name: str) -> str:
     close = closest(name, METHODS)
     hint = f"Did you mean {close!r}?" if close else f"The methods are {', '.join(METHODS)}."
     raise InputError(f"{name!r} is not a method. {hint}")
-
-
-def is_trainable(method: object) -> bool:
-    scores = any(hasattr(method, name) for name in SCORING)
-    return scores and hasattr(method, "fit") and not isinstance(method, type)
 
 
 class Own:

@@ -1,7 +1,5 @@
 """The later rivals, which compare whole images: neighbours' votes, and kernel ridge regression."""
 
-from abc import ABC, abstractmethod
-
 import numpy as np
 from scipy import linalg
 
@@ -17,16 +15,20 @@ RIDGE = 0.3
 MOST_REGRESSED = 15_000  # ridge holds a square matrix over the tagged images
 
 
-class Vote(ABC):
-    """A voter weighs exp(-sharpness (d² - d₁²)), d₁ being the distance to the nearest image.
+class Knn:
+    """The k nearest images vote.
+
+    A voter weighs exp(-sharpness (d² - d₁²)), d₁ being the distance to the nearest image.
 
     Squared distances are in units of the tagged images' total variance, so that one sharpness
     suits any features. A term's score is its share of the weight.
     """
 
-    def __init__(self, name: str, corpus: Corpus, k: int, sharpness: float) -> None:
+    name = "knn"
+
+    def __init__(self, corpus: Corpus, k: int = 20, sharpness: float = 8.0) -> None:
         self._k, self._sharpness = k, sharpness
-        self._modality, layer = _tagged_layer(name, corpus)
+        self._modality, layer = _tagged_layer(self.name, corpus)
         vectors = layer.means().astype(np.float64)
         self._tags = corpus.learned_tags[layer.images].astype(np.float64)
         self._mean = vectors.mean(axis=0)
@@ -49,29 +51,21 @@ class Vote(ABC):
         weights = np.exp(-self._sharpness * gaps, where=self._voters(gaps), out=np.zeros_like(gaps))
         return (self._tags.T @ weights / weights.sum(axis=0)).T
 
-    @abstractmethod
     def _voters(self, gaps: np.ndarray) -> np.ndarray:
         """Which tagged images (rows) vote on which queries (columns)."""
-
-
-class Knn(Vote):
-    """The k nearest images vote."""
-
-    def __init__(self, corpus: Corpus, k: int = 20, sharpness: float = 8.0) -> None:
-        super().__init__("knn", corpus, k, sharpness)
-
-    def _voters(self, gaps: np.ndarray) -> np.ndarray:
         return _nearest(gaps, self._k)
 
 
-class TwoPassKnn(Vote):
+class TwoPassKnn(Knn):
     """The k nearest images of each term vote, so that rare terms are heard.
 
     Verma and Jawahar's 2PKNN (2012), without their learned metric.
     """
 
+    name = "2pknn"
+
     def __init__(self, corpus: Corpus, k: int = 8, sharpness: float = 6.0) -> None:
-        super().__init__("2pknn", corpus, k, sharpness)
+        super().__init__(corpus, k, sharpness)
         by_term = self._tags.tocsc()
         groups = np.split(by_term.indices, by_term.indptr[1:-1])
         self._groups = [images for images in groups if len(images) > k]
