@@ -22,15 +22,7 @@ from gcapdb.media.formats import WHITE_IS_ZERO, is_raw, open_other, opened_raw
 
 # Named, so that a file's content cannot choose a decoder such as EPS, which runs a program.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "HEIF")
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
+_TURNS = range(2, 9)  # EXIF's orientations, but for the upright one
 _BAND_PIXELS = 4_000_000
 _LARGE_PIXELS = 50_000_000
 _MOST_MISSING = 0.1  # of the pixels of a JPEG that was cut short
@@ -146,11 +138,12 @@ def _preview(image: Image.Image | None, side: int) -> tuple[Image.Image | None, 
     return None, 0
 
 
-def _upright(small: Image.Image, size: tuple[int, int], turn: int | None) -> Picture:
+def _upright(small: Image.Image, size: tuple[int, int], turn: int) -> Picture:
     if turn not in _TURNS:
         return Picture(small, *size)
     width, height = size[::-1] if turn >= 5 else size  # a quarter turn
-    return Picture(small.transpose(_TURNS[turn]), width, height)
+    small.getexif()[ExifTags.Base.Orientation] = turn
+    return Picture(ImageOps.exif_transpose(small), width, height)
 
 
 @contextmanager
@@ -217,12 +210,12 @@ def _draft(image: Image.Image, side: int) -> bool:
     return True
 
 
-def exif_turn(image: Image.Image) -> int | None:
+def exif_turn(image: Image.Image) -> int:
     try:
-        orientation = image.getexif().get(ExifTags.Base.Orientation)
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     except Exception:  # damaged EXIF is no reason to lose sound pixels
-        return None
-    return orientation if orientation in _TURNS else None
+        return 1
+    return orientation if orientation in _TURNS else 1
 
 
 def _reduced(image: Image.Image, factor: int) -> Image.Image:

@@ -50,7 +50,7 @@ def fingerprint(path: Path) -> Fingerprint:
             with opened(file) as image:
                 if image.format in ("JPEG", "MPO"):
                     file.seek(0)
-                    return Fingerprint(_coded_digest(file.read()), exif_turn(image) or 1)
+                    return Fingerprint(_coded_digest(file.read()), exif_turn(image))
     picture = load_picture(path, _DECODED_SIDE)
     size = sorted((picture.width, picture.height))
     turned = _turns(np.asarray(picture.image))
