@@ -1,5 +1,7 @@
 """The one result type of every method and query."""
 
+import base64
+import html
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, overload
@@ -73,10 +75,14 @@ class Ranking(Sequence[Scored]):
         return f"Ranking({', '.join(f'{id_!r}: {score:.3g}' for id_, score in self)})"
 
     def _repr_html_(self) -> str:
-        from gcapdb.media.draw import gallery
-
-        draw = self._thumbnail if self.places else None
-        return gallery([(*entry, draw(self.places[entry.id]) if draw else None) for entry in self])
+        """For a notebook: each id and score, under its picture if it has one."""
+        cells = []
+        for id_, score in self:
+            picture = self._thumbnail(self.places[id_]) if self._thumbnail and self.places else None
+            data = base64.b64encode(picture or b"").decode()
+            image = f'<img src="data:image/jpeg;base64,{data}" alt=""><br>' if picture else ""
+            cells.append(f"<div>{image}<b>{html.escape(id_)}</b><br>{score:.3g}</div>")
+        return f'<div style="display:flex;flex-wrap:wrap;gap:1em">{"".join(cells)}</div>'
 
 
 def best(scores: np.ndarray, top: int) -> np.ndarray:

@@ -1,8 +1,6 @@
 """Thumbnails, and the pictures made of them."""
 
-import base64
 import hashlib
-import html
 import io
 import itertools
 from collections.abc import Sequence
@@ -48,16 +46,6 @@ def thumbnail(
 def jpeg(path: "Pixels | None", box: Box | None = None, side: int = SIDE) -> bytes | None:
     image = thumbnail(path, box, side)
     return _encoded(image, "JPEG") if image else None
-
-
-def gallery(entries: Sequence[tuple[str, float, bytes | None]]) -> str:
-    """HTML for a notebook: each id and score, under its picture if it has one."""
-    cells = []
-    for id_, score, picture in entries:
-        data = base64.b64encode(picture or b"").decode()
-        image = f'<img src="data:image/jpeg;base64,{data}" alt=""><br>' if picture else ""
-        cells.append(f"<div>{image}<b>{html.escape(id_)}</b><br>{score:.3g}</div>")
-    return f'<div style="display:flex;flex-wrap:wrap;gap:1em">{"".join(cells)}</div>'
 
 
 def pair_sheet(title: str, pairs: Sequence[tuple[View, View, str]]) -> bytes:
