@@ -17,7 +17,7 @@ from gcapdb.adding import Added
 from gcapdb.decisions import terms as edit_terms
 from gcapdb.decisions.edit import Decided, Decisions, decide, lacking, tags_on
 from gcapdb.decisions.undo import Undone, history, undo
-from gcapdb.errors import InputError, closest, require_one_of
+from gcapdb.errors import GcapError, InputError, closest, require_one_of
 from gcapdb.evaluation import Evaluation
 from gcapdb.features import Extractor
 from gcapdb.features.dask import connected
@@ -26,7 +26,7 @@ from gcapdb.files import absolute
 from gcapdb.graph.corpus import Only
 from gcapdb.images import Pixels, Region
 from gcapdb.methods import Choices, MethodOptions, named_methods
-from gcapdb.progress import Progress, log
+from gcapdb.progress import Progress, ShownProgress, log
 from gcapdb.queries import caption, interop
 from gcapdb.queries.duplicates import Duplicate, duplicates
 from gcapdb.queries.explain import Explanation, explain
@@ -63,6 +63,7 @@ from gcapdb.vocabulary import Lexicon, Term, term_key
 
 if TYPE_CHECKING:
     import networkx as nx
+    from neo4j import Driver
     from scipy import sparse
 
     from gcapdb.write_back import Written
@@ -778,3 +779,27 @@ def _confidence(value: float) -> float:
     if not isinstance(value, Real) or not 0 <= value <= 1:
         raise InputError(f"`min_confidence` must lie between 0 and 1, which {value!r} does not")
     return value
+
+
+def open(
+    location: "PathLike | Driver | None" = None,
+    *,
+    auth: tuple[str, str] | None = None,
+    database: str | None = None,
+    extractor: Extractor | None = None,
+    progress: bool = False,
+) -> Collection:
+    """The collection in a file or at a Neo4j address. The first `add` creates it.
+
+    `location` defaults to GCAPDB_DB, else collection.gcap, and `auth` to NEO4J_USERNAME and
+    NEO4J_PASSWORD. `location` may also be your own `neo4j.Driver`, which stays yours to close, and
+    `database` names one of that server's. `extractor` is your own in place of the built-in
+    features. With `progress`, long work shows on stderr.
+    """
+    store = open_store(location or os.environ.get("GCAPDB_DB") or "collection.gcap", auth, database)
+    try:
+        store.header()  # refuses what is no collection of ours at once
+    except GcapError:
+        store.close()
+        raise
+    return Collection(store, ShownProgress() if progress else Progress(), extractor)
