@@ -32,7 +32,7 @@ from gcapdb import limits
 from gcapdb.errors import GcapError
 from gcapdb.images import Item
 from gcapdb.media import is_image_name
-from gcapdb.media.capture import capture_time, iso_time
+from gcapdb.media.attributes import capture_time, iso_time
 from gcapdb.media.decode import load_picture
 from gcapdb.media.fingerprint import fingerprint
 from gcapdb.media.keywords import read_keywords

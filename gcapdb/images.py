@@ -35,6 +35,20 @@ class Region:
     blob: str | None = None
 
 
+@dataclass(frozen=True)
+class FileAttributes:
+    """What an image file and its sidecars say of the picture, besides its keywords."""
+
+    taken: str | None = None  # by the camera's clock, as in '2024-05-01T09:30:00'
+    camera: str | None = None
+    lens: str | None = None
+    rating: int | None = None  # 1 to 5 stars; None if unrated or rejected
+    position: tuple[float, float] | None = None  # latitude and longitude, in degrees
+    title: str | None = None
+    caption: str | None = None
+    place_names: tuple[str, ...] = ()  # from the narrowest to the country
+
+
 @dataclass(frozen=True, eq=False)
 class Item:
     """One image as a source gives it: a file to extract, or an id with its regions."""
@@ -50,6 +64,7 @@ class Item:
     taken: str | None = None  # a capture time as a row writes it, which overrules the file's
     facets: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # () takes a facet off
     places: Places = field(default_factory=dict)  # if its tags are its file's keywords
+    attributes: FileAttributes | None = None  # if they were read with the keywords
 
     def problem(self, cause: Exception) -> "Problem":
         named = self.path is None or self.path.name in self.place

@@ -15,7 +15,7 @@ from made_up import draw, write_rows
 from gcapdb import ReadOptions
 from gcapdb.adding import entries
 from gcapdb.cli import main
-from gcapdb.media.capture import capture_time, iso_time
+from gcapdb.media.attributes import capture_time, iso_time
 from gcapdb.replica.writer import writing
 from gcapdb.sources import read_source
 

@@ -13,7 +13,7 @@ from gcapdb.decisions.merge import has_changed
 from gcapdb.errors import InputError
 from gcapdb.features.extraction import Extracted
 from gcapdb.images import Item, Region
-from gcapdb.media.capture import capture_time
+from gcapdb.media.attributes import capture_time
 from gcapdb.replica.identity import (
     Locations,
     copies_of,

@@ -9,7 +9,7 @@ from gcapdb.adding.entries import Entry
 from gcapdb.errors import InputError
 from gcapdb.files import absolute, image_id
 from gcapdb.images import Item, Problem
-from gcapdb.media.capture import iso_time
+from gcapdb.media.attributes import iso_time
 from gcapdb.progress import counted, log
 from gcapdb.replica import identity
 from gcapdb.replica.session import Session

@@ -11,6 +11,7 @@ import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -34,7 +35,7 @@ WHITE_IS_ZERO, _MOSAIC = 0, 32803  # of TIFF's PhotometricInterpretation; 1 is g
 _ORIENTATIONS = (1, 2, 4, 3, 5, 8, 6, 7)  # EXIF's, for each of LibRaw's flips
 _SEARCHED_BYTES = 2**20
 # Where a TIFF block starts in a RAF's preview, a CR3 and an MRW.
-_EXIF_BLOCK = re.compile(rb"(?:Exif\0\0|CMT2|\0TTW....)(?=II\*\0|MM\0\*)", re.DOTALL)
+_EXIF_BLOCK = re.compile(rb"(?:Exif\0\0|CMT[124]|\0TTW....)(?=II\*\0|MM\0\*)", re.DOTALL)
 _CODESTREAM, _CONTAINER = b"\xff\x0a", b"\0\0\0\x0cJXL \r\n\x87\n"
 _RATIOS = ((1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))  # of JPEG XL's header
 
@@ -127,8 +128,11 @@ def raw_tags(file: BinaryIO) -> dict[int, Any]:
         return tiff_tags(file)
     file.seek(0)
     head = file.read(_SEARCHED_BYTES)
-    block = _EXIF_BLOCK.search(head)
-    tags = tiff_tags(io.BytesIO(head[block.end() :])) if block else _libraw_tags(file)
+    tags: dict[int, Any] = {}
+    for block in islice(_EXIF_BLOCK.finditer(head), 3):  # a CR3 has one for each directory
+        found = tiff_tags(io.BytesIO(head[block.end() :]))
+        tags = ({IFD.GPSInfo: found} if block[0] == b"CMT4" else found) | tags
+    tags = tags or _libraw_tags(file)
     file.seek(max(0, file.seek(0, os.SEEK_END) - _SEARCHED_BYTES))
     for part in (head, file.read()):  # editors append to some formats
         _, start, rest = part.partition(b"<x:xmpmeta")
@@ -139,7 +143,7 @@ def raw_tags(file: BinaryIO) -> dict[int, Any]:
 
 
 def tiff_tags(file: BinaryIO) -> dict[int, Any]:
-    """The first directory and its EXIF directory, as far as they are sound."""
+    """The first directory and its EXIF directory, with GPS's inside, as far as they are sound."""
     tags: dict[int, Any] = {}
     file.seek(0)
     head = file.read(16)
@@ -149,6 +153,8 @@ def tiff_tags(file: BinaryIO) -> dict[int, Any]:
         tags |= _directory(file, head, ImageFileDirectory_v2(head).next)
         if IFD.Exif in tags:
             tags = _directory(file, head, tags[IFD.Exif]) | tags
+        if IFD.GPSInfo in tags:
+            tags[IFD.GPSInfo] = _directory(file, head, tags[IFD.GPSInfo])
     return tags
 
 

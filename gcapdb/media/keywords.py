@@ -15,7 +15,7 @@ from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.files import check_size, printable, read_lines
 from gcapdb.images import DIGIKAM, FLAT, INSIDE, MACHINE, NESTED, Held
-from gcapdb.media.metadata import Embedded, companions, read_embedded, sidecars_by_place
+from gcapdb.media.metadata import Embedded, Metadata, companions
 from gcapdb.progress import log
 from gcapdb.vocabulary import (
     LEVEL,
@@ -127,15 +127,15 @@ def held_in(places: Mapping[str, Keywords]) -> dict[str, Held | None]:
 
 
 def read_places(
-    image: Path, separator: str | None = None, encoding: str | None = None
+    image: Path | Metadata, separator: str | None = None, encoding: str | None = None
 ) -> dict[str, Keywords]:
     """What `a.jpg.xmp` ("long") and `a.xmp` ("short") hold, and the file with its tag file.
 
     A damaged place is left out if an earlier one has keywords, which may be there to replace it.
     """
-    files = sidecars_by_place(image)
-    readers = {place: partial(_read_sidecar, path) for place, path in files.items()}
-    readers[INSIDE] = partial(_read_inside, image, separator, encoding)
+    metadata = image if isinstance(image, Metadata) else Metadata(image)
+    readers = {place: partial(_read_sidecar, metadata, x) for place, x in metadata.sidecars.items()}
+    readers[INSIDE] = partial(_read_inside, metadata, separator, encoding)
     places: dict[str, Keywords] = {}
     for place, read in readers.items():
         try:
@@ -148,18 +148,16 @@ def read_places(
     return places
 
 
-def _read_sidecar(path: Path) -> Keywords:
-    from gcapdb.media.xmp import read_sidecar
-
-    packet = read_sidecar(path)
+def _read_sidecar(metadata: Metadata, path: Path) -> Keywords:
+    packet = metadata.sidecar(path)
     fields = packet.fields()
     return replace(Keywords(**fields), faces=packet.faces(), stated=bool(fields))
 
 
-def _read_inside(image: Path, separator: str | None, encoding: str | None) -> Keywords:
-    embedded = read_embedded(image)
+def _read_inside(metadata: Metadata, separator: str | None, encoding: str | None) -> Keywords:
+    embedded = metadata.embedded
     keywords = replace(embedded_keywords(embedded), faces=_embedded_faces(embedded))
-    for tag_file in companions(image, ".txt")[:1]:
+    for tag_file in companions(metadata.image, ".txt")[:1]:
         tags = _read_tag_file(tag_file, separator, encoding)
         keywords = replace(keywords, flat=(*keywords.flat, *tags))
     return keywords
@@ -182,7 +180,7 @@ def embedded_keywords(embedded: Embedded) -> Keywords:
         codes = product(keywords.flat, ("utf-8", "cp1252"))
         copies = {text.encode(code, "replace")[:IPTC_BYTES] for text, code in codes}
         iptc = [value for value in iptc if embedded.iptc_is_newer and value not in copies]
-    flat = [*keywords.flat, *iptc_keywords(iptc)]
+    flat = [*keywords.flat, *iptc_texts(iptc)]
     known = by_key([*flat, *map(slashed, keywords.nested)])
     for text in filter(None, embedded.windows.partition("\0")[0].split(";")):
         # Some tools join this field with commas, which only the other fields can reveal.
@@ -203,7 +201,7 @@ def _xmp_keywords(packets: list[bytes]) -> Keywords:
         raise InputError(f"its embedded XMP {error}. A sidecar can replace it.") from error
 
 
-def iptc_keywords(values: Iterable[bytes]) -> Iterator[str]:
+def iptc_texts(values: Iterable[bytes]) -> Iterator[str]:
     for value in values:
         value = value.rstrip(b"\0")
         # The declared character set is missing or wrong too often to be trusted.

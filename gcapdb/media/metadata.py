@@ -10,8 +10,9 @@ import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from PIL import Image, JpegImagePlugin, PngImagePlugin
 from PIL.ExifTags import Base
@@ -20,6 +21,9 @@ from gcapdb.errors import InputError
 from gcapdb.media import RAW_SUFFIXES, VIDEO_SUFFIXES, is_image_name, is_raw_name
 from gcapdb.media.decode import binary, opened
 from gcapdb.media.formats import DeepTiff, is_raw, raw_tags, tiff_tags
+
+if TYPE_CHECKING:
+    from gcapdb.media.xmp import Packet
 
 _PHOTOSHOP, _XMP = b"Photoshop 3.0\0", b"http://ns.adobe.com/xap/1.0/\0"
 _IPTC, _IPTC_DIGEST = b"\x04\x04", b"\x04\x25"  # among Photoshop's resources
@@ -37,6 +41,29 @@ class Embedded:
         """Windows' keywords, unless they are wrongly declared as text or numbers."""
         data = self.exif.get(Base.XPKeywords)
         return data.decode("utf-16-le", "ignore") if isinstance(data, bytes) else ""
+
+
+class Metadata:
+    """An image's blocks and sidecars, each read once, when it is first needed."""
+
+    def __init__(self, image: Path) -> None:
+        self.image = image
+        self._packets: dict[Path, Packet] = {}
+
+    @cached_property
+    def embedded(self) -> Embedded:
+        return read_embedded(self.image)
+
+    @cached_property
+    def sidecars(self) -> dict[str, Path]:
+        return sidecars_by_place(self.image)
+
+    def sidecar(self, path: Path) -> "Packet":
+        from gcapdb.media.xmp import read_sidecar
+
+        if path not in self._packets:
+            self._packets[path] = read_sidecar(path)
+        return self._packets[path]
 
 
 def read_embedded(path: Path) -> Embedded:

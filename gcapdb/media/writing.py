@@ -25,7 +25,7 @@ from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.files import absolute, check_size, printable, replacing
 from gcapdb.media import IMAGE_SUFFIXES, LIBRARY, RAW_SUFFIXES, is_image_name, is_raw_name
-from gcapdb.media.capture import ORIGINAL, exif_time
+from gcapdb.media.attributes import ORIGINAL, exif_time
 from gcapdb.media.decode import binary, opened
 from gcapdb.media.formats import DeepTiff, is_raw, opened_raw
 from gcapdb.media.keywords import (
@@ -34,7 +34,7 @@ from gcapdb.media.keywords import (
     Keywords,
     edited,
     embedded_keywords,
-    iptc_keywords,
+    iptc_texts,
     read_keywords,
     slashed,
 )
@@ -337,7 +337,7 @@ def _values(
     }
     if embedded.windows:
         values["EXIF:XPKeywords"] = [";".join(k for k in keywords.flat if ";" not in k)]
-    old = by_key(iptc_keywords(embedded.iptc.get(IPTC_KEYWORDS, ())))
+    old = by_key(iptc_texts(embedded.iptc.get(IPTC_KEYWORDS, ())))
     if old or embedded.iptc_is_newer:
         known = by_key(embedded_keywords(embedded).flat)
         # What an older IPTC alone had is not read beside XMP, so nobody has decided on it.

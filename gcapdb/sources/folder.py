@@ -6,6 +6,7 @@ import unicodedata
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote
@@ -86,9 +87,11 @@ def read_image(path: Path, options: ReadOptions) -> Item | Problem:
             raise InputError("a broken link, or not a regular file")
         if not options.keywords:
             return Item(place, (), path)
+        from gcapdb.media.attributes import read_attributes
         from gcapdb.media.keywords import foremost, held_in, read_places
+        from gcapdb.media.metadata import Metadata
 
-        places = read_places(path, options.separator, options.encoding)
+        places = read_places(metadata := Metadata(path), options.separator, options.encoding)
         keywords = foremost(places)
         people = clean_tags(keywords.people())
         tags = clean_tags([*keywords.given(), *people])
@@ -97,7 +100,10 @@ def read_image(path: Path, options: ReadOptions) -> Item | Problem:
                 f"{printable(path.parent)}: some keywords here look like lists, as in 'sun; sand', "
                 "and each is one term. If they are lists, divide them in the files and add again."
             )
-        return Item(place, tags, path, people=people, places=held_in(places))
+        attributes = None
+        with suppress(InputError):  # a sidecar's keywords may stand in for damaged metadata
+            attributes = read_attributes(metadata)
+        return Item(place, tags, path, people=people, places=held_in(places), attributes=attributes)
     except InputError as error:
         return Problem(place, str(error))
 

@@ -18,7 +18,7 @@ from raw_files import dng
 from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.images import Problem
-from gcapdb.media.capture import capture_time
+from gcapdb.media.attributes import capture_time
 from gcapdb.media.writing import write_sidecar
 from gcapdb.sources import ReadOptions, is_list, read_source
 
