@@ -32,10 +32,11 @@ from gcapdb import limits
 from gcapdb.errors import GcapError
 from gcapdb.images import Item
 from gcapdb.media import is_image_name
-from gcapdb.media.attributes import capture_time, iso_time
+from gcapdb.media.attributes import iso_time, read_attributes
 from gcapdb.media.decode import load_picture
 from gcapdb.media.fingerprint import fingerprint
 from gcapdb.media.keywords import read_keywords
+from gcapdb.media.metadata import Metadata
 from gcapdb.media.writing import write_sidecar
 from gcapdb.sources import ReadOptions, read_source
 from gcapdb.sources.keyword_list import keyword_list, read_keyword_list
@@ -253,7 +254,7 @@ def exercise(path: Path, options: ReadOptions) -> str:
     for item in items:
         check(item)
     if is_image_name(source.name):
-        check_time(capture_time(source))
+        check_time(read_attributes(Metadata(source)).taken)
     if path.stem == "p":
         assert fingerprint(path).digest
         assert load_picture(path, 16).image.mode == "RGB"

@@ -23,7 +23,7 @@ from gcapdb.methods import Gcap
 from gcapdb.progress import batches
 from gcapdb.ranking import best
 from gcapdb.settings import Modalities, Overrides, Settings
-from gcapdb.sources import ReadOptions, memory, read_items
+from gcapdb.sources import ReadOptions, is_missing, memory, read_items
 
 Label = str | int
 
@@ -265,7 +265,7 @@ def _parts(place: str, image: Any) -> tuple[Any, Sequence[Region]]:
         raise InputError(f"{place}: expected vectors, such as [[0.1, 0.2]], not {image!r:.60}")
     if not isinstance(image, Mapping):
         return image, []
-    vectors = {name: value for name, value in image.items() if not memory.is_missing(value)}
+    vectors = {name: value for name, value in image.items() if not is_missing(value)}
     for name, value in vectors.items():
         if not _is_several(value):
             raise InputError(f"{place}: the modality {name!r} must hold a list, not {value!r:.60}")
@@ -299,7 +299,7 @@ class _Targets:
             labels = [tuple(columns[n] for n in np.flatnonzero(row)) for row in rows]
             return cls("matrix", labels, columns, names is not None)
         labels = [
-            tuple(dict.fromkeys(_label(f"y[{n}]", x) for x in row if not memory.is_missing(x)))
+            tuple(dict.fromkeys(_label(f"y[{n}]", x) for x in row if not is_missing(x)))
             for n, row in enumerate(rows)
         ]
         return cls("lists" if any(map(_is_several, entries)) else "single", labels)
@@ -331,9 +331,9 @@ class _Targets:
 def _is_indicator(rows: list[list[Any]]) -> bool:
     if len({len(row) for row in rows}) != 1 or len(rows[0]) < 2:
         return False
-    if not all(isinstance(x, Real | np.bool_) or memory.is_missing(x) for row in rows for x in row):
+    if not all(isinstance(x, Real | np.bool_) or is_missing(x) for row in rows for x in row):
         return False
-    values = {None if memory.is_missing(x) else x for row in rows for x in row}
+    values = {None if is_missing(x) else x for row in rows for x in row}
     if values <= {0, 1, -1, None} and values - {0, 1}:  # or these would be taken for its terms
         raise InputError("y is a matrix with -1 or empty cells. Make each cell 0 or 1.")
     return values <= {0, 1}

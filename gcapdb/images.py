@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, TypeAlias
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 
 import numpy as np
 
@@ -15,10 +15,15 @@ SCENE = "scene"  # one vector for the whole image
 BLOB = "blob"  # regions that come as a token and have no vector
 INSIDE = "inside"  # the place of the keywords that lie in an image's own file
 FLAT, NESTED, DIGIKAM, MACHINE = "flat", "nested", "digikam", "machine"  # the fields of a place
+KINDS = FACETS, NUMBERS, WORDS = "facets", "numbers", "words"  # of attributes, besides vectors
+TIME, POSITION = "time", "position"
+SQUARE = 1.05  # the longest ratio of sides that people still call so
 
 Box = tuple[float, float, float, float]
 Held = Mapping[str, Sequence[str]]  # the keywords in one place, each with the fields that have it
 Places = Mapping[str, Held | None]  # sidecars, None if without keyword fields, and then the file
+Number = float | tuple[float, float]  # a position is a latitude and a longitude, in degrees
+Attributes = dict[tuple[str, str], Any]  # by kind and name; an empty value takes an attribute off
 Pixels: TypeAlias = "Path | BinaryIO | Image"
 
 
@@ -48,6 +53,17 @@ class FileAttributes:
     caption: str | None = None
     place_names: tuple[str, ...] = ()  # from the narrowest to the country
 
+    def with_shape(self, width: int | None, height: int | None) -> Attributes:
+        """All but the time, and the shape of a picture of this size."""
+        facets = {"camera": self.camera, "lens": self.lens, "rating": self.rating}
+        if width and height:
+            oblong = "landscape" if width > height else "portrait"
+            facets["shape"] = oblong if max(width / height, height / width) > SQUARE else "square"
+        words = {"title": self.title, "caption": self.caption, "place": ", ".join(self.place_names)}
+        found: Attributes = {(FACETS, name): (str(x),) for name, x in facets.items() if x}
+        found |= {(WORDS, name): text for name, text in words.items()}
+        return filled(found | {(NUMBERS, POSITION): self.position})
+
 
 @dataclass(frozen=True, eq=False)
 class Item:
@@ -64,7 +80,9 @@ class Item:
     taken: str | None = None  # a capture time as a row writes it, which overrules the file's
     facets: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # () takes a facet off
     places: Places = field(default_factory=dict)  # if its tags are its file's keywords
-    attributes: FileAttributes | None = None  # if they were read with the keywords
+    numbers: Mapping[str, Number | None] = field(default_factory=dict)
+    words: Mapping[str, str] = field(default_factory=dict)
+    in_file: FileAttributes | None = None  # if they were read with the keywords
 
     def problem(self, cause: Exception) -> "Problem":
         named = self.path is None or self.path.name in self.place
@@ -85,3 +103,17 @@ class Problem:
 
     def __str__(self) -> str:
         return f"{self.place}: {self.cause}"
+
+
+def attributes_of(image: object) -> Attributes:
+    """Of an item or a record."""
+    return {(kind, name): x for kind in KINDS for name, x in getattr(image, kind).items()}
+
+
+def by_kind(attributes: Attributes) -> dict[str, Any]:
+    """As the fields of an item or a record."""
+    return {kind: {key[1]: x for key, x in attributes.items() if key[0] == kind} for kind in KINDS}
+
+
+def filled(attributes: Attributes) -> Attributes:
+    return {key: value for key, value in attributes.items() if value or value == 0}

@@ -7,6 +7,7 @@ DOCUMENT_BYTES = 2**29  # a table, a .json file or an unpacked xlsx
 COLUMNS = 25_000
 NESTING = 64
 TAGS_PER_IMAGE = 1_000
+WORDS_CHARACTERS = 1_000_000  # of one attribute, such as a transcript
 TERM_CHARACTERS = 1_000
 ID_CHARACTERS = 2_000
 REGIONS_PER_ITEM = 1_000

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from gcapdb.errors import InputError, require_one_of
-from gcapdb.images import BLOB, REGION, SCENE
+from gcapdb.images import BLOB, FACETS, REGION, SCENE
 
 MOST_LINKS = 1_000
 
@@ -89,8 +89,8 @@ class Settings:
     other: Modality = Modality()  # for a modality that is not named above
     lengths: Mapping[str, int] = field(default_factory=dict)  # of each modality's vectors
     ignore: Sequence[str] = ()  # patterns of tags that sources may not give
-    # For each list, the column that each facet was last taken from.
-    facet_columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    # For each list, the kind, name and column of the attributes that were last taken from it.
+    columns: Mapping[str, Sequence[Sequence[str]]] = field(default_factory=dict)
     facet_queries: Mapping[str, str] = field(default_factory=dict)  # the Cypher that gives each
     root: str | None = None  # the folder that image ids are relative to
     manager: str = "default"  # the photo manager that keywords are written for
@@ -121,6 +121,8 @@ class Settings:
     @classmethod
     def from_json(cls, text: str) -> "Settings":
         fields: dict[str, Any] = json.loads(text)
+        for source, its in fields.pop("facet_columns", {}).items():  # of format 2
+            fields.setdefault("columns", {})[source] = [[FACETS, *pair] for pair in its.items()]
         fields["features"] = Features(**fields["features"])
         fields["other"] = Modality(**fields["other"])
         fields["modalities"] = {name: Modality(**x) for name, x in fields["modalities"].items()}

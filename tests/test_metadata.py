@@ -15,7 +15,7 @@ from made_up import draw, write_rows
 from gcapdb import ReadOptions
 from gcapdb.adding import entries
 from gcapdb.cli import main
-from gcapdb.media.attributes import capture_time, iso_time
+from gcapdb.media.attributes import file_attributes, iso_time
 from gcapdb.replica.writer import writing
 from gcapdb.sources import read_source
 
@@ -168,7 +168,7 @@ def test_a_pattern_that_matches_no_tag_is_warned_of(file_photos, folder, caplog)
 def test_the_capture_time_is_exifs_before_any_other(folder, suffix):
     fields = "-EXIF:DateTimeOriginal=2024:05:01 09:30:07", "-SubSecTimeOriginal=025"
     image = photo(folder / f"a{suffix}", *fields, "-XMP:CreateDate=2020:01:01 00:00:00")
-    assert capture_time(image) == "2024-05-01T09:30:07.025000"
+    assert file_attributes(image).taken == "2024-05-01T09:30:07.025000"
 
 
 @pytest.mark.parametrize(
@@ -186,7 +186,9 @@ def test_the_capture_time_is_exifs_before_any_other(folder, suffix):
 )
 def test_other_creation_dates_stand_in_for_a_garbled_one(folder, fields, expected):
     image = photo(folder / "a.jpg", "-EXIF:DateTimeOriginal#=0000:00:00 00:00:00", *fields)
-    assert capture_time(image) == (expected and datetime.fromisoformat(expected).isoformat())
+    assert file_attributes(image).taken == (
+        expected and datetime.fromisoformat(expected).isoformat()
+    )
 
 
 @pytest.mark.parametrize(
@@ -207,14 +209,16 @@ def test_capture_times_are_stored_and_filled_in_with_one_reading(photos, folder,
     photos.add(folder / "list.csv", features="classic")
     assert taken() == (expected := ["2024-05-01T09:30:00", "1985-06-07T00:00:00", None])
 
-    rewrite(photos, lambda image: replace(image, facts=replace(image.facts, taken=None)))
+    rewrite(
+        photos, lambda image: replace(image, facts=replace(image.facts, taken=None), from_file=None)
+    )
     read = []
     monkeypatch.setattr(
-        entries, "capture_time", lambda path: read.append(path) or capture_time(path)
+        entries, "file_attributes", lambda path: read.append(path) or file_attributes(path)
     )
-    assert photos.add(folder).unchanged == 3
+    assert not photos.add(folder / "list.csv").problems
     revision = photos.revision
-    assert photos.add(folder).unchanged == 3
+    assert photos.add(folder / "list.csv").unchanged == 3
     assert (taken(), len(read), photos.revision) == (expected, 3, revision)
     assert photos.find(until="1999") == ["b.jpg"]
 

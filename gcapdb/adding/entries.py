@@ -3,7 +3,6 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Container, Hashable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,8 +11,8 @@ from PIL.Image import Image
 from gcapdb.decisions.merge import has_changed
 from gcapdb.errors import InputError
 from gcapdb.features.extraction import Extracted
-from gcapdb.images import Item, Region
-from gcapdb.media.attributes import capture_time
+from gcapdb.images import FileAttributes, Item, Region, by_kind
+from gcapdb.media.attributes import file_attributes
 from gcapdb.replica.identity import (
     Locations,
     copies_of,
@@ -47,6 +46,7 @@ class Entry:
     # What an earlier look at the file found, so that a second one need not read it.
     earlier: FileFacts = field(default_factory=FileFacts)
     extracted: Extracted | None = None
+    in_file: FileAttributes | None = None  # None while the stored attributes will do
 
     def renewed(self) -> "Entry":
         """A copy that is yet to be compared with the store."""
@@ -111,9 +111,7 @@ class Entry:
         self.displaced, self.stored = self.stored, previous
         old = previous.facts
         self.facts = replace(self.facts, width=old.width, height=old.height, sketch=old.sketch)
-        # The stored time stays, since a row may have given it.
-        if self.item.taken is None and old.taken and not self.has_new_content:
-            self.facts = replace(self.facts, taken=old.taken)
+        read_attributes(self)
 
 
 def outcome(old: ImageRecord | None, new: ImageRecord) -> str:
@@ -121,25 +119,28 @@ def outcome(old: ImageRecord | None, new: ImageRecord) -> str:
         return "added"
     if old.facts.taken is None and new.facts.path:  # read for the first time, which is no change
         new = replace(new, facts=replace(new.facts, taken=None))
+    if old.from_file is None:  # likewise
+        new = replace(new, **by_kind(new.given_attributes), from_file=None)
     noted = {name: getattr(old.facts, name) for name in _BOOKKEEPING}
     new = replace(new, facts=replace(new.facts, **noted), ignored=old.ignored)
-    new = replace(new, keywords=old.keywords, decided=old.decided)
+    new = replace(new, keywords=old.keywords, decided=old.decided, clock=old.clock)
     return "moved" if old.id != new.id else "unchanged" if new == old else "updated"
 
 
-def set_capture_times(entries: list[Entry]) -> None:
-    """A row's, else the stored one, else the file's. A file is read once for each content."""
-    unread = []
-    for entry in entries:
-        stored = entry.stored.facts.taken if entry.stored else None
-        taken = entry.item.taken or (None if entry.has_new_content and entry.item.path else stored)
-        entry.facts = replace(entry.facts, taken=taken)
-        if entry.item.path and (taken is None or (entry.reread and taken == UNDATED)):
-            unread.append(entry)
-    for entry in unread:
-        with suppress(InputError):  # extraction tells of a file that cannot be read
-            taken = capture_time(Path(entry.facts.path or "")) or UNDATED
-            entry.facts = replace(entry.facts, taken=taken)
+def read_attributes(entry: Entry) -> None:
+    """Sets those of its file, and its capture time. A list's file is read once for each content.
+
+    A time that a row gave stays until the file changes.
+    """
+    item, old = entry.item, entry.stored or ImageRecord(entry.id)
+    entry.in_file = entry.in_file or item.in_file
+    is_due = old.from_file is None or entry.has_new_content or entry.reread
+    if item.path and is_due and not entry.in_file:
+        entry.in_file = file_attributes(item.path)
+    taken = None if entry.has_new_content and item.path else old.facts.taken
+    if entry.in_file and (not taken or taken == old.clock):
+        taken = entry.in_file.taken or UNDATED
+    entry.facts = replace(entry.facts, taken=item.taken or taken)
 
 
 def file_facts(entry: Entry) -> FileFacts:

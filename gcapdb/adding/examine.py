@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-from gcapdb.adding.entries import Entry, file_facts, hashed, set_capture_times, sketched
+from gcapdb.adding.entries import Entry, file_facts, hashed, read_attributes, sketched
 from gcapdb.adding.scan import Scan
 from gcapdb.decisions.pairs import Pairing, is_one_shot
 from gcapdb.errors import InputError, closest, require_one_of
@@ -86,7 +86,8 @@ class Examiner:
         for entry in entries:
             if entry.facts.digest != entry.earlier.digest:
                 entry.extracted = None
-        set_capture_times([entry for entry in entries if not entry.failed])
+            if not entry.failed:
+                read_attributes(entry)
 
     def _partner(self, entry: Entry, due: Mapping[str, Entry]) -> Entry | None:
         """The file whose regions may do for this one."""

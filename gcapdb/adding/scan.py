@@ -8,12 +8,12 @@ from pathlib import Path
 from gcapdb.adding.entries import Entry
 from gcapdb.errors import InputError
 from gcapdb.files import absolute, image_id
-from gcapdb.images import Item, Problem
+from gcapdb.images import Item, Problem, attributes_of
 from gcapdb.media.attributes import iso_time
 from gcapdb.progress import counted, log
 from gcapdb.replica import identity
 from gcapdb.replica.session import Session
-from gcapdb.sources import IgnoreCheck, ReadOptions, Row, is_list, read_items
+from gcapdb.sources import NOUNS, IgnoreCheck, ReadOptions, Row, is_list, read_items
 from gcapdb.store.protocol import KEYWORDS
 from gcapdb.vocabulary import shown
 
@@ -32,7 +32,7 @@ class Scan:
         self.lists: set[str] = set()  # those that were read to their end
         self.empty: list[Path] = []  # folders, which may be drives that are not mounted
         self._ignore_check = IgnoreCheck(options.ignore)
-        self._unused_facets = set(options.facets or ())
+        self._unused = set(options._named)
         self._first_odd_time: Item | None = None
         self._odd_times = 0
 
@@ -70,8 +70,8 @@ class Scan:
     def warn(self) -> None:
         self._ignore_check.warn()
         if not self.problems:
-            for name in sorted(self._unused_facets):
-                log.warning(f"No table or JSON row gave the facet {name!r}.")
+            for kind, name in sorted(self._unused):
+                log.warning(f"No table or JSON row gave {NOUNS[kind]} {name!r}.")
         if first := self._first_odd_time:
             log.warning(
                 f"{first.place}: {shown(first.taken or '')} is not a time like 2024-05-31 09:30. "
@@ -91,9 +91,9 @@ class Scan:
             name = image_id(path, self._root) if listing else KEYWORDS
             if path.is_dir():
                 self.folders.append(path)
-        options = self.options._with_earlier(self._session.settings.facet_columns.get(name, {}))
+        options = self._options_for(name)
         epoch = self._session.epoch
-        for item in read_items(source, replace(options, _root=self._root), self.passed):
+        for item in read_items(source, options, self.passed):
             if listing and epoch != self._session.epoch:
                 name, epoch = image_id(listing, self._root), self._session.epoch
             if isinstance(item, Problem):
@@ -116,16 +116,19 @@ class Scan:
 
     def _finish_list(self, name: str) -> None:
         self.lists.add(name)
-        settings = self._session.settings
-        if facets := self.options._with_earlier(settings.facet_columns.get(name, {})).facets:
+        if found := self._options_for(name)._columns:
             # The columns are remembered, or the next sync could take them for tags.
-            columns = {**settings.facet_columns, name: facets}
-            self._session.settings = replace(settings, facet_columns=columns)
+            settings, its = self._session.settings, sorted([*key, x] for key, x in found.items())
+            self._session.settings = replace(settings, columns={**settings.columns, name: its})
+
+    def _options_for(self, source: str) -> ReadOptions:
+        earlier = self._session.settings.columns.get(source, ())
+        return replace(self.options, _earlier=earlier, _root=self._root)
 
     def _noted(self, item: Item) -> Item:
         """The item with its capture time in ISO 8601, once the warnings have taken note of it."""
         self._ignore_check.see(item)
-        self._unused_facets.difference_update(item.facets)
+        self._unused.difference_update(attributes_of(item))
         if item.taken is None:
             return item
         if (taken := iso_time(item.taken)) is None and item.taken != "NaT":  # pandas' empty time

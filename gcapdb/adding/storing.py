@@ -16,11 +16,11 @@ from gcapdb.adding.inheritance import (
     with_copied_sidecars,
 )
 from gcapdb.adding.scan import Scan
-from gcapdb.decisions.history import undecided, with_list
+from gcapdb.decisions.history import undecided, with_attributes, with_list
 from gcapdb.decisions.merge import merge
 from gcapdb.decisions.pairs import Pairing
 from gcapdb.errors import InputError
-from gcapdb.images import INSIDE, Places, Region
+from gcapdb.images import INSIDE, Places, Region, attributes_of
 from gcapdb.replica import identity
 from gcapdb.replica.session import Session
 from gcapdb.replica.writer import Writer
@@ -142,10 +142,13 @@ class Storer:
         self._session.last_added = [entry.id for entry in added]
 
     def _record(self, entry: Entry, old: ImageRecord, lexicon: Lexicon) -> ImageRecord:
-        """What to store in place of `old`. A facet that the item does not speak of stays."""
+        """What to store in place of `old`."""
         item, pair = entry.item, None if entry.has_arrived else old.pair
-        facets = {**old.facets, **item.facets}
-        image = replace(old, id=entry.id, facts=entry.facts, facets=facets, pair=pair)
+        file, facts = entry.in_file, entry.facts
+        in_file = file.with_shape(facts.width, facts.height) if file else None
+        image = with_attributes(old, attributes_of(item), in_file)
+        clock = file.taken if file else old.clock
+        image = replace(image, id=entry.id, facts=facts, pair=pair, clock=clock)
         if entry.adds_modalities:
             given = {*old.given, *(region.modality for region in entry.regions or ())}
             image = replace(image, given=tuple(sorted(given)))

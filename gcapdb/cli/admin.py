@@ -112,25 +112,16 @@ def copy(source: str, target: str) -> None:
         photos.copy(target)
 
 
-def _facets(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
-    parts = [pair.partition("=") for pair in pairs]
-    if not all(equals and "(" not in name for name, equals, _ in parts):
-        raise click.BadParameter("give a name and a query, as in place='MATCH ...'")
-    return {name: query for name, _, query in parts}
-
-
 @click.command()
 @options.collection
 @options.features
 @options.k
 @options.restart
-@click.option(
+@options.named(
     "--facet",
     "facets",
-    multiple=True,
-    metavar="NAME=CYPHER",
-    callback=_facets,
-    help="Take a facet from a query that returns images' ids and values. NAME= removes it.",
+    "NAME=CYPHER",
+    "Take a facet from a query that returns images' ids and values. NAME= removes it.",
 )
 @click.option("--skip-missing", is_flag=True, help="Go on without images whose files are offline.")
 @options.scheduler

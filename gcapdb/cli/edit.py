@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -16,16 +16,6 @@ if TYPE_CHECKING:
 
 image = click.argument("image", metavar="IMAGE|FOLDER")
 terms = click.argument("terms", nargs=-1, required=True, metavar="TERM...")
-
-
-def _facets(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
-    facets: dict[str, str] = {}
-    for name, _, column in (map(str.strip, pair.partition("=")) for pair in pairs):
-        if not (name and column):
-            raise click.BadParameter("give a name and a column, as in place=City")
-        if facets.setdefault(name, column) != column:
-            raise click.BadParameter(f"{name!r} is given two columns")
-    return facets
 
 
 @click.command()
@@ -44,14 +34,6 @@ def _facets(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...])
 @click.option("--prune", is_flag=True, help="Remove the images whose files are gone.")
 @click.option("--reread", is_flag=True, help="Read every file again, even if it seems unchanged.")
 @options.scheduler
-@click.option(
-    "--facet",
-    "facets",
-    multiple=True,
-    metavar="NAME=COLUMN",
-    callback=_facets,
-    help="Take a facet from a list's column or JSON key.",
-)
 @options.reading
 def add(photos: Collection, sources: tuple[str, ...], format_: str, **settings: Any) -> None:
     """Add images with their tags, or follow what changed.
@@ -61,7 +43,6 @@ def add(photos: Collection, sources: tuple[str, ...], format_: str, **settings: 
     """
     if not sources and settings["root"] is None:
         raise click.UsageError("Give an image, a folder, or a file that lists images.")
-    settings["options"] = replace(settings["options"], facets=settings.pop("facets"))
     done = photos.add(*sources, **settings)
     with Skips() as skipped:
         for problem in done.problems:

@@ -59,6 +59,26 @@ _READING = {
     "encoding": "A list's text encoding.",
     "sheet": "A workbook's sheet.",
 }
+_ATTRIBUTES = {
+    "facets": ("--facet", "a facet"),
+    "numbers": ("--number", "a number"),
+    "words": ("--words", "words"),
+}
+
+
+def named(flag: str, name: str, metavar: str, text: str) -> Callable[[Command], Command]:
+    """An option that is given as NAME=VALUE, any number of times. It passes a dictionary."""
+
+    def parsed(ctx: click.Context, option: click.Parameter, pairs: list[str]) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for key, equals, value in (map(str.strip, pair.partition("=")) for pair in pairs):
+            if not (key and equals and (value or "NAME=" in text)):
+                raise click.BadParameter(f"write it as {metavar}")
+            if found.setdefault(key, value) != value:
+                raise click.BadParameter(f"{key!r} is given twice")
+        return found
+
+    return click.option(flag, name, multiple=True, metavar=metavar, callback=parsed, help=text)
 
 
 def top(default: int) -> Callable[[Command], Command]:
@@ -123,9 +143,13 @@ def reading(command: Command) -> Command:
     )
     @functools.wraps(command)
     def run(*positional: Any, **arguments: Any) -> None:
-        chosen = {name: arguments.pop(name) for name in (*_READING, "labels", "ignore")}
+        chosen = {
+            name: arguments.pop(name) for name in (*_READING, *_ATTRIBUTES, "labels", "ignore")
+        }
         command(*positional, options=gcapdb.ReadOptions(**chosen), **arguments)
 
+    for kind, (flag, what) in reversed(_ATTRIBUTES.items()):
+        named(flag, kind, "NAME=COLUMN", f"Take {what} from a list's column or JSON key.")(run)
     for name, text in reversed(_READING.items()):
         click.option(f"--{name.replace('_', '-')}", help=text)(run)
     return run

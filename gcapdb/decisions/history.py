@@ -24,6 +24,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Literal
 
+from gcapdb.images import Attributes, attributes_of, by_kind, filled
 from gcapdb.replica.undo_log import State
 from gcapdb.store.protocol import KEYWORDS, REJECTED, ImageRecord, Verdict
 from gcapdb.vocabulary import Lexicon, by_key, term_key
@@ -95,6 +96,24 @@ def with_list(
     return with_source(replace(image, ignored=hidden), source, tags, news, lexicon)
 
 
+def with_attributes(
+    image: ImageRecord, given: Attributes, in_file: Attributes | None = None
+) -> ImageRecord:
+    """With those that a row has `given`, and those `in_file` if it was read. A row's win.
+
+    An attribute that neither speaks of stays.
+    """
+    stored, given = attributes_of(image), filled(image.given_attributes | given)
+    own = {key: value for key, value in stored.items() if key not in image.given_attributes}
+    names = {name for _, name in given}
+    own = {
+        key: x for key, x in (own if in_file is None else in_file).items() if key[1] not in names
+    }
+    unread = in_file is None and image.from_file is None
+    from_file = None if unread else sorted(name for _, name in own)
+    return replace(image, **by_kind(own | given), from_file=from_file)
+
+
 def strongest(states: Iterable[State]) -> State:
     """For terms that merge. A tag wins: to reject one name of a thing is not to reject it."""
     order = ("user", "accepted", "file", REJECTED, WITHDRAWN)
@@ -106,17 +125,17 @@ def inheriting(image: ImageRecord, others: Sequence[ImageRecord], lexicon: Lexic
 
     Its own decisions stand. Of the others, the latest does.
     """
-    listed, facets, offered = dict(image.listed), image.facets, defaultdict(list)
+    listed, given, offered = dict(image.listed), image.given_attributes, defaultdict(list)
     own = {key for key, state in states(image).items() if state.verdict not in ("file", WITHDRAWN)}
     for other in others:
-        facets = {**other.facets, **facets}
+        given = other.given_attributes | given
         for source in other.listed.keys() - {KEYWORDS}:
             listed[source] = list(by_key([*listed.get(source, ()), *other.listed[source]]).values())
         for state in states(other).values():
             if state.verdict != "file" and (key := lexicon.key(state.name)) not in own:
                 offered[key].append(state._replace(name=lexicon.term(state.name)))
     changes = {key: max([strongest(its), *its], key=_time) for key, its in offered.items()}
-    image = replace(image, listed=listed, facets=facets)
+    image = with_attributes(replace(image, listed=listed), given)
     return following_sources(with_states(image, changes), lexicon)
 
 

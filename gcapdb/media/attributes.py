@@ -83,8 +83,11 @@ def read_attributes(metadata: Metadata) -> FileAttributes:
     )
 
 
-def capture_time(image: Path) -> str | None:
-    return read_attributes(Metadata(image)).taken
+def file_attributes(image: Path) -> FileAttributes | None:
+    """None if the file cannot be read, which its extraction will tell of."""
+    with suppress(InputError):
+        return read_attributes(Metadata(image))
+    return None
 
 
 def iso_time(text: str) -> str | None:

@@ -12,10 +12,10 @@ from PIL.Image import Image
 from scipy import sparse
 
 from gcapdb.errors import InputError
-from gcapdb.features.extraction import Extraction, extract_items
+from gcapdb.features.extraction import Extracted, Extraction, extract_items
 from gcapdb.files import absolute, image_id, printable
 from gcapdb.graph.graph import Graph
-from gcapdb.images import REGION, Item, Problem
+from gcapdb.images import REGION, Item, Problem, attributes_of, by_kind, filled
 from gcapdb.progress import batches
 from gcapdb.replica.lookup import Name, stored_ids
 from gcapdb.replica.reader import Replica
@@ -99,6 +99,7 @@ class Inputs:
                 except InputError as error:
                     yield Problem(name, str(error))
             elif memory.is_row(part):
+                part = part | {"regions": []} if memory.is_only_described(part) else part
                 nameless = self.options.image_column is None and memory.has_content(part)
                 yield memory.with_name(part, name) if nameless else part
             else:
@@ -114,6 +115,7 @@ class Inputs:
                         self._skip(item.problem(found))
                     else:
                         id_ = item.id or image_id(absolute(item.path or ""), graph.settings.root)
+                        item = _with_file_attributes(item, found)
                         ready.append(replace(item, id=id_, regions=tuple(found.regions)))
                 if ready:
                     yield ready
@@ -143,6 +145,16 @@ class Inputs:
 @dataclass(frozen=True)
 class _Stored:
     position: int
+
+
+def _with_file_attributes(item: Item, found: Extracted) -> Item:
+    """As `add` would store them, since the walk knows a new photo by those too."""
+    from gcapdb.media.attributes import file_attributes
+
+    if not (item.path and (file := item.in_file or file_attributes(item.path))):
+        return item
+    attributes = file.with_shape(found.width, found.height) | filled(attributes_of(item))
+    return replace(item, taken=item.taken or file.taken, **by_kind(attributes))
 
 
 def _singly(sources: Iterable[Any]) -> Iterator[Any]:

@@ -5,17 +5,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
+from gcapdb.images import KINDS, by_kind
 from gcapdb.store.migration import history_text, with_history
 from gcapdb.store.protocol import FileFacts, ImageRecord, Store
 from gcapdb.vocabulary import Lexicon
 
 NAME = "name:"  # how the key begins for a sidecar that stayed behind; any other is a picture's
-_PLAIN = ("id", "verdicts", "listed", "facets", "serial", "pair")
+_PLAIN = ("id", "verdicts", "listed", "serial", "pair")
 
 
 def to_json(image: ImageRecord) -> str:
-    parts = {name: vars(image)[name] for name in _PLAIN}
-    parts |= {"facts": vars(image.facts), "gcapdb_history": history_text(image)}
+    parts = {name: vars(image)[name] for name in _PLAIN} | by_kind(image.given_attributes)
+    history = history_text(replace(image, from_file=None))
+    parts |= {"facts": vars(image.facts), "gcapdb_history": history}
     return json.dumps(parts, separators=(",", ":"))
 
 
@@ -26,6 +28,7 @@ def archived(store: Store, keys: Sequence[str] | None = None) -> dict[str, Image
         try:
             stored = json.loads(text)
             plain = {name: stored[name] for name in _PLAIN}
+            plain |= {kind: stored.get(kind, {}) for kind in KINDS}
             image = ImageRecord(facts=FileFacts(**stored["facts"]), **plain)
             found[key] = with_history(image, stored, lexicon)
         except (ValueError, TypeError, KeyError, AttributeError):

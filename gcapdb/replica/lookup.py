@@ -5,13 +5,14 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from gcapdb.errors import InputError
 from gcapdb.files import absolute, image_id
 from gcapdb.graph.corpus import Corpus
-from gcapdb.images import Box, Region
+from gcapdb.images import FACETS, Box, Region, attributes_of, by_kind
 from gcapdb.replica.reader import Replica
 from gcapdb.store.protocol import ImageRecord, RegionRecord, Verdict, split_region_id
 from gcapdb.vocabulary import Term, TermRecord, term_key
@@ -26,7 +27,9 @@ class StoredImage:
     tags: list[str]
     verdicts: dict[str, Verdict]  # on its tags and its rejected terms
     taken: str | None = None  # the capture time by the camera's clock, in ISO 8601
-    facets: dict[str, list[str]] = field(default_factory=dict)
+    facets: dict[str, list[str]] = field(default_factory=dict)  # those that you gave
+    # By kind ("facets", "numbers", "words") and name, with those that its file gave.
+    attributes: dict[str, dict[str, Any]] = field(default_factory=dict, compare=False)
 
 
 def stored_ids(replica: Replica, images: Sequence[Name]) -> list[str | None]:
@@ -78,7 +81,8 @@ def stored_images(replica: Replica, ids: Sequence[str]) -> dict[str, StoredImage
             image.tags,
             dict(image.verdicts),
             image.facts.taken or None,
-            {name: list(values) for name, values in image.facets.items()},
+            by_kind(image.given_attributes)[FACETS],
+            by_kind(attributes_of(image)),
         )
         for id_ in ids
         if (image := found.get(id_))

@@ -108,7 +108,7 @@ class Session:
                     "this add. Run it again."
                 )
             changes.pop("root", None)
-        for name in changes.keys() & {"modalities", "lengths", "facet_columns"}:
+        for name in changes.keys() & {"modalities", "lengths", "columns"}:
             changes[name] = {**vars(theirs)[name], **_changes(vars(base)[name], changes[name])}
         if self.header and _space(theirs) == _space(base):
             return replace(theirs, **changes)

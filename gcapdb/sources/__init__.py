@@ -1,26 +1,42 @@
 """Users' files and rows -> items. Each reader is imported when a source needs it."""
 
 import fnmatch
+import math
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain, groupby
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from gcapdb import limits
 from gcapdb.errors import InputError, closest
 from gcapdb.files import printable
-from gcapdb.images import Item, Problem
+from gcapdb.images import FACETS, KINDS, NUMBERS, POSITION, TIME, WORDS, Item, Problem
 from gcapdb.progress import log
-from gcapdb.vocabulary import LEVEL, by_key, clean_tags, path_key, storable, term_key, term_name
+from gcapdb.vocabulary import (
+    LEVEL,
+    by_key,
+    clean_tags,
+    path_key,
+    shown,
+    storable,
+    term_key,
+    term_name,
+)
 
 __all__ = ["ReadOptions", "Row", "Source", "flattened", "is_list", "read_items", "read_source"]
 
 _JSON = (".jsonl", ".ndjson", ".json")
 _WORKBOOKS = (".xlsx", ".xlsm")
 _LISTS = (".csv", ".tsv", ".tab", ".txt", ".arff", *_WORKBOOKS, *_JSON)
+_NO_NUMBER = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
+NOUNS = {FACETS: "the facet", NUMBERS: "the number", WORDS: "the words"}
 
 Row = Mapping[str, Any]
 Source = str | os.PathLike[str] | Row | Iterable[str | os.PathLike[str] | Row]
@@ -39,34 +55,76 @@ class ReadOptions:
     sheet: str | None = None
     keywords: bool = True  # False leaves image files' keywords unread
     facets: Mapping[str, str] | None = field(default=None, hash=False)  # each one's column
-    _remembered: frozenset[str] = frozenset()  # facets of an earlier add, whose column may be gone
+    numbers: Mapping[str, str] | None = field(default=None, hash=False)  # likewise
+    words: Mapping[str, str] | None = field(default=None, hash=False)
+    # The kind, name and column of attributes that an earlier add took, whose column may be gone.
+    _earlier: Sequence[Sequence[str]] = field(default=(), hash=False)
     _root: str | None = None  # the collection's, to which the ids in its own export are relative
 
     def __post_init__(self) -> None:
         if isinstance(self.ignore, str):  # or each of its characters would be a pattern
             object.__setattr__(self, "ignore", (self.ignore,))
-        if self.facets is not None:
-            pairs = self.facets.items() if isinstance(self.facets, Mapping) else [(None, None)]
-            if not all(isinstance(text, str) and text.strip() for pair in pairs for text in pair):
-                raise InputError("`facets` gives each facet its column, as in {'place': 'City'}")
-            facets = {facet_name(name): column for name, column in self.facets.items()}
-            object.__setattr__(self, "facets", facets)
+        for kind in KINDS:
+            if (given := getattr(self, kind)) is not None:
+                pairs = given.items() if isinstance(given, Mapping) else [(None, None)]
+                if not all(isinstance(x, str) and x.strip() for pair in pairs for x in pair):
+                    raise InputError(f"`{kind}` gives each its column, as in {{'place': 'City'}}")
+                object.__setattr__(self, kind, {attribute_name(n): x for n, x in given.items()})
 
-    def _with_earlier(self, facets: Mapping[str, str]) -> "ReadOptions":
-        """With the facets that an earlier add took from this list, unless they are overruled."""
-        given = self.facets or {}
-        earlier = {
-            name: column
-            for name, column in facets.items()
-            if name not in given and column not in (*given.values(), self.tags_column)
-        }
-        return replace(self, facets={**earlier, **given}, _remembered=frozenset(earlier))
+    @property
+    def _named(self) -> dict[tuple[str, str], str]:
+        """By kind and name, the columns that these options ask for."""
+        return {(k, name): x for k in KINDS for name, x in (getattr(self, k) or {}).items()}
+
+    @cached_property
+    def _columns(self) -> dict[tuple[str, str], str]:
+        """Those, and the earlier ones that are not overruled."""
+        used = (*self._named.values(), self.tags_column)
+        return {(kind, name): x for kind, name, x in self._earlier if x not in used} | self._named
 
 
-def facet_name(text: str) -> str:
-    if not (name := storable(term_name(text), "facet", limits.TERM_CHARACTERS)):
-        raise InputError("a facet needs a name")
+def attribute_name(text: str) -> str:
+    if not (name := storable(term_name(text), "attribute", limits.TERM_CHARACTERS)):
+        raise InputError("every facet, number and text needs a name")
     return name
+
+
+def attribute_value(kind: str, name: str, value: Any) -> Any:
+    """From a cell's text, or from a JSON value or a list of those."""
+    values = [x for x in (value if isinstance(value, list) else [value]) if not is_missing(x)]
+    if any(isinstance(x, list | dict) for x in values):
+        raise InputError(f"{NOUNS[kind]} {shown(name)} must be a text, a number or a list of those")
+    # pandas turns a column of whole numbers into floats once a cell is empty.
+    texts = [str(int(x) if type(x) is float and x.is_integer() else x) for x in values]
+    if kind == FACETS:
+        return facet_values(texts)
+    if kind == WORDS:
+        return storable(" ".join(texts), "text", limits.WORDS_CHARACTERS).strip()
+    texts = [text.strip() for text in texts if text.strip().lower() not in _NO_NUMBER]
+    if name == TIME:
+        raise InputError("the number 'time' is built in. Give it as 'taken', or use another name.")
+    if name == POSITION and texts:
+        parts = re.split(r"[\s;,]+" if "." in texts[0] else r"\s*;\s*|,?\s+", " ".join(texts))
+        degrees = tuple(_number(name, part) for part in parts)
+        if len(degrees) != 2 or abs(degrees[0]) > 90 or abs(degrees[1]) > 180:
+            raise InputError("a position is a latitude and a longitude, as in 51.5, -0.12")
+        return degrees
+    return _number(name, ", ".join(texts)) if texts else None
+
+
+def _number(name: str, text: str) -> float:
+    """A comma is a decimal one, unless it could as well divide thousands."""
+    if not re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
+        with suppress(ValueError):
+            if math.isfinite(number := float(text.replace(",", ".").replace("−", "-"))):
+                return number
+    raise InputError(f"the number {shown(name)} is {shown(text)}. Write it plainly, as in 1234.5.")
+
+
+def is_missing(value: Any) -> bool:
+    """Whether it is None, or what pandas puts in an empty cell: NaN or NA."""
+    is_nan = isinstance(value, Real) and value != value
+    return value is None or bool(is_nan) or type(value).__name__ == "NAType"
 
 
 def facet_values(texts: Iterable[str]) -> tuple[str, ...]:

@@ -13,9 +13,10 @@ from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple
 
 from gcapdb.errors import InputError
+from gcapdb.images import Attributes
 from gcapdb.media import is_image_name
 from gcapdb.progress import batches
-from gcapdb.sources import ReadOptions
+from gcapdb.sources import NOUNS, ReadOptions
 from gcapdb.sources.folder import Locator
 from gcapdb.vocabulary import shown
 
@@ -68,7 +69,7 @@ class TableRow(NamedTuple):
     place: str
     cells: Sequence[str]
     fault: str | None = None  # why the row could not be divided into cells
-    facets: Mapping[str, tuple[str, ...]] | None = None  # a JSON row's, already read
+    attributes: Attributes | None = None  # a JSON row's, already read
 
     def cell(self, column: int | None) -> str:
         return self.cells[column] if column is not None and column < len(self.cells) else ""
@@ -217,7 +218,7 @@ class Columns:
     folder: int | None  # where the image is, if its own cell gives the name alone
     present: int | None  # says whether the row's tag applies
     taken: int | None
-    facets: Mapping[str, int]
+    attributes: Mapping[tuple[str, str], int]  # by kind and name
 
 
 def choose_columns(table: Table, locator: Locator, options: ReadOptions) -> Columns:
@@ -230,8 +231,8 @@ def choose_columns(table: Table, locator: Locator, options: ReadOptions) -> Colu
     else:
         image = _image_column(table, locator)
     others = [n for n in range(table.width()) if n not in (image, blobs)]
-    facets = _facet_columns(table, options)
-    free = [n for n in others if n not in facets.values()]
+    attributes = _attribute_columns(table, options)
+    free = [n for n in others if n not in attributes.values()]
     tags: tuple[int, ...]
     if options.tags_column is not None:
         tags, flags = (_given(table, options.tags_column, "tags_column"),), False
@@ -243,16 +244,16 @@ def choose_columns(table: Table, locator: Locator, options: ReadOptions) -> Colu
     present = (n for n in _named(table, PRESENT, others) if _holds_flags(table, n))
     folder = next(iter(_named(table, FOLDER, others)), None)
     taken = next(iter(_named(table, TAKEN, others)), None)
-    return Columns(image, blobs, tags, flags, folder, next(present, None), taken, facets)
+    return Columns(image, blobs, tags, flags, folder, next(present, None), taken, attributes)
 
 
-def _facet_columns(table: Table, options: ReadOptions) -> dict[str, int]:
+def _attribute_columns(table: Table, options: ReadOptions) -> dict[tuple[str, str], int]:
     found = {}
-    for name, column in (options.facets or {}).items():
+    for (kind, name), column in options._columns.items():
         if (number := _spelt(table, column)) is not None:
-            found[name] = number
-        elif not table.keyed and name not in options._remembered:
-            raise _no_column(table, f"{column!r}, for the facet {name!r},")
+            found[kind, name] = number
+        elif not table.keyed and (kind, name) in options._named:
+            raise _no_column(table, f"{column!r}, for {NOUNS[kind]} {name!r},")
     return found
 
 

@@ -103,7 +103,7 @@ def read_image(path: Path, options: ReadOptions) -> Item | Problem:
         attributes = None
         with suppress(InputError):  # a sidecar's keywords may stand in for damaged metadata
             attributes = read_attributes(metadata)
-        return Item(place, tags, path, people=people, places=held_in(places), attributes=attributes)
+        return Item(place, tags, path, people=people, places=held_in(places), in_file=attributes)
     except InputError as error:
         return Problem(place, str(error))
 

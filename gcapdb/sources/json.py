@@ -18,9 +18,17 @@ import numpy as np
 from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.files import check_line, guess_encoding, printable, read_lines, read_text
-from gcapdb.images import Item, Problem
+from gcapdb.images import FACETS, Attributes, Item, Problem, by_kind
 from gcapdb.media import is_image_name
-from gcapdb.sources import ReadOptions, Row, check_separator, facet_name, facet_values
+from gcapdb.sources import (
+    NOUNS,
+    ReadOptions,
+    Row,
+    attribute_name,
+    attribute_value,
+    check_separator,
+    is_missing,
+)
 from gcapdb.sources.columns import (
     ID,
     IMAGE,
@@ -36,12 +44,11 @@ from gcapdb.sources.columns import (
     unclear_tags,
 )
 from gcapdb.sources.folder import Locator
-from gcapdb.sources.memory import as_image, as_json, as_regions, is_array, is_missing, is_pixels
-from gcapdb.sources.table import merged, numbered_id, split_cell, table_items
+from gcapdb.sources.memory import as_image, as_json, as_regions, is_array, is_pixels
+from gcapdb.sources.table import from_column, merged, numbered_id, split_cell, table_items
 from gcapdb.vocabulary import clean_tags, shown, split_tags, storable, tag_texts
 
 _Record = tuple[str, Any]  # a place, and what was parsed there
-_Facets = dict[str, tuple[str, ...]]
 _PIXELS = "\0pixels"  # the key of a PIL image that a row from Python had under 'image'
 _SHAPE = 'a row must be an object such as {"image": "a.jpg", "tags": ["sky"]}'
 
@@ -134,7 +141,7 @@ def _items(
 ) -> Iterator[Item | Problem]:
     """Rows with vectors stream through. Those that name files are read as one table."""
     files = _FileRows(options)
-    unseen = {n: key for n, key in (options.facets or {}).items() if n not in options._remembered}
+    unseen = options._named
     for number, record in enumerate(records, 1):
         if isinstance(record, Problem):
             yield record
@@ -144,72 +151,60 @@ def _items(
             if not isinstance(row, dict):
                 raise InputError(_SHAPE)
             unseen = {name: key for name, key in unseen.items() if not _keys(row, key)}
-            row, facets = _split_facets(row, options)
+            row, attributes = _split(row, options)
             regions = next((v for key, v in row.items() if heading(key) == "regions"), None)
             if is_missing(regions):
                 if is_pixels(pixels := row.get(_PIXELS)):
                     if (name := _id(row, options)) is None:
                         raise InputError("an image in memory needs a name, under the key 'id'")
-                    item = _described(place, row, facets, options)
+                    item = _described(place, row, attributes, options)
                     yield replace(item, id=storable(name), pixels=pixels)
                     continue
                 if isinstance(row.get("image"), list):
                     raise InputError("'image' must give an id, a path, or pixels as uint8")
             else:
-                item = _described(place, row, facets, options)
+                item = _described(place, row, attributes, options)
                 name = _id(row, options) or numbered_id(path, number)
                 yield replace(item, id=storable(name), regions=as_regions(regions))
                 continue
         except InputError as error:
             yield Problem(place, str(error))
         else:
-            files.add(place, row, facets)
+            files.add(place, row, attributes)
     if unseen:
-        name, key = min(unseen.items())
-        raise InputError(f"no row has the key {key!r}, for the facet {name!r}")
+        (kind, name), key = min(unseen.items())
+        raise InputError(f"no row has the key {key!r}, for {NOUNS[kind]} {name!r}")
     if files.rows:
         yield from files.items(path)
 
 
-def _split_facets(row: dict[str, Any], options: ReadOptions) -> tuple[dict[str, Any], _Facets]:
-    """The row without its key 'facets', and the facets of that and of the keys in `options`."""
-    facets = _keyed_facets(row, options)
-    if "facets" not in row or "facets" in (options.tags_column, *(options.facets or {}).values()):
-        return row, facets
-    given = {} if is_missing(row["facets"]) else row["facets"]
-    if not isinstance(given, dict):
-        raise InputError('\'facets\' must be an object such as {"place": ["Rome"]}')
-    facets |= {facet_name(name): _facet(name, value) for name, value in given.items()}
-    return {key: value for key, value in row.items() if key != "facets"}, facets
+def _split(row: dict[str, Any], options: ReadOptions) -> tuple[dict[str, Any], Attributes]:
+    """The attributes under 'facets', 'numbers', 'words' and the keys in `options`, and the rest."""
+    attributes: Attributes = {}
+    for (kind, name), column in options._columns.items():
+        for key in _keys(row, column)[:1]:
+            attributes[kind, name] = from_column(kind, name, row[key])
+    for kind in row.keys() & NOUNS.keys() - {options.tags_column, *options._columns.values()}:
+        if isinstance(given := row[kind], dict):
+            for name, value in given.items():
+                attributes[kind, attribute_name(name)] = attribute_value(kind, name, value)
+        elif kind != FACETS:
+            continue  # a list of 'words' may be the tags
+        elif not is_missing(given):
+            raise InputError('\'facets\' must be an object such as {"place": ["Rome"]}')
+        row = {key: value for key, value in row.items() if key != kind}
+    return row, attributes
 
 
-def _facet(name: str, value: Any) -> tuple[str, ...]:
-    values = [v for v in (value if isinstance(value, list) else [value]) if not is_missing(v)]
-    if any(isinstance(v, list | dict) for v in values):
-        raise InputError(f"the facet {shown(name)} must be a text, a number or a list of those")
-    # pandas turns a column of whole numbers into floats once a cell is empty.
-    return facet_values(str(int(v) if type(v) is float and v.is_integer() else v) for v in values)
-
-
-def _keyed_facets(row: dict[str, Any], options: ReadOptions) -> _Facets:
-    """Text is divided as a table's cell is."""
-    facets = {}
-    for name, key in (options.facets or {}).items():
-        if keys := _keys(row, key):
-            value = row[keys[0]]
-            facets[name] = _facet(name, split_tags(value, ";") if isinstance(value, str) else value)
-    return facets
-
-
-def _without_facets(row: dict[str, Any], options: ReadOptions) -> dict[str, Any]:
-    taken = {key for column in (options.facets or {}).values() for key in _keys(row, column)}
+def _without_attributes(row: dict[str, Any], options: ReadOptions) -> dict[str, Any]:
+    taken = {key for column in options._columns.values() for key in _keys(row, column)}
     return {key: value for key, value in row.items() if key not in taken} if taken else row
 
 
-def _described(place: str, row: dict[str, Any], facets: _Facets, options: ReadOptions) -> Item:
-    """The tags, facets and capture time of a row that has vectors."""
+def _described(place: str, row: dict[str, Any], given: Attributes, options: ReadOptions) -> Item:
+    """The tags, attributes and capture time of a row that has vectors."""
     taken = next((_cell(row[key]) for key in _keys(row, None, TAKEN)), None)
-    return Item(place, clean_tags(_tags(row, options)), taken=taken or None, facets=facets)
+    return Item(place, clean_tags(_tags(row, options)), taken=taken or None, **by_kind(given))
 
 
 def _id(row: dict[str, Any], options: ReadOptions) -> str | None:
@@ -226,7 +221,7 @@ def _id(row: dict[str, Any], options: ReadOptions) -> str | None:
 
 def _tags(row: dict[str, Any], options: ReadOptions) -> list[str]:
     if options.tags_column is None:
-        row = _without_facets(row, options)
+        row = _without_attributes(row, options)
     keys = _keys(row, options.tags_column, TAGS, KINDS)
     if not keys:
         others = [k for k, v in row.items() if isinstance(v, list) and v and isinstance(v[0], str)]
@@ -263,13 +258,13 @@ class _FileRows:
         self._header: list[str] = []
         self._beside_tags: set[str] = set()  # the keys of the rows that have the key 'tags'
 
-    def add(self, place: str, record: dict[str, Any], facets: _Facets) -> None:
+    def add(self, place: str, record: dict[str, Any], attributes: Attributes) -> None:
         header, options = self._header, self._options
         if len(header) > limits.COLUMNS:
             return  # `items` refuses them, once the rows with vectors have gone through
         if options.tags_column is None:
             record = _with_tags_key(record, options)
-            if "tags" in _without_facets(record, options):
+            if "tags" in _without_attributes(record, options):
                 self._beside_tags.update(key.strip().casefold() for key in record)
         cells = [""] * len(header)
         for key, value in record.items():
@@ -278,7 +273,7 @@ class _FileRows:
                 header.append(key.strip())
                 cells.append("")
             cells[column] = _cell(value) or cells[column]
-        self.rows.append(TableRow(place, cells, facets=facets))
+        self.rows.append(TableRow(place, cells, attributes=attributes))
 
     def items(self, path: Path | None) -> Iterator[Item | Problem]:
         header, options = self._header, self._options
@@ -289,7 +284,7 @@ class _FileRows:
         table = Table(header, self.rows, keyed=True)
         if self._beside_tags:
             # The rows without 'tags' must not lose the tags that they have under another key.
-            free = {key.casefold() for key in _without_facets(dict.fromkeys(header), options)}
+            free = {key.casefold() for key in _without_attributes(dict.fromkeys(header), options)}
             rivals = sorted(self._columns[key] for key in free - self._beside_tags)
             try:
                 others, _ = tags_columns(table, rivals)
@@ -303,7 +298,7 @@ class _FileRows:
 
 def _with_tags_key(row: dict[str, Any], options: ReadOptions) -> dict[str, Any]:
     """A row's one key for tags becomes 'tags', so that rows need not agree on the name."""
-    keys = _keys(_without_facets(row, options), None, TAGS, KINDS)
+    keys = _keys(_without_attributes(row, options), None, TAGS, KINDS)
     if "tags" in row or len(keys) != 1 or keys[0][-1].isdigit():  # 'Tag 1' has others beside it
         return row
     if not isinstance(row[keys[0]], str | list | dict):  # it may be one of the 0/1 keys

@@ -15,7 +15,7 @@ from PIL import Image
 
 from gcapdb import limits
 from gcapdb.errors import InputError
-from gcapdb.images import BLOB, REGION, Region
+from gcapdb.images import BLOB, KINDS, REGION, Region
 from gcapdb.sources import Row
 from gcapdb.sources.columns import ID, IMAGE, heading, is_named
 from gcapdb.sources.table import check_region_count
@@ -55,12 +55,6 @@ def is_numbers(value: object) -> bool:
         return False
     first = value[0][0] if isinstance(value[0], list | tuple) and value[0] else value[0]
     return isinstance(first, Real)
-
-
-def is_missing(value: Any) -> bool:
-    """Whether it is None, or what pandas puts in an empty cell: NaN or NA."""
-    is_nan = isinstance(value, float | np.floating) and np.isnan(value)
-    return value is None or bool(is_nan) or type(value).__name__ == "NAType"
 
 
 def is_file(value: object) -> bool:
@@ -191,6 +185,12 @@ def with_name(row: Row, name: object) -> Row:
     keys = (str(key) for key, value in row.items() if not is_pixels(value))
     named = any(is_named(IMAGE, key) or is_named(ID, key) for key in keys)
     return row if named else {**row, "id": name}
+
+
+def is_only_described(row: Row) -> bool:
+    """Whether it has attributes, and neither a picture nor the name of one."""
+    described = any(isinstance(row.get(kind), Mapping) for kind in KINDS)
+    return described and not any(_describes_image(k) or is_named(ID, k) for k in map(str, row))
 
 
 def has_content(row: Row) -> bool:

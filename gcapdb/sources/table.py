@@ -4,17 +4,28 @@ import os
 import re
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from gcapdb import limits
 from gcapdb.errors import InputError
-from gcapdb.images import BLOB, Item, Problem, Region
-from gcapdb.sources import ReadOptions, facet_values
+from gcapdb.images import (
+    BLOB,
+    FACETS,
+    NUMBERS,
+    Attributes,
+    Item,
+    Problem,
+    Region,
+    attributes_of,
+    by_kind,
+)
+from gcapdb.sources import ReadOptions, attribute_value
 from gcapdb.sources.columns import (
     Columns,
     Packed,
@@ -49,14 +60,14 @@ def table_items(path: Path | None, table: Table, options: ReadOptions) -> Iterat
 
     def entry(number: int, row: TableRow) -> Item | Problem:
         try:
-            tags, facets = clean_tags(reader.tags(row)), _facets(row, columns)
+            tags, attributes = clean_tags(reader.tags(row)), by_kind(_attributes(row, columns))
             name, taken = row.cell(columns.image), row.cell(columns.taken) or None
             if columns.blobs is None:
                 file = locate(row.cell(columns.folder), name)
-                return Item(row.place, tags, file, taken=taken, facets=facets)
+                return Item(row.place, tags, file, taken=taken, **attributes)
             name = storable(name or numbered_id(path, number))
             regions = _blobs(row.cell(columns.blobs))
-            return Item(row.place, tags, id=name, regions=regions, taken=taken, facets=facets)
+            return Item(row.place, tags, id=name, regions=regions, taken=taken, **attributes)
         except InputError as error:
             return Problem(row.place, str(error))
 
@@ -68,10 +79,16 @@ def _is_export(table: Table) -> bool:
     return _EXPORTED.issubset(map(str.lower, table.header))
 
 
-def _facets(row: TableRow, columns: Columns) -> Mapping[str, tuple[str, ...]]:
-    if row.facets is not None:
-        return row.facets
-    return {name: facet_values(split_tags(row.cell(n), ";")) for name, n in columns.facets.items()}
+def _attributes(row: TableRow, columns: Columns) -> Attributes:
+    if row.attributes is not None:
+        return row.attributes
+    return {key: from_column(*key, row.cell(n)) for key, n in columns.attributes.items()}
+
+
+def from_column(kind: str, name: str, value: Any) -> Any:
+    """An attribute from a cell or a JSON key. A facet's text may list several values."""
+    is_list = kind == FACETS and isinstance(value, str)
+    return attribute_value(kind, name, split_tags(value, ";") if is_list else value)
 
 
 class _TagReader:
@@ -150,7 +167,7 @@ def merged(entries: Iterable[Item | Problem]) -> Iterator[Item | Problem]:
         file = entry.path and str(entry.path)
         key = os.path.normcase(file) if file else entry.id or ""
         blobs = None if entry.regions is None else tuple(each.blob for each in entry.regions)
-        details = blobs, entry.taken, tuple(entry.facets.items())
+        details = blobs, entry.taken, tuple(attributes_of(entry).items())
         if key not in seen:
             seen.add(key)
             firsts.append((key, entry.place, file, entry.id, entry.tags, details))
@@ -161,22 +178,32 @@ def merged(entries: Iterable[Item | Problem]) -> Iterator[Item | Problem]:
     for key, place, file, id_, tags, details in firsts:
         try:
             tags = clean_tags([*tags, *more_tags[key]]) if key in more_tags else tags
-            regions, taken, facets = _joined([details, *more_details.get(key, ())])
-            yield Item(place, tags, file and Path(file), id_, regions, taken=taken, facets=facets)
+            regions, taken, attributes = _joined([details, *more_details.get(key, ())])
+            yield Item(place, tags, file and Path(file), id_, regions, taken=taken, **attributes)
         except InputError as error:
             yield Problem(place, str(error))
 
 
 def _joined(details: list[tuple]) -> tuple[tuple[Region, ...] | None, str | None, dict]:
-    """The regions, the earliest capture time and the facets that an image's rows give."""
-    blobs, times, facets = zip(*details)
+    """The regions, the earliest capture time and the attributes that an image's rows give."""
+    blobs, times, attributes = zip(*details)
     if len(set(blobs)) > 1:
         raise InputError("another row gives this image other blobs")
-    values: dict[str, list[str]] = defaultdict(list)
-    for name, given in chain.from_iterable(facets):
-        values[name] += given
-    joined = {name: facet_values(given) for name, given in values.items()}
-    return blobs[0] and blob_regions(blobs[0]), min(filter(None, times), default=None), joined
+    values: dict[tuple[str, str], dict[Any, None]] = defaultdict(dict)
+    for key, value in chain.from_iterable(attributes):
+        values[key] |= dict.fromkeys(value if key[0] == FACETS else [value])
+    joined = {}
+    for (kind, name), its in values.items():
+        found = [value for value in its if value is not None]
+        if kind == NUMBERS and found[1:]:
+            raise InputError(f"another row gives this image another {shown(name)}")
+        given = next(iter(found), None)
+        joined[kind, name] = given if kind == NUMBERS else attribute_value(kind, name, found)
+    return (
+        blobs[0] and blob_regions(blobs[0]),
+        min(filter(None, times), default=None),
+        by_kind(joined),
+    )
 
 
 def numbered_id(path: Path | None, number: int) -> str:

@@ -1,4 +1,4 @@
-"""An image's tag history as text, and the same history from the fields that format 2 kept.
+"""An image's history as text, and the same history from the fields that format 2 kept.
 
 A record of an earlier format is converted as it is read, and stored anew when it next changes. So
 a migration rewrites no records, and a kill cannot leave one half done.
@@ -20,8 +20,9 @@ _FIELDS = {"f": FLAT, "n": "nested", "d": "digikam", "m": MACHINE}
 
 def history_text(image: ImageRecord) -> str | None:
     keywords = asdict(image.keywords) if image.keywords.places else {}
-    parts = {name: vars(image)[name] for name in ("ignored", "withdrawn", "decided")}
+    parts = {name: vars(image)[name] for name in ("ignored", "withdrawn", "decided", "clock")}
     parts = _filled(parts | {"keywords": _filled(keywords)})
+    parts |= {} if image.from_file is None else {"from_file": image.from_file}
     return json.dumps(parts, ensure_ascii=False, separators=(",", ":")) if parts else None
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from gcapdb.errors import StoreError
-from gcapdb.images import Box, Held
+from gcapdb.images import Attributes, Box, Held, Number, attributes_of
 from gcapdb.vocabulary import TermRecord
 
 FORMAT = 3  # what every commit leaves; an earlier format is read as it is
@@ -92,6 +92,10 @@ class ImageRecord:
     decided: Mapping[str, int] = field(default_factory=dict)  # when, in nanoseconds, by term key
     keywords: FileKeywords = FileKeywords()
     facets: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the values of each
+    numbers: Mapping[str, Number] = field(default_factory=dict)
+    words: Mapping[str, str] = field(default_factory=dict)
+    from_file: Sequence[str] | None = None  # the attributes that no row gave; None until it is read
+    clock: str | None = None  # the capture time in its file, which a row may have overruled
     serial: str | None = None  # a token by which the undo log finds it after a move
     given: tuple[str, ...] = ()  # the modalities that rows have added to its file's
     pair: str | None = None  # the id of the other file of a RAW+JPEG pair
@@ -102,6 +106,14 @@ class ImageRecord:
         if self.facets:  # edges have no order, so equal facets must compare equal without one
             facets = {name: sorted(set(its)) for name, its in sorted(self.facets.items()) if its}
             object.__setattr__(self, "facets", facets)
+        if self.numbers:  # JSON gives a position as a list
+            numbers = {name: tuple(x) if type(x) is list else x for name, x in self.numbers.items()}
+            object.__setattr__(self, "numbers", numbers)
+
+    @property
+    def given_attributes(self) -> Attributes:
+        own = self.from_file or ()
+        return {key: value for key, value in attributes_of(self).items() if key[1] not in own}
 
     @property
     def tags(self) -> list[str]:
@@ -214,6 +226,14 @@ def facet_rows(images: Iterable[ImageRecord]) -> Iterator[tuple[str, str, str]]:
     for image in images:
         for name, values in image.facets.items():
             yield from ((image.id, name, value) for value in values)
+
+
+def attribute_rows(image: ImageRecord) -> Iterator[tuple[str, str, Any, str | None, Any]]:
+    """The image's id, and the name, number, text and position of each of its Attribute nodes."""
+    for name in sorted({*image.numbers, *image.words}):
+        number = image.numbers.get(name)
+        position = dict(zip(("latitude", "longitude"), number)) if type(number) is tuple else None
+        yield image.id, name, None if position else number, image.words.get(name), position
 
 
 def region_id(image: str, number: int) -> str:

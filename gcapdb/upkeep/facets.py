@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
+from gcapdb.decisions.history import with_attributes
 from gcapdb.errors import InputError
+from gcapdb.images import FACETS
 from gcapdb.progress import batches, counted, log
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, writing
-from gcapdb.sources import facet_name, facet_values
+from gcapdb.sources import attribute_name, facet_values
 from gcapdb.store.protocol import Store
 
 TIME_LIMIT = 3_600  # seconds for one query
@@ -24,7 +26,7 @@ def refresh(replica: Replica, given: Mapping[str, str]) -> None:
     texts = [*given, *given.values()] if isinstance(given, Mapping) else [None]
     if not all(isinstance(text, str) for text in texts):
         raise InputError("`facets` gives each facet its query, as in {'place': 'MATCH ...'}")
-    store, queries = replica.store, {facet_name(name): x.strip() for name, x in given.items()}
+    store, queries = replica.store, {attribute_name(name): x.strip() for name, x in given.items()}
     found = {name: _values(store, name, query) if query else {} for name, query in queries.items()}
     for name, query in replica.settings().facet_queries.items():
         if name not in found:
@@ -42,8 +44,8 @@ def refresh(replica: Replica, given: Mapping[str, str]) -> None:
     for ids in batches(stale, IMAGES_PER_COMMIT):
         with writing(replica) as writer:
             images = list(store.images(ids))
-            news = ({name: its.get(i.id, ()) for name, its in found.items()} for i in images)
-            writer.put([replace(i, facets={**i.facets, **new}) for i, new in zip(images, news)])
+            news = ({(FACETS, n): its.get(i.id, ()) for n, its in found.items()} for i in images)
+            writer.put(list(map(with_attributes, images, news)))
     with writing(replica) as writer:
         every = {**writer.settings.facet_queries, **queries}
         kept = {name: query for name, query in every.items() if query}

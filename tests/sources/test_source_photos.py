@@ -18,7 +18,7 @@ from raw_files import dng
 from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.images import Problem
-from gcapdb.media.attributes import capture_time
+from gcapdb.media.attributes import file_attributes
 from gcapdb.media.writing import write_sidecar
 from gcapdb.sources import ReadOptions, is_list, read_source
 
@@ -199,7 +199,7 @@ def test_files_that_pillow_cannot_read_give_their_keywords_and_times(tmp_path, n
         "EXIF:DateTimeOriginal=2024:05:01 09:30:00",
     ]
     embed(path, "m", *fields)
-    assert (tags(path), capture_time(path)) == ({"Łódź", "sun"}, "2024-05-01T09:30:00")
+    assert (tags(path), file_attributes(path).taken) == ({"Łódź", "sun"}, "2024-05-01T09:30:00")
 
 
 @pytest.mark.parametrize(
@@ -214,7 +214,7 @@ def test_raw_files_that_are_no_tiffs_give_their_keywords_and_times(tmp_path, sta
         exif[700] = packet
     block = exif.tobytes().removeprefix(b"Exif\0\0")
     (path := tmp_path / "a").write_bytes(start + (block[4:] if 700 in exif else block + packet))
-    assert (tags(path), capture_time(path)) == ({"sky"}, "2024-05-01T09:30:00")
+    assert (tags(path), file_attributes(path).taken) == ({"sky"}, "2024-05-01T09:30:00")
 
 
 @needs_exiftool

@@ -208,6 +208,8 @@ def _arrow_type(name: str) -> Any:
 
     if name.endswith("[]"):
         return pa.list_(_arrow_type(name.removesuffix("[]")))
+    if name == "POINT":
+        return pa.struct({"latitude": pa.float64(), "longitude": pa.float64()})
     return pa.large_binary() if name == "BLOB" else pa.type_for_alias(name.lower())
 
 

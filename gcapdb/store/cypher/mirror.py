@@ -34,13 +34,14 @@ from gcapdb.store.protocol import (
     Header,
     ImageRecord,
     Store,
+    attribute_rows,
     blob_id,
     facet_rows,
     term_properties,
 )
 from gcapdb.vocabulary import term_key
 
-VERSION = 4  # raise it whenever the same store would give other tables
+VERSION = 5  # raise it whenever the same store would give other tables
 BATCH = 5_000  # rows that go to the engine at once
 PROCEDURES = ("show_tables", "table_info", "show_connection", "show_functions")
 
@@ -53,6 +54,7 @@ NODES = {
     "Term": "key STRING, name STRING, added BOOL, about STRING, muted BOOL, aliases STRING[], "
     "scope STRING, unmuted BOOL, category BOOL",
     "Facet": "id STRING, name STRING, value STRING",
+    "Attribute": "id STRING, name STRING, number DOUBLE, text STRING, position POINT",
     "Region": "id STRING, modality STRING, vector BLOB, box DOUBLE[], token STRING",
     "Blob": "id STRING, clustering STRING, centre BLOB",
 }
@@ -61,6 +63,7 @@ RELATIONSHIPS = {
     "HAS_TERM": f"FROM Image TO Term, origin STRING, {_WEIGHED}",
     "REJECTED": "FROM Image TO Term",
     "HAS_FACET": f"FROM Image TO Facet, {_WEIGHED}",
+    "HAS_ATTRIBUTE": "FROM Image TO Attribute",
     "HAS_REGION": f"FROM Image TO Region, {_WEIGHED}",
     "NEAR": f"FROM Region TO Region, rank INT64, distance DOUBLE, {_WEIGHED}",
     "IN_BLOB": f"FROM Region TO Blob, {_WEIGHED}",
@@ -256,6 +259,7 @@ def _fill_table(engine: Engine, name: str, rows: Iterable[_Row]) -> None:
         create = f"CREATE NODE TABLE {name}({columns}, PRIMARY KEY ({columns.split()[0]}))"
     else:
         create, types[:1] = f"CREATE REL TABLE {name}({columns})", ["STRING", "STRING"]
+    create = create.replace("POINT", "STRUCT(latitude DOUBLE, longitude DOUBLE)")
     engine.call("execute", text=create, parameters={})
     # What was linked or published earlier may name a node that is gone.
     ends = ENDS[name] if name in ("NEAR", "IN_BLOB", "SIMILAR_TO") else []
@@ -293,6 +297,10 @@ def _stored_rows(store: Source, images: list[ImageRecord], name: str) -> Iterato
         case "Facet":
             pairs = dict.fromkeys(row[1:] for row in _facets(store, images))
             yield from ((json.dumps(pair), *pair) for pair in pairs)
+        case "Attribute" | "HAS_ATTRIBUTE":
+            for id_, *values in chain.from_iterable(map(attribute_rows, store.images())):
+                key = json.dumps([id_, values[0]])
+                yield (key, *values) if name == "Attribute" else (id_, key)
         case "Region":
             yield from ((r.id, r.modality, r.vector, r.box, r.token) for r in store.regions())
         case "Blob":

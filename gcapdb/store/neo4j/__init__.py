@@ -218,7 +218,7 @@ def _bytes(row: list[Any]) -> int:
 
 
 def _image(row: list[Any], lexicon: Callable[[], Lexicon]) -> ImageRecord:
-    node, facts, edges, pairs = row
+    node, facts, edges, pairs, attributes = row
     facets: dict[str, list[str]] = {}
     for name, value in pairs:
         facets.setdefault(str(name), []).append(str(value))
@@ -228,6 +228,8 @@ def _image(row: list[Any], lexicon: Callable[[], Lexicon]) -> ImageRecord:
         _verdicts(edges),
         json.loads(node["listed"] or "{}"),
         facets=facets,
+        numbers={str(name): number for name, _, number in attributes if number is not None},
+        words={str(name): text for name, text, _ in attributes if text},
         given=tuple(node["given"] or ()),
         **{name: node[name] for name in ("serial", "pair", "stamp")},
     )

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Container, Mapping
 from dataclasses import asdict
+from itertools import chain
 from typing import Any
 
 from neo4j import ManagedTransaction
@@ -18,6 +19,7 @@ from gcapdb.store.protocol import (
     Change,
     ImageRecord,
     Publication,
+    attribute_rows,
     blob_id,
     facet_rows,
     term_properties,
@@ -53,6 +55,7 @@ def _write_images_and_terms(tx: ManagedTransaction, change: Change, store: str) 
     verdicts = unwind(tx, queries.VERDICTS, gone)
     unwind(tx, queries.DROP_EDGES, ([row[1]] for row in verdicts))
     facets = unwind(tx, queries.DROP_FACETS, ([id_, None] for id_ in gone))
+    unwind(tx, queries.DROP_ATTRIBUTES, ([id_, []] for id_ in gone))
     staying = _remove_and_move(tx, change, gone)
     _restore(tx, change, arriving - {*change.successors.values()})
 
@@ -64,6 +67,8 @@ def _write_images_and_terms(tx: ManagedTransaction, change: Change, store: str) 
     facets += unwind(tx, queries.DROP_FACETS, wanted)
     unwind(tx, queries.PUT_FACETS, ((id_, pair) for id_, pairs in wanted for pair in pairs))
     unwind(tx, queries.DROP_UNUSED_FACETS, (element for (element,) in facets))
+    unwind(tx, queries.DROP_ATTRIBUTES, ([i.id, [*i.numbers, *i.words]] for i in change.images))
+    unwind(tx, queries.PUT_ATTRIBUTES, chain.from_iterable(map(attribute_rows, change.images)))
     left = {row[-1] for row in verdicts} | _write_verdicts(tx, change)
     unwind(tx, queries.DROP_UNUSED_TERMS, left | {term.key for term in change.terms})
     if change.removed or change.all_regions:

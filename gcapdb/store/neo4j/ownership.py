@@ -35,6 +35,7 @@ PROPERTIES = {
     "Region": ["id", "modality", "vector", "box", "token"],
     "Term": ["application", "key", *_names(TermRecord)],
     "Facet": ["application", "name", "value"],
+    "Attribute": ["application", "name", "number", "text", "position"],
     "Blob": ["id", "clustering", "centre"],
     "Collection": ["application", "scaling", "lease", "expires", "queue", *_names(Header)],
     "Undo": ["number", "entry"],
@@ -45,6 +46,7 @@ RELATIONSHIPS = {
     "HAS_TERM": ["origin"],
     "REJECTED": [],
     "HAS_FACET": [],
+    "HAS_ATTRIBUTE": [],
     "HAS_REGION": [],
     "NEAR": ["rank", "distance"],
     "IN_BLOB": [],
@@ -91,7 +93,7 @@ NODES = {
     "Region": region("n"),
     "Blob": blob("n"),
     "Undo": f"EXISTS {{ (:Collection {MARK})-[:HAS_UNDO]->(n) }}",
-    **dict.fromkeys(("Facet", "Collection", "Archived"), "n.application = 'gcapdb'"),
+    **dict.fromkeys(("Facet", "Attribute", "Collection", "Archived"), "n.application = 'gcapdb'"),
     "Term": f"(n.application = 'gcapdb' OR {term('n')})",
 }
 

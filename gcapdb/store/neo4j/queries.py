@@ -150,6 +150,12 @@ _FACET = """UNWIND $rows AS row MATCH (i:Image {id: row[0]})
     MERGE (i)-[e:HAS_FACET]->(f)"""
 PUT_FACETS = f"{_FACET} REMOVE e.application"
 DROP_UNUSED_FACETS = f"{_NODES} AND n:Facet AND NOT {own.shared('Facet')} DELETE n"
+DROP_ATTRIBUTES = f"""
+    UNWIND $rows AS row MATCH (:Image {{id: row[0]}})-[e:HAS_ATTRIBUTE]->(n:Attribute {MARK})
+    WHERE NOT n.name IN row[1] DELETE e {own.removal("Attribute", ["name"])}"""
+PUT_ATTRIBUTES = """UNWIND $rows AS row MATCH (i:Image {id: row[0]})
+    MERGE (i)-[:HAS_ATTRIBUTE]->(a:Attribute {application: 'gcapdb', name: row[1]})
+    SET a.number = row[2], a.text = row[3], a.position = point(row[4])"""
 
 # Links, blobs, the undo log and the archive
 
@@ -278,7 +284,10 @@ IMAGE_ROWS = f"""{_IMAGES}
             i.fingerprint, i.turn, i.sketch, i.ctime, i.inode],
         [(i)-[v:HAS_TERM|REJECTED]->(t:Term) WHERE {own.verdict("v", "t")}
             | [coalesce(t.name, t.key), type(v), v.origin]],
-        [(i)-[has:HAS_FACET]->(f:Facet {MARK}) WHERE has.application IS NULL | [f.name, f.value]]
+        [(i)-[has:HAS_FACET]->(f:Facet {MARK}) WHERE has.application IS NULL | [f.name, f.value]],
+        [(i)-[:HAS_ATTRIBUTE]->(a:Attribute {MARK}) | [a.name, toStringOrNull(a.text),
+            CASE WHEN a.position IS :: POINT NOT NULL THEN [a.position.y, a.position.x]
+                ELSE toFloatOrNull(a.number) END]]
     ]]"""
 _ITS_REGIONS = f"""(i)-[:HAS_REGION]->(r:Region)
     WHERE {own.region("r")} AND left(r.id, size(id) + 1) = id + '#'"""

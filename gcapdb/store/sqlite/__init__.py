@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gcapdb.errors import InputError
+from gcapdb.images import KINDS
 from gcapdb.store import protocol
 from gcapdb.store.migration import with_history
 from gcapdb.store.protocol import (
@@ -186,7 +187,7 @@ def _image(row: dict[str, Any], lexicon: Callable[[], Lexicon]) -> ImageRecord:
         FileFacts(*map(row.get, _FACTS)),
         loaded("verdicts"),
         loaded("listed"),
-        facets=loaded("facets"),
+        **{kind: loaded(kind) for kind in KINDS},
         serial=row.get("serial"),
         given=tuple(loaded("given")),
         pair=row.get("pair"),

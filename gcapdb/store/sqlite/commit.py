@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 from typing import Any
 
+from gcapdb.images import KINDS
 from gcapdb.store import protocol
 from gcapdb.store.migration import FORMAT_2_FIELDS, history_text
 from gcapdb.store.protocol import (
@@ -21,7 +22,7 @@ from gcapdb.store.sqlite import wal
 from gcapdb.store.sqlite.connection import AMONG, by_name, migrate
 from gcapdb.vocabulary import TermRecord, term_key
 
-_RARE = ("facets", "given")  # JSON or NULL
+_RARE = (*KINDS, "given")  # JSON or NULL
 _PUT_LINKS = """
     INSERT INTO links SELECT image, number, ?3, ?4, ?5 FROM regions WHERE image = ?1 AND number = ?2
     ON CONFLICT (image, number) DO UPDATE SET {}"""

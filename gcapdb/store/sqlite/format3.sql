@@ -1,5 +1,7 @@
 -- What format 3 adds to format2.sql, in a new file and at the first write to an old one.
 
 ALTER TABLE images ADD gcapdb_history TEXT;
+ALTER TABLE images ADD numbers TEXT;
+ALTER TABLE images ADD words TEXT;
 
 PRAGMA user_version = 3;
