@@ -5,14 +5,12 @@ put through the client with no option set. Suggestions for its untagged photos a
 the full tags. LIBRARY_SEED=1 gives the libraries that the settings were chosen on.
 """
 
-import hashlib
 import io
 import os
 import re
-import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cache
@@ -22,11 +20,11 @@ from unittest.mock import patch
 import numpy as np
 from harness import run_tables, scratch, vectors
 from PIL import Image, ImageEnhance
+from remembered import keep, remembering
 
 import gcapdb
 from gcapdb import settings
 from gcapdb.features.siglip2 import Siglip2
-from gcapdb.files import cache_folder
 from gcapdb.graph.corpus import Corpus
 from gcapdb.media.decode import load_picture
 
@@ -149,8 +147,8 @@ def facets_do_no_harm(data: Path) -> Iterator[dict]:
     for name in SETS:
         for title, shoot_of in layouts.items():
             row: dict = {"set": name, "library": title}
-            for label, weight in ("on", preset().facet_weight), ("off", 0):
-                changed = lambda *given, w=weight: replace(preset(*given), facet_weight=w)  # noqa: E731
+            for label, how in ("on", "learned"), ("off", "none"):
+                changed = lambda *given, x=how: replace(preset(*given), attributes=x)  # noqa: E731
                 given = [replace(p, shoot=shoot_of(p)) for p in clean(data, name)]
                 with patch.object(settings, "preset", changed), collection(given) as opened:
                     row[f"right, {label}"], row[f"found, {label}"] = score(*opened)
@@ -178,7 +176,7 @@ def score(photos: gcapdb.Collection, library: dict[str, Photo]) -> tuple[float, 
 def collection(photos: Library) -> Iterator[tuple[gcapdb.Collection, dict[str, Photo]]]:
     with scratch() as folder, gcapdb.open(folder / "photos.gcap") as opened:
         library = {_write(folder / "photos", photo, n): photo for n, photo in enumerate(photos)}
-        with patch.object(Siglip2, "extract", _extract_once):
+        with remembering():
             for problem in opened.add(folder / "photos", features="siglip2").problems:
                 raise SystemExit(str(problem))
         yield opened, library
@@ -213,21 +211,6 @@ def _frame(file: Path, frame: int) -> bytes:
     return buffer.getvalue()
 
 
-# The same photos recur in every library, so their vectors are kept by their pixels.
-
-_extract = Siglip2.extract
-
-
-def _extract_once(model: Siglip2, image: Image.Image) -> list[gcapdb.Region]:
-    with _kept() as kept:
-        rows = kept.execute("SELECT * FROM regions WHERE pixels = ?", [_key(image)]).fetchall()
-    if rows:
-        return [gcapdb.Region(np.frombuffer(vector, "f2"), name) for _, name, vector in rows]
-    regions = _extract(model, image)
-    _keep(image, [(region.modality, region.vector) for region in regions])
-    return regions
-
-
 def _remember_regions(folder: Path, corpus: Corpus, files: set[Path]) -> None:
     for image, id_ in enumerate(corpus.ids):
         if folder / id_ in files:
@@ -235,27 +218,7 @@ def _remember_regions(folder: Path, corpus: Corpus, files: set[Path]) -> None:
             regions = [
                 (name, x) for name, layer in layers for x in layer.values[layer.rows_of(image)]
             ]
-            _keep(load_picture(folder / id_, Siglip2.side).image, regions)
-
-
-def _keep(image: Image.Image, regions: list) -> None:
-    rows = [(_key(image), name, vector.astype("f2").tobytes()) for name, vector in regions]
-    with _kept() as kept, kept:
-        kept.execute("DELETE FROM regions WHERE pixels = ?", [rows[0][0]])
-        kept.executemany("INSERT INTO regions VALUES (?, ?, ?)", rows)
-
-
-def _key(image: Image.Image) -> str:
-    return hashlib.sha256(image.tobytes()).hexdigest()
-
-
-@contextmanager
-def _kept() -> Iterator[sqlite3.Connection]:
-    with closing(sqlite3.connect(cache_folder("benchmarks") / "regions.sqlite", 60)) as kept:
-        kept.execute("PRAGMA synchronous = OFF")
-        kept.execute("CREATE TABLE IF NOT EXISTS regions (pixels, modality, vector)")
-        kept.execute("CREATE INDEX IF NOT EXISTS by_pixels ON regions (pixels)")
-        yield kept
+            keep(load_picture(folder / id_, Siglip2.side).image, regions)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from datetime import date
 from numbers import Integral, Real
 from typing import Any, Literal, Self
 
@@ -18,7 +19,7 @@ from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.fit import needs_refit
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.scopes import scoped
-from gcapdb.images import BLOB, Item, Problem, Region
+from gcapdb.images import BLOB, REGION, Item, Problem, Region
 from gcapdb.methods import Gcap
 from gcapdb.progress import batches
 from gcapdb.ranking import best
@@ -26,13 +27,17 @@ from gcapdb.settings import Modalities, Overrides, Settings
 from gcapdb.sources import ReadOptions, is_missing, memory, read_items
 
 Label = str | int
+ATTRIBUTES = "facets", "numbers", "words", "taken"  # the keys of a row that hold them
+LONGEST_CATEGORY = 100  # characters of a text in a frame
 
 
 class GCap:
     """Ranks terms for images by a random walk with restart, as a collection does.
 
     `X` has an entry for each image: a matrix with a row for each region, one vector, or a
-    dictionary of those by modality. `y` has a list of terms for each image, or one term, or it is
+    dictionary of those by modality. An entry may also be a collection's row, with `regions` and
+    attributes. In a DataFrame that is not all numbers, a column of arrays is a modality, and one of
+    numbers, texts or times is an attribute. `y` has a list of terms for each image, or one term, or it is
     a matrix of 0 and 1. Terms are texts or integers.
 
     `preset`, `k`, `restart` and `modalities` are as for `Collection.add`, and `exact` as for
@@ -72,8 +77,8 @@ class GCap:
             if not any(targets.labels):
                 raise InputError("y gives no image a term, so there is nothing to learn from")
             classes = targets.classes()
-            regions, settings = _regions(images, settings, adding=True)
-            if not any(parts and labels for parts, labels in zip(regions, targets.labels)):
+            items, settings = _checked(images, settings, adding=True)
+            if not any(_has_content(x) and labels for x, labels in zip(items, targets.labels)):
                 raise InputError("X has no region for any image that has a term")
             for name in overrides.unknown_modalities(settings):
                 require_one_of(name, settings.lengths, "modality")
@@ -81,7 +86,8 @@ class GCap:
         # Terms go by their column, since a collection would take 'Cat' and 'cat' for one.
         terms = dict(zip(classes, _numbered(len(classes))))
         tags = [[terms[label] for label in labels] for labels in targets.labels]
-        self._graph = _built(Corpus.of(_numbered(len(images)), tags, regions), settings)
+        items = [replace(item, tags=tuple(its)) for item, its in zip(items, tags)]
+        self._graph = _built(Corpus.of_items(items), settings)
         self._form, self._usual_top = targets.form, top
         self.classes_ = np.array(classes)
         self._columns = list(X.columns) if _is_numeric_frame(X) else None
@@ -91,11 +97,11 @@ class GCap:
         """Images × `classes_`: the share of its time that each image's walk spends at each term."""
         graph = self._fitted()
         with _as_value_errors():
-            regions, _ = _regions(_images(self._aligned(X)), graph.settings, adding=False)
+            items, _ = _checked(_images(self._aligned(X)), graph.settings, adding=False)
         method, columns = Gcap(graph, self.exact), list(map(int, graph.corpus.terms))
-        scores = np.zeros((len(regions), len(self.classes_)))
-        for rows in batches(range(len(regions)), BATCH):
-            queries = Corpus.of(_numbered(len(rows)), [()] * len(rows), [regions[n] for n in rows])
+        scores = np.zeros((len(items), len(self.classes_)))
+        for rows in batches(range(len(items)), BATCH):
+            queries = Corpus.of_items([items[n] for n in rows])
             scores[np.ix_(rows, columns)] = method.scores(graph.scale(queries))
         return scores
 
@@ -221,7 +227,7 @@ def _images(X: Any) -> list[Any]:
     if _is_numeric_frame(X):
         return list(X.to_numpy(float, na_value=np.nan))
     if memory.is_frame(X):
-        return X.to_dict("records")
+        return list(map(_row, X.to_dict("records")))
     if isinstance(X, Mapping):
         columns = {modality: _images(entries) for modality, entries in X.items()}
         if len(counts := {len(entries) for entries in columns.values()}) > 1:
@@ -232,35 +238,73 @@ def _images(X: Any) -> list[Any]:
     return list(X)
 
 
-def _regions(
+def _row(cells: dict[Any, Any]) -> dict[str, Any]:
+    """A frame's row as a collection's. A text is a category and words, and the tags tell which."""
+    row: dict[str, Any] = {"regions": {}, "facets": {}, "numbers": {}, "words": {}}
+    for name, cell in cells.items():
+        if memory.is_missing(cell):
+            continue
+        if name == "regions" or (name in row and isinstance(cell, Mapping)):
+            row[name] |= cell if isinstance(cell, Mapping) else {REGION: cell}
+        elif name == "taken" or isinstance(cell, date):
+            row["taken"] = str(cell)
+        elif isinstance(cell, str | bool):
+            row["words"][str(name)] = str(cell)
+            row["facets"] |= {str(name): str(cell)} if len(str(cell)) <= LONGEST_CATEGORY else {}
+        elif isinstance(cell, Real):
+            row["numbers"][str(name)] = cell
+        else:
+            row["regions"][name] = cell
+    return row
+
+
+def _checked(
     images: Sequence[Any], settings: Settings, *, adding: bool
-) -> tuple[list[Sequence[Region]], Settings]:
+) -> tuple[list[Item], Settings]:
     """Read and checked as a collection's rows are."""
     items = list(_items(images))
     found, settings = extract_items(items, Extraction(), settings, lambda _: None, adding=adding)
-    regions = []
-    for item, each in zip(items, found):
+    for number, (id_, each) in enumerate(zip(_numbered(len(items)), found)):
         if isinstance(each, InputError):
-            raise InputError(str(item.problem(each)).replace("collection", "model"))
-        regions.append(each.regions)
-    return regions, settings
+            raise InputError(str(items[number].problem(each)).replace("collection", "model"))
+        items[number] = replace(items[number], id=id_, regions=tuple(each.regions))
+    return items, settings
+
+
+def _has_content(item: Item) -> bool:
+    return bool(item.regions or item.taken or item.facets or item.numbers or item.words)
 
 
 def _items(images: Sequence[Any]) -> Iterator[Item]:
-    parts = [_parts(f"X[{number}]", image) for number, image in enumerate(images)]
-    rows = ({"image": "x", "regions": vectors} for vectors, _ in parts)
+    split = list(map(_attributes, images))
+    parts = [_parts(f"X[{number}]", image) for number, (image, _) in enumerate(split)]
+    rows = ({"image": "x", "regions": x} | its for (x, _), (_, its) in zip(parts, split))
     for number, item in enumerate(read_items(rows, ReadOptions())):
         if isinstance(item, Problem):
             raise InputError(f"X[{number}]: {item.cause}")
-        yield Item(f"X[{number}]", regions=(*(item.regions or ()), *parts[number][1]))
+        regions = (*(item.regions or ()), *parts[number][1])
+        yield replace(item, place=f"X[{number}]", regions=regions)
+
+
+def _attributes(image: Any) -> tuple[Any, dict[str, Any]]:
+    """A collection's row as its regions and its attributes. A modality may have such a name."""
+    if not isinstance(image, Mapping):
+        return image, {}
+    found = {
+        key: image[key]
+        for key in ATTRIBUTES
+        if key in image and (isinstance(image[key], Mapping) or not _is_several(image[key]))
+    }
+    if "regions" in image:
+        return image["regions"], found
+    others = image.keys() - found.keys() - ({"image", "tags"} if found else set())
+    return {name: value for name, value in image.items() if name in others}, found
 
 
 def _parts(place: str, image: Any) -> tuple[Any, Sequence[Region]]:
     """An image's vectors as a row would hold them, and the regions that a row cannot hold."""
     if isinstance(image, list | tuple) and all(isinstance(part, Region) for part in image):
         return [], image
-    if isinstance(image, Mapping) and "regions" in image:  # a collection's row
-        image = image["regions"]
     if not _is_several(image):
         raise InputError(f"{place}: expected vectors, such as [[0.1, 0.2]], not {image!r:.60}")
     if not isinstance(image, Mapping):

@@ -13,4 +13,4 @@ ID_CHARACTERS = 2_000
 REGIONS_PER_ITEM = 1_000
 VECTOR_LENGTH = 8_192
 UPLOAD_BYTES = 64 * 2**20
-FEWEST_TAGGED = 20  # images, for a confidence or an audit
+FEWEST_TAGGED = 5  # images, for a confidence or an audit

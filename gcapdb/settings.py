@@ -96,10 +96,9 @@ class Settings:
     manager: str = "default"  # the photo manager that keywords are written for
     regression: int = 0  # the nearest images among which a query's links are weighed by regression
     names: float = 0.0  # the weight of terms' names beside the vote, with many images tagged
-    facet_weight: float = (
-        0.0  # the weight of a facet beside the vote; 0 also keeps every term learned
-    )
-    facets: Mapping[str, float] = field(default_factory=dict)  # weights that differ from it
+    # How attributes are weighed. Only "learned" also finds blanket terms and events.
+    attributes: Literal["none", "equal", "learned"] = "none"
+    weights: Mapping[str, float] = field(default_factory=dict)  # the user's, by attribute
 
     def __post_init__(self) -> None:
         _drop_numpy_types(self)
@@ -107,6 +106,8 @@ class Settings:
             isinstance(self.restart, Real) and 0.01 <= self.restart < 1,
             "a restart probability of at least 0.01 and under 1",
         )
+        weights = self.weights.values()
+        _require(all(isinstance(x, Real) and 0 <= x <= 1 for x in weights), "weights from 0 to 1")
 
     def modality(self, name: str) -> Modality:
         return self.modalities.get(name, Modality() if name == BLOB else self.other)
@@ -126,6 +127,9 @@ class Settings:
         fields["features"] = Features(**fields["features"])
         fields["other"] = Modality(**fields["other"])
         fields["modalities"] = {name: Modality(**x) for name, x in fields["modalities"].items()}
+        if fields.pop("facet_weight", 0):  # as format 2 marks the default preset
+            fields["attributes"] = "learned"
+        fields.pop("facets", None)
         return cls(**fields)
 
 
@@ -152,7 +156,7 @@ def preset(name: str = "default", features: str | None = None) -> Settings:
     features = features or (CLASSIC if name == "paper" else UNCHOSEN).name
     chosen = FEATURES.get(features, Features(features))
     if name == "paper":
-        return Settings(name, chosen, restart=0.66)
+        return Settings(name, chosen, restart=0.66, attributes="equal")
     regions = _MEASUREMENTS if chosen == CLASSIC else _EMBEDDING
     return Settings(
         name,
@@ -163,7 +167,7 @@ def preset(name: str = "default", features: str | None = None) -> Settings:
         other=regions,
         regression=100,
         names=0.25,
-        facet_weight=0.1,
+        attributes="learned",
     )
 
 

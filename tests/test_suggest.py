@@ -69,7 +69,7 @@ def test_a_small_collection_of_embeddings_tells_kin_from_strangers(file_photos, 
 
 
 def test_too_few_tags_are_said_to_be_too_few(file_photos):
-    file_photos.add(ROWS[:5], untagged(HIDDEN[:5]))
+    file_photos.add(ROWS[:4], untagged(HIDDEN[:5]))
     with pytest.raises(gcapdb.InputError, match="too few tags to calibrate"):
         file_photos.suggest()
 

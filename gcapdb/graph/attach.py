@@ -1,4 +1,4 @@
-"""A query's edges into the graph: links to tagged regions, and edges to terms and facets."""
+"""A query's edges into the graph: links to tagged regions, and edges to terms by name."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from gcapdb.graph.corpus import Corpus, Layer
+from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.index import NOBODY, Links
 from gcapdb.graph.matrix import Attachment, Matrix, link_weights
 from gcapdb.graph.names import Names
+from gcapdb.graph.power import padded
 from gcapdb.graph.regression import regression_shares
 
 TOTAL_LINKS = 12.0  # a scene's edges together weigh as much as this many full links
@@ -24,9 +25,7 @@ def attach(
     links: Mapping[str, Links],
     names: Names | None,
     regressed: str | None,
-    facets: bool,
 ) -> Attachment:
-    """The queries' nodes and edges. With `facets` false, they get no edges from their facets."""
     edges = {}
     for modality, layer in queries.layers.items():
         if modality == regressed:
@@ -34,11 +33,12 @@ def attach(
         elif modality in matrix.region_node:
             edges[modality] = matrix.links(modality, layer, links.get(modality))
     whole = matrix.corpus.modality() or ""
-    if whole in edges and (names or len(matrix.facet_weight)):
+    if whole in edges and names and (joint := queries.layers[whole].joint) is not None:
         # The unit of a share is what the links bring to a term that every linked image has.
         unit = edges[whole] @ matrix.passing if len(matrix.images) else np.full(1, 1e-3)
-        shares = _names_and_facets(matrix, names, queries, queries.layers[whole], facets)
-        edges[whole] += sparse.csr_array(shares.multiply(unit[:, None]), dtype=np.float32)
+        shares = names.shares(joint[:])
+        to_terms = np.where(shares > LEAST_NAME, shares, 0) * unit[:, None]
+        edges[whole] += padded(sparse.csr_array(to_terms, dtype=np.float32), edges[whole].shape)
     return matrix.attach(queries, edges)
 
 
@@ -53,24 +53,3 @@ def _regressed(matrix: Matrix, name: str, links: Links) -> sparse.csr_array:
     edges = matrix.shared_out(name, links, shares)
     scale = TOTAL_LINKS * trust * modality.link_weight / np.maximum(edges.sum(axis=1), 1e-30)
     return sparse.csr_array(edges.multiply(scale[:, None]), dtype=np.float32)
-
-
-def _names_and_facets(
-    matrix: Matrix, names: Names | None, queries: Corpus, layer: Layer, facets: bool
-) -> sparse.csr_array:
-    """Regions × nodes: the edges to terms and facets, in units of all of a region's links."""
-    to_terms = np.zeros((len(layer), matrix.terms))
-    to_facets = sparse.csr_array((len(layer), matrix.size))
-    if names and layer.joint is not None:
-        shares = names.shares(layer.joint[:])
-        to_terms += np.where(shares > LEAST_NAME, shares, 0)
-    if facets and len(matrix.facet_weight):
-        members = queries.facets.under(matrix.corpus.facets.values)[layer.owner]
-        to_terms += (members @ matrix.corpus.events).toarray()
-        live = np.flatnonzero(matrix.facet_weight)
-        nodes = matrix.facet_node[live]
-        entries = matrix.facet_weight[live] / matrix.passing[nodes], (live, nodes)
-        to_facets = members @ sparse.csr_array(entries, (len(matrix.facet_node), matrix.size))
-    edges = sparse.csr_array(to_terms)
-    edges.resize(to_facets.shape)
-    return edges + to_facets

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from gcapdb.graph.corpus import Corpus, Layer
-from gcapdb.graph.details import Details
 from gcapdb.graph.index import NOBODY
 from gcapdb.graph.vectors import stacked
 
@@ -35,7 +34,7 @@ def merge(old: Corpus, touched: Collection[str], fresh: Corpus) -> tuple[Corpus,
     if len(gone) or len(renewed) or not old.details.take(rows).is_like(fresh.details):
         ids, previous = _with_ids(old.ids, gone, [fresh.ids[n] for n in np.flatnonzero(rows < 0)])
         rows = np.array([bisect_left(ids, id_) for id_ in fresh.ids], np.int32)
-        details = _details(ids, old.details, previous, rows, fresh.details)
+        details = old.details.merged(previous, rows, fresh.details).with_shoots(ids)
         tags, rejections = tags.take(previous), rejections.take(previous)
         previous[rows[renewed]] = NOBODY
         layers, moves = _layers(old, previous, fresh, rows)
@@ -67,16 +66,6 @@ def _with_ids(ids: list[str], gone: np.ndarray, new: list[str]) -> tuple[list[st
     previous = np.insert(previous, [bisect_left(ids, id_) for id_ in new], NOBODY)
     previous, arriving = previous[~np.isin(previous, gone)], iter(new)
     return [ids[row] if row >= 0 else next(arriving) for row in previous.tolist()], previous
-
-
-def _details(
-    ids: list[str], old: Details, previous: np.ndarray, rows: np.ndarray, fresh: Details
-) -> Details:
-    order = previous.copy()
-    order[rows] = len(old.stamps) + np.arange(len(rows))
-    given = old.given.take(previous).replaced(rows, fresh.given).pruned()
-    columns = (np.concatenate(both)[order] for both in zip(old.columns, fresh.columns))
-    return Details.of(ids, given, *columns)
 
 
 def _layers(

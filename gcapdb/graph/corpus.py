@@ -10,10 +10,10 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from gcapdb.graph.details import Details, facet_pairs
+from gcapdb.graph.details import Described, Details, number_for
 from gcapdb.graph.labels import Labels, ranges
 from gcapdb.graph.vectors import Vectors
-from gcapdb.images import BLOB, REGION, SCENE, Item, Region
+from gcapdb.images import BLOB, REGION, SCENE, Item, Region, attributes_of
 from gcapdb.vocabulary import Vocabulary, find_term, term_key
 
 Only = Literal["tagged", "untagged"] | None
@@ -101,6 +101,7 @@ class Corpus:
         ids: Sequence[str],
         tags: Sequence[Iterable[str]],
         regions: Sequence[Sequence[Region]],
+        described: Sequence[Described] = (),
     ) -> "Corpus":
         """From each image's tags and regions, in the order given."""
         rows: dict[str, list[tuple[int, int, np.ndarray | str | None]]] = {}
@@ -112,15 +113,17 @@ class Corpus:
         for modality in sorted(rows):
             owner, numbers, values = zip(*rows[modality])
             layers[modality] = Layer(np.int32(owner), np.int32(numbers), np.array(values))  # type: ignore[arg-type]
-        none = Labels.of([()] * len(ids))
-        return cls(list(ids), *tag_matrix(tags), layers, Details.of(ids, none), none)
+        details = Details.of(ids, described or [Described()] * len(ids))
+        details, none = details.with_shoots(ids, split=False), Labels.of([()] * len(ids))
+        return cls(list(ids), *tag_matrix(tags), layers, details, none)
 
     @classmethod
     def of_items(cls, items: Sequence[Item]) -> "Corpus":
+        from gcapdb.media.attributes import iso_time
+
         ids, regions = [item.id or "" for item in items], [item.regions or () for item in items]
-        corpus = cls.of(ids, [item.tags for item in items], regions)
-        given = Labels.of([facet_pairs(item.facets.items()) for item in items])
-        return replace(corpus, details=Details.of(ids, given))
+        described = [Described.of(x, attributes_of(x), iso_time(x.taken or "")) for x in items]
+        return cls.of(ids, [item.tags for item in items], regions, described)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -205,6 +208,18 @@ class Corpus:
         shoots = self.details.is_shoot[given.col]
         places = given.col[shoots], events[given.row[shoots]]
         return sparse.csr_array((chances[shoots].astype(np.float64), places), shape)
+
+    @cached_property
+    def verdict_hashes(self) -> np.ndarray:
+        """One for each learned tag and each rejection, by which what they taught expires."""
+        hashes = []
+        for kind, keys, members in (
+            ("tag", self.keys, self.learned_tags),
+            ("rejection", self.rejections.values, self.rejections.members),
+        ):
+            verdicts, odd = members.tocoo(), np.array([number_for(kind, k) | 1 for k in keys], int)
+            hashes.append(self.details.hashes[verdicts.row] * odd[verdicts.col])
+        return np.concatenate(hashes)
 
     @property
     def frequency(self) -> np.ndarray:

@@ -1,57 +1,137 @@
 """What is known of images besides their verdicts and regions: arrays that no decision changes."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from gcapdb.graph.labels import Labels, ones
+from gcapdb.images import POSITION, TIME, Attributes, Number
 from gcapdb.media import is_raw_name
 
 SHOOT = "shoot"
+FROM_FILES = "camera", "lens", "shape", "rating", "title", "caption", "place", POSITION
 LONG_GAP = np.timedelta64(36, "h")  # so a night does not end a trip
+EARTH = 6_371_000  # its radius in metres
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # kana and Chinese characters
+_MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0981-\u0ece"  # which \w lacks
+_WORD = re.compile(rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[{_MARKS}])+")
+
+Columns = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
+
+class Described(NamedTuple):
+    """One image's details, in tuples, since a whole collection's are in memory at once."""
+
+    facets: tuple[tuple[str, str], ...] = ()
+    numbers: tuple[tuple[str, Number], ...] = ()
+    words: tuple[tuple[str, str], ...] = ()
+    overruled: int = 0  # a bit for each of FROM_FILES that its user gave
+    taken: str | None = None
+    stamp: int = 0
+    pairing: int = 0
+
+    @classmethod
+    def of(cls, image: Any, given: Attributes, *others: Any) -> "Described":
+        """From an item or a record, those of its attributes that a user gave, and the rest."""
+        facets = sorted((name, x) for name, values in image.facets.items() for x in values)
+        numbers = sorted((name, x) for name, x in image.numbers.items() if x is not None)
+        bits = sum({1 << FROM_FILES.index(name) for _, name in given if name in FROM_FILES})
+        return cls(tuple(facets), tuple(numbers), tuple(sorted(image.words.items())), bits, *others)
 
 
 @dataclass(frozen=True, eq=False)
 class Details:
-    stamps: np.ndarray  # a hash for each image, which changes when its regions do
+    stamps: np.ndarray  # an image's number changes when its regions do
+    hashes: np.ndarray  # of its id and all of its details
     taken: np.ndarray  # capture times by the camera's clock, as in b'2024-05-01T09:30:00', or b''
     pairings: np.ndarray  # as `pairing` gives them
+    overruled: np.ndarray  # as in `Described`
     given: Labels  # the (facet, value) pairs that sources gave
     facets: Labels  # those, and the shoots
+    words: Labels  # (name, word) pairs
+    numbers: Mapping[str, np.ndarray]  # images × 1, or × 3 for a position; NaN where there is none
 
     @classmethod
-    def of(
-        cls,
-        ids: Sequence[str],
-        given: Labels,
-        stamps: np.ndarray | None = None,
-        taken: np.ndarray | None = None,
-        pairings: np.ndarray | None = None,
-    ) -> "Details":
-        taken = np.zeros(len(ids), "S1") if taken is None else taken
-        stamps = np.zeros(len(ids), np.int64) if stamps is None else stamps
-        pairings = np.zeros(len(ids), np.int64) if pairings is None else pairings
-        has_given_shoot = (given.members @ _are_shoots(given)).astype(bool)
-        found = _shoots(ids, taken, ~has_given_shoot)
+    def of(cls, ids: Sequence[str], images: Sequence[Described]) -> "Details":
+        numbers: dict[str, np.ndarray] = {}
+        for row, image in enumerate(images):
+            for name, number in image.numbers:
+                point = _in_space(*number) if isinstance(number, Sequence) else [number]
+                if name not in numbers:
+                    numbers[name] = np.full((len(ids), len(point)), np.nan)
+                numbers[name][row] = np.clip(point, -1e100, 1e100)  # so that squares stay finite
+        seen: dict[tuple[str, str], tuple[str, str]] = {}  # one copy of each, to save memory
+        pairs = (((n, word) for n, text in x.words for word in words_of(text)) for x in images)
+        given = Labels.of([image.facets for image in images])
+        return cls(
+            np.array([image.stamp for image in images], np.int64),
+            np.array([number_for(*each) for each in zip(ids, images)], np.int64),
+            np.array([(image.taken or "").encode("ascii", "replace") for image in images], bytes),
+            np.array([image.pairing for image in images], np.int64),
+            np.array([image.overruled for image in images], np.uint8),
+            given,
+            given,
+            Labels.of([[seen.setdefault(pair, pair) for pair in its] for its in pairs]),
+            numbers,
+        )
+
+    def with_shoots(self, ids: Sequence[str], *, split: bool = True) -> "Details":
+        """Without `split`, a shoot is a whole folder, so that no image affects another's."""
+        given, taken = self.given, self.taken if split else np.zeros_like(self.taken)
+        found = _shoots(ids, taken, given.members @ _are_shoots(given) == 0)
         values = sorted({*given.values, *found.values})
-        facets = Labels(values, given.under(values) + found.under(values)).pruned()
-        return cls(stamps, taken, pairings, given, facets)
+        return replace(
+            self, facets=Labels(values, given.under(values) + found.under(values)).pruned()
+        )
 
     @property
-    def columns(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self.stamps, self.taken, self.pairings
+    def columns(self) -> Columns:
+        return self.stamps, self.hashes, self.taken, self.pairings, self.overruled
 
     def take(self, images: np.ndarray) -> "Details":
         """The details of these images. They keep the shoots that were found among all images."""
-        stamps, taken, pairings = (column[images] for column in self.columns)
-        return Details(stamps, taken, pairings, self.given.take(images), self.facets.take(images))
+        columns = cast(Columns, [column[images] for column in self.columns])
+        given, facets, words = (each.take(images) for each in (self.given, self.facets, self.words))
+        numbers = {name: points[images] for name, points in self.numbers.items()}
+        return Details(*columns, given, facets, words, numbers)
+
+    def merged(self, previous: np.ndarray, rows: np.ndarray, fresh: "Details") -> "Details":
+        """The images that were at `previous`, with `fresh` at these `rows`, and no shoots yet."""
+        order = previous.copy()
+        order[rows] = len(self.stamps) + np.arange(len(rows))
+        columns = cast(
+            Columns, [np.concatenate(x)[order] for x in zip(self.columns, fresh.columns)]
+        )
+        given = self.given.take(previous).replaced(rows, fresh.given).pruned()
+        words = self.words.take(previous).replaced(rows, fresh.words).pruned()
+        numbers = {}
+        for name, points in {**self.numbers, **fresh.numbers}.items():
+            shapes = ((each, (len(each.stamps), points.shape[1])) for each in (self, fresh))
+            both = [each.numbers.get(name, np.full(shape, np.nan)) for each, shape in shapes]
+            numbers[name] = np.concatenate(both)[order]
+        return Details(*columns, given, given, words, numbers)
 
     def is_like(self, other: "Details") -> bool:
-        same = all(map(np.array_equal, self.columns, other.columns))
-        return same and self.given.is_like(other.given)
+        return all(map(np.array_equal, self.columns, other.columns))
+
+    @cached_property
+    def from_files(self) -> set[str]:
+        """The names of the attributes that only the image files have given, if any has."""
+        bits = int(np.bitwise_or.reduce(self.overruled, initial=0))
+        return {name for bit, name in enumerate(FROM_FILES) if not bits >> bit & 1}
+
+    @cached_property
+    def points(self) -> dict[str, np.ndarray]:
+        """The numbers by their sorted names, after the capture time in seconds."""
+        times = self.taken.astype("S19").astype("datetime64[s]")
+        seconds = np.where(np.isnat(times), np.nan, times.astype(np.int64))
+        return {TIME: seconds[:, None], **dict(sorted(self.numbers.items()))}
 
     @cached_property
     def is_shoot(self) -> np.ndarray:
@@ -68,7 +148,7 @@ class Details:
         return pairs[np.argsort(pairs[:, 1])]
 
 
-def number_for(*texts: str | None) -> int:
+def number_for(*texts: object) -> int:
     """A hash that fits 63 bits."""
     return int.from_bytes(hashlib.blake2b(ascii(texts).encode(), digest_size=8).digest()) >> 1
 
@@ -81,8 +161,15 @@ def pairing(id_: str, other: str | None) -> int:
     return even + is_raw_name(id_)
 
 
-def facet_pairs(facets: Iterable[tuple[str, Iterable[str]]]) -> list[tuple[str, str]]:
-    return [(facet, value) for facet, values in facets for value in values]
+def words_of(text: str) -> list[str]:
+    """Folded for comparison. In scripts that have no spaces, each character counts as a word."""
+    return _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+
+
+def _in_space(latitude: float, longitude: float) -> list[float]:
+    north, east = np.radians([latitude, longitude])
+    ring = EARTH * np.cos(north)
+    return [ring * np.cos(east), ring * np.sin(east), EARTH * np.sin(north)]
 
 
 def _are_shoots(facets: Labels) -> np.ndarray:

@@ -5,20 +5,34 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from gcapdb.errors import GcapError
 from gcapdb.graph.attach import attach
+from gcapdb.graph.attributes import TAGS, Asked, Tagged
 from gcapdb.graph.changes import Moves
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.fit import Fit, fit_and_scale, scale, scalings_of
 from gcapdb.graph.index import Links
+from gcapdb.graph.labels import Labels, ones
 from gcapdb.graph.links import Space
 from gcapdb.graph.matrix import Attachment, Matrix
 from gcapdb.graph.names import Embed, Names
 from gcapdb.graph.walk import ArrayCache, Walk, no_cache
+from gcapdb.graph.weights import Mixture, Weights
 from gcapdb.images import SCENE
 from gcapdb.progress import log
 from gcapdb.settings import Settings
+
+USUAL_SCORE = 1e-3  # of a sure term, for an image whose vectors reach no tagged one
+
+
+@dataclass(frozen=True, eq=False)
+class Walked:
+    values: np.ndarray  # images × terms: the scores
+    votes: np.ndarray  # the same, as the share of the first tagged images reached that have it
+    unit: np.ndarray  # for each image, the score that goes with a share of one
+    mixture: Mixture | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +106,23 @@ class Graph:
             for name, vectors in samples.items()
         }
 
+    @cached_property
+    def weights(self) -> Weights:
+        return Weights(
+            Tagged(self.corpus, self.fit, self.variances), self.settings, self.names, self.cache
+        )
+
+    @property
+    def attribute_names(self) -> list[str]:
+        """Those that a user may give a weight."""
+        details = self.corpus.details
+        labelled = {name for each in (details.facets, details.words) for name, _ in each.values}
+        return sorted({*details.points, *labelled, *self.weights.tagged.modalities, TAGS})
+
+    def attribute_shares(self) -> dict[str, float]:
+        """How much of the scores comes by each attribute, largest first."""
+        return self.weights.shares() if len(self.corpus.core_images) else {}
+
     def warm_up(self) -> None:
         """Builds the matrix and the indexes now, so that the first walk need not."""
         _ = self.matrix, [space.index for space in self.spaces.values()]
@@ -107,11 +138,42 @@ class Graph:
             if name in queries.layers
         }
 
-    def attach(
-        self, queries: Corpus, links: Mapping[str, Links] | None = None, *, facets: bool = True
-    ) -> Attachment:
+    def scores(self, queries: Corpus, *, exact: bool = False) -> np.ndarray:
+        """New, scaled images × terms."""
+        return self.walked(self.asked(queries), self.attach(queries), exact=exact).values
+
+    def stored_scores(self, images: np.ndarray, *, exact: bool = False) -> np.ndarray:
+        """For the images at these ascending positions, as if they were new."""
+        queries, links = self.as_queries(images)
+        asked, attached = self.asked(queries, images), self.attach(queries, links)
+        return self.walked(asked, attached, exact=exact).values
+
+    def asked(
+        self, queries: Corpus, stored: np.ndarray | None = None, *, own_tags: bool = False
+    ) -> Asked:
+        """`stored` has the queries' positions, if they are this graph's own images."""
+        corpus, core = self.corpus, self.corpus.core_images
+        tagged = np.zeros(len(queries), bool) if stored is None else corpus.core[stored]
+        places = core[:0] if stored is None else np.searchsorted(core, stored[tagged])
+        given = sparse.csr_array((len(queries), len(corpus.terms)), dtype=np.float32)
+        if own_tags:
+            given = Labels(queries.keys, queries.learned_tags).under(corpus.keys)
+        return Asked(queries, ones(places, tagged, len(core)), given)
+
+    def walked(self, asked: Asked, attached: Attachment, *, exact: bool = False) -> "Walked":
+        """The walks that leave the images by their vectors, with those by their attributes."""
+        values, votes = self.walk.scores(attached, exact=exact), self.matrix.votes(attached)
+        total, expected = values.sum(axis=1), votes.sum(axis=1)
+        # What a walk by the vectors brings to a term that all of the linked images have.
+        unit = np.where(expected > 0, total / np.maximum(expected, 1e-30), USUAL_SCORE)
+        if mixture := self.weights.mixture(asked, total > 0):
+            values = mixture.kept * values + mixture.added * unit[:, None]
+            votes = mixture.kept * votes + mixture.added
+        return Walked(values, votes, unit, mixture)
+
+    def attach(self, queries: Corpus, links: Mapping[str, Links] | None = None) -> Attachment:
         links = self.neighbours(queries) if links is None else links
-        return attach(self.matrix, queries, links, self.names, self.regressed, facets)
+        return attach(self.matrix, queries, links, self.names, self.regressed)
 
     def attach_stored(self, images: np.ndarray) -> Attachment:
         return self.attach(*self.as_queries(images))

@@ -69,6 +69,12 @@ class Labels:
         kept = np.append(0, np.cumsum(indices >= 0))[self.members.indptr]
         return ones(indices[indices >= 0], np.diff(kept), len(values))
 
+    def among(self, values: list[Any]) -> sparse.csr_array:
+        """As `under`, for few images that may share a long list of values."""
+        used, indices = np.unique(self.members.indices, return_inverse=True)
+        members = ones(indices, np.diff(self.members.indptr), len(used))
+        return Labels([self.values[column] for column in used], members).under(values)
+
     def replaced(self, images: np.ndarray, fresh: "Labels") -> "Labels":
         """With the rows of `fresh` in place of those of these ascending images."""
         values = sorted({*self.values, *fresh.values})

@@ -68,7 +68,7 @@ class Attachment:
 class Matrix:
     """The core's symmetric weights.
 
-    Its nodes are the terms, images, regions by modality, facets' values, and blobs.
+    Its nodes are the terms, images, regions by modality, and blobs.
     """
 
     def __init__(self, corpus: Corpus, links: Mapping[str, Links], settings: Settings) -> None:
@@ -81,8 +81,6 @@ class Matrix:
             modality: self._numbered(len(corpus.layers[modality]) + 1, rows)
             for modality, rows in corpus.core_rows.items()
         }
-        self.facet_weight = _facet_weights(corpus, settings)
-        self.facet_node = self._numbered(len(self.facet_weight), np.flatnonzero(self.facet_weight))
         tokens = corpus.layers.get(BLOB)
         self.blobs = np.unique(tokens.values[corpus.core_rows[BLOB]] if tokens else [])
         self.size += len(self.blobs)
@@ -97,7 +95,7 @@ class Matrix:
 
     @cached_property
     def passing(self) -> np.ndarray:
-        """For a region or facet, the part of a walk there that reaches each term of its images."""
+        """For a region, the part of a walk there that reaches each term of its images."""
         return self.onward * (self._to_images @ self.onward[self.image_node[self.images]])
 
     def votes(self, query: Attachment) -> np.ndarray:
@@ -150,7 +148,7 @@ class Matrix:
 
     @cached_property
     def _to_images(self) -> sparse.csr_array:
-        """Nodes × the core's images: the edges from regions and facets."""
+        """Nodes × the core's images: the edges from regions."""
         edges = self.weights[self.terms : self.terms + len(self.images)]
         edges.data[edges.indices < self.terms] = 0
         edges.eliminate_zeros()
@@ -171,11 +169,6 @@ class Matrix:
             weight = np.full(len(rows), self.settings.modality(modality).weight, np.float32)
             nodes = np.column_stack([self.image_node[layer.owner[rows]], nodes])
             blocks.append(self._rows(nodes, np.column_stack([weight, weights])))
-        if (live := np.flatnonzero(self.facet_weight)).size:
-            members = corpus.facets.members[self.images][:, live]
-            edges = sparse.csr_array(members.multiply(self.facet_weight[live]).T)
-            entries = edges.data, edges.indices + self.terms, edges.indptr
-            blocks.append(sparse.csr_array(entries, (len(live), self.size)))
         blocks.append(sparse.csr_array((len(self.blobs), self.size), dtype=np.float32))
         directed = sparse.vstack(blocks, format="csr")
         # Two regions that choose each other share one edge, with the larger weight.
@@ -201,16 +194,6 @@ class Matrix:
 def _without_edges(corpus: Corpus) -> np.ndarray:
     """Which terms have no edge to an image. Each gets a loop, so that every node has a degree."""
     return ~corpus.learned | (corpus.frequency == 0)
-
-
-def _facet_weights(corpus: Corpus, settings: Settings) -> np.ndarray:
-    """A value that no tagged image has says nothing, and nor does one that most of them have."""
-    if not (settings.facet_weight or settings.facets):
-        return np.zeros(0, np.float32)
-    tagged = corpus.facets.take(corpus.core_images).counts
-    informative = (tagged > 0) & (2 * tagged <= len(corpus.core_images))
-    weights = [settings.facets.get(name, settings.facet_weight) for name, _ in corpus.facets.values]
-    return np.array(weights, np.float32) * informative
 
 
 def _rows_times(matrix: sparse.csr_array, factors: np.ndarray) -> sparse.csr_array:

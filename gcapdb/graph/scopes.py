@@ -19,10 +19,11 @@ from gcapdb.graph.names import USUAL_DEVIATION, subject
 from gcapdb.images import SCENE
 from gcapdb.vocabulary import Scope, TermRecord, Vocabulary
 
-EVENT_NAME = re.compile(r"(?<![\w.])(19|20)\d\d(?![^\W_])|^(events?|trips?|shoots?|jobs?)\|")
+EVENT_LEVEL = re.compile(r"(events?|trips?|shoots?|jobs?)\|")
 FEWEST_IMAGES = 20  # in a collection with a blanket term
 FEWEST_CARRIERS = 5  # of a term that is taken for an event by its pictures
 LARGEST_SHOOT = 5_000
+DESCRIBED = 0.9  # if more of its images have a subject too, a term was given photo by photo
 EXAMPLES = 200
 MIXED = 0.35  # the mean cosine among a term's images, over that of the most alike among them
 DISTINCT = 0.15  # in cosine
@@ -37,7 +38,7 @@ def scoped(graph: Graph, among: Container[str] | None = None) -> Graph:
     """
     corpus, scopes = graph.corpus, dict[str, Scope]()
     known = scopes_of(corpus.vocabulary)
-    if graph.settings.facet_weight:
+    if graph.settings.attributes == "learned":
         finder = _ScopeFinder(graph)
 
         def is_event(term: int) -> bool:
@@ -75,18 +76,27 @@ class _ScopeFinder:
 
     @cached_property
     def _shoot_counts(self) -> np.ndarray:
-        return np.array([len(self._shoots(term)) for term in range(len(self.corpus.terms))])
+        in_shoots = self.corpus.tags.T @ self.corpus.facets.members[:, self._is_shoot]
+        return (in_shoots > 0).sum(axis=1)
+
+    @cached_property
+    def _described(self) -> np.ndarray:
+        """Which images have a term that is neither bound to one shoot nor on nearly everything."""
+        rare = self.corpus.frequency < 0.9 * len(self.corpus)
+        return self.corpus.tags @ (rare & (self._shoot_counts > 1)) > 0
 
     def is_event(self, term: int) -> bool:
         shoots, facets = self._shoots(term), self.corpus.facets
         size, count = facets.counts[shoots].max(initial=0), self.corpus.frequency[term]
         if size > min(0.7 * len(self.corpus), LARGEST_SHOOT):  # one folder for nearly everything
             return False
-        if EVENT_NAME.search(self.corpus.keys[term]):
+        if EVENT_LEVEL.match(self.corpus.keys[term]):
             return 0 < 2 * len(shoots) <= self._is_shoot.sum() or len(shoots) == 1
         if len(shoots) != 1 or count < max(FEWEST_CARRIERS, size / 5):
             return False
         tagged = self.corpus.images_with(term)
+        if np.mean(self._described[tagged]) > DESCRIBED:
+            return False
         vectors, shoot = self._vectors(tagged), facets.having(facets.values[shoots[0]])
         if len(vectors) < FEWEST_CARRIERS or self._stands_out(term, shoot):
             return False

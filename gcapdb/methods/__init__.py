@@ -67,7 +67,7 @@ class Gcap:
     exact: bool = False
 
     def scores(self, queries: Corpus) -> np.ndarray:
-        return self.graph.walk.scores(self.graph.attach(queries), exact=self.exact)
+        return self.graph.scores(queries, exact=self.exact)
 
 
 class Prior:

@@ -4,63 +4,69 @@ People type only some of an image's true terms, so a missing tag is not a no. Th
 `P(typed) = c · P(right)`, with P(right) a logistic function of the scores, and c the share of true
 terms that get typed. The hit rate at which the surest guesses level off gives c (Elkan and Noto,
 2008). Where tags are thin, c varies: it is high for an image with many tags, or with little in it.
+
+The fit starts from shipped weights, and leaves them as far as the collection gives it reason to.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
 from gcapdb.blas import one_thread
 from gcapdb.errors import TooFewTags
-from gcapdb.evaluation.holdout import graph_without, held_out_rounds
+from gcapdb.evaluation.holdout import graph_without, near_duplicates, split
 from gcapdb.graph.corpus import Corpus, sample
-from gcapdb.graph.details import number_for
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.index import NOBODY, Links
+from gcapdb.graph.weights import SHIPPED
 from gcapdb.images import SCENE
 from gcapdb.limits import FEWEST_TAGGED
 
 ENOUGH_IMAGES = 800
 FOLDS = 5
 CANDIDATES = 25  # terms for each image; the rest are too unlikely to matter
-FEWEST_HITS = 10
 THIN = 0.8  # below this mean c, tags are thin
 TYPED_PRIOR = 1.0  # guesses' worth of belief that every true term is typed
 RIDGE = 0.3
-WAY_OUT = "Tag more, or ask for a caption, which gives plain scores."
+FARTHEST = 1.5  # of distances, in units of the vectors' spread; unrelated images lie √2 apart
 
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """A graph's evidence on images, without their own tags. Arrays are images × terms."""
+    """A graph's evidence on images. Arrays are images × terms."""
 
     values: np.ndarray  # the walk's
     votes: np.ndarray
+    by_attributes: np.ndarray  # the part of the walk that left by them, and not by the vectors
     names: np.ndarray  # the log of the factor by which the name raises the odds
     frequency: np.ndarray  # for each term, the share of tagged images that have it
     distance: np.ndarray  # for each image, to the nearest tagged one
-    in_context: np.ndarray  # for each image, whether it shares a facet's value with tagged ones
 
     @classmethod
     def of(
-        cls, graph: Graph, queries: Corpus, links: Mapping[str, Links], *, facets: bool = True
+        cls,
+        graph: Graph,
+        queries: Corpus,
+        links: Mapping[str, Links],
+        stored: np.ndarray | None = None,
     ) -> "Scores":
-        corpus, attached = graph.corpus, graph.attach(queries, links, facets=facets)
-        in_use = corpus.learned & (corpus.frequency > 0)
-        values = graph.walk.scores(attached).astype(np.float64) * in_use
+        """Images that are `stored` in this graph have their own tags as evidence."""
+        corpus, asked = graph.corpus, graph.asked(queries, stored, own_tags=stored is not None)
+        walked = graph.walked(asked, graph.attach(queries, links))
+        values = walked.values.astype(np.float64) * (corpus.learned & (corpus.frequency > 0))
         names = np.zeros(values.shape)
         if graph.names and (scenes := queries.layers.get(SCENE)) and scenes.joint is not None:
             names[scenes.owner] = graph.names.evidence(scenes.joint[:])
-        to_facets = attached.links[:, graph.matrix.facet_node[graph.matrix.facet_node != NOBODY]]
         return cls(
             values,
-            graph.matrix.votes(attached),
+            walked.votes,
+            1 - walked.mixture.kept if walked.mixture else np.zeros(values.shape),
             names,
             np.maximum(corpus.frequency, 1) / max(len(corpus.core_images), 1),
             nearest_distances(graph, queries, links),
-            attached.to_regions @ to_facets.sum(axis=1) > 0,
         )
 
     def candidates(self) -> tuple[np.ndarray, np.ndarray]:
@@ -76,8 +82,26 @@ class Scores:
         of_best = score / (self.values.max(axis=1)[images] + tiny)
         of_all = score / (self.values.sum(axis=1)[images] + tiny)
         logs = np.log([of_best + 1e-5, of_all + 1e-6, vote + 0.01, self.frequency[terms]])
-        name = self.names[images, terms].clip(-8, 8)
-        return np.column_stack([of_best, of_all, vote, *logs, name, self.distance[images]])
+        name, away = self.names[images, terms].clip(-8, 8), self.by_attributes[images, terms]
+        lead = np.log((score + tiny) / (self._rivals(images, score) + tiny)).clip(-3, 3)
+        far = self.distance[images].clip(max=FARTHEST)
+        return np.column_stack([of_best, of_all, vote, *logs, name, away, lead, far, far * 0 + 1])
+
+    def _rivals(self, images: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """The score that each must beat, to be among as many terms as the linked images have."""
+        ordered = np.pad(-np.sort(-self.values, axis=1), ((0, 0), (0, 1)))
+        counts = self.votes.sum(axis=1).round().clip(1, self.values.shape[1]).astype(int)[images]
+        last_in, first_out = ordered[images, counts - 1], ordered[images, counts]
+        return np.where(scores >= last_in, first_out, last_in)
+
+
+class Guesses(NamedTuple):
+    """A row for each candidate of held-out images."""
+
+    features: np.ndarray
+    sizes: np.ndarray  # the logs of its image's count of tags, and of the terms that its vote spans
+    tagged: np.ndarray
+    rejected: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,50 +111,43 @@ class HeldOut:
     images: list[str]
     terms: list[str]
     scores: Scores
-    out_of_context: Scores  # as they would be in a new shoot
     tagged: np.ndarray
     rejected: np.ndarray
 
-    def sizes(self) -> np.ndarray:
-        """For each image, the logs of its count of tags and of the terms that its vote spans."""
-        votes = self.scores.votes
+    def guesses(self) -> Guesses:
+        """Without the images whose terms all left with them, which no guess could get right."""
+        (images, terms), votes = self.scores.candidates(), self.scores.votes
         spanned = votes.sum(axis=1) ** 2 / np.maximum(np.square(votes).sum(axis=1), 1e-12)
-        return np.log(np.column_stack([self.tagged.sum(axis=1), spanned]).clip(min=1))
+        sizes = np.log(np.column_stack([self.tagged.sum(axis=1), spanned]).clip(min=1))
+        fair = self.tagged.sum(axis=1)[images] > 0
+        pairs = images[fair], terms[fair]
+        features = self.scores.features(*pairs)
+        return Guesses(features, sizes[pairs[0]], self.tagged[pairs], self.rejected[pairs])
 
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """Logistic regression on the scores' features, for images out of context and in it."""
+    """Logistic regression on the scores' features."""
 
-    weights: np.ndarray  # 2 × (the features and an intercept)
+    weights: np.ndarray  # of the features
     distances: np.ndarray  # of the held-out images, ascending
 
     @classmethod
     def fit(cls, batches: Iterable[HeldOut]) -> "Calibration":
-        rows: tuple[list[tuple[np.ndarray, ...]], ...] = ([], [])
-        distances = []
-        for held in batches:  # one at a time, so that their dense scores need not be kept
-            distances.append(held.scores.distance)
-            for its, scores in zip(rows, (held.out_of_context, held.scores)):
-                pairs = scores.candidates()
-                features, sizes = scores.features(*pairs), held.sizes()[pairs[0]]
-                its.append((features, sizes, held.tagged[pairs], held.rejected[pairs]))
-        weights = [_fit(*map(np.concatenate, zip(*its))) for its in rows]
-        return cls(np.array(weights), np.sort(np.concatenate(distances)))
+        # One at a time, so that their dense scores need not be kept.
+        guesses, distances = zip(*((held.guesses(), held.scores.distance) for held in batches))
+        joined = Guesses(*map(np.concatenate, zip(*guesses)))
+        return cls(_fit(joined), np.sort(np.concatenate(distances)))
 
-    def __call__(self, features: np.ndarray, in_context: np.ndarray) -> np.ndarray:
-        weights, features = self.weights[in_context.astype(int)], features.copy()
-        # Nothing was learnt of images nearer or farther than the held-out ones.
-        features[:, -1] = features[:, -1].clip(self.distances[0], self.distances[-1])
-        return expit(np.einsum("ij,ij->i", features, weights[:, :-1]) + weights[:, -1])
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        return expit(features @ self.weights)
 
     def to_array(self) -> np.ndarray:
-        return np.concatenate([[self.weights.size], self.weights.ravel(), self.distances])
+        return np.concatenate([[self.weights.size], self.weights, self.distances])
 
     @classmethod
     def from_array(cls, array: np.ndarray) -> "Calibration":
-        weights, distances = np.split(array[1:], [int(array[0])])
-        return cls(weights.reshape(2, -1), distances)
+        return cls(*np.split(array[1:], [int(array[0])]))
 
 
 def require_enough_tags(corpus: Corpus) -> None:
@@ -138,38 +155,25 @@ def require_enough_tags(corpus: Corpus) -> None:
     if tagged < FEWEST_TAGGED or terms < 2:
         raise TooFewTags(
             f"too few tags to calibrate: it takes {FEWEST_TAGGED} tagged images and 2 terms, "
-            f"and there are {tagged} and {terms}. {WAY_OUT}"
+            f"and there are {tagged} and {terms}. "
+            "Tag more, or ask for a caption, which gives plain scores."
         )
-
-
-def verdict_hashes(corpus: Corpus) -> np.ndarray:
-    """A hash for each learned tag and each rejection, by which a cached calibration expires."""
-    hashes = []
-    for kind, keys, members in (
-        ("tag", corpus.keys, corpus.learned_tags),
-        ("rejection", corpus.rejections.values, corpus.rejections.members),
-    ):
-        verdicts, odd = members.tocoo(), np.array([number_for(kind, key) | 1 for key in keys], int)
-        hashes.append(corpus.details.stamps[verdicts.row] * odd[verdicts.col])
-    return np.concatenate(hashes)
 
 
 def hold_out(model: Graph, raw: Corpus, *, every_image: bool) -> Iterator[HeldOut]:
     """Fold by fold, until every image has been scored, or enough to calibrate on."""
     column, done = {key: n for n, key in enumerate(raw.keys)}, 0
-    for held in held_out_rounds(model, raw, holdout=None, folds=FOLDS, seed=0):
+    for held in split(raw.core_images, near_duplicates(model), folds=FOLDS):
         graph = graph_without(held, raw, model)
         held = held if every_image else sample(held, 2 * ENOUGH_IMAGES)
         terms = np.array([column[key] for key in graph.corpus.keys])
         for part in np.array_split(held, -(-len(held) // ENOUGH_IMAGES)):
             queries = graph.scale(raw.select(part))
             links = graph.neighbours(queries)
-            scores = alone = Scores.of(graph, queries, links)
-            if scores.in_context.any():
-                alone = Scores.of(graph, queries, links, facets=False)
+            scores = Scores.of(graph, queries, links)
             tagged = raw.learned_tags[part][:, terms].toarray() > 0
             rejected = queries.rejections.under(graph.corpus.keys).toarray() > 0
-            yield HeldOut(queries.ids, graph.corpus.terms, scores, alone, tagged, rejected)
+            yield HeldOut(queries.ids, graph.corpus.terms, scores, tagged, rejected)
         done += len(held)
         if done >= ENOUGH_IMAGES and not every_image:
             return
@@ -184,22 +188,20 @@ def nearest_distances(graph: Graph, queries: Corpus, links: Mapping[str, Links])
         own = layer.values[:]
         gaps = [np.linalg.norm(unguided(vectors[rows] - own), axis=1) for rows in near.T]
         nearest = np.nan_to_num(np.where(near.T == NOBODY, np.inf, gaps).min(axis=0), posinf=0)
+        if not graph.fit[modality].scaling.unit:
+            nearest /= np.sqrt(graph.variances[modality])
         distances[layer.images] = replace(layer, values=nearest[:, None]).means()[:, 0]
     return distances
 
 
-def _fit(
-    features: np.ndarray, sizes: np.ndarray, tagged: np.ndarray, rejected: np.ndarray
-) -> np.ndarray:
-    """The weights and the intercept of P(right)."""
-    if tagged.sum() < FEWEST_HITS:
-        raise TooFewTags(f"too few tags to calibrate: each term needs several images. {WAY_OUT}")
-    mean, spread = features.mean(axis=0), np.maximum(features.std(axis=0), 0.05)
-    inputs = (features - mean) / spread
-    weights, typed = _most_likely(inputs, sizes, tagged, rejected)
+def _fit(guesses: Guesses) -> np.ndarray:
+    """The weights of P(right)."""
+    if not guesses.tagged.any():
+        return np.array(SHIPPED["calibration"])
+    weights, typed = _most_likely(*guesses)
     if typed > THIN:  # then an image with few tags has few true terms, and the guesses were wrong
-        weights, _ = _most_likely(inputs, sizes[:, :0], tagged, rejected)
-    return np.append(weights[:-1] / spread, weights[-1] - weights[:-1] @ (mean / spread))
+        weights, _ = _most_likely(*guesses._replace(sizes=guesses.sizes[:, :0]))
+    return weights
 
 
 @one_thread()
@@ -212,15 +214,16 @@ def _most_likely(
     """
     from scipy.optimize import minimize
 
-    features, sizes = (np.column_stack([each, np.ones(len(each))]) for each in (features, sizes))
-    count = features.shape[1]
+    # The parameters are steps from the shipped weights, in units of how far those may be off.
+    start, steps = np.array(SHIPPED["calibration"]), np.array(SHIPPED["steps"])
+    shipped, features = features @ start, features @ steps
+    sizes, count = np.column_stack([sizes, np.ones(len(sizes))]), len(start)
     # Platt's softened targets, so that a few images that are all right do not give certainty.
     target = np.where(tagged, 1 - 1 / (tagged.sum() + 2), 1 / ((~tagged).sum() + 2))
-    ridge = np.full(count + sizes.shape[1], RIDGE)
-    ridge[count - 1], ridge[-1] = 0.01, 0  # for the two intercepts
+    ridge = np.concatenate([np.ones(count), np.full(sizes.shape[1] - 1, RIDGE), [0]])
 
     def chances(parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        right = expit(features @ parameters[:count]).clip(1e-12, 1 - 1e-12)
+        right = expit(shipped + features @ parameters[:count]).clip(1e-12, 1 - 1e-12)
         return right, np.where(rejected, 1, expit(sizes @ parameters[count:]).clip(min=1e-12))
 
     def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
@@ -235,4 +238,4 @@ def _most_likely(
 
     found = minimize(loss, np.append(np.zeros(len(ridge) - 1), 1), jac=True, method="L-BFGS-B").x
     right, typed = chances(found)
-    return found[:count], float(typed @ right / right.sum())
+    return start + steps @ found[:count], float(typed @ right / right.sum())

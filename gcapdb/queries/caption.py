@@ -63,7 +63,7 @@ def scored(
                 continue
             images, order = np.unique(batch, return_inverse=True)
             if name == "gcap":
-                scores = graph.walk.scores(graph.attach_stored(images), exact=options.exact)
+                scores = graph.stored_scores(images, exact=options.exact)
             else:
                 scores = method.scores(graph.corpus.select(images))
             yield [graph.corpus.ids[image] for image in batch], scores[order]
@@ -72,12 +72,17 @@ def scored(
 def group_caption(
     inputs: Inputs, sources: Iterable[Source | Picture], exact: bool, top: int
 ) -> Ranking:
-    graph = inputs.replica.tagged_graph()
+    graph, options = inputs.replica.tagged_graph(), MethodOptions(exact)
+    given = replace(inputs, files_first=True).batches(graph, sources)
+    # With attributes, each image has its own mixture of walks, and so its own scores.
+    if graph.weights.speak and (each := [x for _, x in scored(graph, given, "gcap", options)]):
+        scores = np.vstack(each)
+        return rank(graph.corpus.terms, scores.mean(axis=0), top, f"{len(scores)} images")
     parts = [
         graph.attach(graph.scale(Corpus.of_items(batch)))
         if isinstance(batch, list)
         else graph.attach_stored(np.unique(batch))
-        for batch in replace(inputs, files_first=True).batches(graph, sources)
+        for batch in given
     ]
     if not parts:
         raise InputError("no usable image was given")

@@ -47,11 +47,11 @@ class ConfidenceModel:
         """For the images at these ascending positions. Zero for a term that has a verdict there."""
         corpus = self.corpus
         queries, links = self.graph.as_queries(images)
-        scores = Scores.of(self.graph, queries, links)
+        scores = Scores.of(self.graph, queries, links, images)
         values, familiarity = np.zeros(scores.values.shape), np.ones(len(images))
         if self.calibration:
             rows, terms = pairs = scores.candidates()
-            values[pairs] = self.calibration(scores.features(*pairs), scores.in_context[rows])
+            values[pairs] = self.calibration(scores.features(*pairs))
             familiarity = np.where(queries.core, 1, np.interp(scores.distance, *self._familiarity))
             # A name that matches speaks for an unfamiliar image, and one that does not against it.
             values[pairs] *= expit(logit(familiarity[rows]) + scores.names[rows, terms].clip(-4, 4))
@@ -81,8 +81,8 @@ class ConfidenceModel:
         graph, held = self.graph, self.calibration.distances
         edges = np.quantile(held, BANDS)
         beyond = edges[-1] + (edges[-1] - edges[1]) / 2 + 1e-6
-        stamps, core = self.corpus.details.stamps, self.corpus.core
-        distances = graph.cache("distances", self._untagged_distances, stamps[core], stamps[~core])
+        hashes, core = self.corpus.details.hashes, self.corpus.core
+        distances = graph.cache("distances", self._untagged_distances, hashes[core], hashes[~core])
         expected = np.diff(BANDS)
         bands = np.bincount(np.searchsorted(edges[1:-1], distances), minlength=len(expected))
         found = (bands + PRIOR_IMAGES * expected) / (len(distances) + PRIOR_IMAGES)

@@ -3,24 +3,27 @@
 Every walk reaches a term from an image that has it, and reached that image from one of its regions
 or from another of its terms. Sorting the walks by those last steps, and by the query's region that
 they last left, splits the score into parts that are never negative. The rest came by the query's
-own edge to the term.
+own edge to the term. The walks that left by an attribute are short, and each says its own parts.
 """
 
 import os
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Final, Literal
+from typing import Literal
 
 import numpy as np
 
 from gcapdb.errors import InputError
 from gcapdb.files import save_output
+from gcapdb.graph.attributes import Asked
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.matrix import Attachment
 from gcapdb.graph.power import steady_state
+from gcapdb.graph.weights import VECTORS
 from gcapdb.images import Box, Pixels
 from gcapdb.queries.inputs import Inputs, Picture
 from gcapdb.replica.lookup import boxes, file_of
@@ -47,13 +50,16 @@ class Evidence:
     """A tagged image's part of the score, with the strongest pairs within that part.
 
     The part that came straight from the term's name, or from the shoot of an event's term, has
-    that `kind`, and no image.
+    that `kind`, and no image. Any other that did not come by the vectors has the kind "attribute",
+    and an image only if it came by a link to one. `reason` says each part in words.
     """
 
     image: str
     share: float
     pairs: tuple[Pair, ...]
-    kind: Literal["image", "name", "shoot"] = "image"
+    kind: Literal["image", "name", "shoot", "attribute"] = "image"
+    attribute: str = VECTORS
+    reason: str = ""
 
 
 @dataclass(frozen=True)
@@ -82,15 +88,21 @@ def explain(inputs: Inputs, image: Picture, term: str) -> Explanation:
     number, (stored, new) = graph.corpus.find_term(term), inputs.resolve(graph, [image])
     if stored:
         name = graph.corpus.ids[stored[0]]
-        query, own = graph.attach_stored(np.array(stored)), boxes(replica, [region_id(name, 0)])
+        (queries, links), own = (
+            graph.as_queries(np.array(stored)),
+            boxes(replica, [region_id(name, 0)]),
+        )
+        # As for a suggestion. A term that it has is judged as `caption` and `audit` judge it.
+        lacking = number not in graph.corpus.tag_numbers(stored[0])
+        asked = graph.asked(queries, np.array(stored), own_tags=lacking)
         pixels: Pixels | None = file_of(replica, name)
     elif len(new) == 1:
         name, pixels = new[0].id or "", new[0].pixels or new[0].path
-        query = graph.attach(graph.scale(Corpus.of_items(new)))
+        asked, links = graph.asked(graph.scale(Corpus.of_items(new))), None
         own = {region_id(name, n): region.box for n, region in enumerate(new[0].regions or ())}
     else:
         raise InputError(f"{image} holds {len(new)} images; explain takes one")
-    found = _split_score(graph, query, name, number)
+    found = _split_score(graph, asked, graph.attach(asked.queries, links), name, number)
     theirs = boxes(replica, (pair.match for each in found.evidence for pair in each.pairs))
 
     def with_boxes(each: Evidence) -> Evidence:
@@ -103,13 +115,34 @@ def explain(inputs: Inputs, image: Picture, term: str) -> Explanation:
     return replace(found, evidence=evidence, _draw=partial(_draw, replica, pixels))
 
 
-def _split_score(graph: Graph, query: Attachment, name: str, term: int) -> Explanation:
+def _split_score(
+    graph: Graph, asked: Asked, query: Attachment, name: str, term: int
+) -> Explanation:
+    walked = graph.walked(asked, query, exact=True)
+    mixture, unit = walked.mixture, float(walked.unit[0])
+    evidence = _by_vectors(graph, query, name, term, mixture.kept[0, term] if mixture else 1)
+    for attribute, factors in mixture.factors if mixture else ():
+        kind: Literal["shoot", "attribute"] = "shoot" if attribute.kind == "event" else "attribute"
+        for yes, reason, image in attribute.reasons(asked, term):
+            if share := float(unit * factors[0, term] * yes):
+                evidence.append(Evidence(image, share, (), kind, attribute.name, reason))
+    evidence.sort(key=lambda each: -each.share)
+    score = sum(each.share for each in evidence)
+    return Explanation(name, graph.corpus.terms[term], float(score), tuple(evidence))
+
+
+def _by_vectors(
+    graph: Graph, query: Attachment, name: str, term: int, kept: float
+) -> list[Evidence]:
+    """The parts of the walk through the core, of which the attributes have left `kept`."""
+    if not (kept and query.links.nnz):
+        return []
     matrix, corpus, onward = graph.matrix, graph.corpus, 1 - graph.settings.restart
     whole = graph.walk.operator(query, exact=True)
     degree, start = whole.degree, np.zeros(len(whole.degree))
     start[matrix.size] = 1
     x = steady_state(whole, start, 1 - onward) / np.maximum(degree, 1e-300)
-    scale = onward * graph.walk.correction[term]
+    scale = kept * onward * graph.walk.correction[term]
 
     tagged = corpus.images_with(term) if corpus.learned[term] else np.zeros(0, int)
     shares = scale * x[matrix.image_node[tagged]]
@@ -126,7 +159,10 @@ def _split_score(graph: Graph, query: Attachment, name: str, term: int) -> Expla
             pairs[image].append(Pair(*ends, float(through[at, region])))
     evidence = [
         Evidence(
-            corpus.ids[image], share, tuple(sorted(pairs[image], key=lambda p: -p.share)[:PAIRS])
+            corpus.ids[image],
+            share,
+            tuple(sorted(pairs[image], key=lambda p: -p.share)[:PAIRS]),
+            reason=f"looks like {corpus.ids[image]}, which has it",
         )
         for image, share in zip(tagged.tolist(), shares.tolist())
         if share > 0
@@ -134,11 +170,9 @@ def _split_score(graph: Graph, query: Attachment, name: str, term: int) -> Expla
     straight = query.links[:, [term]].toarray().ravel() @ x[matrix.size + 1 :]
     if straight > 0:
         straight += matrix.weights[term, term] * x[term]
-        kind: Final = "name" if corpus.learned[term] else "shoot"
-        evidence.append(Evidence("", float(scale * straight), (), kind))
-    evidence.sort(key=lambda each: -each.share)
-    score = sum(each.share for each in evidence)
-    return Explanation(name, corpus.terms[term], float(score), tuple(evidence))
+        reason = "the term's name matches the picture"
+        evidence.append(Evidence("", float(scale * straight), (), "name", reason=reason))
+    return evidence
 
 
 def _by_query_region(
@@ -172,7 +206,10 @@ def _draw(replica: Replica, pixels: "Pixels | None", explanation: Explanation) -
         for pair, image in sorted(chosen, key=pairs.index)
     ]
     title = f"Why {explanation.term!r} for {explanation.image}"
+    others = defaultdict[str, float](float)
     for each in explanation.evidence:
         if each.kind != "image":
-            title += f": {each.share / explanation.score:.0%} from its {each.kind}"
+            others["name" if each.kind == "name" else each.attribute] += each.share
+    for name in sorted(others, key=lambda name: -others[name])[:2]:
+        title += f": {others[name] / explanation.score:.0%} from its {name}"
     return pair_sheet(title, rows)

@@ -14,6 +14,7 @@ from gcapdb.errors import InputError, require_one_of
 from gcapdb.files import save_output
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
+from gcapdb.graph.power import padded
 from gcapdb.methods import TABLES, MethodOptions, needs_clustering
 from gcapdb.methods.translation import Translation
 from gcapdb.progress import batches
@@ -43,10 +44,13 @@ def to_scipy(graph: Graph) -> tuple[sparse.csr_array, list[str]]:
     labels += [label("image", corpus.ids[image]) for image in np.flatnonzero(corpus.core)]
     for name, rows in corpus.core_rows.items():
         labels += [label("region", id_) for id_ in region_ids(corpus, name, rows)]
-    live = np.flatnonzero(matrix.facet_weight)
-    labels += [label("facet", "=".join(corpus.facets.values[value])) for value in live]
     labels += [label("blob", blob_id(GIVEN, token)) for token in matrix.blobs]
-    return matrix.weights.astype(np.float64), labels
+    live = np.flatnonzero(weights := graph.weights.of_facets)
+    labels += [label("facet", "=".join(corpus.facets.values[value])) for value in live]
+    members = corpus.facets.members[corpus.core_images][:, live].tocoo()
+    ends = matrix.terms + members.row, matrix.size + members.col
+    edges = sparse.csr_array((weights[live][members.col], ends), (len(labels), len(labels)))
+    return (padded(matrix.weights, edges.shape) + edges + edges.T).astype(np.float64), labels
 
 
 def to_networkx(

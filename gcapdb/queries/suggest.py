@@ -1,7 +1,6 @@
 """Terms that images probably lack, and tags that they probably should not have."""
 
 import threading
-import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -19,7 +18,6 @@ from gcapdb.queries.calibration import (
     HeldOut,
     hold_out,
     require_enough_tags,
-    verdict_hashes,
 )
 from gcapdb.queries.confidence import ConfidenceModel
 from gcapdb.queries.relevance import TermPart, similarity_to
@@ -45,7 +43,6 @@ class Suggester:
 
     def __init__(self, replica: Replica) -> None:
         self.replica = replica
-        self._refusal: tuple[weakref.ref[Graph], str] | None = None
         self._doubts: tuple[_Stamp, set[tuple[str, str]], list[Doubt]] | None = None
         self._calibrating, self._auditing = threading.Lock(), threading.Lock()
 
@@ -94,15 +91,8 @@ class Suggester:
 
         require_enough_tags(graph.corpus)
         with self._calibrating:
-            if self._refusal and self._refusal[0]() is graph:
-                raise TooFewTags(self._refusal[1])
-            try:
-                return Calibration.from_array(
-                    graph.cache("calibration", fit, verdict_hashes(graph.corpus))
-                )
-            except TooFewTags as error:
-                self._refusal = weakref.ref(graph), str(error)
-                raise
+            verdicts = graph.corpus.verdict_hashes
+            return Calibration.from_array(graph.cache("calibration", fit, verdicts))
 
     def audit(self, graph: Graph, top: int) -> list[Doubt]:
         """Least likely first. A tag that someone accepted has been looked at, and is left out."""
@@ -140,7 +130,7 @@ class Suggester:
 
     def _judge(self, graph: Graph) -> np.ndarray:
         """A row for each tag that can be judged: its image, its term and its confidence."""
-        features, contexts, tags, corpus = [], [], [], graph.corpus
+        features, tags, corpus = [], [], graph.corpus
         column = {name: n for n, name in enumerate(corpus.terms)}
 
         def noting_tags(held: HeldOut) -> HeldOut:
@@ -148,13 +138,12 @@ class Suggester:
             linked = held.scores.values.any(axis=1, keepdims=True)
             images, terms = np.nonzero(held.tagged & linked & held.scores.values.any(axis=0))
             features.append(held.scores.features(images, terms))
-            contexts.append(held.scores.in_context[images])
             for image, term in zip(images, terms):
                 tags.append((corpus.position[held.images[image]], column[held.terms[term]]))
             return held
 
         calibration = Calibration.fit(map(noting_tags, self._hold_out(graph, every_image=True)))
-        chance = calibration(np.vstack(features), np.concatenate(contexts))
+        chance = calibration(np.vstack(features))
         images, terms = np.array(tags).T
         # Against the term's own mean, or the list would be of terms that are hard to see anywhere.
         usual = np.bincount(terms, chance)[terms] / np.bincount(terms)[terms]
@@ -189,7 +178,7 @@ class _Stamp:
     @classmethod
     def of(cls, graph: Graph) -> "_Stamp":
         fitted = [(each.core, each.total) for each in graph.fit.values()]
-        return cls(fitted, tally(verdict_hashes(graph.corpus)))
+        return cls(fitted, tally(graph.corpus.verdict_hashes))
 
     def holds_for(self, graph: Graph) -> bool:
         now = self.of(graph)

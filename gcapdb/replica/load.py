@@ -13,7 +13,7 @@ import numpy as np
 
 from gcapdb.errors import StoreError
 from gcapdb.graph.corpus import Corpus, Layer, sample, tag_matrix
-from gcapdb.graph.details import Details, facet_pairs, number_for, pairing
+from gcapdb.graph.details import Described, Details, number_for, pairing
 from gcapdb.graph.fit import Fit, Scalings, fit_from_bytes, fit_scalings, scale, with_cells
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.index import NOBODY, Links
@@ -71,19 +71,20 @@ def read_images(store: Store, ids: Collection[str] | None = None) -> Corpus:
             image.id,
             tuple(image.tags),
             tuple(map(term_key, image.rejected)),
-            tuple(facet_pairs(image.facets.items())),
-            number_for(image.id, image.stamp or image.facts.digest),
-            (image.facts.taken or "").encode("ascii", "replace"),
-            pairing(image.id, image.pair),
+            Described.of(
+                image,
+                image.given_attributes,
+                image.facts.taken,
+                number_for(image.stamp or image.facts.digest),
+                pairing(image.id, image.pair),
+            ),
         )
         for image in store.images(None if ids is None else list(ids))
     )
-    fields = ([row[n] for row in rows] for n in range(7))
-    found, tags, rejected, facets, stamps, taken, pairings = fields
+    found, tags, rejected, described = ([row[n] for row in rows] for n in range(4))
     records = store.terms()
     others = [record.name for record in records if record.added or ids is not None]
-    columns = np.array(stamps, np.int64), np.array(taken, bytes), np.array(pairings, np.int64)
-    details = Details.of(found, Labels.of(facets), *columns)
+    details = Details.of(found, described).with_shoots(found)
     vocabulary = {record.key: record for record in records if not record.plain}
     return Corpus(found, *tag_matrix(tags, others), {}, details, Labels.of(rejected), vocabulary)
 

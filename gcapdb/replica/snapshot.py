@@ -1,12 +1,12 @@
 """A graph as named arrays for the cache, from which it comes back without reading its vectors."""
 
 import json
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from gcapdb.graph.corpus import Corpus, Layer
-from gcapdb.graph.details import Details
+from gcapdb.graph.details import Columns, Details
 from gcapdb.graph.fit import fit_from_bytes, fit_to_bytes
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.index import Links, Shard
@@ -22,14 +22,16 @@ SCATTERED = 0.25  # with this share of a file's vectors gone or added, it is wri
 
 def pack(graph: Graph) -> Arrays:
     corpus, details = graph.corpus, graph.corpus.details
-    labels = corpus.labels, corpus.rejections, details.given, details.facets
+    labels = corpus.labels, corpus.rejections, details.given, details.facets, details.words
     records = [vars(record) for record in corpus.vocabulary.values()]
     names = [corpus.ids, corpus.terms, list(corpus.layers), records, [x.values for x in labels]]
+    names.append(list(details.numbers))
     arrays: Arrays = {
         "names": np.frombuffer(json.dumps(names).encode(), np.uint8),
         "scaling": np.frombuffer(fit_to_bytes(graph.fit), np.uint8),
     }
-    arrays |= {f"details.{n}": column for n, column in enumerate(details.columns)}
+    columns = *details.columns, *details.numbers.values()
+    arrays |= {f"details.{n}": column for n, column in enumerate(columns)}
     for n, members in enumerate(each.members for each in labels):
         entries = {"indices": members.indices, "counts": np.diff(members.indptr)}
         arrays |= _under(f"labels.{n}", entries)
@@ -46,13 +48,14 @@ def pack(graph: Graph) -> Arrays:
 
 
 def unpack(arrays: Arrays, settings: Settings) -> Graph:
-    ids, terms, modalities, records, values = json.loads(arrays["names"].tobytes())
+    ids, terms, modalities, records, values, numbers = json.loads(arrays["names"].tobytes())
     values[2:] = [list(map(tuple, pairs)) for pairs in values[2:]]
-    tags, rejections, given, facets = (
+    tags, rejections, given, facets, words = (
         Labels(its, ones(**_from(f"labels.{n}", arrays), columns=len(its)))
         for n, its in enumerate(values)
     )
-    stamps, taken, pairings = (arrays[f"details.{n}"] for n in range(3))
+    columns = cast(Columns, [arrays[f"details.{n}"] for n in range(5)])
+    points = {name: arrays[f"details.{n}"] for n, name in enumerate(numbers, 5)}
     parts = {name: _from(f"layer.{n}", arrays) for n, name in enumerate(modalities)}
     layers = {
         name: Layer(
@@ -65,7 +68,7 @@ def unpack(arrays: Arrays, settings: Settings) -> Graph:
     }
     records = [TermRecord(**fields | {"aliases": tuple(fields["aliases"])}) for fields in records]
     vocabulary = {record.key: record for record in records}
-    details = Details(stamps, taken, pairings, given, facets)
+    details = Details(*columns, given, facets, words, points)
     corpus = Corpus(ids, terms, tags.members, layers, details, rejections, vocabulary)
     fit, spaces = fit_from_bytes(arrays["scaling"].tobytes()), {}
     for name, layer in corpus.vector_layers.items():

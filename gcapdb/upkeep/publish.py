@@ -150,12 +150,11 @@ class Answers:
 
     def _facets(self, images: np.ndarray) -> Iterator[tuple[int, str, Edge]]:
         """All of them, with or without a weight, since the store does not have the shoots."""
-        facets, nodes = self.corpus.facets, self._matrix.facet_node
+        facets = self.corpus.facets
         rows, values = facets.members[images].nonzero()
-        ends = nodes[values] if len(nodes) else np.full(len(values), NOBODY)
-        weights = self._weights(self._matrix.image_node[images[rows]], ends)
-        for image, value, weight in zip(images[rows].tolist(), values.tolist(), weights):
-            yield image, "HAS_FACET", (self.corpus.ids[image], facets.values[value], weight)
+        weights = self.graph.weights.of_facets[values] * self.corpus.core[images[rows]]
+        for image, value, weight in zip(images[rows].tolist(), values.tolist(), weights.tolist()):
+            yield image, "HAS_FACET", (self.corpus.ids[image], facets.values[value], weight or None)
 
     def _regions(self, images: np.ndarray) -> Iterator[tuple[int, str, Edge]]:
         corpus, matrix = self.corpus, self._matrix
