@@ -24,13 +24,14 @@ from gcapdb.features.dask import connected
 from gcapdb.features.extraction import Extraction
 from gcapdb.files import absolute
 from gcapdb.graph.corpus import Only
-from gcapdb.images import Pixels, Region
+from gcapdb.images import Pixels, Region, attributes_of, by_kind
 from gcapdb.methods import Choices, MethodOptions, named_methods
 from gcapdb.progress import Progress, ShownProgress, log
 from gcapdb.queries import caption, interop
 from gcapdb.queries.duplicates import Duplicate, duplicates
 from gcapdb.queries.explain import Explanation, explain
 from gcapdb.queries.find import (
+    Facets,
     Filter,
     Folder,
     When,
@@ -236,6 +237,7 @@ class Collection:
         restart: float | None = None,
         modalities: Modalities | None = None,
         facets: Mapping[str, str] | None = None,
+        weights: Mapping[str, float | None] | None = None,
         skip_missing: bool = False,
         scheduler: str | None = None,
     ) -> None:
@@ -247,8 +249,15 @@ class Collection:
 
         `facets` gives each of these a Cypher query that returns images' ids and their values.
         Every later rebuild runs it again, until an empty query removes the facet.
+
+        `weights` overrules how much attributes count, from 0 to 1. None lets one be learned again.
         """
-        overrides = Overrides(None, features, k, restart, modalities)
+        overrides = Overrides(None, features, k, restart, modalities, weights)
+        if isinstance(weights, Mapping):
+            graph = self._replica.graph()
+            known = sorted({*graph.attribute_names, *graph.settings.weights, *(facets or ())})
+            for name in weights:
+                require_one_of(name, known, "attribute")
         if features is None:
             if skip_missing or scheduler is not None:
                 raise InputError("`skip_missing` and `scheduler` go with `features`")
@@ -388,7 +397,7 @@ class Collection:
         text: str | Sequence[str] = (),
         image: Picture | Sequence[Picture] = (),
         region: str | Sequence[str] = (),
-        facet: str | Sequence[str] | Mapping[str, str] = (),
+        facet: Facets = (),
         weights: Mapping[str, float] | None = None,
         find: Find = "images",
         top: int = 10,
@@ -396,6 +405,8 @@ class Collection:
         under: Folder = None,
         since: When = None,
         until: When = None,
+        rating: float | None = None,
+        words: str | None = None,
         among: Ids | None = None,
         modality: str | None = None,
         exact: bool = False,
@@ -407,11 +418,9 @@ class Collection:
         `among` limits the answer to some images: ids, or rows of `cypher` that begin with one.
         """
         require_one_of(find, get_args(Find), "value of `find`")
-        if isinstance(facet, Mapping):
-            facet = [f"{name}={value}" for name, value in facet.items()]
-        terms, texts, images, regions, facets = map(_several, (term, text, image, region, facet))
-        query = Query(terms, texts, images, regions, facets, dict(weights or {}))
-        filter_ = Filter(only, under, since, until, _ids(among))
+        terms, texts, images, regions = map(_several, (term, text, image, region))
+        query = Query(terms, texts, images, regions, _facets(facet), dict(weights or {}))
+        filter_ = Filter(only, under, since, until, _ids(among), (), rating, words)
         return similar(self._inputs, query, find, _count(top), filter_, modality, exact)
 
     def groups(self, *, seed: int = 0) -> list[list[str]]:
@@ -438,6 +447,9 @@ class Collection:
         under: Folder = None,
         since: When = None,
         until: When = None,
+        facet: Facets = (),
+        rating: float | None = None,
+        words: str | None = None,
         among: Ids | None = None,
     ) -> list[Ranking]:
         """New terms for these stored images or folders, or for all, scored by probability.
@@ -448,7 +460,7 @@ class Collection:
         """
         floor, top = _confidence(min_confidence), _count(top)
         ids, graph = named_ids(self._replica, images), self._replica.tagged_graph()
-        filter_ = Filter(only, under, since, until, _ids(among))
+        filter_ = Filter(only, under, since, until, _ids(among), _facets(facet), rating, words)
         chosen = filter_.mask(graph.corpus, graph.settings.root, ids or None)
         chosen = graph.corpus.one_per_pair(chosen)
         found = self._suggester.suggest(graph, np.flatnonzero(chosen), top, floor, guess)
@@ -464,12 +476,15 @@ class Collection:
         under: Folder = None,
         since: When = None,
         until: When = None,
+        facet: Facets = (),
+        rating: float | None = None,
+        words: str | None = None,
         among: Ids | None = None,
     ) -> Ranking:
         """The stored images that most probably lack this term, scored by probability."""
         graph, floor = self._replica.tagged_graph(), _confidence(min_confidence)
         number = graph.corpus.find_term(term)
-        filter_ = Filter(only, under, since, until, _ids(among))
+        filter_ = Filter(only, under, since, until, _ids(among), _facets(facet), rating, words)
         wanted = filter_.mask(graph.corpus, graph.settings.root)
         found = self._suggester.candidates(graph, number, wanted, _count(top), floor)
         return with_places(self._replica, found)
@@ -490,6 +505,9 @@ class Collection:
         under: Folder = None,
         since: When = None,
         until: When = None,
+        facet: Facets = (),
+        rating: float | None = None,
+        words: str | None = None,
         among: Ids | None = None,
         pairs: bool = True,
         after: str | None = None,
@@ -504,7 +522,7 @@ class Collection:
         """
         _texts([] if after is None else [after])
         offset, limit = _count(offset, "offset", 0), limit and _count(limit, "limit", 0)
-        filter_ = Filter(only, under, since, until, _ids(among))
+        filter_ = Filter(only, under, since, until, _ids(among), _facets(facet), rating, words)
         ids, found = self._found(term, without, name, filter_, pairs)
         return page(ids, found, after, offset, limit)
 
@@ -518,13 +536,16 @@ class Collection:
         under: Folder = None,
         since: When = None,
         until: When = None,
+        facet: Facets = (),
+        rating: float | None = None,
+        words: str | None = None,
         among: Ids | None = None,
         pairs: bool = True,
         after: str | None = None,
     ) -> int:
         """How many images `find` would give."""
         _texts([] if after is None else [after])
-        filter_ = Filter(only, under, since, until, _ids(among))
+        filter_ = Filter(only, under, since, until, _ids(among), _facets(facet), rating, words)
         ids, found = self._found(term, without, name, filter_, pairs)
         return int(np.count_nonzero(found[first_after(ids, after) :]))
 
@@ -607,7 +628,7 @@ class Collection:
         ]
 
     def info(self) -> dict[str, Any]:
-        """Counts of what the collection holds, and its main settings."""
+        """Counts of what the collection holds, its main settings, and each attribute's share."""
         if self._store.header() is None:
             return asdict(Counts())
         header, counts = self._replica.consistently(lambda now: (now, self._store.counts()))
@@ -620,6 +641,8 @@ class Collection:
             "precision": settings.features.precision,
             "restart": settings.restart,
             "k": {name: settings.modality(name).k for name in settings.lengths},
+            "attributes": self._replica.graph().attribute_shares() if counts.tagged else {},
+            "weights": dict(settings.weights),
             "root": settings.root,
             "format": header.format,
             "pending": header.pending,
@@ -628,10 +651,25 @@ class Collection:
     # Taking it elsewhere
 
     def export(
-        self, *, under: Folder = None, since: When = None, until: When = None
+        self,
+        *,
+        under: Folder = None,
+        since: When = None,
+        until: When = None,
+        facet: Facets = (),
+        rating: float | None = None,
+        words: str | None = None,
+        attributes: bool = False,
     ) -> list[dict[str, Any]]:
-        """For each image, by id: `image`, `tags`, `width`, `height` and `rejected`."""
-        ids = selected_ids(self._replica, (), Filter(None, under, since, until))
+        """For each image, by id: `image`, `tags`, `width`, `height` and `rejected`.
+
+        With `attributes` also `taken`, `facets`, `words` and `numbers`, which has the position.
+        """
+        ids = selected_ids(
+            self._replica,
+            (),
+            Filter(None, under, since, until, None, _facets(facet), rating, words),
+        )
         images = self._replica.consistently(lambda _: list(self._store.images(ids)))
         return [
             {
@@ -641,6 +679,7 @@ class Collection:
                 "height": i.facts.height,
                 "rejected": i.rejected,
             }
+            | ({"taken": i.facts.taken or None} | by_kind(attributes_of(i)) if attributes else {})
             for i in sorted(images, key=lambda image: image.id)
         ]
 
@@ -655,6 +694,9 @@ class Collection:
         under: Folder = None,
         since: When = None,
         until: When = None,
+        facet: Facets = (),
+        rating: float | None = None,
+        words: str | None = None,
     ) -> "Written":
         """Writes tags to XMP sidecars, as `manager` reads them. The manager is remembered.
 
@@ -667,7 +709,11 @@ class Collection:
 
         if manager is not None:
             require_one_of(manager, MANAGERS, "manager")
-        ids = selected_ids(self._replica, images, Filter(None, under, since, until))
+        ids = selected_ids(
+            self._replica,
+            images,
+            Filter(None, under, since, until, None, _facets(facet), rating, words),
+        )
         guesses = []
         if min_confidence is not None and ids != []:
             guesses = self.suggest(*ids or (), min_confidence=min_confidence)
@@ -742,6 +788,12 @@ def _several(value: Any) -> list[Any]:
     if isinstance(value, Iterable) and not memory.is_whole(value):
         return list(value)
     return [] if value is None else [value]
+
+
+def _facets(given: Facets) -> tuple[str, ...]:
+    if isinstance(given, Mapping):
+        return tuple(f"{name}={value}" for name in given for value in _several(given[name]))
+    return tuple(_several(given))
 
 
 def _texts(values: Sequence[str]) -> Sequence[str]:

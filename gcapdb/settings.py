@@ -180,12 +180,17 @@ class Overrides:
     k: int | None = None
     restart: float | None = None
     modalities: Modalities | None = None
+    weights: Mapping[str, float | None] | None = None
 
     def for_new(self) -> Settings:
         return self.applied_to(preset(self.preset or "default", self.features))
 
     def applied_to(self, settings: Settings) -> Settings:
         _require(isinstance(self.modalities or {}, Mapping), "`modalities` as a dictionary by name")
+        _require(isinstance(self.weights or {}, Mapping), "`weights` as a dictionary by name")
+        if self.weights:
+            weights = {**settings.weights, **self.weights}.items()
+            settings = replace(settings, weights={name: x for name, x in weights if x is not None})
         if self.k is not None:
             settings = settings.with_k(self.k)
         if self.restart is not None:

@@ -40,14 +40,17 @@ def info(photos: Collection, format_: str) -> None:
     "--graphml", type=options.new_file, help="Write the whole graph to this file instead."
 )
 @options.filters
+@options.facet
+@click.option("--attributes", is_flag=True, help="Add times, cameras, captions and positions.")
 def export(photos: Collection, format_: str, graphml: Path | None, **filters: Any) -> None:
     """List every image with its tags."""
-    if graphml and any(value is not None for value in filters.values()):
+    if graphml and any(filters.values()):
         raise click.UsageError("--graphml writes the whole graph, so it takes no filter.")
     if graphml:
         photos.write_graphml(graphml)
     else:
-        emit(photos.export(**filters), format_, ["image", "tags", "width", "height"])
+        more = ["taken", "facets", "numbers", "words"] * filters["attributes"]
+        emit(photos.export(**filters), format_, ["image", "tags", "width", "height", *more])
 
 
 @click.command("write-xmp")
@@ -73,6 +76,7 @@ def export(photos: Collection, format_: str, graphml: Path | None, **filters: An
 )
 @click.option("--dry-run", is_flag=True, help="Only list the files that would change.")
 @options.filters
+@options.facet
 def write_xmp(photos: Collection, images: tuple[str, ...], format_: str, **rest: Any) -> None:
     """Write tags to XMP sidecars. Image files change only with --embed."""
     done = photos.write_xmp(*images, **rest)
@@ -122,6 +126,13 @@ def copy(source: str, target: str) -> None:
     "facets",
     "NAME=CYPHER",
     "Take a facet from a query that returns images' ids and values. NAME= removes it.",
+)
+@options.named(
+    "--weight",
+    "weights",
+    "NAME=N",
+    "How much an attribute counts, from 0 to 1. NAME= lets it be learned again.",
+    lambda text: float(text) if text else None,
 )
 @click.option("--skip-missing", is_flag=True, help="Go on without images whose files are offline.")
 @options.scheduler

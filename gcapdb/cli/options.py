@@ -34,6 +34,9 @@ only = click.option(
     type=click.Choice(["tagged", "untagged"]),
     help="Only the tagged or only the untagged images.",
 )
+facet = click.option(
+    "--facet", multiple=True, metavar="NAME=VALUE", help="Only images with, say, shape=square."
+)
 k = click.option("--k", type=click.IntRange(1), help="The number of links from each region.")
 restart = click.option(
     "--restart",
@@ -66,19 +69,31 @@ _ATTRIBUTES = {
 }
 
 
-def named(flag: str, name: str, metavar: str, text: str) -> Callable[[Command], Command]:
+def named(
+    flag: str, name: str, metavar: str, text: str, read: Callable[[str], Any] = str
+) -> Callable[[Command], Command]:
     """An option that is given as NAME=VALUE, any number of times. It passes a dictionary."""
 
-    def parsed(ctx: click.Context, option: click.Parameter, pairs: list[str]) -> dict[str, str]:
-        found: dict[str, str] = {}
-        for key, equals, value in (map(str.strip, pair.partition("=")) for pair in pairs):
-            if not (key and equals and (value or "NAME=" in text)):
+    def parsed(ctx: click.Context, option: click.Parameter, pairs: list[str]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for key, equals, given in (map(str.strip, pair.partition("=")) for pair in pairs):
+            try:
+                value = read(given)
+            except ValueError:
+                equals = ""
+            if not (key and equals):
                 raise click.BadParameter(f"write it as {metavar}")
             if found.setdefault(key, value) != value:
                 raise click.BadParameter(f"{key!r} is given twice")
         return found
 
     return click.option(flag, name, multiple=True, metavar=metavar, callback=parsed, help=text)
+
+
+def _column(name: str) -> str:
+    if not name:
+        raise ValueError
+    return name
 
 
 def top(default: int) -> Callable[[Command], Command]:
@@ -100,21 +115,15 @@ def collection(command: Command) -> Command:
 
 
 def filters(command: Command) -> Command:
-    """Adds --under, --since and --until."""
-    for option in (
-        click.option(
-            "--until",
-            metavar="DATE",
-            help="Only images taken up to the end of this year, month or day.",
-        ),
-        click.option(
-            "--since",
-            metavar="DATE",
-            help="Only images taken from this date on: 2024, 2024-05 or 2024-05-31.",
-        ),
-        click.option("--under", metavar="FOLDER", help="Only images in this folder or below it."),
+    """Adds the options that narrow down the stored images, but for --facet."""
+    for flag, metavar, kind, text in (
+        ("--words", "TEXT", str, "with these words in a title, caption or other text"),
+        ("--rating", "N", float, "with at least this many stars"),
+        ("--until", "DATE", str, "taken up to the end of this year, month or day"),
+        ("--since", "DATE", str, "taken from this date on: 2024, 2024-05 or 2024-05-31"),
+        ("--under", "FOLDER", str, "in this folder or below it"),
     ):
-        option(command)
+        click.option(flag, metavar=metavar, type=kind, help=f"Only images {text}.")(command)
     return command
 
 
@@ -149,7 +158,7 @@ def reading(command: Command) -> Command:
         command(*positional, options=gcapdb.ReadOptions(**chosen), **arguments)
 
     for kind, (flag, what) in reversed(_ATTRIBUTES.items()):
-        named(flag, kind, "NAME=COLUMN", f"Take {what} from a list's column or JSON key.")(run)
+        named(flag, kind, "NAME=COLUMN", f"Take {what} from a list's column or key.", _column)(run)
     for name, text in reversed(_READING.items()):
         click.option(f"--{name.replace('_', '-')}", help=text)(run)
     return run

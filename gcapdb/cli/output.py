@@ -24,7 +24,8 @@ Row = Mapping[str, Any]
 _CONTROLS = re.compile("[\0-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _ARGUMENT = re.compile(r"""(?<![\w'"])`(\w+)(?:=([^`]+))?`(?![\w'"])""")  # not in a quoted term
 FLAGS: set[str] = set()  # of all commands, once they are defined
-_FLAG_NAMES = {"location": "db", "parameters": "param"}  # where they differ from the arguments'
+# Where they differ from the arguments'.
+_FLAG_NAMES = {"location": "db", "parameters": "param", "numbers": "number", "weights": "weight"}
 
 
 def configure_streams() -> None:

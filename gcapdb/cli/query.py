@@ -35,13 +35,6 @@ def _methods(ctx: click.Context, parameter: click.Parameter, value: str) -> str:
         raise click.BadParameter(str(error)) from None
 
 
-def _weights(ctx: click.Context, parameter: click.Parameter, pairs: list[str]) -> dict[str, float]:
-    try:
-        return {kind: float(weight) for kind, weight in (pair.split("=") for pair in pairs)}
-    except ValueError:
-        raise click.BadParameter("a weight looks like image=2") from None
-
-
 @click.command()
 @options.sources
 @options.collection
@@ -87,6 +80,7 @@ def caption(
 @options.top(10)
 @options.only
 @options.filters
+@options.facet
 @options.among
 @click.option("--accept", is_flag=True, help="Store these suggestions as tags.")
 def suggest(
@@ -130,6 +124,7 @@ def audit(photos: Collection, format_: str, top: int) -> None:
 @click.option("--name", metavar="GLOB", help="The file's name or the id, as in 'IMG_1*'.")
 @options.only
 @options.filters
+@options.facet
 def find(photos: Collection, format_: str, **query: Any) -> None:
     """List the stored images that meet every condition."""
     found = photos.images(*photos.find(**query)).values()
@@ -149,14 +144,7 @@ def find(photos: Collection, format_: str, **query: Any) -> None:
 @click.option(
     "--facet", multiple=True, metavar="NAME=VALUE", help="A facet's value, as in shoot=2024/rome."
 )
-@click.option(
-    "--weight",
-    "weights",
-    multiple=True,
-    metavar="KIND=N",
-    callback=_weights,
-    help="How much one kind of input counts, as in image=2.",
-)
+@options.named("--weight", "weights", "KIND=N", "How much a kind of input counts: image=2.", float)
 @click.option(
     "--find",
     type=click.Choice(["terms", "images", "regions", "facets"]),
@@ -198,10 +186,10 @@ def explain(photos: Collection, image: str, term: str, format_: str, picture: Pa
     if format_ == "table":
         for row, each in zip(rows, why.evidence[:EXPLAINED_IMAGES]):
             ends = [(p.region.rpartition("#")[2], p.match.rpartition("#")[2]) for p in each.pairs]
-            row["image"] = each.image or f"(the term's {each.kind})"
+            row["image"] = each.image or f"({each.attribute if each.kind != 'name' else 'name'})"
             row["pairs"] = [f"#{ours} to #{theirs}" for ours, theirs in ends]
         rows = rows[:EXPLAINED_IMAGES]
-    emit(rows, format_, ["image", "share", "fraction", "pairs"])
+    emit(rows, format_, ["image", "share", "fraction", "pairs", "reason"])
     if picture:
         why.save(picture)
 

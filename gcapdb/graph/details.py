@@ -134,6 +134,11 @@ class Details:
         return {TIME: seconds[:, None], **dict(sorted(self.numbers.items()))}
 
     @cached_property
+    def texts(self) -> set[str]:
+        """The names of the attributes that are words."""
+        return {name for name, _ in self.words.values}
+
+    @cached_property
     def is_shoot(self) -> np.ndarray:
         return _are_shoots(self.facets)
 

@@ -1,15 +1,16 @@
-"""Stored images by their terms, names, folders and capture times."""
+"""Stored images by their terms, names, folders, capture times and other attributes."""
 
 import fnmatch
 import os
 import re
 import unicodedata
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime
 from itertools import compress
+from numbers import Real
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,8 @@ import numpy as np
 from gcapdb.errors import InputError, require_one_of
 from gcapdb.files import absolute, image_id
 from gcapdb.graph.corpus import Corpus, Only
+from gcapdb.graph.details import words_of
+from gcapdb.graph.labels import Labels
 from gcapdb.progress import counted, log
 from gcapdb.replica.lookup import Name, stored_ids
 from gcapdb.replica.reader import Replica
@@ -24,7 +27,9 @@ from gcapdb.vocabulary import find_family, term_key
 
 Folder = str | os.PathLike[str] | None
 When = str | date | None  # '2024', '2024-05', '2024-05-01' or '2024-05-01 09:30'; or a datetime
+Facets = str | Sequence[str] | Mapping[str, str]  # as in 'camera=X100'
 
+RATING = "rating"
 _PERIOD = re.compile(r"\d{4}(-\d\d(-\d\d(T\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?)?)?", re.ASCII)
 _FIRST_MOMENT = "0001-01-01T00:00:00"
 
@@ -38,8 +43,15 @@ class Filter:
     since: When = None
     until: When = None
     among: Sequence[str] | None = None  # ids; an unknown one is passed over
+    facets: Sequence[str] = ()  # each 'name=value'. Of the values of one name, any will do
+    rating: float | None = None  # or more
+    words: str | None = None  # all of them, in any of an image's texts
 
     def __post_init__(self) -> None:
+        if not isinstance(self.rating, Real | None):
+            raise InputError(f"`rating` must be a number of stars, not {self.rating!r}")
+        if not (self.words is None or (isinstance(self.words, str) and words_of(self.words))):
+            raise InputError(f"`words` must be some words, not {self.words!r}")
         if self.only is not None:
             require_one_of(self.only, ("tagged", "untagged"), "value of `only`")
         if not isinstance(self.under, str | os.PathLike | None):
@@ -61,7 +73,7 @@ class Filter:
         return self.narrowed(passing, corpus, root)
 
     def narrowed(self, passing: np.ndarray, corpus: Corpus, root: str | None) -> np.ndarray:
-        """This mask, by ids, by folder and by date."""
+        """This mask, by ids, by folder, by attributes and by date."""
         if self.among is not None:
             listed = _listed(corpus.ids, self.among)
             if self.among and not listed.any():
@@ -74,6 +86,8 @@ class Filter:
             if not inside.any():
                 raise InputError(f"{os.fspath(self.under)}: no stored image is in this folder")
             passing = passing & inside
+        for having in self._by_attributes(corpus):
+            passing = passing & having
         since, until = self._periods()
         if since or until:
             times = corpus.details.taken
@@ -84,8 +98,40 @@ class Filter:
             passing = passing & dated & (times >= since.encode()) & (times < f"{until}~".encode())
         return passing
 
+    def _by_attributes(self, corpus: Corpus) -> Iterator[np.ndarray]:
+        facets = corpus.facets
+        chosen = [column for text in self.facets for column in find_facet(facets, text)]
+        for name in {facets.values[column][0] for column in chosen}:
+            yield _having(facets, [n for n in chosen if facets.values[n][0] == name])
+        if self.rating is not None and self.rating > 0:
+            stars = ((n, x) for n, (name, x) in enumerate(facets.values) if name == RATING)
+            rated = _having(
+                facets, [n for n, x in stars if x.isdecimal() and int(x) >= self.rating]
+            )
+            numbers = corpus.details.numbers.get(RATING, np.zeros((1, 1)))
+            yield rated | (numbers[:, 0] >= self.rating)
+        yield from mentions(corpus, self.words or "")
+
     def _periods(self) -> tuple[str, str]:
         return _period(self.since, "since"), _period(self.until, "until")
+
+
+def find_facet(facets: Labels, text: str) -> list[int]:
+    """The positions of the values that 'name=value' spells in any letter case, the exact first."""
+    name, _, value = (part.strip() for part in str(text).partition("="))
+    require_one_of(name, sorted({name for name, _ in facets.values}), "facet")
+    values = [its for each, its in facets.values if each == name]
+    if not (spelt := [its for its in values if term_key(its) == term_key(value)]):
+        require_one_of(value, values, name)
+    return [facets.position[name, its] for its in sorted(spelt, key=value.__ne__)]
+
+
+def mentions(corpus: Corpus, text: str) -> Iterator[np.ndarray]:
+    """For each of these words, which images have it in a caption or in another text."""
+    words = corpus.details.words
+    for word in dict.fromkeys(words_of(text)):
+        pairs = ((name, word) for name in corpus.details.texts)
+        yield _having(words, [words.position[pair] for pair in pairs if pair in words.position])
 
 
 def _listed(ids: Sequence[str], some: Iterable[str]) -> np.ndarray:
@@ -202,14 +248,14 @@ def find_images(
     passing = np.ones(len(corpus), bool)
     passing[corpus.pairs[:, 1]] = pairs
     for term in terms:
-        passing &= _having(corpus, _family(corpus, term))
+        passing &= _having(corpus.labels, _family(corpus, term))
     for term in without:
-        passing &= ~_having(corpus, _family(corpus, term))
+        passing &= ~_having(corpus.labels, _family(corpus, term))
     if filter_.only:
         # Unlike the walk, a person takes an image with only a name or an event for tagged.
         blanket = {key for key, record in corpus.vocabulary.items() if record.scope == "blanket"}
         telling = [n for n, key in enumerate(corpus.keys) if key not in blanket]
-        passing &= _having(corpus, telling) == (filter_.only == "tagged")
+        passing &= _having(corpus.labels, telling) == (filter_.only == "tagged")
     if name is not None:
         passing[passing] = _named(compress(corpus.ids, passing), name)
     return filter_.narrowed(passing, corpus, root)
@@ -239,9 +285,9 @@ def _family(corpus: Corpus, term: str) -> list[int]:
         return []
 
 
-def _having(corpus: Corpus, terms: list[int]) -> np.ndarray:
-    having = np.zeros(len(corpus), bool)
-    having[corpus.labels.by_value[terms].indices] = True
+def _having(labels: Labels, columns: list[int]) -> np.ndarray:
+    having = np.zeros(labels.members.shape[0], bool)
+    having[labels.by_value[columns].indices] = True
     return having
 
 

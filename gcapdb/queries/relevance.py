@@ -123,12 +123,21 @@ class TermPart:
 @dataclass(frozen=True, eq=False)
 class TextPart:
     graph: Graph
-    vector: np.ndarray
+    vector: np.ndarray | None  # None without a text model
+    said: np.ndarray | None = None  # words × images: those that have it in a caption or the like
 
     def start(self) -> Start:
         return _start_at_best(self.images())
 
     def images(self) -> np.ndarray:
+        """An image whose texts have all the words comes before any that only looks right."""
+        seen = self._by_picture() if self.vector is not None else np.zeros(len(self.graph.corpus))
+        if self.said is None or not self.said.any():
+            return seen
+        rarity = np.log((1 + len(seen)) / self.said.sum(axis=1).clip(min=1))
+        return (seen + (rarity @ self.said / rarity.sum()) ** 2) / 2
+
+    def _by_picture(self) -> np.ndarray:
         scenes, relevance = self.graph.corpus.layers[SCENE], np.zeros(len(self.graph.corpus))
         assert scenes.joint is not None
         with one_thread():  # or its threads would spin on, and slow the next text's model down

@@ -15,7 +15,7 @@ from gcapdb.graph.graph import Graph
 from gcapdb.graph.index import Cells, Index, nearest
 from gcapdb.graph.vectors import by_row
 from gcapdb.images import SCENE, Box
-from gcapdb.queries.find import Filter
+from gcapdb.queries.find import Filter, find_facet, mentions
 from gcapdb.queries.inputs import Inputs, Picture
 from gcapdb.queries.relevance import (
     FLOOR,
@@ -261,7 +261,10 @@ def _parts(inputs: Inputs, graph: Graph, query: Query) -> list[tuple[str, Part]]
         *(("text", _text(inputs.replica, graph, text)) for text in query.texts),
         *(("image", part) for part in images),
         *(("region", _region(graph, region)) for region in query.regions),
-        *(("facet", _facet(graph, facet)) for facet in query.facets),
+        *(
+            ("facet", FacetPart(graph, find_facet(corpus.facets, facet)[0]))
+            for facet in query.facets
+        ),
     ]
 
 
@@ -269,12 +272,15 @@ def _text(replica: Replica, graph: Graph, text: str) -> TextPart:
     if not (isinstance(text, str) and text.strip()):
         raise InputError(f"`text` must be some words, not {text!r}")
     words, scenes = replica.words(graph.settings.features), graph.corpus.layers.get(SCENE)
+    said = np.array(list(mentions(graph.corpus, text)), bool).reshape(-1, len(graph.corpus))
     if words is None or scenes is None or scenes.joint is None:
+        if said.any():
+            return TextPart(graph, None, said)
         raise InputError(
             "a search by words takes image files with the features 'siglip2'. "
             "Rebuild with `features='siglip2'` to get them."
         )
-    return TextPart(graph, words.search(text))
+    return TextPart(graph, words.search(text), said)
 
 
 def _region(graph: Graph, region: str) -> RegionPart:
@@ -287,14 +293,6 @@ def _region(graph: Graph, region: str) -> RegionPart:
     raise InputError(
         f"{region!r} is not a region in this collection; its id is '<image id>#<number>'"
     )
-
-
-def _facet(graph: Graph, text: str) -> FacetPart:
-    facets, (facet, _, value) = graph.corpus.facets, str(text).partition("=")
-    if (facet, value) not in facets.position:
-        require_one_of(facet, sorted({name for name, _ in facets.values}), "facet")
-        require_one_of(value, [its for name, its in facets.values if name == facet], f"{facet}")
-    return FacetPart(graph, facets.position[facet, value])
 
 
 def _joined(parts: Sequence[Part]) -> Start:
