@@ -255,9 +255,9 @@ class Collection:
         overrides = Overrides(None, features, k, restart, modalities, weights)
         if isinstance(weights, Mapping):
             graph = self._replica.graph()
-            known = sorted({*graph.attribute_names, *graph.settings.weights, *(facets or ())})
+            names = sorted({*graph.attribute_names, *graph.settings.weights, *(facets or ())})
             for name in weights:
-                require_one_of(name, known, "attribute")
+                require_one_of(name, names, "attribute")
         if features is None:
             if skip_missing or scheduler is not None:
                 raise InputError("`skip_missing` and `scheduler` go with `features`")

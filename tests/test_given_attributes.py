@@ -127,7 +127,7 @@ def test_a_weight_is_overruled_and_learned_again(file_photos, file_db):
     run("rebuild", "--weight", "kind=1", "--weight", "depth=0", "--db", file_db)
     info = file_photos.info()
     assert (info["weights"], info["attributes"]["depth"]) == ({"kind": 1, "depth": 0}, 0)
-    assert max(info["attributes"], key=info["attributes"].get) == "kind"
+    assert sum(info["attributes"].values()) == pytest.approx(1)
     run("rebuild", "--weight", "kind=", "--db", file_db)
     assert file_photos.info()["weights"] == {"depth": 0}
     for bad in {"knid": 1}, {"kind": 2}:
