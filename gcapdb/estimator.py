@@ -37,8 +37,8 @@ class GCap:
     `X` has an entry for each image: a matrix with a row for each region, one vector, or a
     dictionary of those by modality. An entry may also be a collection's row, with `regions` and
     attributes. In a DataFrame that is not all numbers, a column of arrays is a modality, and one of
-    numbers, texts or times is an attribute. `y` has a list of terms for each image, or one term, or it is
-    a matrix of 0 and 1. Terms are texts or integers.
+    numbers, texts or times is an attribute. `y` has a list of terms for each image, or one term, or
+    it is a matrix of 0 and 1. Terms are texts or integers.
 
     `preset`, `k`, `restart` and `modalities` are as for `Collection.add`, and `exact` as for
     `caption`. `predict` gives `top` terms, by default as many as a tagged image has on average.
@@ -242,7 +242,7 @@ def _row(cells: dict[Any, Any]) -> dict[str, Any]:
     """A frame's row as a collection's. A text is a category and words, and the tags tell which."""
     row: dict[str, Any] = {"regions": {}, "facets": {}, "numbers": {}, "words": {}}
     for name, cell in cells.items():
-        if memory.is_missing(cell):
+        if is_missing(cell):
             continue
         if name == "regions" or (name in row and isinstance(cell, Mapping)):
             row[name] |= cell if isinstance(cell, Mapping) else {REGION: cell}
