@@ -9,6 +9,7 @@ Here, the shipped weights are replaced by those that were fitted without the lib
 import argparse
 import csv
 import json
+import logging
 import os
 import random
 import subprocess
@@ -247,6 +248,7 @@ def _table(data: Path, released: Path, title: str) -> Iterator[dict]:
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--run"]:
+        logging.getLogger("gcapdb").setLevel(logging.ERROR)  # owners misspell terms
         _ = gcapdb.Collection  # which imports the graph
         print(json.dumps(run(Path(sys.argv[2]), *sys.argv[3:])))
         sys.exit()

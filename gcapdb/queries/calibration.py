@@ -27,6 +27,7 @@ from gcapdb.limits import FEWEST_TAGGED
 
 ENOUGH_IMAGES = 800
 FOLDS = 5
+ANEW = 2  # one in this many shoots is held out whole
 CANDIDATES = 25  # terms for each image; the rest are too unlikely to matter
 THIN = 0.8  # below this mean c, tags are thin
 TYPED_PRIOR = 1.0  # guesses' worth of belief that every true term is typed
@@ -41,6 +42,7 @@ class Scores:
     values: np.ndarray  # the walk's
     votes: np.ndarray
     by_attributes: np.ndarray  # the part of the walk that left by them, and not by the vectors
+    attributed: np.ndarray  # the part of each score that came by them
     names: np.ndarray  # the log of the factor by which the name raises the odds
     frequency: np.ndarray  # for each term, the share of tagged images that have it
     distance: np.ndarray  # for each image, to the nearest tagged one
@@ -64,6 +66,7 @@ class Scores:
             values,
             walked.votes,
             1 - walked.mixture.kept if walked.mixture else np.zeros(values.shape),
+            walked.mixture.added / (walked.votes + 1e-30) if walked.mixture else 0 * values,
             names,
             np.maximum(corpus.frequency, 1) / max(len(corpus.core_images), 1),
             nearest_distances(graph, queries, links),
@@ -163,7 +166,11 @@ def require_enough_tags(corpus: Corpus) -> None:
 def hold_out(model: Graph, raw: Corpus, *, every_image: bool) -> Iterator[HeldOut]:
     """Fold by fold, until every image has been scored, or enough to calibrate on."""
     column, done = {key: n for n, key in enumerate(raw.keys)}, 0
-    for held in split(raw.core_images, near_duplicates(model), folds=FOLDS):
+    groups = near_duplicates(model)
+    if not every_image:  # so that some are asked about as next week's shoot will be
+        whole = model.weights.tagged.shoots[:, ::ANEW].tocoo()
+        groups[whole.row] = len(model.corpus) + whole.col
+    for held in split(raw.core_images, groups, folds=FOLDS):
         graph = graph_without(held, raw, model)
         held = held if every_image else sample(held, 2 * ENOUGH_IMAGES)
         terms = np.array([column[key] for key in graph.corpus.keys])

@@ -50,11 +50,13 @@ class ConfidenceModel:
         scores = Scores.of(self.graph, queries, links, images)
         values, familiarity = np.zeros(scores.values.shape), np.ones(len(images))
         if self.calibration:
-            rows, terms = pairs = scores.candidates()
+            rows, _ = pairs = scores.candidates()
             values[pairs] = self.calibration(scores.features(*pairs))
             familiarity = np.where(queries.core, 1, np.interp(scores.distance, *self._familiarity))
             # A name that matches speaks for an unfamiliar image, and one that does not against it.
-            values[pairs] *= expit(logit(familiarity[rows]) + scores.names[rows, terms].clip(-4, 4))
+            doubt = expit(-logit(familiarity[rows]) - scores.names[pairs].clip(-4, 4))
+            # Its time and place hold whatever it shows, so the doubt fades where attributes speak.
+            values[pairs] *= 1 - doubt * (1 - scores.attributed[pairs]) ** 2
         elif self.guess:
             values = scores.values / np.maximum(scores.values.sum(axis=1, keepdims=True), 1e-300)
         new = corpus.learned & (corpus.frequency == 0)
