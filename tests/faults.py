@@ -6,6 +6,7 @@
 import multiprocessing
 import os
 import random
+import shutil
 import signal
 import sys
 import tempfile
@@ -19,7 +20,7 @@ import psutil
 import pytest
 from made_up import COLOURS, Palette, draw, random_rows
 from ports import free_port
-from released import FORMAT_1, answers, restore
+from released import FORMAT_1, FORMAT_2, answers, restore
 
 import gcapdb
 from gcapdb.local_neo4j import LocalServer, local_password
@@ -40,6 +41,7 @@ JOBS = [
     "rebuild",
     "copy",
     "migration",
+    "migrating add",
     "rename",
     "undo",
     "publish",
@@ -48,7 +50,7 @@ JOBS = [
     "embed",
 ]
 WRITING = {"write-xmp": 60, "embed": 3}  # how many files each writes
-EXPECTED = answers(FORMAT_1)
+EXPECTED = {"migration": answers(FORMAT_1), "migrating add": answers(FORMAT_2)}
 # A server process that has the imports done starts each victim at once.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["gcapdb.collection", "gcapdb.store.neo4j", "gcapdb.local_neo4j"])
@@ -65,6 +67,9 @@ def album(folder):
 def prepare(job, db, folder, by_hand):
     if job == "migration":
         restore(FORMAT_1, db, by_hand)
+    elif job == "migrating add":
+        restore(FORMAT_2, db, by_hand)
+        shutil.unpack_archive(FORMAT_2 / "photos.zip", folder)
     elif job == "move":
         with gcapdb.open(db, extractor=Palette(2)) as photos:
             photos.add(album(folder.parent), BASE)
@@ -86,9 +91,13 @@ def prepare(job, db, folder, by_hand):
 
 def perform(job, db, folder):
     location = folder / "original.gcap" if job == "copy" else db
-    with gcapdb.open(location, extractor=Palette(3) if job == "move" else None) as photos:
+    extractor = {"move": Palette(3), "migrating add": Palette(2)}.get(job)
+    with gcapdb.open(location, extractor=extractor) as photos:
         if job == "copy":
             photos.copy(db)
+        elif job == "migrating add":
+            photos.add(folder / "photos", root=folder / "photos")
+            assert photos.count(facet="shape=landscape") and not extractor.calls
         elif job == "move":
             photos.rebuild(features="palette 3")
         elif job in WRITING:
@@ -177,12 +186,16 @@ def assert_published_whole(db):
     assert_whole(db)
 
 
-def assert_kept_whole(db):
-    """The collection of format 1, wholly before its first write or wholly after it."""
+def assert_kept_whole(expected, db):
+    """The collection of an earlier format, wholly before its first write or wholly after it."""
     with gcapdb.open(db) as photos:
         assert photos.check() == []
-        assert [row["tags"] for row in photos.export()] == [r["tags"] for r in EXPECTED["export"]]
-        assert photos.info()["format"] == 1 + ("new" in [term.term for term in photos.terms()])
+        assert [row["tags"] for row in photos.export()] == [r["tags"] for r in expected["export"]]
+        shaped = any(
+            "shape" in i.attributes["facets"] for i in photos.images(*photos.find()).values()
+        )
+        written = shaped or "new" in [term.term for term in photos.terms()]
+        assert (photos.info()["format"] == 3) == written
 
 
 def assert_one_space(db):
@@ -211,7 +224,7 @@ ASSERTIONS = {
     # These keep the scaling of more or fewer images than are stored.
     **dict.fromkeys(["add", "remove"], partial(assert_whole, drift=0.1)),
     "copy": partial(assert_whole, faults=[UNFINISHED_COPY], drift=0.1),
-    "migration": assert_kept_whole,
+    **{job: partial(assert_kept_whole, expected) for job, expected in EXPECTED.items()},
     **dict.fromkeys(["rename", "undo"], undo_and_assert_whole),
     "publish": assert_published_whole,
     "move": assert_one_space,
@@ -224,7 +237,7 @@ class Trials:
 
     def run(self, job, seed, blow="kill"):
         """Tells whether the blow came before the job had ended."""
-        queries = [EXPECTED["query"]] if job == "migration" else QUERIES
+        queries = [EXPECTED[job]["query"]] if job in EXPECTED else QUERIES
         if job not in self.undisturbed:
             db, process, _ = self._start(job)
             began = time.monotonic()

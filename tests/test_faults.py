@@ -27,6 +27,7 @@ def test_a_killed_job_on_a_file_loses_nothing_and_a_rerun_finishes_it(job, tmp_p
         ("add", "kill"),
         ("copy", "kill"),
         ("migration", "kill"),
+        ("migrating add", "kill"),
         ("move", "kill"),
         ("rebuild", "restart"),
     ],
