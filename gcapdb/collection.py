@@ -98,6 +98,11 @@ class Collection:
         """A token that changes with every write but `publish`, by any client."""
         return self._replica.header().revision
 
+    @property
+    def uuid(self) -> str:
+        """Tells this collection from any other that is, or was, at its location."""
+        return self._replica.header().uuid
+
     def close(self) -> None:
         self._store.close()
 
@@ -556,6 +561,10 @@ class Collection:
     def images(self, *ids: str) -> dict[str, StoredImage]:
         """What is stored of the images with these ids. An unknown id is left out."""
         return lookup.stored_images(self._replica, _texts(ids))
+
+    def arrivals(self, after: float = 0) -> dict[str, float]:
+        """By id, the Unix time at which each image was added, if that is known and later."""
+        return self._store.added_after(after)
 
     def regions(self, image: Picture) -> list[Region]:
         """The regions of a stored or a new image, in the order of their numbers."""

@@ -1,5 +1,6 @@
 """The quick half of adding a batch: merging it with the stored records, under the write lock."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -148,7 +149,8 @@ class Storer:
         in_file = file.with_shape(facts.width, facts.height) if file else None
         image = with_attributes(old, attributes_of(item), in_file)
         clock = file.taken if file else old.clock
-        image = replace(image, id=entry.id, facts=facts, pair=pair, clock=clock)
+        added = entry.stored.added if entry.stored else time.time()
+        image = replace(image, id=entry.id, facts=facts, pair=pair, clock=clock, added=added)
         if entry.adds_modalities:
             given = {*old.given, *(region.modality for region in entry.regions or ())}
             image = replace(image, given=tuple(sorted(given)))

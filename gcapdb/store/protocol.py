@@ -99,6 +99,7 @@ class ImageRecord:
     serial: str | None = None  # a token by which the undo log finds it after a move
     given: tuple[str, ...] = ()  # the modalities that rows have added to its file's
     pair: str | None = None  # the id of the other file of a RAW+JPEG pair
+    added: float | None = field(default=None, compare=False)  # in Unix time; None before format 3
     # The revision that gave it its regions, or None in format 1. The store sets it.
     stamp: str | None = field(default=None, compare=False)
 
@@ -298,6 +299,9 @@ class Store(Protocol):
 
     def ids(self) -> list[str]:
         """Of all images."""
+
+    def added_after(self, time: float) -> dict[str, float]:
+        """By id, when each image was added, if that is known and later."""
 
     def ids_with(self, digests: Sequence[str]) -> list[str]:
         """The images that have one of these as their digest or their fingerprint."""

@@ -150,6 +150,9 @@ class Neo4jStore:
             if len(page[0][0]) < IDS_PER_READ:
                 return ids
 
+    def added_after(self, time: float) -> dict[str, float]:
+        return dict(self._connection.read(queries.ADDED_AFTER, time=time)[0][0])
+
     def ids_with(self, digests: Sequence[str]) -> list[str]:
         return self._connection.read(queries.IDS_WITH, digests=list(digests))[0][0]
 
@@ -231,6 +234,7 @@ def _image(row: list[Any], lexicon: Callable[[], Lexicon]) -> ImageRecord:
         numbers={str(name): number for name, _, number in attributes if number is not None},
         words={str(name): text for name, text, _ in attributes if text},
         given=tuple(node["given"] or ()),
+        added=node["gcapdb_added"],
         **{name: node[name] for name in ("serial", "pair", "stamp")},
     )
     return with_history(image, node, lexicon)

@@ -260,6 +260,7 @@ def _properties(image: ImageRecord) -> dict[str, Any]:
         "serial": image.serial,
         "given": image.given or None,
         "pair": image.pair,
+        "gcapdb_added": image.added,
     }
 
 

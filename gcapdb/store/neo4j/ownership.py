@@ -23,6 +23,7 @@ def _names(record: type) -> list[str]:
 BOOKKEEPING = [
     "id",
     "listed",
+    "gcapdb_added",
     "gcapdb_history",
     "serial",
     "given",

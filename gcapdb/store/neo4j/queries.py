@@ -17,6 +17,7 @@ SCHEMA = [
     "CREATE INDEX gcapdb_term_name IF NOT EXISTS FOR (n:Term) ON (n.name)",
     "CREATE INDEX gcapdb_image_digest IF NOT EXISTS FOR (n:Image) ON (n.digest)",
     "CREATE INDEX gcapdb_image_fingerprint IF NOT EXISTS FOR (n:Image) ON (n.fingerprint)",
+    "CREATE INDEX gcapdb_image_added IF NOT EXISTS FOR (n:Image) ON (n.gcapdb_added)",
     "CREATE INDEX gcapdb_archived IF NOT EXISTS FOR (n:Archived) ON (n.application, n.key)",
     # No constraint, which would bind other people's Facet nodes too.
     "CREATE INDEX gcapdb_facet IF NOT EXISTS FOR (n:Facet) ON (n.application, n.name, n.value)",
@@ -272,6 +273,8 @@ AWAIT_VECTOR_INDEX = f"CALL db.awaitIndex('{VECTOR_INDEX}', 86400)"
 
 IDS = f"""MATCH (i:Image) WHERE i.id IS :: STRING NOT NULL AND {own.image("i")} AND i.id > $after
     WITH i.id AS id ORDER BY id LIMIT $size RETURN collect(id)"""
+ADDED_AFTER = f"""MATCH (i:Image) WHERE i.gcapdb_added > $time AND {own.image("i")}
+    RETURN collect([i.id, i.gcapdb_added])"""
 IDS_WITH = f"""
     UNWIND $digests AS digest CALL (digest) {{
         MATCH (i:Image {{digest: digest}}) RETURN i

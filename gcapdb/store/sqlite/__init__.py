@@ -115,6 +115,10 @@ class SqliteStore:
     def ids(self) -> list[str]:
         return [id_ for (id_,) in self._file.rows("SELECT id FROM images")]
 
+    def added_after(self, time: float) -> dict[str, float]:
+        query = f"SELECT id, gcapdb_added FROM images WHERE gcapdb_added > {time:.17g}"
+        return dict(self._file.rows(query)) if self._is_migrated(3) else {}
+
     def ids_with(self, digests: Sequence[str]) -> list[str]:
         columns = ["digest", "fingerprint"] if self._is_migrated() else ["digest"]
         rows = (self._file.rows("SELECT id FROM images", column, digests) for column in columns)
@@ -174,8 +178,8 @@ class SqliteStore:
                 self._mirror = None
         self._file.close()
 
-    def _is_migrated(self) -> bool:
-        return next(self._file.rows("PRAGMA user_version"), (1,))[0] > 1
+    def _is_migrated(self, to: int = 2) -> bool:
+        return next(self._file.rows("PRAGMA user_version"), (1,))[0] >= to
 
 
 def _image(row: dict[str, Any], lexicon: Callable[[], Lexicon]) -> ImageRecord:
@@ -191,6 +195,7 @@ def _image(row: dict[str, Any], lexicon: Callable[[], Lexicon]) -> ImageRecord:
         serial=row.get("serial"),
         given=tuple(loaded("given")),
         pair=row.get("pair"),
+        added=row.get("gcapdb_added"),
         stamp=row.get("stamp"),
     )
     return with_history(image, row, lexicon)

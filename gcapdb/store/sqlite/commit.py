@@ -89,6 +89,7 @@ def _image_row(image: ImageRecord) -> dict[str, Any]:
         "listed": _json(image.listed),
         "serial": image.serial,
         "pair": image.pair,
+        "gcapdb_added": image.added,
         "gcapdb_history": history_text(image),
         **dict.fromkeys(FORMAT_2_FIELDS),
     }

@@ -3,5 +3,8 @@
 ALTER TABLE images ADD gcapdb_history TEXT;
 ALTER TABLE images ADD numbers TEXT;
 ALTER TABLE images ADD words TEXT;
+ALTER TABLE images ADD gcapdb_added REAL;
+
+CREATE INDEX images_by_added ON images (gcapdb_added);
 
 PRAGMA user_version = 3;
