@@ -582,14 +582,16 @@ class Collection:
 
     def thumbnail(self, image: Picture, *, side: int = 480) -> bytes | None:
         """A JPEG of a stored image, by its id, or of one in memory; None if there is no picture."""
-        from gcapdb.media.draw import cached_jpeg, jpeg
+        from gcapdb.media.draw import cached_jpeg, jpeg, kept_small
 
         if memory.is_pixels(image):
             return jpeg(memory.as_image(image), side=side)
         if memory.is_file(image):
             return jpeg(cast("Pixels", image), side=side)
-        path = lookup.file_of(self._replica, str(image))
-        return cached_jpeg(path, side) if path else None
+        if path := lookup.file_of(self._replica, str(image)):
+            return cached_jpeg(path, side)
+        facts = [each.facts for each in lookup.records(self._replica, [str(image)]).values()]
+        return next((kept_small((x.fingerprint, x.turn)) for x in facts if x.fingerprint), None)
 
     def terms(self, *names: str) -> list[Term]:
         """The terms that these names spell, or the whole vocabulary."""

@@ -10,6 +10,7 @@ from gcapdb.errors import InputError, closest, require_one_of
 from gcapdb.features.dask import Cluster
 from gcapdb.features.extraction import Extraction, extract_items, on_all_cores
 from gcapdb.images import Problem
+from gcapdb.media.draw import keep_small
 from gcapdb.replica.session import Session
 from gcapdb.settings import Overrides
 
@@ -130,6 +131,7 @@ class Examiner:
                     entry.facts = replace(
                         entry.facts, width=found.width, height=found.height, sketch=found.sketch
                     )
+                    keep_small((entry.facts.fingerprint, entry.facts.turn), found.small)
 
     def _fail(self, entry: Entry, error: InputError) -> None:
         entry.failed = True

@@ -29,6 +29,7 @@ class Extracted:
     width: int | None = None
     height: int | None = None
     sketch: str | None = None
+    small: bytes = b""  # a JPEG
 
 
 class Extraction:
@@ -145,14 +146,15 @@ def _suited(
 
 def extract(extractor: Extractor, file: Pixels) -> Extracted:
     from gcapdb.media.decode import load_picture
+    from gcapdb.media.draw import small_jpeg
     from gcapdb.media.fingerprint import sketch
 
     picture = load_picture(file, extractor.side)
-    drawn = sketch(picture.image)  # first, since an extractor may change the image
+    drawn = sketch(picture.image), small_jpeg(picture.image)  # before an extractor changes it
     regions = list(extractor.extract(picture.image))
     if not all(isinstance(region, Region) for region in regions):
         raise InputError(f"the extractor {extractor.name!r} must give a list of gcapdb.Region")
-    return Extracted(regions, picture.width, picture.height, drawn)
+    return Extracted(regions, picture.width, picture.height, *drawn)
 
 
 def attempt(work: Callable[[T], R], value: T) -> R | InputError:

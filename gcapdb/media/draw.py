@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 from PIL.PngImagePlugin import PngInfo
 
 from gcapdb.errors import InputError
@@ -74,22 +74,44 @@ def _encoded(image: Image.Image, format_: str) -> bytes:
     return buffer.getvalue()
 
 
+def small_jpeg(upright: Image.Image) -> bytes:
+    return _encoded(ImageOps.contain(upright, (SIDE, SIDE)), "JPEG")
+
+
+def keep_small(picture: object, data: bytes) -> None:
+    """For when its file is out of reach. `picture` is what tells it from all others."""
+    _write(_cache_file("pictures", picture), data)
+
+
+def kept_small(picture: object) -> bytes | None:
+    with suppress(OSError):
+        return _cache_file("pictures", picture).read_bytes()
+    return None
+
+
 def cached_jpeg(path: Path, side: int) -> bytes | None:
     """A thumbnail, kept on disk under a name for the state of the file."""
     try:
         status = path.stat()
     except OSError:
         return None
-    key = ascii((str(path), status.st_size, status.st_mtime_ns, side))
-    cached = cache_folder("thumbnails") / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.jpg"
+    cached = _cache_file("thumbnails", (str(path), status.st_size, status.st_mtime_ns, side))
     with suppress(OSError):
         return cached.read_bytes()
     if data := jpeg(path, side=side):
         if next(_cached) % EVICT_EVERY == 0:
             evict()
-        with suppress(OSError), replacing(cached) as file:  # a full cache only costs time
-            file.write(data)
+        _write(cached, data)
     return data
+
+
+def _cache_file(folder: str, key: object) -> Path:
+    return cache_folder(folder) / f"{hashlib.sha256(ascii(key).encode()).hexdigest()[:32]}.jpg"
+
+
+def _write(path: Path, data: bytes) -> None:
+    with suppress(OSError), replacing(path) as file:  # nothing depends on a cache that is full
+        file.write(data)
 
 
 def evict(room: int = CACHE_BYTES) -> None:
