@@ -434,7 +434,7 @@ class Collection:
         return [[corpus.ids[image] for image in group] for group in varied_groups(corpus, seed)]
 
     def stacks(self, *ids: str) -> list[list[str]]:
-        """These images, with the frames of a burst and both files of a pair in one list each."""
+        """The whole stack of each of these images, once: a burst's frames, and a pair's files."""
         return stacks(self._replica.graph(), _texts(ids))
 
     def explain(self, image: Picture, term: str) -> Explanation:

@@ -48,7 +48,7 @@ GROUP_SIZE = 12
 GROUPED = 10_000  # images that are put into groups, at most
 SAMPLE = 2_000  # images that the groups' centres are fitted on
 BURST_GAP = np.timedelta64(2, "s")  # from one frame to the next
-BURST_SIMILARITY = 0.2  # of a frame to the burst's first
+BURST_SIMILARITY = 0.2  # of a frame to the one before it, and to the burst's first
 
 
 @dataclass(frozen=True)
@@ -323,29 +323,43 @@ def with_places(
 
 
 def stacks(graph: Graph, ids: Sequence[str]) -> list[list[str]]:
-    """These images by burst, in the order given, each followed by the other file of its pair."""
-    corpus = graph.corpus
-    rows = [corpus.position[id_] for id_ in ids if id_ in corpus.position]
-    pairs = corpus.pairs[np.isin(corpus.pairs, rows).any(axis=1)].tolist()
-    reviewed, follower = {second: first for first, second in pairs}, dict(pairs)
-    frames = list(dict.fromkeys(reviewed.get(row, row) for row in rows))
-    burst, found = _bursts(graph, sorted(frames)), dict[int, list[str]]()
-    for frame in frames:
-        files = [frame, follower[frame]] if frame in follower else [frame]
-        found.setdefault(burst[frame], []).extend(corpus.ids[file] for file in files)
-    return list(found.values())
+    """The whole burst of each image, once. Each frame is followed by the other file of its pair."""
+    corpus, other = graph.corpus, np.full(len(graph.corpus), -1)
+    other[corpus.pairs] = corpus.pairs[:, ::-1]
+    frames = np.delete(np.arange(len(corpus)), corpus.pairs[:, 1])
+    bursts, found = dict[int, list[int]](), dict[int, list[int]]()
+    for row in (corpus.position[id_] for id_ in ids if id_ in corpus.position):
+        frame = row if other[row] < 0 or row not in corpus.pairs[:, 1] else int(other[row])
+        if frame not in bursts:
+            bursts |= _bursts(graph, frames, int(np.searchsorted(frames, frame)))
+        found[bursts[frame][0]] = bursts[frame]
+    return [[corpus.ids[n] for x in its for n in (x, other[x]) if n >= 0] for its in found.values()]
 
 
-def _bursts(graph: Graph, images: list[int]) -> dict[int, int]:
-    """For each of these ascending images, the first frame of its burst."""
-    corpus, first = graph.corpus, {image: image for image in images}
-    times = corpus.details.taken[images].astype("S19").astype("datetime64[s]")
-    for n in np.flatnonzero(abs(np.diff(times)) <= BURST_GAP):  # never where a time is missing
-        start, frame = first[images[n]], images[n + 1]
-        folders = {corpus.ids[image].rpartition("/")[0] for image in (start, frame)}
-        if len(folders) == 1 and _similarity(graph, start, frame) >= BURST_SIMILARITY:
-            first[frame] = start
-    return first
+def _bursts(graph: Graph, frames: np.ndarray, at: int) -> dict[int, list[int]]:
+    """By frame, the bursts in the run of frames that each follow the last, around this one.
+
+    The run is the same from wherever it is entered, so a burst never depends on what was asked.
+    """
+    start, end = at, at + 1
+    while start and _follows(graph, frames[start - 1], frames[start]):
+        start -= 1
+    while end < len(frames) and _follows(graph, frames[end - 1], frames[end]):
+        end += 1
+    burst, found = list[int](), {}
+    for frame in frames[start:end].tolist():
+        if burst and _similarity(graph, burst[0], frame) < BURST_SIMILARITY:
+            burst = []
+        burst.append(frame)
+        found[frame] = burst
+    return found
+
+
+def _follows(graph: Graph, *images: int) -> bool:
+    times = graph.corpus.details.taken[list(images)].astype("S19").astype("datetime64[s]")
+    folders = {graph.corpus.ids[image].rpartition("/")[0] for image in images}
+    close = len(folders) == 1 and abs(times[1] - times[0]) <= BURST_GAP  # not if a time is missing
+    return bool(close and _similarity(graph, *images) >= BURST_SIMILARITY)
 
 
 def _similarity(graph: Graph, *images: int) -> float:
