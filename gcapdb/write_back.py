@@ -44,6 +44,8 @@ class Written:
     manager: str = "default"
     added: dict[str, list[str]] = field(default_factory=dict)  # the keywords that those files gain
     removed: dict[str, list[str]] = field(default_factory=dict)  # and those that they lose
+    # The tags that leave the collection, since they were deleted from a file after the last sync.
+    untagged: dict[str, list[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ def write_back(replica: Replica, ids: Sequence[str] | None, request: Request) ->
         run.pairing.link(session)
         session.store_settings()
     problems, unseen = tuple(run.problems), tuple(run.unseen)
-    keywords = run.added, run.removed
+    keywords = run.added, run.removed, run.untagged
     return Written(run.sidecars, problems, run.embedded, unseen, settings.manager, *keywords)
 
 
@@ -115,12 +117,16 @@ class _Run:
         self.embedded: dict[str, Path] = {}
         self.added: dict[str, list[str]] = {}
         self.removed: dict[str, list[str]] = {}
+        self.untagged: dict[str, list[str]] = {}
         self.problems: list[Problem] = []
         self.unseen: list[str] = []
         self.pairing = Pairing()
 
     def write(self, images: Sequence[ImageRecord], writer: Writer | None) -> None:
         jobs = [(image, job) for image in images if (job := self.plan(image))]
+        for image, job in jobs:
+            if lost := [tag for tag in image.tags if tag not in job.after.tags]:
+                self.untagged[image.id] = lost
         if writer:
             writer.put([job.after for image, job in jobs if job.after != image])
         done = [(job, self.perform(job)) for _, job in jobs]
