@@ -215,6 +215,10 @@ class Collection:
         """Lets these terms or globs be learned, even if they name a face."""
         return self._terms_among(edit_terms.mute(self._replica, patterns, muted=False))
 
+    def distinguish_terms(self, term: str, other: str) -> None:
+        """Notes that these are two terms, so that `duplicate_terms` does not propose them."""
+        edit_terms.distinguish(self._replica, term, other)
+
     def import_terms(self, path: PathLike) -> list[Term]:
         """Adds the terms of a Lightroom keyword list, with its synonyms as aliases."""
         return self._terms_among(edit_terms.import_list(self._replica, absolute(path)))

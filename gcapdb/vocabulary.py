@@ -43,6 +43,7 @@ class TermRecord:
     scope: Scope | None = None
     unmuted: bool = False  # by a person, so that a face region does not mute it again
     category: bool = False  # a [category] of an imported keyword list, which only groups terms
+    unlike: str | None = None  # the keys of terms that a person said it is not, one a line
 
     @property
     def key(self) -> str:
@@ -51,7 +52,7 @@ class TermRecord:
     @property
     def plain(self) -> bool:
         """Whether there is nothing to record but the spelling."""
-        return self.scope is None and not self.kept
+        return self.scope is None and not (self.kept or self.unlike)
 
     @property
     def kept(self) -> bool:

@@ -214,6 +214,14 @@ def mute(replica: Replica, patterns: Sequence[str], *, muted: bool) -> set[str]:
     return chosen
 
 
+def distinguish(replica: Replica, term: str, other: str) -> None:
+    with editing(replica, f"distinguish {term!r} from {other!r}") as edit:
+        known, records = edit.stored.names, edit.stored.records
+        record, unlike = (edit.record(known[find_term(x, known, records)]) for x in (term, other))
+        keys = {*(record.unlike or "").splitlines(), unlike.key}
+        edit.set_record(replace(record, unlike="\n".join(sorted(keys))))
+
+
 def import_list(replica: Replica, path: Path) -> set[str]:
     """Adds a Lightroom keyword list's terms. A term that is a synonym there merges into its own."""
     listed = read_keyword_list(path)

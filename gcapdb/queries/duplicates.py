@@ -54,10 +54,18 @@ def duplicates(corpus: Corpus, embed: Embed | None) -> list[Duplicate]:
         "meaning": (p for p in _close(corpus, embed) if related(*p)),
     }
     numbers = [re.findall(r"\d+", " ".join(last)) for last in leaves]
+    unlike = {
+        (key, x) for key, its in corpus.vocabulary.items() for x in (its.unlike or "").splitlines()
+    }
     proposals: dict[tuple[int, int], Duplicate] = {}
     for reason, pairs in found.items():
         for a, b in pairs:
-            if numbers[a] == numbers[b] and (a, b) not in proposals:
+            keys = corpus.keys[a], corpus.keys[b]
+            if (
+                numbers[a] == numbers[b]
+                and (a, b) not in proposals
+                and not {keys, keys[::-1]} & unlike
+            ):
                 into, term = sorted((a, b), key=lambda t: (flat[t], -count[t], len(names[t])))
                 proposals[a, b] = Duplicate(names[term], names[into], reason)
     return sorted(proposals.values(), key=lambda each: (term_key(each.into), term_key(each.term)))

@@ -7,4 +7,6 @@ ALTER TABLE images ADD gcapdb_added REAL;
 
 CREATE INDEX images_by_added ON images (gcapdb_added);
 
+ALTER TABLE terms ADD unlike TEXT;
+
 PRAGMA user_version = 3;
