@@ -276,6 +276,20 @@ def test_duplicates_by_spelling(term, into, reason):
     assert duplicates(corpus, None) == ([Duplicate(term, into, reason)] if reason else [])
 
 
+def test_a_slip_needs_alike_photos_and_a_dismissed_one_stays_away(photos):
+    looks = {"grass": 0, "glass": 1, "tiger": 2, "tigre": 2, "sky": 3}
+    photos.add(
+        {"image": term, "tags": [term], "regions": [[float(n == look) for n in range(4)]]}
+        for term, look in looks.items()
+    )
+    assert photos.duplicate_terms() == (slips := [Duplicate("tigre", "tiger", "slip")])
+    photos.distinguish_terms("tiger", "tigre")
+    with gcapdb.open(photos.location) as other:
+        assert other.duplicate_terms() == photos.duplicate_terms() == []
+    photos.undo()
+    assert photos.duplicate_terms() == slips
+
+
 def test_duplicates_by_meaning_with_the_real_text_model(real_siglip2):
     terms = [
         "bike",

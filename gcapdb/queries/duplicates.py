@@ -10,12 +10,13 @@ from itertools import chain, combinations
 import numpy as np
 
 from gcapdb.errors import GcapError
-from gcapdb.graph.corpus import Corpus
+from gcapdb.graph.corpus import Corpus, sample
 from gcapdb.graph.names import Embed, subject
 from gcapdb.progress import log
 from gcapdb.vocabulary import leaf, path_name, term_key
 
 SAME_MEANING = 0.72  # a cosine; docs/vocabulary.md says how it was chosen
+SUPPORT = 0.5  # a cosine of names or photos, which 'grass' and 'glass' are far below
 SHORTEST_WORD = 4  # in a shorter one, a slip nearly always gives another word
 
 Words = tuple[str, ...]
@@ -34,7 +35,7 @@ class Duplicate:
 def duplicates(corpus: Corpus, embed: Embed | None) -> list[Duplicate]:
     """Each pair once. The term to keep is one in a hierarchy, or else the commoner."""
     names, count = corpus.terms, corpus.frequency.tolist()
-    words = list(map(_words, names))
+    words, meanings = list(map(_words, names)), _meanings(corpus, embed)
     leaves = [_words(leaf(path_name(name))) for name in names]
     flat = [whole == last for whole, last in zip(words, leaves)]
 
@@ -44,14 +45,19 @@ def duplicates(corpus: Corpus, embed: Embed | None) -> list[Duplicate]:
 
     def slip(a: int, b: int) -> bool:
         # Two short words that are both in use, like 'horse' and 'house', are both meant.
-        return _is_slip(leaves[a], leaves[b], 7 if min(count[a], count[b]) > 2 else 5)
+        if not _is_slip(leaves[a], leaves[b], 7 if min(count[a], count[b]) > 2 else 5):
+            return False
+        views = (meanings.get(a), meanings.get(b)), (_look(corpus, a), _look(corpus, b))
+        return (
+            max((x @ y for x, y in views if x is not None and y is not None), default=1) >= SUPPORT
+        )
 
     found = {
         "spelling": _sharing(words, lambda its: ["".join(its)]),
         "hierarchy": (p for p in _sharing(leaves, lambda its: ["".join(its)]) if related(*p)),
         "plural": (p for p in _sharing(leaves, _singulars) if related(*p)),
         "slip": (p for p in _sharing(leaves, _shortenings) if related(*p) and slip(*p)),
-        "meaning": (p for p in _close(corpus, embed) if related(*p)),
+        "meaning": (p for p in _close(meanings) if related(*p)),
     }
     numbers = [re.findall(r"\d+", " ".join(last)) for last in leaves]
     unlike = {
@@ -131,16 +137,28 @@ def _is_slip(one: Words, other: Words, shortest_changed: int) -> bool:
     return swapped or (short[at + 1 :] == long[at + 1 :] and len(long) >= shortest_changed)
 
 
-def _close(corpus: Corpus, embed: Embed | None) -> Pairs:
+def _look(corpus: Corpus, term: int) -> np.ndarray | None:
+    """The direction of its images' mean vector. The vectors are centred."""
+    layer, images = corpus.layers.get(corpus.modality() or ""), corpus.labels.by_value[[term]]
+    if layer is None or not len(rows := layer.rows_of(sample(images.indices, 100))):
+        return None
+    return (mean := layer.take(rows).means().mean(axis=0)) / (np.linalg.norm(mean) or 1)
+
+
+def _meanings(corpus: Corpus, embed: Embed | None) -> dict[int, np.ndarray]:
     """Of the learned terms only: to the model, one person's name or event is like another."""
-    terms = np.flatnonzero(corpus.learned)
-    if embed is None or len(terms) < 2:
-        return
+    terms = np.flatnonzero(corpus.learned).tolist()
     try:
-        vectors = embed([subject(corpus, term) for term in terms.tolist()])
+        return (
+            dict(zip(terms, embed([subject(corpus, t) for t in terms]))) if embed and terms else {}
+        )
     except GcapError as error:
         log.warning(f"Terms are compared by their spelling alone: {error}")
-        return
-    for at, term in enumerate(terms.tolist()):
+        return {}
+
+
+def _close(meanings: dict[int, np.ndarray]) -> Pairs:
+    terms, vectors = np.array(list(meanings)), np.array(list(meanings.values()))
+    for at, term in enumerate(meanings):
         close = terms[at + 1 :][vectors[at + 1 :] @ vectors[at] >= SAME_MEANING]
         yield from ((term, other) for other in close.tolist())
