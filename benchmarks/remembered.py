@@ -44,6 +44,7 @@ def _key(image: Image.Image) -> str:
 
 @contextmanager
 def _kept() -> Iterator[sqlite3.Connection]:
+    cache_folder("benchmarks").mkdir(parents=True, exist_ok=True)
     with closing(sqlite3.connect(cache_folder("benchmarks") / "regions.sqlite", 60)) as kept:
         kept.execute("PRAGMA synchronous = OFF")
         kept.execute("CREATE TABLE IF NOT EXISTS regions (pixels, modality, vector)")
