@@ -10,12 +10,13 @@ from .evaluation import Evaluation as Evaluation
 from .features import Extractor as Extractor
 from .images import Problem as Problem
 from .images import Region as Region
+from .queries.audit import Doubt as Doubt
+from .queries.audit import Report as Report
 from .queries.duplicates import Duplicate as Duplicate
 from .queries.explain import Evidence as Evidence
 from .queries.explain import Explanation as Explanation
 from .queries.explain import Pair as Pair
 from .queries.interop import LabelledMatrix as LabelledMatrix
-from .queries.suggest import Doubt as Doubt
 from .ranking import Place as Place
 from .ranking import Ranking as Ranking
 from .ranking import Scored as Scored

@@ -14,8 +14,9 @@ import numpy as np
 
 from gcapdb import adding
 from gcapdb.adding import Added
+from gcapdb.decisions import edit
 from gcapdb.decisions import terms as edit_terms
-from gcapdb.decisions.edit import Decided, Decisions, decide, lacking, tags_on
+from gcapdb.decisions.edit import Decided, Decisions, lacking, tags_on
 from gcapdb.decisions.undo import Undone, history, undo
 from gcapdb.errors import GcapError, InputError, closest, require_one_of
 from gcapdb.evaluation import Evaluation
@@ -28,6 +29,7 @@ from gcapdb.images import Pixels, Region, attributes_of, by_kind
 from gcapdb.methods import Choices, MethodOptions, named_methods
 from gcapdb.progress import Progress, ShownProgress, log
 from gcapdb.queries import caption, interop
+from gcapdb.queries.audit import Auditor, Doubt, Report
 from gcapdb.queries.duplicates import Duplicate, duplicates
 from gcapdb.queries.explain import Explanation, explain
 from gcapdb.queries.find import (
@@ -44,8 +46,9 @@ from gcapdb.queries.find import (
 )
 from gcapdb.queries.inputs import Inputs, Picture, Skipped
 from gcapdb.queries.interop import LabelledMatrix
+from gcapdb.queries.queue import queue
 from gcapdb.queries.similar import Find, Query, similar, stacks, varied_groups, with_places
-from gcapdb.queries.suggest import Doubt, Suggester
+from gcapdb.queries.suggest import Suggester
 from gcapdb.ranking import Ranking
 from gcapdb.replica import lookup
 from gcapdb.replica.lookup import Name, StoredImage
@@ -88,6 +91,7 @@ class Collection:
         self._extraction = Extraction(extractor)
         self._inputs = Inputs(self._replica, self._extraction)
         self._suggester = Suggester(self._replica)
+        self._auditor = Auditor(self._suggester)
 
     @property
     def location(self) -> str:
@@ -151,16 +155,17 @@ class Collection:
                 self._replica, extraction, sources, overrides, options, folder, prune, reread
             )
 
-    def decide(self, decisions: Decisions) -> Decided:
+    def decide(self, decisions: Decisions, *, reviewed: str | Sequence[str] = ()) -> Decided:
         """Stores a verdict for each (image id, term), all or none.
 
         A verdict is "user" (a tag), "accepted", "rejected", or None to forget the pair. Returns
         the earlier verdicts: deciding those takes the change back, as does `undo` of their `step`.
+        The images with the `reviewed` ids have all their tags afterwards, and leave the queue.
         """
         pairs = decisions if isinstance(decisions, Mapping) else [None]
         if not all(isinstance(pair, tuple) and len(_texts(pair)) == 2 for pair in pairs):
             raise InputError('decisions look like {("a.jpg", "cat"): "accepted"}')
-        return decide(self._replica, decisions)
+        return edit.decide(self._replica, decisions, _texts(_several(reviewed)))
 
     def tag(self, image: Name, *terms: str) -> int:
         """Gives a stored image these terms, which count at once and survive every sync.
@@ -176,11 +181,21 @@ class Collection:
         ids = named_ids(self._replica, [image])
         return self._decide_all(tags_on(self._store, ids, terms), REJECTED)
 
-    def accept(self, *suggestions: Ranking) -> None:
-        """Turns the terms of these suggestions into tags."""
+    def accept(self, *suggestions: Ranking, reviewed: bool = True) -> Decided:
+        """Turns the terms of these suggestions into tags.
+
+        Unless `reviewed`, they are marked as seen by nobody, and teach nothing until confirmed.
+        """
         if not all(isinstance(each, Ranking) for each in suggestions):
             raise InputError("accept takes suggestions one by one: accept(*photos.suggest())")
-        self.decide({(s.image or "", term): "accepted" for s in suggestions for term in s.ids})
+        chances = {(s.image or "", term): float(x) for s in suggestions for term, x in s}
+        if reviewed:
+            return self.decide(dict.fromkeys(chances, "accepted"))
+        return edit.accept_unreviewed(self._replica, chances)
+
+    def withdraw(self) -> int:
+        """Takes all unreviewed tags off, without rejecting them. Returns how many there were."""
+        return edit.withdraw(self._replica)
 
     def reject(self, image: Name, *terms: str) -> int:
         """Stops these terms from being suggested for an image."""
@@ -498,9 +513,43 @@ class Collection:
         found = self._suggester.candidates(graph, number, wanted, _count(top), floor)
         return with_places(self._replica, found)
 
-    def audit(self, *, top: int = 20) -> list[Doubt]:
-        """The tags most likely to be wrong, each judged by a graph built without its image."""
-        return self._suggester.audit(self._replica.tagged_graph(), _count(top))
+    def queue(
+        self,
+        *,
+        top: int = 10,
+        after: Ids = (),
+        under: Folder = None,
+        since: When = None,
+        until: When = None,
+        facet: Facets = (),
+        rating: float | None = None,
+        words: str | None = None,
+        among: Ids | None = None,
+    ) -> list[str]:
+        """The ids of the images to review next, which teach the most. It needs no tags.
+
+        For a further page, give the ids that it comes `after`.
+        """
+        graph, shown = self._replica.graph(), _ids(after) or []
+        filter_ = Filter(None, under, since, until, _ids(among), _facets(facet), rating, words)
+        wanted = filter_.mask(graph.corpus, graph.settings.root)
+        return queue(self._suggester, graph, wanted, shown, _count(top))
+
+    def audit(self, *, top: int = 20, sample: int | None = None) -> list[Doubt]:
+        """The unreviewed tags, and then those most likely to be wrong.
+
+        With `sample`, so many random unreviewed tags instead. Decide on them all, for `report`.
+        """
+        if sample is None:
+            return self._auditor.doubts(_count(top))
+        return self._auditor.draw(_count(sample, "sample"))
+
+    def report(self, *, html: PathLike | None = None) -> Report:
+        """What share of the unreviewed tags is right, by the draws of `audit(sample=...)`.
+
+        `html` names a page to write, which also shows how good the suggestions are.
+        """
+        return self._auditor.report(None if html is None else Path(html))
 
     # Reading it
 
@@ -519,6 +568,7 @@ class Collection:
         words: str | None = None,
         among: Ids | None = None,
         pairs: bool = True,
+        unreviewed: bool = False,
         after: str | None = None,
         offset: int = 0,
         limit: int | None = None,
@@ -526,13 +576,14 @@ class Collection:
         """The ids of the stored images that have every `term` and none of `without`, in order.
 
         A term stands for those below it too. `name` is a glob of the file's name or of the id.
-        Without `pairs`, the file of a RAW+JPEG pair that follows the other is left out. For one
-        page, give a `limit`, and the id that it comes `after` or an `offset`.
+        Without `pairs`, the file of a RAW+JPEG pair that follows the other is left out. With
+        `unreviewed`, only images with such a tag are found. For one page, give a `limit`, and the
+        id that it comes `after` or an `offset`.
         """
         _texts([] if after is None else [after])
         offset, limit = _count(offset, "offset", 0), limit and _count(limit, "limit", 0)
         filter_ = Filter(only, under, since, until, _ids(among), _facets(facet), rating, words)
-        ids, found = self._found(term, without, name, filter_, pairs)
+        ids, found = self._found(term, without, name, filter_, pairs, unreviewed)
         return page(ids, found, after, offset, limit)
 
     def count(
@@ -550,12 +601,13 @@ class Collection:
         words: str | None = None,
         among: Ids | None = None,
         pairs: bool = True,
+        unreviewed: bool = False,
         after: str | None = None,
     ) -> int:
         """How many images `find` would give."""
         _texts([] if after is None else [after])
         filter_ = Filter(only, under, since, until, _ids(among), _facets(facet), rating, words)
-        ids, found = self._found(term, without, name, filter_, pairs)
+        ids, found = self._found(term, without, name, filter_, pairs, unreviewed)
         return int(np.count_nonzero(found[first_after(ids, after) :]))
 
     def folders(self, under: str = "") -> dict[str, int]:
@@ -676,7 +728,7 @@ class Collection:
         words: str | None = None,
         attributes: bool = False,
     ) -> list[dict[str, Any]]:
-        """For each image, by id: `image`, `tags`, `width`, `height` and `rejected`.
+        """For each image, by id: `image`, `tags`, `width`, `height`, `rejected` and `unreviewed`.
 
         With `attributes` also `taken`, `facets`, `words` and `numbers`, which has the position.
         """
@@ -693,6 +745,7 @@ class Collection:
                 "width": i.facts.width,
                 "height": i.facts.height,
                 "rejected": i.rejected,
+                "unreviewed": list(i.unreviewed),
             }
             | ({"taken": i.facts.taken or None} | by_kind(attributes_of(i)) if attributes else {})
             for i in sorted(images, key=lambda image: image.id)
@@ -779,11 +832,11 @@ class Collection:
         interop.write_graphml(self.to_networkx(), Path(path))
 
     def _found(
-        self, term: Any, without: Any, name: str | None, filter_: Filter, pairs: bool
+        self, term: Any, without: Any, name: str | None, filter_: Filter, *flags: bool
     ) -> tuple[list[str], np.ndarray]:
         graph, terms = self._replica.graph(), (_several(term), _several(without))
         return graph.corpus.ids, find_images(
-            graph.corpus, graph.settings.root, *terms, name, filter_, pairs
+            graph.corpus, graph.settings.root, *terms, name, filter_, *flags
         )
 
     def _terms_among(self, keys: Container[str]) -> list[Term]:

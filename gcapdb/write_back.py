@@ -140,7 +140,8 @@ class _Run:
         offered = self.request.machine.get(image.id, ())
         keywords = image.keywords
         outdated = set(self._keywords(image)) != set(keywords.held)
-        changes = self._due(image), image.rejected, image.withdrawn, offered
+        unreviewed = [*image.unreviewed, *keywords.unreviewed]
+        changes = self._due(image), image.rejected, image.withdrawn, offered, unreviewed
         awaited = any([*changes, outdated, self.request.withdraw and keywords.guesses])
         if not (awaited or keywords.places or self._writes_all):
             return None
@@ -177,7 +178,8 @@ class _Run:
         """The tags that are gcapdb's to write. One that came from the file is the file's."""
         lists = (its for source, its in image.listed.items() if source != KEYWORDS)
         due = self.lexicon.terms(chain(*lists))
-        return [tag for tag in image.tags if image.verdicts[tag] != "file" or term_key(tag) in due]
+        tags = sorted(set(image.tags) - image.unreviewed.keys())
+        return [tag for tag in tags if image.verdicts[tag] != "file" or term_key(tag) in due]
 
     def _allowed(self, image: ImageRecord, names: Iterable[str]) -> list[str]:
         """Those that nobody has decided against. Of two spellings of one keyword, a tag wins."""
@@ -199,12 +201,15 @@ class _Run:
         if image.verdicts != stored.verdicts:
             self.pairing.see(image.id, path)
         held, old = self._keywords(image), image.keywords
-        earlier = [] if self.request.withdraw else map(self.lexicon.resolve, old.guesses)
-        offered = self._allowed(image, [*earlier, *self.request.machine.get(image.id, ())])
+        # A suggestion stays until it is withdrawn, and an unreviewed tag while the image has it.
+        unreviewed = [] if self.request.withdraw else list(image.unreviewed)
+        earlier = [] if self.request.withdraw else sorted({*old.guesses} - {*old.unreviewed})
+        offered = [*map(self.lexicon.resolve, earlier), *self.request.machine.get(image.id, ())]
+        offered = self._allowed(image, [*unreviewed, *offered])
         guesses = [name for key, name in by_path(offered).items() if key not in by_key(held)]
         kept = {place: self._allowed(image, hidden(old, place).values()) for place in old.places}
-        after = replace(image, keywords=replace(old, held=held, guesses=guesses))
-        job = _Job(path, places, image, after, kept)
+        new = replace(old, held=held, guesses=guesses, unreviewed=unreviewed)
+        job = _Job(path, places, image, after := replace(image, keywords=new), kept)
         return replace(job, after=_writing(after, True)) if self._differs(job) else job
 
     def _targets(self, job: _Job) -> list[str]:

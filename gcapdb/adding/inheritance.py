@@ -73,7 +73,8 @@ def is_worth_keeping(image: ImageRecord) -> bool:
     """Whether the record says more than its files do."""
     decided = any(verdict != "file" for verdict in image.verdicts.values()) or image.withdrawn
     written = set(image.keywords.held) != set(image.keywords.given)
-    return bool(decided or written or image.given_attributes or image.listed.keys() - {KEYWORDS})
+    given = image.given_attributes or image.listed.keys() - {KEYWORDS}
+    return bool(decided or image.review or written or given)
 
 
 class Inheritance:

@@ -49,8 +49,10 @@ def export(photos: Collection, format_: str, graphml: Path | None, **filters: An
     if graphml:
         photos.write_graphml(graphml)
     else:
-        more = ["taken", "facets", "numbers", "words"] * filters["attributes"]
-        emit(photos.export(**filters), format_, ["image", "tags", "width", "height", *more])
+        rows = photos.export(**filters)
+        more = ["unreviewed"] * any(row["unreviewed"] for row in rows)
+        more += ["taken", "facets", "numbers", "words"] * filters["attributes"]
+        emit(rows, format_, ["image", "tags", "width", "height", *more])
 
 
 @click.command("write-xmp")

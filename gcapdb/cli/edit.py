@@ -90,6 +90,13 @@ def reject(photos: Collection, image: str, terms: tuple[str, ...]) -> None:
 
 
 @click.command()
+@options.collection
+def withdraw(photos: Collection) -> None:
+    """Take off all the tags that were accepted unreviewed."""
+    say(f"Withdrew {counted(photos.withdraw(), 'unreviewed tag')}.")
+
+
+@click.command()
 @click.argument("images", nargs=-1, required=True, metavar="IMAGE...")
 @options.collection
 def remove(photos: Collection, images: tuple[str, ...]) -> None:
@@ -110,4 +117,4 @@ def undo(photos: Collection, format_: str) -> None:
     emit([{"undone": done.action} | counts], format_)
 
 
-COMMANDS = [add, tag, untag, reject, undo, remove]
+COMMANDS = [add, tag, untag, reject, withdraw, undo, remove]

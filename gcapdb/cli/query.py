@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict
+from collections.abc import Iterator
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,7 @@ from gcapdb.cli.output import Skips, emit, emit_captions, say
 from gcapdb.progress import counted
 
 if TYPE_CHECKING:
-    from gcapdb import Collection
+    from gcapdb import Collection, Ranking
 
 EXPLAINED_IMAGES = 10  # in a table
 EVALUATION_COLUMNS = (
@@ -82,12 +83,23 @@ def caption(
 @options.filters
 @options.facet
 @options.among
-@click.option("--accept", is_flag=True, help="Store these suggestions as tags.")
+@click.option("--term", help="Only this term, on the images that most probably lack it.")
+@click.option("--accept", is_flag=True, help="Store these suggestions as unreviewed tags.")
 def suggest(
-    photos: Collection, images: tuple[str, ...], format_: str, accept: bool, **rest: Any
+    photos: Collection,
+    images: tuple[str, ...],
+    format_: str,
+    term: str | None,
+    accept: bool,
+    **rest: Any,
 ) -> None:
     """Suggest terms for stored images, each with a confidence."""
-    every = photos.suggest(*images, reasons=True, **rest)
+    if term is not None and images:
+        raise click.UsageError("--term looks through all images. Narrow them down with --under.")
+    if term is None:
+        every = photos.suggest(*images, reasons=True, **rest)
+    else:
+        every = list(_by_image(photos.candidates(term, **rest), photos.terms(term)[0].term))
     found, empty = [each for each in every if each], [each for each in every if not each]
     if not found:
         say(f"Nothing to suggest at a confidence of {rest['min_confidence']:g} or more.")
@@ -97,23 +109,69 @@ def suggest(
     elif empty:
         say(f"{counted(len(empty))} got no suggestion. To see why, name one: gcapdb suggest IMAGE")
     if found and accept:
-        sure = [
-            (each.image or "", t) for each in found for t in each.ids if t not in each.uncalibrated
-        ]
-        photos.decide(dict.fromkeys(sure, "accepted"))
-        say(f"Accepted {counted(len(sure), 'term')} on {counted(len(dict(sure)))}.")
+        done = photos.accept(*map(_calibrated, found), reviewed=False)
+        say(f"Accepted {counted(len(done), 'term')} on {counted(len(dict(done.keys())))}.")
+        say("They count as unreviewed. To check them: gcapdb audit --sample 50")
         if any(each.uncalibrated for each in found):
             say("Uncalibrated terms were left out. Look at a few of them, and tag those.")
     emit_captions(found, format_, "confidence")
+
+
+def _calibrated(terms: Ranking) -> Ranking:
+    return replace(terms, entries=tuple(x for x in terms if x.id not in terms.uncalibrated))
+
+
+def _by_image(candidates: Ranking, term: str) -> Iterator[Ranking]:
+    for id_, confidence in candidates:
+        guessed = frozenset([term] * (id_ in candidates.uncalibrated))
+        yield gcapdb.Ranking((gcapdb.Scored(term, confidence),), id_, uncalibrated=guessed)
+
+
+@click.command()
+@options.collection
+@options.format_
+@options.top(10)
+@options.filters
+@options.facet
+def queue(photos: Collection, format_: str, **query: Any) -> None:
+    """List the images to tag next, which teach the most."""
+    if not (found := photos.queue(**query)):
+        say("Nothing is left to review.")
+    emit(({"image": id_} for id_ in found), format_, ["image"])
 
 
 @click.command()
 @options.collection
 @options.format_
 @options.top(20)
-def audit(photos: Collection, format_: str, top: int) -> None:
+@click.option(
+    "--sample",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Draw this many random unreviewed tags, for the report.",
+)
+def audit(photos: Collection, format_: str, **query: Any) -> None:
     """List the tags that are most likely to be wrong."""
-    emit(map(asdict, photos.audit(top=top)), format_, ["image", "term", "confidence"])
+    found = photos.audit(**query)
+    if query["sample"]:
+        advice = "Confirm each with tag, or take it off with untag. Then run: gcapdb report"
+        say(advice if found else "There are no unreviewed tags.")
+    marked = ["unreviewed"] * any(each.unreviewed for each in found)
+    emit(map(asdict, found), format_, ["image", "term", "confidence", *marked])
+
+
+@click.command()
+@options.collection
+@options.format_
+@click.option("--html", type=options.new_file, help="Also write a page to hand to others.")
+def report(photos: Collection, format_: str, html: Path | None) -> None:
+    """Say what share of the unreviewed tags is right."""
+    found = photos.report(html=html)
+    if found.waiting:
+        say(f"{counted(found.waiting, 'drawn tag')} had no decision yet, which may bias the share.")
+    elif found.unreviewed and not found.checked:
+        say("None was checked since the last were accepted. Run: gcapdb audit --sample 50")
+    emit([asdict(found)], format_, ["unreviewed", "checked", "right", "low", "high"])
 
 
 @click.command()
@@ -122,6 +180,7 @@ def audit(photos: Collection, format_: str, top: int) -> None:
 @click.option("--term", multiple=True, help="Has this term, or one below it.")
 @click.option("--not", "without", multiple=True, help="Has neither this term nor one below it.")
 @click.option("--name", metavar="GLOB", help="The file's name or the id, as in 'IMG_1*'.")
+@click.option("--unreviewed", is_flag=True, help="Has a tag that nobody has looked at.")
 @options.only
 @options.filters
 @options.facet
@@ -130,8 +189,12 @@ def find(photos: Collection, format_: str, **query: Any) -> None:
     found = photos.images(*photos.find(**query)).values()
     if not found:
         say("No image was found.")
-    rows = ({"image": each.image, "tags": each.tags, "taken": each.taken} for each in found)
-    emit(rows, format_, ["image", "tags", "taken"])
+    rows = [
+        {"image": x.image, "tags": x.tags, "taken": x.taken, "unreviewed": list(x.unreviewed)}
+        for x in found
+    ]
+    marked = ["unreviewed"] * any(each.unreviewed for each in found)
+    emit(rows, format_, ["image", "tags", "taken", *marked])
 
 
 @click.command()
@@ -266,4 +329,4 @@ def _value(text: str) -> Any:
         return text
 
 
-COMMANDS = [caption, suggest, audit, find, similar, explain, evaluate, cypher]
+COMMANDS = [queue, suggest, audit, report, caption, find, similar, explain, evaluate, cypher]

@@ -16,7 +16,15 @@ from gcapdb.replica.lookup import not_stored, records
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.undo_log import State, Step
 from gcapdb.replica.writer import Writer, writing
-from gcapdb.store.protocol import REJECTED, UNDO_ENTRIES, ImageRecord, Store, Verdict
+from gcapdb.store.protocol import (
+    REJECTED,
+    REVIEW,
+    UNDO_ENTRIES,
+    ImageRecord,
+    Review,
+    Store,
+    Verdict,
+)
 from gcapdb.vocabulary import (
     Lexicon,
     TermRecord,
@@ -45,7 +53,7 @@ class Edit:
     def __init__(self, writer: Writer, action: str | None) -> None:
         self.token, self.time = journal.token(), time.time_ns()
         self.archived: dict[str, ImageRecord] = {}
-        self.store = writer.store
+        self.store, self.settings = writer.store, writer.settings
         self.stored = writer.lexicon()
         self.muting = list(self.stored.muting)
         self._writer = writer
@@ -63,6 +71,20 @@ class Edit:
 
     def set_record(self, record: TermRecord) -> None:
         self._terms[record.key] = record
+
+    def images(
+        self, pairs: Iterable[tuple[str, str]], others: Iterable[str] = ()
+    ) -> dict[str, ImageRecord]:
+        """The records of these (id, term) pairs' images, and of some `others`. All must exist."""
+        images = records(self._writer.replica, ids := {*others, *(id_ for id_, _ in pairs)})
+        if gone := ids - images.keys():
+            raise not_stored(min(gone))
+        return images
+
+    def names(self, pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+        """What the collection calls the terms of these pairs."""
+        terms = dict.fromkeys(term for _, term in pairs)
+        return {term: self.record(self.stored.typed(clean_term(term))).name for term in terms}
 
     def all_images(self) -> Iterator[ImageRecord]:
         """Also the archived ones, so that they return with today's terms and follow an undo."""
@@ -122,29 +144,74 @@ class Decided(dict[tuple[str, str], Verdict | None]):
     step: str
 
 
-def decide(replica: Replica, decisions: Decisions) -> Decided:
-    """Stores the verdicts, all or none."""
+def decide(replica: Replica, decisions: Decisions, reviewed: Sequence[str] = ()) -> Decided:
+    """Stores the verdicts, all or none, and marks the `reviewed` images."""
     for verdict in decisions.values():
         if verdict is not None:
             require_one_of(verdict, VERDICTS, "verdict")
-    names = {term: clean_term(term) for _, term in decisions}
     earlier = Decided()
     with editing(replica, "decide") as edit:
         earlier.step = edit.token
-        images = records(replica, ids := {id_ for id_, _ in decisions})
-        if gone := ids - images.keys():
-            raise not_stored(min(gone))
-        edit.action = _described(decisions, images)
-        names = {term: edit.record(edit.stored.typed(name)).name for term, name in names.items()}
+        images, names = edit.images(decisions, reviewed), edit.names(decisions)
+        edit.action = _described(decisions, images, reviewed)
         said = []
         for (id_, term), verdict in decisions.items():
             name = names[term]
             said.append((images[id_], term_key(name), verdict and State(name, verdict, edit.time)))
             earlier[id_, term] = images[id_].verdicts.get(name)
+        reviews = dict(_reviews(decisions, images)) if edit.settings.preset != "paper" else {}
+        reviews |= dict.fromkeys(reviewed, "reviewed")
+        for id_, review in reviews.items():
+            if review != images[id_].review:
+                said.append((images[id_], REVIEW, review and State(REVIEW, review, edit.time)))
         edit.decide(said)
     typed = {names[term] for (_, term), verdict in decisions.items() if verdict == "user"}
     _warn_of_slips(sorted(typed), edit.stored)
     return earlier
+
+
+def _reviews(
+    decisions: Decisions, images: Mapping[str, ImageRecord]
+) -> Iterator[tuple[str, Review | None]]:
+    """A suggestion that was accepted, or a term given to many images, says nothing of other terms.
+
+    So an image that has no other tags is only begun, until it is reviewed or is tagged by itself.
+    """
+    ids, terms = {id_ for id_, _ in decisions}, {term for _, term in decisions}
+    in_bulk = len(ids) > 1 and len(decisions) == len(ids) * len(terms)
+    typed = {id_ for (id_, _), verdict in decisions.items() if verdict == "user" and not in_bulk}
+    for (id_, _), verdict in decisions.items():
+        image = images[id_]
+        if id_ in typed and image.review == "begun":
+            yield id_, None
+        elif id_ not in typed and verdict in ("user", "accepted") and not image.review:
+            yield id_, "begun" if image.tags == list(image.unreviewed) else None
+
+
+def accept_unreviewed(replica: Replica, confidences: Mapping[tuple[str, str], float]) -> Decided:
+    """Stores these terms as unreviewed tags, except where there is a verdict on them by now."""
+    earlier = Decided()
+    with editing(replica, "accept") as edit:
+        earlier.step = edit.token
+        images, names, said = edit.images(confidences), edit.names(confidences), []
+        for (id_, term), confidence in confidences.items():
+            if (name := names[term]) not in images[id_].verdicts:
+                state = State(name, "accepted", edit.time, confidence)
+                said.append((images[id_], term_key(name), state))
+                earlier[id_, term] = None
+        edit.action = f"accept {counted(len(said), 'term')} unreviewed"
+        edit.decide(said)
+    return earlier
+
+
+def withdraw(replica: Replica) -> int:
+    """Forgets every unreviewed tag, and returns how many there were."""
+    with editing(replica, "withdraw the unreviewed tags") as edit:
+        count = 0
+        for image in edit.all_images():
+            edit.set_states(image, dict.fromkeys(by_key(image.unreviewed)))
+            count += 0 if image.id in edit.archived else len(image.unreviewed)
+    return count
 
 
 def tags_on(store: Store, ids: Sequence[str], terms: Sequence[str]) -> list[tuple[str, str]]:
@@ -188,15 +255,18 @@ def _warn_of_slips(names: Iterable[str], stored: Lexicon) -> None:
                 break
 
 
-def _described(decisions: Decisions, images: Mapping[str, ImageRecord]) -> str:
+def _described(
+    decisions: Decisions, images: Mapping[str, ImageRecord], reviewed: Sequence[str]
+) -> str:
+    where = repr(min(images)) if len(images) == 1 else counted(len(images))
+    if reviewed:
+        return f"review {where}"
     verbs = {
         "untag" if verdict == REJECTED and term in images[id_].tags else VERBS[verdict]
         for (id_, term), verdict in decisions.items()
     }
-    ids, terms = {id_ for id_, _ in decisions}, {term for _, term in decisions}
     verb = min(verbs) if len(verbs) == 1 else "decide"
-    where = repr(min(ids)) if len(ids) == 1 else counted(len(ids))
-    return f"{verb} {some(sorted(terms))} on {where}"
+    return f"{verb} {some(sorted({term for _, term in decisions}))} on {where}"
 
 
 def some(names: Iterable[str]) -> str:

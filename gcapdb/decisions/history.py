@@ -3,12 +3,13 @@
 A record keeps three things apart.
 
 - *Decisions* are made in gcapdb: every verdict but "file", and `withdrawn`. Each has its time.
+  An *unreviewed* tag is a decision too, but any word from a person or a source replaces it.
 - *Sources* give terms, each in its own spelling: `listed`. The image's files are one source.
 - *Files* hold keywords: `keywords` has what people put there, and what they hold after our writing.
 
 These hold after every commit.
 
-1. A term has the verdict "file" just if a source gives it, by any alias, and no decision concerns
+1. A term has the verdict "file" just if a source gives it, by any alias, and nobody has decided on
    it. So `undo` restores decisions and aliases, and all else follows.
 2. Nothing that gcapdb wrote counts as given, and a keyword that it erased still does. So writing
    to the files changes no tag.
@@ -22,11 +23,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Literal
+from typing import Any, Literal
 
 from gcapdb.images import Attributes, attributes_of, by_kind, filled
 from gcapdb.replica.undo_log import State
-from gcapdb.store.protocol import KEYWORDS, REJECTED, ImageRecord, Verdict
+from gcapdb.store.protocol import KEYWORDS, REJECTED, REVIEW, ImageRecord
 from gcapdb.vocabulary import Lexicon, by_key, term_key
 
 WITHDRAWN: Literal["withdrawn"] = "withdrawn"
@@ -35,28 +36,34 @@ AGAINST = (REJECTED, WITHDRAWN)
 
 def states(image: ImageRecord) -> dict[str, State]:
     """By the term's key."""
-    known = chain(((name, WITHDRAWN) for name in image.withdrawn), image.verdicts.items())
+    known: list[tuple[str, Any]] = [(name, WITHDRAWN) for name in image.withdrawn]
+    known += [*image.verdicts.items(), *[(REVIEW, image.review)] * bool(image.review)]
+    unreviewed = image.unreviewed
     return {
-        (key := term_key(name)): State(name, verdict, image.decided.get(key, 0))
-        for name, verdict in known
+        (key := term_key(name)): State(name, said, image.decided.get(key, 0), unreviewed.get(name))
+        for name, said in known
     }
 
 
 def with_states(image: ImageRecord, changes: Mapping[str, State | None]) -> ImageRecord:
     """None forgets a term."""
     new = {key: state for key, state in {**states(image), **changes}.items() if state}
-    verdicts: dict[str, Verdict] = {
-        name: verdict for name, verdict, _ in new.values() if verdict != "withdrawn"
-    }
-    withdrawn = [name for name, verdict, _ in new.values() if verdict == WITHDRAWN]
-    decided = {key: state.time for key, state in new.items() if state.time}
-    return replace(image, verdicts=verdicts, withdrawn=withdrawn, decided=decided)
+    said: dict[str, Any] = {state.name: state.verdict for state in new.values()}
+    return replace(
+        image,
+        review=said.pop(REVIEW, None),
+        verdicts={name: verdict for name, verdict in said.items() if verdict != WITHDRAWN},
+        withdrawn=[name for name, verdict in said.items() if verdict == WITHDRAWN],
+        decided={key: state.time for key, state in new.items() if state.time},
+        confidences={key: x.confidence for key, x in new.items() if x.confidence is not None},
+    )
 
 
 def following_sources(image: ImageRecord, lexicon: Lexicon) -> ImageRecord:
     """Restores the first invariant."""
     known, given = states(image), lexicon.terms(chain(*image.listed.values()))
-    decided = {lexicon.key(name) for name, verdict, _ in known.values() if verdict != "file"}
+    seen = (state for state in known.values() if state.confidence is None)
+    decided = {lexicon.key(state.name) for state in seen if state.verdict != "file"}
     sourced = {key for key, state in known.items() if state.verdict == "file"}
     changes: dict[str, State | None] = dict.fromkeys(sourced - given.keys())
     for key in sorted(given.keys() - decided - sourced):
@@ -116,8 +123,8 @@ def with_attributes(
 
 def strongest(states: Iterable[State]) -> State:
     """For terms that merge. A tag wins: to reject one name of a thing is not to reject it."""
-    order = ("user", "accepted", "file", REJECTED, WITHDRAWN)
-    return min(states, key=lambda state: order.index(state.verdict))
+    order = ("user", "accepted", "file", REJECTED, WITHDRAWN, "reviewed", "begun")
+    return min(states, key=lambda x: (x.confidence is not None, order.index(x.verdict)))
 
 
 def inheriting(image: ImageRecord, others: Sequence[ImageRecord], lexicon: Lexicon) -> ImageRecord:
@@ -134,14 +141,15 @@ def inheriting(image: ImageRecord, others: Sequence[ImageRecord], lexicon: Lexic
         for state in states(other).values():
             if state.verdict != "file" and (key := lexicon.key(state.name)) not in own:
                 offered[key].append(state._replace(name=lexicon.term(state.name)))
-    changes = {key: max([strongest(its), *its], key=_time) for key, its in offered.items()}
+    changes = {key: latest([strongest(its), *its]) for key, its in offered.items()}
     image = with_attributes(replace(image, listed=listed), given)
     return following_sources(with_states(image, changes), lexicon)
 
 
 def undecided(image: ImageRecord) -> ImageRecord:
-    return replace(image, verdicts={}, withdrawn=[], decided={})
+    return with_states(image, dict.fromkeys(states(image)))
 
 
-def _time(state: State) -> int:
-    return state.time
+def latest(states: Iterable[State]) -> State:
+    """Of a person's decisions, if there are any."""
+    return max(states, key=lambda state: (state.confidence is None, state.time))

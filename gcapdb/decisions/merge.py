@@ -154,8 +154,8 @@ class _Edits:
             for key, name in lingering.items()
             if key not in given and (name in old.deleted or lexicon.key(name) in ended)
         ]
-        guessed = _without(guesses.values(), held)
-        return FileKeywords([*given.values()], [*held.values()], guessed, deleted, places)
+        lists = [*given.values()], [*held.values()], _without(guesses.values(), held), deleted
+        return FileKeywords(*lists, places, unreviewed=old.unreviewed)
 
     def _place(self, name: str, held: Held) -> Place:
         """What is new in a place is people's, unless it is a copy of what gcapdb wrote."""
@@ -228,7 +228,7 @@ class _Edits:
 def _rejecting(image: ImageRecord, edits: _Edits, lexicon: Lexicon) -> ImageRecord:
     """To delete a keyword that gcapdb wrote is to decide against it."""
     staying, tags = lexicon.terms(image.keywords.held), {path_key(tag): tag for tag in image.tags}
-    rejected = []
+    seen, rejected = by_key(image.verdicts.keys() - image.unreviewed), []
     for key, name in edits.deleted.items():
         term = lexicon.term(name)
         if term_key(term) in staying:
@@ -236,7 +236,7 @@ def _rejecting(image: ImageRecord, edits: _Edits, lexicon: Lexicon) -> ImageReco
         if key in edits.written and (tag := tags.get(path_key(term))):
             log.warning(f"{image.id}: {tag!r} was deleted from its keywords, so it is untagged.")
             rejected.append(tag)
-        elif key in edits.marked and term_key(term) not in by_key(image.verdicts):
+        elif key in edits.marked and term_key(term) not in seen:
             rejected.append(term)
     changes = {term_key(term): State(term, REJECTED, time.time_ns()) for term in rejected}
     return with_states(image, changes) if changes else image

@@ -13,7 +13,14 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from gcapdb.decisions.history import AGAINST, WITHDRAWN, following_sources, states, with_states
+from gcapdb.decisions.history import (
+    AGAINST,
+    WITHDRAWN,
+    following_sources,
+    latest,
+    states,
+    with_states,
+)
 from gcapdb.media import is_raw_name
 from gcapdb.progress import batches
 from gcapdb.replica.identity import look_alike, taken_apart
@@ -48,6 +55,8 @@ def for_partner(other: ImageRecord, state: State | None, lexicon: Lexicon) -> St
     if state and state.verdict == "file":
         given = lexicon.terms(chain(*other.listed.values()))
         return state if lexicon.key(state.name) in given else None
+    if state and state.confidence is not None:  # nobody's word, so it replaces none
+        return states(other).get(lexicon.key(state.name), state)
     return state
 
 
@@ -129,11 +138,11 @@ def _joined(first: ImageRecord, second: ImageRecord, lexicon: Lexicon) -> list[I
     is_new = (first.pair, second.pair) != (second.id, first.id)
     for key in both[0] | both[1]:
         said = [its[key] for its in both if key in its]
-        decided = (state for state in said if state.verdict != "file")
-        last = max(decided, key=lambda state: state.time, default=None)
-        agree = len(said) == 2 and said[0].verdict == said[1].verdict
+        decided = [state for state in said if state.verdict != "file"]
+        last = latest(decided) if decided else None
+        agree = len(said) == 2 and said[0].timeless[1:] == said[1].timeless[1:]
         if last and not agree and (is_new or (last.time and last.verdict != WITHDRAWN)):
-            overruled = last.verdict in AGAINST and any(x.time > last.time for x in said)
+            overruled = last.verdict in AGAINST and latest(said).time > last.time
             changes[key] = None if overruled else last
     return [
         following_sources(with_states(replace(image, pair=other.id), changes), lexicon)

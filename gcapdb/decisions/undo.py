@@ -12,10 +12,10 @@ from gcapdb.replica import archive
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.undo_log import Changes, State, Step
 from gcapdb.replica.writer import Writer, writing
-from gcapdb.store.protocol import ImageRecord, Store, Verdict
+from gcapdb.store.protocol import REVIEW, ImageRecord, Store
 from gcapdb.vocabulary import Lexicon, TermRecord
 
-_NOW: dict[Verdict | None, str] = {
+_NOW: dict[str | None, str] = {
     "file": "stays, since a source now gives it",
     "user": "stays, since it was tagged later",
     "accepted": "stays, since it was accepted later",
@@ -157,7 +157,7 @@ def _before(
 def _left(image: ImageRecord, changes: Changes) -> Iterable[Problem]:
     now = states(image)
     for key, (before, after) in changes.items():
-        if (verdict := _verdict(now.get(key))) != _verdict(before):
+        if key != REVIEW and (verdict := _verdict(now.get(key))) != _verdict(before):
             name = state.name if (state := before or after) else key
             yield Problem(image.id, f"{name!r} {_NOW[verdict]}")
 
@@ -174,5 +174,5 @@ def _restored(
     return replace(now, **{field: old for field, old in changed.items() if field not in since})
 
 
-def _verdict(state: State | None) -> Verdict | None:
+def _verdict(state: State | None) -> str | None:
     return None if state is None or state.verdict == "withdrawn" else state.verdict

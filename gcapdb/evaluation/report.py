@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Callable, Iterator, Sequence
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -20,17 +19,13 @@ Thumbnail = Callable[[str], bytes | None]
 
 def write_report(path: Path | str, evaluations: Sequence[Evaluation], thumbnail: Thumbnail) -> None:
     """`evaluations` come from one run. `thumbnail` gives JPEG bytes for an image id, or None."""
-    import jinja2
-
     floor = evaluations[0].floor
     if floor and all(each.method != floor.method for each in evaluations):
         evaluations = [*evaluations, floor]
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    template = files("gcapdb.evaluation").joinpath("report.html").read_text(encoding="utf-8")
     terms = list(zip(*(each.terms[:MOST_TERMS] for each in evaluations)))
-    page = environment.from_string(template).render(
+    write_page(
+        Path(path),
+        "report.html",
         evaluations=evaluations,
         measures=MEASURES,
         confidence=CONFIDENCE,
@@ -38,7 +33,20 @@ def write_report(path: Path | str, evaluations: Sequence[Evaluation], thumbnail:
         other_terms=terms[OPEN_TERMS:],
         samples=_samples(evaluations, thumbnail),
     )
-    save_output(Path(path), page.encode(errors="replace"), b"<!doctype html")
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("gcapdb.evaluation", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = environment.get_template(template).render(values)
+    save_output(path, page.encode(errors="replace"), b"<!doctype html")
 
 
 def _samples(evaluations: Sequence[Evaluation], thumbnail: Thumbnail) -> Iterator[dict[str, Any]]:

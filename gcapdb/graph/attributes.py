@@ -14,16 +14,18 @@ from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
+from scipy.special import softmax
 
-from gcapdb.graph.corpus import Corpus
+from gcapdb.graph.corpus import Corpus, sample
 from gcapdb.graph.details import SHOOT, words_of
 from gcapdb.graph.fit import Fit
 from gcapdb.graph.index import nearest, squared_distances
 from gcapdb.graph.labels import Labels
+from gcapdb.graph.links import Space
 from gcapdb.images import POSITION, REGION, SCENE, TIME
 from gcapdb.vocabulary import leaf
 
-TAGS = "tags"
+TAGS, VECTORS = "tags", "vectors"
 LINKS = 32  # from a number to the nearest
 SCALES = {TIME: 4 * 3_600, POSITION: 2_000}  # in seconds and metres: the gap that halves a link
 LONG = 9  # such gaps. Longer links lead to another shoot or town, and get a weight of their own
@@ -31,13 +33,15 @@ LEAK = 1 / 50  # beside the links, so that half of a walk is lost where all are 
 LIKENESS = 1.5  # how much more a link weighs if the pictures are alike too
 TAGS_LIKENESS = 2.0  # and if it leads to an image that has all of the tags given so far
 PRIOR_IMAGES = 2  # a value on this many images passes on half of a walk
+MOST_PARTLY = 3_000  # partly tagged images that are searched
+VOTERS, SHARPNESS = 10, 3.0  # of the vote among the nearest images, wholly or partly tagged
 LARGEST_HELD = 400  # tagged images of a shoot
 UNITS = {
     TIME: {"second": 1, "minute": 60, "hour": 3_600, "day": 86_400},
     POSITION: {"metre": 1, "kilometre": 1_000},
 }
 
-Kind = Literal["near", "far", "category", "words", "named", "tags", "event"]
+Kind = Literal["near", "far", "category", "words", "named", "tags", "event", "partly"]
 Votes = tuple[np.ndarray, np.ndarray]  # yes, and reach
 
 
@@ -81,6 +85,7 @@ class Tagged:
     corpus: Corpus
     fit: Fit
     variances: dict[str, float]
+    spaces: dict[str, Space]
 
     @cached_property
     def tags(self) -> sparse.csr_array:
@@ -337,6 +342,47 @@ class Events:
 
     def reasons(self, asked: Asked, term: int) -> Iterator[Reason]:
         yield Reason(float(self.votes(asked)[0][0, term]), "same shoot as the images that have it")
+
+
+@dataclass(frozen=True, eq=False)
+class Partly:
+    """Links to partly tagged images, which speak only of the terms that were decided on them."""
+
+    tagged: Tagged
+    name: str = VECTORS
+    kind: Kind = "partly"
+
+    def votes(self, asked: Asked) -> Votes:
+        corpus, links = self.tagged.corpus, self._links(asked.queries)
+        yes = (links @ corpus.tags).toarray()
+        return yes, yes + (links @ corpus.rejections.under(corpus.keys)).toarray()
+
+    def reasons(self, asked: Asked, term: int) -> Iterator[Reason]:
+        corpus, links = self.tagged.corpus, self._links(asked.queries).tocoo()
+        for image, weight in zip(links.col.tolist(), links.data.tolist()):
+            if term in corpus.tag_numbers(image):
+                id_ = corpus.ids[image]
+                yield Reason(weight, f"looks like {id_}, which has it", id_)
+
+    def _links(self, queries: Corpus) -> sparse.csr_array:
+        """Queries × images: each one's part in a vote that the core's nearest images join."""
+        corpus, modality = self.tagged.corpus, self.tagged.corpus.modality() or ""
+        shape, layer = (len(queries), len(corpus)), corpus.layers.get(modality)
+        rows = (
+            layer.rows_of(sample(corpus.partly_tagged, MOST_PARTLY)) if layer else np.zeros(0, int)
+        )
+        if not (layer and len(rows) and modality in queries.layers):
+            return sparse.csr_array(shape, dtype=np.float32)
+        own = queries.layers[modality]
+        ours = nearest(own.values[:], layer.values[rows], min(VOTERS + 1, len(rows)))
+        core = self.tagged.spaces[modality].index.nearest(own.values[:], VOTERS)
+        ends = layer.owner[np.hstack([rows[ours.near], core.near])]
+        squares = np.square(np.hstack([ours.distance, core.distance])).clip(max=1e9)
+        squares[corpus.details.hashes[ends] == queries.details.hashes[own.owner, None]] = 1e9
+        weights = softmax(-SHARPNESS * squares, axis=1) / np.bincount(own.owner)[own.owner, None]
+        count = ours.near.shape[1]
+        places = np.repeat(own.owner, count), ends[:, :count].ravel()
+        return sparse.csr_array((weights[:, :count].ravel(), places), shape)
 
 
 @lru_cache(8)

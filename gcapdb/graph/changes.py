@@ -30,24 +30,24 @@ def merge(old: Corpus, touched: Collection[str], fresh: Corpus) -> tuple[Corpus,
     rows, renewed = _rows(old, fresh.ids), with_new_regions(old, fresh)
     gone = _rows(old, list({*touched} - {*fresh.ids}))
     gone = gone[gone >= 0]
-    tags, rejections, moves = old.labels, old.rejections, Moves()
+    tags, marks, moves = old.labels, old.marks, Moves()
     if len(gone) or len(renewed) or not old.details.take(rows).is_like(fresh.details):
         ids, previous = _with_ids(old.ids, gone, [fresh.ids[n] for n in np.flatnonzero(rows < 0)])
         rows = np.array([bisect_left(ids, id_) for id_ in fresh.ids], np.int32)
         details = old.details.merged(previous, rows, fresh.details).with_shoots(ids)
-        tags, rejections = tags.take(previous), rejections.take(previous)
+        tags, marks = tags.take(previous), marks.take(previous)
         previous[rows[renewed]] = NOBODY
         layers, moves = _layers(old, previous, fresh, rows)
         old = replace(old, ids=ids, details=details, layers=layers)
     tags = tags.replaced(rows, fresh.labels)
     names = dict(zip(old.keys, old.terms)) | dict(zip(fresh.keys, fresh.terms))
-    if fresh.rejections.values or rejections.take(rows).members.nnz or len(gone):
-        rejections = rejections.replaced(rows, fresh.rejections).pruned()
+    if fresh.marks.values or marks.take(rows).members.nnz or len(gone):
+        marks = marks.replaced(rows, fresh.marks).pruned()
     corpus = replace(
         old,
         terms=[names[key] for key in tags.values],
         tags=tags.members,
-        rejections=rejections,
+        marks=marks,
         vocabulary=fresh.vocabulary,
     )
     return corpus.pruned(), moves

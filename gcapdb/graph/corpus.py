@@ -17,7 +17,9 @@ from gcapdb.images import BLOB, REGION, SCENE, Item, Region, attributes_of
 from gcapdb.vocabulary import Vocabulary, find_term, term_key
 
 Only = Literal["tagged", "untagged"] | None
+Mark = Literal["accepted", "rejected", "unreviewed", "begun", "reviewed"]
 
+FEW_EXAMPLES = 3  # with fewer images, a term needs whatever else can speak for it
 SUREST_EVENT = 0.95  # the highest chance that an event's term gets from the rest of its shoot
 
 
@@ -89,10 +91,10 @@ class Corpus:
 
     ids: list[str]
     terms: list[str]  # names, sorted by key; each is on some image, or was added to the vocabulary
-    tags: sparse.csr_array  # images × terms, ones
+    tags: sparse.csr_array  # images × terms, ones: those that people gave
     layers: dict[str, Layer]  # by modality, sorted, none empty
     details: Details
-    rejections: Labels  # by the terms' keys
+    marks: Labels  # pairs of a `Mark` and a term's key, which is empty for a whole image
     vocabulary: Vocabulary = field(default_factory=dict)
 
     @classmethod
@@ -155,10 +157,38 @@ class Corpus:
         return Labels(self.keys, self.tags)
 
     @cached_property
+    def all_tags(self) -> Labels:
+        """With the unreviewed ones, which are found like any other, but teach nothing."""
+        return Labels(self.keys, self.tags + self.marked("unreviewed").under(self.keys))
+
+    @cached_property
+    def rejections(self) -> Labels:
+        return self.marked("rejected")
+
+    def marked(self, mark: Mark) -> Labels:
+        """By the terms' keys."""
+        pairs = [pair for pair in self.marks.values if pair[0] == mark]
+        return Labels([key for _, key in pairs], self.marks.under(pairs))
+
+    def has(self, *marks: Mark) -> np.ndarray:
+        """Which images have one of these marks."""
+        return self.marks.members @ np.array([m in marks for m, _ in self.marks.values], bool) > 0
+
+    @cached_property
+    def partly_tagged(self) -> np.ndarray:
+        """The images that are only begun. They stay out of the core, or they would vote against
+        every term that they lack. But one joins it to teach a term that few others have."""
+        if not (begun := self.has("begun")).any():
+            return np.flatnonzero(begun)
+        rare = self.learned & (~begun @ self.tags < FEW_EXAMPLES)
+        return np.flatnonzero(begun & (self.tags @ rare == 0) & (self.tags @ self.learned > 0))
+
+    @cached_property
     def learned_tags(self) -> sparse.csr_array:
-        if self.learned.all():
+        """Those of the core."""
+        if self.learned.all() and not len(self.partly_tagged):
             return self.tags
-        return _masked(self.tags, self.learned[self.tags.indices])
+        return _masked(self.tags, self.learned[self.tags.indices] & ~self._of(self.partly_tagged))
 
     @cached_property
     def core(self) -> np.ndarray:
@@ -221,10 +251,10 @@ class Corpus:
             hashes.append(self.details.hashes[verdicts.row] * odd[verdicts.col])
         return np.concatenate(hashes)
 
-    @property
+    @cached_property
     def frequency(self) -> np.ndarray:
-        """How many images have each term."""
-        return self.labels.counts
+        """How many images have each term, of those that are not partly tagged."""
+        return self.labels.counts - self.labels.take(self.partly_tagged).counts
 
     @property
     def vector_layers(self) -> dict[str, Layer]:
@@ -266,7 +296,9 @@ class Corpus:
 
     def having(self, only: Only) -> np.ndarray:
         """Which images are tagged, or untagged, or with None either."""
-        return np.ones(len(self), bool) if only is None else self.core == (only == "tagged")
+        if only is None:
+            return np.ones(len(self), bool)
+        return (self.all_tags.members @ self.learned > 0) == (only == "tagged")
 
     def tag_numbers(self, image: int) -> np.ndarray:
         return self.tags.indices[self.tags.indptr[image] : self.tags.indptr[image + 1]]
@@ -288,16 +320,20 @@ class Corpus:
             tags=self.labels.take(images).members,
             layers=layers,
             details=self.details.take(images),
-            rejections=self.rejections.take(images),
+            marks=self.marks.take(images),
         ).pruned()
 
     def without_tags(self, images: np.ndarray) -> "Corpus":
-        kept = np.repeat(~np.isin(np.arange(len(self)), images), np.diff(self.tags.indptr))
-        return replace(self, tags=_masked(self.tags, kept)).pruned()
+        return replace(self, tags=_masked(self.tags, ~self._of(images))).pruned()
+
+    def _of(self, images: np.ndarray) -> np.ndarray:
+        """Which entries of `tags` belong to these images."""
+        return np.repeat(np.isin(np.arange(len(self)), images), np.diff(self.tags.indptr))
 
     def pruned(self) -> "Corpus":
         """Without the terms that are on no image, unless they were added to the vocabulary."""
-        if (used := self.labels.pruned(self.added)) is self.labels:
+        unreviewed = self.marked("unreviewed").under(self.keys).sum(axis=0) > 0
+        if (used := self.labels.pruned(self.added | unreviewed)) is self.labels:
             return self
         terms = [self.terms[self.labels.position[key]] for key in used.values]
         return replace(self, terms=terms, tags=used.members)

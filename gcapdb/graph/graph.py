@@ -108,9 +108,8 @@ class Graph:
 
     @cached_property
     def weights(self) -> Weights:
-        return Weights(
-            Tagged(self.corpus, self.fit, self.variances), self.settings, self.names, self.cache
-        )
+        tagged = Tagged(self.corpus, self.fit, self.variances, self.spaces)
+        return Weights(tagged, self.settings, self.names, self.cache)
 
     @property
     def attribute_names(self) -> list[str]:

@@ -11,14 +11,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-import faiss
 import numpy as np
 from scipy import sparse
 
 from gcapdb.blas import one_thread
-from gcapdb.graph.attributes import TAGS, Asked, Attribute, Events, Tagged
+from gcapdb.graph.attributes import TAGS, VECTORS, Asked, Attribute, Events, Partly, Tagged
 from gcapdb.graph.corpus import sample
 from gcapdb.graph.details import SHOOT, number_for
+from gcapdb.graph.index import nearest
 from gcapdb.graph.names import Names
 from gcapdb.graph.walk import ArrayCache
 from gcapdb.images import SCENE, TIME
@@ -27,7 +27,6 @@ from gcapdb.settings import Settings
 # Where learning starts, here and for the calibration. benchmarks/shipped.py fits it.
 SHIPPED = json.loads(Path(__file__).with_name("shipped.json").read_text("utf-8"))
 
-VECTORS = "vectors"
 EXAMPLES = 1_000  # tagged images that are predicted
 NEIGHBOURS, CANDIDATES = 30, 8_000  # tagged images that vote by their vectors, and of how many
 SHARPNESS = 5.0  # of that vote
@@ -72,11 +71,13 @@ class Weights:
     @property
     def speak(self) -> bool:
         """Whether a new image may get more than its vectors give it."""
-        return bool(self.tagged.corpus.events.nnz) or any(x.kind != "tags" for x in self.attributes)
+        corpus, others = self.tagged.corpus, any(x.kind != "tags" for x in self.attributes)
+        return bool(corpus.events.nnz or len(corpus.partly_tagged) or others)
 
     def mixture(self, asked: Asked, linked: np.ndarray) -> Mixture | None:
         """None if no attribute speaks. `linked` is false where an image's vectors lead nowhere."""
-        corpus, parts = self.tagged.corpus, []
+        corpus, parts = self.tagged.corpus, list[tuple[Attribute, np.ndarray]]()
+        parts += [(Partly(self.tagged), corpus.learned)] if len(corpus.partly_tagged) else []
         for column, attribute in enumerate(self.attributes):
             if attribute.kind != "tags" or asked.given.nnz:
                 weight = self._by_term[:, column]
@@ -214,7 +215,8 @@ def _examples(tagged: Tagged, names: Names | None) -> tuple[Asked, np.ndarray, n
         return asked, truth, votes
 
     count = min(NEIGHBOURS + np.diff(hidden.indptr).max(), len(voters))
-    squares, near = faiss.knn(points[examples[rows]], points[usable], int(count))
+    links = nearest(points[examples[rows]], points[usable], int(count))
+    squares, near = np.square(links.distance), links.near
     seen = asked.visible(rows, voters[near], NEIGHBOURS)
     places = rows[seen.nonzero()[0]], voters[near[seen]]
     frames = (squares <= BURST * (squares * seen).max(axis=1, keepdims=True))[seen]

@@ -5,10 +5,12 @@ People type only some of an image's true terms, so a missing tag is not a no. Th
 terms that get typed. The hit rate at which the surest guesses level off gives c (Elkan and Noto,
 2008). Where tags are thin, c varies: it is high for an image with many tags, or with little in it.
 
+An accepted or rejected term is a true label, and so is every term on a reviewed image: c is one.
+
 The fit starts from shipped weights, and leaves them as far as the collection gives it reason to.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -18,7 +20,8 @@ from scipy.special import expit
 from gcapdb.blas import one_thread
 from gcapdb.errors import TooFewTags
 from gcapdb.evaluation.holdout import graph_without, near_duplicates, split
-from gcapdb.graph.corpus import Corpus, sample
+from gcapdb.graph.attributes import Asked
+from gcapdb.graph.corpus import Corpus, Mark, sample
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.index import NOBODY, Links
 from gcapdb.graph.weights import SHIPPED
@@ -27,6 +30,9 @@ from gcapdb.limits import FEWEST_TAGGED
 
 ENOUGH_IMAGES = 800
 FOLDS = 5
+JUDGED_IMAGES = 200
+RIGHT_PER_WRONG = 10
+MARKS: tuple[Mark, ...] = "accepted", "rejected", "unreviewed"
 ANEW = 2  # one in this many shoots is held out whole
 CANDIDATES = 25  # terms for each image; the rest are too unlikely to matter
 THIN = 0.8  # below this mean c, tags are thin
@@ -48,15 +54,8 @@ class Scores:
     distance: np.ndarray  # for each image, to the nearest tagged one
 
     @classmethod
-    def of(
-        cls,
-        graph: Graph,
-        queries: Corpus,
-        links: Mapping[str, Links],
-        stored: np.ndarray | None = None,
-    ) -> "Scores":
-        """Images that are `stored` in this graph have their own tags as evidence."""
-        corpus, asked = graph.corpus, graph.asked(queries, stored, own_tags=stored is not None)
+    def of(cls, graph: Graph, asked: Asked, links: Mapping[str, Links]) -> "Scores":
+        corpus, queries = graph.corpus, asked.queries
         walked = graph.walked(asked, graph.attach(queries, links))
         values = walked.values.astype(np.float64) * (corpus.learned & (corpus.frequency > 0))
         names = np.zeros(values.shape)
@@ -104,28 +103,52 @@ class Guesses(NamedTuple):
     features: np.ndarray
     sizes: np.ndarray  # the logs of its image's count of tags, and of the terms that its vote spans
     tagged: np.ndarray
-    rejected: np.ndarray
+    judged: np.ndarray
+    distance: np.ndarray  # its image's, in the first of that one's rows; else NaN
+
+    @classmethod
+    def of(cls, table: np.ndarray) -> "Guesses":
+        tagged, judged, distance = table[:, -3:].T
+        return cls(table[:, :-5], table[:, -5:-3], tagged > 0, judged > 0, distance)
 
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """The scores of held-out images, beside their verdicts."""
+    """The scores of images by a graph that has not seen their tags, beside their verdicts."""
 
     images: list[str]
     terms: list[str]
     scores: Scores
     tagged: np.ndarray
-    rejected: np.ndarray
+    judged: np.ndarray  # where someone has said yes or no
 
-    def guesses(self) -> Guesses:
-        """Without the images whose terms all left with them, which no guess could get right."""
+    @classmethod
+    def of(
+        cls,
+        graph: Graph,
+        queries: Corpus,
+        links: Mapping[str, Links],
+        stored: np.ndarray | None = None,
+    ) -> "HeldOut":
+        tagged, accepted, rejected, unreviewed = (
+            labels.under(graph.corpus.keys).toarray() > 0
+            for labels in (queries.labels, *map(queries.marked, MARKS))
+        )
+        judged = accepted | rejected | queries.has("reviewed")[:, None] & ~unreviewed
+        scores = Scores.of(graph, graph.asked(queries, stored), links)
+        tagged &= graph.corpus.learned
+        return cls(queries.ids, graph.corpus.terms, scores, tagged, judged)
+
+    def guesses(self) -> np.ndarray:
+        """The columns of `Guesses`, but for images whose terms all left the graph with them."""
         (images, terms), votes = self.scores.candidates(), self.scores.votes
         spanned = votes.sum(axis=1) ** 2 / np.maximum(np.square(votes).sum(axis=1), 1e-12)
         sizes = np.log(np.column_stack([self.tagged.sum(axis=1), spanned]).clip(min=1))
-        fair = self.tagged.sum(axis=1)[images] > 0
+        distance = np.where(np.diff(images, prepend=-1), self.scores.distance[images], np.nan)
+        fair = (self.tagged.sum(axis=1)[images] > 0) | self.judged[images, terms]
         pairs = images[fair], terms[fair]
-        features = self.scores.features(*pairs)
-        return Guesses(features, sizes[pairs[0]], self.tagged[pairs], self.rejected[pairs])
+        verdicts = self.tagged[pairs], self.judged[pairs], distance[fair]
+        return np.column_stack([self.scores.features(*pairs), sizes[pairs[0]], *verdicts])
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,11 +159,12 @@ class Calibration:
     distances: np.ndarray  # of the held-out images, ascending
 
     @classmethod
-    def fit(cls, batches: Iterable[HeldOut]) -> "Calibration":
-        # One at a time, so that their dense scores need not be kept.
-        guesses, distances = zip(*((held.guesses(), held.scores.distance) for held in batches))
-        joined = Guesses(*map(np.concatenate, zip(*guesses)))
-        return cls(_fit(joined), np.sort(np.concatenate(distances)))
+    def fit(cls, held_out: np.ndarray, graph: Graph) -> "Calibration":
+        """On these rows of guesses, and on the verdicts that they lack."""
+        distances = Guesses.of(held_out).distance
+        distances = np.sort(distances[~np.isnan(distances)])
+        guesses = Guesses.of(np.vstack([held_out, *_verdicts(graph)]))
+        return cls(_fit(guesses), distances if len(distances) else np.zeros(1))
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         return expit(features @ self.weights)
@@ -151,6 +175,22 @@ class Calibration:
     @classmethod
     def from_array(cls, array: np.ndarray) -> "Calibration":
         return cls(*np.split(array[1:], [int(array[0])]))
+
+
+def judged_images(corpus: Corpus) -> np.ndarray:
+    """Those with a verdict on a suggestion, unless `hold_out` is sure to test them."""
+    judged = corpus.has("accepted", "rejected", "reviewed")
+    return np.flatnonzero(judged & ~(corpus.core & (len(corpus.core_images) <= ENOUGH_IMAGES)))
+
+
+def _verdicts(graph: Graph) -> Iterator[np.ndarray]:
+    """Guesses that people have judged, each scored as if its image were new."""
+    if len(images := sample(judged_images(graph.corpus), JUDGED_IMAGES)):
+        rows = HeldOut.of(graph, *graph.as_queries(images), images).guesses()
+        guesses = Guesses.of(rows)
+        wrong, right = (np.flatnonzero(guesses.judged & (guesses.tagged == x)) for x in (0, 1))
+        # Someone who accepts what is right and passes over the rest proves nothing by it.
+        yield rows[np.append(wrong, sample(right, RIGHT_PER_WRONG * len(wrong)))]
 
 
 def require_enough_tags(corpus: Corpus) -> None:
@@ -165,22 +205,16 @@ def require_enough_tags(corpus: Corpus) -> None:
 
 def hold_out(model: Graph, raw: Corpus, *, every_image: bool) -> Iterator[HeldOut]:
     """Fold by fold, until every image has been scored, or enough to calibrate on."""
-    column, done = {key: n for n, key in enumerate(raw.keys)}, 0
-    groups = near_duplicates(model)
+    groups, done = near_duplicates(model), 0
     if not every_image:  # so that some are asked about as next week's shoot will be
         whole = model.weights.tagged.shoots[:, ::ANEW].tocoo()
         groups[whole.row] = len(model.corpus) + whole.col
     for held in split(raw.core_images, groups, folds=FOLDS):
         graph = graph_without(held, raw, model)
         held = held if every_image else sample(held, 2 * ENOUGH_IMAGES)
-        terms = np.array([column[key] for key in graph.corpus.keys])
         for part in np.array_split(held, -(-len(held) // ENOUGH_IMAGES)):
             queries = graph.scale(raw.select(part))
-            links = graph.neighbours(queries)
-            scores = Scores.of(graph, queries, links)
-            tagged = raw.learned_tags[part][:, terms].toarray() > 0
-            rejected = queries.rejections.under(graph.corpus.keys).toarray() > 0
-            yield HeldOut(queries.ids, graph.corpus.terms, scores, tagged, rejected)
+            yield HeldOut.of(graph, queries, graph.neighbours(queries))
         done += len(held)
         if done >= ENOUGH_IMAGES and not every_image:
             return
@@ -205,22 +239,18 @@ def _fit(guesses: Guesses) -> np.ndarray:
     """The weights of P(right)."""
     if not guesses.tagged.any():
         return np.array(SHIPPED["calibration"])
-    weights, typed = _most_likely(*guesses)
+    weights, typed = _most_likely(guesses)
     if typed > THIN:  # then an image with few tags has few true terms, and the guesses were wrong
-        weights, _ = _most_likely(*guesses._replace(sizes=guesses.sizes[:, :0]))
+        weights, _ = _most_likely(guesses._replace(sizes=guesses.sizes[:, :0]))
     return weights
 
 
 @one_thread()
-def _most_likely(
-    features: np.ndarray, sizes: np.ndarray, tagged: np.ndarray, rejected: np.ndarray
-) -> tuple[np.ndarray, float]:
-    """The weights of P(right), and the mean of c, which is a logistic function of the sizes.
-
-    A rejection is known to be wrong, so c plays no part in it.
-    """
+def _most_likely(guesses: Guesses) -> tuple[np.ndarray, float]:
+    """The weights of P(right), and the mean of c, which is a logistic function of the sizes."""
     from scipy.optimize import minimize
 
+    features, sizes, tagged, judged, _ = guesses
     # The parameters are steps from the shipped weights, in units of how far those may be off.
     start, steps = np.array(SHIPPED["calibration"]), np.array(SHIPPED["steps"])
     shipped, features = features @ start, features @ steps
@@ -231,7 +261,7 @@ def _most_likely(
 
     def chances(parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         right = expit(shipped + features @ parameters[:count]).clip(1e-12, 1 - 1e-12)
-        return right, np.where(rejected, 1, expit(sizes @ parameters[count:]).clip(min=1e-12))
+        return right, np.where(judged, 1, expit(sizes @ parameters[count:]).clip(min=1e-12))
 
     def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         right, typed = chances(parameters)
@@ -245,4 +275,4 @@ def _most_likely(
 
     found = minimize(loss, np.append(np.zeros(len(ridge) - 1), 1), jac=True, method="L-BFGS-B").x
     right, typed = chances(found)
-    return start + steps @ found[:count], float(typed @ right / right.sum())
+    return start + steps @ found[:count], float(np.average(typed, weights=right * ~judged + 1e-300))

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from gcapdb.blas import one_thread
-from gcapdb.graph.corpus import Corpus, sample
+from gcapdb.graph.corpus import FEW_EXAMPLES, Corpus, sample
 from gcapdb.graph.graph import Graph
 from gcapdb.images import SCENE
 from gcapdb.queries.calibration import Calibration, Scores, nearest_distances
@@ -21,7 +21,6 @@ SAMPLE = 2_000  # untagged images whose distances are compared with the held-out
 BANDS = np.array([0, 0.5, 0.75, 0.9, 0.97, 1])  # quantiles of the held-out images' distances
 LEAST_FAMILIAR = 0.25  # the lowest share of untagged images that is believed to be like the tagged
 PRIOR_IMAGES = 20  # the weight of the belief that all are
-FEW_EXAMPLES = 3  # with fewer images, an added term is judged by its name
 FAR = 1e-5  # the weight of an image that is not alike; rejections farther away change little
 REJECTIONS = 500  # of one term, that are compared with an image
 
@@ -47,12 +46,13 @@ class ConfidenceModel:
         """For the images at these ascending positions. Zero for a term that has a verdict there."""
         corpus = self.corpus
         queries, links = self.graph.as_queries(images)
-        scores = Scores.of(self.graph, queries, links, images)
+        scores = Scores.of(self.graph, self.graph.asked(queries, images, own_tags=True), links)
         values, familiarity = np.zeros(scores.values.shape), np.ones(len(images))
         if self.calibration:
             rows, _ = pairs = scores.candidates()
             values[pairs] = self.calibration(scores.features(*pairs))
-            familiarity = np.where(queries.core, 1, np.interp(scores.distance, *self._familiarity))
+            familiarity = np.interp(scores.distance, *self._familiarity)
+            familiarity[corpus.core[images]] = 1
             # A name that matches speaks for an unfamiliar image, and one that does not against it.
             doubt = expit(-logit(familiarity[rows]) - scores.names[pairs].clip(-4, 4))
             # Its time and place hold whatever it shows, so the doubt fades where attributes speak.
@@ -67,7 +67,7 @@ class ConfidenceModel:
             values[scenes.owner] = np.maximum(values[scenes.owner], by_name)
         self._lower_near_rejections(queries, values)
         events = (queries.facets.members @ corpus.events).toarray().clip(max=1)
-        decided = queries.labels.under(corpus.keys) + queries.rejections.under(corpus.keys)
+        decided = queries.all_tags.under(corpus.keys) + queries.rejections.under(corpus.keys)
         values = np.maximum(values, events) * (decided.toarray() == 0)
         calibrated = ~corpus.learned | (~new & (self.calibration is not None))
         return Confidences(values, calibrated, familiarity)
@@ -113,9 +113,10 @@ class ConfidenceModel:
         if modality is None or modality not in queries.layers:
             return
         layer, own = queries.layers[modality], queries.layers[modality].means()
-        for term, key in enumerate(corpus.keys):
-            if key in corpus.rejections.position and values[:, term].any():
-                sides = corpus.images_with(term), corpus.rejected_on(term)
+        reviewed = corpus.has("reviewed") & corpus.core  # these have had their say in the walk
+        for term in np.flatnonzero(values.any(axis=0)).tolist():
+            if len(rejected := (its := corpus.rejected_on(term))[~reviewed[its]]):
+                sides = corpus.images_with(term), rejected
                 having, refusing = (self._weight(modality, own, images) for images in sides)
                 values[layer.images, term] *= (having + FAR) / (having + refusing + FAR)
 

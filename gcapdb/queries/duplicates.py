@@ -34,7 +34,7 @@ class Duplicate:
 
 def duplicates(corpus: Corpus, embed: Embed | None) -> list[Duplicate]:
     """Each pair once. The term to keep is one in a hierarchy, or else the commoner."""
-    names, count = corpus.terms, corpus.frequency.tolist()
+    names, count = corpus.terms, corpus.all_tags.counts.tolist()
     words, meanings = list(map(_words, names)), _meanings(corpus, embed)
     leaves = [_words(leaf(path_name(name))) for name in names]
     flat = [whole == last for whole, last in zip(words, leaves)]

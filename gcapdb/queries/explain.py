@@ -18,12 +18,11 @@ import numpy as np
 
 from gcapdb.errors import InputError
 from gcapdb.files import save_output
-from gcapdb.graph.attributes import Asked
+from gcapdb.graph.attributes import VECTORS, Asked
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.matrix import Attachment
 from gcapdb.graph.power import steady_state
-from gcapdb.graph.weights import VECTORS
 from gcapdb.images import Box, Pixels
 from gcapdb.queries.inputs import Inputs, Picture
 from gcapdb.replica.lookup import boxes, file_of
@@ -32,6 +31,9 @@ from gcapdb.store.protocol import region_id
 
 PAIRS = 5  # listed for each image
 PICTURED_PAIRS = 6
+
+Kind = Literal["image", "name", "shoot", "attribute"]
+_KINDS: dict[str, Kind] = {"event": "shoot", "partly": "image"}  # by the kind of layer
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Evidence:
     image: str
     share: float
     pairs: tuple[Pair, ...]
-    kind: Literal["image", "name", "shoot", "attribute"] = "image"
+    kind: Kind = "image"
     attribute: str = VECTORS
     reason: str = ""
 
@@ -122,7 +124,7 @@ def _split_score(
     mixture, unit = walked.mixture, float(walked.unit[0])
     evidence = _by_vectors(graph, query, name, term, mixture.kept[0, term] if mixture else 1)
     for attribute, factors in mixture.factors if mixture else ():
-        kind: Literal["shoot", "attribute"] = "shoot" if attribute.kind == "event" else "attribute"
+        kind = _KINDS.get(attribute.kind, "attribute")
         for yes, reason, image in attribute.reasons(asked, term):
             if share := float(unit * factors[0, term] * yes):
                 evidence.append(Evidence(image, share, (), kind, attribute.name, reason))
@@ -144,7 +146,8 @@ def _by_vectors(
     x = steady_state(whole, start, 1 - onward) / np.maximum(degree, 1e-300)
     scale = kept * onward * graph.walk.correction[term]
 
-    tagged = corpus.images_with(term) if corpus.learned[term] else np.zeros(0, int)
+    tagged = corpus.images_with(term)
+    tagged = tagged[corpus.core[tagged] & corpus.learned[term]]
     shares = scale * x[matrix.image_node[tagged]]
     pairs: dict[int, list[Pair]] = {image: [] for image in tagged.tolist()}
     parts = _by_query_region(graph, query, x, degree[: matrix.size])

@@ -243,19 +243,20 @@ def find_images(
     name: str | None,
     filter_: Filter,
     pairs: bool,
+    unreviewed: bool,
 ) -> np.ndarray:
     """Which images have all of `terms` and none of `without`."""
-    passing = np.ones(len(corpus), bool)
-    passing[corpus.pairs[:, 1]] = pairs
+    passing = corpus.has("unreviewed") if unreviewed else np.ones(len(corpus), bool)
+    passing[corpus.pairs[:, 1]] &= pairs
     for term in terms:
-        passing &= _having(corpus.labels, _family(corpus, term))
+        passing &= _having(corpus.all_tags, _family(corpus, term))
     for term in without:
-        passing &= ~_having(corpus.labels, _family(corpus, term))
+        passing &= ~_having(corpus.all_tags, _family(corpus, term))
     if filter_.only:
         # Unlike the walk, a person takes an image with only a name or an event for tagged.
         blanket = {key for key, record in corpus.vocabulary.items() if record.scope == "blanket"}
         telling = [n for n, key in enumerate(corpus.keys) if key not in blanket]
-        passing &= _having(corpus.labels, telling) == (filter_.only == "tagged")
+        passing &= _having(corpus.all_tags, telling) == (filter_.only == "tagged")
     if name is not None:
         passing[passing] = _named(compress(corpus.ids, passing), name)
     return filter_.narrowed(passing, corpus, root)

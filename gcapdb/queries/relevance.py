@@ -85,7 +85,7 @@ class TermPart:
             votes += (corpus.facets.members[images] @ corpus.events[:, self.family]).toarray()
         relevance = (FLOOR + votes).clip(max=1) / 2
         for column, term in enumerate(self.family):
-            relevance[_among(images, corpus.images_with(term)), column] += 0.5
+            relevance[_among(images, corpus.all_tags.having(corpus.keys[term])), column] += 0.5
             relevance[_among(images, corpus.rejected_on(term)), column] = 0
         return relevance.max(axis=1)
 

@@ -2,7 +2,7 @@
 
 import zipfile
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from io import BytesIO
@@ -22,7 +22,7 @@ from gcapdb.images import BLOB
 from gcapdb.progress import batches
 from gcapdb.replica.cache import Cache
 from gcapdb.settings import Settings
-from gcapdb.store.protocol import GIVEN, RegionRecord, Store, region_id
+from gcapdb.store.protocol import GIVEN, ImageRecord, RegionRecord, Store, region_id
 from gcapdb.vocabulary import term_key
 
 PAGE = 1_000  # images read at once
@@ -69,8 +69,8 @@ def read_images(store: Store, ids: Collection[str] | None = None) -> Corpus:
     rows: list[tuple[Any, ...]] = sorted(
         (
             image.id,
-            tuple(image.tags),
-            tuple(map(term_key, image.rejected)),
+            tuple(sorted({*image.tags} - image.unreviewed.keys())),
+            tuple(_marks(image)),
             Described.of(
                 image,
                 image.given_attributes,
@@ -81,12 +81,22 @@ def read_images(store: Store, ids: Collection[str] | None = None) -> Corpus:
         )
         for image in store.images(None if ids is None else list(ids))
     )
-    found, tags, rejected, described = ([row[n] for row in rows] for n in range(4))
-    records = store.terms()
-    others = [record.name for record in records if record.added or ids is not None]
+    found, tags, marked, described = ([row[n] for row in rows] for n in range(4))
+    records, marks = store.terms(), Labels.of(marked)
+    unreviewed = {key for mark, key in marks.values if mark == "unreviewed"}
+    others = [x.name for x in records if x.added or x.key in unreviewed or ids is not None]
     details = Details.of(found, described).with_shoots(found)
     vocabulary = {record.key: record for record in records if not record.plain}
-    return Corpus(found, *tag_matrix(tags, others), {}, details, Labels.of(rejected), vocabulary)
+    return Corpus(found, *tag_matrix(tags, others), {}, details, marks, vocabulary)
+
+
+def _marks(image: ImageRecord) -> Iterator[tuple[str, str]]:
+    for name, verdict in image.verdicts.items():
+        if verdict in ("accepted", "rejected"):
+            yield "unreviewed" if name in image.unreviewed else verdict, term_key(name)
+    # Keywords that have come since are taken to be all that their owner had to say.
+    if image.review == "reviewed" or (image.review and "file" not in image.verdicts.values()):
+        yield image.review, ""
 
 
 def read_layers(store: Store, settings: Settings, ids: Sequence[str]) -> dict[str, Layer]:

@@ -30,6 +30,7 @@ class StoredImage:
     facets: dict[str, list[str]] = field(default_factory=dict)  # those that you gave
     # By kind ("facets", "numbers", "words") and name, with those that its file gave.
     attributes: dict[str, dict[str, Any]] = field(default_factory=dict, compare=False)
+    unreviewed: dict[str, float] = field(default_factory=dict)  # those tags, with their confidence
 
 
 def stored_ids(replica: Replica, images: Sequence[Name]) -> list[str | None]:
@@ -83,6 +84,7 @@ def stored_images(replica: Replica, ids: Sequence[str]) -> dict[str, StoredImage
             image.facts.taken or None,
             by_kind(image.given_attributes)[FACETS],
             by_kind(attributes_of(image)),
+            image.unreviewed,
         )
         for id_ in ids
         if (image := found.get(id_))
@@ -129,7 +131,7 @@ def locate(image: ImageRecord, root: str | None) -> Path | None:
 
 
 def described(corpus: Corpus, term: int) -> Term:
-    name, images = corpus.terms[term], int(corpus.frequency[term])
+    name, images = corpus.terms[term], int(corpus.all_tags.counts[term])
     record = corpus.vocabulary.get(corpus.keys[term]) or TermRecord(name)
     aliases = tuple(alias for alias in record.aliases if term_key(alias) != record.key)
     return Term(name, images, record.muted, aliases, record.about, record.scope)

@@ -22,7 +22,7 @@ SCATTERED = 0.25  # with this share of a file's vectors gone or added, it is wri
 
 def pack(graph: Graph) -> Arrays:
     corpus, details = graph.corpus, graph.corpus.details
-    labels = corpus.labels, corpus.rejections, details.given, details.facets, details.words
+    labels = corpus.labels, corpus.marks, details.given, details.facets, details.words
     records = [vars(record) for record in corpus.vocabulary.values()]
     names = [corpus.ids, corpus.terms, list(corpus.layers), records, [x.values for x in labels]]
     names.append(list(details.numbers))
@@ -49,8 +49,8 @@ def pack(graph: Graph) -> Arrays:
 
 def unpack(arrays: Arrays, settings: Settings) -> Graph:
     ids, terms, modalities, records, values, numbers = json.loads(arrays["names"].tobytes())
-    values[2:] = [list(map(tuple, pairs)) for pairs in values[2:]]
-    tags, rejections, given, facets, words = (
+    values[1:] = [list(map(tuple, pairs)) for pairs in values[1:]]
+    tags, marks, given, facets, words = (
         Labels(its, ones(**_from(f"labels.{n}", arrays), columns=len(its)))
         for n, its in enumerate(values)
     )
@@ -69,7 +69,7 @@ def unpack(arrays: Arrays, settings: Settings) -> Graph:
     records = [TermRecord(**fields | {"aliases": tuple(fields["aliases"])}) for fields in records]
     vocabulary = {record.key: record for record in records}
     details = Details(*columns, given, facets, words, points)
-    corpus = Corpus(ids, terms, tags.members, layers, details, rejections, vocabulary)
+    corpus = Corpus(ids, terms, tags.members, layers, details, marks, vocabulary)
     fit, spaces = fit_from_bytes(arrays["scaling"].tobytes()), {}
     for name, layer in corpus.vector_layers.items():
         k, cells = settings.modality(name).k, fit[name].cells

@@ -4,16 +4,21 @@ import json
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from gcapdb.store.protocol import Verdict, term_record
+from gcapdb.store.protocol import Review, Verdict, term_record
 from gcapdb.vocabulary import TermRecord
 
 
 class State(NamedTuple):
-    """What an image's record says of one term."""
+    """What an image's record says of one term, or under the name REVIEW of them all."""
 
     name: str
-    verdict: Verdict | Literal["withdrawn"]
+    verdict: Verdict | Review | Literal["withdrawn"]
     time: int = 0  # when a person decided it, in nanoseconds; 0 if that is not known
+    confidence: float | None = None  # of an unreviewed tag
+
+    @property
+    def timeless(self) -> "State":
+        return self._replace(time=0)
 
 
 Changes = dict[str, tuple[State | None, State | None]]  # before and after, by the term's key
@@ -32,7 +37,7 @@ class Step:
     @property
     def changed_nothing(self) -> bool:
         states = (pair for _, changes in self.images.values() for pair in changes.values())
-        pairs = [(before and before[:2], after and after[:2]) for before, after in states]
+        pairs = [(old and old.timeless, new and new.timeless) for old, new in states]
         return all(before == after for before, after in [*pairs, *self.terms, self.muting])
 
     def to_json(self) -> str:

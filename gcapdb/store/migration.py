@@ -15,12 +15,13 @@ from gcapdb.store.protocol import KEYWORDS, FileKeywords, ImageRecord, Place
 from gcapdb.vocabulary import Lexicon, by_path, path_key
 
 FORMAT_2_FIELDS = ("written", "erased", "withdrawn", "seen", "ignored")
+_HISTORY = ("ignored", "withdrawn", "decided", "confidences", "drawn", "review", "clock")
 _FIELDS = {"f": FLAT, "n": "nested", "d": "digikam", "m": MACHINE}
 
 
 def history_text(image: ImageRecord) -> str | None:
     keywords = asdict(image.keywords) if image.keywords.places else {}
-    parts = {name: vars(image)[name] for name in ("ignored", "withdrawn", "decided", "clock")}
+    parts = {name: vars(image)[name] for name in _HISTORY}
     parts = _filled(parts | {"keywords": _filled(keywords)})
     parts |= {} if image.from_file is None else {"from_file": image.from_file}
     return json.dumps(parts, ensure_ascii=False, separators=(",", ":")) if parts else None

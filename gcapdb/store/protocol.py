@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any, Literal, Protocol
 
 from gcapdb.errors import StoreError
 from gcapdb.images import Attributes, Box, Held, Number, attributes_of
-from gcapdb.vocabulary import TermRecord
+from gcapdb.vocabulary import TermRecord, term_key
 
 FORMAT = 3  # what every commit leaves; an earlier format is read as it is
 GIVEN = "given"  # the clustering of blobs that came as tokens
@@ -18,6 +19,9 @@ KEYWORDS = ""  # the source of the tags that an image's own file or sidecar give
 Origin = Literal["file", "user", "accepted"]
 Verdict = Origin | Literal["rejected"]
 REJECTED: Verdict = "rejected"
+Review = Literal["begun", "reviewed"]  # some of an image's tags are known, or all of them
+REVIEW = ""  # in place of a term's key, for what is decided about an image as a whole
+MARKS = ("unreviewed", "accepted_confidence", "accepted_at")  # of an unreviewed tag's edge
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,7 @@ class FileKeywords:
     deleted: Sequence[str] = field(default_factory=list)  # from one place, and not yet from another
     places: Mapping[str, Place] = field(default_factory=dict)  # none until the files are read
     writing: bool = False  # whether a write has begun, so that `places` may be out of date
+    unreviewed: Sequence[str] = field(default_factory=list)  # the guesses that were written as tags
 
 
 @dataclass(frozen=True)
@@ -90,6 +95,9 @@ class ImageRecord:
     ignored: Mapping[str, list[str]] = field(default_factory=dict)  # a list's, by `--ignore`
     withdrawn: Sequence[str] = field(default_factory=list)  # by `terms remove`
     decided: Mapping[str, int] = field(default_factory=dict)  # when, in nanoseconds, by term key
+    confidences: Mapping[str, float] = field(default_factory=dict)  # of unreviewed tags, by key
+    drawn: Mapping[str, int] = field(default_factory=dict)  # when, for a spot check, by key
+    review: Review | None = None
     keywords: FileKeywords = FileKeywords()
     facets: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the values of each
     numbers: Mapping[str, Number] = field(default_factory=dict)
@@ -119,6 +127,13 @@ class ImageRecord:
     @property
     def tags(self) -> list[str]:
         return sorted(term for term, verdict in self.verdicts.items() if verdict != REJECTED)
+
+    @property
+    def unreviewed(self) -> dict[str, float]:
+        """The tags that were accepted unseen, with the confidence that they had."""
+        accepted = (name for name, verdict in self.verdicts.items() if verdict == "accepted")
+        found = ((name, self.confidences.get(term_key(name))) for name in sorted(accepted))
+        return {name: confidence for name, confidence in found if confidence is not None}
 
     @property
     def rejected(self) -> list[str]:
@@ -221,6 +236,14 @@ def term_record(stored: Mapping[str, Any]) -> TermRecord:
 def term_properties(term: TermRecord) -> dict[str, Any]:
     """Of its node, which has only those that are set."""
     return {"key": term.key} | {name: value or None for name, value in vars(term).items()}
+
+
+def tag_marks(image: ImageRecord, key: str) -> dict[str, Any]:
+    """The MARKS of a tag's edge. A person's tag has none."""
+    if key not in image.confidences:
+        return dict.fromkeys(MARKS)
+    time = datetime.fromtimestamp(image.decided.get(key, 0) // 10**9, UTC)
+    return dict(zip(MARKS, (True, image.confidences[key], time.isoformat())))
 
 
 def facet_rows(images: Iterable[ImageRecord]) -> Iterator[tuple[str, str, str]]:

@@ -123,9 +123,9 @@ def _count_faults(store: Store, corpus: Corpus, links: Mapping[str, Links] | Non
     counts = store.counts()
     expected = {
         "images": len(corpus),
-        "tagged": np.count_nonzero(np.diff(corpus.tags.indptr)),
+        "tagged": np.count_nonzero(np.diff(corpus.all_tags.members.indptr)),
         "regions": sum(map(len, corpus.layers.values())),
-        "terms": np.count_nonzero(corpus.frequency),
+        "terms": np.count_nonzero(corpus.all_tags.counts),
     }
     if links is not None:
         expected["links"] = sum(np.count_nonzero(its.near != NOBODY) for its in links.values())
@@ -153,7 +153,7 @@ def _same_content(a: Corpus, b: Corpus) -> bool:
     vocabularies = [with_scopes(corpus, {}).vocabulary for corpus in (a, b)]
     if (a.ids, a.terms, vocabularies[0]) != (b.ids, b.terms, vocabularies[1]):
         return False
-    alike = a.details.is_like(b.details) and a.rejections.is_like(b.rejections)
+    alike = a.details.is_like(b.details) and a.marks.is_like(b.marks)
     if not (alike and list(a.layers) == list(b.layers) and a.labels.is_like(b.labels)):
         return False
     return all(np.array_equal(a.layers[name].owner, b.layers[name].owner) for name in a.layers)

@@ -37,11 +37,12 @@ from gcapdb.store.protocol import (
     attribute_rows,
     blob_id,
     facet_rows,
+    tag_marks,
     term_properties,
 )
 from gcapdb.vocabulary import term_key
 
-VERSION = 6  # raise it whenever the same store would give other tables
+VERSION = 7  # raise it whenever the same store would give other tables
 BATCH = 5_000  # rows that go to the engine at once
 PROCEDURES = ("show_tables", "table_info", "show_connection", "show_functions")
 
@@ -60,7 +61,8 @@ NODES = {
 }
 _WEIGHED = "weight DOUBLE, weight_revision STRING"
 RELATIONSHIPS = {
-    "HAS_TERM": f"FROM Image TO Term, origin STRING, {_WEIGHED}",
+    "HAS_TERM": "FROM Image TO Term, origin STRING, unreviewed BOOL, accepted_confidence DOUBLE, "
+    f"accepted_at STRING, {_WEIGHED}",
     "REJECTED": "FROM Image TO Term",
     "HAS_FACET": f"FROM Image TO Facet, {_WEIGHED}",
     "HAS_ATTRIBUTE": "FROM Image TO Attribute",
@@ -333,6 +335,6 @@ def _verdict_rows(images: Iterable[ImageRecord], name: str) -> Iterator[_Row]:
     for image in images:
         for term, verdict in image.verdicts.items():
             if name == "HAS_TERM" and verdict != REJECTED:
-                yield image.id, term_key(term), verdict
+                yield image.id, term_key(term), verdict, *tag_marks(image, term_key(term)).values()
             elif name == "REJECTED" and verdict == REJECTED:
                 yield image.id, term_key(term)

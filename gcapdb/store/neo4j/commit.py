@@ -15,6 +15,7 @@ from gcapdb.store.neo4j import queries
 from gcapdb.store.neo4j.connection import Connection, unwind
 from gcapdb.store.protocol import (
     GIVEN,
+    MARKS,
     REJECTED,
     Change,
     ImageRecord,
@@ -22,6 +23,7 @@ from gcapdb.store.protocol import (
     attribute_rows,
     blob_id,
     facet_rows,
+    tag_marks,
     term_properties,
     term_record,
 )
@@ -132,6 +134,7 @@ def _write_verdicts(tx: ManagedTransaction, change: Change) -> set[str]:
     """
     names = by_key(name for image in change.images for name in image.verdicts)
     wanted = {(i.id, term_key(name)): v for i in change.images for name, v in i.verdicts.items()}
+    marks = {(i.id, key): tag_marks(i, key) for i in change.images for key in i.confidences}
     heirs = _write_terms(tx, change, names) if change.terms else {}
     old, staying = {}, {}
     had, left = (defaultdict[_Pair, dict[str, Any]](dict) for _ in range(2))
@@ -140,7 +143,7 @@ def _write_verdicts(tx: ManagedTransaction, change: Change) -> set[str]:
     ):
         pair = id_, term_key(str(name))
         published = ("weight", "weight_revision") if "weight_revision" in properties else ()
-        had[pair] |= (users := _without(properties, "origin", *published))
+        had[pair] |= (users := _without(properties, "origin", *MARKS, *published))
         if pair in wanted and kind == _type(wanted[pair]):
             staying[element] = pair, properties
         else:
@@ -151,6 +154,8 @@ def _write_verdicts(tx: ManagedTransaction, change: Change) -> set[str]:
         before, after = had[pair], carried[pair]
         changed = {x: after.get(x) for x in before | after if before.get(x) != after.get(x)}
         news[element] = _without(left[pair], *properties) | changed
+        due = marks.get(pair, {})
+        news[element] |= {x: due.get(x) for x in MARKS if due.get(x) != properties.get(x)}
         origin = (
             properties["origin"] if properties.get("origin") in ("file", "accepted") else "user"
         )
@@ -163,7 +168,7 @@ def _write_verdicts(tx: ManagedTransaction, change: Change) -> set[str]:
     unwind(tx, queries.PUT_TERMS, {key: names[key] for _, key in wanted}.items())
     rows = defaultdict(list)
     for pair, verdict in wanted.items():
-        origin = {} if verdict == REJECTED else {"origin": verdict}
+        origin = {} if verdict == REJECTED else {"origin": verdict} | marks.get(pair, {})
         rows[_type(verdict)].append((*pair, carried[pair] | origin))
     for kind, its in rows.items():
         unwind(tx, queries.PUT_VERDICTS[kind], its)

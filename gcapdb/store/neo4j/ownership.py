@@ -9,7 +9,7 @@ from dataclasses import fields
 from typing import get_args
 
 from gcapdb.store.migration import FORMAT_2_FIELDS
-from gcapdb.store.protocol import FileFacts, Header, Origin
+from gcapdb.store.protocol import MARKS, FileFacts, Header, Origin
 from gcapdb.vocabulary import TermRecord
 
 MARK = "{application: 'gcapdb'}"
@@ -44,7 +44,7 @@ PROPERTIES = {
 }
 # With the properties that they have before `publish` gives them a weight.
 RELATIONSHIPS = {
-    "HAS_TERM": ["origin"],
+    "HAS_TERM": ["origin", *MARKS],
     "REJECTED": [],
     "HAS_FACET": [],
     "HAS_ATTRIBUTE": [],
