@@ -13,6 +13,8 @@ from gcapdb.errors import InputError
 from gcapdb.features.extraction import Extracted
 from gcapdb.images import FileAttributes, Item, Region, by_kind
 from gcapdb.media.attributes import file_attributes
+from gcapdb.media.decode import load_picture
+from gcapdb.media.fingerprint import fingerprint, sketch
 from gcapdb.replica.identity import (
     Locations,
     copies_of,
@@ -174,8 +176,6 @@ def file_facts(entry: Entry) -> FileFacts:
 
 def hashed(entry: Entry) -> FileFacts:
     """With the file's digest and fingerprint."""
-    from gcapdb.media.fingerprint import fingerprint
-
     path, old = Path(entry.facts.path or ""), entry.earlier
     if old.digest and all(vars(old)[name] == vars(entry.facts)[name] for name in _STATUS):
         return replace(entry.facts, digest=old.digest, fingerprint=old.fingerprint, turn=old.turn)
@@ -191,9 +191,6 @@ def hashed(entry: Entry) -> FileFacts:
 
 def sketched(entry: Entry) -> FileFacts:
     """With what extraction would have found besides the regions."""
-    from gcapdb.media.decode import load_picture
-    from gcapdb.media.fingerprint import sketch
-
     picture = load_picture(Path(entry.facts.path or ""), SKETCHED_SIDE)
     drawn = sketch(picture.image)
     return replace(entry.facts, width=picture.width, height=picture.height, sketch=drawn)

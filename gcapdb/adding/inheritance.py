@@ -8,6 +8,7 @@ from pathlib import Path
 from gcapdb.decisions.history import inheriting
 from gcapdb.decisions.merge import terms_of
 from gcapdb.images import INSIDE, Places
+from gcapdb.media.metadata import companions
 from gcapdb.replica import archive
 from gcapdb.replica.identity import copies_of, keys, offline_at
 from gcapdb.store.protocol import KEYWORDS, FileFacts, FileKeywords, ImageRecord, Place, Store
@@ -98,8 +99,6 @@ class Inheritance:
 
     def vacate(self, left: ImageRecord, root: str | None) -> None:
         """Records that a leaving image's sidecar stays behind, or may have on an offline drive."""
-        from gcapdb.media.metadata import companions
-
         home = Path(root or "", left.id)
         written = any(map(_written, left.keywords.places.values()))
         if written and (companions(home, ".xmp") or offline_at(home, [Path(root or "")])):

@@ -22,6 +22,7 @@ from gcapdb.decisions.merge import merge
 from gcapdb.decisions.pairs import Pairing
 from gcapdb.errors import InputError
 from gcapdb.images import INSIDE, Places, Region, attributes_of
+from gcapdb.media.keywords import held_in, read_places
 from gcapdb.replica import identity
 from gcapdb.replica.session import Session
 from gcapdb.replica.writer import Writer
@@ -226,8 +227,6 @@ class Storer:
 
 def _places(entry: Entry) -> Places:
     """Those of a list's file too, whose keywords a later sync may read."""
-    from gcapdb.media.keywords import held_in, read_places
-
     with suppress(InputError):
         return entry.item.places or held_in(read_places(Path(entry.facts.path or "")))
     return {}

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from gcapdb.decisions.history import with_source, with_states
 from gcapdb.images import DIGIKAM, FLAT, INSIDE, MACHINE, NESTED, Held, Places
+from gcapdb.media.metadata import sidecars_by_place
 from gcapdb.progress import log
 from gcapdb.replica.undo_log import State
 from gcapdb.store.protocol import KEYWORDS, REJECTED, FileKeywords, ImageRecord, Place
@@ -250,8 +251,6 @@ def _found(old: FileKeywords, places: Places) -> dict[str, Held]:
 
 
 def _modified(path: Path) -> dict[str, int]:
-    from gcapdb.media.metadata import sidecars_by_place
-
     files = sidecars_by_place(path) | {INSIDE: path}
     with suppress(OSError):
         return {place: int(file.stat().st_mtime) for place, file in files.items()}

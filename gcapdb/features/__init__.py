@@ -4,14 +4,15 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
+from PIL.Image import Image
+
 from gcapdb.errors import InputError
+from gcapdb.features import hub
 from gcapdb.images import Region
 from gcapdb.progress import log
 from gcapdb.settings import DINOV2, SIGLIP2, Features
 
 if TYPE_CHECKING:
-    from PIL.Image import Image
-
     from gcapdb.features.siglip2 import Siglip2Text
 
 # Both libraries read these as they are imported, which only this package's modules do.
@@ -30,13 +31,11 @@ class Extractor(Protocol):
     name: str  # stored with the collection; change it when the vectors change
     side: int  # large files are decoded at reduced size, but to no fewer than side × side pixels
 
-    def extract(self, image: "Image") -> Sequence[Region]: ...
+    def extract(self, image: Image) -> Sequence[Region]: ...
 
 
 def default_features() -> Features:
     """For a new collection: SigLIP 2, unless only DINOv2 is available. Downloads nothing."""
-    from gcapdb.features import hub
-
     if hub.SIGLIP2.is_available() or not hub.DINOV2.is_available():
         return SIGLIP2
     log.warning(FALLBACK)

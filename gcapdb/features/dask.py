@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 from gcapdb.errors import GcapError, InputError
 from gcapdb.features import FALLBACK, Extractor, default_features
 from gcapdb.features.extraction import Extracted, Extraction, attempt, extract
+from gcapdb.features.hub import MODELS
 from gcapdb.progress import log
 from gcapdb.settings import DINOV2, Features
 
@@ -200,8 +201,6 @@ def default(_: None, own: Extractor | None) -> Features:
 
 
 def awaited_download(features: Features, own: Extractor | None) -> str | None:
-    from gcapdb.features.hub import MODELS
-
     model = None if own else MODELS.get(features.name)
     if model and not model.on_disk() and model.is_available():
         return f"{model.repository} ({model.size})"

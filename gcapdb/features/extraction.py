@@ -17,6 +17,9 @@ from gcapdb.blas import one_thread
 from gcapdb.errors import InputError
 from gcapdb.features import Extractor, default_features, load_extractor
 from gcapdb.images import BLOB, Item, Pixels, Region
+from gcapdb.media.decode import load_picture
+from gcapdb.media.draw import small_jpeg
+from gcapdb.media.fingerprint import sketch
 from gcapdb.settings import DINOV2, LENGTHS, SIGLIP2, UNCHOSEN, Features, Settings
 
 T = TypeVar("T")
@@ -145,10 +148,6 @@ def _suited(
 
 
 def extract(extractor: Extractor, file: Pixels) -> Extracted:
-    from gcapdb.media.decode import load_picture
-    from gcapdb.media.draw import small_jpeg
-    from gcapdb.media.fingerprint import sketch
-
     picture = load_picture(file, extractor.side)
     drawn = sketch(picture.image), small_jpeg(picture.image)  # before an extractor changes it
     regions = list(extractor.extract(picture.image))

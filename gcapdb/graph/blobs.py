@@ -2,6 +2,7 @@
 
 import faiss
 import numpy as np
+from scipy.special import log_ndtr
 from threadpoolctl import threadpool_limits
 
 from gcapdb.errors import InputError
@@ -79,8 +80,6 @@ def gmeans(vectors: np.ndarray) -> np.ndarray:
 
 def anderson_darling(sample: np.ndarray) -> float:
     """How far a sample is from normal, corrected for its estimated mean and variance."""
-    from scipy.special import log_ndtr
-
     n = len(sample)
     z = np.sort((sample - sample.mean()) / sample.std(ddof=1))
     statistic = -n - np.arange(1, 2 * n, 2) @ (log_ndtr(z) + log_ndtr(-z[::-1])) / n

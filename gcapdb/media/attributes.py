@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PIL.ExifTags import GPS, IFD, Base
 
@@ -13,9 +13,7 @@ from gcapdb.errors import InputError
 from gcapdb.images import FileAttributes
 from gcapdb.media.keywords import iptc_texts
 from gcapdb.media.metadata import Embedded, Metadata
-
-if TYPE_CHECKING:
-    from gcapdb.media.xmp import Packet
+from gcapdb.media.xmp import Packet
 
 _EXIF, _AUX, _TIFF, _PHOTOSHOP, _XMP = (
     f"{{http://ns.adobe.com/{name}/}}"
@@ -107,21 +105,19 @@ def exif_time(embedded: Embedded) -> str | None:
     return iso_time(f"{original}.{fraction}") or iso_time(original)
 
 
-def _packets(metadata: Metadata) -> tuple[list["Packet"], list["Packet"]]:
+def _packets(metadata: Metadata) -> tuple[list[Packet], list[Packet]]:
     """The sidecars and the file's own XMP, as far as they are sound."""
     beside, inside = [], []
     for path in metadata.sidecars.values():
         with suppress(InputError):
             beside.append(metadata.sidecar(path))
     if packets := metadata.embedded.packets:
-        from gcapdb.media.xmp import Packet
-
         with suppress(InputError):
             inside.append(Packet(*packets))
     return beside, inside
 
 
-def _times(embedded: Embedded, beside: list["Packet"], inside: list["Packet"]) -> Iterator[str]:
+def _times(embedded: Embedded, beside: list[Packet], inside: list[Packet]) -> Iterator[str]:
     camera = exif_time(embedded) or ""
     # Managers correct the clock in a sidecar. A mere copy may lack the second's fraction.
     corrected = (iso_time(text) for packet in beside for text in packet.values(ORIGINAL[0]))
@@ -141,7 +137,7 @@ def _camera(make_and_model: list[str]) -> str | None:
     return (model if brand.casefold() in model.casefold() else f"{brand} {model}") or None
 
 
-def _xmp_position(packet: "Packet") -> tuple[float, float] | None:
+def _xmp_position(packet: Packet) -> tuple[float, float] | None:
     """XMP writes '51,30.5N' or '51,30,30N', and some programs '-0.12'."""
     texts = (_text("".join(packet.values(f"{_EXIF}GPS{x}")[:1])) for x in ("Latitude", "Longitude"))
     return _position((text.rstrip("NSEW").split(","), text[-1:]) for text in texts)

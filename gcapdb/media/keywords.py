@@ -1,6 +1,6 @@
 """An image's keywords and faces' names: read from the file and the files beside it, and edited.
 
-An InputError from a reader gives the cause alone. `xmp` is imported only once there is a packet.
+An InputError from a reader gives the cause alone.
 """
 
 import re
@@ -16,6 +16,7 @@ from gcapdb.errors import InputError
 from gcapdb.files import check_size, printable, read_lines
 from gcapdb.images import DIGIKAM, FLAT, INSIDE, MACHINE, NESTED, Held
 from gcapdb.media.metadata import Embedded, Metadata, companions
+from gcapdb.media.xmp import Packet
 from gcapdb.progress import log
 from gcapdb.vocabulary import (
     LEVEL,
@@ -165,8 +166,6 @@ def _read_inside(metadata: Metadata, separator: str | None, encoding: str | None
 
 def _embedded_faces(embedded: Embedded) -> tuple[str, ...]:
     if packets := list(filter(_FACE_FIELD.search, embedded.packets)):
-        from gcapdb.media.xmp import Packet
-
         with suppress(InputError):
             return Packet(*packets).faces() or ()
     return ()
@@ -193,8 +192,6 @@ def _xmp_keywords(packets: list[bytes]) -> Keywords:
     # Damage to a packet without keywords is no reason to skip the image.
     if not (packets := list(filter(_KEYWORD_FIELD.search, packets))):
         return Keywords()
-    from gcapdb.media.xmp import Packet
-
     try:
         return Keywords(**Packet(*packets).fields())
     except InputError as error:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PIL import Image, JpegImagePlugin, PngImagePlugin
 from PIL.ExifTags import Base
@@ -21,9 +21,7 @@ from gcapdb.errors import InputError
 from gcapdb.media import RAW_SUFFIXES, VIDEO_SUFFIXES, is_image_name, is_raw_name
 from gcapdb.media.decode import binary, opened
 from gcapdb.media.formats import DeepTiff, is_raw, raw_tags, tiff_tags
-
-if TYPE_CHECKING:
-    from gcapdb.media.xmp import Packet
+from gcapdb.media.xmp import Packet, read_sidecar
 
 _PHOTOSHOP, _XMP = b"Photoshop 3.0\0", b"http://ns.adobe.com/xap/1.0/\0"
 _IPTC, _IPTC_DIGEST = b"\x04\x04", b"\x04\x25"  # among Photoshop's resources
@@ -58,9 +56,7 @@ class Metadata:
     def sidecars(self) -> dict[str, Path]:
         return sidecars_by_place(self.image)
 
-    def sidecar(self, path: Path) -> "Packet":
-        from gcapdb.media.xmp import read_sidecar
-
+    def sidecar(self, path: Path) -> Packet:
         if path not in self._packets:
             self._packets[path] = read_sidecar(path)
         return self._packets[path]
@@ -194,8 +190,6 @@ def is_short(sidecar: Path, image: Path) -> bool:
 
 
 def _describes(sidecar: Path, image: Path) -> bool:
-    from gcapdb.media.xmp import read_sidecar
-
     with suppress(InputError):  # whoever reads its keywords tells of the damage
         if extension := read_sidecar(sidecar).extension():
             return image.suffix.lower() == f".{extension.lower()}"

@@ -17,6 +17,7 @@ from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.matrix import Attachment
 from gcapdb.images import Item, Pixels
+from gcapdb.media.draw import jpeg
 from gcapdb.methods import (
     Choice,
     MethodOptions,
@@ -122,8 +123,6 @@ def report(
     evaluations: list[Evaluation],
     files: Pictures,
 ) -> None:
-    from gcapdb.media.draw import jpeg
-
     write_report(path, evaluations, lambda id_: jpeg(files.get(id_) or file_of(replica, id_)))
 
 

@@ -16,6 +16,7 @@ from gcapdb.features.extraction import Extracted, Extraction, extract_items
 from gcapdb.files import absolute, image_id, printable
 from gcapdb.graph.graph import Graph
 from gcapdb.images import REGION, Item, Problem, attributes_of, by_kind, filled
+from gcapdb.media.attributes import file_attributes
 from gcapdb.progress import batches
 from gcapdb.replica.lookup import Name, stored_ids
 from gcapdb.replica.reader import Replica
@@ -149,8 +150,6 @@ class _Stored:
 
 def _with_file_attributes(item: Item, found: Extracted) -> Item:
     """As `add` would store them, since the walk knows a new photo by those too."""
-    from gcapdb.media.attributes import file_attributes
-
     if not (item.path and (file := item.in_file or file_attributes(item.path))):
         return item
     attributes = file.with_shape(found.width, found.height) | filled(attributes_of(item))

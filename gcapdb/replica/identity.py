@@ -13,6 +13,7 @@ import numpy as np
 from gcapdb.errors import InputError
 from gcapdb.images import Region
 from gcapdb.media import is_raw_name
+from gcapdb.media.fingerprint import alike, fingerprint
 from gcapdb.replica.lookup import locate
 from gcapdb.store.protocol import FileFacts, ImageRecord, Store
 
@@ -65,8 +66,6 @@ def taken_apart(one: FileFacts, other: FileFacts) -> bool:
 
 
 def look_alike(one: FileFacts, other: FileFacts) -> bool:
-    from gcapdb.media.fingerprint import alike
-
     return bool(one.sketch and other.sketch and alike(one.sketch, other.sketch))
 
 
@@ -126,8 +125,6 @@ def is_untouched(facts: FileFacts, status: os.stat_result) -> bool:
 
 def holds(path: Path, image: ImageRecord) -> bool:
     """Whether this file has the image's pixels. It is read only if it may have changed."""
-    from gcapdb.media.fingerprint import fingerprint
-
     facts = image.facts
     with suppress(OSError, InputError):
         if facts.ctime and is_untouched(facts, path.stat()):

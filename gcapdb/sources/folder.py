@@ -15,6 +15,9 @@ from gcapdb.errors import InputError
 from gcapdb.files import absolute, printable
 from gcapdb.images import Item, Problem
 from gcapdb.media import LIBRARY, is_image_name, is_raw_name
+from gcapdb.media.attributes import read_attributes
+from gcapdb.media.keywords import foremost, held_in, read_places
+from gcapdb.media.metadata import Metadata, read_embedded
 from gcapdb.progress import log
 from gcapdb.sources import ReadOptions
 from gcapdb.vocabulary import clean_tags, shown, storable
@@ -87,10 +90,6 @@ def read_image(path: Path, options: ReadOptions) -> Item | Problem:
             raise InputError("a broken link, or not a regular file")
         if not options.keywords:
             return Item(place, (), path)
-        from gcapdb.media.attributes import read_attributes
-        from gcapdb.media.keywords import foremost, held_in, read_places
-        from gcapdb.media.metadata import Metadata
-
         places = read_places(metadata := Metadata(path), options.separator, options.encoding)
         keywords = foremost(places)
         people = clean_tags(keywords.people())
@@ -111,8 +110,6 @@ def read_image(path: Path, options: ReadOptions) -> Item | Problem:
 def is_image(path: Path) -> bool:
     if is_image_name(path.name):
         return True
-    from gcapdb.media.metadata import read_embedded
-
     try:
         read_embedded(path)
         return True

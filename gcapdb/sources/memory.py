@@ -16,6 +16,7 @@ from PIL import Image
 from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.images import BLOB, KINDS, REGION, Region
+from gcapdb.media.decode import translated_errors
 from gcapdb.sources import Row
 from gcapdb.sources.columns import ID, IMAGE, heading, is_named
 from gcapdb.sources.table import check_region_count
@@ -69,8 +70,6 @@ def is_whole(value: object) -> bool:
 
 def as_image(pixels: Any) -> Image.Image:
     """The PIL image of what `is_pixels`, decoded."""
-    from gcapdb.media.decode import translated_errors
-
     if not isinstance(pixels, Image.Image):
         array = np.asarray(pixels)
         pixels = Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)

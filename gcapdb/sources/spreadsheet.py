@@ -16,6 +16,7 @@ from gcapdb.errors import InputError
 from gcapdb.files import check_size, guess_encoding, printable, read_lines
 from gcapdb.images import Item, Problem
 from gcapdb.media import is_image_name
+from gcapdb.media.xmp import refuse_doctype
 from gcapdb.sources import ReadOptions
 from gcapdb.sources.columns import (
     HEAD_ROWS,
@@ -120,8 +121,6 @@ def read_workbook(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
 
 
 def _check_archive(file: BinaryIO) -> None:
-    from gcapdb.media.xmp import refuse_doctype
-
     with zipfile.ZipFile(file) as archive:
         parts = archive.infolist()
         check_size(sum(part.file_size for part in parts))
