@@ -1,7 +1,8 @@
 """Everything gcapdb raises on purpose."""
 
 import difflib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from itertools import islice
 
 
@@ -23,6 +24,17 @@ class Unsuited(InputError):
 
 class TooFewTags(InputError):
     """The collection cannot yet tell how often its suggestions are right."""
+
+
+@contextmanager
+def explained(place: str = "", way_out: str = "", failed: str = "cannot be read") -> Iterator[None]:
+    """Puts the cause of an InputError, or of the system's error, between these two texts."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}{error}{way_out}") from error
+    except OSError as error:
+        raise InputError(f"{place}{failed} ({error.strerror}){way_out}") from error
 
 
 def require_one_of(value: object, known: Collection[str], what: str) -> None:

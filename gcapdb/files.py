@@ -13,7 +13,7 @@ from typing import BinaryIO, TextIO
 import platformdirs
 
 from gcapdb import limits
-from gcapdb.errors import InputError
+from gcapdb.errors import InputError, explained
 from gcapdb.progress import log
 
 _ENCODINGS = (
@@ -113,11 +113,9 @@ def image_id(path: Path, root: str | None) -> str:
 
 def read_whole(path: Path, limit: int) -> bytes:
     """An InputError gives the cause alone."""
-    try:
+    with explained():
         check_size(path.stat().st_size, limit)
         return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot be read ({error.strerror})") from error
 
 
 def check_size(size: int, limit: int = limits.DOCUMENT_BYTES) -> None:

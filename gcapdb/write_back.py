@@ -13,7 +13,7 @@ from pathlib import Path
 from gcapdb.adding.entries import Entry, file_facts, hashed
 from gcapdb.decisions.merge import as_written, hidden, merge, terms_of
 from gcapdb.decisions.pairs import Pairing
-from gcapdb.errors import InputError
+from gcapdb.errors import InputError, explained
 from gcapdb.files import printable
 from gcapdb.images import INSIDE, Item, Places, Problem
 from gcapdb.media.keywords import held_in, read_places
@@ -162,10 +162,8 @@ class _Run:
         return job if awaited or self._lags(job) else None
 
     def _places(self, image: ImageRecord, path: Path) -> Places:
-        try:
+        with explained(f"{printable(path)}: "):
             places = held_in(read_places(path))
-        except InputError as error:
-            raise InputError(f"{printable(path)}: {error}") from error
         inside = image.keywords.places.get(INSIDE)
         if inside and not self._embeds(path) and companions(path, ".txt"):
             places[INSIDE] = inside.held  # only `add` is told how to read a tag file

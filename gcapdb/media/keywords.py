@@ -12,7 +12,7 @@ from itertools import compress, product
 from pathlib import Path
 
 from gcapdb import limits
-from gcapdb.errors import InputError
+from gcapdb.errors import InputError, explained
 from gcapdb.files import check_size, printable, read_lines
 from gcapdb.images import DIGIKAM, FLAT, INSIDE, MACHINE, NESTED, Held
 from gcapdb.media.metadata import Embedded, Metadata, companions
@@ -192,10 +192,8 @@ def _xmp_keywords(packets: list[bytes]) -> Keywords:
     # Damage to a packet without keywords is no reason to skip the image.
     if not (packets := list(filter(_KEYWORD_FIELD.search, packets))):
         return Keywords()
-    try:
+    with explained("its embedded XMP ", ". A sidecar can replace it."):
         return Keywords(**Packet(*packets).fields())
-    except InputError as error:
-        raise InputError(f"its embedded XMP {error}. A sidecar can replace it.") from error
 
 
 def iptc_texts(values: Iterable[bytes]) -> Iterator[str]:
@@ -213,13 +211,9 @@ def _read_tag_file(path: Path, separator: str | None, encoding: str | None) -> l
 
     It may hold boxes, JSON or a caption instead. With a `separator`, sentences are taken as tags.
     """
-    try:
+    with explained(f"its tag file {path.name} "):
         check_size(path.stat().st_size, limits.SIDECAR_BYTES)
         lines = [line.strip() for line in read_lines(path, encoding) if line.strip()]
-    except InputError as error:
-        raise InputError(f"its tag file {path.name} {error}") from error
-    except OSError as error:
-        raise InputError(f"its tag file {path.name} cannot be read ({error.strerror})") from error
     text = "\n".join(lines)
     if _OBJECT.match(text) or (lines and all(map(_BOX.search, lines))):
         return _passed_over(path, "boxes or JSON objects", [])

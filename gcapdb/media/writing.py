@@ -22,7 +22,7 @@ from lxml import etree
 from PIL import ImageSequence
 
 from gcapdb import limits
-from gcapdb.errors import InputError
+from gcapdb.errors import InputError, explained
 from gcapdb.files import absolute, check_size, printable, replacing
 from gcapdb.media import IMAGE_SUFFIXES, LIBRARY, RAW_SUFFIXES, is_image_name, is_raw_name
 from gcapdb.media.attributes import ORIGINAL, exif_time
@@ -122,7 +122,7 @@ def write_sidecar(
     `kept` has the keywords that the "long" or the "short" sidecar alone is to hold.
     Returns the first sidecar that changed, or would in a dry run.
     """
-    try:
+    with explained(f"{printable(image)}: ", failed="its sidecar cannot be written"):
         if not image.is_file():
             raise InputError("no such file")
         changed = {}
@@ -143,11 +143,6 @@ def write_sidecar(
                 with replacing(target, durable=True, owner=image) as file:
                     file.write(data)
         return next(iter(changed), None)
-    except InputError as error:
-        raise InputError(f"{printable(image)}: {error}") from error
-    except OSError as error:
-        cause = f"its sidecar cannot be written ({error.strerror})"
-        raise InputError(f"{printable(image)}: {cause}") from error
 
 
 def _targets(image: Path, manager: Manager, create: bool) -> dict[Path, Packet]:
@@ -200,10 +195,8 @@ def _has_image_namesake(image: Path) -> bool:
 def _checked(path: Path, packet: Packet) -> bytes:
     """What to write to a sidecar, if it can be written."""
     data = packet.to_bytes()
-    try:
+    with explained(f"its sidecar {path.name}, with these tags, "):
         check_size(len(data), limits.SIDECAR_BYTES)
-    except InputError as error:
-        raise InputError(f"its sidecar {path.name}, with these tags, {error}") from error
     _require_writable(Path(os.path.realpath(path)), f"its sidecar {path.name}")
     return data
 
@@ -293,7 +286,7 @@ def embed_keywords(
     kept: Sequence[str],
 ) -> bool:
     """As `write_sidecar`, but inside the file. Tells whether that changed, or would."""
-    try:
+    with explained(f"{printable(image)}: ", failed="cannot be written"):
         target = Path(os.path.realpath(image))  # a link stays a link
         status, embedded = target.stat(), read_embedded(image)
         before = embedded_keywords(embedded)
@@ -322,10 +315,6 @@ def embed_keywords(
                 if now.st_mtime_ns != status.st_mtime_ns or not os.path.samestat(now, status):
                     raise InputError("another program changed it meanwhile. Write it again.")
         return True
-    except InputError as error:
-        raise InputError(f"{printable(image)}: {error}") from error
-    except OSError as error:
-        raise InputError(f"{printable(image)}: cannot be written ({error.strerror})") from error
 
 
 def _values(

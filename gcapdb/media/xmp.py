@@ -12,7 +12,7 @@ from xml.parsers import expat
 from lxml import etree
 
 from gcapdb import limits
-from gcapdb.errors import InputError
+from gcapdb.errors import InputError, explained
 from gcapdb.files import check_size, read_whole
 from gcapdb.vocabulary import LEVEL, shown
 
@@ -261,10 +261,8 @@ def _trimmed(data: bytes) -> bytes:
 
 
 def read_sidecar(path: Path) -> Packet:
-    try:
+    with explained(f"its sidecar {path.name} ", ". Repair it or move it away."):
         return Packet(read_whole(path, limits.SIDECAR_BYTES))
-    except InputError as error:
-        raise InputError(f"its sidecar {path.name} {error}. Repair it or move it away.") from error
 
 
 def parse_xml(data: bytes) -> Any:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gcapdb.errors import InputError
+from gcapdb.errors import InputError, explained
 from gcapdb.images import Region
 from gcapdb.media import is_raw_name
 from gcapdb.media.fingerprint import alike, fingerprint
@@ -26,18 +26,15 @@ _STRIDE, _SAMPLE = 2**20, 2**16  # bytes
 
 def file_digest(path: Path) -> str:
     """A large raw file is sampled: reading all of it would cost a third as much as the model."""
-    try:
-        with path.open("rb") as file:
-            size = path.stat().st_size
-            if size < 4 * _STRIDE or not is_raw_name(path.name):
-                return hashlib.file_digest(file, "sha256").hexdigest()
-            digest = hashlib.sha256(f"{size} ".encode() + file.read(_STRIDE))
-            for start in [*range(_STRIDE, size, _STRIDE), size - _SAMPLE]:
-                file.seek(start)
-                digest.update(file.read(_SAMPLE))
-            return digest.hexdigest()
-    except OSError as error:
-        raise InputError(f"cannot be read ({error.strerror})") from error
+    with explained(), path.open("rb") as file:
+        size = path.stat().st_size
+        if size < 4 * _STRIDE or not is_raw_name(path.name):
+            return hashlib.file_digest(file, "sha256").hexdigest()
+        digest = hashlib.sha256(f"{size} ".encode() + file.read(_STRIDE))
+        for start in [*range(_STRIDE, size, _STRIDE), size - _SAMPLE]:
+            file.seek(start)
+            digest.update(file.read(_SAMPLE))
+        return digest.hexdigest()
 
 
 def keys(facts: FileFacts) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gcapdb import limits
-from gcapdb.errors import InputError
+from gcapdb.errors import InputError, explained
 from gcapdb.files import check_line, printable, read_lines, read_whole
 from gcapdb.images import Item, Problem
 from gcapdb.media.xmp import parse_xml
@@ -62,14 +62,12 @@ def _read_header(lines: _Lines) -> list[_Attribute]:
     for number, line in lines:
         if re.fullmatch(r"@data\s*(%.*)?", line, re.I):
             return list(attributes.values())
-        try:
+        with explained(f"line {number}: "):
             check_line(line)
             if not line.lower().startswith("@relation"):
                 attribute = _read_attribute(line)
                 if attributes.setdefault(attribute.name, attribute) is not attribute:
                     raise InputError(f"the attribute {shown(attribute.name)} is declared twice")
-        except InputError as error:
-            raise InputError(f"line {number}: {error}") from error
     raise InputError("has no @data line, so it is not a whole ARFF file")
 
 
@@ -164,14 +162,11 @@ def _find_labels(arff: Path, attributes: Collection[str], given: Path | None) ->
 
 
 def _read_labels(path: Path, attributes: Collection[str]) -> frozenset[str]:
-    try:
+    with explained(f"the label list {printable(path)} ", ". Name another with `labels`."):
         root = parse_xml(read_whole(path, limits.SIDECAR_BYTES).lstrip())
         labels = frozenset(term_name(label.get("name", "")) for label in root.iter("{*}label"))
         if not labels:
             raise InputError("has no <label> elements")
         if unknown := sorted(labels.difference(attributes)):
             raise InputError(f"has the label {shown(unknown[0])}, which is not an attribute")
-    except InputError as error:
-        cause = f"the label list {printable(path)} {error}. Name another with `labels`."
-        raise InputError(cause) from error
     return labels

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gcapdb import limits
-from gcapdb.errors import InputError
+from gcapdb.errors import InputError, explained
 from gcapdb.files import check_size, printable, read_text
 from gcapdb.progress import log
 from gcapdb.vocabulary import LEVEL, TermRecord, Vocabulary, clean_term, path_name, shown, term_key
@@ -21,19 +21,20 @@ _CONTROL = re.compile("[\0-\x1f\x7f-\x9f]")
 
 def read_keyword_list(path: Path) -> list[TermRecord]:
     """A record for each keyword. It is `added` unless it does nothing but group others."""
+    with explained(f"{printable(path)}: "):
+        check_size(path.stat().st_size, limits.SIDECAR_BYTES)
+        lines = read_text(path, None).split("\n")
     records: dict[str, TermRecord] = {}
     above: list[tuple[int, str]] = []  # the indent and the key of each open level
     parents = set()
-    for number, line in enumerate(_lines(path), 1):
+    for number, line in enumerate(lines, 1):
         if not (text := line.strip()):
             continue
         indent = len(line[: line.index(text)].expandtabs())
         above = [level for level in above if level[0] < indent]
         parent = records[above[-1][1]] if above else None
-        try:
+        with explained(f"{printable(path)}, line {number}: "):
             record = _record(text, parent)
-        except InputError as error:
-            raise InputError(f"{printable(path)}, line {number}: {error}") from None
         if record.aliases:
             records[record.key] = record
         else:
@@ -46,15 +47,6 @@ def read_keyword_list(path: Path) -> list[TermRecord]:
         replace(record, added=not record.category and (key not in parents or bool(record.aliases)))
         for key, record in records.items()
     ]
-
-
-def _lines(path: Path) -> list[str]:
-    try:
-        check_size(path.stat().st_size, limits.SIDECAR_BYTES)
-        return read_text(path, None).split("\n")
-    except (InputError, OSError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(f"{printable(path)}: {cause}") from error
 
 
 def _record(text: str, parent: TermRecord | None) -> TermRecord:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from gcapdb.decisions.history import with_attributes
-from gcapdb.errors import InputError
+from gcapdb.errors import InputError, explained
 from gcapdb.images import FACETS
 from gcapdb.progress import batches, counted, log
 from gcapdb.replica.reader import Replica
@@ -53,7 +53,7 @@ def refresh(replica: Replica, given: Mapping[str, str]) -> None:
 
 
 def _values(store: Store, name: str, query: str) -> Values:
-    try:
+    with explained(f"the facet {name!r}: "):
         rows = store.cypher(query, {}, TIME_LIMIT)
         texts = defaultdict[str, list[str]](list)
         for row in rows:
@@ -61,11 +61,9 @@ def _values(store: Store, name: str, query: str) -> Values:
             texts[id_] += its
         known = set(store.ids())
         values = {id_: facet_values(its) for id_, its in texts.items() if id_ in known}
-    except InputError as error:
-        raise InputError(f"the facet {name!r}: {error}") from None
-    if not any(values.values()):
-        cause = "no row has a stored image's id and a value" if rows else "it gives no rows"
-        raise InputError(f"the facet {name!r}: the query is of no use, since {cause}.")
+        if not any(values.values()):
+            cause = "no row has a stored image's id and a value" if rows else "it gives no rows"
+            raise InputError(f"the query is of no use, since {cause}.")
     if unknown := sorted(texts.keys() - known):
         log.warning(
             f"The query for {name!r} names {counted(len(unknown))} that the collection does not "
