@@ -38,7 +38,7 @@ from gcapdb.media.fingerprint import fingerprint
 from gcapdb.media.keywords import read_keywords
 from gcapdb.media.metadata import Metadata
 from gcapdb.media.writing import write_sidecar
-from gcapdb.sources import ReadOptions, read_source
+from gcapdb.sources import ReadOptions, read_items
 from gcapdb.sources.keyword_list import keyword_list, read_keyword_list
 from gcapdb.vocabulary import term_key, term_name
 
@@ -249,7 +249,7 @@ def exercise(path: Path, options: ReadOptions) -> str:
         assert b"\0" not in keyword_list(names, records).encode()
         return "read"
     source = path.with_name(READ_THROUGH.get(path.name, path.name))
-    entries = list(read_source(source, options))
+    entries = list(read_items(source, options))
     items = [entry for entry in entries if isinstance(entry, Item)]
     for item in items:
         check(item)

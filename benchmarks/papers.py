@@ -24,7 +24,7 @@ from gcapdb.graph.graph import Graph
 from gcapdb.images import Problem
 from gcapdb.methods import TABLES, UNWEIGHTED, WEIGHTED_TABLES, MethodOptions, with_blobs
 from gcapdb.settings import preset
-from gcapdb.sources import ReadOptions, read_source
+from gcapdb.sources import ReadOptions, read_items
 
 PAPER = preset("paper")
 SETS = [f"{number:03}" for number in range(1, 11)]
@@ -37,7 +37,7 @@ Results = dict[str, Evaluation]
 
 def load(table: Path) -> Corpus:
     """A list of blob tokens."""
-    items = list(read_source(table, ReadOptions()))
+    items = list(read_items(table, ReadOptions()))
     for item in items:
         if isinstance(item, Problem):
             raise GcapError(str(item))

@@ -241,9 +241,9 @@ _FORMULA = re.compile(r"'*(\s*[=+\-@＝＋－＠]|[\t\r])")
 _KEEPS_ZEROS = re.compile(r'="([^"]*)"')  # as other programs write 007
 
 
-def clean_tags(texts: Iterable[str], ignore: Sequence[str] = ()) -> tuple[str, ...]:
-    """The distinct terms among `texts`, each in its first spelling, less the ignored ones."""
-    ignored = _matcher((*TOOL_TAGS, *ignore))
+def clean_tags(texts: Iterable[str]) -> tuple[str, ...]:
+    """The distinct terms among `texts`, each in its first spelling, less tools' own tags."""
+    ignored = _matcher(TOOL_TAGS)
     names: dict[str, str] = {}
     for text in texts:
         key = term_key(storable(text, "tag", limits.TERM_CHARACTERS))
@@ -262,7 +262,7 @@ def unignored(names: Iterable[str], patterns: Sequence[str]) -> list[str]:
 def clean_term(term: str) -> str:
     """The name of a term that a person typed."""
     try:
-        (name,) = clean_tags([term], ())
+        (name,) = clean_tags([term])
     except (TypeError, ValueError):
         raise InputError(
             f"{term!r} cannot be a term: a term is text that is not blank and not a tool's own tag"

@@ -15,7 +15,7 @@ from raw_files import dng
 from test_metadata import exiftool, photo, pytestmark  # noqa: F401
 
 from gcapdb.images import FileAttributes
-from gcapdb.sources import ReadOptions, read_source
+from gcapdb.sources import ReadOptions, read_items
 
 SAID = FileAttributes(
     taken="2024-05-01T09:30:00",
@@ -51,7 +51,7 @@ def fields(group, values):
 
 
 def read(path):
-    [item] = read_source(path, ReadOptions())
+    [item] = read_items(path, ReadOptions())
     return item.attributes
 
 

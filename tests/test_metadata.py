@@ -17,7 +17,7 @@ from gcapdb.adding import entries
 from gcapdb.cli import main
 from gcapdb.media.attributes import file_attributes, iso_time
 from gcapdb.replica.writer import writing
-from gcapdb.sources import read_source
+from gcapdb.sources import read_items
 
 pytestmark = pytest.mark.skipif(
     not shutil.which("exiftool") and os.environ.get("CI") != "true", reason="needs exiftool"
@@ -130,7 +130,7 @@ def test_names_of_faces_are_read_from_the_file_or_its_sidecar(folder, field):
     exiftool("-Subject=sea", photo(folder / "c.jpg", field).with_suffix(".xmp"))
     photo(folder / "d.jpg", field, "-HierarchicalSubject=People|Ada Example")
     exiftool("-PersonInImage=Bo", photo(folder / "e.jpg", field).with_suffix(".xmp"))
-    assert [(item.tags, item.people) for item in read_source(folder, ReadOptions())] == [
+    assert [(item.tags, item.people) for item in read_items(folder, ReadOptions())] == [
         (("sky", "Ada Example"), ("Ada Example",)),
         (("Ada Example",), ("Ada Example",)),
         (("sea", "Ada Example"), ("Ada Example",)),

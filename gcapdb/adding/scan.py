@@ -13,7 +13,7 @@ from gcapdb.media.attributes import iso_time
 from gcapdb.progress import counted, log
 from gcapdb.replica import identity
 from gcapdb.replica.session import Session
-from gcapdb.sources import NOUNS, IgnoreCheck, ReadOptions, Row, is_list, read_items
+from gcapdb.sources import NOUNS, ReadOptions, Row, is_list, read_items, warn_of_idle_patterns
 from gcapdb.store.protocol import KEYWORDS
 from gcapdb.vocabulary import shown
 
@@ -31,7 +31,7 @@ class Scan:
         self.folders: list[Path] = []
         self.lists: set[str] = set()  # those that were read to their end
         self.empty: list[Path] = []  # folders, which may be drives that are not mounted
-        self._ignore_check = IgnoreCheck(options.ignore)
+        self._patterns, self._tags = options.ignore, set[str]()
         self._unused = set(options._named)
         self._first_odd_time: Item | None = None
         self._odd_times = 0
@@ -68,7 +68,7 @@ class Scan:
         return replace(item, **keywords)
 
     def warn(self) -> None:
-        self._ignore_check.warn()
+        warn_of_idle_patterns(self._patterns, self._tags)
         if not self.problems:
             for kind, name in sorted(self._unused):
                 log.warning(f"No table or JSON row gave {NOUNS[kind]} {name!r}.")
@@ -127,7 +127,7 @@ class Scan:
 
     def _noted(self, item: Item) -> Item:
         """The item with its capture time in ISO 8601, once the warnings have taken note of it."""
-        self._ignore_check.see(item)
+        self._tags.update(item.tags, item.ignored)
         self._unused.difference_update(attributes_of(item))
         if item.taken is None:
             return item

@@ -117,7 +117,7 @@ def write_sidecar(
 ) -> Path | None:
     """Make the image's sidecars hold its keywords, `tags` and `machine`, less `removed`.
 
-    `machine` terms are marked so that `read_source` leaves them out, unless a person gave them.
+    `machine` terms are marked so that `read_items` leaves them out, unless a person gave them.
     `replaced` keywords go first, so that `tags` can give them in another case.
     `kept` has the keywords that the "long" or the "short" sidecar alone is to hold.
     Returns the first sidecar that changed, or would in a dry run.

@@ -1,6 +1,5 @@
-"""Users' files and rows -> items. Each reader is imported when a source needs it."""
+"""Users' files and rows -> items. The readers build on this module, so it imports them late."""
 
-import fnmatch
 import math
 import os
 import re
@@ -19,22 +18,10 @@ from gcapdb.errors import InputError, closest
 from gcapdb.files import printable
 from gcapdb.images import FACETS, KINDS, NUMBERS, POSITION, TIME, WORDS, Item, Problem
 from gcapdb.progress import log
-from gcapdb.vocabulary import (
-    LEVEL,
-    by_key,
-    clean_tags,
-    path_key,
-    shown,
-    storable,
-    term_key,
-    term_name,
-)
-
-__all__ = ["ReadOptions", "Row", "Source", "flattened", "is_list", "read_items", "read_source"]
+from gcapdb.vocabulary import LEVEL, by_key, shown, storable, term_name, unignored
 
 _JSON = (".jsonl", ".ndjson", ".json")
-_WORKBOOKS = (".xlsx", ".xlsm")
-_LISTS = (".csv", ".tsv", ".tab", ".txt", ".arff", *_WORKBOOKS, *_JSON)
+_LISTS = (".csv", ".tsv", ".tab", ".txt", ".arff", ".xlsx", ".xlsm", *_JSON)
 _NO_NUMBER = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
 NOUNS = {FACETS: "the facet", NUMBERS: "the number", WORDS: "the words"}
 
@@ -164,122 +151,80 @@ def _path(part: Any) -> Path:
     return Path(os.path.expanduser(os.fsdecode(part)))  # noqa: PTH111  (never raises)
 
 
-def read_items(
-    source: Path | Iterable[Row], options: ReadOptions, passed: Counter[str] | None = None
-) -> Iterator[Item | Problem]:
-    """As `read_source`, for a path or for rows like those of a JSON Lines file."""
-    if isinstance(source, Path):
-        return read_source(source, options, passed)
-    from gcapdb.sources.json import read_rows
-
-    return without_ignored(read_rows(source, options), options.ignore)
-
-
 def is_list(source: Path) -> bool:
     """Whether `source` is a file that lists images, rather than an image or a folder."""
     return source.suffix.lower() in _LISTS and not os.path.isdir(source)  # noqa: PTH112
 
 
-def read_source(
-    source: Path, options: ReadOptions, passed: Counter[str] | None = None
+def read_items(
+    source: Path | Iterable[Row], options: ReadOptions, passed: Counter[str] | None = None
 ) -> Iterator[Item | Problem]:
-    """The images of `source`, in a fixed order, with a Problem for each that has to be skipped.
+    """The images of a path or of rows, in a fixed order, with a Problem for each that is skipped.
 
     `passed` gets the suffixes of a folder's other files.
     Raises InputError if the source cannot be used at all.
     """
-    passed = Counter() if passed is None else passed
+    from gcapdb.sources.json import read_rows
+
     try:
-        yield from without_ignored(_reader(source, options, passed), options.ignore)
-    except InputError as error:
-        joint = ", " if str(error).startswith("line ") else ": "
-        raise InputError(f"{printable(source)}{joint}{error}") from error
-    except OSError as error:
-        raise InputError(f"{printable(source)}: cannot be read ({error.strerror})") from error
-    except MemoryError:
-        raise InputError(f"{printable(source)}: too large for the memory. Split it.") from None
-
-
-def _reader(source: Path, options: ReadOptions, passed: Counter[str]) -> Iterator[Item | Problem]:
-    from gcapdb.sources import folder
-
-    check_separator(options)
-    if source.is_dir():
-        os.scandir(source).close()
-        return folder.read_folder(source, options, passed)
-    if not source.exists():
-        raise InputError("no such file or folder")
-    if not source.is_file():
-        raise InputError("not a regular file. Save it as one first.")
-    if is_list(source):
-        return _read_list(source, options)
-    if folder.is_image(source):
-        return iter([folder.read_image(source, options)])
-    raise InputError(
-        "neither an image nor a list of images. "
-        "Save a list as .csv, .tsv, .xlsx, .jsonl, .json or .arff."
-    )
-
-
-def check_separator(options: ReadOptions) -> None:
-    if options.separator == "":
-        raise InputError("`separator` is empty. Give the text between two tags, such as ';'.")
-
-
-def _read_list(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
-    suffix = path.suffix.lower()
-    if suffix in _JSON:
-        from gcapdb.sources.json import read_json
-
-        return read_json(path, options)
-    if suffix == ".arff":
-        from gcapdb.sources.arff import read_arff
-
-        return read_arff(path, options)
-    from gcapdb.sources.spreadsheet import read_delimited, read_workbook
-
-    with path.open("rb") as file:
-        zipped = file.read(4) == b"PK\3\4"
-    if zipped or suffix in _WORKBOOKS:
-        return read_workbook(path, options)
-    return read_delimited(path, options)
-
-
-def without_ignored(
-    items: Iterator[Item | Problem], patterns: Sequence[str]
-) -> Iterator[Item | Problem]:
-    spellings = [spelling for pattern in patterns for spelling in _spellings(pattern)]
-    for item in items:
-        if spellings and isinstance(item, Item):
-            tags = clean_tags(item.tags, spellings)
-            people = tuple(name for name in item.people if name in tags)
-            ignored = tuple(tag for tag in item.tags if tag not in tags)
-            yield replace(item, tags=tags, people=people, ignored=ignored)
+        if options.separator == "":
+            raise InputError("`separator` is empty. Give the text between two tags, such as ';'.")
+        if isinstance(source, Path):
+            items = _read_path(source, options, Counter() if passed is None else passed)
         else:
-            yield item
+            items = read_rows(source, options)
+        yield from (_without_ignored(item, options.ignore) for item in items)
+    except InputError as error:
+        place = printable(source) if isinstance(source, Path) else "the rows"
+        joint = ", " if str(error).startswith("line ") else ": "
+        raise InputError(f"{place}{joint}{error}") from error
 
 
-def _spellings(pattern: str) -> set[str]:
-    """'Private | *' must catch that keyword, although it is read as 'Private|…'."""
-    return {term_key(pattern), path_key(pattern)}
+def _read_path(path: Path, options: ReadOptions, passed: Counter[str]) -> Iterator[Item | Problem]:
+    from gcapdb.sources import arff, folder, json, spreadsheet
+
+    try:
+        if path.is_dir():
+            os.scandir(path).close()
+            yield from folder.read_folder(path, options, passed)
+        elif not path.exists():
+            raise InputError("no such file or folder")
+        elif not path.is_file():
+            raise InputError("not a regular file. Save it as one first.")
+        elif path.suffix.lower() in _JSON:
+            yield from json.read_json(path, options)
+        elif path.suffix.lower() == ".arff":
+            yield from arff.read_arff(path, options)
+        elif is_list(path):
+            yield from spreadsheet.read_spreadsheet(path, options)
+        elif folder.is_image(path):
+            yield folder.read_image(path, options)
+        else:
+            raise InputError(
+                "neither an image nor a list of images. "
+                "Save a list as .csv, .tsv, .xlsx, .jsonl, .json or .arff."
+            )
+    except OSError as error:
+        raise InputError(f"cannot be read ({error.strerror})") from error
+    except MemoryError:
+        raise InputError("too large for the memory. Split it.") from None
 
 
-class IgnoreCheck:
-    """Sees the items that some sources give, and then warns of the patterns that had no use."""
+def _without_ignored(item: Item | Problem, patterns: Sequence[str]) -> Item | Problem:
+    if not patterns or isinstance(item, Problem):
+        return item
+    tags = tuple(unignored(item.tags, patterns))
+    people = tuple(name for name in item.people if name in tags)
+    ignored = tuple(tag for tag in item.tags if tag not in tags)
+    return replace(item, tags=tags, people=people, ignored=ignored)
 
-    def __init__(self, patterns: Sequence[str]) -> None:
-        self._patterns = list(filter(None, patterns))
-        self._tags: set[str] = set()
 
-    def see(self, item: Item) -> None:
-        if self._patterns:
-            self._tags.update(item.tags, item.ignored)
-
-    def warn(self) -> None:
-        names = by_key(sorted(self._tags))
-        by_leaf = {key.rpartition(LEVEL)[2]: name for key, name in names.items()} | names
-        for pattern in self._patterns:
-            if not any(fnmatch.filter(names, spelling) for spelling in _spellings(pattern)):
-                close = closest(pattern, by_leaf) or closest(pattern.strip(f"*{LEVEL}"), by_leaf)
-                hint = f" Did you mean {by_leaf[close]!r}?" if close else ""
-                log.warning(f"`ignore={pattern!r}` matched no tag.{hint}")
+def warn_of_idle_patterns(patterns: Iterable[str], tags: Iterable[str]) -> None:
+    """Of those of `ignore` that match none of the tags that the sources had."""
+    names = by_key(sorted(tags))
+    by_leaf = {key.rpartition(LEVEL)[2]: name for key, name in names.items()} | names
+    for pattern in filter(None, patterns):
+        if len(unignored(names, [pattern])) == len(names):
+            close = closest(pattern, by_leaf) or closest(pattern.strip(f"*{LEVEL}"), by_leaf)
+            hint = f" Did you mean {by_leaf[close]!r}?" if close else ""
+            log.warning(f"`ignore={pattern!r}` matched no tag.{hint}")

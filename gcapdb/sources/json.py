@@ -10,6 +10,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,6 @@ from gcapdb.sources import (
     Row,
     attribute_name,
     attribute_value,
-    check_separator,
     is_missing,
 )
 from gcapdb.sources.columns import (
@@ -73,15 +73,10 @@ def read_json(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
 
 def read_rows(rows: Iterable[Row], options: ReadOptions) -> Iterator[Item | Problem]:
     """Rows from Python, whose paths are relative to the working directory."""
-    try:
-        check_separator(options)
-        yield from _items(None, map(_python_record, enumerate(rows, 1)), options)
-    except InputError as error:
-        raise InputError(f"the rows: {error}") from error
+    return _items(None, starmap(_python_record, enumerate(rows, 1)), options)
 
 
-def _python_record(numbered: tuple[int, Row]) -> _Record | Problem:
-    number, row = numbered
+def _python_record(number: int, row: Row) -> _Record | Problem:
     place = f"row {number}"
     try:
         image = row.get("image")
@@ -153,24 +148,21 @@ def _items(
             unseen = {name: key for name, key in unseen.items() if not _keys(row, key)}
             row, attributes = _split(row, options)
             regions = next((v for key, v in row.items() if heading(key) == "regions"), None)
-            if is_missing(regions):
-                if is_pixels(pixels := row.get(_PIXELS)):
-                    if (name := _id(row, options)) is None:
-                        raise InputError("an image in memory needs a name, under the key 'id'")
-                    item = _described(place, row, attributes, options)
-                    yield replace(item, id=storable(name), pixels=pixels)
-                    continue
-                if isinstance(row.get("image"), list):
-                    raise InputError("'image' must give an id, a path, or pixels as uint8")
-            else:
+            if not is_missing(regions):
                 item = _described(place, row, attributes, options)
                 name = _id(row, options) or numbered_id(path, number)
                 yield replace(item, id=storable(name), regions=as_regions(regions))
-                continue
+            elif is_pixels(pixels := row.get(_PIXELS)):
+                if not (given := _id(row, options)):
+                    raise InputError("an image in memory needs a name, under the key 'id'")
+                item = _described(place, row, attributes, options)
+                yield replace(item, id=storable(given), pixels=pixels)
+            elif isinstance(row.get("image"), list):
+                raise InputError("'image' must give an id, a path, or pixels as uint8")
+            else:
+                files.add(place, row, attributes)
         except InputError as error:
             yield Problem(place, str(error))
-        else:
-            files.add(place, row, attributes)
     if unseen:
         (kind, name), key = min(unseen.items())
         raise InputError(f"no row has the key {key!r}, for {NOUNS[kind]} {name!r}")

@@ -31,11 +31,16 @@ from gcapdb.sources.table import table_items
 from gcapdb.vocabulary import unguarded
 
 _DELIMITERS = ",;\t| "
-
 _EXCEL_ROWS = 2**20
 
 
-def read_delimited(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
+def read_spreadsheet(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
+    with path.open("rb") as file:
+        is_workbook = file.read(4) == b"PK\3\4" or path.suffix.lower().startswith(".xls")
+    return table_items(path, (_workbook if is_workbook else _delimited)(path, options), options)
+
+
+def _delimited(path: Path, options: ReadOptions) -> Table:
     check_size(path.stat().st_size)
     lines = partial(read_lines, path, options.encoding or guess_encoding(path))
     if declared := re.fullmatch(r'"?sep=([^"\n])"?\s*', next(lines(), ""), re.IGNORECASE):
@@ -47,7 +52,7 @@ def read_delimited(path: Path, options: ReadOptions) -> Iterator[Item | Problem]
     table = find_table(islice(rows, bool(declared), None), options)
     if not table.header and table.rows and all(row.fault for row in table):
         raise InputError(f"no row can be read: {next(iter(table)).fault}")
-    return table_items(path, table, options)
+    return table
 
 
 def _fit(lines: list[str], delimiter: str, locator: Locator, options: ReadOptions) -> tuple:
@@ -105,7 +110,7 @@ def _quoted(line: str, following: Iterator[str], delimiter: str) -> tuple[list[s
         return parse([re.sub(f'" +(?={re.escape(delimiter)}|$)', '"', line)])
 
 
-def read_workbook(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
+def _workbook(path: Path, options: ReadOptions) -> Table:
     with path.open("rb") as file:
         try:
             _check_archive(file)
@@ -117,7 +122,7 @@ def read_workbook(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
             raise InputError(
                 f"is not a readable workbook ({error}). Save it as .xlsx, with no password."
             ) from error
-    return table_items(path, _choose(tables, options), options)
+    return _choose(tables, options)
 
 
 def _check_archive(file: BinaryIO) -> None:

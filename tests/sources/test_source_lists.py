@@ -13,7 +13,7 @@ from scipy.io import arff
 from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.images import Item
-from gcapdb.sources import ReadOptions, read_source
+from gcapdb.sources import ReadOptions, read_items
 
 CLEAN = {"a.jpg": ("sky", "café"), "b.jpg": ("sky",)}
 HEADER = "@relation r\n@attribute C1 {0,1}\n@attribute C2 numeric\n"
@@ -32,7 +32,7 @@ def read(tmp_path):
     def read(content, name="t.csv", **options):
         if content is not None:
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        entries = list(read_source(tmp_path / name, ReadOptions(**options)))
+        entries = list(read_items(tmp_path / name, ReadOptions(**options)))
         items = [entry for entry in entries if isinstance(entry, Item)]
         return items, [str(entry) for entry in entries if entry not in items]
 

@@ -20,7 +20,7 @@ from gcapdb.errors import InputError
 from gcapdb.images import Problem
 from gcapdb.media.attributes import file_attributes
 from gcapdb.media.writing import write_sidecar
-from gcapdb.sources import ReadOptions, is_list, read_source
+from gcapdb.sources import ReadOptions, is_list, read_items
 
 needs_exiftool = pytest.mark.skipif(
     not shutil.which("exiftool") and os.environ.get("CI") != "true", reason="needs exiftool"
@@ -59,7 +59,7 @@ def xmp(other="", **fields):
 
 
 def read(source, **options):
-    return list(read_source(source, ReadOptions(**options)))
+    return list(read_items(source, ReadOptions(**options)))
 
 
 def tags(source, **options):
@@ -120,7 +120,7 @@ def test_lists_are_told_from_images_and_folders(tmp_path, image):
 
 def test_reading_one_photo_imports_no_list_reader(image):
     code = f"""import sys, pathlib, gcapdb.sources as s
-assert len(list(s.read_source(pathlib.Path({str(image)!r}), s.ReadOptions()))) == 1
+assert len(list(s.read_items(pathlib.Path({str(image)!r}), s.ReadOptions()))) == 1
 assert not {{'lxml', 'openpyxl', 'chardet'}} & sys.modules.keys()"""
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -14,7 +14,7 @@ from raw_files import BYTE, SHORT, TEXT, UNDEFINED, dng
 from gcapdb.errors import InputError
 from gcapdb.media.decode import load_picture
 from gcapdb.media.formats import JpegXl
-from gcapdb.sources import ReadOptions, read_source
+from gcapdb.sources import ReadOptions, read_items
 
 RED, GREEN, BLUE, BLACK = (250, 0, 0), (0, 250, 0), (0, 0, 250), (0, 0, 0)
 CORNERS = np.array([[RED, GREEN], [BLUE, BLACK]], dtype=np.uint8)
@@ -73,7 +73,7 @@ def test_heic_is_turned_once_and_has_its_keywords():
     picture = load_picture(path, 16)
     assert (picture.width, picture.height) == (96, 64)
     assert_corners(picture)
-    assert [item.tags for item in read_source(path, ReadOptions())] == [("sky", "sun")]
+    assert [item.tags for item in read_items(path, ReadOptions())] == [("sky", "sun")]
 
 
 @pytest.mark.parametrize(
@@ -188,7 +188,7 @@ def test_a_raw_files_keywords_are_read_whatever_type_its_fields_declare(
     </rdf:RDF></x:xmpmeta>"""
     fields = {700: (xmp_type, xmp.encode()), 40094: (windows_type, "sun".encode("utf-16-le"))}
     (tmp_path / "a.dng").write_bytes(dng(UPRIGHT, fields=fields))
-    [item] = read_source(tmp_path / "a.dng", ReadOptions())
+    [item] = read_items(tmp_path / "a.dng", ReadOptions())
     assert item.tags == ("Föhr", *more)
 
 

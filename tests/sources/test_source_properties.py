@@ -18,7 +18,7 @@ from gcapdb.cli.output import emit
 from gcapdb.errors import InputError
 from gcapdb.images import Item
 from gcapdb.media.writing import write_sidecar
-from gcapdb.sources import ReadOptions, read_source
+from gcapdb.sources import ReadOptions, read_items
 
 seeded = settings(
     derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -39,7 +39,7 @@ def folder(tmp_path_factory):
 
 
 def read(path):
-    return list(read_source(path, ReadOptions()))
+    return list(read_items(path, ReadOptions()))
 
 
 @seeded
@@ -93,7 +93,7 @@ CELLS = [
 def reading(path):
     """Each image's tags, or else the option that gcapdb asks for."""
     try:
-        items = list(read_source(path, ReadOptions(encoding="utf-8")))
+        items = list(read_items(path, ReadOptions(encoding="utf-8")))
     except InputError as error:
         return re.search("`(separator|tags_column)", str(error))[1]
     return {i.path: set(map(str.lower, i.tags)) for i in items if isinstance(i, Item)}
