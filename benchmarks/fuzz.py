@@ -35,9 +35,9 @@ from gcapdb.media import is_image_name
 from gcapdb.media.attributes import iso_time, read_attributes
 from gcapdb.media.decode import load_picture
 from gcapdb.media.fingerprint import fingerprint
-from gcapdb.media.keywords import read_keywords
+from gcapdb.media.keywords import KeywordChange, read_keywords
 from gcapdb.media.metadata import Metadata
-from gcapdb.media.writing import write_sidecar
+from gcapdb.media.writing import Manager, write_sidecar
 from gcapdb.sources import ReadOptions, read_items
 from gcapdb.sources.keyword_list import keyword_list, read_keyword_list
 from gcapdb.vocabulary import term_key, term_name
@@ -260,11 +260,11 @@ def exercise(path: Path, options: ReadOptions) -> str:
         assert load_picture(path, 16).image.mode == "RGB"
     if path.suffix == ".xmp" and items:
         before = {term_key(tag) for tag in read_keywords(source).given()}
-        change = (["New|one"], ["Guessed"], ["sky"])
-        write_sidecar(source, *change)
+        change = KeywordChange(["New|one"], ["Guessed"], ["sky"])
+        write_sidecar(source, change, Manager(), dry_run=False, create=True)
         after = {term_key(tag) for tag in read_keywords(source).given()}
         assert after == before - {"sky"} | {"new|one"}
-        assert write_sidecar(source, *change) is None
+        assert write_sidecar(source, change, Manager(), dry_run=False, create=True) is None
     return "read" if len(items) == len(entries) else "skipped rows"
 
 

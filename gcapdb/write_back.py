@@ -16,7 +16,7 @@ from gcapdb.decisions.pairs import Pairing
 from gcapdb.errors import InputError, explained
 from gcapdb.files import printable
 from gcapdb.images import INSIDE, Item, Places, Problem
-from gcapdb.media.keywords import held_in, read_places
+from gcapdb.media.keywords import KeywordChange, held_in, read_places
 from gcapdb.media.metadata import companions
 from gcapdb.media.writing import MANAGERS, can_embed, embed_keywords, find_exiftool, write_sidecar
 from gcapdb.progress import batches
@@ -102,9 +102,7 @@ def write_back(replica: Replica, ids: Sequence[str] | None, request: Request) ->
     if session:
         run.pairing.link(session)
         session.store_settings()
-    problems, unseen = tuple(run.problems), tuple(run.unseen)
-    keywords = run.added, run.removed, run.untagged
-    return Written(run.sidecars, problems, run.embedded, unseen, settings.manager, *keywords)
+    return replace(run.written, problems=tuple(run.problems), unseen=tuple(run.unseen))
 
 
 class _Run:
@@ -113,11 +111,7 @@ class _Run:
         self.manager = MANAGERS[settings.manager]
         # A manager that was named gets all keywords, wherever they came from.
         self._writes_all = settings.manager != "default" or request.embed
-        self.sidecars: dict[str, Path] = {}
-        self.embedded: dict[str, Path] = {}
-        self.added: dict[str, list[str]] = {}
-        self.removed: dict[str, list[str]] = {}
-        self.untagged: dict[str, list[str]] = {}
+        self.written = Written({}, (), manager=settings.manager)
         self.problems: list[Problem] = []
         self.unseen: list[str] = []
         self.pairing = Pairing()
@@ -126,7 +120,7 @@ class _Run:
         jobs = [(image, job) for image in images if (job := self.plan(image))]
         for image, job in jobs:
             if lost := [tag for tag in image.tags if tag not in job.after.tags]:
-                self.untagged[image.id] = lost
+                self.written.untagged[image.id] = lost
         if writer:
             writer.put([job.after for image, job in jobs if job.after != image])
         done = [(job, self.perform(job)) for _, job in jobs]
@@ -230,7 +224,7 @@ class _Run:
 
     def perform(self, job: _Job) -> ImageRecord:
         """Returns the record as the files now are."""
-        path, dry_run, begun = job.path, self.request.dry_run, False
+        path, manager, dry_run, begun = job.path, self.manager, self.request.dry_run, False
         try:
             # Since the batch was planned, a manager may have written, or gcapdb through a link.
             if (places := self._places(job.before, path)) != job.places:
@@ -241,16 +235,16 @@ class _Run:
             removed = [name for key, name in present.items() if key not in job.wanted]
             earlier = [*job.before.keywords.held, *job.before.keywords.guesses]
             respelt = [name for name in earlier if job.wanted.get(term_key(name), name) != name]
-            change = held, guesses, removed, dry_run, respelt, self.manager
+            change = KeywordChange(held, guesses, removed, respelt, job.kept)
             # The sidecars go first, since theirs are the keywords that a new collection reads.
-            if sidecar := write_sidecar(path, *change, create=not embeds, kept=job.kept):
-                self.sidecars[image.id], begun = sidecar, True
+            if sidecar := write_sidecar(path, change, manager, dry_run=dry_run, create=not embeds):
+                self.written.sidecars[image.id], begun = sidecar, True
             if embeds:
                 known = _is_synced(image, path)
-                if embed_keywords(path, *change, kept=job.kept.get(INSIDE, ())):
-                    self.embedded[image.id], begun = path, True
+                if embed_keywords(path, change, manager, dry_run=dry_run):
+                    self.written.embedded[image.id], begun = path, True
                     image = _with_new_facts(image, path) if known and not dry_run else image
-            elif not self.manager.sees(path, job.wanted.values()):
+            elif not manager.sees(path, job.wanted.values()):
                 self.unseen.append(image.id)
             if not begun:
                 return _writing(image, False)
@@ -266,8 +260,8 @@ class _Run:
         places = self._targets(job)
         is_new = places == [INSIDE] and not self._embeds(job.path)
         gained = job.wanted.values() if is_new else chain(*map(job.lacks, places))
-        self.added[job.after.id] = list(by_key(gained).values())
-        self.removed[job.after.id] = list(by_key(chain(*map(job.surplus, places))).values())
+        self.written.added[job.after.id] = list(by_key(gained).values())
+        self.written.removed[job.after.id] = list(by_key(chain(*map(job.surplus, places))).values())
 
 
 def _writing(image: ImageRecord, writing: bool) -> ImageRecord:

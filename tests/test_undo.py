@@ -10,7 +10,8 @@ from made_up import draw
 from test_terms import KEYWORD_LIST, row, run, tags
 
 import gcapdb
-from gcapdb.media.writing import write_sidecar
+from gcapdb.media.keywords import KeywordChange
+from gcapdb.media.writing import Manager, write_sidecar
 from gcapdb.replica.undo_log import Step
 from gcapdb.review.api import Api, Request
 
@@ -143,7 +144,8 @@ def test_undo_restores_the_verdicts_whatever_was_written_and_read_since(
         if name == "a":
             path.with_suffix(".txt").write_text("\n".join(chance.sample(words, 2)))
         else:
-            write_sidecar(path, chance.sample(words, 2), (), (), False)
+            change = KeywordChange(chance.sample(words, 2))
+            write_sidecar(path, change, Manager(), dry_run=False, create=True)
     photos.add(tmp_path / "album", features="classic")
     history, done = [], []
     for _ in range(60):

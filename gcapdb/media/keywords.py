@@ -4,7 +4,7 @@ An InputError from a reader gives the cause alone.
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import lru_cache, partial
@@ -108,10 +108,8 @@ def _unslashed(path: str, flat: Collection[str]) -> str:
     return LEVEL.join([*parts[:last], "/".join(parts[last:])])
 
 
-def read_keywords(
-    image: Path, separator: str | None = None, encoding: str | None = None
-) -> Keywords:
-    return foremost(read_places(image, separator, encoding))
+def read_keywords(image: Path) -> Keywords:
+    return foremost(read_places(image))
 
 
 def foremost(places: Mapping[str, Keywords]) -> Keywords:
@@ -239,27 +237,27 @@ def _passed_over(path: Path, what: str, tags: list[str]) -> list[str]:
     return tags
 
 
-def edited(
-    held: Keywords,
-    tags: Iterable[str],
-    machine: Iterable[str],
-    removed: Iterable[str],
-    replaced: Iterable[str],
-    tags_list: bool,
-    kept: Collection[str],
-) -> Keywords:
-    """The fields with terms added and removed, and every other entry as it was.
+@dataclass(frozen=True)
+class KeywordChange:
+    """Terms to add and to remove. Every other entry stays as it was."""
 
-    The `kept` terms are held even if they are among the `removed`.
-    """
-    gone = [name for name in removed if path_key(name) not in by_path(kept)]
-    new = _changed(_changed(held, (), (), replaced), [*tags, *kept], machine, gone)
-    if not (tags_list or held.digikam):
-        return new
-    # Whoever finds this field reads no other, so it must have every term.
-    listed = set(map(path_key, new.digikam_terms()))
-    due = (term for term in clean_tags(new.terms().values()) if term_key(term) not in listed)
-    return replace(new, digikam=_joined(list(new.digikam), map(slashed, due)))
+    tags: Sequence[str]
+    machine: Sequence[str] = ()  # marked, so that they are no tags unless a person gave them too
+    removed: Sequence[str] = ()
+    replaced: Sequence[str] = ()  # these go first, so that `tags` can give them in another case
+    kept: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by place, even if `removed`
+
+    def applied(self, held: Keywords, place: str, tags_list: bool) -> Keywords:
+        kept = self.kept.get(place, ())
+        gone = [name for name in self.removed if path_key(name) not in by_path(kept)]
+        new = _changed(held, (), (), self.replaced)
+        new = _changed(new, [*self.tags, *kept], self.machine, gone)
+        if not (tags_list or held.digikam):
+            return new
+        # Whoever finds this field reads no other, so it must have every term.
+        listed = set(map(path_key, new.digikam_terms()))
+        due = (term for term in clean_tags(new.terms().values()) if term_key(term) not in listed)
+        return replace(new, digikam=_joined(list(new.digikam), map(slashed, due)))
 
 
 def _changed(

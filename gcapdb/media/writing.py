@@ -12,7 +12,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +24,7 @@ from PIL import ImageSequence
 from gcapdb import limits
 from gcapdb.errors import InputError, explained
 from gcapdb.files import absolute, check_size, printable, replacing
+from gcapdb.images import INSIDE
 from gcapdb.media import IMAGE_SUFFIXES, LIBRARY, RAW_SUFFIXES, is_image_name, is_raw_name
 from gcapdb.media.attributes import ORIGINAL, exif_time
 from gcapdb.media.decode import binary, opened
@@ -31,8 +32,8 @@ from gcapdb.media.formats import DeepTiff, is_raw, opened_raw
 from gcapdb.media.keywords import (
     IPTC_BYTES,
     IPTC_KEYWORDS,
+    KeywordChange,
     Keywords,
-    edited,
     embedded_keywords,
     iptc_texts,
     read_keywords,
@@ -104,24 +105,9 @@ _CLOSED_RAW = tuple(suffix for suffix in RAW_SUFFIXES if suffix != ".dng")
 
 
 def write_sidecar(
-    image: Path,
-    tags: Sequence[str],
-    machine: Sequence[str] = (),
-    removed: Sequence[str] = (),
-    dry_run: bool = False,
-    replaced: Sequence[str] = (),
-    manager: Manager = MANAGERS["default"],
-    *,
-    create: bool = True,
-    kept: Mapping[str, Sequence[str]] | None = None,
+    image: Path, change: KeywordChange, manager: Manager, *, dry_run: bool, create: bool
 ) -> Path | None:
-    """Make the image's sidecars hold its keywords, `tags` and `machine`, less `removed`.
-
-    `machine` terms are marked so that `read_items` leaves them out, unless a person gave them.
-    `replaced` keywords go first, so that `tags` can give them in another case.
-    `kept` has the keywords that the "long" or the "short" sidecar alone is to hold.
-    Returns the first sidecar that changed, or would in a dry run.
-    """
+    """Returns the first sidecar that changed, or would in a dry run."""
     with explained(f"{printable(image)}: ", failed="its sidecar cannot be written"):
         if not image.is_file():
             raise InputError("no such file")
@@ -130,8 +116,7 @@ def write_sidecar(
             held = packet.fields() if path.exists() else {}
             before = Keywords(**held) if held else read_keywords(absolute(image))
             short = is_short(path, image)
-            own = (kept or {}).get("short" if short else "long", ())
-            after = edited(before, tags, machine, removed, replaced, manager.tags_list, own)
+            after = change.applied(before, "short" if short else "long", manager.tags_list)
             if after != before or (before.terms() and not held):
                 if short:  # or another file of that stem, which comes later, would read it too
                     packet.claim(image.suffix[1:].upper())
@@ -274,23 +259,13 @@ def find_exiftool() -> str:
     raise InputError("`embed` needs the program exiftool. Install it, and put it on the PATH.")
 
 
-def embed_keywords(
-    image: Path,
-    tags: Sequence[str],
-    machine: Sequence[str],
-    removed: Sequence[str],
-    dry_run: bool,
-    replaced: Sequence[str],
-    manager: Manager,
-    *,
-    kept: Sequence[str],
-) -> bool:
+def embed_keywords(image: Path, change: KeywordChange, manager: Manager, *, dry_run: bool) -> bool:
     """As `write_sidecar`, but inside the file. Tells whether that changed, or would."""
     with explained(f"{printable(image)}: ", failed="cannot be written"):
         target = Path(os.path.realpath(image))  # a link stays a link
         status, embedded = target.stat(), read_embedded(image)
         before = embedded_keywords(embedded)
-        after = edited(before, tags, machine, removed, replaced, manager.tags_list, kept)
+        after = change.applied(before, INSIDE, manager.tags_list)
         if (after.terms(), after.machine) == (before.terms(), before.machine):
             return False
         packet = Packet()
