@@ -351,7 +351,7 @@ def engines():
 
 def assert_nothing_runs_on(store, earlier):
     if store.dialect == "neo4j":
-        running = store._connection.read("SHOW TRANSACTIONS YIELD currentQuery")
+        running = store.read("SHOW TRANSACTIONS YIELD currentQuery")
         assert not any("UNWIND range" in text for (text,) in running)
     else:
         assert engines() <= earlier

@@ -128,7 +128,7 @@ def test_a_failed_connection_names_its_cause(tmp_path):
 
 
 def test_reads_and_sweeps_go_on_past_their_first_batch(neo4j_db, by_hand, monkeypatch):
-    for name in "FIRST_PAGE", "PAGE_BYTES", "IDS_PER_READ", "SWEPT":
+    for name in "PAGE", "SWEPT":
         monkeypatch.setattr(neo4j_store, name, 3)
     rows = random_rows(12)
     with gcapdb.open(neo4j_db) as photos:

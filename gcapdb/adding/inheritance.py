@@ -9,9 +9,9 @@ from gcapdb.decisions.history import inheriting
 from gcapdb.decisions.merge import terms_of
 from gcapdb.images import INSIDE, Places
 from gcapdb.media.metadata import companions
-from gcapdb.replica import archive
 from gcapdb.replica.identity import copies_of, keys, offline_at
 from gcapdb.store.protocol import KEYWORDS, FileFacts, FileKeywords, ImageRecord, Place, Store
+from gcapdb.store.records import SIDECAR, archive_entry, archived
 from gcapdb.vocabulary import Lexicon, by_key, by_path, term_key
 
 
@@ -86,8 +86,8 @@ class Inheritance:
     ) -> None:
         self.archive: dict[str, str | None] = {}
         self._store, self._lexicon = store, lexicon
-        wanted = [key for i in arriving for key in (*keys(i.facts), archive.NAME + i.id)]
-        self._kept = archive.archived(store, wanted)
+        wanted = [key for i in arriving for key in (*keys(i.facts), SIDECAR + i.id)]
+        self._kept = archived(store, wanted)
 
     def returned(self, facts: FileFacts) -> list[ImageRecord]:
         """What the archive has of an arriving picture, which it then no longer keeps."""
@@ -95,14 +95,14 @@ class Inheritance:
 
     def predecessor(self, id_: str) -> ImageRecord | None:
         """The image that left a sidecar behind under an arriving file's name."""
-        return self._take(archive.NAME + id_)
+        return self._take(SIDECAR + id_)
 
     def vacate(self, left: ImageRecord, root: str | None) -> None:
         """Records that a leaving image's sidecar stays behind, or may have on an offline drive."""
         home = Path(root or "", left.id)
         written = any(map(_written, left.keywords.places.values()))
         if written and (companions(home, ".xmp") or offline_at(home, [Path(root or "")])):
-            self.archive[archive.NAME + left.id] = archive.to_json(left)
+            self.archive[SIDECAR + left.id] = archive_entry(left)
 
     def retire(
         self, leaving: Sequence[ImageRecord], put: Sequence[ImageRecord], removed: Set[str]
@@ -111,7 +111,7 @@ class Inheritance:
         leaving = [i for i in leaving if keys(i.facts) and is_worth_keeping(i)]
         if not leaving:
             return list(put)
-        earlier = archive.archived(self._store, [keys(image.facts)[0] for image in leaving])
+        earlier = archived(self._store, [keys(image.facts)[0] for image in leaving])
         joint: dict[str, ImageRecord] = {}  # by key, all that its leaving records pass on
         for image in leaving:
             for key in keys(image.facts):
@@ -119,7 +119,7 @@ class Inheritance:
             key = keys(image.facts)[0]
             earlier[key] = self.merged(image, [earlier[key]] if key in earlier else [])
         for key in {keys(image.facts)[0] for image in leaving}:
-            self.archive[key] = archive.to_json(earlier[key])
+            self.archive[key] = archive_entry(earlier[key])
         copies = copies_of(self._store, (image.facts for image in leaving))
         stored = {i.id: i for key in joint for i in copies[key] if i.id not in removed}
         heirs = stored | {image.id: image for image in put}

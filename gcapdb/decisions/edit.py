@@ -11,7 +11,7 @@ from gcapdb.decisions.pairs import for_partner, partners, shared_tags
 from gcapdb.errors import InputError, require_one_of
 from gcapdb.progress import counted, log
 from gcapdb.queries.duplicates import namesake, one_slip_from
-from gcapdb.replica import archive, journal
+from gcapdb.replica import journal
 from gcapdb.replica.lookup import not_stored, records
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.undo_log import State, Step
@@ -25,6 +25,7 @@ from gcapdb.store.protocol import (
     Store,
     Verdict,
 )
+from gcapdb.store.records import archive_entry, archived_pictures
 from gcapdb.vocabulary import (
     Lexicon,
     TermRecord,
@@ -88,7 +89,7 @@ class Edit:
 
     def all_images(self) -> Iterator[ImageRecord]:
         """Also the archived ones, so that they return with today's terms and follow an undo."""
-        self.archived = archive.pictures(self.store)
+        self.archived = archived_pictures(self.store)
         yield from self.store.images()
         yield from self.archived.values()
 
@@ -127,7 +128,7 @@ class Edit:
             [image for image in images if image.id not in self.archived],
             terms=list(({term.key: term for term in terms} | self._terms).values()),
             undo={number: step.to_json(), number - UNDO_ENTRIES: None} if self.action else {},
-            archive={i.id: archive.to_json(i) for i in images if i.id in self.archived},
+            archive={i.id: archive_entry(i) for i in images if i.id in self.archived},
         )
 
 

@@ -8,11 +8,11 @@ from gcapdb.decisions.history import following_sources, states, with_states
 from gcapdb.decisions.pairs import partners
 from gcapdb.errors import InputError, StoreError
 from gcapdb.images import Problem
-from gcapdb.replica import archive
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.undo_log import Changes, State, Step
 from gcapdb.replica.writer import Writer, writing
 from gcapdb.store.protocol import REVIEW, ImageRecord, Store
+from gcapdb.store.records import archive_entry, archived_pictures
 from gcapdb.vocabulary import Lexicon, TermRecord
 
 _NOW: dict[str | None, str] = {
@@ -83,7 +83,7 @@ def _take_back(
     # An image may have moved or left since, and one that came after a rename has followed it too.
     renamed = any(before.aliases != after.aliases for before, after in step.terms)
     if renamed or {image.serial for image in images} != step.images.keys():
-        images, archived = list(writer.store.images()), archive.pictures(writer.store)
+        images, archived = list(writer.store.images()), archived_pictures(writer.store)
     decided = {(n, key) for each in later for n, (_, keys) in each.images.items() for key in keys}
     repeated = {after for each in repeats for after in _results(each)}
     changed = []
@@ -95,7 +95,7 @@ def _take_back(
         left += [] if old.id in archived else _left(new, changes)
     gone = step.images.keys() - {image.serial for image in (*images, *archived.values())}
     left += [Problem(step.images[serial][0], "is no longer in the collection") for serial in gone]
-    entries = {image.id: archive.to_json(image) for image in changed if image.id in archived}
+    entries = {image.id: archive_entry(image) for image in changed if image.id in archived}
     changed = [image for image in changed if image.id not in archived]
     writer.put(changed, terms=terms, undo=dict.fromkeys(numbers), archive=entries)
     ids, names = sorted(image.id for image in changed), sorted(term.name for term in terms)

@@ -26,6 +26,5 @@ def open_store(
             raise InputError(f"{location}: `database` is for Neo4j, and this is a file")
         return SqliteStore(Path(os.path.expanduser(location)))  # noqa: PTH111  (never raises)
     from gcapdb.store.neo4j import Neo4jStore
-    from gcapdb.store.neo4j.connection import Connection
 
-    return Neo4jStore(Connection(location, auth, database))
+    return Neo4jStore(location, auth, database)

@@ -14,7 +14,7 @@ from gcapdb.graph.index import NOBODY, Links
 from gcapdb.graph.links import Space
 from gcapdb.graph.scopes import with_scopes
 from gcapdb.progress import batches, log
-from gcapdb.replica import archive, load, reader
+from gcapdb.replica import load, reader
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.session import Session
 from gcapdb.replica.undo_log import Step
@@ -27,6 +27,7 @@ from gcapdb.store.protocol import (
     Store,
     blob_id,
 )
+from gcapdb.store.records import archived
 from gcapdb.vocabulary import TermRecord, term_key
 
 
@@ -69,7 +70,7 @@ def _damaged_entries(store: Store) -> list[int]:
 
 
 def _damaged_archive(store: Store) -> list[str]:
-    return sorted(store.archive().keys() - archive.archived(store).keys())
+    return sorted(store.archive().keys() - archived(store).keys())
 
 
 def _without_clashing_aliases(store: Store) -> list[TermRecord]:

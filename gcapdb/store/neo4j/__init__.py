@@ -1,7 +1,5 @@
 """A collection in Neo4j."""
 
-import json
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import asdict
@@ -11,8 +9,7 @@ from typing import Any
 from neo4j import ManagedTransaction
 
 from gcapdb.errors import StoreError
-from gcapdb.progress import counted
-from gcapdb.store.migration import with_history
+from gcapdb.progress import batches, counted
 from gcapdb.store.neo4j import queries
 from gcapdb.store.neo4j.commit import prepare_vector_index, write_change, write_publication
 from gcapdb.store.neo4j.connection import LEASE_MS, Connection
@@ -24,7 +21,6 @@ from gcapdb.store.protocol import (
     BlobRecord,
     Change,
     Counts,
-    FileFacts,
     Header,
     ImageRecord,
     LinkRecord,
@@ -34,40 +30,30 @@ from gcapdb.store.protocol import (
     require_known_format,
     term_record,
 )
+from gcapdb.store.records import image_record
 from gcapdb.vocabulary import Lexicon, TermRecord, term_key
 
-FIRST_PAGE, LONGEST_PAGE = 100, 2_000  # images in one read
-PAGE_BYTES = 16 << 20  # that a read aims at
-IDS_PER_READ = 100_000
+PAGE = 1_000  # images in one read
 COUNTED_REGIONS = 50_000  # more are counted one by one only if Neo4j's totals hint at the user's
 SWEPT = 5_000  # nodes or edges in one transaction
-
-
-class _Lease(threading.local):
-    token: str | None = None  # set only in the thread that is writing
 
 
 class _CommittedError(Exception):
     """The first try of a commit got through, and only its answer was lost."""
 
 
-class Neo4jStore:
+class Neo4jStore(Connection):
     dialect = "neo4j"
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self.name = self._connection.name
-        self._lease = _Lease()
-
     def header(self) -> Header | None:
-        rows = self._connection.read(queries.HEADER)
-        if rows and rows[0][1] not in (None, self._lease.token):
-            self._connection.wait_for_commit()
-            rows = self._connection.read(queries.HEADER)
+        rows = self.read(queries.HEADER)
+        if rows and rows[0][1] not in (None, self.token):
+            self.wait_for_commit()
+            rows = self.read(queries.HEADER)
         if rows and rows[0][0]["uuid"]:
             require_known_format(self.name, rows[0][0]["format"])
             return Header(**rows[0][0])
-        for (labels,) in self._connection.read(queries.FOREIGN_LABELS):
+        for (labels,) in self.read(queries.FOREIGN_LABELS):
             raise StoreError(
                 f"{self.name}: the database holds other data labelled :{':'.join(labels)}, which "
                 "gcapdb would mistake for its own. Use an empty database."
@@ -81,17 +67,14 @@ class Neo4jStore:
     def writing(self) -> Iterator[None]:
         if (header := self.header()) is None or header.format < FORMAT:
             for statement in queries.SCHEMA:
-                self._connection.write(statement)
-        try:
-            with self._connection.lease() as self._lease.token:
-                yield
-        finally:
-            self._lease.token = None
+                self.write(statement)
+        with self.lease():
+            yield
 
     def commit(self, change: Change) -> None:
         def check_lease(tx: ManagedTransaction, query: str) -> int | None:
             """Returns the stored format."""
-            held = tx.run(query, lease=self._lease.token, duration=LEASE_MS).values()
+            held = tx.run(query, lease=self.token, duration=LEASE_MS).values()
             if not held:
                 raise StoreError(f"{self.name}: another writer took over. Run the command again.")
             if held[0][0] == change.header.revision:
@@ -107,17 +90,17 @@ class Neo4jStore:
             tx.run(queries.SET_HEADER, header=asdict(change.header), duration=LEASE_MS).consume()
 
         with suppress(_CommittedError):
-            self._connection.transact(work)
+            self.transact(work)
 
     def publish(self, batch: Publication) -> int:
-        return self._connection.transact(lambda tx: write_publication(tx, batch))
+        return self.transact(lambda tx: write_publication(tx, batch))
 
     def index_vectors(self, length: int, metric: str) -> None:
-        prepare_vector_index(self._connection, length, metric)
+        prepare_vector_index(self, length, metric)
 
     def additions(self) -> list[str]:
-        nodes, annotated = self._connection.read(queries.USERS_NODES)[0]
-        edges, extended = self._connection.read(queries.USERS_RELATIONSHIPS, own=RELATIONSHIPS)[0]
+        nodes, annotated = self.read(queries.USERS_NODES)[0]
+        edges, extended = self.read(queries.USERS_RELATIONSHIPS, own=RELATIONSHIPS)[0]
         found = [
             (nodes, counted(nodes, "node")),
             (edges, counted(edges, "relationship")),
@@ -127,34 +110,27 @@ class Neo4jStore:
         return [what for count, what in found if count]
 
     def terms(self) -> list[TermRecord]:
-        return list(map(term_record, self._connection.read(queries.TERMS)[0][0]))
+        return list(map(term_record, self.read(queries.TERMS)[0][0]))
 
     def undo_log(self, last: int = UNDO_ENTRIES) -> dict[int, str]:
-        return {row[0]: row[1] for row in self._connection.read(queries.UNDO_LOG, last=last)}
+        return {row[0]: row[1] for row in self.read(queries.UNDO_LOG, last=last)}
 
     def archive(self, keys: Sequence[str] | None = None) -> dict[str, str]:
         query = queries.ARCHIVE if keys is None else queries.ARCHIVED
-        return {row[0]: row[1] for row in self._connection.read(query, keys=list(keys or ()))}
+        return {row[0]: row[1] for row in self.read(query, keys=list(keys or ()))}
 
     def images(self, ids: Sequence[str] | None = None) -> Iterator[ImageRecord]:
         lexicon = cache(lambda: Lexicon(self.terms()))
         return (_image(row, lexicon) for row in self._by_image(queries.IMAGE_ROWS, ids))
 
     def ids(self) -> list[str]:
-        ids: list[str] = []
-        while True:
-            page = self._connection.read(
-                queries.IDS, after=ids[-1] if ids else "", size=IDS_PER_READ
-            )
-            ids += page[0][0]
-            if len(page[0][0]) < IDS_PER_READ:
-                return ids
+        return self.read(queries.IDS)[0][0]
 
     def added_after(self, time: float) -> dict[str, float]:
-        return dict(self._connection.read(queries.ADDED_AFTER, time=time)[0][0])
+        return dict(self.read(queries.ADDED_AFTER, time=time)[0][0])
 
     def ids_with(self, digests: Sequence[str]) -> list[str]:
-        return self._connection.read(queries.IDS_WITH, digests=list(digests))[0][0]
+        return self.read(queries.IDS_WITH, digests=list(digests))[0][0]
 
     def regions(self, images: Sequence[str] | None = None) -> Iterator[RegionRecord]:
         for id_, modality, vector, box, token in self._by_image(queries.REGION_ROWS, images):
@@ -166,21 +142,21 @@ class Neo4jStore:
         return (LinkRecord(*row) for row in self._by_image(queries.LINK_ROWS, images))
 
     def blobs(self) -> list[BlobRecord]:
-        return [BlobRecord(*row) for row in self._connection.read(queries.BLOBS)]
+        return [BlobRecord(*row) for row in self.read(queries.BLOBS)]
 
     def scaling(self) -> bytes | None:
-        return next((row[0] for row in self._connection.read(queries.SCALING)), None)
+        return next((row[0] for row in self.read(queries.SCALING)), None)
 
     def counts(self) -> Counts:
-        (row,) = self._connection.read(queries.COUNTS)
+        (row,) = self.read(queries.COUNTS)
         images, tagged, terms, blobs, regions, held, (links, reached) = row
         if regions <= COUNTED_REGIONS or (regions, links) != (held, reached):
-            regions, links = self._connection.read(queries.OWN_REGION_COUNTS)[0]
+            regions, links = self.read(queries.OWN_REGION_COUNTS)[0]
         return Counts(images, tagged, regions, terms, links, blobs)
 
     def faults(self) -> list[str]:
         counts = {
-            what: self._connection.read(f"{find} RETURN count(n)")[0][0]
+            what: self.read(f"{find} RETURN count(n)")[0][0]
             for what, (find, _) in queries.DAMAGE.items()
         }
         counts["terms have a key that is not their name's"] = len(self._miskeyed())
@@ -189,55 +165,36 @@ class Neo4jStore:
     def sweep(self) -> None:
         for find, repair in queries.DAMAGE.values():
             some = f"{find} WITH * LIMIT {SWEPT} {repair} RETURN count(*)"
-            while self._connection.write(some)[0][0] == SWEPT:
+            while self.write(some)[0][0] == SWEPT:
                 pass
         for element, key in self._miskeyed().items():
-            if not self._connection.write(queries.REKEY_TERM, element=element, key=key):
-                self._connection.write(queries.MERGE_TERM, element=element, key=key)
-
-    def cypher(self, text: str, parameters: dict[str, Any], timeout: float) -> list[dict[str, Any]]:
-        return self._connection.cypher(text, parameters, timeout)
-
-    def close(self) -> None:
-        self._connection.close()
+            if not self.write(queries.REKEY_TERM, element=element, key=key):
+                self.write(queries.MERGE_TERM, element=element, key=key)
 
     def _by_image(self, query: str, ids: Sequence[str] | None) -> Iterator[list[Any]]:
         ids = self.ids() if ids is None else list(dict.fromkeys(ids))
-        start, size = 0, FIRST_PAGE
-        while page := ids[start : start + size]:
-            rows = [row for (its,) in self._connection.read(query, rows=page) for row in its]
-            yield from rows
-            start += len(page)
-            size = min(PAGE_BYTES * len(page) // (1 + sum(map(_bytes, rows))) + 1, LONGEST_PAGE)
+        for page in batches(ids, PAGE):
+            yield from (row for (its,) in self.read(query, rows=page) for row in its)
 
     def _miskeyed(self) -> dict[str, str]:
-        terms = self._connection.read(queries.TERM_KEYS)
+        terms = self.read(queries.TERM_KEYS)
         return {element: term_key(name) for element, key, name in terms if key != term_key(name)}
 
 
-def _bytes(row: list[Any]) -> int:
-    """Roughly, in memory."""
-    return sum(100 * len(x) if type(x) is list else len(x) if type(x) is bytes else 50 for x in row)
-
-
 def _image(row: list[Any], lexicon: Callable[[], Lexicon]) -> ImageRecord:
-    node, facts, edges, pairs, attributes = row
+    node, edges, pairs, attributes = row
     facets: dict[str, list[str]] = {}
     for name, value in pairs:
         facets.setdefault(str(name), []).append(str(value))
-    image = ImageRecord(
-        node["id"],
-        FileFacts(*facts),
-        _verdicts(edges),
-        json.loads(node["listed"] or "{}"),
+    return image_record(
+        node,
+        lexicon,
+        verdicts=_verdicts(edges),
         facets=facets,
         numbers={str(name): number for name, _, number in attributes if number is not None},
         words={str(name): text for name, text, _ in attributes if text},
         given=tuple(node["given"] or ()),
-        added=node["gcapdb_added"],
-        **{name: node[name] for name in ("serial", "pair", "stamp")},
     )
-    return with_history(image, node, lexicon)
 
 
 def _verdicts(edges: list[list[Any]]) -> dict[str, Verdict]:

@@ -10,7 +10,6 @@ from typing import Any
 from neo4j import ManagedTransaction
 
 from gcapdb.errors import StoreError
-from gcapdb.store.migration import FORMAT_2_FIELDS, history_text
 from gcapdb.store.neo4j import queries
 from gcapdb.store.neo4j.connection import Connection, unwind
 from gcapdb.store.protocol import (
@@ -18,7 +17,6 @@ from gcapdb.store.protocol import (
     MARKS,
     REJECTED,
     Change,
-    ImageRecord,
     Publication,
     attribute_rows,
     blob_id,
@@ -27,6 +25,7 @@ from gcapdb.store.protocol import (
     term_properties,
     term_record,
 )
+from gcapdb.store.records import image_fields
 from gcapdb.vocabulary import TermRecord, by_key, term_key
 
 LONGEST_VECTOR = 4_096  # that Neo4j indexes
@@ -62,7 +61,8 @@ def _write_images_and_terms(tx: ManagedTransaction, change: Change, store: str) 
     _restore(tx, change, arriving - {*change.successors.values()})
 
     stamp = change.header.revision
-    unwind(tx, queries.PUT_IMAGES, map(_properties, change.images), stamp=stamp)
+    nodes = (image_fields(image) | {"given": image.given or None} for image in change.images)
+    unwind(tx, queries.PUT_IMAGES, nodes, stamp=stamp)
     unwind(tx, queries.RESTAMP, change.successors.values(), stamp=stamp)
     _write_regions(tx, change, staying)
     wanted = [(image.id, [row[1:] for row in facet_rows([image])]) for image in change.images]
@@ -81,7 +81,7 @@ def _remove_and_move(tx: ManagedTransaction, change: Change, gone: list[str]) ->
     """Returns the ids of the change's regions that take over a stored region's node."""
     wanted, ids = {region.id for region in change.regions}, change.removed
     if change.all_regions:
-        ids = tx.run(queries.IDS, after="", size=2**31 - 1).value()[0]
+        ids = tx.run(queries.IDS).value()[0]
     leaving, moves, staying, old_regions, old_images = set(gone), {}, {}, [], []
     for id_, element, regions in unwind(tx, queries.IMAGE_NODES, ids):
         new = change.successors.get(id_, id_)
@@ -254,19 +254,6 @@ def _write_derived(tx: ManagedTransaction, change: Change) -> None:
     members = [(row.region, row.blobs) for row in (*change.links, *change.members)]
     unwind(tx, queries.DROP_MEMBERS, members)
     unwind(tx, queries.PUT_MEMBERS, (row for row in members if row[1]))
-
-
-def _properties(image: ImageRecord) -> dict[str, Any]:
-    return vars(image.facts) | {
-        "id": image.id,
-        "listed": json.dumps(image.listed),
-        "gcapdb_history": history_text(image),
-        **dict.fromkeys(FORMAT_2_FIELDS),
-        "serial": image.serial,
-        "given": image.given or None,
-        "pair": image.pair,
-        "gcapdb_added": image.added,
-    }
 
 
 def _without(properties: Mapping[str, Any], *names: str) -> dict[str, Any]:

@@ -66,7 +66,7 @@ class Connection:
         self, location: str | neo4j.Driver, auth: tuple[str, str] | None, database: str | None
     ) -> None:
         """A driver that is passed in stays the caller's to close."""
-        self._owns_driver = isinstance(location, str)
+        self._owns_driver, self._thread = isinstance(location, str), threading.local()
         if isinstance(location, str):
             uri, named = _parse(location)
             self.name, self._database = location, database or named
@@ -116,12 +116,16 @@ class Connection:
         with suppress(StoreError), self._session() as session:
             session.run(queries.WAIT_FOR_COMMIT).consume()
 
+    @property
+    def token(self) -> str | None:
+        """Of this thread's lease. Each commit shows it, in case the lease lapsed and was taken."""
+        return getattr(self._thread, "token", None)
+
     @contextmanager
-    def lease(self) -> Iterator[str]:
-        """Yields the token that each commit must show, in case the lease lapsed and was taken."""
+    def lease(self) -> Iterator[None]:
         token = secrets.token_hex(16)
         self._take_lease(token)
-        done = threading.Event()
+        self._thread.token, done = token, threading.Event()
 
         def renew() -> None:
             while not done.wait(LEASE_MS / 4_000):
@@ -130,8 +134,9 @@ class Connection:
 
         (renewer := threading.Thread(target=renew, daemon=True)).start()
         try:
-            yield token
+            yield
         finally:
+            self._thread.token = None
             done.set()
             with suppress(StoreError):  # it lapses by itself
                 self.write(queries.END_LEASE, lease=token)

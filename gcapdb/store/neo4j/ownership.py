@@ -8,8 +8,8 @@ the user's, which is then read, but never renamed or deleted.
 from dataclasses import fields
 from typing import get_args
 
-from gcapdb.store.migration import FORMAT_2_FIELDS
-from gcapdb.store.protocol import MARKS, FileFacts, Header, Origin
+from gcapdb.store.protocol import MARKS, Header, ImageRecord, Origin
+from gcapdb.store.records import image_fields
 from gcapdb.vocabulary import TermRecord
 
 MARK = "{application: 'gcapdb'}"
@@ -20,19 +20,8 @@ def _names(record: type) -> list[str]:
     return [field.name for field in fields(record)]
 
 
-BOOKKEEPING = [
-    "id",
-    "listed",
-    "gcapdb_added",
-    "gcapdb_history",
-    "serial",
-    "given",
-    "pair",
-    "stamp",
-    *FORMAT_2_FIELDS,
-]
 PROPERTIES = {
-    "Image": [*BOOKKEEPING, *_names(FileFacts)],
+    "Image": [*image_fields(ImageRecord("")), "given", "stamp"],
     "Region": ["id", "modality", "vector", "box", "token"],
     "Term": ["application", "key", *_names(TermRecord)],
     "Facet": ["application", "name", "value"],

@@ -271,8 +271,8 @@ AWAIT_VECTOR_INDEX = f"CALL db.awaitIndex('{VECTOR_INDEX}', 86400)"
 # Reading. Each image's rows come in one list: the driver decodes that much faster than many
 # records, and the server holds only one image's at a time.
 
-IDS = f"""MATCH (i:Image) WHERE i.id IS :: STRING NOT NULL AND {own.image("i")} AND i.id > $after
-    WITH i.id AS id ORDER BY id LIMIT $size RETURN collect(id)"""
+IDS = f"""MATCH (i:Image) WHERE i.id IS :: STRING NOT NULL AND {own.image("i")}
+    WITH i.id AS id ORDER BY id RETURN collect(id)"""
 ADDED_AFTER = f"""MATCH (i:Image) WHERE i.gcapdb_added > $time AND {own.image("i")}
     RETURN collect([i.id, i.gcapdb_added])"""
 IDS_WITH = f"""
@@ -280,11 +280,9 @@ IDS_WITH = f"""
         MATCH (i:Image {{digest: digest}}) RETURN i
         UNION ALL MATCH (i:Image {{fingerprint: digest}}) RETURN i
     }} WITH i WHERE {own.image("i")} RETURN collect(DISTINCT i.id)"""
-_BOOKKEEPING = ", ".join(f".{name}" for name in own.BOOKKEEPING)
+_FIELDS = ", ".join(f".{name}" for name in own.PROPERTIES["Image"] if name != "taken")
 IMAGE_ROWS = f"""{_IMAGES}
-    RETURN [[i {{{_BOOKKEEPING}}},
-        [i.path, i.width, i.height, i.bytes, i.mtime, i.digest, toStringOrNull(i.taken),
-            i.fingerprint, i.turn, i.sketch, i.ctime, i.inode],
+    RETURN [[i {{{_FIELDS}, taken: toStringOrNull(i.taken)}},
         [(i)-[v:HAS_TERM|REJECTED]->(t:Term) WHERE {own.verdict("v", "t")}
             | [coalesce(t.name, t.key), type(v), v.origin]],
         [(i)-[has:HAS_FACET]->(f:Facet {MARK}) WHERE has.application IS NULL | [f.name, f.value]],

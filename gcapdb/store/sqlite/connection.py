@@ -137,24 +137,14 @@ class Connection:
         if self._written is not None:
             self._written = stamp
 
-    def rows(
-        self, query: str, column: str = "", ids: Sequence[str] | None = None, *, named: bool = False
-    ) -> Iterator[Any]:
+    def rows(self, query: str, column: str = "", ids: Sequence[str] | None = None) -> Iterator[Any]:
+        """With `ids`, only the rows that have one of them in `column`."""
+        where, given = (
+            ("", []) if ids is None else (f"WHERE {column} {AMONG}", [json.dumps([*ids])])
+        )
         if session := self.session():
             with self._as_store_errors():
-                if ids is None:
-                    rows = session.db.execute(query)
-                else:
-                    rows = session.db.execute(
-                        f"{query} WHERE {column} {AMONG}", [json.dumps(list(ids))]
-                    )
-                yield from by_name(rows) if named else rows
-
-    def records(
-        self, query: str, column: str = "", ids: Sequence[str] | None = None
-    ) -> Iterator[dict[str, Any]]:
-        """By column name, since format 1 lacks some, and another client may migrate at any time."""
-        return self.rows(query, column, ids, named=True)
+                yield from session.db.execute(f"{query} {where}", given)
 
     @contextmanager
     def _transaction(self, session: _Session, begin: str) -> Iterator[sqlite3.Connection]:
@@ -212,6 +202,7 @@ def _connect(path: Path, access: wal.Access) -> _Session:
     db = sqlite3.connect(
         uri, protocol.WRITER_WAIT, isolation_level=None, check_same_thread=False, uri=True
     )
+    db.row_factory = sqlite3.Row  # format 1 lacks columns, and another client may migrate it
     try:
         db.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL; PRAGMA user_version")
     except sqlite3.Error:
@@ -329,8 +320,3 @@ def migrate(db: sqlite3.Connection) -> None:
         # One by one, since `executescript` would end the caller's transaction.
         for statement in _script(f"format{number}.sql").split(";"):
             db.execute(statement)
-
-
-def by_name(rows: sqlite3.Cursor) -> Iterator[dict[str, Any]]:
-    names = [column[0] for column in rows.description]
-    return (dict(zip(names, row)) for row in rows)

@@ -1,25 +1,82 @@
-"""An image's history as text, and the same history from the fields that format 2 kept.
+"""An image's record as both stores and the archive keep it, in this format and in earlier ones.
 
 A record of an earlier format is converted as it is read, and stored anew when it next changes. So
 a migration rewrites no records, and a kill cannot leave one half done.
 """
 
 import json
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, fields, replace
+from functools import cache
 from itertools import chain
 from typing import Any
 
-from gcapdb.images import FLAT, INSIDE, MACHINE
-from gcapdb.store.protocol import KEYWORDS, FileKeywords, ImageRecord, Place
+from gcapdb.images import FLAT, INSIDE, KINDS, MACHINE, by_kind
+from gcapdb.store.protocol import KEYWORDS, FileFacts, FileKeywords, ImageRecord, Place, Store
 from gcapdb.vocabulary import Lexicon, by_path, path_key
 
 FORMAT_2_FIELDS = ("written", "erased", "withdrawn", "seen", "ignored")
 _HISTORY = ("ignored", "withdrawn", "decided", "confidences", "drawn", "review", "clock")
+_FACTS = [field.name for field in fields(FileFacts)]
 _FIELDS = {"f": FLAT, "n": "nested", "d": "digikam", "m": MACHINE}
+SIDECAR = "name:"  # begins the archive's key for one that stayed behind; others are pictures'
+_ARCHIVED = ("id", "verdicts", "listed", "serial", "pair")
 
 
-def history_text(image: ImageRecord) -> str | None:
+def image_fields(image: ImageRecord) -> dict[str, Any]:
+    """Those that are alike in a row and in a node."""
+    return vars(image.facts) | {
+        "id": image.id,
+        "listed": json.dumps(image.listed),
+        "serial": image.serial,
+        "pair": image.pair,
+        "gcapdb_added": image.added,
+        "gcapdb_history": _history_text(image),
+        **dict.fromkeys(FORMAT_2_FIELDS),
+    }
+
+
+def image_record(
+    stored: Mapping[str, Any], lexicon: Callable[[], Lexicon], **others: Any
+) -> ImageRecord:
+    """From `image_fields`, some of which an earlier format lacks, and the record's other parts."""
+    others |= {name: stored.get(name) for name in ("serial", "pair", "stamp")}
+    facts, listed = FileFacts(*map(stored.get, _FACTS)), json.loads(stored["listed"] or "{}")
+    image = ImageRecord(
+        stored["id"], facts, listed=listed, added=stored.get("gcapdb_added"), **others
+    )
+    return _with_history(image, stored, lexicon)
+
+
+def archive_entry(image: ImageRecord) -> str:
+    parts = {name: vars(image)[name] for name in _ARCHIVED} | by_kind(image.given_attributes)
+    history = _history_text(replace(image, from_file=None))
+    parts |= {"facts": vars(image.facts), "gcapdb_history": history}
+    return json.dumps(parts, separators=(",", ":"))
+
+
+def archived(store: Store, keys: Sequence[str] | None = None) -> dict[str, ImageRecord]:
+    """By key, less those that are damaged."""
+    lexicon, found = cache(lambda: Lexicon(store.terms())), {}
+    for key, text in (store.archive(keys) if keys != [] else {}).items():
+        try:
+            stored = json.loads(text)
+            plain = {name: stored[name] for name in _ARCHIVED}
+            plain |= {kind: stored.get(kind, {}) for kind in KINDS}
+            image = ImageRecord(facts=FileFacts(**stored["facts"]), **plain)
+            found[key] = _with_history(image, stored, lexicon)
+        except (ValueError, TypeError, KeyError, AttributeError):
+            continue
+    return found
+
+
+def archived_pictures(store: Store) -> dict[str, ImageRecord]:
+    """Their records, each with its key as its id, since a stored image may have the old one."""
+    entries = archived(store).items()
+    return {key: replace(image, id=key) for key, image in entries if not key.startswith(SIDECAR)}
+
+
+def _history_text(image: ImageRecord) -> str | None:
     keywords = asdict(image.keywords) if image.keywords.places else {}
     parts = {name: vars(image)[name] for name in _HISTORY}
     parts = _filled(parts | {"keywords": _filled(keywords)})
@@ -27,7 +84,7 @@ def history_text(image: ImageRecord) -> str | None:
     return json.dumps(parts, ensure_ascii=False, separators=(",", ":")) if parts else None
 
 
-def with_history(
+def _with_history(
     image: ImageRecord, stored: Mapping[str, Any], lexicon: Callable[[], Lexicon]
 ) -> ImageRecord:
     """`stored` has its `gcapdb_history`, or else format 2's fields, each as JSON or decoded."""
