@@ -108,7 +108,6 @@ class Database:
     def __init__(self) -> None:
         self._batches: list[Any] = []  # Arrow tables that wait for their COPY
         self._bytes = 0
-        self._keys: dict[str, set[str]] = {}
 
     def open(self, path: str | None, read_only: bool, memory: int) -> None:
         try:
@@ -148,21 +147,12 @@ class Database:
             result = connection.execute(text, parameters)
             return {"columns": result.get_column_names(), "rows": _plain(result.get_all())}
 
-    def append(self, table: str, types: list[str], rows: list[Any], ends: list[str]) -> None:
-        """Leaves out the rows whose first values are not keys of the node tables `ends`."""
+    def append(self, table: str, types: list[str], rows: list[Any]) -> None:
         import pyarrow as pa
 
-        # COPY's own IGNORE_ERRORS also drops sound rows.
-        for column, end in enumerate(ends):
-            if end not in self._keys:
-                found = self.execute(f"MATCH (n:{end}) RETURN n.id", {})["rows"]
-                self._keys[end] = {key for (key,) in found}
-            keys = self._keys[end]
-            rows = [row for row in rows if row[column] in keys]
-        if rows:
-            columns = enumerate(zip(zip(*rows), map(_arrow_type, types), strict=True))
-            self._batches.append(pa.table({f"c{n}": pa.array(*each) for n, each in columns}))
-            self._bytes += self._batches[-1].nbytes
+        columns = enumerate(zip(zip(*rows), map(_arrow_type, types), strict=True))
+        self._batches.append(pa.table({f"c{n}": pa.array(*each) for n, each in columns}))
+        self._bytes += self._batches[-1].nbytes
         if self._bytes > COPY_BYTES:
             self.flush(table)
 

@@ -30,7 +30,6 @@ from gcapdb.store import cypher
 from gcapdb.store.cypher.engine import Engine
 from gcapdb.store.protocol import (
     GIVEN,
-    REJECTED,
     Header,
     ImageRecord,
     Store,
@@ -243,30 +242,37 @@ def _checksum(path: Path) -> str:
 
 def filled(path: Path | None, store: Source, regions: bool) -> Engine:
     """A new copy, at `path` or else in memory."""
-    images, engine = list(store.images()), Engine(path)  # five tables are made of the images
+    images, engine = list(store.images()), Engine(path)  # most tables are made of the images
+    keys: dict[str, set[str]] = {name: set() for name in NODES}
     try:
         for name in NODES | RELATIONSHIPS:
             if regions or name not in OF_REGIONS:
-                _fill_table(engine, name, _weighed(store, name, _stored_rows(store, images, name)))
+                rows = _weighed(store, name, _stored_rows(store, images, name))
+                _fill_table(engine, name, rows, keys)
     except BaseException:
         engine.close()
         raise
     return engine
 
 
-def _fill_table(engine: Engine, name: str, rows: Iterable[_Row]) -> None:
+def _fill_table(engine: Engine, name: str, rows: Iterable[_Row], keys: dict[str, set[str]]) -> None:
+    """`keys` has those of each table of nodes."""
     columns = (NODES | RELATIONSHIPS)[name]
     types = [column.split()[1] for column in columns.split(", ")]
     if name in NODES:
         create = f"CREATE NODE TABLE {name}({columns}, PRIMARY KEY ({columns.split()[0]}))"
     else:
         create, types[:1] = f"CREATE REL TABLE {name}({columns})", ["STRING", "STRING"]
+        # What was linked or published earlier may name a node that is gone. COPY's own
+        # IGNORE_ERRORS also drops sound rows.
+        sources, targets = (keys[end] for end in ENDS[name])
+        rows = (row for row in rows if row[0] in sources and row[1] in targets)
     create = create.replace("POINT", "STRUCT(latitude DOUBLE, longitude DOUBLE)")
     engine.call("execute", text=create, parameters={})
-    # What was linked or published earlier may name a node that is gone.
-    ends = ENDS[name] if name in ("NEAR", "IN_BLOB", "SIMILAR_TO") else []
     for batch in batches(rows, BATCH):
-        engine.call("append", table=name, types=types, rows=batch, ends=ends)
+        engine.call("append", table=name, types=types, rows=batch)
+        if name in NODES:
+            keys[name].update(row[0] for row in batch)
     engine.call("flush", table=name)
 
 
@@ -300,15 +306,19 @@ def _stored_rows(store: Source, images: list[ImageRecord], name: str) -> Iterato
             pairs = dict.fromkeys(row[1:] for row in _facets(store, images))
             yield from ((json.dumps(pair), *pair) for pair in pairs)
         case "Attribute" | "HAS_ATTRIBUTE":
-            for id_, *values in chain.from_iterable(map(attribute_rows, store.images())):
+            for id_, *values in chain.from_iterable(map(attribute_rows, images)):
                 key = json.dumps([id_, values[0]])
                 yield (key, *values) if name == "Attribute" else (id_, key)
         case "Region":
             yield from ((r.id, r.modality, r.vector, r.box, r.token) for r in store.regions())
         case "Blob":
             yield from map(astuple, store.blobs())
-        case "HAS_TERM" | "REJECTED":
-            yield from _verdict_rows(images, name)
+        case "HAS_TERM":
+            for image in images:
+                for tag, key in zip(image.tags, map(term_key, image.tags)):
+                    yield image.id, key, image.verdicts[tag], *tag_marks(image, key).values()
+        case "REJECTED":
+            yield from ((i.id, term_key(term)) for i in images for term in i.rejected)
         case "HAS_FACET":
             yield from ((id_, json.dumps(pair)) for id_, *pair in _facets(store, images))
         case "HAS_REGION":
@@ -322,19 +332,5 @@ def _stored_rows(store: Source, images: list[ImageRecord], name: str) -> Iterato
                 if region.token is not None:
                     yield region.id, blob_id(GIVEN, region.token)
             yield from ((link.region, blob) for link in store.links() for blob in link.blobs)
-        case "SIMILAR_TO":
+        case "SIMILAR_TO" | "SUGGESTED" | "RELATED_TO":
             yield from store.published(name)
-        case "SUGGESTED" | "RELATED_TO":
-            keys = {term.key for term in store.terms()}
-            for row in store.published(name):
-                if row[1] in keys and (name == "SUGGESTED" or row[0] in keys):
-                    yield row
-
-
-def _verdict_rows(images: Iterable[ImageRecord], name: str) -> Iterator[_Row]:
-    for image in images:
-        for term, verdict in image.verdicts.items():
-            if name == "HAS_TERM" and verdict != REJECTED:
-                yield image.id, term_key(term), verdict, *tag_marks(image, term_key(term)).values()
-            elif name == "REJECTED" and verdict == REJECTED:
-                yield image.id, term_key(term)
