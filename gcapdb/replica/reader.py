@@ -31,7 +31,7 @@ from gcapdb.store.protocol import Header, Store
 if TYPE_CHECKING:
     from gcapdb.features.siglip2 import Words
 
-TRIES = 3
+TRIES = 3  # to read one revision whole, before a last one
 WORTH_CACHING = 500  # images touched since the snapshot
 WORTH_CACHING_AT_START = 50  # the same, if a new process had to catch up on them
 
@@ -91,24 +91,16 @@ class Replica:
         It takes no lock, so a store without snapshot reads may give part of a later revision too.
         The graph keeps the earlier token, and so the next call reads those images again.
         """
+
+        def read(header: Header) -> Revision:
+            if self._held and self._held.position.token == header.revision and not refit:
+                return self._held
+            return self.keep(self._read(header, refit))
+
         with self._catching_up:
             if not all(cache.is_sound() for cache in list(self._caches.values())):
                 self._held, self._caches = None, {}
-            for tries_left in reversed(range(TRIES)):
-                with self.store.reading():
-                    header, held = self.header(), self._held
-                    if held and held.position.token == header.revision and not refit:
-                        return held
-                    del held  # or a full export would find the old graph still in memory
-                    try:
-                        revision = self.keep(self._read(header, refit))
-                    except (StoreError, ValueError):  # such as a new scaling on the old vectors
-                        if self.header() == header or not tries_left:
-                            raise
-                    else:
-                        if self.header() == header or not tries_left:
-                            return revision
-        raise AssertionError
+            return self.consistently(read, locking=False)
 
     def tagged_graph(self) -> Graph:
         graph = self.graph()
@@ -131,8 +123,8 @@ class Replica:
     def raw(self, graph: Graph, images: np.ndarray) -> Corpus:
         return load.read_raw(self.store, graph.settings, graph.corpus, images)
 
-    def consistently(self, read: Callable[[Header], T]) -> T:
-        """What `read` gives at one revision. If writers keep interfering, it takes their lock."""
+    def consistently(self, read: Callable[[Header], T], *, locking: bool = True) -> T:
+        """What `read` gives at one revision. If writers keep interfering, it may take the lock."""
         for _ in range(TRIES):
             with self.store.reading():
                 header = self.header()
@@ -144,7 +136,7 @@ class Replica:
                 else:
                     if self.header() == header:
                         return result
-        with self.store.writing():
+        with self.store.writing() if locking else self.store.reading():
             return read(self.header())
 
     def keep(self, revision: Revision) -> Revision:
