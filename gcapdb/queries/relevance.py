@@ -298,6 +298,8 @@ class WalkSearch:
             self._attached = graph.attach_stored(self._untagged)
             for new in start.new:
                 self._attached = self._attached.joined(graph.attach(new))
+        self._image_nodes = self.matrix.image_node.copy()
+        self._image_nodes[self._untagged] = self.matrix.size + np.arange(len(self._untagged))
         self._operator = graph.walk.operator(self._attached, exact=exact)
         self._restart = self._restart_vector()
 
@@ -308,8 +310,7 @@ class WalkSearch:
 
     def images(self, wanted: np.ndarray, top: int) -> np.ndarray:
         """A score for each image; zero for those that are not `wanted`."""
-        nodes = self.matrix.image_node.copy()
-        nodes[self._untagged] = self.matrix.size + np.arange(len(self._untagged))
+        nodes = self._image_nodes
         inside = np.flatnonzero(wanted & (nodes >= 0))
         outside = np.flatnonzero(wanted & (nodes < 0))
         state = self._solve(nodes[inside], reach_all=len(outside) > 0)
@@ -322,10 +323,7 @@ class WalkSearch:
 
     def regions(self, modalities: list[str], wanted: np.ndarray, top: int) -> np.ndarray:
         """A score for each region of these modalities in turn, if its image is `wanted`."""
-        layers = [self.corpus.layers[name] for name in modalities]
-        owner = np.concatenate([layer.owner for layer in layers])
-        keys = _keys(owner, np.concatenate([layer.number for layer in layers]))
-        nodes = self._region_nodes(modalities, keys)
+        owner, keys, nodes = self._regions(modalities)
         asked = wanted[owner] & ~np.isin(keys, [_keys(*region) for region in self.start.regions])
         inside = np.flatnonzero(asked & (nodes >= 0))
         outside = np.setdiff1d(owner[asked & (nodes < 0)], self._untagged)
@@ -338,41 +336,32 @@ class WalkSearch:
             scores[ours] = scorer.regions(query)[theirs]
         return scores
 
-    def _region_nodes(self, modalities: list[str], keys: np.ndarray) -> np.ndarray:
-        """Negative for the regions of untagged images, unless the query has attached them."""
-        rows_of = {name: np.arange(len(self.corpus.layers[name])) for name in modalities}
-        nodes = np.concatenate([self.matrix.region_node[m][rows_of[m]] for m in modalities])
+    def _regions(self, modalities: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each one's image, key and node, which is negative outside the core and the query."""
+        layers = {name: self.corpus.layers[name] for name in modalities}
+        owner = np.concatenate([layer.owner for layer in layers.values()])
+        keys = _keys(owner, np.concatenate([layer.number for layer in layers.values()]))
+        nodes = np.concatenate([self.matrix.region_node[name][:-1] for name in layers])
         if (attached := self._attached) and len(self._untagged):
             rows = np.flatnonzero(attached.owner < len(self._untagged))
             own = _keys(self._untagged[attached.owner[rows]], attached.number[rows])
             ours, theirs = _shared(keys, own)
             nodes[ours] = self.matrix.size + attached.images + rows[theirs]
-        return nodes
+        return owner, keys, nodes
 
     def _restart_vector(self) -> np.ndarray:
         first_new = self.matrix.size + len(self._untagged)
         nodes = [*self.start.terms, *range(first_new, first_new + len(self.start.new))]
-        nodes += [self._image_node(image) for image in self.start.images]
+        nodes += self._image_nodes[self.start.images].tolist()
         nodes += [self._region_node(*region) for region in self.start.regions]
         vector = np.zeros(len(self._operator.degree))
         vector[nodes] = 1
         return vector / (vector.sum() or 1)
 
-    def _image_node(self, image: int) -> int:
-        if self.corpus.core[image]:
-            return self.matrix.image_node[image]
-        return self.matrix.size + int(np.searchsorted(self._untagged, image))
-
     def _region_node(self, image: int, number: int) -> int:
-        if self.corpus.core[image]:
-            for name, layer in self.corpus.layers.items():
-                rows = layer.rows_of(image)
-                for row in rows[layer.number[rows] == number]:
-                    return int(self.matrix.region_node[name][row])
-        elif attached := self._attached:
-            owner = np.searchsorted(self._untagged, image)
-            for row in np.flatnonzero((attached.owner == owner) & (attached.number == number)):
-                return self.matrix.size + attached.images + int(row)
+        _, keys, nodes = self._regions(list(self.corpus.layers))
+        for node in nodes[(keys == _keys(image, number)) & (nodes >= 0)]:
+            return int(node)
         name = region_id(self.corpus.ids[image], number)
         raise InputError(f"{name!r} is not a region that is linked into this collection")
 
