@@ -23,8 +23,7 @@ from gcapdb.progress import batches
 from gcapdb.replica.identity import holds, is_untouched
 from gcapdb.replica.lookup import locate
 from gcapdb.replica.reader import Replica
-from gcapdb.replica.session import Session
-from gcapdb.replica.writer import Writer
+from gcapdb.replica.writer import Session, Writer
 from gcapdb.settings import Settings
 from gcapdb.store.protocol import KEYWORDS, ImageRecord
 from gcapdb.vocabulary import Lexicon, by_key, by_path, path_key, term_key

@@ -11,7 +11,6 @@ from made_up import Palette, photo, random_rows
 
 import gcapdb
 from gcapdb import adding, write_back
-from gcapdb.adding import missing
 from gcapdb.store import open_store, protocol, sqlite
 from gcapdb.upkeep import check
 
@@ -226,7 +225,7 @@ def test_a_sync_that_finds_nothing_new_takes_no_lock(db, album, other):
 def test_prune_spares_a_file_that_is_back_and_keeps_a_late_decision(album, other, monkeypatch):
     for n in 0, 1:
         (album / f"{n}.jpg").rename(album.parent / f"{n}.jpg")
-    prune = missing.Missing.prune
+    prune = adding.Missing.prune
 
     def late(self):
         (album.parent / "0.jpg").rename(album / "0.jpg")
@@ -234,7 +233,7 @@ def test_prune_spares_a_file_that_is_back_and_keeps_a_late_decision(album, other
         return prune(self)
 
     with monkeypatch.context() as patch:
-        patch.setattr(missing.Missing, "prune", late)
+        patch.setattr(adding.Missing, "prune", late)
         assert other.add(album, prune=True).missing == ("1.jpg",)
     (album.parent / "1.jpg").rename(album / "1.jpg")
     assert other.add(album).added == 1
@@ -329,8 +328,7 @@ def test_a_killed_waiter_loses_its_place_on_neo4j(neo4j_db, by_hand):
 
 def test_the_records_read_for_identical_files_grow_linearly(tmp_path, monkeypatch):
     monkeypatch.setattr(adding, "relink", lambda replica: None)
-    for module in adding, missing:
-        monkeypatch.setattr(module, "IMAGES_PER_COMMIT", 10)
+    monkeypatch.setattr(adding, "IMAGES_PER_COMMIT", 10)
     read, image = [], sqlite._image
     monkeypatch.setattr(sqlite, "_image", lambda row: read.append(None) or image(row))
 

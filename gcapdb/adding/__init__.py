@@ -5,31 +5,30 @@ another client has meanwhile changed what the batch was compared with, it is exa
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gcapdb.adding.entries import Entry, follow_moves
 from gcapdb.adding.examine import Examiner
 from gcapdb.adding.inheritance import Inheritance, left_behind
-from gcapdb.adding.missing import Missing
 from gcapdb.adding.scan import Scan
 from gcapdb.adding.storing import Storer
 from gcapdb.decisions import terms
 from gcapdb.decisions.pairs import Pairing
 from gcapdb.errors import InputError
-from gcapdb.features.dask import Cluster
 from gcapdb.features.extraction import Extraction
+from gcapdb.files import printable
 from gcapdb.images import Problem
 from gcapdb.progress import batches, counted, log
 from gcapdb.replica import identity, journal
 from gcapdb.replica.lookup import Name, not_stored, possible_ids, stored_ids
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.relink import relink
-from gcapdb.replica.session import Session
-from gcapdb.replica.writer import IMAGES_PER_COMMIT
+from gcapdb.replica.writer import IMAGES_PER_COMMIT, Session
 from gcapdb.settings import Overrides
 from gcapdb.sources import ReadOptions, Row, Source, flattened
+from gcapdb.store.protocol import ImageRecord
 
 Advance = Callable[[int], None]
 
@@ -53,7 +52,7 @@ class Added:
 
 def add(
     replica: Replica,
-    extraction: Extraction | Cluster,
+    extraction: Extraction,
     sources: Iterable[Source],
     overrides: Overrides,
     options: ReadOptions,
@@ -66,7 +65,7 @@ def add(
         identity.check_new_root(replica.store, root)
     if session.header:
         terms.respell(replica)
-    added = _Sync(session, extraction, options, overrides, reread).run(flattened(sources), prune)
+    added = _Sync(Scan(session, options), extraction, reread).run(flattened(sources), prune)
     relink(replica)
     return added
 
@@ -102,19 +101,10 @@ def _never_removed(session: Session, absent: Sequence[Name]) -> Sequence[Name]:
 
 
 class _Sync:
-    def __init__(
-        self,
-        session: Session,
-        extraction: Extraction | Cluster,
-        options: ReadOptions,
-        overrides: Overrides,
-        reread: bool,
-    ) -> None:
-        self._session, self._overrides = session, overrides
-        self._scan = scan = Scan(session, options)
-        self._pairing = Pairing()
-        self._examiner = Examiner(session, scan, self._pairing, extraction, overrides, reread)
-        self._storer = Storer(session, scan, self._pairing)
+    def __init__(self, scan: Scan, extraction: Extraction, reread: bool) -> None:
+        self._session, self._scan, self._pairing = scan.session, scan, Pairing()
+        self._examiner = Examiner(scan, self._pairing, extraction, reread)
+        self._storer = Storer(scan, self._pairing)
 
     def run(self, sources: Iterable[Path | Iterable[Row]], prune: bool) -> Added:
         session, scan, counts = self._session, self._scan, self._storer.counts
@@ -128,7 +118,7 @@ class _Sync:
         session.catch_up()
         self._warn()
         self._pairing.link(session)
-        missing = Missing(session, scan)
+        missing = Missing(scan)
         missing.find()
         moved = missing.follow_by_vectors(self._storer.added)
         counts.update(moved=moved, added=-moved)
@@ -155,7 +145,10 @@ class _Sync:
             self._examiner.read_pixels(due, advance)
             if self._storer.store([entry for entry in due if not entry.failed], header):
                 return waiting
-            entries, advance = [entry for entry in entries if not entry.failed], _already_counted
+            entries, advance = (
+                [entry for entry in entries if not entry.failed],
+                lambda counted: None,
+            )
 
     def _unsure(self, entries: list[Entry]) -> list[Entry]:
         """The files that may have swapped names, which only the rest of the sources can tell."""
@@ -171,7 +164,7 @@ class _Sync:
         return [entry for entry in entries if not entry.has_moved]
 
     def _warn(self) -> None:
-        for name in self._overrides.unknown_modalities(self._session.settings):
+        for name in self._session.overrides.unknown_modalities(self._session.settings):
             log.warning(f"No image has the modality {name!r} yet. Its settings are kept.")
         if replaced := self._storer.replaced:
             log.warning(
@@ -179,10 +172,6 @@ class _Sync:
                 f"{replaced[0]!r}. The old one's decisions are kept for its return."
             )
         self._scan.warn()
-
-
-def _already_counted(amount: int) -> None:
-    pass
 
 
 def _distinct_batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
@@ -194,3 +183,89 @@ def _distinct_batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
             rounds[turns[entry.id]].append(entry)
             turns[entry.id] += 1
         yield from filter(None, rounds)
+
+
+class Missing:
+    """The end of an `add`: stored images whose files are gone. Only the commits hold the lock."""
+
+    def __init__(self, scan: Scan) -> None:
+        self._session, self._store, self._scan = scan.session, scan.session.store, scan
+        self.images: dict[str, Path | None] = {}  # by id, the place where a drive may be missing
+        self._old: list[ImageRecord] = []  # those that are surely gone, and of format 1
+
+    def find(self) -> None:
+        """Notes the images of the scanned sources whose files are gone, and retires doubles.
+
+        A double was added by its absolute path, and the root has since given it a second record.
+        """
+        if not (self._scan.folders or self._scan.lists):
+            return
+        absolute, under_root = set(), set()
+        for image in self._store.images():
+            if path := image.facts.path:
+                self._note(image)
+                if image.id == path:
+                    absolute.add(path)
+                elif not Path(image.id).is_absolute():
+                    under_root.add(path)
+        self._retire(absolute & under_root, lambda image: image.id == image.facts.path)
+
+    def follow_by_vectors(self, added: Collection[str]) -> int:
+        """Retires the records of format 1 whose pictures were just added under other names.
+
+        They have no fingerprint, so after an edit of the metadata only their vectors tell.
+        Returns the number of pictures.
+        """
+        if not self._old:
+            return 0
+        new = [image for image in self._store.images(list(added)) if image.facts.fingerprint]
+        equal = identity.with_equal_vectors(self._old, new, self._session.regions)
+        found = {image.id: image.facts.fingerprint for image in equal}
+        for ids in batches(found, IMAGES_PER_COMMIT):
+            with self._session.writing() as writer:
+                gone = filter(self._is_gone, self._store.images(ids))
+                known = [replace(i, facts=replace(i.facts, fingerprint=found[i.id])) for i in gone]
+                writer.put(known)
+        retired = self._retire(found, self._is_gone)
+        for id_ in found:
+            del self.images[id_]
+        return len({found[id_] for id_ in retired})
+
+    def prune(self) -> list[str]:
+        for place, count in Counter(filter(None, self.images.values())).items():
+            cause = (
+                f"{counted(count)} from here stayed, since a drive may not be mounted. If they are "
+                "gone for good, delete the empty folder or the link, or remove them by name."
+            )
+            self._scan.problems.append(Problem(printable(place), cause))
+        gone = [id_ for id_, place in self.images.items() if place is None]
+        for id_ in gone:
+            del self.images[id_]
+        return self._retire(gone, self._is_gone)
+
+    def _note(self, image: ImageRecord) -> None:
+        scan, home = self._scan, Path(self._session.settings.root or "", image.id)
+        covered = scan.lists & image.listed.keys() or any(map(home.is_relative_to, scan.folders))
+        if covered and self._is_gone(image):
+            empty = next(filter(home.is_relative_to, scan.empty), None)
+            self.images[image.id] = empty or identity.offline_at(home, scan.folders)
+            if not (self.images[image.id] or image.facts.fingerprint):
+                self._old.append(image)
+
+    def _is_gone(self, image: ImageRecord) -> bool:
+        return bool(image.facts.path) and identity.is_gone(image, self._session.settings.root)
+
+    def _retire(self, ids: Iterable[str], is_due: Callable[[ImageRecord], bool]) -> list[str]:
+        """Removes those that are still due under the lock: another client may have added one."""
+        retired = []
+        for batch in batches(sorted(ids), IMAGES_PER_COMMIT):
+            with self._session.writing() as writer:
+                inheritance = Inheritance(self._store, writer.lexicon())
+                leaving = sorted(filter(is_due, self._store.images(batch)), key=lambda i: i.id)
+                for image in leaving:
+                    inheritance.vacate(left_behind(image), writer.settings.root)
+                removed = [image.id for image in leaving]
+                heirs = inheritance.retire(leaving, [], set(removed))
+                writer.put(heirs, removed=removed, archive=inheritance.archive)
+            retired += removed
+        return retired

@@ -7,27 +7,15 @@ from gcapdb.adding.entries import Entry, file_facts, hashed, read_attributes, sk
 from gcapdb.adding.scan import Scan
 from gcapdb.decisions.pairs import Pairing, is_one_shot
 from gcapdb.errors import InputError, closest, require_one_of
-from gcapdb.features.dask import Cluster
 from gcapdb.features.extraction import Extraction, extract_items, on_all_cores
 from gcapdb.images import Problem
 from gcapdb.media.draw import keep_small
-from gcapdb.replica.session import Session
-from gcapdb.settings import Overrides
 
 
 class Examiner:
-    def __init__(
-        self,
-        session: Session,
-        scan: Scan,
-        pairing: Pairing,
-        extraction: Extraction | Cluster,
-        overrides: Overrides,
-        reread: bool,
-    ) -> None:
-        self._session, self._scan, self._pairing = session, scan, pairing
-        self._store = session.store
-        self._extraction, self._overrides, self._reread = extraction, overrides, reread
+    def __init__(self, scan: Scan, pairing: Pairing, extraction: Extraction, reread: bool) -> None:
+        self._scan, self._session, self._store = scan, scan.session, scan.session.store
+        self._pairing, self._extraction, self._reread = pairing, extraction, reread
 
     def examined(self, entries: Iterable[Entry]) -> list[Entry]:
         """New entries with their records and facts, less those that fail."""
@@ -115,8 +103,10 @@ class Examiner:
         unextracted = [entry for entry in entries if entry.extracted is None]
         items, settings = [entry.item for entry in unextracted], self._session.settings
         results, settings = extract_items(items, self._extraction, settings, advance, adding=True)
-        for name in self._overrides.unknown_modalities(settings):
-            if closest(name, settings.lengths.keys() - set(self._overrides.modalities or ())):
+        for name in self._session.overrides.unknown_modalities(settings):
+            if closest(
+                name, settings.lengths.keys() - set(self._session.overrides.modalities or ())
+            ):
                 require_one_of(name, settings.lengths, "modality")
         self._session.settings = settings
         for result, entry in zip(results, unextracted):

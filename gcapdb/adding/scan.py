@@ -12,7 +12,7 @@ from gcapdb.images import Item, Problem, attributes_of
 from gcapdb.media.attributes import iso_time
 from gcapdb.progress import counted, log
 from gcapdb.replica import identity
-from gcapdb.replica.session import Session
+from gcapdb.replica.writer import Session
 from gcapdb.sources import NOUNS, ReadOptions, Row, is_list, read_items, warn_of_idle_patterns
 from gcapdb.store.protocol import KEYWORDS
 from gcapdb.vocabulary import shown
@@ -22,7 +22,7 @@ ROWS = "<rows>"  # the source of tags that a program passes in
 
 class Scan:
     def __init__(self, session: Session, options: ReadOptions) -> None:
-        self._session = session
+        self.session = session
         if options.ignore:
             session.settings = replace(session.settings, ignore=list(filter(None, options.ignore)))
         self.options = replace(options, ignore=tuple(session.settings.ignore))
@@ -49,7 +49,7 @@ class Scan:
 
     def renewed(self, entry: Entry) -> Entry:
         """The entry, ready to be compared again. Its id changes if another client set the root."""
-        if entry.epoch == self._session.epoch:
+        if entry.epoch == self.session.epoch:
             return entry.renewed()
         source = image_id(entry.listing, self._root) if entry.listing else entry.source
         if entry.source in self.lists:
@@ -80,7 +80,7 @@ class Scan:
 
     @property
     def _root(self) -> str | None:
-        return self._session.settings.root
+        return self.session.settings.root
 
     def _entries_of(self, source: Path | Iterable[Row]) -> Iterator[Entry]:
         name, listing, seen = ROWS, None, set()
@@ -92,10 +92,10 @@ class Scan:
             if path.is_dir():
                 self.folders.append(path)
         options = self._options_for(name)
-        epoch = self._session.epoch
+        epoch = self.session.epoch
         for item in read_items(source, options, self.passed):
-            if listing and epoch != self._session.epoch:
-                name, epoch = image_id(listing, self._root), self._session.epoch
+            if listing and epoch != self.session.epoch:
+                name, epoch = image_id(listing, self._root), self.session.epoch
             if isinstance(item, Problem):
                 self.problems.append(item)
             elif (entry := self._entry(item, name, listing)).id in seen:
@@ -112,17 +112,17 @@ class Scan:
 
     def _entry(self, item: Item, source: str, listing: Path | None) -> Entry:
         id_ = item.id or image_id(absolute(item.path or ""), self._root)
-        return Entry(item, source, id_, listing=listing, epoch=self._session.epoch)
+        return Entry(item, source, id_, listing=listing, epoch=self.session.epoch)
 
     def _finish_list(self, name: str) -> None:
         self.lists.add(name)
         if found := self._options_for(name)._columns:
             # The columns are remembered, or the next sync could take them for tags.
-            settings, its = self._session.settings, sorted([*key, x] for key, x in found.items())
-            self._session.settings = replace(settings, columns={**settings.columns, name: its})
+            settings, its = self.session.settings, sorted([*key, x] for key, x in found.items())
+            self.session.settings = replace(settings, columns={**settings.columns, name: its})
 
     def _options_for(self, source: str) -> ReadOptions:
-        earlier = self._session.settings.columns.get(source, ())
+        earlier = self.session.settings.columns.get(source, ())
         return replace(self.options, _earlier=earlier, _root=self._root)
 
     def _noted(self, item: Item) -> Item:
@@ -138,7 +138,7 @@ class Scan:
 
     def _find_root(self, source: Path) -> None:
         """The first source's folder is the root, until a later source shows where it has moved."""
-        session = self._session
+        session = self.session
         if source.exists() and not (self._root and Path(self._root).exists()):
             folder = source if source.is_dir() else source.parent
             root = identity.moved_root(session.store, folder) if self._root else folder

@@ -24,16 +24,15 @@ from gcapdb.errors import InputError
 from gcapdb.images import INSIDE, Places, Region, attributes_of
 from gcapdb.media.keywords import held_in, read_places
 from gcapdb.replica import identity
-from gcapdb.replica.session import Session
 from gcapdb.replica.writer import Writer
 from gcapdb.store.protocol import Header, ImageRecord, RegionRecord
 from gcapdb.vocabulary import Lexicon
 
 
 class Storer:
-    def __init__(self, session: Session, scan: Scan, pairing: Pairing) -> None:
-        self._session, self._scan, self._pairing = session, scan, pairing
-        self._store = session.store
+    def __init__(self, scan: Scan, pairing: Pairing) -> None:
+        self._scan, self._session, self._store = scan, scan.session, scan.session.store
+        self._pairing = pairing
         self.counts: Counter[str] = Counter()
         self.added: set[str] = set()  # the ids of new files
         self.replaced: list[str] = []  # the ids that other pictures have taken

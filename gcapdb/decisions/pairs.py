@@ -24,9 +24,8 @@ from gcapdb.decisions.history import (
 from gcapdb.media import is_raw_name
 from gcapdb.progress import batches
 from gcapdb.replica.identity import look_alike, taken_apart
-from gcapdb.replica.session import Session
 from gcapdb.replica.undo_log import State
-from gcapdb.replica.writer import IMAGES_PER_COMMIT
+from gcapdb.replica.writer import IMAGES_PER_COMMIT, Session
 from gcapdb.store.protocol import FileFacts, ImageRecord, Store
 from gcapdb.vocabulary import Lexicon
 

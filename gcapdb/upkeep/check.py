@@ -16,9 +16,8 @@ from gcapdb.graph.scopes import with_scopes
 from gcapdb.progress import batches, log
 from gcapdb.replica import load, reader
 from gcapdb.replica.reader import Replica
-from gcapdb.replica.session import Session
 from gcapdb.replica.undo_log import Step
-from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer
+from gcapdb.replica.writer import IMAGES_PER_COMMIT, Session, Writer
 from gcapdb.settings import Settings
 from gcapdb.store.protocol import (
     UNFINISHED_COPY,

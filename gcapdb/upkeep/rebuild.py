@@ -18,7 +18,7 @@ import numpy as np
 
 from gcapdb.adding.storing import region_records
 from gcapdb.errors import InputError, require_one_of
-from gcapdb.features.dask import Cluster, Stamp
+from gcapdb.features.dask import Stamp
 from gcapdb.features.extraction import Extracted, Extraction, on_all_cores, validated_alone
 from gcapdb.files import replacing
 from gcapdb.images import REGION, SCENE, Region
@@ -50,7 +50,7 @@ def refit(replica: Replica, overrides: Overrides, queries: Mapping[str, str]) ->
 
 def move(
     replica: Replica,
-    extraction: Extraction | Cluster,
+    extraction: Extraction,
     overrides: Overrides,
     queries: Mapping[str, str],
     skip_missing: bool,
@@ -112,7 +112,7 @@ class _Inventory:
 
 class _Move:
     def __init__(
-        self, replica: Replica, extraction: Extraction | Cluster, new: Settings, skip_missing: bool
+        self, replica: Replica, extraction: Extraction, new: Settings, skip_missing: bool
     ) -> None:
         self.replica = replica
         self.extraction = extraction
