@@ -18,8 +18,7 @@ from tiny_siglip2 import write_tiny_siglip2
 
 import gcapdb
 from gcapdb import local_neo4j
-from gcapdb.local_neo4j import LocalServer, local_password
-from gcapdb.local_neo4j.java import missing_tools
+from gcapdb.local_neo4j import LocalServer, local_password, missing_tools
 
 USERS_MODEL_DIR = os.environ.get("GCAPDB_MODEL_DIR", "")
 

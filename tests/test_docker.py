@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gcapdb.local_neo4j.java import java_command, missing_tools
+from gcapdb.local_neo4j import java_command, missing_tools
 
 ROOT = Path(__file__).parents[1]
 SERVICES = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())["services"]

@@ -8,8 +8,7 @@ import pytest
 from ports import free_port
 
 from gcapdb.errors import StoreError
-from gcapdb.local_neo4j import LocalServer, local_password
-from gcapdb.local_neo4j.java import java_command, missing_tools
+from gcapdb.local_neo4j import LocalServer, java_command, local_password, missing_tools
 
 needs_java = pytest.mark.skipif(
     bool(missing_tools()) and os.environ.get("CI") != "true", reason="Neo4j needs Java and Maven"

@@ -187,12 +187,7 @@ def _solve_image(
 
 @compiled(fastmath=True)
 def _drain(
-    weights: Rows,
-    scratch: Scratch,
-    seen: int,
-    ends: np.ndarray,
-    restart: float,
-    epsilon: float,
+    weights: Rows, scratch: Scratch, seen: int, ends: np.ndarray, restart: float, epsilon: float
 ) -> tuple[int, bool]:
     """Pushes until no node is over `epsilon`. Tells whether any was."""
     state, queue, visited = scratch.state, scratch.queue, scratch.seen

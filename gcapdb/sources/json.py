@@ -21,14 +21,7 @@ from gcapdb.errors import InputError
 from gcapdb.files import check_line, guess_encoding, printable, read_lines, read_text
 from gcapdb.images import FACETS, Attributes, Item, Problem, by_kind
 from gcapdb.media import is_image_name
-from gcapdb.sources import (
-    NOUNS,
-    ReadOptions,
-    Row,
-    attribute_name,
-    attribute_value,
-    is_missing,
-)
+from gcapdb.sources import NOUNS, ReadOptions, Row, attribute_name, attribute_value, is_missing
 from gcapdb.sources.columns import (
     ID,
     IMAGE,

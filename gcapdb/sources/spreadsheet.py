@@ -18,14 +18,7 @@ from gcapdb.images import Item, Problem
 from gcapdb.media import is_image_name
 from gcapdb.media.xmp import refuse_doctype
 from gcapdb.sources import ReadOptions
-from gcapdb.sources.columns import (
-    HEAD_ROWS,
-    Packed,
-    Table,
-    TableRow,
-    find_table,
-    header_score,
-)
+from gcapdb.sources.columns import HEAD_ROWS, Packed, Table, TableRow, find_table, header_score
 from gcapdb.sources.folder import Locator
 from gcapdb.sources.table import table_items
 from gcapdb.vocabulary import unguarded

@@ -19,13 +19,7 @@ from gcapdb.replica.reader import Replica
 from gcapdb.replica.undo_log import Step
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, Session, Writer
 from gcapdb.settings import Settings
-from gcapdb.store.protocol import (
-    UNFINISHED_COPY,
-    Header,
-    RegionRecord,
-    Store,
-    blob_id,
-)
+from gcapdb.store.protocol import UNFINISHED_COPY, Header, RegionRecord, Store, blob_id
 from gcapdb.store.records import archived
 from gcapdb.vocabulary import TermRecord, term_key
 

@@ -12,14 +12,7 @@ from gcapdb.replica import journal, reader
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.relink import LINKED_PER_COMMIT, relink
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer, require_finished
-from gcapdb.store.protocol import (
-    COPIED,
-    FORMAT,
-    GIVEN,
-    Change,
-    Header,
-    Store,
-)
+from gcapdb.store.protocol import COPIED, FORMAT, GIVEN, Change, Header, Store
 from gcapdb.vocabulary import TermRecord
 
 

@@ -17,11 +17,12 @@ from pathlib import Path
 import numpy as np
 
 from gcapdb.adding.storing import region_records
-from gcapdb.errors import InputError, require_one_of
+from gcapdb.decisions.history import with_attributes
+from gcapdb.errors import InputError, explained, require_one_of
 from gcapdb.features.dask import Stamp
 from gcapdb.features.extraction import Extracted, Extraction, on_all_cores, validated_alone
 from gcapdb.files import replacing
-from gcapdb.images import REGION, SCENE, Region
+from gcapdb.images import FACETS, REGION, SCENE, Region
 from gcapdb.progress import batches, counted, log
 from gcapdb.replica.cache import Arrays, Cache
 from gcapdb.replica.identity import file_digest
@@ -30,18 +31,19 @@ from gcapdb.replica.reader import Replica
 from gcapdb.replica.relink import relink
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer, writing
 from gcapdb.settings import FEATURES, LENGTHS, UNCHOSEN, Features, Overrides, Settings, preset
-from gcapdb.store.protocol import Header, ImageRecord, RegionRecord
-from gcapdb.upkeep import facets
+from gcapdb.sources import attribute_name, facet_values
+from gcapdb.store.protocol import Header, ImageRecord, RegionRecord, Store
 from gcapdb.upkeep.check import repair
 
 MOST_NAMED = 20  # images, in one report
+TIME_LIMIT = 3_600  # seconds for the query of a facet
 
 
 def refit(replica: Replica, overrides: Overrides, queries: Mapping[str, str]) -> None:
     """Fits and links again, from the stored vectors."""
     _overridden(replica.settings(), overrides)  # a bad value is refused before any repair
     repair(replica)
-    facets.refresh(replica, queries)
+    _refresh_facets(replica, queries)
     with writing(replica) as writer:
         writer.settings = _overridden(writer.settings, overrides)
         writer.drop_fit()
@@ -58,7 +60,7 @@ def move(
     """Moves the collection to the features that `overrides` names, and to the current defaults."""
     settings = replica.settings()
     overrides.applied_to(settings)  # a bad value is refused before hours of extraction
-    facets.refresh(replica, queries)
+    _refresh_facets(replica, queries)
     task = _Move(replica, extraction, preset(settings.preset, overrides.features), skip_missing)
     while True:  # again for the images that others have added or changed meanwhile
         if not _features_held(replica.settings(), task.new.features):
@@ -314,3 +316,69 @@ class _Checkpoint:
 
     def _path(self, digest: str) -> Path:
         return self.folder / f"{hashlib.sha256(digest.encode()).hexdigest()}.npz"
+
+
+def _refresh_facets(replica: Replica, given: Mapping[str, str]) -> None:
+    """Takes facets from the user's own part of the graph, through Cypher queries.
+
+    The `given` ones are remembered, and run with those of earlier rebuilds. An empty query removes
+    its facet.
+    """
+    texts = [*given, *given.values()] if isinstance(given, Mapping) else [None]
+    if not all(isinstance(text, str) for text in texts):
+        raise InputError("`facets` gives each facet its query, as in {'place': 'MATCH ...'}")
+    store, queries = replica.store, {attribute_name(name): x.strip() for name, x in given.items()}
+    found = {name: _queried(store, name, query) if query else {} for name, query in queries.items()}
+    for name, query in replica.settings().facet_queries.items():
+        if name not in found:
+            try:
+                found[name] = _queried(store, name, query)
+            except InputError as error:  # as in a copy, which lacks the user's nodes
+                log.warning(f"{error}\nThe facet {name!r} keeps the values that it has.")
+    if not found:
+        return
+    stale = [
+        image.id
+        for image in store.images()
+        if any({*image.facets.get(n, ())} != {*its.get(image.id, ())} for n, its in found.items())
+    ]
+    for ids in batches(stale, IMAGES_PER_COMMIT):
+        with writing(replica) as writer:
+            images = list(store.images(ids))
+            news = ({(FACETS, n): its.get(i.id, ()) for n, its in found.items()} for i in images)
+            writer.put(list(map(with_attributes, images, news)))
+    with writing(replica) as writer:
+        every = {**writer.settings.facet_queries, **queries}
+        kept = {name: query for name, query in every.items() if query}
+        writer.settings = replace(writer.settings, facet_queries=kept)
+
+
+def _queried(store: Store, name: str, query: str) -> dict[str, tuple[str, ...]]:
+    """The values of one facet, by image."""
+    with explained(f"the facet {name!r}: "):
+        rows = store.cypher(query, {}, TIME_LIMIT)
+        texts = defaultdict[str, list[str]](list)
+        for row in rows:
+            id_, its = _cells(list(row.values()))
+            texts[id_] += its
+        known = set(store.ids())
+        values = {id_: facet_values(its) for id_, its in texts.items() if id_ in known}
+        if not any(values.values()):
+            cause = "no row has a stored image's id and a value" if rows else "it gives no rows"
+            raise InputError(f"the query is of no use, since {cause}.")
+    if unknown := sorted(texts.keys() - known):
+        log.warning(
+            f"The query for {name!r} names {counted(len(unknown))} that the collection does not "
+            f"have, such as {unknown[0]!r}."
+        )
+    return values
+
+
+def _cells(row: list[object]) -> tuple[str, list[str]]:
+    values = row[-1] if isinstance(row[-1], list) else row[-1:]
+    if len(row) != 2 or any(isinstance(x, dict | list | bytes) for x in [row[0], *values]):
+        raise InputError(
+            "the query must return two columns, an image's id and a text or number, as in "
+            "RETURN i.id, p.name"
+        )
+    return str(row[0]), [str(value) for value in values if value is not None]
