@@ -15,10 +15,10 @@ from gcapdb.methods import (
     MethodOptions,
     make_method,
     method_names,
-    needs_clustering,
     translation,
     with_blobs,
 )
+from gcapdb.methods.translation import clustering_for
 from gcapdb.methods.voting import Knn, TwoPassKnn
 from gcapdb.settings import preset
 
@@ -261,7 +261,7 @@ def test_equally_near_images_all_vote():
 )
 def test_a_method_says_why_the_data_does_not_suit_it(name, blobs, options, why):
     corpus = token_corpus([["a"]], blobs)
-    assert needs_clustering(name, corpus, MethodOptions(**options)) is None
+    assert clustering_for(corpus, options.get("blobs")) is None
     with pytest.raises(Unsuited, match=why):
         scores(name, corpus, corpus, **options)
 
@@ -271,6 +271,7 @@ def test_tables_use_the_graphs_blobs_and_never_change_it():
     make_method("corr", graph, MethodOptions())
     clustered = with_blobs(graph, ["knn", "corr"], MethodOptions())
     assert not graph.centres
+    assert not with_blobs(graph, ["gcap", "knn"], MethodOptions()).centres
     assert {name: len(centres) for name, centres in clustered.centres.items()} == {"gmeans": 3}
     graph = replace(graph, centres={"gmeans": clustered.centres["gmeans"][:1]})
     found = make_method("em", graph, MethodOptions()).scores(graph.scale(themed(3, 1)))
@@ -282,9 +283,7 @@ def test_given_blobs_are_used_unless_more_images_have_vectors():
     for tokened, clustering in (6, None), (1, "gmeans"):
         tokens = token_corpus([[]] * tokened, [[1]] * tokened)
         both = replace(vectors, layers=tokens.layers | vectors.layers)
-        assert needs_clustering("em", both, MethodOptions()) == clustering
-        assert needs_clustering("em", both, MethodOptions(blobs=2)) == "kmeans2"
-        assert needs_clustering("gcap", both, MethodOptions()) is None
+        assert (clustering_for(both, None), clustering_for(both, 2)) == (clustering, "kmeans2")
 
 
 def test_method_lists_are_split_expanded_and_checked():

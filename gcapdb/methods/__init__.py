@@ -143,20 +143,17 @@ def built_in(methods: Mapping[str, Choice]) -> list[str]:
     return [method for method in methods.values() if isinstance(method, str)]
 
 
-def needs_clustering(name: str, corpus: Corpus, options: MethodOptions) -> str | None:
-    """The clustering whose blobs this method reads; None if it reads given blobs, or none."""
-    return clustering_for(corpus, options.blobs) if name in TABLES else None
-
-
-def missing_clusterings(graph: Graph, names: Iterable[str], options: MethodOptions) -> list[str]:
-    wanted = {needs_clustering(name, graph.corpus, options) for name in names}
-    return sorted(filter(None, wanted - graph.centres.keys()))
+def missing_clustering(graph: Graph, names: Iterable[str], options: MethodOptions) -> str | None:
+    """The clustering whose blobs some of these methods read, unless the graph has its centres."""
+    clustering = clustering_for(graph.corpus, options.blobs) if {*names} & {*TABLES} else None
+    return None if clustering in graph.centres else clustering
 
 
 def with_blobs(graph: Graph, names: Iterable[str], options: MethodOptions) -> Graph:
     """A copy with the blobs that these methods read, found once for all of them."""
-    found = {c: find_centres(graph.corpus, c) for c in missing_clusterings(graph, names, options)}
-    return replace(graph, centres={**graph.centres, **found}) if found else graph
+    if name := missing_clustering(graph, names, options):
+        return replace(graph, centres={**graph.centres, name: find_centres(graph.corpus, name)})
+    return graph
 
 
 def make_method(name: str, graph: Graph, options: MethodOptions) -> Method:

@@ -23,7 +23,7 @@ from gcapdb.methods import (
     MethodOptions,
     built_in,
     make_method,
-    missing_clusterings,
+    missing_clustering,
     named_methods,
 )
 from gcapdb.queries.inputs import Inputs, Picture
@@ -138,5 +138,5 @@ def one_method(spec: str) -> str:
 def graph_for(replica: Replica, methods: Sequence[str], options: MethodOptions) -> Graph:
     """The graph, with the blobs that these methods need stored in it."""
     graph = replica.tagged_graph()
-    clusterings = missing_clusterings(graph, methods, options)
-    return with_stored_blobs(replica, clusterings) if clusterings else graph
+    clustering = missing_clustering(graph, methods, options)
+    return with_stored_blobs(replica, clustering) if clustering else graph

@@ -15,8 +15,8 @@ from gcapdb.files import save_output
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.power import padded
-from gcapdb.methods import TABLES, MethodOptions, needs_clustering
-from gcapdb.methods.translation import Translation
+from gcapdb.methods import TABLES, MethodOptions
+from gcapdb.methods.translation import Translation, clustering_for
 from gcapdb.progress import batches
 from gcapdb.queries.caption import graph_for, one_method, scored
 from gcapdb.queries.inputs import BATCH, Inputs, Picture
@@ -183,7 +183,7 @@ def translation_table(replica: Replica, method: str, options: MethodOptions) -> 
     require_one_of(method, TABLES, "translation table")
     graph = graph_for(replica, [method], options)
     table, blobs = Translation(method, graph, options.blobs).table()
-    clustering = needs_clustering(method, graph.corpus, options) or GIVEN
+    clustering = clustering_for(graph.corpus, options.blobs) or GIVEN
     columns = [blob_id(clustering, blob) for blob in blobs]
     return LabelledMatrix(table, list(graph.corpus.terms), columns)
 

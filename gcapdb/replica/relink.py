@@ -69,8 +69,8 @@ def try_relink(replica: Replica) -> None:
         log.warning(f"The stored links lag behind the latest changes, and stay so. {error}")
 
 
-def with_stored_blobs(replica: Replica, clusterings: Iterable[str]) -> Graph:
-    """The graph with the centres of these clusterings, which are found and stored if need be.
+def with_stored_blobs(replica: Replica, clustering: str) -> Graph:
+    """The graph with the centres of this clustering, which are found and stored if need be.
 
     Each region's blob is stored by the next `relink`.
     """
@@ -80,11 +80,11 @@ def with_stored_blobs(replica: Replica, clusterings: Iterable[str]) -> Graph:
         revision = replica.revision()
     graph, header = revision.graph, replica.header()
     centres = read_centres(replica.store) if revision.position.fit == header.fit else {}
-    if missing := [name for name in clusterings if name not in centres]:
+    if clustering not in centres:
         if not replica.cache(header.uuid).is_sound(thorough=True):
-            return with_stored_blobs(replica, clusterings)
+            return with_stored_blobs(replica, clustering)
         with replica.progress.stage("Finding blobs"):
-            centres |= {name: find_centres(graph.corpus, name) for name in missing}
+            centres[clustering] = find_centres(graph.corpus, clustering)
         try:
             with writing(replica) as writer:
                 if revision.position.fit == writer.header.fit:
