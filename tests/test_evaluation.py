@@ -11,7 +11,7 @@ from scipy import stats
 
 from gcapdb.errors import InputError, Unsuited
 from gcapdb.evaluation import cross_validate, evaluate, holdout
-from gcapdb.evaluation.holdout import held_out_rounds, split
+from gcapdb.evaluation.holdout import near_duplicates, split
 from gcapdb.evaluation.measures import MEASURES, Prediction, measure
 from gcapdb.evaluation.report import write_report
 from gcapdb.graph.corpus import Corpus
@@ -193,7 +193,7 @@ def test_a_term_that_only_its_own_image_has_is_never_found():
 
 def test_held_out_images_are_scored_as_untagged_ones_would_be():
     raw, settings = noisy(), preset("default")
-    [held] = held_out_rounds(Graph.build(raw, settings), raw, holdout=0.3, folds=None, seed=0)
+    [held] = split(raw.core_images, near_duplicates(Graph.build(raw, settings)), holdout=0.3)
     graph = Graph.build(raw.without_tags(held), settings)
     for_suggest = Scores.of(graph, *graph.as_queries(held)).values
     [result] = held_out(raw, settings, "gcap", OPTIONS, holdout=0.3)

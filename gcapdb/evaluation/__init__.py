@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from gcapdb.errors import InputError, Unsuited
-from gcapdb.evaluation.holdout import graph_without, held_out_rounds
+from gcapdb.evaluation.holdout import graph_without, near_duplicates, split
 from gcapdb.evaluation.measures import TOP, Evaluation, Prediction, measure
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
@@ -67,9 +67,9 @@ def cross_validate(
 ) -> list[Evaluation]:
     """Each method's results on held-out images, pooled over the folds.
 
-    `raw` is the graph's corpus before scaling.
+    `raw` has the graph's `images_to_test_with`, before scaling.
     """
-    parts = held_out_rounds(graph, raw, holdout=holdout, folds=folds, seed=seed)
+    parts = split(raw.core_images, near_duplicates(graph), holdout=holdout, folds=folds, seed=seed)
     rounds = (
         (
             graph_without(held, raw, graph),

@@ -110,13 +110,6 @@ def images_to_test_with(graph: Graph) -> np.ndarray:
     return np.union1d(corpus.core_images, sample(np.flatnonzero(~corpus.core), FITTED_UNTAGGED))
 
 
-def held_out_rounds(
-    graph: Graph, raw: Corpus, *, holdout: float | None, folds: int | None, seed: int
-) -> list[np.ndarray]:
-    """As `split`, for `raw`, which has the graph's `images_to_test_with` before scaling."""
-    return split(raw.core_images, near_duplicates(graph), holdout=holdout, folds=folds, seed=seed)
-
-
 def graph_without(held: np.ndarray, raw: Corpus, model: Graph) -> Graph:
     """The graph that the collection would have if the `held` images were untagged."""
     settings, embed = model.settings, model.embed

@@ -117,12 +117,7 @@ def evaluate_held_out(
         return cross_validate(graph, raw, methods, options, holdout=holdout, folds=folds, seed=seed)
 
 
-def report(
-    replica: Replica,
-    path: Path,
-    evaluations: list[Evaluation],
-    files: Pictures,
-) -> None:
+def report(replica: Replica, path: Path, evaluations: list[Evaluation], files: Pictures) -> None:
     write_report(path, evaluations, lambda id_: jpeg(files.get(id_) or file_of(replica, id_)))
 
 
