@@ -8,6 +8,8 @@ from PIL import Image, ImageDraw
 from PIL.ExifTags import IFD, Base
 
 import gcapdb
+from gcapdb.media import writing
+from gcapdb.media.keywords import KeywordChange
 
 COLOURS = {"red": (210, 40, 40), "green": (40, 170, 60), "blue": (40, 70, 210)}
 
@@ -120,3 +122,8 @@ def relative_error(found, true):
     found = dict(found)
     gaps = [abs(found.get(id_, 0) - true.get(id_, 0)) for id_ in found.keys() | true.keys()]
     return sum(gaps) / sum(true.values())
+
+
+def write_sidecar(image, *terms, dry_run=False, **named):
+    change = KeywordChange(*terms, **named)
+    return writing.write_sidecar(image, change, writing.Manager(), dry_run=dry_run, create=True)

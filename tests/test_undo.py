@@ -6,12 +6,10 @@ import sqlite3
 from contextlib import closing, suppress
 
 import pytest
-from made_up import draw
+from made_up import draw, write_sidecar
 from test_terms import KEYWORD_LIST, row, run, tags
 
 import gcapdb
-from gcapdb.media.keywords import KeywordChange
-from gcapdb.media.writing import Manager, write_sidecar
 from gcapdb.replica.undo_log import Step
 from gcapdb.review.api import Api, Request
 
@@ -144,8 +142,7 @@ def test_undo_restores_the_verdicts_whatever_was_written_and_read_since(
         if name == "a":
             path.with_suffix(".txt").write_text("\n".join(chance.sample(words, 2)))
         else:
-            change = KeywordChange(chance.sample(words, 2))
-            write_sidecar(path, change, Manager(), dry_run=False, create=True)
+            write_sidecar(path, chance.sample(words, 2))
     photos.add(tmp_path / "album", features="classic")
     history, done = [], []
     for _ in range(60):

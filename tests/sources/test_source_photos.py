@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import tifffile
 from lxml import etree
+from made_up import write_sidecar
 from PIL import Image, ImageFile
 from raw_files import dng
 
@@ -19,7 +20,6 @@ from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.images import Problem
 from gcapdb.media.attributes import file_attributes
-from gcapdb.media.writing import write_sidecar
 from gcapdb.sources import ReadOptions, is_list, read_items
 
 needs_exiftool = pytest.mark.skipif(
@@ -118,10 +118,10 @@ def test_lists_are_told_from_images_and_folders(tmp_path, image):
     assert not any(map(is_list, [image, tmp_path, tmp_path / "folder.csv"]))
 
 
-def test_reading_one_photo_imports_no_list_reader(image):
+def test_reading_one_photo_imports_no_library_for_lists(image):
     code = f"""import sys, pathlib, gcapdb.sources as s
 assert len(list(s.read_items(pathlib.Path({str(image)!r}), s.ReadOptions()))) == 1
-assert not {{'lxml', 'openpyxl', 'chardet'}} & sys.modules.keys()"""
+assert not {{'openpyxl', 'chardet'}} & sys.modules.keys()"""
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -12,12 +12,12 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
+from made_up import write_sidecar
 from PIL import Image
 
 from gcapdb.cli.output import emit
 from gcapdb.errors import InputError
 from gcapdb.images import Item
-from gcapdb.media.writing import write_sidecar
 from gcapdb.sources import ReadOptions, read_items
 
 seeded = settings(
