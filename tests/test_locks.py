@@ -330,7 +330,7 @@ def test_the_records_read_for_identical_files_grow_linearly(tmp_path, monkeypatc
     monkeypatch.setattr(adding, "relink", lambda replica: None)
     monkeypatch.setattr(adding, "IMAGES_PER_COMMIT", 10)
     read, image = [], sqlite._image
-    monkeypatch.setattr(sqlite, "_image", lambda row: read.append(None) or image(row))
+    monkeypatch.setattr(sqlite, "_image", lambda *row: read.append(None) or image(*row))
 
     def cost(count):
         folder = tmp_path / str(count)
