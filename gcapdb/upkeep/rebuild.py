@@ -13,6 +13,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from numbers import Real
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -92,10 +93,13 @@ def _overridden(settings: Settings, overrides: Overrides) -> Settings:
 def _with_defaults(old: Settings, features: Features) -> Settings:
     """The preset's numbers and modalities. The user's own modalities keep what they have."""
     new = preset(old.preset, features.name)
-    numbers = {name: value for name, value in vars(new).items() if isinstance(value, Real)}
+    defaults: dict[str, Any] = {
+        name: value for name, value in vars(new).items() if isinstance(value, Real)
+    }
+    defaults |= {"other": new.other, "attributes": new.attributes}
     own = {name: old.modality(name) for name in {*old.modalities, *old.lengths} - {REGION, SCENE}}
     modalities = own | dict(new.modalities)
-    return replace(old, features=features, modalities=modalities, other=new.other, **numbers)  # type: ignore[arg-type]
+    return replace(old, features=features, modalities=modalities, **defaults)
 
 
 def _built_in_modalities(features: Features) -> set[str]:
