@@ -6,7 +6,6 @@ import shutil
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
@@ -14,7 +13,7 @@ import platformdirs
 
 from gcapdb import limits
 from gcapdb.errors import InputError, explained
-from gcapdb.progress import log
+from gcapdb.progress import warn_once
 
 _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
@@ -176,8 +175,5 @@ def guess_encoding(path: Path) -> str:
     best = max(guesses, key=lambda g: g["confidence"] * _FAVOURED.get(str(g["encoding"]), 1))
     encoding = (best["encoding"] or "ascii").replace("ascii", "utf-8")  # accents may come later
     if not encoding.startswith("utf") and path.suffix.lower() != ".txt":
-        _say_once(f"{printable(path)}: read as {encoding}. If accents look wrong, give `encoding`.")
+        warn_once(f"{printable(path)}: read as {encoding}. If accents look wrong, give `encoding`.")
     return encoding
-
-
-_say_once = lru_cache(1)(log.warning)  # a reader may open its file twice

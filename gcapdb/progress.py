@@ -5,10 +5,12 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from itertools import islice
 from typing import TypeVar
 
 log = logging.getLogger("gcapdb")  # warnings about results; the command line prints them
+warn_once = lru_cache(64)(log.warning)  # for what each file of a folder may give again
 
 T = TypeVar("T")
 

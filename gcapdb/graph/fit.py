@@ -12,6 +12,7 @@ from gcapdb.blas import one_thread
 from gcapdb.graph.corpus import Corpus, Layer
 from gcapdb.graph.index import Cells
 from gcapdb.images import BLOB, SCENE
+from gcapdb.progress import slices
 from gcapdb.settings import Modality, Settings
 
 BATCH = 4_096
@@ -46,10 +47,10 @@ class Scaling:
 
     def __call__(self, vectors: np.ndarray) -> np.ndarray:
         scaled = np.empty((len(vectors), self.width), np.float32)
-        for start in range(0, len(vectors), BATCH):
-            batch = self._apply(vectors[start : start + BATCH])
+        for rows in slices(len(vectors), BATCH):
+            batch = self._apply(vectors[rows])
             # Near zero, float32 is fine enough to show how BLAS split the batch.
-            scaled[start : start + BATCH] = batch.round(8) if self.unit else batch
+            scaled[rows] = batch.round(8) if self.unit else batch
         return scaled
 
     def joint_part(self, vectors: np.ndarray) -> np.ndarray | None:
@@ -199,7 +200,7 @@ def fit_scaling(
 
 
 def _z_scores(vectors: np.ndarray, rows: np.ndarray, unit: bool) -> Scaling:
-    batches = [rows[start : start + BATCH] for start in range(0, len(rows), BATCH)]
+    batches = [rows[batch] for batch in slices(len(rows), BATCH)]
     mean = np.sum([vectors[b].sum(axis=0, dtype=np.float64) for b in batches], axis=0) / len(rows)
     squares = np.sum([np.square(vectors[b] - mean).sum(axis=0) for b in batches], axis=0)
     deviation = np.sqrt(squares / len(rows))
@@ -236,10 +237,10 @@ def _regress(scaled: np.ndarray, tags: sparse.csr_array) -> tuple[np.ndarray, np
     frequency = np.maximum(tags.sum(axis=0), 1)
     gram = np.zeros((len(landmarks), len(landmarks)))
     target = np.zeros((len(landmarks), tags.shape[1]))
-    for start in range(0, len(scaled), BATCH):
-        kernel = _kernel(scaled[start : start + BATCH], landmarks).astype(np.float64)
+    for rows in slices(len(scaled), BATCH):
+        kernel = _kernel(scaled[rows], landmarks).astype(np.float64)
         gram += kernel.T @ kernel
-        target += (tags[start : start + BATCH].T @ kernel).T
+        target += (tags[rows].T @ kernel).T
         target -= np.outer(kernel.sum(axis=0), frequency / len(scaled))
     target /= frequency**RARE_TERM_BOOST
     penalty = _kernel(landmarks, landmarks) + 1e-3 * np.eye(len(landmarks))

@@ -86,8 +86,7 @@ class Raw:
 
     def samples(self) -> bytes:
         """The sensor's own values."""
-        with _translated_errors():
-            return bytes(self._libraw.raw_image.tobytes())
+        return bytes(self._libraw.raw_image.tobytes())
 
     def developed(self) -> Image.Image:
         """At half size, which needs no demosaicing, and as the sensor lay."""

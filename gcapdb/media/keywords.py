@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import lru_cache, partial
+from functools import partial
 from itertools import compress, product
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from gcapdb.files import check_size, printable, read_lines
 from gcapdb.images import DIGIKAM, FLAT, INSIDE, MACHINE, NESTED, Held
 from gcapdb.media.metadata import Embedded, Metadata, companions
 from gcapdb.media.xmp import Packet
-from gcapdb.progress import log
+from gcapdb.progress import warn_once
 from gcapdb.vocabulary import (
     LEVEL,
     by_key,
@@ -40,8 +40,6 @@ _BOX = re.compile(r"(?:^|\s)(?:-?\d++(?:\.\d*+)?(?:e-?\d++)?(?:\s++|$)){4}", re.
 _OBJECT = re.compile(r'\[?\s*\{\s*["}]')
 _FULL_STOP = re.compile(r"\s[^\W\dA-Z]++[.!?]$|[。！？]$")
 _SENTENCE_WORDS = 5  # in lower case, since a long name has capitals
-
-_say_once = lru_cache(64)(log.warning)  # a data set has such a file for every image
 
 
 @dataclass(frozen=True)
@@ -233,7 +231,7 @@ def _is_sentence(text: str) -> bool:
 
 
 def _passed_over(path: Path, what: str, tags: list[str]) -> list[str]:
-    _say_once(f"{printable(path.parent)}: {what} in .txt files here are not taken for tags.")
+    warn_once(f"{printable(path.parent)}: {what} in .txt files here are not taken for tags.")
     return tags
 
 

@@ -7,7 +7,6 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -18,7 +17,7 @@ from gcapdb.media import LIBRARY, is_image_name, is_raw_name
 from gcapdb.media.attributes import read_attributes
 from gcapdb.media.keywords import foremost, held_in, read_places
 from gcapdb.media.metadata import Metadata, read_embedded
-from gcapdb.progress import log
+from gcapdb.progress import warn_once
 from gcapdb.sources import ReadOptions
 from gcapdb.vocabulary import clean_tags, shown, storable
 
@@ -28,8 +27,6 @@ _PREVIEW_FOLDERS = re.compile(
 _ORIGINALS = ("originals", "masters", "pictures")  # in a library, whose other images are previews
 _DUPLICATE = re.compile(r"(.+)_\d\d+(\.\w+)")  # darktable's name for another version of an image
 _LIKE_A_LIST = re.compile(r"; |;.*;|,.*,")
-
-_say_once = lru_cache(64)(log.warning)
 
 
 def read_folder(top: Path, options: ReadOptions, passed: Counter[str]) -> Iterator[Item | Problem]:
@@ -74,7 +71,7 @@ def _unused_suffixes(folder: Path, names: list[str]) -> Iterator[str]:
         if not beside and name.suffix.partition("-")[0] != ".gcap":
             yield printable(Path(name.suffix)) if name.suffix else ""
             if name.suffix == ".xmp" and _DUPLICATE.sub(r"\1\2", name.stem) in images:
-                _say_once(
+                warn_once(
                     f"{printable(folder)}: the sidecars of darktable's duplicates, named like "
                     "a_01.jpg.xmp, are not read. Copy their tags to a.jpg.xmp, the first version's."
                 )
@@ -95,7 +92,7 @@ def read_image(path: Path, options: ReadOptions) -> Item | Problem:
         people = clean_tags(keywords.people())
         tags = clean_tags([*keywords.given(), *people])
         if any(map(_LIKE_A_LIST.search, tags)):
-            _say_once(
+            warn_once(
                 f"{printable(path.parent)}: some keywords here look like lists, as in 'sun; sand', "
                 "and each is one term. If they are lists, divide them in the files and add again."
             )
