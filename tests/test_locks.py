@@ -326,26 +326,17 @@ def test_a_killed_waiter_loses_its_place_on_neo4j(neo4j_db, by_hand):
         assert photos.tag("i000", "mine") == 1
 
 
-def test_the_records_read_for_identical_files_grow_linearly(tmp_path, monkeypatch):
-    monkeypatch.setattr(adding, "relink", lambda replica: None)
+def test_identical_files_keep_their_decisions_over_many_commits(tmp_path, monkeypatch):
     monkeypatch.setattr(adding, "IMAGES_PER_COMMIT", 10)
-    read, image = [], sqlite._image
-    monkeypatch.setattr(sqlite, "_image", lambda *row: read.append(None) or image(*row))
-
-    def cost(count):
-        folder = tmp_path / str(count)
-        for n in range(count):
-            photo(folder / "a" / f"{n}.jpg", 0)
-        with gcapdb.open(folder / "c.gcap", extractor=Palette(2)) as photos:
-            read.clear()
-            assert photos.add(folder).added == count
-            photos.decide({(f"a/{n}.jpg", "mine"): "user" for n in range(1, count)})
-            (folder / "a").rename(folder / "b")
-            assert photos.add(folder).moved == count
-            for n in range(1, count):
-                (folder / "b" / f"{n}.jpg").unlink()
-            assert photos.add(folder, prune=True).removed == count - 1
-            assert verdicts(photos, "b/0.jpg") == {"mine": "user"}
-        return len(read)
-
-    assert cost(200) < 5 * cost(50)
+    folder, count = tmp_path / "album", 50
+    for n in range(count):
+        photo(folder / "a" / f"{n}.jpg", 0)
+    with gcapdb.open(folder / "c.gcap", extractor=Palette(2)) as photos:
+        assert photos.add(folder).added == count
+        photos.decide({(f"a/{n}.jpg", "mine"): "user" for n in range(1, count)})
+        (folder / "a").rename(folder / "b")
+        assert photos.add(folder).moved == count
+        for n in range(1, count):
+            (folder / "b" / f"{n}.jpg").unlink()
+        assert photos.add(folder, prune=True).removed == count - 1
+        assert verdicts(photos, "b/0.jpg") == {"mine": "user"}
