@@ -209,10 +209,15 @@ def _write(root: Path, photo: Photo, tagged: bool) -> str:
     return path.relative_to(root).as_posix()
 
 
-def run(data: Path, test: str, library: str, kind: str) -> dict:
-    """One test, of the gcapdb that this process has imported."""
+def leave_out(library: str) -> None:
+    """Replaces the shipped weights by those that were fitted without this library."""
     if weights := sys.modules.get("gcapdb.graph.weights"):
         weights.SHIPPED.update(json.loads(WITHOUT.read_text("utf-8")).get(library, {}))
+
+
+def run(data: Path, test: str, library: str, kind: str) -> dict:
+    """One test, of the gcapdb that this process has imported."""
+    leave_out(library)
     if test == "few_examples":
         return few_examples(data, kind)
     return (later_shoots if test == "later_shoots" else replay)(photos_of(data, library), kind)

@@ -36,7 +36,8 @@ def scored(raw: Corpus, settings: Settings, tagged: np.ndarray, asked: np.ndarra
     both = np.union1d(tagged, asked)
     corpus, places = raw.select(both), np.flatnonzero(np.isin(both, asked))
     graph = build(corpus.without_tags(places), settings)
-    scores = Scores.of(graph, *graph.as_queries(places), places)
+    queries, links = graph.as_queries(places)
+    scores = Scores.of(graph, graph.asked(queries, places), links)
     pairs, truth = scores.candidates(), corpus.labels.under(graph.corpus.keys)[places].toarray()
     return scores.features(*pairs), truth[pairs], len(places)
 

@@ -14,7 +14,7 @@ from gcapdb.graph.changes import Moves
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.fit import Fit, fit_and_scale, scale, scalings_of
 from gcapdb.graph.index import Links
-from gcapdb.graph.labels import Labels, ones
+from gcapdb.graph.labels import ones
 from gcapdb.graph.links import Space
 from gcapdb.graph.matrix import Attachment, Matrix
 from gcapdb.graph.names import Embed, Names
@@ -156,7 +156,7 @@ class Graph:
         places = core[:0] if stored is None else np.searchsorted(core, stored[tagged])
         given = sparse.csr_array((len(queries), len(corpus.terms)), dtype=np.float32)
         if own_tags:
-            given = Labels(queries.keys, queries.learned_tags).under(corpus.keys)
+            given = queries.labels.under(corpus.keys).multiply(corpus.learned).tocsr()
         return Asked(queries, ones(places, tagged, len(core)), given)
 
     def walked(self, asked: Asked, attached: Attachment, *, exact: bool = False) -> "Walked":
