@@ -9,7 +9,7 @@ from made_up import random_rows
 
 import gcapdb
 from gcapdb.files import cache_folder
-from gcapdb.graph.details import Details
+from gcapdb.graph.details import Described, Details
 from gcapdb.graph.labels import Labels
 from gcapdb.replica import cache, journal, load, reader
 
@@ -128,7 +128,8 @@ def test_clients_of_a_large_collection_agree_at_each_revision(file_db, mapped, a
 def test_a_large_collection_puts_a_refit_off_until_add(file_photos, mapped, caplog):
     file_photos.add(library(600, tagged=0.15))
     fitted = file_photos._replica.revision().position.fit
-    file_photos.decide({(image, "t1"): "user" for image in file_photos.find()[::4]})
+    ids = file_photos.find()[::4]
+    file_photos.decide({(image, "t1"): "user" for image in ids}, reviewed=ids)
     assert file_photos.suggest(*file_photos.find(limit=20))
     assert "Run add or rebuild" in caplog.text
     assert file_photos._replica.revision().position.fit == fitted
@@ -159,7 +160,7 @@ def test_calibration_serves_later_processes_until_the_tags_have_grown(file_db, m
     monkeypatch.delattr("gcapdb.queries.suggest.hold_out")
     with gcapdb.open(file_db) as photos:
         assert photos.suggest()
-        photos.decide({(image, "t1"): "user" for image in untagged[:30]})
+        photos.decide({(image, "t1"): "user" for image in untagged[:30]}, reviewed=untagged[:30])
         with pytest.raises(NameError):
             photos.suggest()
 
@@ -209,8 +210,9 @@ def test_replaced_labels_are_those_of_plain_lists(seed):
 def test_a_folder_is_split_into_shoots_at_long_gaps():
     hours = {"a/1": 0, "a/2": 80, "a/3": 30, "a/4": None, "b/1": 5, "b/2": 40, "c": 500}
     start = datetime(2024, 5, 1)
-    taken = [b"" if h is None else (start + timedelta(hours=h)).isoformat() for h in hours.values()]
-    facets = Details.of(list(hours), Labels.of([()] * 7), taken=np.array(taken, bytes)).facets
+    taken = ["" if h is None else (start + timedelta(hours=h)).isoformat() for h in hours.values()]
+    ids = list(hours)
+    facets = Details.of(ids, [Described(taken=x) for x in taken]).with_shoots(ids).facets
     assert {name: facets.having((facet, name)).tolist() for facet, name in facets.values} == {
         ".": [6],
         "a": [3],

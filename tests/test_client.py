@@ -113,7 +113,7 @@ def test_look_alikes_are_the_nearest_vectors_with_no_tags_at_all(file_photos):
 
 
 def test_guesses_are_marked_while_there_are_too_few_tags(file_photos):
-    file_photos.add(random_rows(5), random_rows(1, 1, prefix="u", tagged=False))
+    file_photos.add(random_rows(4), random_rows(1, 1, prefix="u", tagged=False))
     (found,) = file_photos.suggest("u000", min_confidence=0, guess=True)
     assert found.uncalibrated == set(found.ids) != set()
     assert isinstance(found, gcapdb.Ranking)

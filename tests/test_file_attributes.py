@@ -52,7 +52,7 @@ def fields(group, values):
 
 def read(path):
     [item] = read_items(path, ReadOptions())
-    return item.attributes
+    return item.in_file
 
 
 def image(path):

@@ -71,6 +71,19 @@ class Scores:
             nearest_distances(graph, queries, links),
         )
 
+    def as_among(self, whole: Corpus, part: Corpus) -> "Scores":
+        """From the graph of a `part` of the tagged images, as the `whole` might have given them.
+
+        A held-out image's own terms are the ones that have just lost an example. With few examples
+        that would teach doubt of the right term, so each term gets one back.
+        """
+        counts = whole.frequency[np.searchsorted(whole.keys, part.keys)].clip(min=1)
+        factors = np.minimum(counts, part.frequency + 1) / part.frequency.clip(min=1)
+        votes = self.votes * factors
+        votes *= (self.votes.sum(axis=1) / np.maximum(votes.sum(axis=1), 1e-30))[:, None]
+        frequency, values = counts / len(whole.core_images), self.values * factors
+        return replace(self, values=values, votes=votes.clip(max=1), frequency=frequency)
+
     def candidates(self) -> tuple[np.ndarray, np.ndarray]:
         """The (image, term) pairs worth a probability."""
         count = min(CANDIDATES, self.values.shape[1])
@@ -104,12 +117,13 @@ class Guesses(NamedTuple):
     sizes: np.ndarray  # the logs of its image's count of tags, and of the terms that its vote spans
     tagged: np.ndarray
     judged: np.ndarray
+    fair: np.ndarray  # false if its image's terms all left the graph with it
     distance: np.ndarray  # its image's, in the first of that one's rows; else NaN
 
     @classmethod
     def of(cls, table: np.ndarray) -> "Guesses":
-        tagged, judged, distance = table[:, -3:].T
-        return cls(table[:, :-5], table[:, -5:-3], tagged > 0, judged > 0, distance)
+        tagged, judged, fair = table[:, -4:-1].T > 0
+        return cls(table[:, :-6], table[:, -6:-4], tagged, judged, fair, table[:, -1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,15 +154,15 @@ class HeldOut:
         return cls(queries.ids, graph.corpus.terms, scores, tagged, judged)
 
     def guesses(self) -> np.ndarray:
-        """The columns of `Guesses`, but for images whose terms all left the graph with them."""
+        """As a table, with the columns of `Guesses`."""
         (images, terms), votes = self.scores.candidates(), self.scores.votes
         spanned = votes.sum(axis=1) ** 2 / np.maximum(np.square(votes).sum(axis=1), 1e-12)
         sizes = np.log(np.column_stack([self.tagged.sum(axis=1), spanned]).clip(min=1))
         distance = np.where(np.diff(images, prepend=-1), self.scores.distance[images], np.nan)
-        fair = (self.tagged.sum(axis=1)[images] > 0) | self.judged[images, terms]
-        pairs = images[fair], terms[fair]
-        verdicts = self.tagged[pairs], self.judged[pairs], distance[fair]
-        return np.column_stack([self.scores.features(*pairs), sizes[pairs[0]], *verdicts])
+        tagged, judged = self.tagged[images, terms], self.judged[images, terms]
+        verdicts = tagged, judged, judged | (self.tagged.sum(axis=1)[images] > 0)
+        features = self.scores.features(images, terms)
+        return np.column_stack([features, sizes[images], *verdicts, distance])
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,9 +175,9 @@ class Calibration:
     @classmethod
     def fit(cls, held_out: np.ndarray, graph: Graph) -> "Calibration":
         """On these rows of guesses, and on the verdicts that they lack."""
-        distances = Guesses.of(held_out).distance
-        distances = np.sort(distances[~np.isnan(distances)])
-        guesses = Guesses.of(np.vstack([held_out, *_verdicts(graph)]))
+        guesses = Guesses.of(held_out)
+        distances = np.sort(guesses.distance[~np.isnan(guesses.distance)])
+        guesses = Guesses.of(np.vstack([held_out[guesses.fair], *_verdicts(graph)]))
         return cls(_fit(guesses), distances if len(distances) else np.zeros(1))
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
@@ -214,7 +228,8 @@ def hold_out(model: Graph, raw: Corpus, *, every_image: bool) -> Iterator[HeldOu
         held = held if every_image else sample(held, 2 * ENOUGH_IMAGES)
         for part in np.array_split(held, -(-len(held) // ENOUGH_IMAGES)):
             queries = graph.scale(raw.select(part))
-            yield HeldOut.of(graph, queries, graph.neighbours(queries))
+            found = HeldOut.of(graph, queries, graph.neighbours(queries))
+            yield replace(found, scores=found.scores.as_among(raw, graph.corpus))
         done += len(held)
         if done >= ENOUGH_IMAGES and not every_image:
             return
@@ -250,7 +265,7 @@ def _most_likely(guesses: Guesses) -> tuple[np.ndarray, float]:
     """The weights of P(right), and the mean of c, which is a logistic function of the sizes."""
     from scipy.optimize import minimize
 
-    features, sizes, tagged, judged, _ = guesses
+    features, sizes, tagged, judged, *_ = guesses
     # The parameters are steps from the shipped weights, in units of how far those may be off.
     start, steps = np.array(SHIPPED["calibration"]), np.array(SHIPPED["steps"])
     shipped, features = features @ start, features @ steps
