@@ -8,15 +8,17 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
+from made_up import photo, pixels
 from PIL import Image, ImageDraw
 from playwright.sync_api import expect, sync_playwright
+from raw_files import dng
 
 import gcapdb
 from gcapdb.review.server import running
 from gcapdb.store import open_store
 
 COLOURS = {"red": (200, 40, 30), "green": (40, 160, 60), "blue": (40, 70, 200)}
-PATIENCE = 60_000  # ms; the first suggestion waits for numba
+PATIENCE = int(os.environ.get("PP", 60_000))  # ms; the first suggestion waits for numba
 # An installed Firefox cannot be told to pretend any of these.
 UNCHANGED = dict.fromkeys(["color_scheme", "contrast", "forced_colors", "reduced_motion"], "null")
 
@@ -57,6 +59,23 @@ def copied(colours, db):
 @pytest.fixture
 def tagged(colours, file_db):
     return copied(colours, file_db)
+
+
+@pytest.fixture
+def trip(file_db, tmp_path):
+    """A burst of three, another picture a second later, a RAW+JPEG pair, and a year before."""
+    lib = tmp_path / "lib"
+    for n in range(3):
+        frame = Image.fromarray(pixels(1)).crop((n, 0, 60 + n, 48))
+        photo(lib / f"2024/Rome/a{n}.jpg", frame, taken=f"2024:05:01 09:00:0{n}")
+    photo(lib / "2024/Rome/b.jpg", Image.new("RGB", (64, 48), "navy"), taken="2024:05:01 09:00:03")
+    large = Image.fromarray(pixels(3)).resize((2400, 1800))
+    photo(lib / "2024/Rome/c.jpg", large, keyword="ruin", taken="2024:05:02 18:30:00")
+    photo(lib / "2024/Rome/d.jpg", 4).with_suffix(".dng").write_bytes(dng(pixels(4), pixels(4)))
+    photo(lib / "2023/e.jpg", 1, taken="2023:01:01 12:00:00")
+    with gcapdb.open(file_db) as photos:
+        photos.add(lib, features="classic")
+    return file_db
 
 
 def verdicts(db, image):

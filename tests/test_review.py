@@ -1,14 +1,12 @@
 """The review page's views in a real browser. Every outcome is then looked up in the store."""
 
 import base64
+import shutil
 from itertools import combinations
 from urllib.parse import urlsplit
 
 import pytest
-from made_up import photo, pixels
-from PIL import Image
 from playwright.sync_api import expect
-from raw_files import dng
 from review_page import (
     COLOURS,
     card,
@@ -24,27 +22,11 @@ from review_page import (
 )
 
 import gcapdb
+from gcapdb.files import cache_folder
 
 MARKUP = "<img src=x onerror=alert(1)><b>&amp;"
 
 pytest_plugins = ["review_page"]
-
-
-@pytest.fixture
-def trip(file_db, tmp_path):
-    """A burst of three, another picture a second later, a RAW+JPEG pair, and a year before."""
-    lib = tmp_path / "lib"
-    for n in range(3):
-        frame = Image.fromarray(pixels(1)).crop((n, 0, 60 + n, 48))
-        photo(lib / f"2024/Rome/a{n}.jpg", frame, taken=f"2024:05:01 09:00:0{n}")
-    photo(lib / "2024/Rome/b.jpg", Image.new("RGB", (64, 48), "navy"), taken="2024:05:01 09:00:03")
-    large = Image.fromarray(pixels(3)).resize((2400, 1800))
-    photo(lib / "2024/Rome/c.jpg", large, keyword="ruin", taken="2024:05:02 18:30:00")
-    photo(lib / "2024/Rome/d.jpg", 4).with_suffix(".dng").write_bytes(dng(pixels(4), pixels(4)))
-    photo(lib / "2023/e.jpg", 1, taken="2023:01:01 12:00:00")
-    with gcapdb.open(file_db) as photos:
-        photos.add(lib, features="classic")
-    return file_db
 
 
 def test_a_burst_or_a_pair_is_one_card_that_is_decided_at_once_and_can_be_opened(trip, page, visit):
@@ -439,6 +421,7 @@ def test_a_missing_file_and_an_empty_result_say_so(tagged, page, visit, tmp_path
     with gcapdb.open(tagged) as photos:
         photos.add(gone := paint(tmp_path / "gone.png", "red", 9))
     gone.unlink()
+    shutil.rmtree(cache_folder("pictures"))
     visit(tagged)
     expect(card(page, gone.as_posix())).to_contain_text("File missing")
     expect(card(page, "new-red-0.png").locator("img")).to_have_attribute("loading", "lazy")

@@ -4,18 +4,22 @@ import http.client
 import io
 import json
 import os
+import time
 from contextlib import closing
+from types import SimpleNamespace
 from urllib.parse import quote, urlsplit
 
 import numpy as np
 import pytest
-from PIL import Image
+from made_up import photo
+from PIL import ExifTags, Image
 
 import gcapdb
+from gcapdb.adding import storing
 from gcapdb.files import cache_folder
 from gcapdb.limits import UPLOAD_BYTES
 from gcapdb.media import draw
-from gcapdb.review import api, arrivals
+from gcapdb.review import messages
 from gcapdb.review.server import running
 
 DECISION = {"decisions": [{"image": "a.png", "term": "cat", "verdict": "user"}]}
@@ -142,20 +146,18 @@ def test_the_pages_of_the_queue_make_up_the_whole_list(file_photos):
             assert again["ids"] == ids[:3]
 
 
-def test_arrivals_come_in_pages_and_each_reader_has_its_own_place(file_photos, monkeypatch):
-    monkeypatch.setattr(api, "MOST", 2)
-    file_photos.add({"image": name, "regions": [[1]]} for name in "bd")
-    with running(file_photos, 0) as server:
+def test_each_reader_of_the_arrivals_has_its_own_place(photos):
+    photos.add({"image": name, "regions": [[1]]} for name in "bd")
+    with running(photos, 0) as server:
         client = Client(server.url)
         _, start = client.ask("arrivals", {})
-        file_photos.add({"image": name, "regions": [[1]]} for name in "ac")
-        file_photos.remove("d")
-        _, late = client.ask("arrivals", {"log": "of an earlier server", "offset": 0})
+        photos.add({"image": name, "regions": [[1]]} for name in "ac")
+        photos.remove("b", "d")
+        _, late = client.ask("arrivals", {})
         _, first = client.ask("arrivals", start)
         _, second = client.ask("arrivals", first)
-    assert start["changes"] == late["changes"] == []
-    assert (first["changes"], first["more"]) == ([["a", True], ["c", True]], True)
-    assert (second["changes"], second["more"]) == ([["d", False]], False)
+    assert start["changes"] == late["changes"] == second["changes"] == []
+    assert (first["changes"], first["recent"]) == ([["a", True], ["c", True]], 2)
 
 
 def test_look_alikes_with_few_tags_are_the_nearest_vectors(file_photos):
@@ -237,20 +239,58 @@ def test_listings_make_up_the_whole_list_and_split_no_burst(file_photos):
             found += [stack["ids"] for stack in page["stacks"]]
             assert page["total"] == left == page["left"] + len(page["tiles"])
     assert found == bursts
+    assert all(file_photos.stacks(id_) == [burst] for burst in bursts for id_ in burst)
 
 
-def test_what_came_between_two_runs_is_new_for_a_week(file_photos, monkeypatch):
-    def new():
+def test_a_photo_is_new_for_a_week_and_a_move_does_not_make_it_so(photos, tmp_path, monkeypatch):
+    lib, week = tmp_path / "lib", messages.NEW_SECONDS
+    for n, name in enumerate(["a", "b"]):
+        photo(lib / f"old/{name}.jpg", n)
+    with monkeypatch.context() as patch:
+        patch.setattr(storing, "time", SimpleNamespace(time=lambda: time.time() - week - 60))
+        photos.add(lib, features="classic")
+    (lib / "old").rename(lib / "renamed")
+    (lib / "renamed/b.jpg").unlink()
+    photo(lib / "renamed/c.jpg", 7)
+    photos.add(lib, prune=True)
+    photos.tag("renamed/c.jpg", "sea")
+    photos.copy(tmp_path / "copy.gcap")
+    with gcapdb.open(tmp_path / "copy.gcap") as copy, running(photos, 0) as server:
+        _, found = Client(server.url).ask("listing", {"new": True, "top": 9})
+        assert copy.arrivals() == photos.arrivals()
+    assert [tile["id"] for tile in found["tiles"]] == ["renamed/c.jpg"]
+    assert len(photos.arrivals()) == 2
+
+
+def test_an_unplugged_photo_has_a_small_upright_picture(file_photos, tmp_path):
+    exif, path = Image.Exif(), tmp_path / "turned.jpg"
+    exif[ExifTags.Base.Orientation] = 6
+    Image.new("RGB", (800, 400), "red").save(path, exif=exif)
+    file_photos.add(path, features="classic")
+    path.unlink()
+    small = Image.open(io.BytesIO(file_photos.thumbnail("turned.jpg")))
+    assert (small.size, small.getpixel((9, 9))) == ((96, 192), pytest.approx((255, 0, 0), abs=3))
+
+
+def test_a_change_that_two_servers_get_is_undone_by_one_undo(client, file_photos):
+    before = file_photos.export(), file_photos.terms()
+    rename = {"action": "rename", "term": "sea", "to": "ocean"}
+    removal = {"decisions": [{"image": "b.png", "term": "sea", "verdict": "rejected"}]}
+    for route, body in ("decide", DECISION), ("decide", removal), ("edit", rename):
+        client.ask(route, body | {"key": "k"})
         with running(file_photos, 0) as server:
-            _, found = Client(server.url).ask("listing", {"new": True, "top": 9})
-        return [tile["id"] for tile in found["tiles"]]
+            step = Client(server.url).ask(route, body | {"key": "k"})[1]
+        assert client.ask("undo", step) == (200, {"left": []})
+        assert (file_photos.export(), file_photos.terms()) == before
 
-    file_photos.add({"image": name, "regions": [[1]]} for name in "bd")
-    assert new() == []
-    file_photos.add({"image": name, "regions": [[1]]} for name in "ac")
-    assert new() == new() == ["a", "c"]
-    monkeypatch.setattr(arrivals, "NEW_SECONDS", -1)
-    assert new() == []
+
+def test_only_what_a_preview_showed_is_written(client, file_photos, tmp_path):
+    file_photos.tag("a.png", "sun")
+    changes = client.ask("preview", {"top": 9})[1]["changes"]
+    file_photos.tag("b.png", "late")
+    body = {"images": [x["id"] for x in changes], "marks": [x["mark"] for x in changes]}
+    assert client.ask("write", body)[1]["changes"] == changes[:1]
+    assert [path.name[0] for path in tmp_path.glob("*.xmp")] == ["a"]
 
 
 def test_a_change_that_is_sent_twice_is_made_once(client, file_photos):

@@ -34,7 +34,7 @@ class Duplicate:
 
 def duplicates(corpus: Corpus, embed: Embed | None) -> list[Duplicate]:
     """Each pair once. The term to keep is one in a hierarchy, or else the commoner."""
-    names, count = corpus.terms, corpus.all_tags.counts.tolist()
+    names, keys, count = corpus.terms, corpus.keys, corpus.all_tags.counts.tolist()
     words, meanings = list(map(_words, names)), _meanings(corpus, embed)
     leaves = [_words(leaf(path_name(name))) for name in names]
     flat = [whole == last for whole, last in zip(words, leaves)]
@@ -48,9 +48,8 @@ def duplicates(corpus: Corpus, embed: Embed | None) -> list[Duplicate]:
         if not _is_slip(leaves[a], leaves[b], 7 if min(count[a], count[b]) > 2 else 5):
             return False
         views = (meanings.get(a), meanings.get(b)), (_look(corpus, a), _look(corpus, b))
-        return (
-            max((x @ y for x, y in views if x is not None and y is not None), default=1) >= SUPPORT
-        )
+        cosines = [x @ y for x, y in views if x is not None and y is not None]
+        return max(cosines, default=1) >= SUPPORT
 
     found = {
         "spelling": _sharing(words, lambda its: ["".join(its)]),
@@ -60,18 +59,12 @@ def duplicates(corpus: Corpus, embed: Embed | None) -> list[Duplicate]:
         "meaning": (p for p in _close(meanings) if related(*p)),
     }
     numbers = [re.findall(r"\d+", " ".join(last)) for last in leaves]
-    unlike = {
-        (key, x) for key, its in corpus.vocabulary.items() for x in (its.unlike or "").splitlines()
-    }
+    unlike = {key: (its.unlike or "").splitlines() for key, its in corpus.vocabulary.items()}
     proposals: dict[tuple[int, int], Duplicate] = {}
     for reason, pairs in found.items():
         for a, b in pairs:
-            keys = corpus.keys[a], corpus.keys[b]
-            if (
-                numbers[a] == numbers[b]
-                and (a, b) not in proposals
-                and not {keys, keys[::-1]} & unlike
-            ):
+            apart = any(keys[x] in unlike.get(keys[y], ()) for x, y in ((a, b), (b, a)))
+            if numbers[a] == numbers[b] and not apart and (a, b) not in proposals:
                 into, term = sorted((a, b), key=lambda t: (flat[t], -count[t], len(names[t])))
                 proposals[a, b] = Duplicate(names[term], names[into], reason)
     return sorted(proposals.values(), key=lambda each: (term_key(each.into), term_key(each.term)))
@@ -149,12 +142,11 @@ def _meanings(corpus: Corpus, embed: Embed | None) -> dict[int, np.ndarray]:
     """Of the learned terms only: to the model, one person's name or event is like another."""
     terms = np.flatnonzero(corpus.learned).tolist()
     try:
-        return (
-            dict(zip(terms, embed([subject(corpus, t) for t in terms]))) if embed and terms else {}
-        )
+        if embed and len(terms) > 1:
+            return dict(zip(terms, embed([subject(corpus, term) for term in terms])))
     except GcapError as error:
         log.warning(f"Terms are compared by their spelling alone: {error}")
-        return {}
+    return {}
 
 
 def _close(meanings: dict[int, np.ndarray]) -> Pairs:

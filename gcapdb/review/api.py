@@ -1,23 +1,23 @@
 """The routes that show suggestions with their evidence, store decisions, and write sidecars."""
 
-import threading
-from collections.abc import Callable
+import time
 from dataclasses import asdict
 from functools import partial
-from itertools import takewhile
 from pathlib import PurePath
 
 from gcapdb import Collection, Ranking, Written
 from gcapdb.errors import InputError, TooFewTags
 from gcapdb.limits import FEWEST_TAGGED, UPLOAD_BYTES
-from gcapdb.review.arrivals import Arrivals
 from gcapdb.review.messages import (
     MIN_CONFIDENCE,
     MOST,
     Json,
     Request,
+    address_of,
     can_calibrate,
     confidences,
+    mark_of,
+    stacked,
     stored_id,
     tiles_of,
 )
@@ -25,7 +25,6 @@ from gcapdb.review.messages import (
 SUGGESTIONS = 5
 EVIDENCE = 8
 LOOK_ALIKES = 4
-KEPT_ANSWERS = 100
 
 
 class Api:
@@ -37,9 +36,6 @@ class Api:
 
     def __init__(self, photos: Collection) -> None:
         self.photos = photos
-        self.arrived = Arrivals(photos)
-        self._changing = threading.Lock()
-        self._answers: dict[str, Json] = {}  # to the latest changes, by their keys
 
     def revision(self, _: Request) -> Json:
         return {"revision": self.photos.revision}
@@ -48,7 +44,7 @@ class Api:
         photos, name, terms = self.photos, self.photos.location, self.photos.terms()
         return {
             "name": name if "://" in name else PurePath(name).name,
-            "id": self.arrived.key,
+            "id": address_of(photos),
             "revision": photos.revision,
             "images": photos.count(pairs=False),
             "tagged": photos.count(only="tagged", pairs=False),
@@ -84,13 +80,13 @@ class Api:
         }
 
     def arrivals(self, asked: Request) -> Json:
-        """The images that came or went since the answer that gave this `log` and `offset`."""
-        log, name = self.arrived.log(), self.arrived.name
-        start = asked.offset if asked.log == name else len(log)
-        changes = log[start : start + MOST]
-        end = start + len(changes)
-        recent = self.photos.count(among=self.arrived.new(), pairs=False)
-        place = {"log": name, "offset": end, "more": end < len(log)}
+        """What came since the answer with this `log` and `offset`, and any new `recent`."""
+        photos, start = self.photos, asked.offset or time.time()
+        came, log = photos.arrivals(start), str(photos.count())
+        changes = [(id_, True) for id_ in photos.find(among=list(came), pairs=False)]
+        moved = came or log != asked.log
+        recent = photos.count(**Request(new=True).filters(photos), pairs=False) if moved else None
+        place = {"log": log, "offset": max(came.values(), default=start), "more": False}
         return place | {"changes": changes, "recent": recent}
 
     def tiles(self, asked: Request) -> Json:
@@ -113,7 +109,7 @@ class Api:
         return {"calibrated": not guessed and can_calibrate(self.photos), "tiles": tiles}
 
     def why(self, asked: Request) -> Json:
-        """The evidence leaves out the image's own tag, and the shares of the rest add up to 1."""
+        """The evidence leaves out the stack's own tags, and the shares of the rest add up to 1."""
         photos, image = self.photos, stored_id(self.photos, asked.image)
         found, (files,) = photos.explain(image, asked.term), photos.stacks(image)
         evidence = [each for each in found.evidence if each.image not in files]
@@ -129,7 +125,7 @@ class Api:
         ]
         (tile,), alike = tiles_of(photos, [image]), []
         if found.term in tile["tags"]:
-            nearest = photos.similar(image=image, only="tagged", top=LOOK_ALIKES + 1).ids
+            nearest = photos.similar(image=image, only="tagged", top=LOOK_ALIKES + len(files)).ids
             alike = [id_ for id_ in nearest if id_ not in files][:LOOK_ALIKES]
         return {
             "term": found.term,
@@ -138,6 +134,7 @@ class Api:
             "others": len(images) - len(shown),
             "besides": {each.kind: each.share / score for each in evidence if each.kind != "image"},
             "alike": tiles_of(photos, alike),
+            "stacked": stacked(photos, [*(each.image for each in shown), *alike]),
         }
 
     def doubts(self, asked: Request) -> Json:
@@ -149,7 +146,8 @@ class Api:
                 "Tag some more first."
             ) from None
         extras = [{"term": doubt.term, "confidence": doubt.confidence} for doubt in doubts]
-        return {"tiles": tiles_of(self.photos, [doubt.image for doubt in doubts], extras)}
+        ids = [doubt.image for doubt in doubts]
+        return {"tiles": tiles_of(self.photos, ids, extras), "stacked": stacked(self.photos, ids)}
 
     def groups(self, asked: Request) -> Json:
         groups = self.photos.groups(seed=asked.round)
@@ -164,8 +162,20 @@ class Api:
         return {"duplicates": list(map(asdict, self.photos.duplicate_terms()))}
 
     def decide(self, asked: Request) -> Json:
+        """The page sends a change again if it got no answer, though a server may have stored it.
+
+        The repeat then leaves the undo log, and the answer has the first one's step.
+        """
         decisions = {(each.image, each.term): each.verdict for each in asked.decisions}
-        return self._once(asked, lambda: {"step": self.photos.decide(decisions).step})
+        earlier = self.photos.decide(decisions)
+        if asked.key and earlier == decisions:
+            # Without the verb, which also tells of the earlier verdict.
+            steps = {step: did.partition(" ")[2] for step, did in self.photos.history().items()}
+            what = steps.pop(earlier.step, None)
+            if first := next((step for step in steps if steps[step] == what), None):
+                self.photos.undo(earlier.step)
+                return {"step": first}
+        return {"step": earlier.step}
 
     def edit(self, asked: Request) -> Json:
         """Changes the vocabulary. The `step` is None if nothing changed."""
@@ -175,30 +185,23 @@ class Api:
             "rename": partial(photos.rename_term, asked.term, asked.to),
             "mute": partial(photos.mute_terms, asked.term),
             "unmute": partial(photos.unmute_terms, asked.term),
+            "distinguish": partial(photos.distinguish_terms, asked.term, asked.to),
         }[asked.action]
-
-        def answer() -> Json:
-            before = photos.history(top=1)
-            change()
-            # A command that waited for the lock may have added its own step since.
-            steps = [*photos.history(top=3).items()]
-            fresh = takewhile(lambda step: step[0] not in before, steps)
-            return {"step": next((s for s, did in fresh if did.startswith(asked.action)), None)}
-
-        return self._once(asked, answer)
+        before = {} if asked.key else photos.history()  # a repeat logs no step of its own
+        change()
+        what = f"{asked.action} {asked.term!r}"
+        own = (step for step, did in photos.history().items() if did.startswith(what))
+        return {"step": next((step for step in own if step not in before), None)}
 
     def undo(self, asked: Request) -> Json:
-        def answer() -> Json:
-            try:
-                return {"left": list(map(str, self.photos.undo(asked.step).left))}
-            except InputError as error:  # it was undone elsewhere; later changes must still go on
-                return {"left": [str(error)]}
-
-        return self._once(asked, answer)
+        try:
+            return {"left": list(map(str, self.photos.undo(asked.step).left))}
+        except InputError as error:  # it was undone before; later changes must still go on
+            return {"left": [str(error)]}
 
     def preview(self, asked: Request) -> Json:
         """What `write` would do to the `top` files `after` an id."""
-        where: Json = self.arrived.filters(asked) | {"after": asked.after or None}
+        where: Json = asked.filters(self.photos) | {"after": asked.after or None}
         if not (ids := self.photos.find(**where, limit=asked.top)):
             return _described(Written({}, ())) | {"manager": None, "read": 0, "left": 0}
         written = self.photos.write_xmp(*ids, manager=asked.manager or None, dry_run=True)
@@ -206,26 +209,23 @@ class Api:
         return _described(written) | {"read": len(ids), "left": left, "next": ids[-1]}
 
     def write(self, asked: Request) -> Json:
-        """It cannot embed, so the page never changes an image file."""
-        if not (ids := [stored_id(self.photos, id_) for id_ in asked.images]):
-            return _described(Written({}, ()))  # to the client, no images are all images
-        return _described(self.photos.write_xmp(*ids, manager=asked.manager or None))
-
-    def _once(self, asked: Request, change: Callable[[], Json]) -> Json:
-        """The page sends a change again if it got no answer, though it may have been made."""
-        with self._changing:
-            answer = self._answers.get(asked.key) or change()
-            if asked.key:
-                self._answers = dict([*self._answers.items(), (asked.key, answer)][-KEPT_ANSWERS:])
-            return answer
+        """Given `marks`, only what the preview showed. It cannot embed, so no photo changes."""
+        write = partial(self.photos.write_xmp, manager=asked.manager or None)
+        ids, problems = [stored_id(self.photos, id_) for id_ in asked.images], []
+        if ids and asked.marks is not None:
+            now, marks = _described(write(*ids, dry_run=True)), set(asked.marks)
+            ids, problems = [x["id"] for x in now["changes"] if x["mark"] in marks], now["problems"]
+        done = _described(write(*ids) if ids else Written({}, ()))  # no images would be all images
+        return done | {"problems": problems + done["problems"]}
 
 
 def _described(written: Written) -> Json:
-    changes = [
-        {"id": id_, "sidecar": path.name, "exists": path.exists()}
-        | {"added": written.added[id_], "removed": written.removed[id_]}
-        for id_, path in written.sidecars.items()
-    ]
+    changes = []
+    for id_ in sorted({*written.sidecars, *written.untagged}):
+        path = written.sidecars.get(id_)
+        file = {"id": id_, "sidecar": path and path.name, "exists": not path or path.exists()}
+        terms = {x: vars(written)[x].get(id_, []) for x in ("added", "removed", "untagged")}
+        changes.append(file | terms | {"mark": mark_of([file, terms])})
     return {
         "manager": written.manager,
         "changes": changes,

@@ -3,7 +3,6 @@
 import base64
 import io
 import secrets
-from bisect import bisect_right
 from collections.abc import Sequence
 from datetime import date
 from functools import partial
@@ -12,7 +11,6 @@ from typing import Any
 
 from gcapdb import Collection, Place, Ranking
 from gcapdb.errors import InputError
-from gcapdb.review.arrivals import Arrivals
 from gcapdb.review.messages import (
     MIN_CONFIDENCE,
     MOST,
@@ -34,9 +32,8 @@ WHOLE = (0, 0, 1, 1)
 class Finding:
     ROUTES = ("listing", "folders", "candidates", "search", "regions", "features", "undated")
 
-    def __init__(self, photos: Collection, arrivals: Arrivals) -> None:
+    def __init__(self, photos: Collection) -> None:
         self.photos = photos
-        self._arrivals = arrivals
         self._drops: dict[str, Json] = {}  # rows, so that a search is refined with no new upload
 
     def listing(self, asked: Request) -> Json:
@@ -45,18 +42,15 @@ class Finding:
         `next` is the `after` of the following page, and `left` counts the images from there on.
         """
         where: Json = {"term": asked.terms, "name": asked.name or None, "pairs": False}
-        where |= self._arrivals.filters(asked) | {"after": asked.after or None}
-        ids, total = self.photos.find(**where, limit=FRAMES * asked.top), self.photos.count(**where)
-        stacks = self.photos.stacks(*ids)
-        if total > len(ids):
-            stacks = stacks[:-1] or stacks  # the last stack may have more frames than were read
+        where |= asked.filters(self.photos) | {"after": asked.after or None}
+        stacks = self.photos.stacks(*self.photos.find(**where, limit=FRAMES * asked.top))
         files = list(chain.from_iterable(stacks[: asked.top]))
-        last = max(set(files).intersection(ids), default="")
+        last = max(self.photos.find(among=files, pairs=False), default="")
         return {
             "stacks": [{"ids": files} for files in stacks[: asked.top]],
             "tiles": tiles_of(self.photos, files),
-            "total": total,
-            "left": total - bisect_right(ids, last),
+            "total": self.photos.count(**where),
+            "left": self.photos.count(**where | {"after": last}) if files else 0,
             "next": last,
         }
 
@@ -71,7 +65,7 @@ class Finding:
 
     def undated(self, asked: Request) -> Json:
         """How many photos pass the other filters, but have no capture time."""
-        count = partial(self.photos.count, **self._arrivals.filters(asked), pairs=False)
+        count = partial(self.photos.count, **asked.filters(self.photos), pairs=False)
         return {"undated": count(since=None, until=None) - count(since=date.min, until=None)}
 
     def candidates(self, asked: Request) -> Json:
@@ -129,7 +123,7 @@ class Finding:
 
     def _narrowed(self, asked: Request) -> Json:
         """The filters for a ranking. It takes no `name`, so the matching ids are passed."""
-        filters = self._arrivals.filters(asked)
+        filters = asked.filters(self.photos)
         return {"among": self.photos.find(name=asked.name, **filters)} if asked.name else filters
 
     def _related(self, **start: Any) -> Ranking:

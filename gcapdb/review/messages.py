@@ -1,5 +1,7 @@
 """What the page sends, and images as it gets them."""
 
+import hashlib
+import time
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
@@ -7,10 +9,12 @@ from pydantic import BaseModel, Field
 
 from gcapdb import Collection, Ranking
 from gcapdb.errors import InputError
+from gcapdb.files import absolute
 from gcapdb.limits import FEWEST_TAGGED, ID_CHARACTERS
 
 MOST = 2_000  # entries in a list, and results asked for
 MIN_CONFIDENCE = 0.03
+NEW_SECONDS = 7 * 86_400
 
 Json = dict[str, Any]
 Text = Annotated[str, Field(max_length=ID_CHARACTERS)]
@@ -49,17 +53,34 @@ class Request(BaseModel):
     round: Count = 1
     after: Text = ""
     log: Text = ""
-    offset: Annotated[int, Field(ge=0)] = 0
+    offset: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0
     stacked: bool = False
 
     # Changes
     decisions: Annotated[list[Decision], Field(max_length=10 * MOST)] = []
     key: Text = ""  # names a change, so that sending it again does not repeat it
     step: Text = ""
-    action: Literal["add", "rename", "mute", "unmute"] = "add"
+    action: Literal["add", "rename", "mute", "unmute", "distinguish"] = "add"
     to: Text = ""
     about: Text = ""
     manager: Text = ""
+    marks: Texts | None = None  # of the changes that a preview showed
+
+    def filters(self, photos: Collection) -> Json:
+        """As the client's arguments."""
+        given = {name: getattr(self, name) or None for name in ("only", "under", "since", "until")}
+        among = list(photos.arrivals(time.time() - NEW_SECONDS)) if self.new else None
+        return given | {"among": among}
+
+
+def mark_of(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:24]
+
+
+def address_of(photos: Collection) -> str:
+    """With the location, since a copy has the uuid of its original."""
+    place = photos.location
+    return mark_of((photos.uuid, place if "://" in place else str(absolute(place))))
 
 
 def tiles_of(photos: Collection, ids: Sequence[str], extras: Sequence[Json] = ()) -> list[Json]:
@@ -80,10 +101,15 @@ def tiles_of(photos: Collection, ids: Sequence[str], extras: Sequence[Json] = ()
 
 
 def stacked(photos: Collection, ids: Sequence[str], extras: Sequence[Json] = ()) -> Json:
-    """The `stacks` of these images, each with the extras of its first, and every file's tile."""
+    """The `stacks` of these images, and every file's tile.
+
+    A stack's `match` is the first of these images in it, whose extras it has.
+    """
     extra, stacks = dict(zip(ids, extras)), photos.stacks(*ids)
+    place = {id_: n for n, id_ in enumerate(ids)}
+    matches = [min(files, key=lambda id_: place.get(id_, len(ids))) for files in stacks]
     return {
-        "stacks": [{"ids": files} | extra.get(files[0], {}) for files in stacks],
+        "stacks": [{"ids": its, "match": x} | extra.get(x, {}) for its, x in zip(stacks, matches)],
         "tiles": tiles_of(photos, [id_ for files in stacks for id_ in files]),
     }
 

@@ -24,7 +24,7 @@ from gcapdb.limits import UPLOAD_BYTES
 from gcapdb.progress import log
 from gcapdb.review.api import Api
 from gcapdb.review.finding import Finding
-from gcapdb.review.messages import Json, Request
+from gcapdb.review.messages import Json, Request, address_of
 
 ADDRESS = "127.0.0.1"
 THREADS = 12  # a browser opens six connections, so two tabs never queue behind a waiting writer
@@ -161,11 +161,16 @@ def _listener(port: int) -> socket.socket:
 def _make_app(photos: Collection) -> Flask:
     # The Windows registry may call scripts plain text, which a browser will not run as modules.
     mimetypes.add_type("text/javascript", ".js")
-    app, api = Flask(__name__), Api(photos)
-    finding = Finding(photos, api.arrived)
+    app, api, finding = Flask(__name__), Api(photos), Finding(photos)
     routes = {name: getattr(group, name) for group in (api, finding) for name in group.ROUTES}
     app.config["MAX_CONTENT_LENGTH"] = UPLOAD_BYTES
     app.before_request(_refuse_other_sites)
+
+    @app.before_request
+    def refuse_pages_of_other_collections() -> None:
+        meant = request.headers.get("Collection") or request.args.get("collection")
+        if meant and meant != address_of(photos):
+            abort(409, "The server now has another collection.")
 
     @app.after_request
     def add_headers(response: Response) -> Response:

@@ -1,19 +1,20 @@
 // What the page knows of the collection as a whole, and following its changes.
 
-import { setAliases } from "./aliases.js";
 import { isShown, notice, problem } from "./notices.js";
 import { isSaving, outbox } from "./outbox.js";
 import { reloadShownPhotos } from "./photos.js";
+import { retryPictures } from "./picture.js";
 import { Lost, ask } from "./server.js";
+import { setVocabulary } from "./vocabulary.js";
 
 const POLL_MS = 1500;
 
-/** Fires "summary", "change" (tags or images did), "arrivals", and "back" (the server is). */
+/** Fires "summary", "arrivals", and "change": tags or images did, or the server is back. */
 export const events = new EventTarget();
 export const collection = { revision: null, terms: [], new: 0, arrived: 0 };
 
-let cursor = {}; // how far the server's log of arrivals has been read
-let counted = null; // how many images there were then
+let noted = null; // how far the arrivals have been read
+let followed = null; // the revision that the views were last told of
 let timer;
 let checking = Promise.resolve();
 
@@ -21,32 +22,32 @@ const fire = (name) => events.dispatchEvent(new Event(name));
 
 export async function loadSummary() {
   Object.assign(collection, await ask("summary"));
-  setAliases(collection.aliases);
+  setVocabulary(collection);
+  followed ??= collection.revision;
   collection.terms.sort((a, b) => b[1] - a[1]);
   fire("summary");
 }
 
 async function loadArrivals() {
-  const { images, arrived } = collection;
-  for (let more = true; more;) {
-    const answer = await ask("arrivals", cursor);
-    [cursor, more] = [{ log: answer.log, offset: answer.offset }, answer.more];
-    collection.new = answer.recent;
-    collection.arrived += answer.changes.filter(([, came]) => came).length;
-  }
-  counted = images;
+  const { log, offset, changes, recent } = await ask("arrivals", noted ?? {});
+  noted = { log, offset };
+  collection.new = recent ?? collection.new;
+  collection.arrived += changes.length;
   fire("summary");
-  if (collection.arrived > arrived) fire("arrivals");
+  if (changes.length) fire("arrivals");
 }
 
 async function check() {
   const { revision } = await ask("revision");
   const back = isShown("lost");
-  const changed = back || (revision !== collection.revision && !isSaving());
+  const changed = back || (revision !== followed && !isSaving());
   if (changed) await loadSummary().then(reloadShownPhotos); // photos are drawn with the new aliases
-  if (back || collection.images !== counted) await loadArrivals();
+  if (changed || !noted) await loadArrivals();
   notice("lost");
-  if (changed) fire(back ? "back" : "change");
+  if (back) retryPictures();
+  if (!changed) return;
+  followed = revision;
+  fire("change");
 }
 
 /** Polls for changes, and for a lost server's return. */

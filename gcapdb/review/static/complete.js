@@ -1,7 +1,8 @@
 // A field with a list of completions.
 
-import { currentKey } from "./aliases.js";
+import { currentKey } from "./vocabulary.js";
 import { collection } from "./collection.js";
+import { focusCursor } from "./cursor.js";
 import { fill, h } from "./dom.js";
 import { termLabel } from "./parts.js";
 import { leafOf, number, termKey } from "./text.js";
@@ -28,6 +29,9 @@ export function matchingTerms(text) {
     .sort((a, b) => b.fit - a.fit)
     .slice(0, SHOWN);
 }
+
+/** An option that adds nothing, and says why. */
+export const refusal = (reason) => ({ label: h("span.quiet", {}, reason), choose: () => false });
 
 export const termOption = ({ term, images }) => [termLabel(term), h("span.quiet", {}, number(images))];
 
@@ -99,8 +103,8 @@ export function combobox(label, key, optionsFor) {
   return h("div.field", {}, input, list);
 }
 
-/** Gives the keys back to the photo that the field belongs to, or that had them last. */
+/** Gives the keys back to the cursor. */
 export function leave(input) {
   input.blur();
-  (input.closest(".item, #viewer") ?? document.querySelector("main .item.last-focused"))?.focus({ preventScroll: true });
+  focusCursor();
 }

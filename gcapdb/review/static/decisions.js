@@ -1,8 +1,9 @@
 // A person's decisions on stacks of photos. Each shows at once, and repeating one changes nothing.
 
+import { place } from "./cursor.js";
 import { toast } from "./notices.js";
 import { post } from "./outbox.js";
-import { exists, isTag, standing, verdictOn } from "./photos.js";
+import { isTag, standing, verdictOn } from "./photos.js";
 import { count, fileOf, photosIn, quoted } from "./text.js";
 
 /** `stacks` are lists of ids. A frame on which the term was rejected stays so, unless all are. */
@@ -29,7 +30,7 @@ export const remove = (stacks, term) => decide("Remove", stacks, [term], "reject
 export const allow = (stacks, term) => decide("Allow", stacks, [term], null, (now) => now === "rejected");
 
 function decide(verb, stacks, terms, verdict, isNeeded = (now) => now !== verdict) {
-  const pairs = stacks.flat().filter(exists).flatMap((image) => terms.map((term) => ({ image, term })));
+  const pairs = [...new Set(stacks.flat())].flatMap((image) => terms.map((term) => ({ image, term })));
   const reverts = pairs
     .map(({ image, term }) => ({ image, term, verdict: verdictOn(image, term) }))
     .filter((before) => isNeeded(before.verdict));
@@ -40,5 +41,5 @@ function decide(verb, stacks, terms, verdict, isNeeded = (now) => now !== verdic
   const what = `${verb} ${terms.map(quoted).join(", ")} on ${photos === 1 ? fileOf(images[0]) : count(photos, "photo")}`;
   const decisions = reverts.map((pair) => ({ ...pair, verdict }));
   if (stacks.length > 1) toast(what);
-  return post({ route: "decide", body: { decisions }, what, images, reverts });
+  return post({ route: "decide", body: { decisions }, what, images, reverts, place: { ...place(), term: terms[0] } });
 }

@@ -16,11 +16,13 @@ export function h(name, attributes = {}, ...children) {
   return fill(element, children);
 }
 
-/** Replaces the children. Focus that was among them falls back to what holds them. */
+/** Replaces the children. Focus that was among them goes to the new one of its data-name, or to what holds them. */
 export function fill(element, ...children) {
-  const focused = element.contains(document.activeElement);
+  const focused = element.contains(document.activeElement) && document.activeElement;
   element.replaceChildren(...children.flat(Infinity).filter((child) => child !== false && child != null));
-  if (focused) element.closest("[tabindex]")?.focus({ preventScroll: true });
+  if (!focused) return element;
+  const twin = all("[data-name]", element).find(({ dataset }) => dataset.name === focused.dataset.name);
+  (twin ?? element.closest("[tabindex]"))?.focus({ preventScroll: true });
   return element;
 }
 
@@ -28,12 +30,7 @@ export function setVariables(element, variables) {
   for (const [name, value] of Object.entries(variables)) element.style.setProperty(`--${name}`, value);
 }
 
-export function focusOn(element) {
-  element?.focus({ preventScroll: true });
-  element?.scrollIntoView({ block: "nearest" });
-}
-
 export function isOnScreen(element) {
   const { top, bottom } = element.getBoundingClientRect();
-  return bottom > 0 && top < innerHeight;
+  return bottom > $("header").offsetHeight && top < innerHeight;
 }

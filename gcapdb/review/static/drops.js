@@ -23,7 +23,6 @@ export async function upload(file) {
     const query = new URLSearchParams(location.hash.match(/^#search\?(.*)/)?.[1]);
     query.set("dropped", token);
     for (const other of ["image", "region"]) query.delete(other);
-    notice("problem");
     go(`#search?${query}`);
   } catch (error) {
     problem(`${file.name}: ${error.message}`);

@@ -80,7 +80,12 @@ async function folderMenu(panel, folder, address, { skipLone = false } = {}) {
 function dateMenu(panel, { since, until }, address) {
   const daysAgo = (days) => new Date(Date.now() - days * DAY_MS).toLocaleDateString("sv"); // as 2024-05-31
   const preset = (label, since) => h("li", {}, h("a", { href: address({ since, until: null }) }, label));
-  const field = (name, value) => h("input", { name, value, placeholder: "2024, 2024-05 or 2024-05-31", pattern: PERIOD });
+  const field = (name, value) => h("input", { name, value, placeholder: "2024, 2024-05 or 2024-05-31", pattern: PERIOD, oninput });
+  function oninput({ target }) {
+    const day = new Date(target.value);
+    const rollsOver = target.value.length === 10 && day.getTime() && !day.toISOString().startsWith(target.value);
+    target.setCustomValidity(rollsOver ? "That month has no such day." : "");
+  }
   function onsubmit(event) {
     event.preventDefault();
     const { since, until } = Object.fromEntries(new FormData(event.target));

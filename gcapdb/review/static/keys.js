@@ -1,13 +1,17 @@
-// The keyboard. A key presses the control that carries it as data-key and is nearest to the focus.
+// The keyboard. A key presses the control that carries it as data-key and is nearest to the cursor.
 
-import { $, all, focusOn } from "./dom.js";
+import { currentChoice, cursor, focusCursor, holder, itemAt, moves, put, stackIn, step } from "./cursor.js";
+import { $, all, isOnScreen } from "./dom.js";
+import { toast } from "./notices.js";
 import { outbox } from "./outbox.js";
-import { stackOf } from "./picture.js";
+import { exists } from "./photos.js";
 import { hooks } from "./router.js";
 import { sleep } from "./server.js";
+import { quoted } from "./text.js";
 
 const PAUSE_MS = 600;
 const ARROWS = { arrowleft: [-1, 0], arrowright: [1, 0], arrowup: [0, -1], arrowdown: [0, 1] };
+const ahead = $("#ahead"); // takes the letters after a T that found no field, so that they are never keys
 let lastPress = 0;
 
 /** Resolves when no key or button has been pressed for a moment. */
@@ -18,51 +22,73 @@ export async function pause() {
 function onKey(event) {
   const { target } = event;
   let key = event.key.toLowerCase();
+  if (!ahead.hidden) return typeAhead(event);
   if (key === "/" && target.dataset.key === "/" && !target.value) return event.preventDefault(); // it is there already
   if (target.matches("input:not([type=checkbox]), select") || event.altKey || $(":popover-open")) return;
-  if (["enter", " "].includes(key) && target.matches("a, button")) return;
+  if (["enter", " "].includes(key) && target.matches("a, button, summary")) return;
   if (event.ctrlKey || event.metaKey) {
     if (key !== "z" || event.shiftKey) return;
     key = "u";
   }
-  const layer = $("dialog[open]") ?? $("#viewer:not([hidden])");
-  if (layer?.matches("dialog") && key === "escape") return;
-  const handled = ARROWS[key] ? move(key, target, layer) : !event.repeat && press(key, scopes(target, layer), event);
-  if (handled) event.preventDefault();
+  if ($("dialog[open]") && (key === "escape" || ARROWS[key])) return;
+  if (ARROWS[key] ? move(key) : !event.repeat && press(key, event)) event.preventDefault();
 }
 
-function scopes(target, layer) {
-  if (layer?.matches("dialog")) return [layer];
-  const holder = layer ?? target.closest(".item");
-  const outer = layer ? [] : [target.closest(".group"), $("main")];
-  return [holder && $(".row.current", holder), holder, ...outer, $("header")].filter(Boolean);
+/** Never a control of some other photo or choice than the cursor's. A selection comes before it. */
+function controlFor(key) {
+  const outer = cursor.large ? [] : [cursor.item?.closest(".group"), $("main")];
+  const selection = !cursor.large && $(".selecting ~ .selection, .columns:has(.selecting) ~ .selection");
+  const scopes = $("dialog[open]") ? [$("dialog[open]")] : [selection, currentChoice(), holder(), ...outer, $("header")];
+  const owner = (element) => element.closest(".choice, .item, .group");
+  return scopes.filter(Boolean).flatMap((scope) => all("[data-key]", scope).filter((each) => owner(each) === owner(scope)))
+    .find((each) => (each.dataset.key === key || each.dataset.also === key) && !each.closest("[hidden], :disabled"));
 }
 
-function press(key, within, { shiftKey }) {
-  // Never a control of some other photo or row than the one in focus.
-  const owner = (element) => element.closest(".row, .item, .group");
-  for (const scope of within) {
-    const control = all("[data-key]", scope).find((each) => (each.dataset.key === key || each.dataset.also === key)
-      && owner(each) === owner(scope) && !each.closest("[hidden], :disabled"));
-    if (!control) continue;
-    if (control.matches("input")) control.focus();
-    else control.dispatchEvent(new MouseEvent("click", { bubbles: true, cancelable: true, shiftKey: shiftKey && key === " " }));
-    return true;
-  }
-  return false;
+function press(key, { shiftKey }) {
+  const control = controlFor(key);
+  if (key === "t" && !control) {
+    $("dialog[open]")?.close();
+    ahead.hidden = false;
+    ahead.focus();
+    handOver();
+  } else if (!control) return false;
+  else if (control.matches("input")) control.focus();
+  else if (control.closest(".choice") && !cursor.large && !isOnScreen(cursor.item)) cursor.item.scrollIntoView({ block: "center" });
+  else control.dispatchEvent(new MouseEvent("click", { bubbles: true, cancelable: true, shiftKey: shiftKey && key === " " }));
+  return true;
 }
 
-function move(key, target, layer) {
-  if (layer?.matches("dialog")) return false;
+/** Enter adds nothing to a photo that nobody has seen. The text waits for its field. */
+function typeAhead(event) {
+  if (event.key === "Escape" || (event.key === "Enter" && !$(".busy"))) stopTypingAhead();
+  else if (event.key !== "Enter") return ahead.focus();
+  event.preventDefault();
+}
+
+function stopTypingAhead() {
+  if (ahead.value) toast(`${quoted(ahead.value)} was not added.`);
+  Object.assign(ahead, { hidden: true, value: "" });
+  focusCursor();
+}
+
+function handOver() {
+  const field = !ahead.hidden && controlFor("t");
+  if (!field) return;
+  field.value += ahead.value;
+  Object.assign(ahead, { hidden: true, value: "" });
+  field.focus();
+}
+
+function move(key) {
   const [across, down] = ARROWS[key];
-  const holder = layer ?? target.closest(".item");
-  if (down && holder && $(".rows", holder)?.step(down)) return true;
-  if (layer) return press(key, [layer], {}) || true;
+  if (down && step(down)) return true;
+  if (cursor.large) return press(key, {}) || true;
 
-  const items = all("main .item");
-  const next = !holder ? items[0] : across ? items[items.indexOf(holder) + across] : beyond(holder, items, down);
-  if (next) focusOn(next);
-  else if (across && holder) hooks()[across > 0 ? "next" : "previous"]?.();
+  const [items, { item }] = [all("main .item"), cursor];
+  if (!item && $("main .busy")) return true;
+  const next = !item ? items[0] : across ? items[items.indexOf(item) + across] : beyond(item, items, down);
+  if (next) put({ item: next });
+  else if (across && item) hooks()[across > 0 ? "next" : "previous"]?.();
   return Boolean(next || across);
 }
 
@@ -76,24 +102,20 @@ function beyond(item, items, down) {
   return gaps.filter((gap) => gap.rise > 0).sort((a, b) => a.rise - b.rise || a.aside - b.aside)[0]?.each;
 }
 
-/** Undo takes the cursor back as well, so that the next key corrects the decision that was undone. */
-function returnTo({ detail: decisions }) {
-  const [images, { term }] = [decisions.map(({ image }) => image), decisions[0]];
-  for (const rows of all(".rows")) rows.pointTo(images, term);
-  if ($("#viewer:not([hidden])")) return;
-  const holders = all("main .item").filter((item) => images.every((id) => stackOf($(".cover", item)).includes(id)));
-  focusOn(holders.find((item) => item.dataset.subject === term) ?? holders[0]);
-}
-
-function markFocus({ target }) {
-  if (!target.closest(".item")) return;
-  $(".last-focused")?.classList.remove("last-focused");
-  target.closest(".item").classList.add("last-focused");
+/** Undo takes the cursor back as well, at once, so that the next key corrects the decision that was undone. */
+function returnTo({ detail: place }) {
+  hooks().reveal?.(place);
+  const item = itemAt(place);
+  if (!item && !(cursor.large && place.large)) return;
+  const wanted = place.large ?? (cursor.large && { ids: stackIn(item) });
+  const cover = item && wanted?.ids[0] === place.id ? $(".cover", item) : null;
+  put({ item: item ?? cursor.item, large: wanted?.ids.some(exists) ? { ...wanted, cover } : null, term: place.term });
 }
 
 export function listenToKeys() {
   addEventListener("keydown", onKey);
-  addEventListener("focusin", markFocus);
+  addEventListener("pointerdown", ({ target }) => ahead.hidden || target === ahead || stopTypingAhead());
+  moves.addEventListener("move", handOver);
   outbox.addEventListener("undo", returnTo);
   for (const name of ["keydown", "pointerdown"]) addEventListener(name, () => (lastPress = performance.now()), true);
 }

@@ -1,6 +1,7 @@
 // Starts the page, and keeps its header up to date.
 
 import { collection, events, loadSummary, watch } from "./collection.js";
+import { listenForFocus } from "./cursor.js";
 import { $, all, fill, h, setVariables } from "./dom.js";
 import { listenForDrops } from "./drops.js";
 import { listenToKeys } from "./keys.js";
@@ -9,7 +10,8 @@ import { openOutbox, undo } from "./outbox.js";
 import { busy, failed } from "./parts.js";
 import { listenToPointer } from "./pointer.js";
 import { go, link, startRouter } from "./router.js";
-import { sleep } from "./server.js";
+import { address, sleep } from "./server.js";
+import { useCollection } from "./session.js";
 import { count, number } from "./text.js";
 import { listenForCovers } from "./viewer.js";
 import { audit } from "./views/audit.js";
@@ -54,7 +56,10 @@ while (!collection.revision) {
   });
 }
 notice("lost");
-openOutbox(collection.id);
+address(collection);
+useCollection(collection.id);
+openOutbox(loadSummary);
+listenForFocus();
 listenToKeys();
 listenToPointer();
 listenForDrops();

@@ -1,6 +1,6 @@
 // The messages at the foot of the page. They float, so that none moves what is under the pointer.
 
-import { $, fill, h } from "./dom.js";
+import { $, all, fill, h } from "./dom.js";
 
 const TOAST_MS = 3000;
 let timer;
@@ -20,4 +20,9 @@ export function toast(message) {
   timer = setTimeout(notice, TOAST_MS, "toast");
 }
 
-export const problem = (message) => notice("problem", h("span", {}, message), dismiss("problem"));
+/** Stays until it is dismissed. A later one does not hide it. */
+export function problem(message) {
+  const earlier = isShown("problem") ? all("#problem p").filter((line) => line.textContent !== message) : [];
+  notice("problem", h("div", {}, earlier, h("p", {}, message)), dismiss("problem"));
+  $("#problem p:last-child").scrollIntoView({ block: "nearest" });
+}

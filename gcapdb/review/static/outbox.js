@@ -1,12 +1,17 @@
 // Changes on their way to the store. They go one at a time and in order, stay here until they are
-// saved, and outlast a reload. Each is {route, body, what}, and `images` names what it touches.
+// saved, and outlast a reload. They are for one collection, and no other takes them. Each ends as
+// saved, or with a word on why it was not.
+//
+// A change is {route, body, what}. A decision also has the `images` that it touches, the verdicts
+// that it `reverts` to, and the cursor's `place`.
 
 import { $, h } from "./dom.js";
-import { notice, problem, toast } from "./notices.js";
-import { loadPhotos, setUnsaved } from "./photos.js";
-import { Lost, Refused, ask } from "./server.js";
-import { keep, recall } from "./session.js";
-import { count, number } from "./text.js";
+import { dismiss, notice, problem, toast } from "./notices.js";
+import { exists, loadPhotos, photo, setUnsaved, storedVerdict } from "./photos.js";
+import { Lost, Refused, addressee, ask } from "./server.js";
+import { keep, recall, recallOthers } from "./session.js";
+import { count, fileOf, number, quoted } from "./text.js";
+import { currentKey, isTerm } from "./vocabulary.js";
 
 const SLOW = "This is taking a while. If another command is writing, saving waits for it.";
 const SLOW_MS = 2000;
@@ -14,25 +19,28 @@ const RETRY_MS = 3000;
 const UNDOABLE = 200;
 const LISTED = 4;
 
-/** Fires "saved" when the last waiting change has gone, and "undo" with the decisions that are taken back. */
+/** Fires "saved" when the last waiting change has gone, and "undo" with the place of the decision that is taken back. */
 export const outbox = new EventTarget();
 
 let waiting = [];
 let done = []; // the saved changes that Undo can take back, each with its `step`
 let trouble = null; // {reason, retry}, while the first of `waiting` is slow or has failed
 let sending = Promise.resolve();
-let storageKey;
+let loadVocabulary;
 
 export const isSaving = () => waiting.length > 0;
 export const allSaved = () => sending;
 
 /** Takes up what this tab left unsaved in this collection before a reload. */
-export function openOutbox(collection) {
-  storageKey = `outbox ${collection}`;
-  ({ waiting, done } = recall(storageKey) ?? { waiting, done });
+export function openOutbox(loadSummary) {
+  loadVocabulary = loadSummary;
+  ({ waiting, done } = recall("outbox") ?? { waiting, done });
+  const others = recallOthers("outbox").filter((other) => other.waiting.length > 0);
+  const lines = others.map((other) => h("p", {}, `This tab still has ${count(other.waiting.length, "unsaved change")} for ${other.name}. To save them, open that here again.`));
+  if (others.length) notice("elsewhere", h("div", {}, lines), dismiss("elsewhere"));
   show();
   sending = sendAll();
-  addEventListener("beforeunload", (event) => isSaving() && event.preventDefault());
+  addEventListener("beforeunload", (event) => (isSaving() || others.length > 0) && event.preventDefault());
 }
 
 /** Resolves to whether it was saved. */
@@ -57,7 +65,7 @@ export function undo() {
     post({ route: "undo", of: last.body.key, what: `Undo: ${last.what}`, images: last.images, reverts: last.reverts });
   }
   toast(`Undo: ${last.what}`);
-  if (last.reverts) outbox.dispatchEvent(new CustomEvent("undo", { detail: last.reverts }));
+  if (last.place) outbox.dispatchEvent(new CustomEvent("undo", { detail: last.place }));
 }
 
 async function sendAll() {
@@ -84,25 +92,60 @@ async function sendAll() {
 }
 
 async function send(entry) {
-  if (!entry.sent) await (entry.route === "undo" ? takeBack(entry) : store(entry));
+  if (!entry.sent) {
+    entry.tries = (entry.tries ?? 0) + 1;
+    show();
+    await (entry.route === "undo" ? takeBack(entry) : store(entry));
+  }
   entry.sent = true;
-  await loadPhotos(entry.images);
+  await (entry.reverts ? loadPhotos(entry.images) : loadVocabulary());
+  if (entry.left) checkUndone(entry);
 }
 
 async function store(entry) {
-  const { step } = await ask(entry.route, entry.body);
-  const { what, images, reverts, undone, body: { key } } = entry;
-  if (step) done = [...done, { what, images, reverts, undone, step, body: { key } }].slice(-UNDOABLE);
+  const { step } = await (entry.route === "decide" ? decide(entry) : ask(entry.route, entry.body));
+  const { what, images, reverts, place, undone, body: { key } } = entry;
+  done = [...done, { what, images, reverts, place, undone, step, body: { key } }].slice(-UNDOABLE);
   entry.undone = true; // from now on, Undo finds it among the `done`
+}
+
+/** Accepting never brings a term back that has gone. A photo that has gone does not hold up the others. */
+async function decide(entry) {
+  const { body } = entry;
+  const isOn = (image, term) => photo(image).verdicts.some(([name]) => currentKey(name) === currentKey(term));
+  const isGone = ({ term, verdict }) => verdict === "accepted" && !isTerm(term) && !entry.images.some((image) => isOn(image, term));
+  if (isGone(body.decisions[0])) await loadVocabulary();
+  if (isGone(body.decisions[0])) throw new Refused("That is no longer a term. To make it one again, type it.");
+  try {
+    return await ask("decide", body);
+  } catch (error) {
+    if (error instanceof Refused) await loadPhotos(entry.images);
+    const gone = entry.images.filter((id) => !exists(id));
+    if (!(error instanceof Refused) || !gone.length) throw error;
+    const why = `${gone.length > 1 ? `${count(gone.length, "file")} are` : `${fileOf(gone[0])} is`} no longer in the collection.`;
+    const stays = ({ image }) => exists(image);
+    if (!body.decisions.some(stays)) throw new Refused(why);
+    problem(`Saved only in part: ${entry.what}. ${why}`);
+    Object.assign(entry, { images: entry.images.filter(exists), reverts: entry.reverts.filter(stays) });
+    body.decisions = body.decisions.filter(stays);
+    return decide(entry);
+  }
 }
 
 async function takeBack(entry) {
   const change = done.find(({ body }) => body.key === entry.of);
-  if (!change) return; // it was refused, or changed nothing
-  const { left } = await ask("undo", { ...entry.body, step: change.step });
+  if (!change) return; // it was refused
+  const { left } = change.step ? await ask("undo", { step: change.step }) : { left: [`${change.what} had changed nothing.`] };
   done = done.filter((other) => other !== change);
-  const more = left.length > 1 ? ` (and ${number(left.length - 1)} more)` : "";
-  if (left.length) problem(`Not all was undone. ${left[0]}${more}`);
+  Object.assign(entry, { left, reverts: change.reverts });
+}
+
+/** By what the store now has, and not only by its answer, which to a second try is that the step has gone. */
+function checkUndone({ left, tries, reverts = [] }) {
+  const others = reverts.filter(({ image, term, verdict }) => storedVerdict(image, term) !== verdict);
+  const reasons = left.length && tries === 1 ? left : others.map(({ image, term }) => `${quoted(term)} on ${fileOf(image)} was also decided elsewhere.`);
+  const more = reasons.length > 1 ? ` (and ${number(reasons.length - 1)} more)` : "";
+  if (reasons.length) problem(`Not all was undone. ${reasons[0]}${more}`);
 }
 
 function discard() {
@@ -119,7 +162,7 @@ function showTrouble(reason, retry) {
 }
 
 function show() {
-  keep(storageKey, { waiting, done });
+  keep("outbox", { waiting, done, name: addressee().name });
   setUnsaved(waiting.flatMap(({ route, body, reverts }) => (route === "undo" ? reverts : body.decisions) ?? []));
   $("#undo").disabled = ![...waiting, ...done].some(({ route, undone }) => route !== "undo" && !undone);
   if (!trouble) return notice("unsaved");

@@ -1,16 +1,18 @@
 // Small pieces that several views share.
 
 import { fill, h } from "./dom.js";
-import { follow, termsOf } from "./photos.js";
+import { follow, standing, termsOf } from "./photos.js";
 import { fileOf, folderOf, leafOf } from "./text.js";
 
-/** Where room is short, a hierarchical term loses its upper levels and keeps its last. */
+/** Where room is short, a term loses its upper levels. Each is isolated, so that right-to-left ones keep their order. */
 export function termLabel(term) {
   const leaf = leafOf(term);
-  const levels = term.slice(0, -leaf.length - 1).replaceAll("|", " › ");
-  if (!leaf || leaf === term) return h("span.label", { title: term }, h("span.leaf", {}, term));
-  return h("span.label", { title: term }, h("span.levels", {}, levels), h("span.quiet", {}, "›"), h("span.leaf", {}, leaf));
+  if (!leaf || leaf === term) return h("span.label", { title: term }, h("bdi.leaf", {}, term));
+  const levels = parted(term.split("|").slice(0, -1).map((level) => h("bdi", {}, level)), " › ");
+  return h("span.label", { title: term }, h("span.levels", {}, levels), h("span.quiet", {}, "›"), h("bdi.leaf", {}, leaf));
 }
+
+const parted = (pieces, separator) => pieces.map((piece, n) => [n > 0 && separator, piece]);
 
 export function fileName(id) {
   return h("div.name", { title: id }, h("bdi", {}, fileOf(id)), h("bdi.folder", {}, fileOf(folderOf(id))));
@@ -21,8 +23,9 @@ export function tagLine(ids) {
   const line = h("div.tags");
   return follow(line, ids, () => {
     const tags = termsOf(ids);
+    const name = (term, { some } = standing(ids, term)) => [h("bdi", {}, leafOf(term)), some && h("span.quiet", {}, ` (${some})`)];
     line.title = tags.join(", ");
-    fill(line, tags.length ? tags.map(leafOf).join(", ") : h("span.quiet", {}, "No tags"));
+    fill(line, tags.length ? parted(tags.map((term) => name(term)), ", ") : h("span.quiet", {}, "No tags"));
   });
 }
 

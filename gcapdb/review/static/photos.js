@@ -1,8 +1,9 @@
 // What the page knows of each photo: what the store has, with the unsaved decisions laid over it.
 
-import { currentKey } from "./aliases.js";
+import { currentKey } from "./vocabulary.js";
 import { all } from "./dom.js";
 import { ask, batches } from "./server.js";
+import { photosIn } from "./text.js";
 
 const BATCH = 500;
 
@@ -12,6 +13,7 @@ let unsaved = new Map();
 let requests = 0;
 
 export const photo = (id) => tiles.get(id) ?? { id, gone: true, verdicts: [] };
+export const isKnown = (id) => tiles.has(id);
 export const exists = (id) => !photo(id).gone;
 export const isTag = (verdict) => Boolean(verdict) && verdict !== "rejected";
 
@@ -49,19 +51,22 @@ export function verdictsOf(id) {
 
 export const verdictOn = (id, term) => verdictsOf(id).get(currentKey(term))?.verdict ?? null;
 
+export const storedVerdict = (id, term) => photo(id).verdicts.find(([name]) => currentKey(name) === currentKey(term))?.[1] ?? null;
+
 /** The terms on which any of these photos has a verdict that passes the test. */
 export function termsOf(ids, test = isTag) {
   const found = ids.flatMap((id) => [...verdictsOf(id)]).filter(([, { verdict }]) => test(verdict));
   return [...new Map(found).values()].map(({ term }) => term);
 }
 
-/** How these photos stand on a term. `state` is "tagged" if any is, else "rejected" or "open". */
+/** How these photos stand on a term. `state` is "tagged" if any is, else "rejected" or "open". `some` says how many are, unless all or none. */
 export function standing(ids, term) {
   const found = ids.map((id) => verdictsOf(id).get(currentKey(term)) ?? {});
   const tagged = ids.filter((_, n) => isTag(found[n].verdict));
   const rejected = found.every(({ verdict }) => verdict === "rejected");
   const state = tagged.length ? "tagged" : rejected ? "rejected" : "open";
-  return { state, tagged, pending: found.some(({ pending }) => pending) };
+  const some = state === "tagged" && photosIn(tagged) < photosIn(ids) && `${photosIn(tagged)} of ${photosIn(ids)}`;
+  return { state, tagged, some, pending: found.some(({ pending }) => pending) };
 }
 
 /** Calls `draw` now, and whenever one of these photos changes while the element is on the page. */

@@ -1,12 +1,13 @@
 // Pictures of photos and of stacks, and boxes on them.
 
-import { h } from "./dom.js";
+import { all, fill, h } from "./dom.js";
 import { isShown } from "./notices.js";
 import { photo } from "./photos.js";
+import { addressee } from "./server.js";
 import { photosIn } from "./text.js";
 
 /** `size` is "large", "screen" or "full"; without one, a thumbnail. */
-export const pictureAddress = (id, size) => `/picture?${new URLSearchParams({ id })}${size ? `&${size}` : ""}`;
+export const pictureAddress = (id, size) => `/picture?${new URLSearchParams({ id, collection: addressee().id })}${size ? `&${size}` : ""}`;
 
 /** The photo, fitted whole into its stage, with `marks` laid over it. */
 export function picture(id, { marks = [], size, src } = {}) {
@@ -25,11 +26,19 @@ export function picture(id, { marks = [], size, src } = {}) {
       stage.style.setProperty("--ratio", image.naturalWidth / image.naturalHeight);
       stage.classList.add("loaded");
     },
-    onerror: () => absent(isShown("lost") ? "Not loaded" : "File missing or unreadable"),
+    onerror() {
+      absent(isShown("lost") ? "Not loaded" : "File missing or unreadable");
+      stage.retry = () => {
+        fill(stage, frame);
+        image.setAttribute("src", image.src);
+      };
+    },
   });
-  stage.append(h("span.frame", {}, image, marks));
-  return stage;
+  const frame = h("span.frame", {}, image, marks);
+  return fill(stage, frame);
 }
+
+export const retryPictures = () => all(".stage:has(.absent)").forEach((stage) => stage.retry?.());
 
 export function mark([left, top, right, bottom], name = "span") {
   return h(`${name}.mark`, { vars: { left, top, width: right - left, height: bottom - top } });
@@ -40,11 +49,11 @@ export function stackLabel(ids) {
   return [frames > 1 && `${frames} frames`, ids.length > frames && "RAW+JPEG"].filter(Boolean).join(" · ");
 }
 
-/** A stack's first photo, as the button that opens the large view. */
-export function cover(ids, marks) {
-  const attributes = { tabindex: -1, "data-key": "enter", "data-stack": JSON.stringify(ids), "aria-label": `Open ${ids[0]}` };
+/** A stack's first photo, or the one that is its `match`, as the button that opens the large view. */
+export function cover(ids, { marks, match = ids[0] } = {}) {
+  const attributes = { tabindex: -1, "data-key": "enter", "data-stack": JSON.stringify(ids), "data-match": match, "aria-label": `Open ${ids[0]}` };
   return h(ids.length > 1 ? "button.cover.stack" : "button.cover", attributes,
-    picture(ids[0], { marks }), ids.length > 1 && h("span.badge", {}, stackLabel(ids)));
+    picture(match, { marks }), ids.length > 1 && h("span.badge", {}, stackLabel(ids)));
 }
 
 export const stackOf = (cover) => JSON.parse(cover.dataset.stack);

@@ -1,6 +1,6 @@
 // What holds for every click on the page.
 
-import { $ } from "./dom.js";
+import { holder } from "./cursor.js";
 
 const DOUBLE_MS = 700;
 const SAME_SPOT = 5; // pixels
@@ -22,8 +22,7 @@ function guard(event) {
 function keepFocus(event) {
   if (!event.target.closest("button") || event.target.closest("form, dialog, .filter, .table")) return;
   event.preventDefault();
-  const holder = event.target.closest(".item") ?? $("#viewer:not([hidden])") ?? $("main .last-focused");
-  holder?.focus({ preventScroll: true });
+  (event.target.closest(".item") ?? holder())?.focus({ preventScroll: true });
 }
 
 export function listenToPointer() {

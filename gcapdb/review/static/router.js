@@ -1,23 +1,27 @@
 // Shows the view that the address names, and puts it back as it was after Back or a reload.
 //
 // A view is an async function of {root, parameters, memory}. What it puts in `memory` is kept for
-// this entry of the history. It may return {update, next, previous}: `update` follows a change of
-// the collection, and `next` and `previous` load the photos after its last and before its first.
+// this entry of the history. It may return these hooks:
+//   update           is called whenever the collection has changed since the view last looked
+//   next, previous   load the photos after its last and before its first
+//   reveal           shows a place of the cursor again, at once
 
 import { collection, events, report } from "./collection.js";
+import { cursor, itemAt, moves, put } from "./cursor.js";
 import { $, all, fill, h } from "./dom.js";
 import { failed } from "./parts.js";
+import { loadPhotos } from "./photos.js";
+import { sleep } from "./server.js";
 import { forget, keep, recall } from "./session.js";
 
 const KEPT_VISITS = 30;
 const RESUMED = ["review", "search"]; // views whose tab leads back to where one left off
-
-/** Fires "leaving" as a view goes, and "shown" when the next is ready or the history moves within it. */
-export const router = new EventTarget();
+const TYPING_MS = 100;
 
 let views;
 let visit = { key: null, memory: {}, hooks: {} };
-const lastVisits = recall("last visits") ?? {};
+let lastVisits;
+let spare = false; // whether this entry of the history was the large view's, which has been closed
 
 export const hooks = () => visit.hooks;
 
@@ -29,7 +33,7 @@ export function link(view, parameters = {}) {
 }
 
 export function go(address, key = crypto.randomUUID()) {
-  history.pushState({ key }, "", address);
+  history[spare ? "replaceState" : "pushState"]({ key }, "", address);
   show();
 }
 
@@ -39,6 +43,18 @@ export function restart() {
   show();
 }
 
+/** What is about to be drawn again waits for this: a field that goes would turn the next letters into keys. */
+export async function notTyping(within) {
+  while ($("input:focus:not([data-key='/']:placeholder-shown)", within)) await sleep(TYPING_MS);
+}
+
+/** Draws the view again, from its memory. */
+export async function redraw() {
+  const current = visit;
+  await notTyping(document);
+  if (visit === current) await show({ again: true });
+}
+
 async function show({ again = false } = {}) {
   const [name, query] = location.hash.slice(1).replace(/^term(?=\?)/, "search").split(/\?(.*)/);
   if (!Object.hasOwn(views, name)) {
@@ -46,41 +62,56 @@ async function show({ again = false } = {}) {
     return show();
   }
   if (!history.state) history.replaceState({ key: crypto.randomUUID() }, "");
-  const { key } = history.state;
+  const [{ key, viewing }, wasSpare] = [history.state, spare];
+  spare = Boolean(history.state.spare);
   for (const dialog of all("dialog")) dialog.close();
-  if (key === visit.key && !again) return router.dispatchEvent(new Event("shown"));
+  if (key === visit.key && !again) return wasSpare && !viewing ? history.back() : enlarge(viewing);
 
   remember();
-  const root = h("div.view");
+  const [root, { revision }] = [h("div.view"), collection];
   const current = (visit = { key, memory: recall(key) ?? {}, hooks: {} });
+  const { focus, scroll, seen = revision } = current.memory;
   lastVisits[name] = [location.hash, key];
   fill($("main"), root);
+  put({ item: null, large: null });
   scrollTo(0, 0);
-  router.dispatchEvent(new Event("leaving"));
   for (const tab of all("nav a")) tab.ariaCurrent = tab.hash === `#${name}` ? "page" : null;
   try {
     current.hooks = (await views[name]({ root, parameters: new URLSearchParams(query), memory: current.memory })) ?? {};
+    if (viewing) await loadPhotos(viewing.ids);
     current.ready = true;
   } catch (error) {
     fill($(".body", root) ?? root, failed(error));
-    current.hooks = { update: () => show({ again: true }) };
+    current.hooks = { update: redraw };
   }
   if (current !== visit) return;
-  restorePlace(current.memory);
-  router.dispatchEvent(new Event("shown"));
+  put({ item: cursor.item ?? itemAt({ id: focus }) ?? $("main .item") }, { scroll: false });
+  if (scroll) scrollTo(0, scroll);
+  if (!current.ready) return;
+  enlarge(viewing);
+  current.memory.seen = seen;
+  if (seen !== collection.revision) update();
 }
 
-function restorePlace({ scroll, focus }) {
-  const items = all("main .item");
-  if (!$("input:focus")) (items.find((item) => item.dataset.id === focus) ?? items[0])?.focus({ preventScroll: true });
-  if (scroll) scrollTo(0, scroll);
+function enlarge(viewing) {
+  const item = viewing && itemAt({ id: viewing.ids[0] });
+  put({ item: item ?? cursor.item, large: viewing ? { ...viewing, cover: item && $(".cover", item) } : null });
+}
+
+/** The large view has an entry of its own, so that Back closes it. Going back takes time, so closing only marks the entry as spare. */
+function noteLarge() {
+  const { key, viewing } = history.state;
+  if (!visit.ready || !(cursor.large || viewing) || cursor.large?.ids.length === 0) return;
+  const state = cursor.large ? { key, viewing: { ...cursor.large, cover: null } } : { key, spare: true };
+  history[viewing || spare ? "replaceState" : "pushState"](state, "");
+  spare = !cursor.large;
 }
 
 function remember() {
   if (!visit.ready) return;
   const keys = [...new Set([visit.key, ...(recall("visits") ?? [])])];
   keys.splice(KEPT_VISITS).forEach(forget);
-  keep(visit.key, { ...visit.memory, scroll: scrollY });
+  keep(visit.key, { ...visit.memory, scroll: scrollY, focus: cursor.item?.dataset.id });
   keep("visits", keys);
   keep("last visits", lastVisits);
 }
@@ -94,8 +125,10 @@ function followLink(event) {
 }
 
 async function update() {
+  const [{ hooks, memory }, { revision }] = [visit, collection];
   try {
-    await visit.hooks.update?.();
+    await hooks.update?.();
+    memory.seen = revision;
   } catch (error) {
     report(error);
   }
@@ -103,14 +136,12 @@ async function update() {
 
 export function startRouter(byName) {
   views = byName;
+  lastVisits = recall("last visits") ?? {};
   history.scrollRestoration = "manual";
   addEventListener("popstate", () => show());
   addEventListener("pagehide", remember);
   addEventListener("click", followLink);
-  $("main").addEventListener("focusin", ({ target }) => {
-    visit.memory.focus = target.closest(".item")?.dataset.id ?? visit.memory.focus;
-  });
+  moves.addEventListener("large", noteLarge);
   events.addEventListener("change", update);
-  events.addEventListener("back", () => show({ again: true }));
   show();
 }

@@ -3,57 +3,33 @@
 // Rows hold still. A decided row stays in its place and shows its verdict, so that what a press
 // does never depends on how fast the server is.
 
-import { currentKey, currentName } from "./aliases.js";
+import { currentKey, currentName, isTerm } from "./vocabulary.js";
+import { pass, settle } from "./cursor.js";
 import { accept, allow, confirm, reject } from "./decisions.js";
 import { all, fill, h, setVariables } from "./dom.js";
 import { termLabel } from "./parts.js";
 import { follow, standing } from "./photos.js";
-import { percent, photosIn, quoted } from "./text.js";
+import { percent, quoted } from "./text.js";
 import { showWhy } from "./why.js";
 
 const UNSEEN_MS = 500; // a row that has only just appeared takes no press
 
-/** The list has `step`, which moves the cursor, and the methods below that change its rows. */
+/** The list has the methods below, which change its rows. */
 export function termRows(ids) {
   const list = h("ul.rows");
   const rows = () => all(".row", list);
   const rowOf = (term) => rows().find((row) => currentKey(row.dataset.term) === currentKey(term));
   const isOpen = (row) => standing(ids, row.dataset.term).state === "open";
-  let finished = false; // whether the cursor has passed the last row
-
-  function point(at) {
-    for (const row of rows()) row.classList.toggle("current", row === at);
-    finished = !at && rows().length > 0;
-    if (list.closest("#viewer")) at?.scrollIntoView({ block: "nearest" });
-  }
-
-  const pointAfter = (row) => point(rows().slice(rows().indexOf(row) + 1).find(isOpen));
-  const build = (entry) => termRow(ids, entry, pointAfter);
+  const build = (entry) => termRow(ids, entry);
 
   return Object.assign(list, {
     has: (term) => Boolean(rowOf(term)),
     entries: () => rows().map((row) => row.entry),
 
-    step(by) {
-      const at = rows().findIndex((row) => row.matches(".current"));
-      const next = rows()[(at < 0 ? rows().length : at) + by];
-      if (next) point(next);
-      return Boolean(next);
-    },
-
-    /** Puts the cursor on a term, if these images are in this stack. */
-    pointTo(images, term) {
-      if (rowOf(term) && images.every((id) => ids.includes(id))) point(rowOf(term));
-    },
-
-    /**
-     * Entries are {term, confidence}. The cursor starts at the `subject`, or else at the first row
-     * that is undecided. Accepting a `doubted` tag confirms it.
-     */
-    replace(entries, subject) {
+    /** Entries are {term, confidence}. Accepting a `doubted` tag confirms it. */
+    replace(entries) {
       const distinct = new Map(entries.map((entry) => [currentKey(entry.term), { ...entry, term: currentName(entry.term) }]));
       fill(list, [...distinct.values()].map(build));
-      point(subject ? rowOf(subject) : rows().find(isOpen));
     },
 
     /** A row for a term that a person has just typed. */
@@ -64,7 +40,9 @@ export function termRows(ids) {
     /** Fresh suggestions take free rows, and with `displace` those of terms that no longer fit. */
     merge(entries, { room, displace }) {
       const fresh = new Set(entries.map(({ term }) => rowOf(term)));
-      const outdated = rows().filter((row) => displace && isOpen(row) && !fresh.has(row));
+      const unwanted = () => rows().filter((row) => isOpen(row) && !fresh.has(row));
+      for (const row of unwanted()) if (!isTerm(row.dataset.term)) row.remove();
+      const outdated = displace ? unwanted() : [];
       for (const entry of entries) {
         if (rowOf(entry.term)) {
           rowOf(entry.term).rate(entry);
@@ -74,30 +52,29 @@ export function termRows(ids) {
         if (rows().length < room) list.append(row);
         else outdated.pop()?.replaceWith(row);
       }
-      if (!finished && !rows().some((row) => row.matches(".current"))) point(rows().find(isOpen));
+      settle();
     },
   });
 }
 
-function termRow(ids, { term, confidence, doubted, appeared = -Infinity }, decided) {
+function termRow(ids, { term, confidence, doubted, appeared = -Infinity }) {
   const button = (name, label, key, decide) => h(`button.icon.${name}`, {
     tabindex: -1, title: `${label} (${key.toUpperCase()})`, "aria-label": `${label} ${term}`, "data-key": key,
     onclick() {
       if (performance.now() < appeared + UNSEEN_MS) return;
       decide([ids], term);
-      decided(row);
+      pass(term);
     },
   });
   const note = h("span.share");
   const again = h("button.text", { tabindex: -1, title: "Let it be suggested again", onclick: () => allow([ids], term) }, "allow");
-  const row = h(appeared > 0 ? "li.row.fresh" : "li.row", { "data-term": term },
+  const row = h(appeared > 0 ? "li.row.choice.fresh" : "li.row.choice", { "data-term": term },
     h("button.term", { tabindex: -1, title: `Why ${quoted(term)}? (W)`, "data-key": "w", onclick: () => showWhy(ids, term) }, termLabel(term)),
     note, button("accept", "Accept", "a", doubted ? confirm : accept), button("reject", "Reject", "r", reject));
 
   function draw() {
-    const { state, tagged, pending } = standing(ids, term);
+    const { state, some, pending } = standing(ids, term);
     const chance = confidence === null ? "guess" : confidence && percent(confidence);
-    const some = tagged.length < ids.length && `${photosIn(tagged)} of ${photosIn(ids)}`;
     row.dataset.state = state;
     row.entry = { term, confidence };
     row.classList.toggle("pending", pending);

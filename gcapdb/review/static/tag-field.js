@@ -1,8 +1,9 @@
 // The field in which tags are typed. Commas separate them, and the list says what Enter will add.
 
-import { Fit, combobox, matchingTerms, termOption } from "./complete.js";
+import { Fit, combobox, matchingTerms, refusal, termOption } from "./complete.js";
 import { h } from "./dom.js";
 import { termLabel } from "./parts.js";
+import { flawOf } from "./vocabulary.js";
 
 /** The term that a text spells, in full or as the last part of just one. */
 function known(text) {
@@ -23,6 +24,8 @@ export function tagField(label, add) {
       option([...earlier, match.term], termOption(match), [...earlier, match.term].join(", ")));
 
     if (known(text)) return completions(text, []);
+    const flaw = terms.filter((term) => !known(term)).map(flawOf).find(Boolean);
+    if (flaw) return [refusal(flaw), ...completions(last, before)];
     if (parts.length === 1) return [asTyped(last, "new"), ...completions(last, [])];
     const several = option(terms, [h("span.chips", {}, terms.map((term) => h("span.chip", {}, termLabel(term)))),
       h("span.quiet", {}, terms.length > 1 && `${terms.length} tags`)]);

@@ -1,5 +1,6 @@
 // The tagged images, and the regions, that a term came through.
 
+import { pass } from "./cursor.js";
 import { accept, confirm, reject, remove } from "./decisions.js";
 import { $, fill, h } from "./dom.js";
 import { busy, failed, fileName, tagLine } from "./parts.js";
@@ -13,17 +14,17 @@ const MARKED = 3;
 const SAME_BOX = 0.7; // the overlap at which one box would hide another
 
 const load = latestOnly((image, term) =>
-  askPhotos("why", { image, term }, ({ tiles, evidence, alike }) => [...tiles, ...evidence, ...alike]));
+  askPhotos("why", { image, term }, ({ tiles, stacked }) => [...tiles, ...stacked.tiles]));
 
-export async function showWhy(ids, term) {
+export async function showWhy(ids, term, id = ids[0]) {
   const dialog = $("#why");
   const body = h("div.body", {}, busy("Finding the evidence"));
   const close = h("button", { autofocus: true, onclick: () => dialog.close() }, "Close");
   fill(dialog, h("div.toolbar", {}, h("h2", {}, `Why ${quoted(term)}?`), h("div.cluster.end", {}, verdictButtons(ids, term), close)), body);
   dialog.showModal();
   try {
-    const answer = await load(ids[0], term);
-    if (answer) fill(body, explanation(ids[0], answer));
+    const answer = await load(id, term);
+    if (answer) fill(body, explanation(id, answer));
   } catch (error) {
     fill(body, failed(error));
   }
@@ -36,6 +37,7 @@ function verdictButtons(ids, term) {
     onclick() {
       $("#why").close();
       decide([ids], term);
+      pass(term);
     },
   }, label);
   return had
@@ -52,14 +54,17 @@ function explanation(id, answer) {
     alike.length > 0 && [
       h("p", {}, "The photo’s own tag is no evidence for it. Of the tagged photos that look most like it, ",
         h("strong", {}, `${having || "none"} ${having > 1 ? "have" : "has"} ${quoted(term)}`), "."),
-      h("div.grid.alike", {}, alike.map((tile) => h("div.card", {}, cover([tile.id]), tagLine([tile.id])))),
+      h("div.grid.alike", {}, alike.map((tile) => h("div.card", {}, wholeCover(tile.id, answer), tagLine([tile.id])))),
     ],
     doubtful ? h("details", {}, h("summary", {}, "Show the weak evidence for it"), evidenceFor(id, answer)) : evidenceFor(id, answer),
     h("p", {}, h("a", { href: link("search", { term }) }, `See every candidate for ${quoted(term)}`)),
   ];
 }
 
-function evidenceFor(id, { term, evidence, others, besides }) {
+const wholeCover = (match, { stacked }, marks) => cover(stacked.stacks.find(({ ids }) => ids.includes(match))?.ids ?? [match], { marks, match });
+
+function evidenceFor(id, answer) {
+  const { term, evidence, others, besides } = answer;
   const shares = [...evidence.map(({ share }) => share), ...Object.values(besides)];
   if (!shares.length) return h("p", {}, `No other photo with ${quoted(term)} is linked to this one.`);
   return [
@@ -67,7 +72,7 @@ function evidenceFor(id, { term, evidence, others, besides }) {
     besides.shoot > 0 && h("p", {}, `Other photos of the same shoot have ${quoted(term)}, which is taken for an event.`),
     evidence.length > 0 && h("p.quiet", {},
       `Each pair shows this photo beside one tagged ${quoted(term)}, with that one’s share of the evidence. Boxes of one colour are regions that matched.`),
-    h("div.pairs", {}, evidence.map((match) => pair(id, match))),
+    h("div.pairs", {}, evidence.map((match) => pair(id, match, answer))),
     others > 0 && h("p.quiet", {}, `The other ${percent(shares.reduce((left, share) => left - share, 1))} came through ${count(others, "more photo")}.`),
   ];
 }
@@ -90,12 +95,12 @@ function distinct(pairs) {
   return kept.slice(0, MARKED);
 }
 
-function pair(id, match) {
+function pair(id, match, answer) {
   const parts = distinct(match.pairs);
   const whole = match.pairs.find(({ box, match_box }) => box && !isPart(box) && !isPart(match_box));
   const marks = (side) => parts.map((each, n) => isPart(each[side]) && mark(each[side], `span.colour-${n}`));
   return h("figure.card", {},
-    h("div.sides", {}, picture(id, { marks: marks("box") }), cover([match.id], marks("match_box"))),
+    h("div.sides", {}, picture(id, { marks: marks("box") }), wholeCover(match.id, answer, marks("match_box"))),
     h("figcaption", {},
       h("div.caption", {}, h("strong", {}, percent(match.share)), fileName(match.id)),
       tagLine([match.id]),

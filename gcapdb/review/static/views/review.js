@@ -2,14 +2,15 @@
 //
 // `memory.pages` has the pages that were seen, so that going back shows the same cards again.
 
-import { currentKey } from "../aliases.js";
+import { currentKey } from "../vocabulary.js";
 import { collection, report } from "../collection.js";
+import { cursor, itemAt, put } from "../cursor.js";
 import { remove, tag } from "../decisions.js";
-import { $, all, fill, focusOn, h, isOnScreen, setVariables } from "../dom.js";
+import { $, all, fill, h, isOnScreen, setVariables } from "../dom.js";
 import { filterBar, filtersOf } from "../filters.js";
 import { pause } from "../keys.js";
 import { CALIBRATING, busy, empty, failed, fileName, progressBar, segments, termLabel, uncalibrated } from "../parts.js";
-import { askPhotos, follow, isTag, loadPhotos, photo, standing, termsOf, verdictsOf } from "../photos.js";
+import { askPhotos, follow, isKnown, isTag, loadPhotos, photo, standing, termsOf, verdictsOf } from "../photos.js";
 import { cover, preload } from "../picture.js";
 import { link, restart } from "../router.js";
 import { termRows } from "../rows.js";
@@ -24,6 +25,7 @@ const PATIENCE_MS = 700;
 const FEWEST_ROWS = 3;
 const KINDS = [["untagged", "Untagged"], ["tagged", "Tagged"], ["all", "All"]];
 
+const filesOn = ({ stacks }) => stacks.flatMap(({ ids }) => ids);
 const photosOn = (stacks) => stacks.reduce((sum, { ids }) => sum + photosIn(ids), 0);
 
 export async function review({ root, parameters, memory }) {
@@ -37,20 +39,39 @@ export async function review({ root, parameters, memory }) {
 
   const pages = (memory.pages ??= []);
   let cards = [];
-  let turning = false;
+  let retry = null;
+  let turns = 0; // a page that is still loading gives way to one that is asked for later
 
-  /** The page after the last one with photos is the queue's end. */
+  /** The page after the last one with photos is the queue's end. False if it has given way. */
   async function open(at) {
-    cards = [];
-    fill(body, busy("Finding suggestions", CALIBRATING));
-    if (pages[at]?.stacks.length) await loadPhotos(pages[at].stacks.flatMap(({ ids }) => ids));
-    else {
-      const { stacks, next, left } = await list(pages[at - 1]?.next ?? "");
-      pages[at] = { stacks, next, left };
+    const turn = ++turns;
+    clear(busy("Finding suggestions", CALIBRATING));
+    let page = pages[at];
+    try {
+      if (page?.stacks.length) await loadPhotos(filesOn(page));
+      else {
+        const { stacks, next, left } = await list(pages[at - 1]?.next ?? "");
+        page = { stacks, next, left };
+      }
+      if (page.stacks.length) await suggest(page.stacks.map(({ ids }) => ids[0]));
+    } catch (error) {
+      if (turn === turns) throw error;
     }
-    memory.at = at;
-    const { stacks, next, left } = pages[at];
-    if (stacks.length) await suggest(stacks.map(({ ids }) => ids[0]));
+    if (turn !== turns || !root.isConnected) return false;
+    pages[at] = page;
+    draw(at);
+    if (page.left) prepare(page.next).catch(report);
+    return true;
+  }
+
+  function clear(content) {
+    cards = [];
+    fill(body, content);
+    if (root.isConnected) put({ item: null });
+  }
+
+  function draw(at) {
+    const { stacks, left } = pages[(memory.at = at)];
     const guessed = stacks.map(({ ids }) => suggestionsFor(ids[0])).some((found) => found?.suggestions.length && !found.calibrated);
     const lengths = stacks.map(({ ids, rows }) => (rows ?? suggestionsFor(ids[0])?.suggestions ?? []).length);
     const room = Math.max(FEWEST_ROWS, ...lengths);
@@ -61,8 +82,17 @@ export async function review({ root, parameters, memory }) {
       h("div.grid.wide", {}, cards),
       h("div.foot", {}, h("button.primary", { onclick: () => turn(1) }, left ? `Next page · ${number(left)} to go` : "Finish")),
     ]);
-    follow(status, stacks.flatMap(({ ids }) => ids), showProgress);
-    if (left) prepare(next).catch(report);
+    follow(status, filesOn(pages[at]), showProgress);
+  }
+
+  /** From what the page knows already, since the next key may come before any answer. */
+  function reveal(place) {
+    const at = pages.findIndex(({ stacks }) => stacks.some(({ ids }) => ids[0] === place.id));
+    if (at < 0 || itemAt(place)) return;
+    if (!filesOn(pages[at]).every(isKnown)) return void turn(at - memory.at, place);
+    [turns, retry] = [turns + 1, null];
+    draw(at);
+    loadPhotos(filesOn(pages[at])).then(update).catch(report);
   }
 
   /** Now and then the server calibrates again. Earlier suggestions then do until it has answered. */
@@ -80,14 +110,17 @@ export async function review({ root, parameters, memory }) {
     for (const id of ids) if (root.isConnected && photo(id).file) await preload(id);
   }
 
-  async function turn(by) {
-    if (turning || memory.at + by < 0 || (by > 0 && !pages[memory.at].stacks.length)) return;
-    turning = true;
-    await open(memory.at + by).catch((error) => fill(body, failed(error)));
-    turning = false;
-    if (!root.isConnected) return;
+  /** A page that could not be loaded is asked for again once the server is back. */
+  async function turn(by, place) {
+    if (!place && ($(".busy", body) || memory.at + by < 0 || (by > 0 && !pages[memory.at].stacks.length))) return;
+    retry = null;
+    const opened = await open(memory.at + by).catch((error) => {
+      clear(failed(error));
+      retry = () => turn(by, place);
+    });
+    if (!opened) return;
     scrollTo(0, 0);
-    focusOn(cards.at(by > 0 ? 0 : -1));
+    put(place ? { item: itemAt(place), term: place.term } : { item: cards.at(by > 0 ? 0 : -1) ?? null });
   }
 
   /** Done are the photos of earlier pages, and those of this one that have had a decision. */
@@ -118,18 +151,19 @@ export async function review({ root, parameters, memory }) {
 
   async function update() {
     if (cards.length) await refresh();
-    else if (!turning && memory.at === 0 && (await list("")).total) await open(0);
+    else if (retry) await retry();
+    else if (!$(".busy", body) && memory.at === 0 && (await list("")).total && !pages[0].stacks.length) await turn(0);
   }
 
   await open(memory.at ?? 0);
-  return { update, next: () => turn(1), previous: () => turn(-1) };
+  return { update, reveal, next: () => turn(1), previous: () => turn(-1) };
 }
 
 const verdictsIn = (ids) => JSON.stringify(ids.map((id) =>
   [...verdictsOf(id)].filter(([, { verdict }]) => verdict).map(([key, { verdict }]) => [key, isTag(verdict)]).sort()));
 const isDecided = (stack) => stack.verdicts !== verdictsIn(stack.ids);
 
-/** A card keeps its rows in `stack`, so that a decided one is still there after a reload. */
+/** A card keeps its rows in `stack`, so that they are as they were after a reload or an Undo. */
 function card(stack, room) {
   const { ids } = stack;
   const [rows, note, chips] = [termRows(ids), h("div.reason"), h("div.chips")];
@@ -144,6 +178,7 @@ function card(stack, room) {
     const listed = new Set(all(".chip", chips).map((chip) => currentKey(chip.dataset.term)));
     chips.append(...termsOf(ids).filter((term) => !rows.has(term) && !listed.has(currentKey(term))).map((term) => chip(ids, term)));
     element.classList.toggle("decided", isDecided(stack));
+    stack.touched ||= isDecided(stack);
   }
 
   function settle() {
@@ -153,25 +188,27 @@ function card(stack, room) {
 
   /** Only a card that nobody can see or has touched is sorted afresh. */
   element.refresh = () => {
-    const inUse = element.matches(":focus-within, :hover") || isDecided(stack);
-    if (inUse || (isOnScreen(element) && $("#viewer").hidden)) rows.merge(offered(), { room, displace: !inUse });
+    const inUse = element.matches(".cursor, :hover") || isDecided(stack);
+    if (inUse || (isOnScreen(element) && !cursor.large)) rows.merge(offered(), { room, displace: !inUse });
     else rows.replace(offered().slice(0, room));
     settle();
   };
 
   stack.verdicts ??= verdictsIn(ids);
-  rows.replace(stack.rows && isDecided(stack) ? stack.rows : offered());
+  rows.replace(stack.touched ? stack.rows : offered());
   settle();
   return follow(element, ids, draw);
 }
 
 /** A removed tag stays in its place, struck out, so that the next one does not slide under the pointer. */
 function chip(ids, term) {
+  const share = h("span.share");
   const element = h("span.chip", { "data-term": term },
-    h("button.term", { tabindex: -1, title: `Why ${quoted(term)}?`, onclick: () => showWhy(ids, term) }, termLabel(term)),
+    h("button.term", { tabindex: -1, title: `Why ${quoted(term)}?`, onclick: () => showWhy(ids, term) }, termLabel(term)), share,
     h("button.icon.reject", { tabindex: -1, title: "Remove", "aria-label": `Remove ${term}`, onclick: () => remove([ids], term) }));
   return follow(element, ids, () => {
-    const { state, pending } = standing(ids, term);
+    const { state, some, pending } = standing(ids, term);
+    fill(share, some);
     element.dataset.state = state;
     element.classList.toggle("pending", pending);
     if (state === "open") element.remove();

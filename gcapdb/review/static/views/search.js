@@ -1,6 +1,6 @@
 // Finding photos by terms, words, file names and pictures, to look at or to tag.
 
-import { currentName } from "../aliases.js";
+import { currentName, isTerm } from "../vocabulary.js";
 import { collection, report } from "../collection.js";
 import { Fit, combobox, matchingTerms, termOption } from "../complete.js";
 import { droppedFile, upload } from "../drops.js";
@@ -9,7 +9,7 @@ import { filterBar, filtersOf } from "../filters.js";
 import { CALIBRATING, busy, empty, segments, termLabel, uncalibrated } from "../parts.js";
 import { askPhotos, loadPhotos } from "../photos.js";
 import { sourcePanel } from "../regions.js";
-import { go, link, restart } from "../router.js";
+import { go, link, redraw, restart } from "../router.js";
 import { selection, tile } from "../selection.js";
 import { ask } from "../server.js";
 import { count, fileOf, number, photosIn, quoted } from "../text.js";
@@ -25,10 +25,13 @@ export async function search({ root, parameters, memory }) {
   const query = { term: parameters.getAll("term").map(currentName), ...Object.fromEntries(single), ...filtersOf(parameters) };
   const address = (changes) => link("search", { ...query, ...changes });
   const body = h("div.body", {}, busy("Searching", query.term.length ? CALIBRATING : ""));
+  const again = h("button.end", { title: "Results stay in place while you tag. This brings them up to date.", onclick: restart }, "Search again");
+  const names = () => JSON.stringify(query.term.map((term) => [currentName(term), isTerm(term)]));
+  const searched = names();
+  if (memory.names !== searched) Object.assign(memory, { names: searched, sources: undefined, stale: false });
   fill(root, searchBar(query, address),
     h("div.toolbar", {},
-      segments(SCOPES, query.only, (only) => address({ only })), filterBar(filtersOf(parameters), address, query.only),
-      h("button.end", { title: "Results stay in place while you tag. This brings them up to date.", onclick: restart }, "Search again")),
+      segments(SCOPES, query.only, (only) => address({ only })), filterBar(filtersOf(parameters), address, query.only), again),
     body);
   if (!location.hash.includes("?") && !memory.sources) $("input", root).focus();
   if (collection.words == null) ask("features").then((features) => Object.assign(collection, features), report);
@@ -81,7 +84,15 @@ export async function search({ root, parameters, memory }) {
     for (const each of all("section", results)) each.draw();
   }
 
-  return { next: () => showMore(last) };
+  /** Results hold still, and say that they are old. Those of a term that has changed its name, or gone, do not. */
+  async function update() {
+    memory.stale = true;
+    again.classList.add("stale");
+    if (names() !== searched) await redraw();
+  }
+
+  again.classList.toggle("stale", memory.stale);
+  return { update, reveal: chosen.reveal, next: () => showMore(last) };
 }
 
 /** By name, functions that each take the results so far, and resolve to more of them. */
@@ -98,9 +109,9 @@ function sourcesFor({ term: terms, words, name, image, region, dropped, only }, 
     const top = Math.min(2 * had || PAGE, collection.limits.results);
     const { tiles, ...answer } = await askPhotos(route, { ...where, ...body, top });
     const shown = new Set(stacks.flatMap(({ ids }) => ids));
-    const fresh = answer.stacks.map((stack) => ({ ...stack, ids: stack.ids.filter((id) => !shown.has(id)) }));
+    const fresh = answer.stacks.filter(({ ids }) => !shown.has(ids[0]));
     const capped = answer.more && top === collection.limits.results;
-    return { ...answer, stacks: [...stacks, ...fresh.filter(({ ids }) => ids.length)], top, capped, more: answer.more && !capped };
+    return { ...answer, stacks: [...stacks, ...fresh], top, capped, more: answer.more && !capped };
   };
 
   if (words || image || dropped) {

@@ -4,7 +4,7 @@ import { collection } from "../collection.js";
 import { fill, h } from "../dom.js";
 import { busy, empty } from "../parts.js";
 import { askPhotos, loadPhotos } from "../photos.js";
-import { link, restart } from "../router.js";
+import { link, redraw } from "../router.js";
 import { selection, tile } from "../selection.js";
 
 export async function start({ root, parameters, memory }) {
@@ -19,12 +19,18 @@ export async function start({ root, parameters, memory }) {
         h("a.button.primary", { href: "#review" }, "Review suggestions"))),
     body);
 
-  const load = async () => (await askPhotos("groups", { round, stacked: true }, ({ groups }) => groups.flat())).stacks;
+  /** Frames of one burst may fall into two groups. It is shown in the first. */
+  async function load() {
+    const { stacks } = await askPhotos("groups", { round, stacked: true }, ({ groups }) => groups.flat());
+    const seen = new Set();
+    return stacks.map((group) => group.filter(([id]) => !seen.has(id) && seen.add(id))).filter((group) => group.length);
+  }
+
   if (!memory.groups?.length) memory.groups = await load();
   await loadPhotos(memory.groups.flat(2));
   if (!memory.groups.length) {
     fill(body, empty(collection.images ? "Every photo has a tag" : "The collection is empty", "Photos that you add with “gcapdb add” will appear here."));
-    return { update: async () => (await load()).length && restart() };
+    return { update: async () => (await load()).length && redraw() };
   }
 
   const groups = h("div.results", {}, memory.groups.map((stacks, n) => {
@@ -34,4 +40,5 @@ export async function start({ root, parameters, memory }) {
   }));
   const chosen = selection(groups, memory);
   fill(body, groups, chosen.bar);
+  return { reveal: chosen.reveal };
 }

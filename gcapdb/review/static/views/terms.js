@@ -1,17 +1,19 @@
 // The vocabulary: each term with its count, to rename, merge, mute or add to.
 
 import { report } from "../collection.js";
-import { Fit, combobox, matchingTerms, termOption } from "../complete.js";
+import { Fit, combobox, matchingTerms, refusal, termOption } from "../complete.js";
 import { $, fill, h } from "../dom.js";
 import { toast } from "../notices.js";
 import { post } from "../outbox.js";
 import { empty, segments, termLabel } from "../parts.js";
-import { link } from "../router.js";
-import { ask } from "../server.js";
+import { link, notTyping } from "../router.js";
+import { ask, latestOnly } from "../server.js";
 import { count, number, quoted, termKey } from "../text.js";
+import { currentKey, flawOf } from "../vocabulary.js";
 
 const PAGE = 200;
 const PROPOSED = 6;
+const WIDE = "(min-width: 861px)"; // on a narrower screen, the proposals would push the terms off it
 const ORDERS = [[null, "Most used"], ["name", "A to Z"]];
 const SCOPES = { blanket: "on nearly every photo, so not learned", event: "an event, suggested within its shoot" };
 const REASONS = { spelling: "another spelling", hierarchy: "the same last part", plural: "a plural", slip: "perhaps a typo", meaning: "a similar meaning" };
@@ -31,16 +33,19 @@ export async function terms({ root, parameters, memory }) {
   let listed = [];
   let proposals = null;
 
-  const [table, foot, duplicates] = [h("ul.table"), h("div.foot"), h("aside.duplicates")];
+  const [table, foot, heading, proposed] = [h("ul.table"), h("div.foot"), h("summary"), h("div")];
+  const duplicates = h("aside.duplicates", {}, h("details", { open: matchMedia(WIDE).matches }, heading, proposed));
   const finder = h("input", { type: "search", placeholder: "Find a term", "aria-label": "Find a term", "data-key": "/", value: memory.text, oninput: sort });
   const total = h("h1");
   fill(root,
     h("div.toolbar", {}, total, finder, segments(ORDERS, order, (order) => link("terms", { order })), addForm()),
     h("div.columns.vocabulary", {}, h("div", {}, table, foot), duplicates));
 
+  const isFound = ({ term, aliases }) => [term, ...aliases].some((name) => termKey(name).includes(termKey(finder.value)));
+
   function sort() {
-    const text = termKey((memory.text = finder.value));
-    const found = [...vocabulary.values()].filter(({ term, aliases }) => [term, ...aliases].some((name) => termKey(name).includes(text)));
+    memory.text = finder.value;
+    const found = [...vocabulary.values()].filter(isFound);
     listed = (order ? found : found.sort((a, b) => b.images - a.images)).map(({ term }) => term);
     draw();
   }
@@ -57,7 +62,12 @@ export async function terms({ root, parameters, memory }) {
     fill(table, listed.slice(0, top).map((term) => (vocabulary.has(term) ? termRow(vocabulary.get(term), most) : goneRow(term))));
     fill(foot, listed.length > top && h("button", { "data-key": "n", onclick: showMore }, "Show more"),
       !listed.length && empty(vocabulary.size ? "No term has that in its name" : "There are no terms yet"));
-    fill(duplicates, h("h2", {}, "Possible duplicates"), proposalList());
+    drawProposals();
+  }
+
+  function drawProposals() {
+    fill(heading, h("h2", {}, "Possible duplicates"), h("span.quiet", {}, proposals && number(proposals.filter(({ lapsed }) => !lapsed).length)));
+    fill(proposed, proposalList());
   }
 
   function goneRow(term) {
@@ -79,18 +89,34 @@ export async function terms({ root, parameters, memory }) {
     ];
   }
 
+  /** A term that is new is listed whatever the filter, and one that was renamed comes after its old name. */
   async function update() {
+    const before = vocabulary;
     vocabulary = await load();
     const known = new Set(listed);
-    if (!finder.value) listed.unshift(...[...vocabulary.keys()].filter((term) => !known.has(term)));
-    if (!$("input", table)) draw();
+    for (const each of [...vocabulary.values()].filter((each) => !known.has(each.term) && (!before.has(each.term) || isFound(each)))) {
+      listed.splice(listed.findIndex((name) => each.aliases.includes(name)) + 1, 0, each.term);
+    }
+    await notTyping(table);
+    draw();
+    await propose();
+  }
+
+  const loadProposals = latestOnly(() => ask("duplicates"));
+
+  /** Proposals keep their places too. One that is no longer made has `lapsed`, and new ones come last. */
+  async function propose() {
+    const answer = await loadProposals();
+    if (!answer) return;
+    const pairOf = ({ term, into }) => JSON.stringify([term, into].map(currentKey).sort());
+    const [now, old] = [answer.duplicates, proposals ?? []].map((list) => new Set(list.map(pairOf)));
+    proposals = [...(proposals ?? []), ...answer.duplicates.filter((each) => !old.has(pairOf(each)))]
+      .map((each) => ({ ...each, lapsed: !now.has(pairOf(each)) }));
+    drawProposals();
   }
 
   sort();
-  ask("duplicates").then((answer) => {
-    proposals = answer.duplicates;
-    fill(duplicates, h("h2", {}, "Possible duplicates"), proposalList());
-  }, report);
+  propose().catch(report);
   return { update };
 }
 
@@ -99,14 +125,15 @@ function termRow({ term, images, muted, aliases, about, scope }, most) {
   const name = h("a", { href: link("search", { term }), vars: { share: images / most } }, termLabel(term));
   const [verb, action] = muted ? ["Unmute", "unmute"] : ["Mute", "mute"];
   const mute = h("button.text", {
-    "aria-label": `${verb} ${term}`, title: "A muted term stays on its photos, but is neither learned nor suggested",
+    "data-name": `mute ${term}`, "aria-label": `${verb} ${term}`, title: "A muted term stays on its photos, but is neither learned nor suggested",
     async onclick() {
-      mute.disabled = true;
-      mute.disabled = await edit(`${verb} ${quoted(term)}`, { action, term });
+      if (mute.ariaDisabled) return; // a button that is truly disabled would lose the focus
+      mute.ariaDisabled = "true";
+      if (!(await edit(`${verb} ${quoted(term)}`, { action, term }))) mute.ariaDisabled = null;
     },
   }, verb);
   return h(muted ? "li.muted" : "li", { "data-term": term }, name, h("span.share", {}, number(images)), h("span.notes.quiet", { title: notes }, notes),
-    h("span.cluster", {}, h("button.text", { "aria-label": `Rename ${term}`, onclick: () => rename(term, name) }, "Rename"), mute));
+    h("span.cluster", {}, h("button.text", { "data-name": `rename ${term}`, "aria-label": `Rename ${term}`, onclick: () => rename(term, name) }, "Rename"), mute));
 }
 
 /** Turns the name into a field. Choosing a term that exists merges the two. */
@@ -118,7 +145,7 @@ function rename(term, name) {
     const merges = others.map((match) =>
       ({ ...choice([h("span.quiet", {}, "Merge into"), termOption(match)], () => merge(term, match.term)), completion: match.term }));
     const renames = choice([h("span.quiet", {}, "Rename to"), termLabel(to)], () => edit(`Rename ${quoted(term)} to ${quoted(to)}`, { action: "rename", term, to }));
-    return to === term || others[0]?.fit === Fit.EXACT ? merges : [renames, ...merges];
+    return to === term || others[0]?.fit === Fit.EXACT ? merges : [flawOf(to) ? refusal(flawOf(to)) : renames, ...merges];
   });
   const input = $("input", field);
   input.value = term;
@@ -137,30 +164,44 @@ function proposal(proposed, vocabulary) {
   const open = now.every(Boolean) && now[0] !== now[1];
   const [term, into] = open ? now : names;
   const name = (text) => h("a", { href: link("search", { term: text }) }, termLabel(text), h("span.quiet", {}, vocabulary.has(text) && number(vocabulary.get(text).images)));
-  const button = (name, label, from, to) => h(name, {
-    title: `Merge ${quoted(from)} into ${quoted(to)}`, "aria-label": `Merge ${from} into ${to}`,
+  const button = (name, label, title, change) => h(name, {
+    title, "aria-label": title,
     async onclick() {
       actions.disabled = true;
-      actions.disabled = await merge(from, to);
+      actions.disabled = await change();
     },
   }, label);
   const actions = h("fieldset.cluster.end", {}, open
-    ? [button("button.text", "Other way", into, term), button("button", "Merge", term, into)]
+    ? proposed.lapsed ? h("span.quiet", {}, "Not proposed any more") : [
+      button("button.text", "Not the same", `Keep ${term} apart from ${into}`, () => edit(`Keep ${quoted(term)} apart from ${quoted(into)}`, { action: "distinguish", term, to: into })),
+      button("button.text", "Other way", `Merge ${into} into ${term}`, () => merge(into, term)),
+      button("button", "Merge", `Merge ${term} into ${into}`, () => merge(term, into)),
+    ]
     : now.every(Boolean) ? h("strong.good", {}, "Merged") : h("span.quiet", {}, "No longer used"));
   return h("li.card", {}, h("div.names", {}, name(term), h("span.quiet", {}, "→"), name(into)),
     h("div.cluster", {}, h("span.quiet", {}, REASONS[proposed.reason] ?? proposed.reason), actions));
 }
 
+/** A name that is only the last part of a term may be meant all the same, so a second Add adds it. */
 function addForm() {
+  const note = h("p.note", { role: "status", hidden: true });
+  const say = (text) => Object.assign(note, { textContent: text, hidden: !text });
   async function onsubmit(event) {
     event.preventDefault();
-    const { term, about } = Object.fromEntries(new FormData(form));
+    const { about } = Object.fromEntries(new FormData(form));
+    const term = form.term.value.split("|").map((level) => level.trim()).join("|");
+    const [{ term: old, fit } = {}] = matchingTerms(term);
+    if (fit === Fit.EXACT && !about) return say(`${quoted(term)} is ${termKey(old) === termKey(term) ? "a term already" : `another name of ${quoted(old)}`}.`);
+    if (fit !== Fit.EXACT && flawOf(term)) return say(`${flawOf(term)}.`);
+    if (fit === Fit.LEAF && note.hidden) return say(`${quoted(term)} is there already, as ${quoted(old)}. Add it again if you mean another term.`);
     form.reset();
-    if (!(await edit(`Add the term ${quoted(term)}`, { action: "add", term, about }))) Object.assign(form.term, { value: term });
+    say("");
+    const what = fit === Fit.EXACT ? `Describe ${quoted(old)}` : `Add the term ${quoted(term)}`;
+    if (!(await edit(what, { action: "add", term, about }))) form.term.value ||= term;
   }
-  const form = h("form.cluster.end", { onsubmit },
+  const form = h("form.cluster.end", { onsubmit, oninput: () => say("") },
     h("input", { name: "term", required: true, placeholder: "New term", "aria-label": "New term", "data-key": "t", autocomplete: "off" }),
     h("input", { name: "about", placeholder: "What it shows (optional)", "aria-label": "What it shows", autocomplete: "off" }),
     h("button", {}, "Add"));
-  return form;
+  return [form, note];
 }
