@@ -614,6 +614,13 @@ class Collection:
         """The folders directly `under` one, as ids spell them, and how many files each holds."""
         return subfolders(self._replica.graph().corpus.ids, *_texts([under]))
 
+    def facets(self) -> dict[str, dict[str, int]]:
+        """Each facet's values, and how many files have each."""
+        facets, found = self._replica.graph().corpus.facets, dict[str, dict[str, int]]()
+        for (name, value), images in zip(facets.values, facets.counts.tolist()):
+            found.setdefault(name, {})[value] = images
+        return found
+
     def images(self, *ids: str) -> dict[str, StoredImage]:
         """What is stored of the images with these ids. An unknown id is left out."""
         return lookup.stored_images(self._replica, _texts(ids))

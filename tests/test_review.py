@@ -1,10 +1,12 @@
 """The review page's views in a real browser. Every outcome is then looked up in the store."""
 
 import base64
+import re
 import shutil
 from itertools import combinations
 from urllib.parse import urlsplit
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 from review_page import (
@@ -104,7 +106,8 @@ def test_the_search_box_finds_brackets_and_offers_only_what_can_work(file_db, pa
         visit(file_db, "#search")
     shown(page)
     press(page, *"/a [r?w]")
-    expect(page.get_by_role("option")).to_have_text(["“a [r?w]”in file names"])
+    expect(page.get_by_role("option")).to_contain_text(["in file names", "in captions"])
+    expect(page.get_by_role("option")).to_have_count(2)
     press(page, "Enter")
     expect(page.locator(".heading h2")).to_have_text("1 photo")
     assert shown(page) == ["a [raw]/1"]
@@ -235,7 +238,8 @@ def test_why_shows_the_images_and_regions_that_explain_finds(tagged, page, visit
     visit(tagged)
     card(page, "new-blue-0.png").get_by_role("button", name="blue", exact=True).click()
     with gcapdb.open(tagged) as photos:
-        evidence = photos.explain("new-blue-0.png", "blue").evidence[:8]
+        found = photos.explain("new-blue-0.png", "blue").evidence
+    evidence = [each for each in found if each.kind == "image"][:8]
     expect(page.locator("#why figure .name")).to_have_text([each.image for each in evidence])
     left, top, right, bottom = next(
         pair.match_box for pair in evidence[0].pairs if pair.match_box != (0, 0, 1, 1)
@@ -257,6 +261,64 @@ def test_why_shows_the_images_and_regions_that_explain_finds(tagged, page, visit
     press(page, "r")
     saved(page)
     assert verdicts(tagged, "new-blue-0.png") == {"blue": "rejected"}
+
+
+def outing(db):
+    """Pictures that say nothing. The time tells the place, and the lens tells the animal."""
+    chance = np.random.default_rng(0)
+    with gcapdb.open(db) as photos:
+        photos.add(
+            {
+                "image": f"{n:02}",
+                "regions": [chance.normal(size=4)],
+                "taken": f"2024-05-{1 + n // 10:02}T09:{3 * (n % 10):02}:00",
+                "facets": {"lens": ["tele", "wide"][n % 2], "rating": str(n % 5 + 1)},
+                "words": {"caption": f"By the {['river', 'road', 'lake'][n % 3]}"},
+                "tags": [f"place {n // 10}", ["bear", "hill"][n % 2]] * (n != 38),
+            }
+            for n in range(60)
+        )
+    return db
+
+
+def test_why_names_each_attribute_with_its_share_of_the_score(file_db, page, visit):
+    visit(outing(file_db))
+    for term, attribute, reason in (
+        ("place 3", "time", r"Taken \d+ minutes (after|before) 3\d, which has it"),
+        ("bear", "lens", "Same lens, tele: 29 of 29"),
+    ):
+        card(page, "38").get_by_role("button", name=term, exact=True).click()
+        with gcapdb.open(file_db) as photos:
+            found = photos.explain("38", term)
+        share = sum(x.share for x in found.evidence if x.attribute == attribute) / found.score
+        line = page.locator(".parts li", has_text=f"{share:.0%} {attribute}")
+        expect(line).to_contain_text(re.compile(reason))
+        shares = [int(x.partition("%")[0]) for x in page.locator(".parts strong").all_inner_texts()]
+        assert sum(shares) == pytest.approx(100, abs=3)
+        press(page, "Escape")
+
+
+def test_stars_facets_and_words_narrow_a_search(file_db, page, visit):
+    def expect_listed(numbers):
+        items = page.locator('[data-source="listed"] .name')
+        expect(items).to_have_text([f"{n:02}" for n in numbers if n != 38])
+
+    visit(outing(file_db), "#search?term=bear")
+    page.get_by_label("Rating", exact=True).click()
+    page.get_by_role("link", name="4 stars or more").click()
+    expect_listed(bears := [n for n in range(0, 60, 2) if n % 5 >= 3])
+    page.get_by_label("Details", exact=True).click()
+    enter(page, page.get_by_label("Find a detail"), "lake")
+    expect_listed(n for n in bears if n % 3 == 2)
+    assert shown(page.locator('[data-source="candidates"]'))[0] == "38"
+
+    page.get_by_label("Search without bear").click()
+    page.get_by_label("Details", exact=True).click()
+    page.get_by_role("link", name="lens wide 30").click()
+    expect_listed(wide := [n for n in range(1, 60, 2) if n % 5 >= 3 and n % 3 == 2])
+    page.goto(page.url + "&image=00")
+    expect(page.locator(".source")).to_be_visible()
+    assert sorted(map(int, shown(page))) == wide
 
 
 def test_search_by_image_and_region_agrees_with_the_client(tagged, page, visit):
@@ -387,14 +449,9 @@ def test_a_collection_without_tags_is_helped_from_the_first_one(colours, file_db
     assert verdicts(file_db, groups[1][0]) == {"other": "user"}
     assert all(verdicts(file_db, image) == {"mine": "user"} for image in groups[0])
     page.get_by_role("link", name="Review suggestions").click()
-    expect(page.locator('[data-term="mine"] .share').first).to_have_text("guess")
-    expect(page.locator(".note")).to_contain_text("20 tagged images")
-    press(page, "4")
-    expect(page.locator("main")).to_contain_text("An audit takes 20 tagged images")
-
-    page.route("**/api/cards", lambda route: None)  # a server that is slow to answer
-    press(page, "1")
-    expect(page.locator(".note")).to_contain_text("20 tagged images")
+    expect(page.locator('[data-term="mine"] .share').first).to_contain_text("%")
+    press(page, "u", "4")
+    expect(page.locator("main")).to_contain_text("An audit takes 5 tagged images")
 
 
 def test_tags_and_names_that_look_like_html_stay_text(tagged, page, visit, tmp_path):

@@ -180,5 +180,6 @@ def test_the_page_follows_add_from_a_terminal_and_outlives_its_server(tagged, pa
         page.reload()
         page.get_by_role("link", name="Untagged").click()
         expect(page.locator("main")).to_contain_text("No untagged photos pass these filters")
-        expect(page.locator(".new")).to_have_text("New this week 1")
+        page.get_by_role("link", name="Just added").click()
+        expect(page.locator(".new")).to_have_text("New this week 40")
     assert verdicts(tagged, late.as_posix()) == {"green": "accepted"}

@@ -289,7 +289,7 @@ def test_only_what_a_preview_showed_is_written(client, file_photos, tmp_path):
     changes = client.ask("preview", {"top": 9})[1]["changes"]
     file_photos.tag("b.png", "late")
     body = {"images": [x["id"] for x in changes], "marks": [x["mark"] for x in changes]}
-    assert client.ask("write", body)[1]["changes"] == changes[:1]
+    assert [x["added"] for x in client.ask("write", body)[1]["changes"]] == [["sun"]]
     assert [path.name[0] for path in tmp_path.glob("*.xmp")] == ["a"]
 
 

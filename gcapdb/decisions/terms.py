@@ -49,7 +49,8 @@ def rename(replica: Replica, old: str, new: str) -> set[str]:
     with editing(replica, f"rename {old!r} to {new!r}") as edit:
         moves = _moves(edit.stored, old, new)
         _check_moves(edit, moves)
-        _move(edit, moves)
+        if any(_spelling(key, edit.stored) != name for key, name in moves.items()):
+            _move(edit, moves)
     return set(by_key(moves.values()))
 
 

@@ -123,18 +123,26 @@ class Api:
             }
             for each in shown
         ]
+        parts = dict[tuple[str, str], Json]()  # each attribute's, with its strongest reason
+        for each in evidence:
+            first = asdict(each) | {"share": 0, "pairs": (), "images": 0}
+            part = parts.setdefault((each.kind, each.attribute), first)
+            part["share"] += each.share / score
+            part["images"] += bool(each.image)
         (tile,), alike = tiles_of(photos, [image]), []
         if found.term in tile["tags"]:
             nearest = photos.similar(image=image, only="tagged", top=LOOK_ALIKES + len(files)).ids
             alike = [id_ for id_ in nearest if id_ not in files][:LOOK_ALIKES]
+        pictured = [*(x.image for x in shown), *alike, *(x["image"] for x in parts.values())]
         return {
             "term": found.term,
             "tiles": [tile],
             "evidence": tiles_of(photos, [each.image for each in shown], extras),
             "others": len(images) - len(shown),
-            "besides": {each.kind: each.share / score for each in evidence if each.kind != "image"},
+            "besides": {k: x["share"] for (k, _), x in parts.items() if k in ("name", "shoot")},
+            "parts": sorted(parts.values(), key=lambda part: -part["share"]),
             "alike": tiles_of(photos, alike),
-            "stacked": stacked(photos, [*(each.image for each in shown), *alike]),
+            "stacked": stacked(photos, pictured),
         }
 
     def doubts(self, asked: Request) -> Json:

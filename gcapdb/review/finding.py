@@ -3,6 +3,7 @@
 import base64
 import io
 import secrets
+from collections import Counter
 from collections.abc import Sequence
 from datetime import date
 from functools import partial
@@ -30,7 +31,10 @@ WHOLE = (0, 0, 1, 1)
 
 
 class Finding:
-    ROUTES = ("listing", "folders", "candidates", "search", "regions", "features", "undated")
+    ROUTES = (
+        *("listing", "folders", "facets", "candidates"),
+        *("search", "regions", "features", "undated"),
+    )
 
     def __init__(self, photos: Collection) -> None:
         self.photos = photos
@@ -57,6 +61,14 @@ class Finding:
     def folders(self, asked: Request) -> Json:
         found = self.photos.folders(asked.under).items()
         return {"folders": list(islice(found, MOST)), "more": len(found) > MOST}
+
+    def facets(self, asked: Request) -> Json:
+        """The commonest values of each facet that have the text `name`, as name, value, images."""
+        found, text = [], asked.name.casefold()
+        for name, values in self.photos.facets().items():
+            fitting = Counter({x: n for x, n in values.items() if text in f"{name} {x}".casefold()})
+            found += [(name, *each) for each in fitting.most_common(asked.top)]
+        return {"facets": found}
 
     def features(self, _: Request) -> Json:
         """Whether pictures can be searched by words. An empty collection cannot tell yet."""
@@ -122,9 +134,11 @@ class Finding:
         return {"token": token, "preview": f"data:image/jpeg;base64,{preview}"}
 
     def _narrowed(self, asked: Request) -> Json:
-        """The filters for a ranking. It takes no `name`, so the matching ids are passed."""
+        """The filters for a ranking. Not each takes `name` and `facet`, so the ids are passed."""
         filters = asked.filters(self.photos)
-        return {"among": self.photos.find(name=asked.name, **filters)} if asked.name else filters
+        if asked.name or asked.facet:
+            return {"among": self.photos.find(name=asked.name or None, **filters)}
+        return filters
 
     def _related(self, **start: Any) -> Ranking:
         if not self.photos.terms():

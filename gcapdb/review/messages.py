@@ -19,6 +19,7 @@ NEW_SECONDS = 7 * 86_400
 Json = dict[str, Any]
 Text = Annotated[str, Field(max_length=ID_CHARACTERS)]
 Texts = Annotated[list[Text], Field(max_length=MOST)]
+Moment = Annotated[float, Field(ge=0, allow_inf_nan=False)]  # in Unix time
 Count = Annotated[int, Field(ge=1, le=MOST)]
 
 
@@ -46,14 +47,17 @@ class Request(BaseModel):
     under: Text = ""
     since: Text = ""
     until: Text = ""
-    new: bool = False
+    new: bool | Moment = False  # added in the last week, or after this time
+    facet: Texts = []
+    rating: Annotated[int, Field(ge=0, le=5)] = 0
+    mentions: Text = ""  # the client's filter `words`
 
     # Paging
     top: Count = 1
     round: Count = 1
     after: Text = ""
     log: Text = ""
-    offset: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0
+    offset: Moment = 0
     stacked: bool = False
 
     # Changes
@@ -68,9 +72,11 @@ class Request(BaseModel):
 
     def filters(self, photos: Collection) -> Json:
         """As the client's arguments."""
-        given = {name: getattr(self, name) or None for name in ("only", "under", "since", "until")}
-        among = list(photos.arrivals(time.time() - NEW_SECONDS)) if self.new else None
-        return given | {"among": among}
+        names = "only", "under", "since", "until", "rating"
+        given = {name: getattr(self, name) or None for name in names}
+        start = time.time() - NEW_SECONDS if self.new is True else self.new
+        among = list(photos.arrivals(start)) if start else None
+        return given | {"among": among, "facet": self.facet, "words": self.mentions or None}
 
 
 def mark_of(value: object) -> str:

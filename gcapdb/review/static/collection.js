@@ -30,6 +30,7 @@ export async function loadSummary() {
 
 async function loadArrivals() {
   const { log, offset, changes, recent } = await ask("arrivals", noted ?? {});
+  if (!collection.arrived) collection.arrivedAfter = noted?.offset;
   noted = { log, offset };
   collection.new = recent ?? collection.new;
   collection.arrived += changes.length;

@@ -19,7 +19,7 @@ export function h(name, attributes = {}, ...children) {
 /** Replaces the children. Focus that was among them goes to the new one of its data-name, or to what holds them. */
 export function fill(element, ...children) {
   const focused = element.contains(document.activeElement) && document.activeElement;
-  element.replaceChildren(...children.flat(Infinity).filter((child) => child !== false && child != null));
+  element.replaceChildren(...children.flat(Infinity).filter((child) => child !== false && child !== "" && child != null));
   if (!focused) return element;
   const twin = all("[data-name]", element).find(({ dataset }) => dataset.name === focused.dataset.name);
   (twin ?? element.closest("[tabindex]"))?.focus({ preventScroll: true });

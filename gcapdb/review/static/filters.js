@@ -1,32 +1,40 @@
-// The filters by folder, capture date and arrival, which Review, Search and Write keep in their address.
+// The filters by folder, capture date, attributes and arrival, which Review, Search and Write keep in their address.
 
 import { collection, events, report } from "./collection.js";
 import { $, fill, h } from "./dom.js";
 import { go } from "./router.js";
 import { ask, latestOnly } from "./server.js";
-import { count, fileOf, folderOf, number, termKey } from "./text.js";
+import { count, fileOf, folderOf, number, quoted, termKey } from "./text.js";
 
-const NAMES = ["under", "since", "until", "new"];
+const NAMES = ["under", "since", "until", "rating", "facet", "mentions", "new"];
+const LISTED_VALUES = 8; // of each facet
 const DAY_MS = 86_400_000;
 const LISTED_FOLDERS = 200;
 const PERIOD = String.raw`\d{4}(-(0[1-9]|1[0-2])(-(0[1-9]|[12]\d|3[01]))?)?`;
 
 /** Those that are set, as both an address and the server take them. */
-export const filtersOf = (parameters) => Object.fromEntries([...parameters].filter(([name]) => NAMES.includes(name)));
+export const filtersOf = (parameters) => Object.fromEntries(NAMES.filter((name) => parameters.has(name))
+  .map((name) => [name, name === "facet" ? parameters.getAll(name) : parameters.get(name)]));
 
 /** `address(changes)` gives the view's address with some filters changed. `only` is its choice of tagged or untagged. */
 export function filterBar(filters, address, only) {
-  const { under, since, until } = filters;
+  const { under, since, until, rating, facet = [], mentions } = filters;
+  const details = [...facet.map((text) => text.replace(/^.*?=/, "")), mentions && quoted(mentions)].filter(Boolean).join(", ");
   const period = since === until ? since : [since && `from ${since}`, until && `to ${until}`].filter(Boolean).join(" ");
   return h("div.cluster.filters", {},
     menu("Folder", under && fileOf(under), address({ under: null }), (panel) => folderMenu(panel, under ?? "", address, { skipLone: !under })),
     menu("Date", period, address({ since: null, until: null }), (panel) => dateMenu(panel, filters, address)),
+    menu("Rating", rating && stars(rating), address({ rating: null }), (panel) => fill(panel,
+      h("ul", {}, [5, 4, 3, 2, 1].map((rating) => h("li", {}, h("a", { href: address({ rating }) }, stars(rating))))))),
+    menu("Details", details, address({ facet: null, mentions: null }), (panel) => detailsMenu(panel, facet, address)),
     h("a.button.new", {
       href: address({ new: !filters.new }), "aria-current": Boolean(filters.new) && "true",
       title: "The photos that came into the collection in the last seven days",
-    }, "New this week ", h("span.number", {}, newCount())),
+    }, Number(filters.new) ? "Just added" : ["New this week ", h("span.number", {}, newCount())]),
     Boolean(period) && undatedNote({ ...filters, only }));
 }
+
+const stars = (rating) => `${count(Number(rating), "star")}${rating < 5 ? " or more" : ""}`;
 
 function undatedNote(filters) {
   const note = h("span.quiet.undated");
@@ -75,6 +83,31 @@ async function folderMenu(panel, folder, address, { skipLone = false } = {}) {
   narrow("");
   fill(panel, folder && h("button.text", { onclick: browse(folderOf(folder)) }, `‹ ${folder}`), field, list);
   field.focus();
+}
+
+const loadFacets = latestOnly((name) => ask("facets", { name, top: LISTED_VALUES }));
+
+/** One field finds a facet's value, or stands for words in a caption. Folders and stars have menus of their own. */
+function detailsMenu(panel, chosen, address) {
+  const list = h("ul");
+  const entry = ([name, value, files]) => {
+    const others = chosen.filter((text) => text !== `${name}=${value}`);
+    const isOn = others.length < chosen.length;
+    return h("li", {}, h("a", { href: address({ facet: isOn ? others : [...chosen, `${name}=${value}`] }), "aria-current": isOn && "true" },
+      h("span.quiet", {}, name), h("bdi.leaf", {}, value), h("span.quiet", {}, number(files))));
+  };
+  async function narrow() {
+    const mentions = field.value.trim();
+    const answer = await loadFacets(mentions).catch((error) => void report(error));
+    if (!answer) return;
+    fill(list, mentions && h("li", {}, h("a", { href: address({ mentions }) }, h("span.leaf", {}, quoted(mentions)), h("span.quiet", {}, "in captions"))),
+      answer.facets.filter(([name]) => !["shoot", "rating"].includes(name)).map(entry));
+  }
+  const onkeydown = ({ key }) => key === "Enter" && go(address({ mentions: field.value.trim() }));
+  const field = h("input", { placeholder: "A camera, a lens, or words in a caption", "aria-label": "Find a detail", oninput: narrow, onkeydown });
+  fill(panel, field, list);
+  narrow();
+  requestAnimationFrame(() => field.focus());
 }
 
 function dateMenu(panel, { since, until }, address) {

@@ -35,7 +35,7 @@ function showArrivals() {
     notice("arrivals");
   };
   notice("arrivals", `${count(collection.arrived, "new photo")} in the collection.`,
-    h("a", { href: link("review", { show: "all", new: true }), onclick }, "Show"), dismiss("arrivals"));
+    h("a", { href: link("review", { show: "all", new: collection.arrivedAfter }), onclick }, "Show"), dismiss("arrivals"));
 }
 
 events.addEventListener("summary", showCounts);

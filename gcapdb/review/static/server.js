@@ -46,6 +46,7 @@ function lost(message) {
 function plain(message) {
   return message
     .replace(/`(?:since|until|under|words)=['"](.*?)['"]`/g, "“$1”")
+    .replace("`words`", "A search in captions")
     .replace(/`(since|until)`/g, (_, name) => (name === "since" ? "“From”" : "“To”"))
     .replace(/`(\w+)(?:=True|='(.*?)')?`/g, (_, name, value) => `--${name.replaceAll("_", "-")}${value ? ` ${value}` : ""}`);
 }

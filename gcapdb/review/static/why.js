@@ -1,4 +1,4 @@
-// The tagged images, and the regions, that a term came through.
+// The attributes, the tagged images and the regions that a term came through.
 
 import { pass } from "./cursor.js";
 import { accept, confirm, reject, remove } from "./decisions.js";
@@ -8,9 +8,10 @@ import { askPhotos, standing } from "./photos.js";
 import { cover, mark, picture } from "./picture.js";
 import { link } from "./router.js";
 import { latestOnly } from "./server.js";
-import { count, percent, quoted } from "./text.js";
+import { count, fileOf, percent, quoted, sentence } from "./text.js";
 
 const MARKED = 3;
+const SLIGHT = 0.005; // a share that is not worth a line
 const SAME_BOX = 0.7; // the overlap at which one box would hide another
 
 const load = latestOnly((image, term) =>
@@ -64,17 +65,25 @@ function explanation(id, answer) {
 const wholeCover = (match, { stacked }, marks) => cover(stacked.stacks.find(({ ids }) => ids.includes(match))?.ids ?? [match], { marks, match });
 
 function evidenceFor(id, answer) {
-  const { term, evidence, others, besides } = answer;
-  const shares = [...evidence.map(({ share }) => share), ...Object.values(besides)];
-  if (!shares.length) return h("p", {}, `No other photo with ${quoted(term)} is linked to this one.`);
+  const { term, evidence, others, parts } = answer;
+  if (!parts.length) return h("p", {}, `No other photo with ${quoted(term)} is linked to this one.`);
+  const rest = evidence.reduce((left, { share }) => left - share, parts.find(({ kind }) => kind === "image")?.share);
   return [
-    besides.name > 0 && h("p", {}, `${percent(besides.name)} of the evidence is how well the picture matches the name ${quoted(term)}.`),
-    besides.shoot > 0 && h("p", {}, `Other photos of the same shoot have ${quoted(term)}, which is taken for an event.`),
+    h("ul.table.parts", {}, parts.filter(({ share }) => share >= SLIGHT).map((each) => part(each, answer))),
     evidence.length > 0 && h("p.quiet", {},
       `Each pair shows this photo beside one tagged ${quoted(term)}, with that one’s share of the evidence. Boxes of one colour are regions that matched.`),
     h("div.pairs", {}, evidence.map((match) => pair(id, match, answer))),
-    others > 0 && h("p.quiet", {}, `The other ${percent(shares.reduce((left, share) => left - share, 1))} came through ${count(others, "more photo")}.`),
+    others > 0 && h("p.quiet", {}, `Another ${percent(rest)} came through ${count(others, "more look-alike")}.`),
   ];
+}
+
+/** An attribute's share, and its strongest reason. */
+function part({ kind, attribute, share, reason, image, images }, answer) {
+  return h("li", {},
+    h("strong", { vars: { share } }, `${percent(share)} ${{ image: "picture", name: "name" }[kind] ?? attribute}`),
+    h("span", {}, sentence(image ? reason.replace(image, () => fileOf(image)) : reason),
+      images > 1 && h("span.quiet", {}, ` And ${count(images - 1, "more photo")}.`)),
+    image && wholeCover(image, answer));
 }
 
 const area = ([left, top, right, bottom]) => Math.max(right - left, 0) * Math.max(bottom - top, 0);

@@ -228,7 +228,7 @@ function end(show, filters, pages, address) {
   if (!collection.images) return empty("The collection is empty", "Add photos with “gcapdb add”, and they will appear here.");
   if (Object.keys(filters).length) {
     return empty(`No ${show === "all" ? "" : `${show} `}photos pass these filters`,
-      filters.new && "A photo is new for seven days, if it came after this page was first opened on the collection.",
+      filters.new && "A photo is new for seven days after it was added.",
       button("Clear the filters", link("review", { show })));
   }
   if (show === "tagged") return empty("No photo has a tag yet", button("Tag a first handful", "#start"));

@@ -139,7 +139,7 @@ function sectionsFor({ term: terms }, { listed, candidates, ranked }) {
   ].filter(Boolean);
 }
 
-/** One box. Its list offers the text as a term, as words to look for in pictures if the features allow it, and as a file name. */
+/** One box. Its list offers the text as a term, as words to look for in pictures if the features allow it, as a file name, and as words in captions. */
 function searchBar(query, address) {
   const option = (label, changes, completion) => ({ label, completion, choose: () => go(address(changes)) });
   const field = combobox("Search your photos", "/", (typed) => {
@@ -149,8 +149,9 @@ function searchBar(query, address) {
     const others = [
       collection.words !== false && option([h("span.leaf", {}, quoted(text)), h("span.quiet", {}, "in pictures")], { words: text }),
       option([h("span.leaf", {}, quoted(text)), h("span.quiet", {}, "in file names")], { name: text }),
+      option([h("span.leaf", {}, quoted(text)), h("span.quiet", {}, "in captions")], { mentions: text }),
     ].filter(Boolean);
-    if (FILE_NAME.test(text)) others.reverse();
+    if (FILE_NAME.test(text) && collection.words !== false) others.unshift(...others.splice(1, 1));
     return [...terms(({ fit }) => fit > Fit.INSIDE), ...others, ...terms(({ fit }) => fit === Fit.INSIDE)];
   });
   const chip = (name, label, changes) => h("span.chip", {}, label, h("a.icon.reject", { href: address(changes), "aria-label": `Search without ${name}` }));
