@@ -312,6 +312,8 @@ def test_duplicates_by_meaning_with_the_real_text_model(real_siglip2):
         Duplicate("bike", "bicycle", "meaning"),
         Duplicate("Sonnenuntergang", "sunset", "meaning"),
     ]
+    together = Corpus.of(["a", "b"], [["bike", "bicycle"], ["bike"]], [[], []])
+    assert duplicates(together, words.terms) == []
 
 
 def test_without_its_text_model_a_collection_gets_duplicates_by_spelling(caplog):

@@ -51,12 +51,16 @@ def duplicates(corpus: Corpus, embed: Embed | None) -> list[Duplicate]:
         cosines = [x @ y for x, y in views if x is not None and y is not None]
         return max(cosines, default=1) >= SUPPORT
 
+    def meant(a: int, b: int) -> bool:
+        """Whoever gave one photo both 'yacht' and 'boat' meant both."""
+        return bool(np.isin(corpus.images_with(a), corpus.images_with(b)).any())
+
     found = {
         "spelling": _sharing(words, lambda its: ["".join(its)]),
         "hierarchy": (p for p in _sharing(leaves, lambda its: ["".join(its)]) if related(*p)),
         "plural": (p for p in _sharing(leaves, _singulars) if related(*p)),
         "slip": (p for p in _sharing(leaves, _shortenings) if related(*p) and slip(*p)),
-        "meaning": (p for p in _close(meanings) if related(*p)),
+        "meaning": (p for p in _close(meanings) if related(*p) and not meant(*p)),
     }
     numbers = [re.findall(r"\d+", " ".join(last)) for last in leaves]
     unlike = {key: (its.unlike or "").splitlines() for key, its in corpus.vocabulary.items()}

@@ -71,7 +71,8 @@ function evidenceFor(id, answer) {
   return [
     h("ul.table.parts", {}, parts.filter(({ share }) => share >= SLIGHT).map((each) => part(each, answer))),
     evidence.length > 0 && h("p.quiet", {},
-      `Each pair shows this photo beside one tagged ${quoted(term)}, with that one’s share of the evidence. Boxes of one colour are regions that matched.`),
+      `Each pair shows this photo beside one tagged ${quoted(term)}, with that one’s share of the evidence.`,
+      evidence.some(({ pairs }) => distinct(pairs).length) && " Boxes of one colour are regions that matched."),
     h("div.pairs", {}, evidence.map((match) => pair(id, match, answer))),
     others > 0 && h("p.quiet", {}, `Another ${percent(rest)} came through ${count(others, "more look-alike")}.`),
   ];

@@ -104,13 +104,14 @@ export async function terms({ root, parameters, memory }) {
 
   const loadProposals = latestOnly(() => ask("duplicates"));
 
-  /** Proposals keep their places too. One that is no longer made has `lapsed`, and new ones come last. */
+  /** Proposals keep their places too. One that is no longer made has `lapsed`, and new ones come last, the surest first. */
   async function propose() {
     const answer = await loadProposals();
     if (!answer) return;
     const pairOf = ({ term, into }) => JSON.stringify([term, into].map(currentKey).sort());
     const [now, old] = [answer.duplicates, proposals ?? []].map((list) => new Set(list.map(pairOf)));
-    proposals = [...(proposals ?? []), ...answer.duplicates.filter((each) => !old.has(pairOf(each)))]
+    const doubt = ({ reason }) => Object.keys(REASONS).indexOf(reason);
+    proposals = [...(proposals ?? []), ...answer.duplicates.filter((each) => !old.has(pairOf(each))).sort((a, b) => doubt(a) - doubt(b))]
       .map((each) => ({ ...each, lapsed: !now.has(pairOf(each)) }));
     drawProposals();
   }
