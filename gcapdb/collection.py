@@ -155,17 +155,20 @@ class Collection:
                 self._replica, extraction, sources, overrides, options, folder, prune, reread
             )
 
-    def decide(self, decisions: Decisions, *, reviewed: str | Sequence[str] = ()) -> Decided:
+    def decide(
+        self, decisions: Decisions, *, reviewed: str | Sequence[str] = (), step: str = ""
+    ) -> Decided:
         """Stores a verdict for each (image id, term), all or none.
 
         A verdict is "user" (a tag), "accepted", "rejected", or None to forget the pair. Returns
         the earlier verdicts: deciding those takes the change back, as does `undo` of their `step`.
         The images with the `reviewed` ids have all their tags afterwards, and leave the queue.
+        Name the `step` yourself, and a call that is repeated after a lost answer adds no second.
         """
         pairs = decisions if isinstance(decisions, Mapping) else [None]
         if not all(isinstance(pair, tuple) and len(_texts(pair)) == 2 for pair in pairs):
             raise InputError('decisions look like {("a.jpg", "cat"): "accepted"}')
-        return edit.decide(self._replica, decisions, _texts(_several(reviewed)))
+        return edit.decide(self._replica, decisions, _texts(_several(reviewed)), *_texts([step]))
 
     def tag(self, image: Name, *terms: str) -> int:
         """Gives a stored image these terms, which count at once and survive every sync.

@@ -18,7 +18,7 @@ from gcapdb.review.server import running
 from gcapdb.store import open_store
 
 COLOURS = {"red": (200, 40, 30), "green": (40, 160, 60), "blue": (40, 70, 200)}
-PATIENCE = int(os.environ.get("PP", 60_000))  # ms; the first suggestion waits for numba
+PATIENCE = 60_000  # ms; the first suggestion waits for numba
 # An installed Firefox cannot be told to pretend any of these.
 UNCHANGED = dict.fromkeys(["color_scheme", "contrast", "forced_colors", "reduced_motion"], "null")
 

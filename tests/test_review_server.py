@@ -277,7 +277,8 @@ def test_a_change_that_two_servers_get_is_undone_by_one_undo(client, file_photos
     rename = {"action": "rename", "term": "sea", "to": "ocean"}
     removal = {"decisions": [{"image": "b.png", "term": "sea", "verdict": "rejected"}]}
     for route, body in ("decide", DECISION), ("decide", removal), ("edit", rename):
-        client.ask(route, body | {"key": "k"})
+        for _ in range(2):
+            client.ask(route, body | {"key": "k"})
         with running(file_photos, 0) as server:
             step = Client(server.url).ask(route, body | {"key": "k"})[1]
         assert client.ask("undo", step) == (200, {"left": []})

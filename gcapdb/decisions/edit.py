@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from gcapdb.decisions.history import states, with_states
 from gcapdb.decisions.pairs import for_partner, partners, shared_tags
+from gcapdb.decisions.undo import history
 from gcapdb.errors import InputError, require_one_of
 from gcapdb.progress import counted, log
 from gcapdb.queries.duplicates import namesake, one_slip_from
@@ -38,6 +39,7 @@ from gcapdb.vocabulary import (
 
 Decisions = Mapping[tuple[str, str], Verdict | None]  # by image id and term
 
+REPEATABLE = 20  # the latest steps, among which a repeated one is looked for
 VERDICTS = ("user", "accepted", "rejected", "file")
 VERBS: dict[Verdict | None, str] = {
     "user": "tag",
@@ -145,14 +147,14 @@ class Decided(dict[tuple[str, str], Verdict | None]):
     step: str
 
 
-def decide(replica: Replica, decisions: Decisions, reviewed: Sequence[str] = ()) -> Decided:
+def decide(replica: Replica, decisions: Decisions, reviewed: Sequence[str], step: str) -> Decided:
     """Stores the verdicts, all or none, and marks the `reviewed` images."""
     for verdict in decisions.values():
         if verdict is not None:
             require_one_of(verdict, VERDICTS, "verdict")
     earlier = Decided()
     with editing(replica, "decide") as edit:
-        earlier.step = edit.token
+        earlier.step = edit.token = step or edit.token
         images, names = edit.images(decisions, reviewed), edit.names(decisions)
         edit.action = _described(decisions, images, reviewed)
         said = []
@@ -160,6 +162,8 @@ def decide(replica: Replica, decisions: Decisions, reviewed: Sequence[str] = ())
             name = names[term]
             said.append((images[id_], term_key(name), verdict and State(name, verdict, edit.time)))
             earlier[id_, term] = images[id_].verdicts.get(name)
+        if step and earlier == decisions and step in history(replica, REPEATABLE):
+            return earlier
         reviews = dict(_reviews(decisions, images)) if edit.settings.preset != "paper" else {}
         reviews |= dict.fromkeys(reviewed, "reviewed")
         for id_, review in reviews.items():

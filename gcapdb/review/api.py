@@ -123,10 +123,10 @@ class Api:
             }
             for each in shown
         ]
-        parts = dict[tuple[str, str], Json]()  # each attribute's, with its strongest reason
+        parts = dict[str, Json]()  # each attribute's, with its strongest reason
         for each in evidence:
-            first = asdict(each) | {"share": 0, "pairs": (), "images": 0}
-            part = parts.setdefault((each.kind, each.attribute), first)
+            name = each.attribute if each.kind == "attribute" else each.kind
+            part = parts.setdefault(name, asdict(each) | {"share": 0, "pairs": (), "images": 0})
             part["share"] += each.share / score
             part["images"] += bool(each.image)
         (tile,), alike = tiles_of(photos, [image]), []
@@ -139,7 +139,7 @@ class Api:
             "tiles": [tile],
             "evidence": tiles_of(photos, [each.image for each in shown], extras),
             "others": len(images) - len(shown),
-            "besides": {k: x["share"] for (k, _), x in parts.items() if k in ("name", "shoot")},
+            "besides": {kind: parts[kind]["share"] for kind in parts.keys() & {"name", "shoot"}},
             "parts": sorted(parts.values(), key=lambda part: -part["share"]),
             "alike": tiles_of(photos, alike),
             "stacked": stacked(photos, pictured),
@@ -170,20 +170,9 @@ class Api:
         return {"duplicates": list(map(asdict, self.photos.duplicate_terms()))}
 
     def decide(self, asked: Request) -> Json:
-        """The page sends a change again if it got no answer, though a server may have stored it.
-
-        The repeat then leaves the undo log, and the answer has the first one's step.
-        """
+        """The page sends a change again if it got no answer, though a server may have it."""
         decisions = {(each.image, each.term): each.verdict for each in asked.decisions}
-        earlier = self.photos.decide(decisions)
-        if asked.key and earlier == decisions:
-            # Without the verb, which also tells of the earlier verdict.
-            steps = {step: did.partition(" ")[2] for step, did in self.photos.history().items()}
-            what = steps.pop(earlier.step, None)
-            if first := next((step for step in steps if steps[step] == what), None):
-                self.photos.undo(earlier.step)
-                return {"step": first}
-        return {"step": earlier.step}
+        return {"step": self.photos.decide(decisions, step=asked.key).step}
 
     def edit(self, asked: Request) -> Json:
         """Changes the vocabulary. The `step` is None if nothing changed."""

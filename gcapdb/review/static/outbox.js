@@ -103,8 +103,10 @@ async function send(entry) {
 }
 
 async function store(entry) {
-  const { step } = await (entry.route === "decide" ? decide(entry) : ask(entry.route, entry.body));
-  const { what, images, reverts, place, undone, body: { key } } = entry;
+  const { route, body, tries, body: { key } } = entry;
+  // With its key, an edit that changes nothing is taken for a repeat, and gets the first one's step.
+  const { step } = await (route === "decide" ? decide(entry) : ask(route, { ...body, key: tries > 1 ? key : "" }));
+  const { what, images, reverts, place, undone } = entry;
   done = [...done, { what, images, reverts, place, undone, step, body: { key } }].slice(-UNDOABLE);
   entry.undone = true; // from now on, Undo finds it among the `done`
 }
