@@ -2,7 +2,7 @@
 
 python benchmarks/papers.py DATA [--plots FOLDER]
 
-DATA holds corel16k/001 to 010 and corel5k, each with train.csv and test.csv.
+DATA holds corel16k, corel5k and corel5k_regions500, as docs/papers.md describes them.
 """
 
 import argparse
@@ -13,8 +13,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from harness import vectors
+from harness import scratch, vectors
 
+import gcapdb
 from gcapdb.errors import GcapError
 from gcapdb.evaluation import Evaluation, evaluate
 from gcapdb.files import replacing
@@ -31,6 +32,8 @@ SETS = [f"{number:03}" for number in range(1, 11)]
 FIVE_TABLES = (*WEIGHTED_TABLES, "em")
 RESTARTS = (0.1, 0.2, 0.35, 0.5, 0.66, 0.8, 0.9)
 NEIGHBOURS = (1, 2, 3, 5, 10, 20)
+TABLE_2 = "branch", "bridge", "cactus", "car", "f-16", "market"  # the terms of the GCap paper's
+DOCUMENTS = "test_1_document_words"
 
 Results = dict[str, Evaluation]
 
@@ -90,6 +93,30 @@ def ten_sets(folder: Path) -> None:
     )
 
 
+def similar_terms(table: Path) -> None:
+    with scratch() as folder, gcapdb.open(folder / "set.gcap") as stored:
+        stored.add(table, preset="paper")
+        found = {term: stored.similar(term=term, find="terms", top=5).ids for term in TABLE_2}
+    show("Similar terms", ["term", "found"], ([x, ", ".join(ids)] for x, ids in found.items()))
+
+
+def original_vectors(folder: Path) -> None:
+    words, counts = (
+        (folder / "words").read_text().split(),
+        np.loadtxt(folder / "test_1_blob_counts"),
+    )
+    regions = np.split(np.loadtxt(folder / "test_1_blobs"), np.cumsum(counts, dtype=int)[:-1])
+    tags = ([words[n - 1] for n in x if n > 0] for x in np.loadtxt(folder / DOCUMENTS, int))
+    rows = [
+        {"image": str(n), "regions": x, "tags": t} for n, (x, t) in enumerate(zip(regions, tags))
+    ]
+    with scratch() as scratched, gcapdb.open(scratched / "set.gcap") as stored:
+        stored.add(rows, preset="paper")
+        results = stored.evaluate(method=["gcap", *FIVE_TABLES, "prior"], folds=10)
+    found = ([each.method, each.accuracy, interval(each)] for each in results)
+    show("500 images with the original vectors", ["method", "accuracy", "95% interval"], found)
+
+
 def photos(graph: Graph, test: Corpus) -> None:
     graph = with_blobs(graph, FIVE_TABLES, MethodOptions())
     adaptive, found = run(graph, test, ["all"]), len(graph.centres[GMEANS])
@@ -146,6 +173,8 @@ def main(data: Path, plots: Path) -> None:
     train, test = (vectors(data, "paper", split)[0] for split in ("train", "test"))
     start = time.perf_counter()
     ten_sets(data / "corel16k")
+    similar_terms(data / "corel16k/001/train.csv")
+    original_vectors(data / "corel5k_regions500")
     graph = Graph.build(train, PAPER)
     photos(graph, test)
     tokens = Graph.build(load(data / "corel16k/006/train.csv"), PAPER)

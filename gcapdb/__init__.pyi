@@ -27,3 +27,5 @@ from .sources import ReadOptions as ReadOptions
 from .upkeep.publish import Published as Published
 from .vocabulary import Term as Term
 from .write_back import Written as Written
+
+__version__: str

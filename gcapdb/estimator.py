@@ -68,6 +68,11 @@ class GCap:
         self.exact = exact
         self.top = top
 
+    @property
+    def takes_attributes(self) -> bool:
+        """From `evaluate`. The paper's walk is left as the paper has it."""
+        return self.preset != "paper"
+
     def fit(self, X: Any, y: Any) -> Self:
         """Builds the graph. An image with no terms counts as a collection's untagged images do."""
         with _as_value_errors():

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from numbers import Real
 from typing import Any, Literal
@@ -13,6 +13,8 @@ from gcapdb.errors import InputError, require_one_of
 from gcapdb.images import BLOB, FACETS, REGION, SCENE
 
 MOST_LINKS = 1_000
+
+Similarity = Callable[[np.ndarray, np.ndarray], float]  # of two vectors; higher is more alike
 
 
 def _require(holds: bool, what: str) -> None:
@@ -38,7 +40,7 @@ class Modality:
     weight: float = 1.0  # of the edge between an image and each of its regions
     link_weight: float = 1.0
     sharpness: float = 0.0
-    metric: Literal["euclidean", "cosine"] = "euclidean"
+    metric: Literal["euclidean", "cosine"] | Similarity = "euclidean"
     scaling: Literal["none", "zscore", "whiten"] = "zscore"
     dimensions: int = 128  # the most that whitening keeps
     guidance: float = 0.0  # the weight of what the tags teach the metric; for cosine only
@@ -51,7 +53,10 @@ class Modality:
         _require(self.dimensions >= 1, "at least one dimension")
         _require(all(0 < x < math.inf for x in (self.weight, self.link_weight)), "weights above 0")
         _require(self.sharpness >= 0 and self.guidance >= 0, "sharpness and guidance of 0 or more")
-        _require(self.metric in ("euclidean", "cosine"), "the metric 'euclidean' or 'cosine'")
+        if callable(self.metric):  # which expects the vectors as the user has them
+            vars(self).update(scaling="none", guidance=0.0)
+        else:
+            _require(self.metric in ("euclidean", "cosine"), "the metric 'euclidean' or 'cosine'")
         _require(
             self.scaling in ("none", "zscore", "whiten"), "scaling 'none', 'zscore' or 'whiten'"
         )
@@ -117,6 +122,8 @@ class Settings:
         return replace(self, modalities=modalities, other=replace(self.other, k=k))
 
     def to_json(self) -> str:
+        named = not any(callable(each.metric) for each in self.modalities.values())
+        _require(named, "a metric's name, since a collection stores no function. GCap takes one")
         return json.dumps(asdict(self), sort_keys=True)
 
     @classmethod

@@ -217,3 +217,34 @@ def test_one_example_of_each_term_gives_confidences_that_hold(file_photos):
     found = file_photos.suggest(only="untagged")
     right = [term == f"t{int(each.image) % 20}" for each in found for term in each.ids]
     assert len(right) > 80 and np.mean(right) > 0.85
+
+
+class Recorder:
+    takes_attributes, seen = True, []
+
+    def fit(self, X, y):
+        self.classes_ = [term for (term,) in y]
+        Recorder.seen = X
+
+    def decision_function(self, X):
+        return np.ones((len(X), len(self.classes_)))
+
+
+@pytest.mark.parametrize("kind", ["facets", "numbers", "words"])
+def test_evaluate_gives_attributes_to_a_users_own_method(file_photos, kind, caplog):
+    file_photos.add(rows(120, 0, kind))
+    methods = {"walk": "gcap", "own": gcapdb.GCap(), "paper": gcapdb.GCap("paper")}
+    walk, own, paper = file_photos.evaluate(rows(40, 1, kind), method=methods)
+    assert min(walk.accuracy, own.accuracy) >= 0.9 > 0.6 > paper.accuracy
+    assert "which paper gets only" in caplog.text and "which own" not in caplog.text
+
+
+def test_a_users_own_method_gets_rows_as_they_were_added(file_photos):
+    row = {"facets": {"site": ["a", "b"]}, "words": {"note": "at dawn"}}
+    row |= {"numbers": {"depth": 2.5, "position": [-33.9, 151.2]}, "taken": "2024-05-01T09:30:00"}
+    file_photos.add([{"image": t, "tags": [t], "regions": [[1.0]]} | row for t in TERMS])
+    file_photos.evaluate(method=Recorder(), folds=2)
+    seen = Recorder.seen[0]
+    assert seen["numbers"] == {"depth": 2.5, "position": pytest.approx([-33.9, 151.2])}
+    assert (seen["words"], seen["taken"]) == (row["words"], row["taken"])
+    assert seen["facets"] == row["facets"] | {"shoot": ["."]}

@@ -124,3 +124,13 @@ def test_clustering_needs_tagged_vectors_and_a_positive_count():
     with pytest.raises(InputError, match="1 or more"):
         blobs.clustering_name(0)
     assert [blobs.clustering_name(count) for count in (None, 500)] == ["gmeans", "kmeans500"]
+
+
+def test_tables_say_when_all_regions_fall_into_one_blob(file_photos, caplog):
+    regions = np.random.default_rng(0).normal(size=(60, 2, 3))
+    rows = [{"image": str(n), "tags": ["ab"[n % 2]], "regions": x} for n, x in enumerate(regions)]
+    file_photos.add(rows, preset="paper")
+    file_photos.evaluate(method="corr", blobs=4)
+    assert "one blob" not in caplog.text
+    file_photos.evaluate(method="corr")
+    assert "one blob" in caplog.text

@@ -207,3 +207,25 @@ with gcapdb.open({file_db!r}) as photos:
 
 def test_the_docstring_runs():
     assert tuple(doctest.testmod(estimator)) == (0, 3)
+
+
+def test_a_modality_links_by_the_users_own_similarity(file_photos):
+    """Each vector is only a row number, by which the similarity looks up the real one."""
+    real = np.vstack(arrays(ROWS + QUERIES))
+    ends = np.cumsum([len(each) for each in arrays(ROWS + QUERIES)])[:-1]
+    numbers = np.split(np.arange(len(real))[:, None], ends)
+
+    def similarity(a, b):
+        return 2 - np.linalg.norm(real[int(a[0])] - real[int(b[0])])
+
+    def scores(X, **modality):
+        model = GCap("paper", exact=True, modalities={"region": modality})
+        return model.fit(X[: len(ROWS)], tags(ROWS)).decision_function(X[len(ROWS) :])
+
+    true = scores(arrays(ROWS + QUERIES), scaling="none")
+    assert scores(numbers, metric=similarity) == pytest.approx(true) != scores(numbers)
+    with pytest.raises(gcapdb.InputError, match="NaN"):
+        scores(numbers, metric=lambda a, b: np.nan)
+    with pytest.raises(gcapdb.InputError, match="stores no function"):
+        file_photos.add(ROWS, modalities={"region": {"metric": similarity}})
+    assert file_photos.add(ROWS).added == len(ROWS)

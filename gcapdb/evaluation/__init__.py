@@ -101,6 +101,7 @@ def _compare(
 ) -> list[Evaluation]:
     asked = named_methods(methods)
     found: dict[str, list[Prediction]] = {name: [] for name in (*asked, FLOOR)}
+    blind = set[str]()
     for graph, queries, training in rounds:
         graph = with_blobs(graph, built_in({n: asked.get(n, FLOOR) for n in found}), options)
         for name in list(found):
@@ -110,12 +111,16 @@ def _compare(
                 else:
                     assert training
                     method = Own(name, choice, training(), graph.corpus.keys)
+                    if graph.weights.speak and not method.takes_attributes:
+                        blind.add(name)
                 found[name] += predict(method, graph, queries)
             except Unsuited as reason:
                 del found[name]
                 if not graph.corpus.terms or not found.keys() & asked:
                     raise
                 log.warning(f"Left out: {reason}")
+    for name in sorted(blind):
+        log.warning(f"gcap also uses attributes, which {name} gets only with `takes_attributes`.")
     floor = measure(FLOOR, found[FLOOR])
     return [
         floor if name == FLOOR else measure(name, found[name], floor)

@@ -375,7 +375,7 @@ class Partly:
             return sparse.csr_array(shape, dtype=np.float32)
         own = queries.layers[modality]
         ours = nearest(own.values[:], layer.values[rows], min(VOTERS + 1, len(rows)))
-        core = self.tagged.spaces[modality].index.nearest(own.values[:], VOTERS)
+        core = self.tagged.spaces[modality].nearest(own.values[:], VOTERS)
         ends = layer.owner[np.hstack([rows[ours.near], core.near])]
         squares = np.square(np.hstack([ours.distance, core.distance])).clip(max=1e9)
         squares[corpus.details.hashes[ends] == queries.details.hashes[own.owner, None]] = 1e9

@@ -117,6 +117,18 @@ class Details:
             numbers[name] = np.concatenate(both)[order]
         return Details(*columns, given, given, words, numbers)
 
+    def row(self, image: int) -> dict[str, Any]:
+        """As a source would give them. Words come in alphabetical order, each once."""
+        row: dict[str, Any] = {"facets": {}, "words": {}, "numbers": {}}
+        for key, labels in ("facets", self.facets), ("words", self.words):
+            for name, value in (labels.values[n] for n in labels.members[[image]].indices):
+                row[key].setdefault(name, []).append(value)
+        row["words"] = {name: " ".join(words) for name, words in row["words"].items()}
+        for name, points in self.numbers.items():
+            if not np.isnan(point := points[image]).any():
+                row["numbers"][name] = _on_earth(*point) if name == POSITION else point.item()
+        return row | {"taken": self.taken[image].decode() or None}
+
     def is_like(self, other: "Details") -> bool:
         return all(map(np.array_equal, self.columns, other.columns))
 
@@ -175,6 +187,10 @@ def _in_space(latitude: float, longitude: float) -> list[float]:
     north, east = np.radians([latitude, longitude])
     ring = EARTH * np.cos(north)
     return [ring * np.cos(east), ring * np.sin(east), EARTH * np.sin(north)]
+
+
+def _on_earth(x: float, y: float, z: float) -> list[float]:
+    return np.degrees(np.arctan2([z, y], [np.hypot(x, y), x])).tolist()
 
 
 def _are_shoots(facets: Labels) -> np.ndarray:

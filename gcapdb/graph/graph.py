@@ -59,12 +59,13 @@ class Graph:
         """The graph of a changed corpus. Links and the matrix follow when they are asked for."""
         spaces, moves = {}, moves or {}
         for name, layer in corpus.vector_layers.items():
-            core = corpus.core_rows[name]
-            if name in self.spaces:
+            core, modality = corpus.core_rows[name], self.settings.modality(name)
+            own = modality.metric if callable(modality.metric) else None
+            if name in self.spaces and not own:
                 spaces[name] = self.spaces[name].updated(layer.values, core, moves.get(name))
             else:
-                k = self.settings.modality(name).k
-                spaces[name] = Space(layer.values, core, k, self.fit[name].cells)
+                cells = self.fit[name].cells
+                spaces[name] = Space(layer.values, core, modality.k, cells, similarity=own)
         return replace(self, corpus=corpus, spaces=spaces, cache=no_cache)
 
     @cached_property
@@ -132,7 +133,7 @@ class Graph:
     def neighbours(self, queries: Corpus) -> dict[str, Links]:
         """The links of scaled queries."""
         return {
-            name: space.index.nearest(queries.layers[name].values[:], self._k(name))
+            name: space.nearest(queries.layers[name].values[:], self._k(name))
             for name, space in self.spaces.items()
             if name in queries.layers
         }

@@ -5,9 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
+from gcapdb.errors import InputError
 from gcapdb.graph.index import NOBODY, Cells, Index, Links, Shard
 from gcapdb.graph.vectors import Vectors
 from gcapdb.progress import slices
+from gcapdb.settings import Similarity
 
 BATCH_NUMBERS = 2**23  # in the vectors that are searched for at once
 GONE = NOBODY - 1  # the end of a link whose region was removed or has left the core
@@ -58,10 +60,23 @@ class Space:
     known_core: Linked | None = None
     known_all: Linked | None = None
     stored: Linked | None = None  # what the store holds, if that is known
+    similarity: Similarity | None = None  # the user's own; such a space is never `updated`
 
     @cached_property
     def index(self) -> Index:
         return Index.build(self.vectors, self.core, self.cells, self.known_shard)
+
+    def nearest(self, queries: Vectors, k: int, itself: np.ndarray | None = None) -> Links:
+        if not self.similarity:
+            return self.index.nearest(queries, k, itself)
+        from scipy.spatial.distance import cdist
+
+        if np.isnan(alike := cdist(queries[:], self.vectors[self.core], self.similarity)).any():
+            raise InputError("a modality's similarity gave NaN, which cannot be ranked")
+        distance = np.where(alike > 0, 1 / (1 + abs(alike)), 1 - alike).clip(max=1e15)
+        every = Links(np.tile(self.core, (len(alike), 1)), distance)
+        links = Links.none(len(alike), k + (itself is not None)).merged(every)
+        return links if itself is None else links.without(itself)
 
     @cached_property
     def core_links(self) -> Linked:
@@ -77,12 +92,12 @@ class Space:
         known = self._found("all_links") or self.known_all
         if known and self._is_current(known):
             return known.links.take(rows)
-        return self.index.nearest(self.vectors[rows], self.k, rows)
+        return self.nearest(self.vectors[rows], self.k, rows)
 
     def foreign_links(self, rows: np.ndarray, owner: np.ndarray, k: int) -> Links:
         """For each of `rows`, the k nearest core regions of other images."""
         most = np.unique(owner[rows], return_counts=True)[1].max()
-        found = self.index.nearest(self.vectors[rows], k + int(most))
+        found = self.nearest(self.vectors[rows], k + int(most))
         own = owner[found.near] == owner[rows, None]
         found.near[own], found.distance[own] = NOBODY, np.inf
         return Links.best_of(found.near, found.distance, k)
@@ -129,7 +144,7 @@ class Space:
         links = Links.none(len(rows), self.k)
         unknown = self._carry_over(known, rows, links) if known else np.arange(len(rows))
         for batch in self._batches(unknown):
-            links.put(batch, self.index.nearest(self.vectors[rows[batch]], self.k, rows[batch]))
+            links.put(batch, self.nearest(self.vectors[rows[batch]], self.k, rows[batch]))
         return Linked(rows, links, self.core)
 
     def _carry_over(self, known: Linked, rows: np.ndarray, links: Links) -> np.ndarray:

@@ -190,6 +190,7 @@ class Own:
         self._name, self._terms = name, len(keys)
         self._empty = {modality: x.values[:0] for modality, x in training.layers.items()}
         self._method: Any = copy.deepcopy(method)
+        self.takes_attributes = getattr(method, "takes_attributes", False)
         tags = [training.tags_of(image) for image in range(len(training))]
         try:
             self._method.fit(self._regions(training), tags)
@@ -219,7 +220,7 @@ class Own:
         scores[:, self._columns] = found
         return scores
 
-    def _regions(self, corpus: Corpus) -> list[np.ndarray | Mapping[str, np.ndarray]]:
+    def _regions(self, corpus: Corpus) -> list[Any]:
         """For each image an array, or if there are other modalities, one for each of them."""
         images: list[dict[str, np.ndarray]] = [{} for _ in range(len(corpus))]
         for modality, empty in self._empty.items():
@@ -228,7 +229,10 @@ class Own:
             starts = np.searchsorted(layer.owner if layer else [], np.arange(1, len(corpus)))
             for image, part in zip(images, np.split(values, starts)):
                 image[modality] = part
-        return [image[REGION] if image.keys() == {REGION} else image for image in images]
+        regions = [image[REGION] if image.keys() == {REGION} else image for image in images]
+        if not self.takes_attributes:
+            return regions
+        return [{"regions": its} | corpus.details.row(n) for n, its in enumerate(regions)]
 
     def _positions(self, classes: Any, keys: list[str]) -> list[int]:
         if classes is None:

@@ -14,6 +14,7 @@ from gcapdb.graph.blobs import assign, clustering_name, find_centres
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
 from gcapdb.images import BLOB
+from gcapdb.progress import log
 
 UNWEIGHTED = "-unweighted"
 WEIGHTED_TABLES = ("corr", "cos", "svdcorr", "svdcos")
@@ -33,6 +34,8 @@ class Translation:
             core = core.select(np.flatnonzero(core.core))
         self._modality, self._blobs = _blobs(name, graph, count)
         terms, blobs = core.learned_tags.astype(np.float64), self._counts(core)
+        if blobs.shape[1] == 1:
+            log.warning(f"{name} tells no images apart: all regions are in one blob. Set `blobs`.")
         if name.startswith("svd"):
             _check_size(name, len(core), len(core.terms), blobs.shape[1])
         if name in WEIGHTED_TABLES:
