@@ -335,7 +335,7 @@ def test_a_scope_survives_the_commands(file_photos):
 
 
 def test_tag_warns_of_a_new_term_that_is_one_slip_from_an_old_one(file_photos, file_db):
-    file_photos.add(row("a", "Animals|Tiger", "Trip 2019"), row("b"))
+    file_photos.add(row("a", "Animals|Tiger", "Trip 2019"), row("b"), row("z"))
     assert "one slip away from 'Animals|Tiger'" in run("tag", "b", "tigre", "--db", file_db).stderr
     assert "slip" not in run("tag", "a", "tigre", "Trip 2018", "lion", "--db", file_db).stderr
     found = json.loads(run("terms", "duplicates", "--db", file_db, "--format", "jsonl").stdout)

@@ -323,6 +323,7 @@ def test_whatever_else_a_sidecar_holds_survives(image):
         "Subject": ["Ada"],
         "HierarchicalSubject": ["darktable|changed", "People|Ada"],
         "TagsList": ["People/Ada"],
+        "SidecarForExtension": ["JPG"],
     }
     kept = [etree.tostring(node) for node in etree.parse(sidecar).getroot()[0][0][:4]]
     assert kept == [etree.tostring(node) for node in tree.getroot()[0][0][:4]]
