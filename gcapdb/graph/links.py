@@ -1,6 +1,6 @@
 """The NEAR links of one modality. They are found when asked for, from those known earlier."""
 
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -60,6 +60,7 @@ class Space:
     known_core: Linked | None = None
     known_all: Linked | None = None
     stored: Linked | None = None  # what the store holds, if that is known
+    _: KW_ONLY
     similarity: Similarity | None = None  # the user's own; such a space is never `updated`
 
     @cached_property
