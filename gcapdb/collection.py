@@ -1,14 +1,15 @@
 """The client. It composes the other parts, and holds no algorithm."""
 
+import inspect
 import os
-from collections.abc import Container, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import islice
 from numbers import Integral, Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, cast, get_args
+from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, cast, get_args
 
 import numpy as np
 
@@ -74,6 +75,38 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 Ids = Iterable[str | Mapping[str, Any]] | Ranking
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+class Narrowing(TypedDict, total=False):
+    """The keywords that choose among the stored images. `Filter` says what they mean."""
+
+    only: Only
+    under: Folder
+    since: When
+    until: When
+    rating: float | None
+    words: str | None
+    among: Ids | None
+
+
+class Filters(Narrowing, total=False):
+    facet: Facets  # for `similar`, a facet is something to start from
+
+
+def _filter(*, among: Ids | None = None, facet: Facets = (), **others: Any) -> Filter:
+    return Filter(among=_ids(among), facets=_facets(facet), **others)
+
+
+def _with_filters(method: _Method) -> _Method:
+    """Shows them by name in the method's signature, for `help` and for notebooks."""
+    old = inspect.signature(method)
+    *own, rest = old.parameters.values()
+    for name in get_args(rest.annotation)[0].__annotations__:
+        default = () if name == "facet" else None
+        own.append(inspect.Parameter(name, rest.KEYWORD_ONLY, default=default))
+    vars(method)["__signature__"] = old.replace(parameters=own)
+    return method
 
 
 class Collection:
@@ -417,6 +450,7 @@ class Collection:
             caption.report(self._replica, Path(report), found, files)
         return found
 
+    @_with_filters
     def similar(
         self,
         *,
@@ -428,15 +462,9 @@ class Collection:
         weights: Mapping[str, float] | None = None,
         find: Find = "images",
         top: int = 10,
-        only: Only = None,
-        under: Folder = None,
-        since: When = None,
-        until: When = None,
-        rating: float | None = None,
-        words: str | None = None,
-        among: Ids | None = None,
         modality: str | None = None,
         exact: bool = False,
+        **filters: Unpack[Narrowing],
     ) -> Ranking:
         """The images, terms, regions or facets' values that go with all that is named.
 
@@ -447,8 +475,7 @@ class Collection:
         require_one_of(find, get_args(Find), "value of `find`")
         terms, texts, images, regions = map(_several, (term, text, image, region))
         query = Query(terms, texts, images, regions, _facets(facet), dict(weights or {}))
-        filter_ = Filter(only, under, since, until, _ids(among), (), rating, words)
-        return similar(self._inputs, query, find, _count(top), filter_, modality, exact)
+        return similar(self._inputs, query, find, _count(top), _filter(**filters), modality, exact)
 
     def groups(self, *, seed: int = 0) -> list[list[str]]:
         """A few varied groups of untagged look-alikes: a place to start tagging."""
@@ -463,21 +490,15 @@ class Collection:
         """The tagged images and region pairs that the term's score for this image came through."""
         return explain(self._inputs, image, term)
 
+    @_with_filters
     def suggest(
         self,
         *images: Name,
         min_confidence: float = 0.5,
         top: int = 10,
-        only: Only = None,
         guess: bool = False,
         reasons: bool = False,
-        under: Folder = None,
-        since: When = None,
-        until: When = None,
-        facet: Facets = (),
-        rating: float | None = None,
-        words: str | None = None,
-        among: Ids | None = None,
+        **filters: Unpack[Filters],
     ) -> list[Ranking]:
         """New terms for these stored images or folders, or for all, scored by probability.
 
@@ -487,55 +508,30 @@ class Collection:
         """
         floor, top = _confidence(min_confidence), _count(top)
         ids, graph = named_ids(self._replica, images), self._replica.tagged_graph()
-        filter_ = Filter(only, under, since, until, _ids(among), _facets(facet), rating, words)
-        chosen = filter_.mask(graph.corpus, graph.settings.root, ids or None)
+        chosen = _filter(**filters).mask(graph.corpus, graph.settings.root, ids or None)
         chosen = graph.corpus.one_per_pair(chosen)
         found = self._suggester.suggest(graph, np.flatnonzero(chosen), top, floor, guess)
         return [each for each in found if each or reasons]
 
+    @_with_filters
     def candidates(
-        self,
-        term: str,
-        *,
-        min_confidence: float = 0.5,
-        top: int = 10,
-        only: Only = None,
-        under: Folder = None,
-        since: When = None,
-        until: When = None,
-        facet: Facets = (),
-        rating: float | None = None,
-        words: str | None = None,
-        among: Ids | None = None,
+        self, term: str, *, min_confidence: float = 0.5, top: int = 10, **filters: Unpack[Filters]
     ) -> Ranking:
         """The stored images that most probably lack this term, scored by probability."""
         graph, floor = self._replica.tagged_graph(), _confidence(min_confidence)
         number = graph.corpus.find_term(term)
-        filter_ = Filter(only, under, since, until, _ids(among), _facets(facet), rating, words)
-        wanted = filter_.mask(graph.corpus, graph.settings.root)
+        wanted = _filter(**filters).mask(graph.corpus, graph.settings.root)
         found = self._suggester.candidates(graph, number, wanted, _count(top), floor)
         return with_places(self._replica, found)
 
-    def queue(
-        self,
-        *,
-        top: int = 10,
-        after: Ids = (),
-        under: Folder = None,
-        since: When = None,
-        until: When = None,
-        facet: Facets = (),
-        rating: float | None = None,
-        words: str | None = None,
-        among: Ids | None = None,
-    ) -> list[str]:
+    @_with_filters
+    def queue(self, *, top: int = 10, after: Ids = (), **filters: Unpack[Filters]) -> list[str]:
         """The ids of the images to review next, which teach the most. It needs no tags.
 
         For a further page, give the ids that it comes `after`.
         """
         graph, shown = self._replica.graph(), _ids(after) or []
-        filter_ = Filter(None, under, since, until, _ids(among), _facets(facet), rating, words)
-        wanted = filter_.mask(graph.corpus, graph.settings.root)
+        wanted = _filter(**filters).mask(graph.corpus, graph.settings.root)
         return queue(self._suggester, graph, wanted, shown, _count(top))
 
     def audit(self, *, top: int = 20, sample: int | None = None) -> list[Doubt]:
@@ -556,25 +552,19 @@ class Collection:
 
     # Reading it
 
+    @_with_filters
     def find(
         self,
         *,
         term: str | Sequence[str] = (),
         without: str | Sequence[str] = (),
         name: str | None = None,
-        only: Only = None,
-        under: Folder = None,
-        since: When = None,
-        until: When = None,
-        facet: Facets = (),
-        rating: float | None = None,
-        words: str | None = None,
-        among: Ids | None = None,
         pairs: bool = True,
         unreviewed: bool = False,
         after: str | None = None,
         offset: int = 0,
         limit: int | None = None,
+        **filters: Unpack[Filters],
     ) -> list[str]:
         """The ids of the stored images that have every `term` and none of `without`, in order.
 
@@ -585,32 +575,24 @@ class Collection:
         """
         _texts([] if after is None else [after])
         offset, limit = _count(offset, "offset", 0), limit and _count(limit, "limit", 0)
-        filter_ = Filter(only, under, since, until, _ids(among), _facets(facet), rating, words)
-        ids, found = self._found(term, without, name, filter_, pairs, unreviewed)
+        ids, found = self._found(term, without, name, _filter(**filters), pairs, unreviewed)
         return page(ids, found, after, offset, limit)
 
+    @_with_filters
     def count(
         self,
         *,
         term: str | Sequence[str] = (),
         without: str | Sequence[str] = (),
         name: str | None = None,
-        only: Only = None,
-        under: Folder = None,
-        since: When = None,
-        until: When = None,
-        facet: Facets = (),
-        rating: float | None = None,
-        words: str | None = None,
-        among: Ids | None = None,
         pairs: bool = True,
         unreviewed: bool = False,
         after: str | None = None,
+        **filters: Unpack[Filters],
     ) -> int:
         """How many images `find` would give."""
         _texts([] if after is None else [after])
-        filter_ = Filter(only, under, since, until, _ids(among), _facets(facet), rating, words)
-        ids, found = self._found(term, without, name, filter_, pairs, unreviewed)
+        ids, found = self._found(term, without, name, _filter(**filters), pairs, unreviewed)
         return int(np.count_nonzero(found[first_after(ids, after) :]))
 
     def folders(self, under: str = "") -> dict[str, int]:
@@ -727,26 +709,15 @@ class Collection:
 
     # Taking it elsewhere
 
+    @_with_filters
     def export(
-        self,
-        *,
-        under: Folder = None,
-        since: When = None,
-        until: When = None,
-        facet: Facets = (),
-        rating: float | None = None,
-        words: str | None = None,
-        attributes: bool = False,
+        self, *, attributes: bool = False, **filters: Unpack[Filters]
     ) -> list[dict[str, Any]]:
         """For each image, by id: `image`, `tags`, `width`, `height`, `rejected` and `unreviewed`.
 
         With `attributes` also `taken`, `facets`, `words` and `numbers`, which has the position.
         """
-        ids = selected_ids(
-            self._replica,
-            (),
-            Filter(None, under, since, until, None, _facets(facet), rating, words),
-        )
+        ids = selected_ids(self._replica, (), _filter(**filters))
         images = self._replica.consistently(lambda _: list(self._store.images(ids)))
         return [
             {
@@ -761,6 +732,7 @@ class Collection:
             for i in sorted(images, key=lambda image: image.id)
         ]
 
+    @_with_filters
     def write_xmp(
         self,
         *images: Name,
@@ -769,12 +741,7 @@ class Collection:
         manager: str | None = None,
         embed: bool = False,
         withdraw: bool = False,
-        under: Folder = None,
-        since: When = None,
-        until: When = None,
-        facet: Facets = (),
-        rating: float | None = None,
-        words: str | None = None,
+        **filters: Unpack[Filters],
     ) -> "Written":
         """Writes tags to XMP sidecars, as `manager` reads them. The manager is remembered.
 
@@ -787,11 +754,7 @@ class Collection:
 
         if manager is not None:
             require_one_of(manager, MANAGERS, "manager")
-        ids = selected_ids(
-            self._replica,
-            images,
-            Filter(None, under, since, until, None, _facets(facet), rating, words),
-        )
+        ids = selected_ids(self._replica, images, _filter(**filters))
         guesses = []
         if min_confidence is not None and ids != []:
             guesses = self.suggest(*ids or (), min_confidence=min_confidence)

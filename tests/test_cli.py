@@ -172,3 +172,11 @@ def test_help_imports_nothing_heavy():
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert " click\n" in imports
     assert not [name for name in ("numpy", "PIL", "neo4j", "flask") if f" {name}\n" in imports]
+
+
+def test_help_starts_with_a_photographers_commands_and_lists_each_once(run):
+    listed = re.findall(r"^  ([a-z][\w-]+)  +(.*)", run("--help").stdout, re.M)
+    names = [name for name, _ in listed]
+    assert sorted(names) == sorted(main.commands)
+    assert names.index("review") < names.index("write-xmp") < names.index("neo4j")
+    assert len({text for _, text in listed if not text.endswith("...")}) == len(names)

@@ -13,11 +13,22 @@ from gcapdb.cli.output import FLAGS, configure_streams, escaped, say, with_flags
 from gcapdb.errors import GcapError
 
 ADDRESS_SPACE = 2 * 10**9  # bytes. The libraries alone take half of that on two cores
+TASKS: dict[str, list[click.Command]] = {
+    "Tag your photos": [admin.demo, edit.add, admin.review, query.suggest, admin.write_xmp],
+    "Decide on tags": [query.queue, edit.tag, edit.untag, edit.reject, edit.undo, terms.terms],
+    "Check the tags": [query.explain, query.audit, query.report, edit.withdraw],
+    "Search and list": [query.find, query.similar, admin.export, admin.info],
+    "Look after a collection": [edit.remove, admin.copy, admin.check, admin.rebuild],
+    "Work with the graph": [query.cypher, admin.publish, admin.neo4j],
+    "Try and measure methods": [query.caption, query.evaluate],
+}
 
 
 class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for task, commands in TASKS.items():
+            with formatter.section(task):
+                formatter.write_dl([(f"{x.name:9}", x.get_short_help_str(66)) for x in commands])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -42,7 +53,7 @@ class _Warnings(logging.Handler):
 
 @click.group(
     cls=_Commands,
-    commands=[*edit.COMMANDS, terms.terms, *query.COMMANDS, *admin.COMMANDS],
+    commands=[command for commands in TASKS.values() for command in commands],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="gcapdb")

@@ -6,23 +6,19 @@ import shlex
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import gcapdb
 from gcapdb.cli import options
+from gcapdb.cli.options import Texts
 from gcapdb.cli.output import Skips, emit, say
 from gcapdb.progress import counted
 
-if TYPE_CHECKING:
-    from gcapdb import Collection
 
-
-@click.command()
-@options.collection
-@options.format_
-def info(photos: Collection, format_: str) -> None:
+@options.command
+def info(photos: gcapdb.Collection, format_: str) -> None:
     """Show the counts and settings."""
     facts = photos.info()
     if not facts["images"]:
@@ -33,16 +29,13 @@ def info(photos: Collection, format_: str) -> None:
         emit([facts], format_)
 
 
-@click.command()
-@options.collection
-@options.format_
+@options.command
 @click.option(
     "--graphml", type=options.new_file, help="Write the whole graph to this file instead."
 )
-@options.filters
-@options.facet
+@options.all_filters
 @click.option("--attributes", is_flag=True, help="Add times, cameras, captions and positions.")
-def export(photos: Collection, format_: str, graphml: Path | None, **filters: Any) -> None:
+def export(photos: gcapdb.Collection, format_: str, graphml: Path | None, **filters: Any) -> None:
     """List every image with its tags."""
     if graphml and any(filters.values()):
         raise click.UsageError("--graphml writes the whole graph, so it takes no filter.")
@@ -55,15 +48,9 @@ def export(photos: Collection, format_: str, graphml: Path | None, **filters: An
         emit(rows, format_, ["image", "tags", "width", "height", *more])
 
 
-@click.command("write-xmp")
+@options.command
 @click.argument("images", nargs=-1, metavar="[IMAGE|FOLDER]...")
-@options.collection
-@options.format_
-@click.option(
-    "--min-confidence",
-    type=options.confidence,
-    help="Also write suggestions with this confidence or more, marked as unreviewed.",
-)
+@options.min_confidence(None, "Also write suggestions this confident, marked as unreviewed.")
 @click.option(
     "--withdraw", is_flag=True, help="Take out the suggestions that were written earlier."
 )
@@ -77,27 +64,26 @@ def export(photos: Collection, format_: str, graphml: Path | None, **filters: An
     "--embed", is_flag=True, help="Change JPEG, TIFF and DNG files themselves, through exiftool."
 )
 @click.option("--dry-run", is_flag=True, help="Only list the files that would change.")
-@options.filters
-@options.facet
-def write_xmp(photos: Collection, images: tuple[str, ...], format_: str, **rest: Any) -> None:
+@options.all_filters
+def write_xmp(
+    photos: gcapdb.Collection, images: Texts, format_: str, skipped: Skips, **rest: Any
+) -> None:
     """Write tags to XMP sidecars. Image files change only with --embed."""
     done = photos.write_xmp(*images, **rest)
     changed = {"sidecar": done.sidecars} | ({"embedded": done.embedded} if rest["embed"] else {})
-    with Skips() as skipped:
-        for problem in done.problems:
-            skipped(problem)
-        rows = (
-            {"image": id_}
-            | {kind: str(its[id_]) if id_ in its else None for kind, its in changed.items()}
-            for id_ in sorted({*done.sidecars, *done.embedded})
-        )
-        emit(rows, format_, ["image", *changed])
-        files = f" and {counted(len(done.embedded), 'image file')}" if rest["embed"] else ""
-        verb = "would change" if rest["dry_run"] else "changed"
-        say(f"{counted(len(done.sidecars), 'sidecar')}{files} {verb}.")
-        if done.unseen:
-            name, cause = _UNSEEN[done.manager]
-            say(f"{name} won't see the tags of {counted(len(done.unseen))}: {cause}")
+    skipped(*done.problems)
+    rows = (
+        {"image": id_}
+        | {kind: str(its[id_]) if id_ in its else None for kind, its in changed.items()}
+        for id_ in sorted({*done.sidecars, *done.embedded})
+    )
+    emit(rows, format_, ["image", *changed])
+    files = f" and {counted(len(done.embedded), 'image file')}" if rest["embed"] else ""
+    verb = "would change" if rest["dry_run"] else "changed"
+    say(f"{counted(len(done.sidecars), 'sidecar')}{files} {verb}.")
+    if done.unseen:
+        name, cause = _UNSEEN[done.manager]
+        say(f"{name} won't see the tags of {counted(len(done.unseen))}: {cause}")
 
 
 _UNSEEN = {
@@ -109,7 +95,7 @@ _UNSEEN = {
 }
 
 
-@click.command()
+@options.command
 @click.argument("source", metavar="FROM")
 @click.argument("target", metavar="TO")
 def copy(source: str, target: str) -> None:
@@ -118,8 +104,7 @@ def copy(source: str, target: str) -> None:
         photos.copy(target)
 
 
-@click.command()
-@options.collection
+@options.command
 @options.features
 @options.k
 @options.restart
@@ -138,7 +123,7 @@ def copy(source: str, target: str) -> None:
 )
 @click.option("--skip-missing", is_flag=True, help="Go on without images whose files are offline.")
 @options.scheduler
-def rebuild(photos: Collection, **settings: Any) -> None:
+def rebuild(photos: gcapdb.Collection, **settings: Any) -> None:
     """Fit the scaling and find the links again.
 
     With --features, first move the collection to those features and to today's default settings.
@@ -149,18 +134,11 @@ def rebuild(photos: Collection, **settings: Any) -> None:
     say(f"Rebuilt {counted(facts['images'])}, with {counted(facts['links'], 'link')}.")
 
 
-@click.command()
-@options.collection
-@options.format_
+@options.command
 @click.option("--vectors", is_flag=True, help="Also give images an indexed embedding, in Neo4j.")
-@click.option(
-    "--min-confidence",
-    type=options.confidence,
-    default=0.5,
-    help="The lowest confidence of a suggestion.",
-)
+@options.min_confidence(0.5, "The lowest confidence of a suggestion.")
 @options.top(10)
-def publish(photos: Collection, format_: str, **rest: Any) -> None:
+def publish(photos: gcapdb.Collection, format_: str, **rest: Any) -> None:
     """Write answers into the graph, where Cypher can read them.
 
     They are the suggestions, similar images, related terms, and the weights of the walk.
@@ -168,11 +146,9 @@ def publish(photos: Collection, format_: str, **rest: Any) -> None:
     emit([asdict(photos.publish(**rest))], format_)
 
 
-@click.command()
-@options.collection
-@options.format_
+@options.command
 @click.option("--repair", is_flag=True, help="Repair what can be computed from the rest.")
-def check(photos: Collection, format_: str, repair: bool) -> None:
+def check(photos: gcapdb.Collection, format_: str, repair: bool) -> None:
     """Check the collection for damage."""
     faults = photos.check(repair=repair)
     emit(({"fault": fault} for fault in faults), format_, ["fault"])
@@ -189,22 +165,20 @@ def check(photos: Collection, format_: str, repair: bool) -> None:
 port = click.IntRange(0, 65_535)
 
 
-@click.command()
-@options.collection
+@options.command
 @click.option(
     "--port", type=port, default=8750, help="The port on 127.0.0.1; 0 takes any free one."
 )
 @click.option("--browser/--no-browser", default=True, help="Open the page.")
-def review(photos: Collection, port: int, browser: bool) -> None:
+def review(photos: gcapdb.Collection, port: int, browser: bool) -> None:
     """Review suggestions and search in your browser."""
     gcapdb.serve(photos, port=port, browser=browser, notify=say)
 
 
-@click.command()
+@options.command
 @click.option(
     "--db", metavar="LOCATION", help="Where to keep the collection.  [default: in the cache folder]"
 )
-@options.format_
 @options.features
 def demo(db: str | None, format_: str, features: str | None) -> None:
     """Build a small collection, and caption new pictures."""
@@ -234,7 +208,7 @@ def demo(db: str | None, format_: str, features: str | None) -> None:
     )
 
 
-@click.command()
+@options.command
 @click.argument("action", type=click.Choice(["start", "stop", "status"]))
 @click.option(
     "--home", type=click.Path(file_okay=False, path_type=Path), help="The folder for its data."
@@ -258,6 +232,3 @@ def neo4j(action: str, home: Path | None, port: int | None) -> None:
     click.echo(f"Neo4j is running at {server.uri}")
     if server.password_file.exists():
         say(f"gcapdb finds its password in {server.password_file}")
-
-
-COMMANDS = [info, export, write_xmp, copy, rebuild, publish, check, review, demo, neo4j]

@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+import gcapdb
 from gcapdb.cli import options
+from gcapdb.cli.options import Texts
 from gcapdb.cli.output import Skips, emit, say
 from gcapdb.progress import counted
-
-if TYPE_CHECKING:
-    from gcapdb import Collection
 
 image = click.argument("image", metavar="IMAGE|FOLDER")
 terms = click.argument("terms", nargs=-1, required=True, metavar="TERM...")
 
 
-@click.command()
+@options.command
 @click.argument("sources", nargs=-1, metavar="SOURCE...")
-@options.collection
-@options.format_
 @click.option(
     "--preset",
     type=click.Choice(["default", "paper"]),
@@ -35,7 +32,9 @@ terms = click.argument("terms", nargs=-1, required=True, metavar="TERM...")
 @click.option("--reread", is_flag=True, help="Read every file again, even if it seems unchanged.")
 @options.scheduler
 @options.reading
-def add(photos: Collection, sources: tuple[str, ...], format_: str, **settings: Any) -> None:
+def add(
+    photos: gcapdb.Collection, sources: Texts, format_: str, skipped: Skips, **settings: Any
+) -> None:
     """Add images with their tags, or follow what changed.
 
     A SOURCE is an image, a folder, or a file that lists images. The first add fixes the preset
@@ -44,77 +43,65 @@ def add(photos: Collection, sources: tuple[str, ...], format_: str, **settings: 
     if not sources and settings["root"] is None:
         raise click.UsageError("Give an image, a folder, or a file that lists images.")
     done = photos.add(*sources, **settings)
-    with Skips() as skipped:
-        for problem in done.problems:
-            skipped(problem)
-        for id_ in done.missing:
-            say(f"{'Removed' if done.removed else 'Missing'} {id_}: its file is gone")
-        if done.missing and not done.removed:
-            say("Missing images stay in the collection until you add with --prune.")
-        counts = {name: n for name, n in asdict(done).items() if isinstance(n, int)}
-        row: dict[str, Any] = counts | {"missing": len(done.missing), "skipped": skipped.count}
-        if others := done.passed_over:
-            kinds = (f"{n:,} {suffix or 'with no suffix'}" for suffix, n in others.items())
-            say(f"Passed over files that are not read as images: {', '.join(kinds)}")
-            row |= {"passed_over": others} if format_ == "jsonl" else {}
-        emit([row], format_)
-        if sources and not any(counts.values()) and not skipped.count:
-            say("No images were found there.")
+    skipped(*done.problems)
+    for id_ in done.missing:
+        say(f"{'Removed' if done.removed else 'Missing'} {id_}: its file is gone")
+    if done.missing and not done.removed:
+        say("Missing images stay in the collection until you add with --prune.")
+    counts = {name: n for name, n in asdict(done).items() if isinstance(n, int)}
+    row: dict[str, Any] = counts | {"missing": len(done.missing), "skipped": len(skipped)}
+    if others := done.passed_over:
+        kinds = (f"{n:,} {suffix or 'with no suffix'}" for suffix, n in others.items())
+        say(f"Passed over files that are not read as images: {', '.join(kinds)}")
+        row |= {"passed_over": others} if format_ == "jsonl" else {}
+    emit([row], format_)
+    if sources and not any(counts.values()) and not skipped:
+        say("No images were found there.")
 
 
-@click.command()
+@options.command
 @image
 @terms
-@options.collection
-def tag(photos: Collection, image: str, terms: tuple[str, ...]) -> None:
+def tag(photos: gcapdb.Collection, image: str, terms: Texts) -> None:
     """Give terms to a stored image, or to all in a folder."""
     say(f"Tagged {counted(photos.tag(image, *terms))}.")
 
 
-@click.command()
+@options.command
 @image
 @terms
-@options.collection
-def untag(photos: Collection, image: str, terms: tuple[str, ...]) -> None:
+def untag(photos: gcapdb.Collection, image: str, terms: Texts) -> None:
     """Take terms off an image, or off all in a folder."""
     say(f"Untagged {counted(photos.untag(image, *terms))}.")
 
 
-@click.command()
+@options.command
 @image
 @terms
-@options.collection
-def reject(photos: Collection, image: str, terms: tuple[str, ...]) -> None:
+def reject(photos: gcapdb.Collection, image: str, terms: Texts) -> None:
     """Stop terms from being suggested for an image or folder."""
     say(f"Rejected for {counted(photos.reject(image, *terms))}.")
 
 
-@click.command()
-@options.collection
-def withdraw(photos: Collection) -> None:
+@options.command
+def withdraw(photos: gcapdb.Collection) -> None:
     """Take off all the tags that were accepted unreviewed."""
     say(f"Withdrew {counted(photos.withdraw(), 'unreviewed tag')}.")
 
 
-@click.command()
+@options.command
 @click.argument("images", nargs=-1, required=True, metavar="IMAGE...")
-@options.collection
-def remove(photos: Collection, images: tuple[str, ...]) -> None:
+def remove(photos: gcapdb.Collection, images: Texts) -> None:
     """Remove images from the collection. Their files stay."""
     photos.remove(*images)
     say(f"Removed {counted(len(set(images)))}.")
 
 
-@click.command()
-@options.collection
-@options.format_
-def undo(photos: Collection, format_: str) -> None:
+@options.command
+def undo(photos: gcapdb.Collection, format_: str) -> None:
     """Take back the last decision, batch or change of terms."""
     done = photos.undo()
     for problem in done.left:
         say(f"Not undone: {problem}")
     counts = {name: len(getattr(done, name)) for name in ("images", "terms", "left")}
     emit([{"undone": done.action} | counts], format_)
-
-
-COMMANDS = [add, tag, untag, reject, withdraw, undo, remove]

@@ -1,6 +1,7 @@
-"""Options that several commands share."""
+"""What several commands share: their options, and how those reach them."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,10 @@ from typing import Any
 import click
 
 import gcapdb
+from gcapdb.cli.output import Skips
 
-Command = Callable[..., None]
+Callback = Callable[..., None]
+Texts = tuple[str, ...]
 
 database = click.option(
     "--db",
@@ -37,6 +40,9 @@ only = click.option(
 facet = click.option(
     "--facet", multiple=True, metavar="NAME=VALUE", help="Only images with, say, shape=square."
 )
+among = click.option(
+    "--among", metavar="CYPHER", help="Only the images whose ids this query returns."
+)
 k = click.option("--k", type=click.IntRange(1), help="The number of links from each region.")
 restart = click.option(
     "--restart",
@@ -53,7 +59,6 @@ scheduler = click.option(
 )
 sources = click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 new_file = click.Path(dir_okay=False, path_type=Path)
-confidence = click.FloatRange(0, 1)
 
 _READING = {
     "image_column": "The column that names the images.",
@@ -69,9 +74,40 @@ _ATTRIBUTES = {
 }
 
 
+class Command(click.Command):
+    """Gives its function what that has a parameter for.
+
+    `photos` is the collection that --db names, `format_` comes from --format, and `skipped` takes
+    the inputs that are skipped, after which the status is 1.
+    """
+
+    def __init__(self, name: str, callback: Callback, **others: Any) -> None:
+        super().__init__(name, callback=callback, **others)
+        self._wanted = inspect.signature(callback).parameters
+        for parameter, option in ("photos", database), ("format_", format_):
+            if parameter in self._wanted:
+                option(self)
+
+    def invoke(self, ctx: click.Context) -> None:
+        given, skipped = ctx.params, Skips()
+        if "photos" in self._wanted:
+            given["photos"] = ctx.with_resource(gcapdb.open(given.pop("db"), progress=True))
+        if "skipped" in self._wanted:
+            given["skipped"] = skipped
+        if given.get("among") is not None:
+            given["among"] = given["photos"].cypher(given["among"])
+        super().invoke(ctx)
+        if skipped:
+            ctx.exit(1)
+
+
+def command(function: Callback) -> Command:
+    return click.command(cls=Command)(function)
+
+
 def named(
     flag: str, name: str, metavar: str, text: str, read: Callable[[str], Any] = str
-) -> Callable[[Command], Command]:
+) -> Callable[[Callback], Callback]:
     """An option that is given as NAME=VALUE, any number of times. It passes a dictionary."""
 
     def parsed(ctx: click.Context, option: click.Parameter, pairs: list[str]) -> dict[str, Any]:
@@ -96,25 +132,17 @@ def _column(name: str) -> str:
     return name
 
 
-def top(default: int) -> Callable[[Command], Command]:
+def top(default: int) -> Callable[[Callback], Callback]:
     return click.option(
         "--top", type=click.IntRange(1), default=default, help="The most results to give."
     )
 
 
-def collection(command: Command) -> Command:
-    """Adds --db, and passes the open collection as the first argument."""
-
-    @database
-    @functools.wraps(command)
-    def run(db: str | None, **arguments: Any) -> None:
-        with gcapdb.open(db, progress=True) as photos:
-            command(photos, **arguments)
-
-    return run
+def min_confidence(default: float | None, text: str) -> Callable[[Callback], Callback]:
+    return click.option("--min-confidence", type=click.FloatRange(0, 1), default=default, help=text)
 
 
-def filters(command: Command) -> Command:
+def filters(command: Callback) -> Callback:
     """Adds the options that narrow down the stored images, but for --facet."""
     for flag, metavar, kind, text in (
         ("--words", "TEXT", str, "with these words in a title, caption or other text"),
@@ -127,18 +155,11 @@ def filters(command: Command) -> Command:
     return command
 
 
-def among(command: Command) -> Command:
-    """Adds --among, and passes the query's rows. It goes below `collection`."""
-
-    @click.option("--among", metavar="CYPHER", help="Only the images whose ids this query returns.")
-    @functools.wraps(command)
-    def run(photos: "gcapdb.Collection", among: str | None, **arguments: Any) -> None:
-        command(photos, among=None if among is None else photos.cypher(among), **arguments)
-
-    return run
+def all_filters(command: Callback) -> Callback:
+    return filters(facet(command))
 
 
-def reading(command: Command) -> Command:
+def reading(command: Callback) -> Callback:
     """Adds the options that settle how a source is read, and passes them as `options`."""
 
     @click.option(
@@ -151,11 +172,11 @@ def reading(command: Command) -> Command:
         help="Tags to leave out, as in 'private|*'; add remembers them.",
     )
     @functools.wraps(command)
-    def run(*positional: Any, **arguments: Any) -> None:
+    def run(**arguments: Any) -> None:
         chosen = {
             name: arguments.pop(name) for name in (*_READING, *_ATTRIBUTES, "labels", "ignore")
         }
-        command(*positional, options=gcapdb.ReadOptions(**chosen), **arguments)
+        command(options=gcapdb.ReadOptions(**chosen), **arguments)
 
     for kind, (flag, what) in reversed(_ATTRIBUTES.items()):
         named(flag, kind, "NAME=COLUMN", f"Take {what} from a list's column or key.", _column)(run)

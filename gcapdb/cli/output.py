@@ -49,33 +49,19 @@ def emit(rows: Iterable[Row], format_: str, columns: Sequence[str] = ()) -> None
 
 def emit_captions(captions: Iterable["Ranking"], format_: str, measure: str = "score") -> None:
     """CSV has a row for each term, so that a spreadsheet can sort and filter by it."""
-    rows: Iterable[Row]
+
+    def entry(caption: "Ranking", term: str, score: float) -> Any:
+        calibrated, is_chance = term not in caption.uncalibrated, measure == "confidence"
+        if format_ == "table":
+            figure = f"{score:.0%}" if is_chance else f"{score:.2g}"
+            return f"{term} ({figure})" if calibrated else f"{term} ({figure}, uncalibrated)"
+        found = {"term": term, measure: score} | ({"calibrated": calibrated} if is_chance else {})
+        return found | {"score": score} if format_ == "jsonl" else found
+
+    rows: Iterable[Row] = ({"image": c.image, "terms": [entry(c, *x) for x in c]} for c in captions)
     if format_ == "csv":
-        rows = ({"image": c.image} | entry for c in captions for entry in _entries(c, measure))
-        emit(rows, format_, ["image", "term", measure])
-    elif format_ == "jsonl":
-        rows = (
-            {"image": c.image, "terms": [e | {"score": e[measure]} for e in _entries(c, measure)]}
-            for c in captions
-        )
-        emit(rows, format_)
-    else:
-        style = ".0%" if measure == "confidence" else ".2g"
-        marks = {True: ", uncalibrated", False: ""}
-        rows = (
-            {
-                "image": c.image,
-                "terms": [f"{t} ({x:{style}}{marks[t in c.uncalibrated]})" for t, x in c],
-            }
-            for c in captions
-        )
-        emit(rows, format_)
-
-
-def _entries(caption: "Ranking", measure: str) -> Iterator[dict[str, Any]]:
-    for term, score in caption:
-        mark = {"calibrated": term not in caption.uncalibrated} if measure == "confidence" else {}
-        yield {"term": term, measure: score} | mark
+        rows = ({"image": row["image"]} | each for row in rows for each in row["terms"])
+    emit(rows, format_, ["image", "term", measure] if format_ == "csv" else ())
 
 
 def say(message: object) -> None:
@@ -106,22 +92,13 @@ def escaped(text: str) -> str:
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-class Skips:
-    """Names each input that is skipped, and makes the command end with status 1."""
+class Skips(list[object]):
+    """Called with each input that is skipped, which it names."""
 
-    def __init__(self) -> None:
-        self.count = 0
-
-    def __call__(self, problem: object) -> None:
-        self.count += 1
-        say(f"Skipped {problem}")
-
-    def __enter__(self) -> "Skips":
-        return self
-
-    def __exit__(self, kind: object, *_: object) -> None:
-        if self.count and kind is None:
-            sys.exit(1)
+    def __call__(self, *problems: object) -> None:
+        self.extend(problems)
+        for problem in problems:
+            say(f"Skipped {problem}")
 
 
 def _emit_table(rows: Sequence[Row], columns: Sequence[str]) -> None:

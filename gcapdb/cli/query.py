@@ -6,17 +6,15 @@ import json
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import gcapdb
 from gcapdb.cli import options
+from gcapdb.cli.options import Texts
 from gcapdb.cli.output import Skips, emit, emit_captions, say
 from gcapdb.progress import counted
-
-if TYPE_CHECKING:
-    from gcapdb import Collection, Ranking
 
 EXPLAINED_IMAGES = 10  # in a table
 EVALUATION_COLUMNS = (
@@ -36,10 +34,8 @@ def _methods(ctx: click.Context, parameter: click.Parameter, value: str) -> str:
         raise click.BadParameter(str(error)) from None
 
 
-@click.command()
+@options.command
 @options.sources
-@options.collection
-@options.format_
 @options.top(5)
 @click.option("--method", default="gcap", callback=_methods, help=f"{_METHODS}.")
 @options.exact
@@ -47,47 +43,29 @@ def _methods(ctx: click.Context, parameter: click.Parameter, value: str) -> str:
 @click.option("--group", is_flag=True, help="One caption for all the images together.")
 @options.reading
 def caption(
-    photos: Collection,
-    sources: tuple[str, ...],
-    format_: str,
-    method: str,
-    blobs: int | None,
-    group: bool,
-    **rest: Any,
+    photos: gcapdb.Collection, sources: Texts, format_: str, skipped: Skips, **rest: Any
 ) -> None:
     """Rank terms for new images, or for stored ones by id."""
-    if group and method != "gcap":
+    if not rest.pop("group"):
+        return emit_captions(photos.captions(*sources, skipped=skipped, **rest), format_)
+    if rest.pop("method") != "gcap":
         raise click.UsageError("--group is a walk, so it needs --method gcap.")
-    with Skips() as skipped:
-        if group:
-            emit_captions([photos.caption_group(*sources, skipped=skipped, **rest)], format_)
-        else:
-            captions = photos.captions(
-                *sources, method=method, blobs=blobs, skipped=skipped, **rest
-            )
-            emit_captions(captions, format_)
+    del rest["blobs"]
+    return emit_captions([photos.caption_group(*sources, skipped=skipped, **rest)], format_)
 
 
-@click.command()
+@options.command
 @click.argument("images", nargs=-1, metavar="[IMAGE|FOLDER]...")
-@options.collection
-@options.format_
-@click.option(
-    "--min-confidence",
-    type=options.confidence,
-    default=0.5,
-    help="The lowest confidence to show. At 0.8, about four in five or more are right.",
-)
+@options.min_confidence(0.5, "The lowest to show. At 0.8, about four in five or more are right.")
 @options.top(10)
 @options.only
-@options.filters
-@options.facet
+@options.all_filters
 @options.among
 @click.option("--term", help="Only this term, on the images that most probably lack it.")
 @click.option("--accept", is_flag=True, help="Store these suggestions as unreviewed tags.")
 def suggest(
-    photos: Collection,
-    images: tuple[str, ...],
+    photos: gcapdb.Collection,
+    images: Texts,
     format_: str,
     term: str | None,
     accept: bool,
@@ -117,32 +95,27 @@ def suggest(
     emit_captions(found, format_, "confidence")
 
 
-def _calibrated(terms: Ranking) -> Ranking:
+def _calibrated(terms: gcapdb.Ranking) -> gcapdb.Ranking:
     return replace(terms, entries=tuple(x for x in terms if x.id not in terms.uncalibrated))
 
 
-def _by_image(candidates: Ranking, term: str) -> Iterator[Ranking]:
+def _by_image(candidates: gcapdb.Ranking, term: str) -> Iterator[gcapdb.Ranking]:
     for id_, confidence in candidates:
         guessed = frozenset([term] * (id_ in candidates.uncalibrated))
         yield gcapdb.Ranking((gcapdb.Scored(term, confidence),), id_, uncalibrated=guessed)
 
 
-@click.command()
-@options.collection
-@options.format_
+@options.command
 @options.top(10)
-@options.filters
-@options.facet
-def queue(photos: Collection, format_: str, **query: Any) -> None:
+@options.all_filters
+def queue(photos: gcapdb.Collection, format_: str, **query: Any) -> None:
     """List the images to tag next, which teach the most."""
     if not (found := photos.queue(**query)):
         say("Nothing is left to review.")
     emit(({"image": id_} for id_ in found), format_, ["image"])
 
 
-@click.command()
-@options.collection
-@options.format_
+@options.command
 @options.top(20)
 @click.option(
     "--sample",
@@ -150,7 +123,7 @@ def queue(photos: Collection, format_: str, **query: Any) -> None:
     metavar="N",
     help="Draw this many random unreviewed tags, for the report.",
 )
-def audit(photos: Collection, format_: str, **query: Any) -> None:
+def audit(photos: gcapdb.Collection, format_: str, **query: Any) -> None:
     """List the tags that are most likely to be wrong."""
     found = photos.audit(**query)
     if query["sample"]:
@@ -160,11 +133,9 @@ def audit(photos: Collection, format_: str, **query: Any) -> None:
     emit(map(asdict, found), format_, ["image", "term", "confidence", *marked])
 
 
-@click.command()
-@options.collection
-@options.format_
+@options.command
 @click.option("--html", type=options.new_file, help="Also write a page to hand to others.")
-def report(photos: Collection, format_: str, html: Path | None) -> None:
+def report(photos: gcapdb.Collection, format_: str, html: Path | None) -> None:
     """Say what share of the unreviewed tags is right."""
     found = photos.report(html=html)
     if found.waiting:
@@ -174,17 +145,14 @@ def report(photos: Collection, format_: str, html: Path | None) -> None:
     emit([asdict(found)], format_, ["unreviewed", "checked", "right", "low", "high"])
 
 
-@click.command()
-@options.collection
-@options.format_
+@options.command
 @click.option("--term", multiple=True, help="Has this term, or one below it.")
 @click.option("--not", "without", multiple=True, help="Has neither this term nor one below it.")
 @click.option("--name", metavar="GLOB", help="The file's name or the id, as in 'IMG_1*'.")
 @click.option("--unreviewed", is_flag=True, help="Has a tag that nobody has looked at.")
 @options.only
-@options.filters
-@options.facet
-def find(photos: Collection, format_: str, **query: Any) -> None:
+@options.all_filters
+def find(photos: gcapdb.Collection, format_: str, **query: Any) -> None:
     """List the stored images that meet every condition."""
     found = photos.images(*photos.find(**query)).values()
     if not found:
@@ -197,9 +165,7 @@ def find(photos: Collection, format_: str, **query: Any) -> None:
     emit(rows, format_, ["image", "tags", "taken", *marked])
 
 
-@click.command()
-@options.collection
-@options.format_
+@options.command
 @click.option("--term", multiple=True, help="A term of the collection.")
 @click.option("--text", multiple=True, help="Any words, as in 'a dog in the snow'.")
 @click.option("--image", multiple=True, help="A stored image, or a new file.")
@@ -220,7 +186,7 @@ def find(photos: Collection, format_: str, **query: Any) -> None:
 @options.among
 @click.option("--modality", help="With --find regions, the kind of region, such as scene.")
 @options.exact
-def similar(photos: Collection, format_: str, **query: Any) -> None:
+def similar(photos: gcapdb.Collection, format_: str, **query: Any) -> None:
     """Search by words, terms, images, regions or facets."""
     if not any(query[kind] for kind in ("term", "text", "image", "region", "facet")):
         raise click.UsageError("Give at least one --term, --text, --image, --region or --facet.")
@@ -231,13 +197,13 @@ def similar(photos: Collection, format_: str, **query: Any) -> None:
     emit(rows, format_, () if rows else ["id", "score"])
 
 
-@click.command()
+@options.command
 @click.argument("image")
 @click.argument("term")
-@options.collection
-@options.format_
 @click.option("--picture", type=options.new_file, help="Draw the region pairs in this PNG file.")
-def explain(photos: Collection, image: str, term: str, format_: str, picture: Path | None) -> None:
+def explain(
+    photos: gcapdb.Collection, image: str, term: str, format_: str, picture: Path | None
+) -> None:
     """Show the tagged images that a term's score came from."""
     why = photos.explain(image, term)
     images = sum(each.kind == "image" for each in why.evidence)
@@ -257,10 +223,8 @@ def explain(photos: Collection, image: str, term: str, format_: str, picture: Pa
         why.save(picture)
 
 
-@click.command()
+@options.command
 @click.argument("source", required=False)
-@options.collection
-@options.format_
 @click.option(
     "--method", default="gcap", callback=_methods, help=f"'all', or any of {_METHODS}, with commas."
 )
@@ -271,45 +235,29 @@ def explain(photos: Collection, image: str, term: str, format_: str, picture: Pa
 @click.option("--seed", type=int, default=0, help="Changes which images are held out.")
 @click.option("--report", type=options.new_file, help="Also write this HTML page.")
 @options.reading
-def evaluate(photos: Collection, source: str | None, format_: str, **rest: Any) -> None:
+def evaluate(
+    photos: gcapdb.Collection, source: str | None, format_: str, skipped: Skips, **rest: Any
+) -> None:
     """Measure methods on a tagged SOURCE, or on held-out images."""
-    with Skips() as skipped:
-        rows = [each.row() for each in photos.evaluate(source, skipped=skipped, **rest)]
-        if format_ == "table":
-            for row in rows:
-                row["95% interval"] = f"{row['accuracy_low']:.3f} to {row['accuracy_high']:.3f}"
-        emit(rows, format_, EVALUATION_COLUMNS)
+    rows = [each.row() for each in photos.evaluate(source, skipped=skipped, **rest)]
+    if format_ == "table":
+        for row in rows:
+            row["95% interval"] = f"{row['accuracy_low']:.3f} to {row['accuracy_high']:.3f}"
+    emit(rows, format_, EVALUATION_COLUMNS)
 
 
-@click.command()
+@options.command
 @click.argument("query", required=False)
 @options.database
-@options.format_
 @click.option("--named", metavar="NAME", help="One of the queries that ship with gcapdb.")
 @click.option("--list", "list_", is_flag=True, help="Show the named queries.")
+@click.option("--param", multiple=True, metavar="K=V", help="A parameter. V is JSON, or else text.")
 @click.option(
-    "--param",
-    multiple=True,
-    metavar="K=V",
-    help="A parameter. V is read as JSON if it can be, else as text.",
+    "--timeout", type=click.FloatRange(0, min_open=True), default=60, help="The limit in seconds."
 )
-@click.option(
-    "--timeout",
-    type=click.FloatRange(0, min_open=True),
-    default=60,
-    help="Stop the query after this many seconds.",
-)
-def cypher(
-    query: str | None,
-    db: str | None,
-    format_: str,
-    named: str | None,
-    list_: bool,
-    param: tuple[str, ...],
-    timeout: float,
-) -> None:
+def cypher(format_: str, db: str | None, list_: bool, param: Texts, **asked: Any) -> None:
     """Run a Cypher query that only reads."""
-    if [query is not None, named is not None, list_].count(True) != 1:
+    if [asked["query"] is not None, asked["named"] is not None, list_].count(True) != 1:
         raise click.UsageError("Give a QUERY, --named NAME or --list.")
     if list_:
         emit(gcapdb.Collection.named_queries(), format_)
@@ -317,9 +265,9 @@ def cypher(
     if any("=" not in pair for pair in param):
         raise click.BadParameter("a parameter looks like term=tiger", param_hint="--param")
     texts = dict(pair.split("=", 1) for pair in param)
-    values = texts if named else {name: _value(text) for name, text in texts.items()}
+    values = texts if asked["named"] else {name: _value(text) for name, text in texts.items()}
     with gcapdb.open(db, progress=True) as photos:
-        emit(photos.cypher(query, values, named=named, timeout=timeout), format_)
+        emit(photos.cypher(parameters=values, **asked), format_)
 
 
 def _value(text: str) -> Any:
@@ -327,6 +275,3 @@ def _value(text: str) -> Any:
         return json.loads(text, parse_constant=str)
     except (ValueError, RecursionError):
         return text
-
-
-COMMANDS = [queue, suggest, audit, report, caption, find, similar, explain, evaluate, cypher]

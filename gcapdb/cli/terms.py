@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
 import click
 
 import gcapdb
 from gcapdb.cli import options
+from gcapdb.cli.options import Texts
 from gcapdb.cli.output import emit, say
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-
-    from gcapdb import Collection, Term
 
 names = click.argument("names", nargs=-1, required=True, metavar="TERM...")
 patterns = click.argument("patterns", nargs=-1, required=True, metavar="PATTERN...")
@@ -33,12 +29,13 @@ def terms(context: click.Context, db: str | None, format_: str) -> None:
             _show(photos.terms(), format_)
 
 
+terms.command_class = options.Command
+
+
 @terms.command()
 @names
-@options.collection
-@options.format_
 @click.option("--about", metavar="TEXT", help="What the term means, if its name does not say.")
-def add(photos: Collection, names: tuple[str, ...], about: str | None, format_: str) -> None:
+def add(photos: gcapdb.Collection, names: Texts, about: str | None, format_: str) -> None:
     """Add terms that no image has yet, or describe terms."""
     _show(photos.add_terms(*names, about=about), format_)
 
@@ -46,9 +43,7 @@ def add(photos: Collection, names: tuple[str, ...], about: str | None, format_: 
 @terms.command()
 @click.argument("old")
 @click.argument("new")
-@options.collection
-@options.format_
-def rename(photos: Collection, old: str, new: str, format_: str) -> None:
+def rename(photos: gcapdb.Collection, old: str, new: str, format_: str) -> None:
     """Rename a term and those below it, or merge it into another.
 
     OLD becomes an alias: later imports follow it, and write-xmp replaces it in sidecars.
@@ -58,35 +53,27 @@ def rename(photos: Collection, old: str, new: str, format_: str) -> None:
 
 @terms.command()
 @names
-@options.collection
-@options.format_
-def remove(photos: Collection, names: tuple[str, ...], format_: str) -> None:
+def remove(photos: gcapdb.Collection, names: Texts, format_: str) -> None:
     """Take terms off every image and out of the vocabulary."""
     _show(photos.remove_terms(*names), format_)
 
 
 @terms.command()
 @patterns
-@options.collection
-@options.format_
-def mute(photos: Collection, patterns: tuple[str, ...], format_: str) -> None:
+def mute(photos: gcapdb.Collection, patterns: Texts, format_: str) -> None:
     """Stop terms, or globs such as 'Events|*', from being learned and suggested."""
     _show(photos.mute_terms(*patterns), format_)
 
 
 @terms.command()
 @patterns
-@options.collection
-@options.format_
-def unmute(photos: Collection, patterns: tuple[str, ...], format_: str) -> None:
+def unmute(photos: gcapdb.Collection, patterns: Texts, format_: str) -> None:
     """Let muted terms be learned and suggested."""
     _show(photos.unmute_terms(*patterns), format_)
 
 
 @terms.command()
-@options.collection
-@options.format_
-def duplicates(photos: Collection, format_: str) -> None:
+def duplicates(photos: gcapdb.Collection, format_: str) -> None:
     """Propose terms to merge with rename, by spelling and by meaning."""
     found = photos.duplicate_terms()
     emit(map(asdict, found), format_, ["term", "into", "reason"])
@@ -96,17 +83,13 @@ def duplicates(photos: Collection, format_: str) -> None:
 
 @terms.command("import")
 @click.argument("file")
-@options.collection
-@options.format_
-def import_(photos: Collection, file: str, format_: str) -> None:
+def import_(photos: gcapdb.Collection, file: str, format_: str) -> None:
     """Add the terms and synonyms of a Lightroom keyword list."""
     _show(photos.import_terms(file), format_)
 
 
 @terms.command()
-@options.collection
-@options.format_
-def export(photos: Collection, format_: str) -> None:
+def export(photos: gcapdb.Collection, format_: str) -> None:
     """Print the vocabulary as a Lightroom keyword list, or with --format as rows."""
     if format_ == "table":
         click.echo(photos.export_terms().encode(), nl=False)  # UTF-8, whatever the locale
@@ -114,5 +97,5 @@ def export(photos: Collection, format_: str) -> None:
         _show(photos.terms(), format_)
 
 
-def _show(found: Iterable[Term], format_: str) -> None:
+def _show(found: Iterable[gcapdb.Term], format_: str) -> None:
     emit(map(asdict, found), format_, ["term", "images", "muted", "scope", "aliases", "about"])

@@ -4,6 +4,7 @@ import time
 from dataclasses import asdict
 from functools import partial
 from pathlib import PurePath
+from typing import Any
 
 from gcapdb import Collection, Ranking, Written
 from gcapdb.errors import InputError, TooFewTags
@@ -177,7 +178,7 @@ class Api:
     def edit(self, asked: Request) -> Json:
         """Changes the vocabulary. The `step` is None if nothing changed."""
         photos = self.photos
-        change = {
+        change: Any = {
             "add": partial(photos.add_terms, asked.term, about=asked.about or None),
             "rename": partial(photos.rename_term, asked.term, asked.to),
             "mute": partial(photos.mute_terms, asked.term),

@@ -54,7 +54,7 @@ class Finding:
             "stacks": [{"ids": files} for files in stacks[: asked.top]],
             "tiles": tiles_of(self.photos, files),
             "total": self.photos.count(**where),
-            "left": self.photos.count(**where | {"after": last}) if files else 0,
+            "left": self.photos.count(**dict(where, after=last)) if files else 0,
             "next": last,
         }
 
