@@ -39,7 +39,6 @@ from gcapdb.queries.find import (
     Folder,
     When,
     find_images,
-    first_after,
     named_ids,
     page,
     selected_ids,
@@ -167,6 +166,7 @@ class Collection:
         reread: bool = False,
         scheduler: str | None = None,
         options: ReadOptions | None = None,
+        cypher: str | None = None,
     ) -> Added:
         """Adds new images and follows changes to stored ones. Bad input is skipped and reported.
 
@@ -174,6 +174,7 @@ class Collection:
         again when the photos have moved. `prune` removes the images whose files are gone.
         `reread` extracts every file again, even one that seems unchanged.
         `scheduler` is the address of a Dask cluster, whose workers then extract the features.
+        The rows of the query `cypher` are one more source, whose column `id` has the images' ids.
         """
         local = self._extraction
         if features not in (None, *FEATURES) and not local.own and closest(str(features), FEATURES):
@@ -183,6 +184,9 @@ class Collection:
         features = local.own.name if local.own else features
         overrides = Overrides(preset, features, k, restart, modalities)
         folder, options = None if root is None else absolute(root), options or ReadOptions()
+        if cypher is not None:
+            sources = (*sources, self._store.cypher(cypher, {}, rebuild.TIME_LIMIT))
+            options = replace(options, id_column=options.id_column or "id")
         with connected(scheduler, local) as extraction:
             return adding.add(
                 self._replica, extraction, sources, overrides, options, folder, prune, reread
@@ -575,8 +579,11 @@ class Collection:
         """
         _texts([] if after is None else [after])
         offset, limit = _count(offset, "offset", 0), limit and _count(limit, "limit", 0)
-        ids, found = self._found(term, without, name, _filter(**filters), pairs, unreviewed)
-        return page(ids, found, after, offset, limit)
+        graph, wanted = self._replica.graph(), (_several(term), _several(without), name)
+        found = find_images(
+            graph.corpus, graph.settings.root, *wanted, _filter(**filters), pairs, unreviewed
+        )
+        return page(graph.corpus.ids, found, after, offset, limit)
 
     @_with_filters
     def count(
@@ -591,9 +598,8 @@ class Collection:
         **filters: Unpack[Filters],
     ) -> int:
         """How many images `find` would give."""
-        _texts([] if after is None else [after])
-        ids, found = self._found(term, without, name, _filter(**filters), pairs, unreviewed)
-        return int(np.count_nonzero(found[first_after(ids, after) :]))
+        rest: dict[str, Any] = {"pairs": pairs, "unreviewed": unreviewed, "after": after, **filters}
+        return len(self.find(term=term, without=without, name=name, **rest))
 
     def folders(self, under: str = "") -> dict[str, int]:
         """The folders directly `under` one, as ids spell them, and how many files each holds."""
@@ -665,7 +671,8 @@ class Collection:
 
         if (query is None) == (named is None):
             raise InputError("give a query, or the name of one")
-        self._replica.header()
+        if named or self._store.dialect != "neo4j":  # where a graph may be older than a collection
+            self._replica.header()
         try_relink(self._replica)
         given = dict(parameters or {})
         if named is not None:
@@ -803,14 +810,6 @@ class Collection:
     def write_graphml(self, path: PathLike) -> None:
         """Writes what `to_networkx` gives to a GraphML file."""
         interop.write_graphml(self.to_networkx(), Path(path))
-
-    def _found(
-        self, term: Any, without: Any, name: str | None, filter_: Filter, *flags: bool
-    ) -> tuple[list[str], np.ndarray]:
-        graph, terms = self._replica.graph(), (_several(term), _several(without))
-        return graph.corpus.ids, find_images(
-            graph.corpus, graph.settings.root, *terms, name, filter_, *flags
-        )
 
     def _terms_among(self, keys: Container[str]) -> list[Term]:
         return [term for term in self.terms() if term_key(term.term) in keys]

@@ -206,7 +206,7 @@ class Missing:
                 self._note(image)
                 if image.id == path:
                     absolute.add(path)
-                elif not Path(image.id).is_absolute():
+                elif not (image.file or Path(image.id).is_absolute()):
                     under_root.add(path)
         self._retire(absolute & under_root, lambda image: image.id == image.facts.path)
 
@@ -244,7 +244,7 @@ class Missing:
         return self._retire(gone, self._is_gone)
 
     def _note(self, image: ImageRecord) -> None:
-        scan, home = self._scan, Path(self._session.settings.root or "", image.id)
+        scan, home = self._scan, Path(self._session.settings.root or "", image.home)
         covered = scan.lists & image.listed.keys() or any(map(home.is_relative_to, scan.folders))
         if covered and self._is_gone(image):
             empty = next(filter(home.is_relative_to, scan.empty), None)

@@ -13,7 +13,15 @@ from gcapdb.media.attributes import iso_time
 from gcapdb.progress import counted, log
 from gcapdb.replica import identity
 from gcapdb.replica.writer import Session
-from gcapdb.sources import NOUNS, ReadOptions, Row, is_list, read_items, warn_of_idle_patterns
+from gcapdb.sources import (
+    NOUNS,
+    OWN_ID,
+    ReadOptions,
+    Row,
+    is_list,
+    read_items,
+    warn_of_idle_patterns,
+)
 from gcapdb.store.protocol import KEYWORDS
 from gcapdb.vocabulary import shown
 
@@ -128,7 +136,7 @@ class Scan:
     def _noted(self, item: Item) -> Item:
         """The item with its capture time in ISO 8601, once the warnings have taken note of it."""
         self._tags.update(item.tags, item.ignored)
-        self._unused.difference_update(attributes_of(item))
+        self._unused.difference_update(attributes_of(item), [OWN_ID] if item.id else [])
         if item.taken is None:
             return item
         if (taken := iso_time(item.taken)) is None and item.taken != "NaT":  # pandas' empty time

@@ -21,6 +21,7 @@ from gcapdb.decisions.history import undecided, with_attributes, with_list
 from gcapdb.decisions.merge import merge
 from gcapdb.decisions.pairs import Pairing
 from gcapdb.errors import InputError
+from gcapdb.files import image_id
 from gcapdb.images import INSIDE, Places, Region, attributes_of
 from gcapdb.media.keywords import held_in, read_places
 from gcapdb.replica import identity
@@ -151,6 +152,9 @@ class Storer:
         clock = file.taken if file else old.clock
         added = entry.stored.added if entry.stored else time.time()
         image = replace(image, id=entry.id, facts=facts, pair=pair, clock=clock, added=added)
+        if item.path:
+            home = image_id(item.path, self._session.settings.root) if item.id else entry.id
+            image = replace(image, file=None if home == entry.id else home)
         if entry.adds_modalities:
             given = {*old.given, *(region.modality for region in entry.regions or ())}
             image = replace(image, given=tuple(sorted(given)))

@@ -27,6 +27,7 @@ terms = click.argument("terms", nargs=-1, required=True, metavar="TERM...")
 @options.features
 @options.k
 @options.restart
+@click.option("--cypher", metavar="QUERY", help="Add its rows: id, image, tags, and attributes.")
 @click.option("--root", metavar="FOLDER", help="The folder that the photos have moved to.")
 @click.option("--prune", is_flag=True, help="Remove the images whose files are gone.")
 @click.option("--reread", is_flag=True, help="Read every file again, even if it seems unchanged.")
@@ -40,7 +41,7 @@ def add(
     A SOURCE is an image, a folder, or a file that lists images. The first add fixes the preset
     and the features.
     """
-    if not sources and settings["root"] is None:
+    if not (given := sources or settings["cypher"]) and settings["root"] is None:
         raise click.UsageError("Give an image, a folder, or a file that lists images.")
     done = photos.add(*sources, **settings)
     skipped(*done.problems)
@@ -55,7 +56,7 @@ def add(
         say(f"Passed over files that are not read as images: {', '.join(kinds)}")
         row |= {"passed_over": others} if format_ == "jsonl" else {}
     emit([row], format_)
-    if sources and not any(counts.values()) and not skipped:
+    if given and not any(counts.values()) and not skipped:
         say("No images were found there.")
 
 

@@ -62,6 +62,7 @@ new_file = click.Path(dir_okay=False, path_type=Path)
 
 _READING = {
     "image_column": "The column that names the images.",
+    "id_column": "The column of your own ids, in place of the files' paths.",
     "tags_column": "The column that holds the tags.",
     "separator": "What stands between two tags.",
     "encoding": "A list's text encoding.",

@@ -25,7 +25,7 @@ _CONTROLS = re.compile("[\0-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud8
 _ARGUMENT = re.compile(r"""(?<![\w'"])`(\w+)(?:=([^`]+))?`(?![\w'"])""")  # not in a quoted term
 FLAGS: set[str] = set()  # of all commands, once they are defined
 # Where they differ from the arguments'.
-_FLAG_NAMES = {"location": "db", "parameters": "param", "numbers": "number", "weights": "weight"}
+_FLAG_NAMES = {"location": "db", "parameters": "param"}
 
 
 def configure_streams() -> None:
@@ -76,6 +76,7 @@ def with_flags(message: str) -> str:
         option = "--" + _FLAG_NAMES.get(name, name).replace("_", "-")
         if value == "False":
             option = option.replace("--", "--no-")
+        option = option if option in FLAGS else option.removesuffix("s")  # `facets` is --facet
         if option not in FLAGS:
             return argument[0]
         if value in (None, "True", "False"):

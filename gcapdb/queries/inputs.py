@@ -13,7 +13,7 @@ from scipy import sparse
 
 from gcapdb.errors import InputError
 from gcapdb.features.extraction import Extracted, Extraction, extract_items
-from gcapdb.files import absolute, image_id, printable
+from gcapdb.files import absolute, image_id
 from gcapdb.graph.graph import Graph
 from gcapdb.images import REGION, Item, Problem, attributes_of, by_kind, filled
 from gcapdb.media.attributes import file_attributes
@@ -21,7 +21,7 @@ from gcapdb.progress import batches
 from gcapdb.replica.lookup import Name, stored_ids
 from gcapdb.replica.reader import Replica
 from gcapdb.settings import LENGTHS, Settings
-from gcapdb.sources import ReadOptions, Row, Source, flattened, memory, read_items
+from gcapdb.sources import ReadOptions, Row, Source, flattened, memory, problem, read_items
 
 BATCH = 512
 
@@ -84,7 +84,7 @@ class Inputs:
         if _exists(part):
             return part
         cause = "no such file or folder, and no image in this collection has that id"
-        return Problem(printable(Path(part)), cause)
+        return problem(Path(part), cause)
 
     def _parts(self, graph: Graph, sources: Iterable[Any]) -> Iterator[Any]:
         """Paths, rows, and the items of images in memory. Nameless images go by their number."""
@@ -137,10 +137,10 @@ class Inputs:
                 raise
             yield Problem.of(error)
 
-    def _skip(self, problem: Problem) -> None:
+    def _skip(self, found: Problem) -> None:
         if self.skipped is None:
-            raise InputError(str(problem))
-        self.skipped(problem)
+            raise InputError(str(found))
+        self.skipped(found)
 
 
 @dataclass(frozen=True)

@@ -43,11 +43,14 @@ def keys(facts: FileFacts) -> list[str]:
 
 
 def copies_of(store: Store, pictures: Iterable[FileFacts]) -> dict[str, list[ImageRecord]]:
-    """By each key of these pictures, the stored images that have it, in the order of their ids."""
+    """By each key of these pictures, the stored images that have it, in the order of their ids.
+
+    One with an id of the user's is nobody's copy: two products may share a picture.
+    """
     copies: dict[str, list[ImageRecord]] = {key: [] for facts in pictures for key in keys(facts)}
     ids = store.ids_with(sorted(copies)) if copies else []
     for image in sorted(store.images(ids) if ids else (), key=lambda image: image.id):
-        for key in filter(copies.__contains__, keys(image.facts)):
+        for key in filter(copies.__contains__, () if image.file else keys(image.facts)):
             copies[key].append(image)
     return copies
 
@@ -132,7 +135,7 @@ def holds(path: Path, image: ImageRecord) -> bool:
 
 def is_gone(image: ImageRecord, root: str | None) -> bool:
     """Whether the file is surely not there; one that merely cannot be reached is not gone."""
-    for path in Path(root or "", image.id), Path(image.facts.path or ""):
+    for path in Path(root or "", image.home), Path(image.facts.path or ""):
         try:
             path.lstat()
         except (FileNotFoundError, NotADirectoryError):
@@ -171,7 +174,7 @@ class Locations:
 
     def is_offline(self, image: ImageRecord) -> bool:
         searched = [*self.folders, *map(Path, filter(None, [self.root]))]
-        home = Path(self.root or "", image.id)
+        home = Path(self.root or "", image.home)
         return is_gone(image, self.root) and offline_at(home, searched) is not None
 
     def is_unchanged(self, image: ImageRecord) -> bool:
@@ -185,7 +188,7 @@ def moved_root(store: Store, folder: Path) -> Path | None:
     """This folder or one above it, if most of the pictures under the old root are there."""
     sample = _sample(_under_root(store))
     for root in (folder, *folder.parents):
-        if 2 * sum(holds(root / image.id, image) for image in sample) > len(sample):
+        if 2 * sum(holds(root / image.home, image) for image in sample) > len(sample):
             return root
     return None
 
@@ -193,9 +196,9 @@ def moved_root(store: Store, folder: Path) -> Path | None:
 def check_new_root(store: Store, root: Path) -> None:
     """Refuses a root that would turn an id into the name of another photo, or of none."""
     images = _under_root(store)
-    suspects = (image for image in images if _size(root / image.id) != image.facts.bytes)
+    suspects = (image for image in images if _size(root / image.home) != image.facts.bytes)
     for image in (*_sample(images), *suspects):
-        if not holds(root / image.id, image) and holds(Path(image.facts.path or ""), image):
+        if not holds(root / image.home, image) and holds(Path(image.facts.path or ""), image):
             raise InputError(
                 f"{root}: the photos have not moved here, since {image.id!r} is still at "
                 f"{image.facts.path}. To add another folder, leave out `root`."
@@ -203,7 +206,7 @@ def check_new_root(store: Store, root: Path) -> None:
 
 
 def _under_root(store: Store) -> list[ImageRecord]:
-    images = (i for i in store.images() if i.facts.path and not Path(i.id).is_absolute())
+    images = (i for i in store.images() if i.facts.path and not Path(i.home).is_absolute())
     return sorted(images, key=lambda image: image.id)
 
 

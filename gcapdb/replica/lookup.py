@@ -124,7 +124,7 @@ def locate(image: ImageRecord, root: str | None) -> Path | None:
     """The image's file, under the root or else where it last was; None if it is in neither."""
     if image.facts.path is None:
         return None
-    for path in Path(root or "", image.id), Path(image.facts.path):
+    for path in Path(root or "", image.home), Path(image.facts.path):
         if os.path.isfile(path):  # noqa: PTH113  (never raises)
             return path
     return None

@@ -23,7 +23,8 @@ from gcapdb.vocabulary import LEVEL, by_key, shown, storable, term_name, unignor
 _JSON = (".jsonl", ".ndjson", ".json")
 _LISTS = (".csv", ".tsv", ".tab", ".txt", ".arff", ".xlsx", ".xlsm", *_JSON)
 _NO_NUMBER = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
-NOUNS = {FACETS: "the facet", NUMBERS: "the number", WORDS: "the words"}
+OWN_ID = "id", "id"  # the kind and name under which an id is read and remembered, as attributes are
+NOUNS = {FACETS: "the facet", NUMBERS: "the number", WORDS: "the words", "id": "each image's"}
 
 Row = Mapping[str, Any]
 Source = str | os.PathLike[str] | Row | Iterable[str | os.PathLike[str] | Row]
@@ -44,6 +45,7 @@ class ReadOptions:
     facets: Mapping[str, str] | None = field(default=None, hash=False)  # each one's column
     numbers: Mapping[str, str] | None = field(default=None, hash=False)  # likewise
     words: Mapping[str, str] | None = field(default=None, hash=False)
+    id_column: str | None = None  # of the images' ids, in place of their files' paths
     # The kind, name and column of attributes that an earlier add took, whose column may be gone.
     _earlier: Sequence[Sequence[str]] = field(default=(), hash=False)
     _root: str | None = None  # the collection's, to which the ids in its own export are relative
@@ -61,13 +63,17 @@ class ReadOptions:
     @property
     def _named(self) -> dict[tuple[str, str], str]:
         """By kind and name, the columns that these options ask for."""
-        return {(k, name): x for k in KINDS for name, x in (getattr(self, k) or {}).items()}
+        named = {(k, name): x for k in KINDS for name, x in (getattr(self, k) or {}).items()}
+        return named | ({OWN_ID: self.id_column} if self.id_column else {})
 
     @cached_property
     def _columns(self) -> dict[tuple[str, str], str]:
         """Those, and the earlier ones that are not overruled."""
         used = (*self._named.values(), self.tags_column)
-        return {(kind, name): x for kind, name, x in self._earlier if x not in used} | self._named
+        earlier = {(kind, name): x for kind, name, x in self._earlier}
+        return {
+            key: x for key, x in earlier.items() if x not in used or key == OWN_ID
+        } | self._named
 
 
 def attribute_name(text: str) -> str:
@@ -83,6 +89,8 @@ def attribute_value(kind: str, name: str, value: Any) -> Any:
         raise InputError(f"{NOUNS[kind]} {shown(name)} must be a text, a number or a list of those")
     # pandas turns a column of whole numbers into floats once a cell is empty.
     texts = [str(int(x) if type(x) is float and x.is_integer() else x) for x in values]
+    if (kind, name) == OWN_ID:
+        return storable(texts[0]).strip() if len(texts) == 1 else None
     if kind == FACETS:
         return facet_values(texts)
     if kind == WORDS:
@@ -151,6 +159,14 @@ def _path(part: Any) -> Path:
     return Path(os.path.expanduser(os.fsdecode(part)))  # noqa: PTH111  (never raises)
 
 
+def problem(source: object, cause: str) -> Problem:
+    """With a whole source. A URL is never found, and has lost a slash by becoming a path."""
+    place = printable(source) if isinstance(source, Path) else "the rows"
+    if cause.startswith("no such file") and (url := re.match(r"(\w\w+):[/\\](.+)", place)):
+        return Problem(f"{url[1]}://{url[2]}", "gcapdb reads files, not URLs. Download it first.")
+    return Problem(place, cause)
+
+
 def is_list(source: Path) -> bool:
     """Whether `source` is a file that lists images, rather than an image or a folder."""
     return source.suffix.lower() in _LISTS and not os.path.isdir(source)  # noqa: PTH112
@@ -175,9 +191,9 @@ def read_items(
             items = read_rows(source, options)
         yield from (_without_ignored(item, options.ignore) for item in items)
     except InputError as error:
-        place = printable(source) if isinstance(source, Path) else "the rows"
-        joint = ", " if str(error).startswith("line ") else ": "
-        raise InputError(f"{place}{joint}{error}") from error
+        found = problem(source, str(error))
+        joint = ", " if found.cause.startswith("line ") else ": "
+        raise InputError(f"{found.place}{joint}{found.cause}") from error
 
 
 def _read_path(path: Path, options: ReadOptions, passed: Counter[str]) -> Iterator[Item | Problem]:
@@ -217,6 +233,13 @@ def _without_ignored(item: Item | Problem, patterns: Sequence[str]) -> Item | Pr
     people = tuple(name for name in item.people if name in tags)
     ignored = tuple(tag for tag in item.tags if tag not in tags)
     return replace(item, tags=tags, people=people, ignored=ignored)
+
+
+def warn_of_unused(path: Path | None, names: Sequence[str]) -> None:
+    if names:
+        unused = ", ".join(map(shown, names[:12])) + ", ..." * (len(names) > 12)
+        advice = "To use one, name it with `id_column`, `facets`, `numbers` or `words`."
+        log.warning(problem(path, f"nothing was taken from {unused}. {advice}"))
 
 
 def warn_of_idle_patterns(patterns: Iterable[str], tags: Iterable[str]) -> None:

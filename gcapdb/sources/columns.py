@@ -45,6 +45,7 @@ KINDS = re.compile(
     r"|kategorien?|annotations?|words?|objects|topics?"
 )
 FOLDER = re.compile("folder|directory|dir|ordner")
+_KNOWN = re.compile(r"|unnamed\d*|width|height")  # row numbers, and what the file says too
 TAKEN = re.compile("taken")
 PRESENT = re.compile("present|value|confidence")  # 0 beside a tag says that it does not apply
 COUNTER = re.compile(r"id|index|no|nr|row|number|unnamed\d*|rating|stars")
@@ -219,6 +220,13 @@ class Columns:
     present: int | None  # says whether the row's tag applies
     taken: int | None
     attributes: Mapping[tuple[str, str], int]  # by kind and name
+
+    def unused(self, table: Table) -> list[str]:
+        """The headings of the other columns that hold anything, and that a user may miss."""
+        used = {self.image, self.blobs, self.folder, self.present, self.taken, *self.tags}
+        others = sorted({*range(len(table.header))} - used - {*self.attributes.values()})
+        names = (table.name(n) for n in others if table.columns[n].filled)
+        return [name for name in names if not is_named(_KNOWN, name)]
 
 
 def choose_columns(table: Table, locator: Locator, options: ReadOptions) -> Columns:

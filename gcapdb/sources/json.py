@@ -8,26 +8,34 @@ import marshal
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gcapdb import limits
+from gcapdb import images, limits
 from gcapdb.errors import InputError
 from gcapdb.files import check_line, guess_encoding, printable, read_lines, read_text
 from gcapdb.images import FACETS, Attributes, Item, Problem, by_kind
 from gcapdb.media import is_image_name
-from gcapdb.sources import NOUNS, ReadOptions, Row, attribute_name, attribute_value, is_missing
+from gcapdb.sources import (
+    NOUNS,
+    ReadOptions,
+    Row,
+    attribute_name,
+    attribute_value,
+    is_missing,
+    warn_of_unused,
+)
 from gcapdb.sources.columns import (
     ID,
     IMAGE,
     KINDS,
     TAGS,
-    TAKEN,
     Packed,
     Table,
     TableRow,
@@ -38,11 +46,22 @@ from gcapdb.sources.columns import (
 )
 from gcapdb.sources.folder import Locator
 from gcapdb.sources.memory import as_image, as_json, as_regions, is_array, is_pixels
-from gcapdb.sources.table import from_column, merged, numbered_id, split_cell, table_items
+from gcapdb.sources.table import (
+    blobs_in,
+    check_region_count,
+    from_column,
+    merged,
+    numbered_id,
+    own_id,
+    split_cell,
+    table_items,
+)
 from gcapdb.vocabulary import clean_tags, shown, split_tags, storable, tag_texts
 
+_Fields = dict[str, Any]
 _Record = tuple[str, Any]  # a place, and what was parsed there
 _PIXELS = "\0pixels"  # the key of a PIL image that a row from Python had under 'image'
+_NO_IMAGE = "'image' must give an id, a path, or pixels as uint8"
 _SHAPE = 'a row must be an object such as {"image": "a.jpg", "tags": ["sky"]}'
 
 _BULK = ("segmentation", "keypoints", "bbox")  # most of a COCO file, and of no use for tags
@@ -74,16 +93,15 @@ def _python_record(number: int, row: Row) -> _Record | Problem:
     try:
         image = row.get("image")
         if is_array(image) and not is_pixels(image):
-            raise InputError("'image' must give an id, a path, or pixels as uint8")
-        pixels = as_image(image) if is_pixels(image) else None
+            raise InputError(_NO_IMAGE)
+        pixels = {_PIXELS: as_image(image)} if is_pixels(image) else {}
         row = {k: v for k, v in row.items() if not (pixels and k == "image")}
         # Vectors stay as they are: a list of their numbers would be many times as large and slow.
         fields = {str(k): v if heading(str(k)) == "regions" else as_json(v) for k, v in row.items()}
     except InputError as error:
         return Problem(place, str(error))
-    if pixels:
-        return place, fields | {_PIXELS: pixels}
-    return f"{place} ({fields['image']!r})" if "image" in fields else place, fields
+    name = fields.get("image") or fields.get("id")
+    return f"{place} ({name!r})" if name else place, fields | pixels
 
 
 def _is_document(path: Path, options: ReadOptions) -> bool:
@@ -128,8 +146,7 @@ def _items(
     path: Path | None, records: Iterable[_Record | Problem], options: ReadOptions
 ) -> Iterator[Item | Problem]:
     """Rows with vectors stream through. Those that name files are read as one table."""
-    files = _FileRows(options)
-    unseen = options._named
+    files, unseen, unused = _FileRows(options), options._named, dict[str, None]()
     for number, record in enumerate(records, 1):
         if isinstance(record, Problem):
             yield record
@@ -140,18 +157,12 @@ def _items(
                 raise InputError(_SHAPE)
             unseen = {name: key for name, key in unseen.items() if not _keys(row, key)}
             row, attributes = _split(row, options)
-            regions = next((v for key, v in row.items() if heading(key) == "regions"), None)
-            if not is_missing(regions):
-                item = _described(place, row, attributes, options)
-                name = _id(row, options) or numbered_id(path, number)
-                yield replace(item, id=storable(name), regions=as_regions(regions))
-            elif is_pixels(pixels := row.get(_PIXELS)):
-                if not (given := _id(row, options)):
-                    raise InputError("an image in memory needs a name, under the key 'id'")
-                item = _described(place, row, attributes, options)
-                yield replace(item, id=storable(given), pixels=pixels)
+            if is_pixels(row.get(_PIXELS)) or not is_missing(_take(dict(row), "regions")):
+                yield _item(place, row, attributes, partial(numbered_id, path, number), options)
+                left = _without_attributes(row, options)
+                unused |= {key: None for key in left if _cell(left[key])}
             elif isinstance(row.get("image"), list):
-                raise InputError("'image' must give an id, a path, or pixels as uint8")
+                raise InputError(_NO_IMAGE)
             else:
                 files.add(place, row, attributes)
         except InputError as error:
@@ -159,17 +170,18 @@ def _items(
     if unseen:
         (kind, name), key = min(unseen.items())
         raise InputError(f"no row has the key {key!r}, for {NOUNS[kind]} {name!r}")
+    warn_of_unused(path, list(unused))
     if files.rows:
         yield from files.items(path)
 
 
-def _split(row: dict[str, Any], options: ReadOptions) -> tuple[dict[str, Any], Attributes]:
+def _split(row: _Fields, options: ReadOptions) -> tuple[_Fields, Attributes]:
     """The attributes under 'facets', 'numbers', 'words' and the keys in `options`, and the rest."""
     attributes: Attributes = {}
     for (kind, name), column in options._columns.items():
         for key in _keys(row, column)[:1]:
             attributes[kind, name] = from_column(kind, name, row[key])
-    for kind in row.keys() & NOUNS.keys() - {options.tags_column, *options._columns.values()}:
+    for kind in row.keys() & {*images.KINDS} - {options.tags_column, *options._columns.values()}:
         if isinstance(given := row[kind], dict):
             for name, value in given.items():
                 attributes[kind, attribute_name(name)] = attribute_value(kind, name, value)
@@ -181,36 +193,48 @@ def _split(row: dict[str, Any], options: ReadOptions) -> tuple[dict[str, Any], A
     return row, attributes
 
 
-def _without_attributes(row: dict[str, Any], options: ReadOptions) -> dict[str, Any]:
+def _without_attributes(row: _Fields, options: ReadOptions) -> _Fields:
     taken = {key for column in options._columns.values() for key in _keys(row, column)}
     return {key: value for key, value in row.items() if key not in taken} if taken else row
 
 
-def _described(place: str, row: dict[str, Any], given: Attributes, options: ReadOptions) -> Item:
-    """The tags, attributes and capture time of a row that has vectors."""
-    taken = next((_cell(row[key]) for key in _keys(row, None, TAKEN)), None)
-    return Item(place, clean_tags(_tags(row, options)), taken=taken or None, **by_kind(given))
+def _item(
+    place: str, row: _Fields, given: Attributes, numbered: Callable[[], str], options: ReadOptions
+) -> Item:
+    """Of a row that brings its vectors or pixels. The keys that it uses are taken out of `row`."""
+    vectors, pixels = _take(row, "regions"), row.pop(_PIXELS, None)
+    name, tags = own_id(given, options) or _id(row, options), clean_tags(_tags(row, options))
+    facts: _Fields = by_kind(given) | {"taken": _cell(_take(row, "taken")) or None}
+    if not is_missing(vectors):
+        regions = as_regions(vectors) + blobs_in(_cell(_take(row, "blobs")))
+        check_region_count(len(regions))
+        return Item(place, tags, id=storable(name or numbered()), regions=regions, **facts)
+    if not name:
+        raise InputError("an image in memory needs a name, under the key 'id'")
+    return Item(place, tags, id=storable(name), pixels=pixels, **facts)
 
 
-def _id(row: dict[str, Any], options: ReadOptions) -> str | None:
+def _take(row: _Fields, name: str) -> Any:
+    return next((row.pop(key) for key in _keys(row, name)), None)
+
+
+def _id(row: _Fields, options: ReadOptions) -> str | None:
     keys = _keys(row, options.image_column, IMAGE, ID)
     if not keys:
         if options.image_column is not None:
             raise InputError(f"no key {options.image_column!r}, which `image_column` names")
         return None
-    value = row[min(keys, key=lambda key: heading(key) != "image")]
+    value = row.pop(min(keys, key=lambda key: heading(key) != "image"))
     if type(value) not in (str, int) or not str(value).strip():
         raise InputError(f"{shown(keys[0])} must be the image's name, as text")
     return str(value).strip()
 
 
-def _tags(row: dict[str, Any], options: ReadOptions) -> list[str]:
-    if options.tags_column is None:
-        row = _without_attributes(row, options)
-    keys = _keys(row, options.tags_column, TAGS, KINDS)
-    if not keys:
-        others = [k for k, v in row.items() if isinstance(v, list) and v and isinstance(v[0], str)]
-        others = [key for key in others if key != "rejected"]  # as in gcapdb's own export
+def _tags(row: _Fields, options: ReadOptions) -> list[str]:
+    free = row if options.tags_column else _without_attributes(row, options)
+    if not (keys := _keys(free, options.tags_column, TAGS, KINDS)):
+        others = [k for k, v in free.items() if isinstance(v, list) and v and isinstance(v[0], str)]
+        others = [key for key in others if key not in ("rejected", "blobs")]
         if others and options.tags_column is not None:
             raise InputError(f"no key {options.tags_column!r}, which `tags_column` names")
         keys = others
@@ -219,14 +243,14 @@ def _tags(row: dict[str, Any], options: ReadOptions) -> list[str]:
         raise InputError(
             f"cannot tell which key holds the tags. Name it with `tags_column`: {names}."
         )
-    value = row["tags" if len(keys) > 1 else keys[0]] if keys else None
+    value = row.pop("tags" if len(keys) > 1 else keys[0]) if keys else None
     if isinstance(value, str):
         given = options.separator
         return split_tags(value, given) if given else split_cell(value, ";", alone=True)
     return [] if is_missing(value) else tag_texts(value if isinstance(value, list) else [value])
 
 
-def _keys(row: dict[str, Any], given: str | None, *patterns: re.Pattern[str]) -> list[str]:
+def _keys(row: _Fields, given: str | None, *patterns: re.Pattern[str]) -> list[str]:
     if given is not None:
         return [given] if given in row else [key for key in row if heading(key) == heading(given)]
     found = ([key for key in row if is_named(pattern, key)] for pattern in patterns)
@@ -243,7 +267,7 @@ class _FileRows:
         self._header: list[str] = []
         self._beside_tags: set[str] = set()  # the keys of the rows that have the key 'tags'
 
-    def add(self, place: str, record: dict[str, Any], attributes: Attributes) -> None:
+    def add(self, place: str, record: _Fields, attributes: Attributes) -> None:
         header, options = self._header, self._options
         if len(header) > limits.COLUMNS:
             return  # `items` refuses them, once the rows with vectors have gone through
@@ -281,7 +305,7 @@ class _FileRows:
         return table_items(path, table, options)
 
 
-def _with_tags_key(row: dict[str, Any], options: ReadOptions) -> dict[str, Any]:
+def _with_tags_key(row: _Fields, options: ReadOptions) -> _Fields:
     """A row's one key for tags becomes 'tags', so that rows need not agree on the name."""
     keys = _keys(_without_attributes(row, options), None, TAGS, KINDS)
     if "tags" in row or len(keys) != 1 or keys[0][-1].isdigit():  # 'Tag 1' has others beside it
@@ -334,10 +358,10 @@ def _packed(pairs: list[tuple[str, Any]]) -> bytes:
     return marshal.dumps(_object([pair for pair in pairs if pair[0] not in _BULK]), 2)
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _object(pairs: list[tuple[str, Any]]) -> _Fields:
     values = dict(pairs)
     if len(values) < len(pairs):
-        seen: dict[str, Any] = {}
+        seen: _Fields = {}
         for key, value in pairs:
             if seen.setdefault(key, value) != value:
                 raise InputError(f"the key {shown(key)} is given twice")
@@ -397,14 +421,14 @@ def _category_names(document: Any) -> dict[str, str]:
     return names
 
 
-def _section(document: dict[str, Any], key: str) -> Iterator[dict[str, Any]]:
+def _section(document: _Fields, key: str) -> Iterator[_Fields]:
     entries = document.get(key) or []
     if not isinstance(entries, list) or not all(isinstance(e, bytes | dict) for e in entries):
         raise InputError(f"{key!r} must be a list of objects, as in COCO")
     return map(_unpacked, entries)
 
 
-def _field(entry: dict[str, Any], key: str) -> str:
+def _field(entry: _Fields, key: str) -> str:
     value = entry.get(key)
     if isinstance(value, float) and value.is_integer():
         value = int(value)

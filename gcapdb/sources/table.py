@@ -25,7 +25,7 @@ from gcapdb.images import (
     attributes_of,
     by_kind,
 )
-from gcapdb.sources import ReadOptions, attribute_value
+from gcapdb.sources import OWN_ID, ReadOptions, attribute_value, warn_of_unused
 from gcapdb.sources.columns import (
     Columns,
     Packed,
@@ -49,10 +49,11 @@ def table_items(path: Path | None, table: Table, options: ReadOptions) -> Iterat
     """`path` is the list's file, if the rows come from one."""
     if not table.header and not table.rows:
         raise InputError("is empty. A table needs the columns 'image' and 'tags'.")
-    root = options._root if _is_export(table) else None
+    root = options._root if _is_export(table) or OWN_ID in options._columns else None
     locator = Locator(path, (Path(root),) if root else ())
     columns = choose_columns(table, locator, options)
     reader = _TagReader(table, columns, options.separator)
+    warn_of_unused(path, columns.unused(table))
 
     @lru_cache(2**18)  # with a row for each tag, a name recurs, and finding it takes longest
     def locate(folder: str, name: str) -> Path:
@@ -60,19 +61,25 @@ def table_items(path: Path | None, table: Table, options: ReadOptions) -> Iterat
 
     def entry(number: int, row: TableRow) -> Item | Problem:
         try:
-            tags, attributes = clean_tags(reader.tags(row)), by_kind(_attributes(row, columns))
-            name, taken = row.cell(columns.image), row.cell(columns.taken) or None
+            tags, attributes = clean_tags(reader.tags(row)), _attributes(row, columns)
+            id_, name = own_id(attributes, options), row.cell(columns.image)
+            given: dict[str, Any] = by_kind(attributes) | {"taken": row.cell(columns.taken) or None}
             if columns.blobs is None:
-                file = locate(row.cell(columns.folder), name)
-                return Item(row.place, tags, file, taken=taken, **attributes)
-            name = storable(name or numbered_id(path, number))
-            regions = _blobs(row.cell(columns.blobs))
-            return Item(row.place, tags, id=name, regions=regions, taken=taken, **attributes)
+                return Item(row.place, tags, locate(row.cell(columns.folder), name), id_, **given)
+            id_ = storable(id_ or name or numbered_id(path, number))
+            return Item(row.place, tags, id=id_, regions=blobs_in(row.cell(columns.blobs)), **given)
         except InputError as error:
             return Problem(row.place, str(error))
 
     entries = (entry(number, row) for number, row in enumerate(table, 1))
-    return entries if columns.image is None else merged(entries)
+    return merged(entries) if columns.image is not None or OWN_ID in options._columns else entries
+
+
+def own_id(attributes: Attributes, options: ReadOptions) -> str | None:
+    """A row's id, if its list has a column for that."""
+    if (column := options._columns.get(OWN_ID)) and not attributes.get(OWN_ID):
+        raise InputError(f"it needs one id, under {column!r}")
+    return attributes.get(OWN_ID)
 
 
 def _is_export(table: Table) -> bool:
@@ -165,28 +172,30 @@ def merged(entries: Iterable[Item | Problem]) -> Iterator[Item | Problem]:
             yield entry
             continue
         file = entry.path and str(entry.path)
-        key = os.path.normcase(file) if file else entry.id or ""
+        key = entry.id or os.path.normcase(file or "")
         blobs = None if entry.regions is None else tuple(each.blob for each in entry.regions)
-        details = blobs, entry.taken, tuple(attributes_of(entry).items())
+        details = entry.id and file, blobs, entry.taken, tuple(attributes_of(entry).items())
         if key not in seen:
             seen.add(key)
             firsts.append((key, entry.place, file, entry.id, entry.tags, details))
             continue
         more_tags[key] += map(sys.intern, entry.tags)
-        if details != (None, None, ()):
+        if details != (None, None, None, ()):
             more_details[key][details] = None
     for key, place, file, id_, tags, details in firsts:
         try:
             tags = clean_tags([*tags, *more_tags[key]]) if key in more_tags else tags
-            regions, taken, attributes = _joined([details, *more_details.get(key, ())])
-            yield Item(place, tags, file and Path(file), id_, regions, taken=taken, **attributes)
+            joined = _joined([details, *more_details.get(key, ())])
+            yield Item(place, tags, file and Path(file), id_, **joined)
         except InputError as error:
             yield Problem(place, str(error))
 
 
-def _joined(details: list[tuple]) -> tuple[tuple[Region, ...] | None, str | None, dict]:
+def _joined(details: list[tuple]) -> dict[str, Any]:
     """The regions, the earliest capture time and the attributes that an image's rows give."""
-    blobs, times, attributes = zip(*details)
+    files, blobs, times, attributes = zip(*details)
+    if len(set(files)) > 1:
+        raise InputError("another row gives its id to another file. Give each picture its own.")
     if len(set(blobs)) > 1:
         raise InputError("another row gives this image other blobs")
     values: dict[tuple[str, str], dict[Any, None]] = defaultdict(dict)
@@ -199,11 +208,8 @@ def _joined(details: list[tuple]) -> tuple[tuple[Region, ...] | None, str | None
             raise InputError(f"another row gives this image another {shown(name)}")
         given = next(iter(found), None)
         joined[kind, name] = given if kind == NUMBERS else attribute_value(kind, name, found)
-    return (
-        blobs[0] and blob_regions(blobs[0]),
-        min(filter(None, times), default=None),
-        by_kind(joined),
-    )
+    taken = min(filter(None, times), default=None)
+    return by_kind(joined) | {"regions": blobs[0] and blob_regions(blobs[0]), "taken": taken}
 
 
 def numbered_id(path: Path | None, number: int) -> str:
@@ -213,7 +219,7 @@ def numbered_id(path: Path | None, number: int) -> str:
     return f"{path.name}:{number}"
 
 
-def _blobs(cell: str) -> tuple[Region, ...]:
+def blobs_in(cell: str) -> tuple[Region, ...]:
     tokens = re.findall(r"""[^\s;,|\[\]"']+""", cell)
     if odd := next((token for token in tokens if not token[0].isalnum()), None):
         raise InputError(f"{shown(odd)} is not a blob. Write them as numbers or names, like 17;42.")

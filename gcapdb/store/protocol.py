@@ -106,6 +106,7 @@ class ImageRecord:
     clock: str | None = None  # the capture time in its file, which a row may have overruled
     serial: str | None = None  # a token by which the undo log finds it after a move
     given: tuple[str, ...] = ()  # the modalities that rows have added to its file's
+    file: str | None = None  # with an id of the user's own, the one that its file would give it
     pair: str | None = None  # the id of the other file of a RAW+JPEG pair
     added: float | None = field(default=None, compare=False)  # in Unix time; None before format 3
     # The revision that gave it its regions, or None in format 1. The store sets it.
@@ -118,6 +119,11 @@ class ImageRecord:
         if self.numbers:  # JSON gives a position as a list
             numbers = {name: tuple(x) if type(x) is list else x for name, x in self.numbers.items()}
             object.__setattr__(self, "numbers", numbers)
+
+    @property
+    def home(self) -> str:
+        """Where its file is, from the root."""
+        return self.file or self.id
 
     @property
     def given_attributes(self) -> Attributes:

@@ -16,7 +16,7 @@ from gcapdb.store.protocol import KEYWORDS, FileFacts, FileKeywords, ImageRecord
 from gcapdb.vocabulary import Lexicon, by_path, path_key
 
 FORMAT_2_FIELDS = ("written", "erased", "withdrawn", "seen", "ignored")
-_HISTORY = ("ignored", "withdrawn", "decided", "confidences", "drawn", "review", "clock")
+_HISTORY = ("ignored", "withdrawn", "decided", "confidences", "drawn", "review", "clock", "file")
 _FACTS = [field.name for field in fields(FileFacts)]
 _FIELDS = {"f": FLAT, "n": "nested", "d": "digikam", "m": MACHINE}
 SIDECAR = "name:"  # begins the archive's key for one that stayed behind; others are pictures'
