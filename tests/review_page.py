@@ -3,6 +3,7 @@
 import csv
 import os
 import shutil
+import time
 from contextlib import ExitStack, closing
 from urllib.parse import urlsplit
 
@@ -154,5 +155,7 @@ def enter(page, field, text):
 
 def saved(page):
     """Waits until no change is on its way to the store."""
+    deadline = time.monotonic() + PATIENCE / 1000
     while page.evaluate("import('/static/outbox.js').then(outbox => outbox.isSaving())"):
+        assert time.monotonic() < deadline, page.locator("#notices").inner_text()
         page.wait_for_timeout(30)

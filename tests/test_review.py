@@ -468,7 +468,7 @@ def test_tags_and_names_that_look_like_html_stay_text(tagged, page, visit, tmp_p
     expect(page.locator(".heading h2").first).to_contain_text(MARKUP)
     card(page, "new-red-0.png").press("a")
     press(page, "3")
-    expect(page.locator(".table")).to_contain_text(MARKUP)
+    expect(page.locator("main .table")).to_contain_text(MARKUP)
     saved(page)
     assert page.locator("b, img[onerror]").count() == 0
     assert verdicts(tagged, "new-red-0.png") == {MARKUP: "accepted"}

@@ -67,7 +67,12 @@ def test_quick_keys_act_on_the_rows_that_were_shown_however_slow_the_server(
     wordy, page, visit, monkeypatch
 ):
     decide, may_answer = gcapdb.Collection.decide, threading.Event()
-    monkeypatch.setattr(gcapdb.Collection, "decide", lambda *x: may_answer.wait(60) and decide(*x))
+
+    def late(*given, **named):
+        may_answer.wait(60)
+        return decide(*given, **named)
+
+    monkeypatch.setattr(gcapdb.Collection, "decide", late)
     visit(wordy)
     images = [f"new-blue-{n}.png" for n in range(3)]
     first, second, third = before = [rows(card(page, image)) for image in images]
