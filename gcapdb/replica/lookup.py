@@ -31,6 +31,7 @@ class StoredImage:
     # By kind ("facets", "numbers", "words") and name, with those that its file gave.
     attributes: dict[str, dict[str, Any]] = field(default_factory=dict, compare=False)
     unreviewed: dict[str, float] = field(default_factory=dict)  # those tags, with their confidence
+    reviewed: bool = False  # whether someone has said that it has all its tags
 
 
 def stored_ids(replica: Replica, images: Sequence[Name]) -> list[str | None]:
@@ -85,6 +86,7 @@ def stored_images(replica: Replica, ids: Sequence[str]) -> dict[str, StoredImage
             by_kind(image.given_attributes)[FACETS],
             by_kind(attributes_of(image)),
             image.unreviewed,
+            image.review == "reviewed",
         )
         for id_ in ids
         if (image := found.get(id_))
