@@ -32,8 +32,7 @@ BARE_CAPTION = """
 import sys, faiss, numpy as np, onnxruntime, scipy.cluster.hierarchy, scipy.sparse
 from PIL import Image
 pixels = np.asarray(Image.open(sys.argv[2]).resize((224, 154)), np.float32)
-inputs = {"patches": pixels.reshape(1, 176, -1), "positions": np.zeros((1, 176, 384), np.float32)}
-onnxruntime.InferenceSession(sys.argv[1]).run(None, inputs)
+onnxruntime.InferenceSession(sys.argv[1]).run(None, {"patches": pixels.reshape(1, 11, 16, -1)})
 """
 
 

@@ -1,9 +1,11 @@
 """Paths, the cache folder, reading users' text, and writing a file whole or not at all."""
 
+import hashlib
 import os
 import secrets
 import shutil
 import unicodedata
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -77,6 +79,25 @@ def save_output(path: Path, data: bytes, signature: bytes) -> None:
 def cache_folder(name: str) -> Path:
     """A folder for things that can be made again, under `GCAPDB_CACHE` or the user's cache."""
     return Path(os.environ.get("GCAPDB_CACHE") or platformdirs.user_cache_dir("gcapdb")) / name
+
+
+def cache_file(folder: str, *key: object) -> Path:
+    return cache_folder(folder) / hashlib.sha256(ascii(key).encode()).hexdigest()[:32]
+
+
+def recall(path: Path) -> bytes | None:
+    """What `remember` put there, unless it is gone or damaged."""
+    with suppress(OSError):
+        data = path.read_bytes()
+        if data[-4:] == zlib.crc32(content := data[:-4]).to_bytes(4):
+            return content
+    return None
+
+
+def remember(path: Path, data: bytes) -> bytes:
+    with suppress(OSError), replacing(path) as file:  # a full cache costs only time
+        file.writelines([data, zlib.crc32(data).to_bytes(4)])
+    return data
 
 
 def file_stamp(path: Path) -> str:

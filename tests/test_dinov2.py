@@ -24,6 +24,17 @@ def model():
     return dinov2.Dinov2(replace(DINOV2, precision="int8"))
 
 
+def bicubic(old, new, a=-0.75):
+    """The resampling matrix that the model was trained with; Pillow's has a = -0.5 and smooths."""
+    centres = (np.arange(new) + 0.5) * old / new - 0.5
+    taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
+    d = np.abs(centres[:, None] - taps)
+    weights = np.where(d <= 1, ((a + 2) * d - a - 3) * d**2 + 1, a * (((d - 5) * d + 8) * d - 4))
+    matrix = np.zeros((new, old))
+    np.add.at(matrix, (np.arange(new)[:, None], taps.clip(0, old - 1)), weights)
+    return matrix
+
+
 def plain_forward(w, pixels):
     """The transformer in numpy, from the publisher's weights."""
 
@@ -43,11 +54,12 @@ def plain_forward(w, pixels):
     x = np.einsum(
         "rycxk,dkyx->rcd", x.reshape(rows, 14, columns, 14, 3), w[f"{name}.weight"], optimize=True
     )
-    resized = dinov2._resize_positions(positions[1:].reshape(37, 37, -1), rows, columns)[0]
+    grid = positions[1:].reshape(37, 37, -1)
+    resized = np.einsum("ry,cx,yxd->rcd", bicubic(37, rows), bicubic(37, columns), grid)
     x = np.vstack(
         [
             w["embeddings.cls_token"][0] + positions[0],
-            x.reshape(-1, 384) + w[f"{name}.bias"] + resized,
+            x.reshape(-1, 384) + w[f"{name}.bias"] + resized.reshape(-1, 384),
         ]
     )
     for block in (f"encoder.layer.{n}" for n in range(12)):
@@ -87,12 +99,6 @@ def test_a_new_collection_is_fp32_only_on_a_gpu_and_an_old_one_keeps_its_precisi
     for precision in "int8", "fp32":
         stored = replace(new.features, precision=precision)
         assert dinov2.Dinov2(stored).features == stored
-
-
-def test_bicubic_resizing_has_the_models_coefficient():
-    # Halfway between samples, a = -0.75 gives these four weights.
-    assert dinov2._bicubic(8, 4)[1, 1:5] == pytest.approx(np.array([-3, 19, 19, -3]) / 32)
-    assert dinov2._bicubic(5, 5) == pytest.approx(np.eye(5))
 
 
 @pytest.mark.parametrize("size", [(1, 1), (10, 5), (3000, 8), (300, 200)])

@@ -16,7 +16,7 @@ from PIL import ExifTags, Image
 
 import gcapdb
 from gcapdb.adding import storing
-from gcapdb.files import cache_folder
+from gcapdb.files import cache_folder, recall
 from gcapdb.limits import UPLOAD_BYTES
 from gcapdb.media import draw
 from gcapdb.review import messages
@@ -111,7 +111,7 @@ def test_thumbnails_are_cached_until_the_file_changes(client, tmp_path):
     draw.evict(room=0)
     _, data, headers = client.send("GET", "/picture?id=a.png")
     (cached,) = cache_folder("thumbnails").iterdir()
-    assert cached.read_bytes() == data
+    assert recall(cached) == data
     again = {"If-None-Match": headers["ETag"]}
     assert client.send("GET", "/picture?id=a.png", headers=again)[0] == 304
 
@@ -119,8 +119,8 @@ def test_thumbnails_are_cached_until_the_file_changes(client, tmp_path):
     Image.new("RGB", (1000, 500), "white").save(tmp_path / "a.png")
     _, data, _ = client.send("GET", "/picture?id=a.png", headers=again)
     assert Image.open(io.BytesIO(data)).size == (480, 240)
-    draw.evict(room=len(data))
-    assert [path.read_bytes() for path in cache_folder("thumbnails").iterdir()] == [data]
+    draw.evict(room=len(data) + 10)
+    assert [recall(path) for path in cache_folder("thumbnails").iterdir()] == [data]
 
 
 def test_the_pages_of_the_queue_make_up_the_whole_list(file_photos):

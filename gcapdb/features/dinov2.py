@@ -1,7 +1,6 @@
 """DINOv2 features (Oquab et al., 2023): clusters of patch tokens, and one vector for the scene."""
 
 import math
-from base64 import b64decode, b64encode
 
 import numpy as np
 from PIL import Image
@@ -11,7 +10,7 @@ from gcapdb.features.onnx import RUNTIME, Model, Network, box, clusters, unit
 from gcapdb.images import REGION, SCENE, Region
 from gcapdb.settings import Features
 
-PATCH, WIDTH = 14, 384
+PATCH, WIDTH, TRAINED_GRID = 14, 384, 37
 TAPS = (9, 12)  # counts of blocks, after which the tokens leave through the final layer norm
 MEAN = np.array([0.485, 0.456, 0.406], np.float32) * 255
 DEVIATION = np.array([0.229, 0.224, 0.225], np.float32) * 255
@@ -19,12 +18,19 @@ MOST_ELONGATED = 4  # a panorama is squeezed to this ratio
 
 
 def _assemble(net: Network) -> None:
-    """Positions are an input, so that one graph serves every shape. Their grid is metadata."""
+    """The positions are resized to the patches' grid, so that one graph serves every shape."""
     name = "embeddings.patch_embeddings.projection"
     positions = net["embeddings.position_embeddings"]
-    net.model.metadata_props.add(key="grid", value=b64encode(positions[0, 1:].tobytes()))
-    patches = net.op("MatMul", net.input("patches"), net[f"{name}.weight"].reshape(WIDTH, -1).T)
-    patches = net.op("Add", net.op("Add", patches, net[f"{name}.bias"]), net.input("positions"))
+    patches = net.op("MatMul", net.input("patches", 4), net[f"{name}.weight"].reshape(WIDTH, -1).T)
+    # Bicubic weights for each axis, as a matrix. Resizing all the channels would be far slower.
+    sizes = net.op("Concat", net.op("Shape", patches), np.array([TRAINED_GRID]), axis=0)
+    down, across = (
+        net.op("Resize", np.eye(TRAINED_GRID, dtype="f4"), "", "", size, mode="cubic")
+        for size in (net.op("Gather", sizes, np.array([axis, -1])) for axis in (1, 2))
+    )
+    grid = (positions[0, 1:] + net[f"{name}.bias"]).reshape(TRAINED_GRID, TRAINED_GRID, WIDTH)
+    grid = net.op("Einsum", down, net.op("MatMul", across, grid), equation="ry,ycd->rcd")
+    patches = net.op("Reshape", net.op("Add", patches, grid), np.array([1, -1, WIDTH]))
     tokens = net.op("Concat", net["embeddings.cls_token"] + positions[:, :1], patches, axis=1)
     for depth in range(1, max(TAPS) + 1):
         tokens = _block(net, tokens, f"encoder.layer.{depth - 1}")
@@ -51,12 +57,8 @@ class Dinov2:
 
     def __init__(self, features: Features) -> None:
         self._session, self.features = MODEL.start(features)
-        metadata = self._session.get_modelmeta().custom_metadata_map
-        grid = np.frombuffer(b64decode(metadata["grid"]), np.float32)
-        self._grid = grid.reshape(math.isqrt(len(grid) // WIDTH), -1, WIDTH)
         self._patches, self._regions = features.patches or 1, features.regions or 1
         self.side = math.ceil(PATCH * math.sqrt(self._patches))
-        self._positions: dict[tuple[int, int], np.ndarray] = {}
 
     def extract(self, image: Image.Image) -> list[Region]:
         ratio = min(max(image.width / image.height, 1 / MOST_ELONGATED), MOST_ELONGATED)
@@ -77,25 +79,5 @@ class Dinov2:
         """At each tap, the class token and then the patch tokens, row by row."""
         rows, columns = pixels.shape[0] // PATCH, pixels.shape[1] // PATCH
         patches = ((pixels - MEAN) / DEVIATION).reshape(rows, PATCH, columns, PATCH, 3)
-        patches = patches.transpose(0, 2, 4, 1, 3).reshape(1, rows * columns, -1)
-        if (rows, columns) not in self._positions:
-            self._positions[rows, columns] = _resize_positions(self._grid, rows, columns)
-        inputs = {"patches": patches, "positions": self._positions[rows, columns]}
-        return [tap[0] for tap in self._session.run(None, inputs)]
-
-
-def _resize_positions(grid: np.ndarray, rows: int, columns: int) -> np.ndarray:
-    down = _bicubic(len(grid), rows) @ grid.reshape(len(grid), -1)
-    across = _bicubic(len(grid), columns) @ down.reshape(rows, len(grid), -1)
-    return across.reshape(1, rows * columns, -1).astype(np.float32)
-
-
-def _bicubic(old: int, new: int, a: float = -0.75) -> np.ndarray:
-    """The resampling matrix that the model was trained with; Pillow's has a = -0.5 and smooths."""
-    centres = (np.arange(new) + 0.5) * old / new - 0.5
-    taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
-    d = np.abs(centres[:, None] - taps)
-    weights = np.where(d <= 1, ((a + 2) * d - a - 3) * d**2 + 1, a * (((d - 5) * d + 8) * d - 4))
-    matrix = np.zeros((new, old))
-    np.add.at(matrix, (np.arange(new)[:, None], taps.clip(0, old - 1)), weights)
-    return matrix
+        patches = patches.transpose(0, 2, 4, 1, 3).reshape(1, rows, columns, -1)
+        return [tap[0] for tap in self._session.run(None, {"patches": patches})]

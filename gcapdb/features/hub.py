@@ -11,7 +11,7 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from gcapdb.errors import GcapError, InputError
-from gcapdb.files import cache_folder, replacing
+from gcapdb.files import cache_file, file_stamp, recall, remember
 from gcapdb.settings import Features
 
 TENSORS, TOKENIZER = "model.safetensors", "tokenizer.model"
@@ -139,14 +139,7 @@ def _model_dir() -> Path | None:
 
 def _digest(path: Path) -> str:
     """Remembered while the file is unchanged, since reading it takes seconds."""
-    status = path.stat()
-    stamp = ascii((path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-    note = cache_folder("digests") / hashlib.sha256(stamp.encode()).hexdigest()
-    with suppress(OSError):
-        if len(known := note.read_bytes()) == hashlib.sha256().digest_size:
-            return known.hex()
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256")
-    with suppress(OSError), replacing(note) as output:
-        output.write(digest.digest())
-    return digest.hexdigest()
+    if not (digest := recall(note := cache_file("digests", path.resolve(), file_stamp(path)))):
+        with path.open("rb") as file:
+            digest = remember(note, hashlib.file_digest(file, "sha256").digest())
+    return digest.hex()

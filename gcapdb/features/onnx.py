@@ -18,7 +18,7 @@ from scipy.cluster.hierarchy import fcluster, linkage
 
 from gcapdb.errors import InputError
 from gcapdb.features.hub import Weights
-from gcapdb.files import cache_folder, replacing
+from gcapdb.files import cache_folder, recall, remember
 from gcapdb.images import Box
 from gcapdb.progress import log
 from gcapdb.settings import Features
@@ -46,8 +46,8 @@ class Network:
         with safe_open(self.weights, "numpy") as file:
             return file.get_tensor(name)
 
-    def input(self, name: str) -> str:
-        self.graph.input.append(self._floats(name))
+    def input(self, name: str, axes: int = 3) -> str:
+        self.graph.input.append(self._floats(name, [None] * axes))
         return name
 
     def output(self, name: str) -> None:
@@ -90,8 +90,8 @@ class Network:
         whole = np.round(matrix / step).astype(np.int8)
         return self.op("DynamicQuantizeMatMul", tokens, whole, step, "", bias, domain=RUNTIME)
 
-    def _floats(self, name: str) -> Any:
-        return self.onnx.helper.make_tensor_value_info(name, self.onnx.TensorProto.FLOAT, None)
+    def _floats(self, name: str, shape: list[None] | None = None) -> Any:
+        return self.onnx.helper.make_tensor_value_info(name, self.onnx.TensorProto.FLOAT, shape)
 
     def _constant(self, value: np.ndarray) -> str:
         name = f"constant{len(self.graph.initializer)}"
@@ -126,10 +126,10 @@ class Model:
 
     def load(self, features: Features) -> tuple[bytes, Features]:
         """The serialised graph, and `features` with the digest of its weights."""
-        if model := self._read_cached(features):
+        if model := recall(self._cached(features)):
             return model, features
         path, features = self.weights.verified(features)
-        return self._read_cached(features) or self._assemble(path, features), features
+        return recall(self._cached(features)) or self._assemble(path, features), features
 
     def _assemble(self, path: Path, features: Features) -> bytes:
         try:
@@ -137,21 +137,11 @@ class Model:
         except (SafetensorError, ValueError) as error:
             problem = f"not the weights of {self.weights.repository}"
             raise InputError(f"{path}: {problem}. {self.weights.way_out}") from error
-        model = net.model.SerializeToString()
         cached = self._cached(features)
         with suppress(OSError):
             for outdated in cached.parent.glob(cached.name.rpartition("-")[0] + "-*.model"):
                 outdated.unlink()
-            with replacing(cached) as file:
-                file.writelines([zlib.crc32(model).to_bytes(4), model])
-        return model
-
-    def _read_cached(self, features: Features) -> bytes | None:
-        with suppress(OSError), self._cached(features).open("rb") as file:
-            checksum, model = file.read(4), file.read()
-            if checksum == zlib.crc32(model).to_bytes(4):
-                return model
-        return None
+        return remember(cached, net.model.SerializeToString())
 
     def _cached(self, features: Features) -> Path:
         """Named for the code that assembles it too, so that no change can meet an old graph."""

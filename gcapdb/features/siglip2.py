@@ -1,11 +1,9 @@
 """SigLIP 2 (Tschannen et al., 2025), whose two towers put images and texts in one space."""
 
-import hashlib
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +14,7 @@ from scipy import ndimage
 from gcapdb.errors import InputError
 from gcapdb.features.hub import SIGLIP2, TOKENIZER
 from gcapdb.features.onnx import HEAD_WIDTH, RUNTIME, Model, Network, box, clusters, unit
-from gcapdb.files import cache_folder, replacing
+from gcapdb.files import cache_file, recall, remember
 from gcapdb.images import REGION, SCENE, Region
 from gcapdb.progress import Progress
 from gcapdb.settings import Features
@@ -124,10 +122,9 @@ class Words:
     """Centred unit vectors. Terms are cached on disk, so the model loads only for new text."""
 
     def __init__(self, encoder: Siglip2Text, weights: str, progress: Progress) -> None:
-        self._encoder = encoder
-        self._folder = cache_folder("words") / weights[:24]
-        self._progress = progress
-        self._known: dict[str, np.ndarray] = {}
+        self._encoder, self._progress = encoder, progress
+        self._file = partial(cache_file, "words", weights)
+        self._known: dict[str, bytes] = {}
         self._lock = threading.Lock()
 
     def terms(self, subjects: Sequence[str]) -> np.ndarray:
@@ -144,29 +141,15 @@ class Words:
     def _cached(self, subjects: Sequence[str]) -> np.ndarray:
         prompts = [PROMPT.format(subject.lower()) for subject in subjects]
         with self._lock:
-            new = [p for p in dict.fromkeys(prompts) if p not in self._known and not self._read(p)]
-            if new:
+            kept = {p: recall(self._file(p)) for p in prompts if p not in self._known}
+            self._known |= {prompt: data for prompt, data in kept.items() if data}
+            if new := [prompt for prompt, data in kept.items() if not data]:
                 with self._progress.stage("Reading terms", len(new)) as advance:
                     for prompt in new:
-                        self._write(prompt, self._encoder.encode([prompt])[0])
+                        data = self._encoder.encode([prompt]).astype("<f4").tobytes()
+                        self._known[prompt] = remember(self._file(prompt), data)
                         advance(1)
-        vectors = np.array([self._known[prompt] for prompt in prompts], np.float32)
-        return vectors.reshape(len(prompts), self._encoder.width)
-
-    def _read(self, prompt: str) -> bool:
-        with suppress(OSError, ValueError):
-            vector = np.frombuffer(self._path(prompt).read_bytes(), "<f4")
-            if len(vector) == self._encoder.width and abs(vector @ vector - 1) < 1e-4:
-                self._known[prompt] = vector
-        return prompt in self._known
-
-    def _write(self, prompt: str, vector: np.ndarray) -> None:
-        self._known[prompt] = vector
-        with suppress(OSError), replacing(self._path(prompt)) as file:  # a full cache costs time
-            file.write(vector.astype("<f4").tobytes())
-
-    def _path(self, prompt: str) -> Path:
-        return self._folder / hashlib.sha256(prompt.encode(errors="replace")).hexdigest()[:32]
+        return np.frombuffer(b"".join(self._known[p] for p in prompts), "<f4").reshape(-1, WIDTH)
 
 
 def _assemble_image_tower(net: Network) -> None:

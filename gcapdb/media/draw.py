@@ -1,6 +1,5 @@
 """Thumbnails, and the pictures made of them."""
 
-import hashlib
 import io
 import itertools
 from collections.abc import Sequence
@@ -11,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from PIL.PngImagePlugin import PngInfo
 
 from gcapdb.errors import InputError
-from gcapdb.files import cache_folder, replacing
+from gcapdb.files import cache_file, cache_folder, file_stamp, recall, remember
 from gcapdb.images import Box, Pixels
 from gcapdb.media.decode import load_picture
 
@@ -80,44 +79,27 @@ def small_jpeg(upright: Image.Image) -> bytes:
 
 def keep_small(picture: object, data: bytes) -> None:
     """For when its file is out of reach. `picture` is what tells it from all others."""
-    _write(_cache_file("pictures", picture), data)
+    remember(cache_file("pictures", picture), data)
 
 
 def kept_small(picture: object) -> bytes | None:
-    with suppress(OSError):
-        return _cache_file("pictures", picture).read_bytes()
-    return None
+    return recall(cache_file("pictures", picture))
 
 
 def cached_jpeg(path: Path, side: int) -> bytes | None:
     """A thumbnail, kept on disk under a name for the state of the file."""
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    cached = _cache_file("thumbnails", (str(path), status.st_size, status.st_mtime_ns, side))
-    with suppress(OSError):
-        return cached.read_bytes()
-    if data := jpeg(path, side=side):
+    cached = cache_file("thumbnails", str(path), file_stamp(path), side)
+    if not (data := recall(cached)) and (data := jpeg(path, side=side)):
         if next(_cached) % EVICT_EVERY == 0:
             evict()
-        _write(cached, data)
+        remember(cached, data)
     return data
-
-
-def _cache_file(folder: str, key: object) -> Path:
-    return cache_folder(folder) / f"{hashlib.sha256(ascii(key).encode()).hexdigest()[:32]}.jpg"
-
-
-def _write(path: Path, data: bytes) -> None:
-    with suppress(OSError), replacing(path) as file:  # nothing depends on a cache that is full
-        file.write(data)
 
 
 def evict(room: int = CACHE_BYTES) -> None:
     """Deletes the oldest thumbnails that do not fit."""
     with suppress(OSError):
-        found = {path: path.stat() for path in cache_folder("thumbnails").glob("*.jpg")}
+        found = {path: path.stat() for path in cache_folder("thumbnails").glob("[!.]*")}
         for path in sorted(found, key=lambda path: -found[path].st_mtime):
             room -= found[path].st_size
             if room < 0:
