@@ -6,6 +6,7 @@ import secrets
 import shutil
 import unicodedata
 import zlib
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -120,6 +121,34 @@ def absolute(name: str | os.PathLike[str]) -> Path:
 
 def printable(path: Path) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def fold(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+class Listing:
+    """A folder's names, read once, to find one however it is composed or cased."""
+
+    def __init__(self, folder: Path) -> None:
+        self._names: list[str] = []
+        with suppress(OSError):
+            self._names = sorted(sorted(os.listdir(folder)), key=fold)  # noqa: PTH208  (no Paths)
+
+    def spellings(self, name: str) -> list[str]:
+        """The entries that `name` may mean: the closest kind of match only."""
+        found, composed = self._between(name, f"{name}\0"), unicodedata.normalize("NFC", name)
+        if name in found:
+            return [name]
+        return [n for n in found if unicodedata.normalize("NFC", n) == composed] or found
+
+    def with_stem(self, stem: str, suffixes: int = 1) -> list[str]:
+        """The entries that are `stem` and at most so many suffixes."""
+        found = self._between(f"{stem}.", f"{stem}/")  # '/' follows '.'
+        return [name for name in found if name.count(".") <= stem.count(".") + suffixes]
+
+    def _between(self, *ends: str) -> list[str]:
+        return self._names[slice(*(bisect_left(self._names, fold(x), key=fold) for x in ends))]
 
 
 def image_id(path: Path, root: str | None) -> str:

@@ -103,7 +103,7 @@ def test_unknown_names_get_a_way_out(file_photos):
     assert file_photos.similar(term="tiger", find="terms").ids == ["sky"]
     for arguments, message in [
         ({"term": "tigre"}, "Did you mean 'tiger'"),
-        ({"image": "nowhere.jpg"}, "neither an image in this collection nor a file"),
+        ({"image": "nowhere.jpg"}, "no such file or folder, and no image in this collection"),
         ({"region": "i000#77"}, "not a region"),
         ({}, "give a term"),
     ]:

@@ -144,11 +144,9 @@ class _Sync:
             due = [entry for entry in entries if entry not in held]
             self._examiner.read_pixels(due, advance)
             if self._storer.store([entry for entry in due if not entry.failed], header):
+                self._examiner.extracted.clear()
                 return waiting
-            entries, advance = (
-                [entry for entry in entries if not entry.failed],
-                lambda counted: None,
-            )
+            entries, advance = [e for e in entries if not e.failed], lambda counted: None
 
     def _unsure(self, entries: list[Entry]) -> list[Entry]:
         """The files that may have swapped names, which only the rest of the sources can tell."""

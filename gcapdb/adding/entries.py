@@ -9,8 +9,7 @@ from pathlib import Path
 from PIL.Image import Image
 
 from gcapdb.decisions.merge import has_changed
-from gcapdb.errors import InputError
-from gcapdb.features.extraction import Extracted
+from gcapdb.errors import InputError, explained
 from gcapdb.images import FileAttributes, Item, Region, by_kind
 from gcapdb.media.attributes import file_attributes
 from gcapdb.media.decode import load_picture
@@ -28,7 +27,6 @@ from gcapdb.store.protocol import FileFacts, ImageRecord, Store
 
 SKETCHED_SIDE = 128
 _BOOKKEEPING = ("fingerprint", "turn", "sketch", "ctime", "inode")  # never a change by themselves
-_STATUS = ("bytes", "mtime", "ctime", "inode")
 UNDATED = ""  # the capture time of a file that was found to have none; None is yet to be read
 
 
@@ -45,16 +43,7 @@ class Entry:
     reread: bool = False  # whether to read its file even if that seems unchanged
     listing: Path | None = None  # the list that gave it
     epoch: int = 0  # the session's, when it got its id
-    # What an earlier look at the file found, so that a second one need not read it.
-    earlier: FileFacts = field(default_factory=FileFacts)
-    extracted: Extracted | None = None
     in_file: FileAttributes | None = None  # None while the stored attributes will do
-
-    def renewed(self) -> "Entry":
-        """A copy that is yet to be compared with the store."""
-        new = Entry(self.item, self.source, self.id, listing=self.listing, epoch=self.epoch)
-        new.earlier, new.extracted = self.facts, self.extracted
-        return new
 
     @property
     def has_new_keywords(self) -> bool:
@@ -77,7 +66,8 @@ class Entry:
         old = self.stored.facts
         damaged = old.digest is None  # a repair has dropped its vectors
         rotated = self.has_new_content and old.turn != self.facts.turn
-        return damaged or rotated or self.awaits_extraction or self.adds_modalities
+        awaited = old.path is not None and old.mtime is None  # since a move to other features
+        return damaged or rotated or awaited or self.adds_modalities
 
     @property
     def adds_modalities(self) -> bool:
@@ -90,11 +80,6 @@ class Entry:
         return self.item.path is not None and (self.stored is None or self.has_moved)
 
     @property
-    def awaits_extraction(self) -> bool:
-        """Whether a move to other features could not extract this picture."""
-        return bool(self.stored and self.stored.facts.path and self.stored.facts.mtime is None)
-
-    @property
     def has_moved(self) -> bool:
         return self.stored is not None and self.stored.id != self.id
 
@@ -104,9 +89,6 @@ class Entry:
         nameless = self.item.path is None and self.id.startswith(f"{Path(self.source).name}:")
         listed = self.stored.listed if self.stored else {}
         return nameless and bool(listed) and self.source not in listed and self.has_new_content
-
-    def is_same_file(self, image: ImageRecord) -> bool:
-        return (image.facts.inode, image.facts.mtime) == (self.facts.inode, self.facts.mtime)
 
     def inherit(self, previous: ImageRecord) -> None:
         """Takes over the record of the stored image that has moved to this file."""
@@ -160,7 +142,8 @@ def file_facts(entry: Entry) -> FileFacts:
             digest.update(repr((region.modality, region.blob, region.box, len(vector))).encode())
             digest.update(vector)
         return FileFacts(digest=digest.hexdigest())
-    status = entry.item.path.stat()
+    with explained():
+        status = entry.item.path.stat()
     if entry.reread:
         old = replace(old, fingerprint=None)
     return replace(
@@ -176,9 +159,7 @@ def file_facts(entry: Entry) -> FileFacts:
 
 def hashed(entry: Entry) -> FileFacts:
     """With the file's digest and fingerprint."""
-    path, old = Path(entry.facts.path or ""), entry.earlier
-    if old.digest and all(vars(old)[name] == vars(entry.facts)[name] for name in _STATUS):
-        return replace(entry.facts, digest=old.digest, fingerprint=old.fingerprint, turn=old.turn)
+    path = Path(entry.facts.path or "")
     facts = replace(entry.facts, digest=file_digest(path))
     if entry.stored and entry.stored.facts.digest == facts.digest and facts.fingerprint:
         return facts

@@ -2,20 +2,24 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 
 from gcapdb.adding.entries import Entry, file_facts, hashed, read_attributes, sketched
 from gcapdb.adding.scan import Scan
 from gcapdb.decisions.pairs import Pairing, is_one_shot
 from gcapdb.errors import InputError, closest, require_one_of
-from gcapdb.features.extraction import Extraction, extract_items, on_all_cores
+from gcapdb.features.extraction import Extracted, Extraction, attempt, extract_items, on_all_cores
 from gcapdb.images import Problem
 from gcapdb.media.draw import keep_small
+from gcapdb.store.protocol import FileFacts
 
 
 class Examiner:
     def __init__(self, scan: Scan, pairing: Pairing, extraction: Extraction, reread: bool) -> None:
         self._scan, self._session, self._store = scan, scan.session, scan.session.store
         self._pairing, self._extraction, self._reread = pairing, extraction, reread
+        # Kept until they are stored, since another client's write may call for a second look.
+        self.extracted: dict[tuple[str, str | None, int], Extracted | InputError] = {}
 
     def examined(self, entries: Iterable[Entry]) -> list[Entry]:
         """New entries with their records and facts, less those that fail."""
@@ -25,7 +29,17 @@ class Examiner:
             entry.stored = stored.get(entry.id)
             entry.reread = self._reread and bool(entry.item.path)
             self._read_keywords(entry)
-        self._set_facts([entry for entry in entries if not entry.failed])
+        entries = [entry for entry in entries if not entry.failed]
+        self._set_facts(entries, map(partial(attempt, file_facts), entries))
+        # Only the files whose size or time has changed are hashed.
+        unsure = [entry for entry in entries if not entry.failed and entry.facts.digest is None]
+        self._set_facts(unsure, list(on_all_cores(hashed, unsure)))
+        for entry in entries:
+            if entry.clashes_with_another_list:
+                cause = f"{entry.id!r} came from another list of this name; rename one"
+                self._fail(entry, InputError(cause))
+            elif not entry.failed:
+                read_attributes(entry)
         return [entry for entry in entries if not entry.failed]
 
     def read_pixels(self, entries: list[Entry], advance: Callable[[int], None]) -> None:
@@ -56,27 +70,12 @@ class Examiner:
             else:
                 entry.item = item
 
-    def _set_facts(self, entries: list[Entry]) -> None:
-        """Hashes only the files whose size or time has changed."""
-        for entry in entries:
-            try:
-                entry.facts = file_facts(entry)
-            except OSError as error:
-                self._fail(entry, InputError(f"cannot be read ({error.strerror})"))
-            if entry.clashes_with_another_list:
-                cause = f"{entry.id!r} came from another list of this name; rename one"
-                self._fail(entry, InputError(cause))
-        unsure = [entry for entry in entries if not entry.failed and entry.facts.digest is None]
-        for entry, facts in zip(unsure, list(on_all_cores(hashed, unsure))):
+    def _set_facts(self, entries: list[Entry], found: Iterable[FileFacts | InputError]) -> None:
+        for entry, facts in zip(entries, found):
             if isinstance(facts, InputError):
                 self._fail(entry, facts)
             else:
                 entry.facts = facts
-        for entry in entries:
-            if entry.facts.digest != entry.earlier.digest:
-                entry.extracted = None
-            if not entry.failed:
-                read_attributes(entry)
 
     def _partner(self, entry: Entry, due: Mapping[str, Entry]) -> Entry | None:
         """The file whose regions may do for this one."""
@@ -94,14 +93,13 @@ class Examiner:
 
     def _sketch(self, entries: list[Entry]) -> None:
         for entry, facts in zip(entries, list(on_all_cores(sketched, entries))):
-            if isinstance(facts, Exception):
-                entry.facts = replace(entry.facts, sketch=None)
-            else:
-                entry.facts = facts
+            unsketched = replace(entry.facts, sketch=None)
+            entry.facts = facts if isinstance(facts, FileFacts) else unsketched
 
     def _extract(self, entries: list[Entry], advance: Callable[[int], None]) -> None:
-        unextracted = [entry for entry in entries if entry.extracted is None]
-        items, settings = [entry.item for entry in unextracted], self._session.settings
+        keyed = {(entry.id, entry.facts.digest, entry.epoch): entry for entry in entries}
+        due = {key: entry.item for key, entry in keyed.items() if key not in self.extracted}
+        items, settings = list(due.values()), self._session.settings
         results, settings = extract_items(items, self._extraction, settings, advance, adding=True)
         for name in self._session.overrides.unknown_modalities(settings):
             if closest(
@@ -109,13 +107,11 @@ class Examiner:
             ):
                 require_one_of(name, settings.lengths, "modality")
         self._session.settings = settings
-        for result, entry in zip(results, unextracted):
-            if isinstance(result, InputError):
-                self._fail(entry, result)
+        self.extracted |= zip(due, results)
+        for key, entry in keyed.items():
+            if isinstance(found := self.extracted[key], InputError):
+                self._fail(entry, found)
             else:
-                entry.extracted = result
-        for entry in entries:
-            if (found := entry.extracted) and not entry.failed:
                 entry.regions = found.regions
                 if entry.item.path:
                     entry.facts = replace(

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 from gcapdb.adding.entries import Entry
@@ -43,6 +44,7 @@ class Scan:
         self._unused = set(options._named)
         self._first_odd_time: Item | None = None
         self._odd_times = 0
+        self._name = lru_cache(1)(image_id)  # a list's, which each of its rows asks for
 
     @property
     def locations(self) -> identity.Locations:
@@ -56,11 +58,9 @@ class Scan:
                 self.problems.append(Problem.of(error))
 
     def renewed(self, entry: Entry) -> Entry:
-        """The entry, ready to be compared again. Its id changes if another client set the root."""
-        if entry.epoch == self.session.epoch:
-            return entry.renewed()
-        source = image_id(entry.listing, self._root) if entry.listing else entry.source
-        if entry.source in self.lists:
+        """A copy that is yet to be compared. Its id changes if another client set the root."""
+        source = self._name(entry.listing, self._root) if entry.listing else entry.source
+        if entry.source in self.lists and source not in self.lists:
             self._finish_list(source)
         return self._entry(entry.item, source, entry.listing)
 
@@ -99,11 +99,7 @@ class Scan:
             name = image_id(path, self._root) if listing else KEYWORDS
             if path.is_dir():
                 self.folders.append(path)
-        options = self._options_for(name)
-        epoch = self.session.epoch
-        for item in read_items(source, options, self.passed):
-            if listing and epoch != self.session.epoch:
-                name, epoch = image_id(listing, self._root), self.session.epoch
+        for item in read_items(source, self._options_for(name), self.passed):
             if isinstance(item, Problem):
                 self.problems.append(item)
             elif (entry := self._entry(item, name, listing)).id in seen:

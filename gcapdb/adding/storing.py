@@ -167,7 +167,8 @@ class Storer:
     def _may_return(self, entry: Entry, old: ImageRecord) -> bool:
         """Whether the old file may come back: it was retouched, or its whole folder is gone."""
         if entry.has_moved:
-            return not (entry.is_same_file(old) or Path(old.facts.path or "").parent.exists())
+            same_file = (old.facts.inode, old.facts.mtime) == (entry.facts.inode, entry.facts.mtime)
+            return not (same_file or Path(old.facts.path or "").parent.exists())
         return bool(old.facts.path and entry.has_new_pixels)
 
     def _copies(self, entries: set[Entry]) -> dict[str, tuple[list[ImageRecord], bool]]:

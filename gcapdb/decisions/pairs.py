@@ -3,13 +3,10 @@
 Each file has its own record, keywords and sidecar. They share their vectors and their decisions.
 """
 
-import os
 import unicodedata
-from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
 
@@ -21,7 +18,8 @@ from gcapdb.decisions.history import (
     states,
     with_states,
 )
-from gcapdb.media import is_raw_name
+from gcapdb.files import Listing
+from gcapdb.media import RAW_SUFFIXES, is_raw_name
 from gcapdb.progress import batches
 from gcapdb.replica.identity import look_alike, taken_apart
 from gcapdb.replica.undo_log import State
@@ -30,6 +28,7 @@ from gcapdb.store.protocol import FileFacts, ImageRecord, Store
 from gcapdb.vocabulary import Lexicon
 
 _DEVELOPED = (".jpg", ".jpeg", ".heic", ".heif", ".hif")  # what cameras save beside a raw file
+_FOLDERS = 1_000  # whose listings are kept
 
 
 def is_one_shot(one: FileFacts, other: FileFacts) -> bool:
@@ -63,7 +62,7 @@ class Pairing:
     """Sees the files that a sync or a write visits, and at its end pairs them."""
 
     def __init__(self) -> None:
-        self._folders: dict[Path, dict[str, list[str]]] = {}
+        self._listing = lru_cache(_FOLDERS)(Listing)
         self._candidates: dict[tuple[str, str], None] = {}  # the JPEG's id and the raw file's
         self._arrived: set[str] = set()
 
@@ -98,21 +97,12 @@ class Pairing:
     def _siblings(self, id_: str, path: Path) -> list[str]:
         """The ids of the files that could be this one's pair."""
         folder, slash, name = id_.rpartition("/")
-        raw = is_raw_name(name)
-        if not (raw or name.lower().endswith(_DEVELOPED)):
+        if not name.lower().endswith(_DEVELOPED + RAW_SUFFIXES):
             return []
-        names = self._stems(path.parent).get(_stem(name), [])
-        return [folder + slash + other for other in names if is_raw_name(other) != raw]
-
-    def _stems(self, folder: Path) -> dict[str, list[str]]:
-        if folder not in self._folders:
-            stems = defaultdict(list)
-            with suppress(OSError):
-                for name in sorted(os.listdir(folder)):  # noqa: PTH208  (no Path for each entry)
-                    if is_raw_name(name) or name.lower().endswith(_DEVELOPED):
-                        stems[_stem(name)].append(unicodedata.normalize("NFC", name))
-            self._folders[folder] = {stem: names for stem, names in stems.items() if names[1:]}
-        return self._folders[folder]
+        names = self._listing(path.parent).with_stem(path.stem)
+        wanted = _DEVELOPED if is_raw_name(name) else RAW_SUFFIXES
+        others = (unicodedata.normalize("NFC", x) for x in names if x.lower().endswith(wanted))
+        return [folder + slash + other for other in others]
 
 
 def _pairs(
@@ -147,7 +137,3 @@ def _joined(first: ImageRecord, second: ImageRecord, lexicon: Lexicon) -> list[I
         following_sources(with_states(replace(image, pair=other.id), changes), lexicon)
         for image, other in ((first, second), (second, first))
     ]
-
-
-def _stem(name: str) -> str:
-    return unicodedata.normalize("NFC", name.rpartition(".")[0]).casefold()

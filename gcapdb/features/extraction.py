@@ -184,19 +184,10 @@ def _validated_for_adding(
 
     An item that is refused has no say in it.
     """
-    shapes = [_lengths(each) for each in found]
-    votes = Counter(
-        pair
-        for each, own in zip(found, shapes)
-        if own.keys() - settings.lengths.keys()
-        and isinstance(validated_alone(each, settings), Extracted)
-        for pair in own.items()
-    )
+    new = (each for each in found if _lengths(each).keys() - settings.lengths.keys())
+    votes = Counter(x for each in new for x in _lengths(validated_alone(each, settings)).items())
     commonest = dict(pair for pair, _ in reversed(votes.most_common()))
-    valid = [
-        _validated(each, _with_lengths(settings, own | commonest))
-        for each, own in zip(found, shapes)
-    ]
+    valid = [_validated(x, _with_lengths(settings, _lengths(x) | commonest)) for x in found]
     used = {name: length for each in valid for name, length in _lengths(each).items()}
     return valid, _with_lengths(settings, used)
 

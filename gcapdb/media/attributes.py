@@ -11,7 +11,7 @@ from PIL.ExifTags import GPS, IFD, Base
 
 from gcapdb.errors import InputError
 from gcapdb.images import FileAttributes
-from gcapdb.media.keywords import iptc_texts
+from gcapdb.media.keywords import iptc_text
 from gcapdb.media.metadata import Embedded, Metadata
 from gcapdb.media.xmp import Packet
 
@@ -178,5 +178,5 @@ def _exif_text(embedded: Embedded, number: int) -> str:
 
 
 def _text(value: object) -> str:
-    text = next(iptc_texts([value.partition(b"\0")[0]])) if isinstance(value, bytes) else str(value)
+    text = iptc_text(value.partition(b"\0")[0]) if isinstance(value, bytes) else str(value)
     return " ".join(text.partition("\0")[0][:_LONGEST].split())

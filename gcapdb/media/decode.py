@@ -117,7 +117,7 @@ def _raw_picture(file: BinaryIO, side: int) -> Picture:
             try:
                 with _one_large_image:  # LibRaw uses every core by itself
                     image = raw.developed()
-            except InputError:
+            except Exception:  # as LibRaw's are for a compression that it lacks
                 if image is None or area < _THUMBNAIL_PIXELS:
                     raise
     small = _reduced(image, _factor(image, side))

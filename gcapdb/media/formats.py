@@ -9,7 +9,7 @@ import math
 import os
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any, BinaryIO
@@ -55,11 +55,10 @@ def is_raw(file: BinaryIO) -> bool:
         return True
     if Base.Make not in tags or not (Base.SubIFDs in tags or tags.get(Base.NewSubfileType)):
         return False
-    try:  # an editor's TIFF may also name the camera, and hold smaller copies
-        with opened_raw(file):
-            return True
-    except InputError:
-        return False
+    # An editor's TIFF may also name the camera, and hold smaller copies.
+    with suppress(InputError), opened_raw(file):
+        return True
+    return False
 
 
 class Raw:
@@ -90,8 +89,7 @@ class Raw:
 
     def developed(self) -> Image.Image:
         """At half size, which needs no demosaicing, and as the sensor lay."""
-        with _translated_errors():
-            pixels = self._libraw.postprocess(half_size=True, use_camera_wb=True, user_flip=0)
+        pixels = self._libraw.postprocess(half_size=True, use_camera_wb=True, user_flip=0)
         return Image.fromarray(pixels.squeeze())
 
 
@@ -103,16 +101,9 @@ def opened_raw(file: BinaryIO) -> Iterator[Raw]:
     name = file.name if isinstance(file, io.BufferedReader) else None
     by_path = isinstance(name, str) and os.fsencode(name) == name.encode(errors="replace")
     file.seek(0)
-    with _translated_errors(), rawpy.imread(name if by_path else file) as libraw:  # type: ignore[arg-type]
-        yield Raw(libraw)
-
-
-@contextmanager
-def _translated_errors() -> Iterator[None]:
-    import rawpy
-
     try:
-        yield
+        with rawpy.imread(name if by_path else file) as libraw:  # type: ignore[arg-type]
+            yield Raw(libraw)
     except rawpy.LibRawError as error:
         raise InputError(
             "a raw file that LibRaw cannot read: it is damaged, or its camera or compression is "
@@ -181,73 +172,65 @@ def open_other(file: BinaryIO) -> Image.Image:
     head = file.read(len(_CONTAINER))
     file.seek(0)
     if head.startswith((_CODESTREAM, _CONTAINER)):
-        return JpegXl(file)
+        return _jpeg_xl(file.read())
     if head.startswith((*_TIFF, _BIG_TIFF, b"MM\0+")):
-        return DeepTiff(file)
+        return _deep_tiff(file)
     raise UnidentifiedImageError
 
 
 class _Decoded(Image.Image):
     """An image that another library decodes into an array, when it is first needed."""
 
-    _loaded = False
-    _orientation = 1
-
-    def _samples(self) -> np.ndarray:
-        """Of 8 bits: grey or RGB, and then perhaps alpha."""
-        raise NotImplementedError
+    def __init__(self, kind: str, size: tuple[int, int], decode: Callable[[], np.ndarray]) -> None:
+        """`decode` gives eight bits of grey or RGB, and then perhaps alpha."""
+        super().__init__()
+        self.format, self._size, self._decode, self.orientation = kind, size, decode, 1
 
     def load(self) -> Any:
-        if not self._loaded:
-            samples = self._samples()
+        if not self.mode:
+            samples = self._decode()
             image = Image.fromarray(samples[..., 0] if samples.shape[2] == 1 else samples)
-            self.im, self._mode, self._size, self._loaded = image.im, image.mode, image.size, True
+            self.im, self._mode, self._size = image.im, image.mode, image.size
         return super().load()
 
     def getexif(self) -> Image.Exif:
         """Only the turn that is still to be made."""
         exif = Image.Exif()
-        exif[Base.Orientation] = self._orientation
+        exif[Base.Orientation] = self.orientation
         return exif
 
 
-class JpegXl(_Decoded):
-    format = "JXL"
+def _jpeg_xl(data: bytes) -> Image.Image:
+    import imagecodecs
 
-    def __init__(self, file: BinaryIO) -> None:
-        super().__init__()
-        self._data = file.read()
-        start = self._data[:16] if self._data.startswith(_CODESTREAM) else b""
-        for kind, content in () if start else _boxes(self._data):
-            if kind in (b"jxlc", b"jxlp") and not start:
-                start = content[4 * (kind == b"jxlp") :][:16]  # a part begins with its number
-            elif kind == b"xml ":
-                self.info["xmp"] = content
-            elif kind == b"Exif":
-                self.info["exif"] = content[4 + int.from_bytes(content[:4]) :]
-        self._size = _jxl_size(start)
+    def decode() -> np.ndarray:  # libjxl turns it upright
+        return _eight_bits(np.atleast_3d(imagecodecs.jpegxl_decode(data, 0))[..., :4])
 
-    def _samples(self) -> np.ndarray:
-        import imagecodecs
-
-        samples = np.atleast_3d(imagecodecs.jpegxl_decode(self._data, 0))  # libjxl turns it
-        return _eight_bits(samples[..., :4])
-
-
-def _boxes(data: bytes) -> Iterator[tuple[bytes, bytes]]:
-    at = 0
-    while at + 8 <= len(data):
-        (size, kind), start = struct.unpack_from(">I4s", data, at), at + 8
-        if size == 1:
-            size, start = int.from_bytes(data[start : start + 8]), start + 8
-        at = max(at + size, start) if size else len(data)
-        content = data[start:at]
+    info, start = {}, data[:16] if data.startswith(_CODESTREAM) else b""
+    for kind, size in () if start else boxes(file := io.BytesIO(data)):
+        content = file.read(size)
         if kind == b"brob" and content[:4] in (b"xml ", b"Exif"):
-            import imagecodecs
-
             room = bytearray(limits.SIDECAR_BYTES)
             kind, content = content[:4], bytes(imagecodecs.brotli_decode(content[4:], out=room))
-        yield kind, content
+        if kind in (b"jxlc", b"jxlp") and not start:
+            start = content[4 * (kind == b"jxlp") :][:16]  # a part begins with its number
+        elif kind == b"xml ":
+            info["xmp"] = content
+        elif kind == b"Exif":
+            info["exif"] = content[4 + int.from_bytes(content[:4]) :]
+    image = _Decoded("JXL", _jxl_size(start), decode)
+    image.info.update(info.items())
+    return image
+
+
+def boxes(file: BinaryIO) -> Iterator[tuple[bytes, int]]:
+    """The kind and size of each box of JPEG XL, JPEG 2000 or MP4, with the file at its content."""
+    at, end = 0, file.seek(0, os.SEEK_END)
+    while file.seek(at) + 8 <= end:
+        size, kind = struct.unpack(">I4s", file.read(8))
+        size = int.from_bytes(file.read(8)) if size == 1 else size or end
+        at = min(max(at + size, file.tell()), end)
+        yield kind, at - file.tell()
 
 
 def _jxl_size(codestream: bytes) -> tuple[int, int]:
@@ -267,28 +250,24 @@ def _jxl_size(codestream: bytes) -> tuple[int, int]:
     return side(), height
 
 
-class DeepTiff(_Decoded):
-    format = "DEEP TIFF"
+def _deep_tiff(file: BinaryIO) -> Image.Image:
+    import tifffile
 
-    def __init__(self, file: BinaryIO) -> None:
-        import tifffile
+    page = tifffile.TiffFile(file).pages.first
+    if page.photometric > 2 or page.imagedepth > 1 or page.samplesperpixel > 8:
+        raise UnidentifiedImageError
 
-        super().__init__()
-        self._page = page = tifffile.TiffFile(file).pages.first
-        self._colours = 3 if page.photometric == 2 else 1
-        if page.photometric > 2 or page.imagedepth > 1 or page.samplesperpixel > 8:
-            raise UnidentifiedImageError
-        self._size = page.imagewidth, page.imagelength
-        self._orientation = int(page.tags.valueof(Base.Orientation, 1))
-
-    def _samples(self) -> np.ndarray:
-        page = self._page
+    def decode() -> np.ndarray:
         planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
-        has_alpha = page.extrasamples[:1] in ((1,), (2,))
-        samples = _eight_bits(np.concatenate(planes, axis=2)[..., : self._colours + has_alpha])
+        channels = (3 if page.photometric == 2 else 1) + (page.extrasamples[:1] in ((1,), (2,)))
+        samples = _eight_bits(np.concatenate(planes, axis=2)[..., :channels])
         if page.photometric == WHITE_IS_ZERO:
             samples[..., 0] = 255 - samples[..., 0]
         return samples
+
+    image = _Decoded("TIFF", (page.imagewidth, page.imagelength), decode)
+    image.orientation = int(page.tags.valueof(Base.Orientation, 1))
+    return image
 
 
 def _eight_bits(samples: np.ndarray) -> np.ndarray:

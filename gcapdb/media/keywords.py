@@ -4,7 +4,7 @@ An InputError from a reader gives the cause alone.
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
@@ -175,7 +175,7 @@ def embedded_keywords(embedded: Embedded) -> Keywords:
         codes = product(keywords.flat, ("utf-8", "cp1252"))
         copies = {text.encode(code, "replace")[:IPTC_BYTES] for text, code in codes}
         iptc = [value for value in iptc if embedded.iptc_is_newer and value not in copies]
-    flat = [*keywords.flat, *iptc_texts(iptc)]
+    flat = [*keywords.flat, *map(iptc_text, iptc)]
     known = by_key([*flat, *map(slashed, keywords.nested)])
     for text in filter(None, embedded.windows.partition("\0")[0].split(";")):
         # Some tools join this field with commas, which only the other fields can reveal.
@@ -192,14 +192,11 @@ def _xmp_keywords(packets: list[bytes]) -> Keywords:
         return Keywords(**Packet(*packets).fields())
 
 
-def iptc_texts(values: Iterable[bytes]) -> Iterator[str]:
-    for value in values:
-        value = value.rstrip(b"\0")
-        # The declared character set is missing or wrong too often to be trusted.
-        try:
-            yield value.decode()
-        except UnicodeDecodeError:
-            yield value.decode("cp1252", "replace")
+def iptc_text(value: bytes) -> str:
+    # The declared character set is missing or wrong too often to be trusted.
+    with suppress(UnicodeDecodeError):
+        return value.rstrip(b"\0").decode()
+    return value.rstrip(b"\0").decode("cp1252", "replace")
 
 
 def _read_tag_file(path: Path, separator: str | None, encoding: str | None) -> list[str]:

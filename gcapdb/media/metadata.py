@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import mmap
 import os
 import re
 import struct
@@ -20,10 +19,11 @@ from PIL.ExifTags import Base
 from gcapdb.errors import InputError
 from gcapdb.media import RAW_SUFFIXES, VIDEO_SUFFIXES, is_image_name, is_raw_name
 from gcapdb.media.decode import binary, opened
-from gcapdb.media.formats import DeepTiff, is_raw, raw_tags, tiff_tags
+from gcapdb.media.formats import is_raw, raw_tags, tiff_tags
 from gcapdb.media.xmp import Packet, read_sidecar
 
 _PHOTOSHOP, _XMP = b"Photoshop 3.0\0", b"http://ns.adobe.com/xap/1.0/\0"
+_GIF_XMP = b"\x21\xff\x0bXMP DataXMP"
 _IPTC, _IPTC_DIGEST = b"\x04\x04", b"\x04\x25"  # among Photoshop's resources
 
 
@@ -67,7 +67,7 @@ def read_embedded(path: Path) -> Embedded:
     with binary(path) as file:
         if not is_raw(file):
             with opened(file) as image:
-                if image.format not in ("TIFF", DeepTiff.format):
+                if image.format != "TIFF":
                     return _embedded(path, image)
         tags = raw_tags(file)
     packets = [tags[Base.XMLPacket]] if Base.XMLPacket in tags else []
@@ -77,7 +77,9 @@ def read_embedded(path: Path) -> Embedded:
 
 def _embedded(path: Path, image: Image.Image) -> Embedded:
     info = _png_info(path) if image.format == "PNG" else image.info
-    xmp = _gif_xmp(path) if image.format == "GIF" else info.get("xmp") or b""
+    xmp = info.get("xmp") or b""
+    if image.format == "GIF":
+        xmp = path.read_bytes().partition(_GIF_XMP)[2].partition(b"\x01\xff\xfe")[0]
     packets = [xmp.encode() if isinstance(xmp, str) else bytes(xmp)]
     records = info.get("iptc") or info.get("8bim") or b""
     if isinstance(image, JpegImagePlugin.JpegImageFile):
@@ -118,15 +120,6 @@ def _png_info(path: Path) -> dict[Any, Any]:
             profile = "xmp" if data.startswith(_XMP) else name.split()[-1]
             info.setdefault(profile, data.removeprefix(_XMP))
     return info
-
-
-def _gif_xmp(path: Path) -> bytes:
-    marker = b"\x21\xff\x0bXMP DataXMP"
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        start = data.find(marker)
-        if start < 0:
-            return b""
-        return data[start + len(marker) : data.find(b"\x01\xff\xfe", start)]
 
 
 def _iptc(data: bytes, resources: bytes = b"") -> tuple[dict[int, list[bytes]], bool]:

@@ -28,14 +28,14 @@ from gcapdb.images import INSIDE
 from gcapdb.media import IMAGE_SUFFIXES, LIBRARY, RAW_SUFFIXES, is_image_name, is_raw_name
 from gcapdb.media.attributes import ORIGINAL, exif_time
 from gcapdb.media.decode import binary, opened
-from gcapdb.media.formats import DeepTiff, is_raw, opened_raw
+from gcapdb.media.formats import is_raw, opened_raw
 from gcapdb.media.keywords import (
     IPTC_BYTES,
     IPTC_KEYWORDS,
     KeywordChange,
     Keywords,
     embedded_keywords,
-    iptc_texts,
+    iptc_text,
     read_keywords,
     slashed,
 )
@@ -51,7 +51,7 @@ from gcapdb.media.metadata import (
 from gcapdb.media.xmp import Packet, read_sidecar
 from gcapdb.vocabulary import LEVEL, by_key, by_path, clean_tags
 
-_SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg", "TIFF": ".tif", DeepTiff.format: ".tif"}
+_SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg", "TIFF": ".tif"}
 _EXIFTOOL_NAMES = {
     "flat": "XMP-dc:Subject",
     "nested": "XMP-lr:HierarchicalSubject",
@@ -301,7 +301,7 @@ def _values(
     }
     if embedded.windows:
         values["EXIF:XPKeywords"] = [";".join(k for k in keywords.flat if ";" not in k)]
-    old = by_key(iptc_texts(embedded.iptc.get(IPTC_KEYWORDS, ())))
+    old = by_key(map(iptc_text, embedded.iptc.get(IPTC_KEYWORDS, ())))
     if old or embedded.iptc_is_newer:
         known = by_key(embedded_keywords(embedded).flat)
         # What an older IPTC alone had is not read beside XMP, so nobody has decided on it.

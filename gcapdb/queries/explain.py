@@ -103,7 +103,7 @@ def explain(inputs: Inputs, image: Picture, term: str) -> Explanation:
         asked, links = graph.asked(graph.scale(Corpus.of_items(new))), None
         own = {region_id(name, n): region.box for n, region in enumerate(new[0].regions or ())}
     else:
-        raise InputError(f"{image} holds {len(new)} images; explain takes one")
+        raise InputError(f"{image!s} holds {len(new)} images; explain takes one")
     found = _split_score(graph, asked, graph.attach(asked.queries, links), name, number)
     theirs = boxes(replica, (pair.match for each in found.evidence for pair in each.pairs))
 

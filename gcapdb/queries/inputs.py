@@ -1,5 +1,6 @@
 """The images that a question is about: stored ones, or new ones, which are never stored."""
 
+import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field, replace
@@ -25,7 +26,7 @@ from gcapdb.sources import ReadOptions, Row, Source, flattened, memory, problem,
 
 BATCH = 512
 
-Picture = Name | Row | BinaryIO | Image | np.ndarray  # a stored image, or one new one
+Picture = Name | Row | bytes | BinaryIO | Image | np.ndarray  # a stored image, or one new one
 Skipped = Callable[[Problem], None]
 
 
@@ -62,29 +63,21 @@ class Inputs:
         for image in images:
             if isinstance(image, list | tuple):
                 raise InputError("expected one image, not a list; unpack it with *")
-            if isinstance(image, str | os.PathLike):
-                (id_,) = stored_ids(self.replica, [image])
-                if id_ in graph.corpus.position:
-                    stored.append(graph.corpus.position[str(id_)])
-                    continue
-                if not _exists(image):
-                    raise InputError(
-                        f"{os.fspath(image)!r} is neither an image in this collection nor a file"
-                    )
-            new += self.all(graph, [image])
+            if isinstance(found := self._looked_up(graph, image), _Stored):
+                stored.append(found.position)
+            else:
+                new += self.all(graph, [found])
         return stored, new
 
     def _looked_up(self, graph: Graph, part: Any) -> Any:
         if not isinstance(part, str | os.PathLike) or (self.files_first and _exists(part)):
             return part
-        position = graph.corpus.position
-        id_ = part if part in position else stored_ids(self.replica, [part])[0]
+        position, exists = graph.corpus.position, _exists(part)
+        id_ = part if part in position and not exists else stored_ids(self.replica, [part])[0]
         if id_ in position:
             return _Stored(position[str(id_)])
-        if _exists(part):
-            return part
         cause = "no such file or folder, and no image in this collection has that id"
-        return problem(Path(part), cause)
+        return part if exists else problem(Path(part), cause)
 
     def _parts(self, graph: Graph, sources: Iterable[Any]) -> Iterator[Any]:
         """Paths, rows, and the items of images in memory. Nameless images go by their number."""
@@ -133,8 +126,6 @@ class Inputs:
         try:
             yield from read_items(source, self.options)
         except InputError as error:
-            if self.skipped is None:
-                raise
             yield Problem.of(error)
 
     def _skip(self, found: Problem) -> None:
@@ -159,7 +150,9 @@ def _with_file_attributes(item: Item, found: Extracted) -> Item:
 def _singly(sources: Iterable[Any]) -> Iterator[Any]:
     """Lists, frames and stacks of arrays, taken apart."""
     for source in sources:
-        if memory.is_frame(source):
+        if isinstance(source, bytes | bytearray | memoryview):
+            yield io.BytesIO(source)
+        elif memory.is_frame(source):
             yield from memory.frame_rows(source, numbered=True)
         elif memory.is_row(source):
             yield dict(source)

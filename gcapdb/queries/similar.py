@@ -1,6 +1,7 @@
 """What goes with a query, and the images that go with each other: neighbours, bursts and groups."""
 
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -19,6 +20,7 @@ from gcapdb.queries.find import Filter, find_facet, mentions
 from gcapdb.queries.inputs import Inputs, Picture
 from gcapdb.queries.relevance import (
     FLOOR,
+    SHARPNESS,
     FacetPart,
     ImagePart,
     Part,
@@ -28,7 +30,6 @@ from gcapdb.queries.relevance import (
     TextPart,
     WalkSearch,
     combined,
-    similarity,
     similarity_at,
 )
 from gcapdb.ranking import Place, Ranking, best, rank
@@ -45,8 +46,7 @@ SHORTLIST = 100  # images that get their true vote for a term, or twice `top` if
 
 GROUPS = 8
 GROUP_SIZE = 12
-GROUPED = 10_000  # images that are put into groups, at most
-SAMPLE = 2_000  # images that the groups' centres are fitted on
+GROUPED = 5_000  # images that are put into groups, at most
 BURST_GAP = np.timedelta64(2, "s")  # from one frame to the next
 BURST_SIMILARITY = 0.2  # of a frame to the one before it, and to the burst's first
 
@@ -348,7 +348,7 @@ def _bursts(graph: Graph, frames: np.ndarray, at: int) -> dict[int, list[int]]:
         end += 1
     burst, found = list[int](), {}
     for frame in frames[start:end].tolist():
-        if burst and _similarity(graph, burst[0], frame) < BURST_SIMILARITY:
+        if burst and not _are_alike(graph, burst[0], frame):
             burst = []
         burst.append(frame)
         found[frame] = burst
@@ -359,45 +359,34 @@ def _follows(graph: Graph, *images: int) -> bool:
     times = graph.corpus.details.taken[list(images)].astype("S19").astype("datetime64[s]")
     folders = {graph.corpus.ids[image].rpartition("/")[0] for image in images}
     close = len(folders) == 1 and abs(times[1] - times[0]) <= BURST_GAP  # not if a time is missing
-    return bool(close and _similarity(graph, *images) >= BURST_SIMILARITY)
+    return bool(close) and _are_alike(graph, *images)
 
 
-def _similarity(graph: Graph, *images: int) -> float:
-    """Of two images. Zero if either has no vectors."""
-    if (modality := graph.corpus.modality()) is None:
-        return 0
-    layer = replace(graph.corpus.layers[modality], joint=None)
-    if len((both := layer.take(layer.rows_of(np.array(images)))).images) < 2:
-        return 0
-    return similarity(graph, modality, *both.means()[:, None]).item()
+def _are_alike(graph: Graph, *images: int) -> bool:
+    """Not if either of the two has no vectors."""
+    corpus = graph.corpus
+    one, other = graph.weights.tagged.vectors(corpus, np.array(images), corpus.modality())
+    return bool(np.exp(-SHARPNESS * np.square(one - other).sum()) >= BURST_SIMILARITY)
 
 
 def varied_groups(corpus: Corpus, seed: int) -> list[np.ndarray]:
     """Untagged images: the most typical of each k-means cluster, and then its look-alikes."""
-    random, modality = np.random.default_rng(seed), corpus.modality()
-    if modality is None:
-        return list(random.permutation(np.flatnonzero(~corpus.core))[:GROUPS, None])
-    layer = replace(corpus.layers[modality], joint=None)
-    images = layer.images[~corpus.core[layer.images]]
-    if not len(images):
-        return []
-    if len(images) > GROUPED:
-        images = np.sort(random.choice(images, GROUPED, replace=False))
-    vectors = layer.take(layer.rows_of(images)).means()
-    centres = _centres(vectors[random.permutation(len(vectors))[:SAMPLE]], random)
-    home = nearest(vectors, centres, 1).near[:, 0]
-    groups = []
-    for cluster in sorted(set(home.tolist()), key=lambda cluster: -np.sum(home == cluster)):
-        members = vectors[home == cluster]
-        typical = members[nearest(centres[[cluster]], members, 1).near[0]]
-        alike = nearest(typical, members, min(GROUP_SIZE, len(members))).near[0]
-        groups.append(images[home == cluster][alike])
-    return groups
-
-
-def _centres(sample: np.ndarray, random: np.random.Generator) -> np.ndarray:
     from scipy.cluster.vq import kmeans2
 
-    count = min(GROUPS, len(np.unique(sample, axis=0)), -(-len(sample) // 3))
+    random, modality = np.random.default_rng(seed), corpus.modality()
+    images = random.permutation(np.flatnonzero(~corpus.core))
+    if modality is None:
+        return list(images[:GROUPS, None])
+    layer = corpus.layers[modality]
+    if not len(layer := layer.take(layer.rows_of(np.sort(images[:GROUPED])))):
+        return []
+    vectors, groups = layer.means(), []
+    count = min(GROUPS, len(np.unique(vectors, axis=0)), -(-len(vectors) // 3))
     with warnings.catch_warnings(action="ignore"):  # an empty cluster is one group fewer
-        return kmeans2(sample, count, minit="++", rng=random)[0]
+        centres, home = kmeans2(vectors, count, minit="++", rng=random)
+    for cluster, size in Counter(home.tolist()).most_common():
+        members = vectors[home == cluster]
+        typical = members[nearest(centres[[cluster]], members, 1).near[0]]
+        alike = nearest(typical, members, min(GROUP_SIZE, size)).near[0]
+        groups.append(layer.images[home == cluster][alike])
+    return groups

@@ -2,16 +2,15 @@
 
 import os
 import re
-import unicodedata
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from urllib.parse import unquote
 
 from gcapdb.errors import InputError
-from gcapdb.files import absolute, printable
+from gcapdb.files import Listing, absolute, fold, printable
 from gcapdb.images import Item, Problem
 from gcapdb.media import LIBRARY, is_image_name, is_raw_name
 from gcapdb.media.attributes import read_attributes
@@ -64,9 +63,9 @@ def read_folder(top: Path, options: ReadOptions, passed: Counter[str]) -> Iterat
 
 def _unused_suffixes(folder: Path, names: list[str]) -> Iterator[str]:
     """Of the files that are neither images, nor their sidecars or tag files, nor a collection's."""
-    images = {_fold(name) for name in names if is_image_name(name)}
+    images = {fold(name) for name in names if is_image_name(name)}
     stems = images | {name.rpartition(".")[0] for name in images}
-    for name in (Path(_fold(name)) for name in names if not is_image_name(name)):
+    for name in (Path(fold(name)) for name in names if not is_image_name(name)):
         beside = name.suffix in (".xmp", ".txt") and name.stem in stems
         if not beside and name.suffix.partition("-")[0] != ".gcap":
             yield printable(Path(name.suffix)) if name.suffix else ""
@@ -105,50 +104,9 @@ def read_image(path: Path, options: ReadOptions) -> Item | Problem:
 
 
 def is_image(path: Path) -> bool:
-    if is_image_name(path.name):
-        return True
-    try:
-        read_embedded(path)
-        return True
-    except InputError:
-        return False
-
-
-class _Listings:
-    """Folders' contents, each read once, to find a name however it is composed or cased."""
-
-    def __init__(self) -> None:
-        # Sorted lists take a quarter of the memory of dictionaries, and also find stems.
-        self._folders: dict[Path, list[str]] = {}
-
-    def spellings(self, folder: Path, name: str) -> list[str]:
-        """The entries of `folder` that `name` may mean: the closest kind of match only."""
-        found = self._between(folder, key := _fold(name), f"{key}\0")
-        if name in found:
-            return [name]
-        composed = unicodedata.normalize("NFC", name)
-        return [n for n in found if unicodedata.normalize("NFC", n) == composed] or found
-
-    def with_stem(self, folder: Path, stem: str) -> list[str]:
-        """The images in `folder` that are `stem` and one suffix: raw files only if no other."""
-        key = _fold(stem)
-        found = sorted(self._between(folder, f"{key}.", f"{key}/"))  # '/' follows '.'
-        images = [n for n in found if is_image_name(n) and _fold(n).rpartition(".")[0] == key]
-        return [name for name in images if not is_raw_name(name)] or images
-
-    def _between(self, folder: Path, low: str, high: str) -> list[str]:
-        """The entries whose folded names are at least `low`, and less than `high`."""
-        if (names := self._folders.get(folder)) is None:
-            try:
-                names = sorted(os.listdir(folder))  # noqa: PTH208  (no Path for each entry)
-            except OSError:
-                names = []
-            names.sort(key=_fold)
-            self._folders[folder] = names
-        start = end = bisect_left(names, low, key=_fold)
-        while end < len(names) and _fold(names[end]) < high:
-            end += 1
-        return names[start:end]
+    with suppress(InputError):
+        return is_image_name(path.name) or bool(read_embedded(path))
+    return False
 
 
 class Locator:
@@ -157,8 +115,7 @@ class Locator:
     def __init__(self, listing: Path | None, folders: tuple[Path, ...] = ()) -> None:
         self._origin = listing.name if listing else "the working directory"
         self._bases = tuple(map(absolute, (listing.parent if listing else "", *folders)))
-        self._listings = _Listings()
-        self._folders: dict[tuple[Path, str], Path | None] = {}
+        self._listing, self._folder = cache(Listing), cache(self._find_folder)
         self._foreign: dict[Path, str] = {}
 
     def locate(self, name: str) -> Path:
@@ -173,10 +130,9 @@ class Locator:
         raise InputError(f"no file {shown(name)} (paths are read relative to {self._origin})")
 
     def found(self, name: str) -> Path | None:
-        try:
+        with suppress(InputError):
             return self.locate(name)
-        except InputError:
-            return None
+        return None
 
     def _find(self, name: str) -> Path | None:
         readings = list(_readings(name))
@@ -188,7 +144,7 @@ class Locator:
         # Written on another machine: the longest tail that lies beside the list.
         parts = written[drive.end() :].split("/")
         path = self._first("/".join(parts[start:]) for start in range(len(parts)))
-        if path and _fold(other := self._foreign.setdefault(path, written)) != _fold(written):
+        if path and fold(other := self._foreign.setdefault(path, written)) != fold(written):
             raise InputError(
                 f"{shown(written)} and {shown(other)} both lead to {shown(path.name)}. "
                 f"Make the paths relative to {self._origin}."
@@ -201,22 +157,21 @@ class Locator:
 
     def _file(self, base: Path, name: str) -> Path | None:
         head, slash, leaf = name.rpartition("/")
-        if (base, head + slash) not in self._folders:
-            self._folders[base, head + slash] = self._folder(base, head + slash)
-        folder = self._folders[base, head + slash]
-        if folder is None or not leaf:
+        if not (leaf and (folder := self._folder(base, head + slash))):
             return None
-        found = self._listings.spellings(folder, leaf) or self._listings.with_stem(folder, leaf)
+        if not (found := self._listing(folder).spellings(leaf)):
+            images = list(filter(is_image_name, self._listing(folder).with_stem(leaf)))
+            found = [name for name in images if not is_raw_name(name)] or images
         if len(found) > 1:
             raise InputError(f"{shown(name)} could be {' or '.join(map(repr, found))}")
         path = folder / (found[0] if found else leaf)
         return path if os.path.isfile(path) else None  # noqa: PTH113  (never raises)
 
-    def _folder(self, base: Path, name: str) -> Path | None:
+    def _find_folder(self, base: Path, name: str) -> Path | None:
         written = Path(name)
         folder = base / written.anchor
         for part in written.parts[bool(written.anchor) :]:
-            found = self._listings.spellings(folder, part)
+            found = self._listing(folder).spellings(part)
             folder /= found[0] if len(found) == 1 else part
             if not os.path.isdir(folder):  # noqa: PTH112  (never raises)
                 return None
@@ -233,7 +188,3 @@ def _readings(name: str) -> Iterator[str]:
         yield name
     if name.startswith("~/"):
         yield f"{Path.home().as_posix()}{name[1:]}"
-
-
-def _fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()

@@ -13,7 +13,7 @@ from raw_files import BYTE, SHORT, TEXT, UNDEFINED, dng
 
 from gcapdb.errors import InputError
 from gcapdb.media.decode import load_picture
-from gcapdb.media.formats import JpegXl
+from gcapdb.media.formats import open_other
 from gcapdb.sources import ReadOptions, read_items
 
 RED, GREEN, BLUE, BLACK = (250, 0, 0), (0, 250, 0), (0, 0, 250), (0, 0, 0)
@@ -277,4 +277,4 @@ def test_jpeg_xl_from_a_rotated_jpeg_is_turned_once(orientation):
 @pytest.mark.parametrize("size", [(8, 8), (96, 64), (40, 72), (17, 601), (9001, 3), (400, 300)])
 def test_the_size_of_jpeg_xl_is_known_before_it_is_decoded(size):
     data = imagecodecs.jpegxl_encode(np.zeros(size[::-1], "u1"), effort=1)
-    assert JpegXl(io.BytesIO(data)).size == size
+    assert open_other(io.BytesIO(data)).size == size
