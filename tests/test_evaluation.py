@@ -195,7 +195,8 @@ def test_held_out_images_are_scored_as_untagged_ones_would_be():
     raw, settings = noisy(), preset("default")
     [held] = split(raw.core_images, near_duplicates(Graph.build(raw, settings)), holdout=0.3)
     graph = Graph.build(raw.without_tags(held), settings)
-    for_suggest = Scores.of(graph, *graph.as_queries(held)).values
+    queries, links = graph.as_queries(held)
+    for_suggest = Scores.of(graph, graph.asked(queries, held), links).values
     [result] = held_out(raw, settings, "gcap", OPTIONS, holdout=0.3)
     expected = [tuple(rank(graph.corpus.terms, row, 5).ids) for row in for_suggest]
     assert [each.predicted for each in result.predictions] == expected

@@ -83,7 +83,8 @@ def test_only_a_blanket_term_leaves_an_image_untagged():
     )
 
     def found(terms, only=None):
-        return list(compress("abc", find_images(corpus, None, terms, [], None, Filter(only), True)))
+        mask = find_images(corpus, None, terms, [], None, Filter(only), True, False)
+        return list(compress("abc", mask))
 
     assert found([], "untagged") == ["a"]
     assert found(["ada"], "tagged") == ["b"]
@@ -192,6 +193,7 @@ def test_the_commands(library):
         "image": DOG,
         "tags": tags,
         "taken": "2024-05-31T23:59:59.900000",
+        "unreviewed": [],
     }
     assert run(library, "export", "--under=2023", "--format=csv").stdout.count("\n") == 2
     assert "--since May is not a date" in run(library, "find", "--since=May").stderr

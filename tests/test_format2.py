@@ -45,7 +45,9 @@ def test_format_2_opens_whole(kept):
     assert list(kept.history().values()) == EXPECTED["history"]
     assert [list(row.values()) for row in kept.cypher(SIMILAR)] == EXPECTED["similar"]
     caption = kept.caption(EXPECTED["query"], exact=True)
-    assert dict(caption) == pytest.approx(EXPECTED["caption"], rel=1e-4)
+    # The second release gave facets a fixed weight, which is now learnt.
+    assert dict(caption) == pytest.approx(EXPECTED["caption"], rel=0.15)
+    assert caption.ids == sorted(caption.ids, key=EXPECTED["caption"].get, reverse=True)
 
 
 def test_a_sync_remembers_what_was_decided_written_and_ignored(kept, extractor, tmp_path):

@@ -268,9 +268,9 @@ def test_a_file_that_cannot_be_ours_is_refused_untouched(file_db, tmp_path, kind
             with gcapdb.open(file_db) as photos:
                 photos.add(random_rows(3))
         with closing(sqlite3.connect(file_db)) as other:
-            other.executescript("CREATE TABLE t (x); PRAGMA user_version = 3")
+            other.executescript("CREATE TABLE t (x); PRAGMA user_version = 9")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    with pytest.raises(gcapdb.StoreError, match="format 3" if kind == "newer" else "not a gcapdb"):
+    with pytest.raises(gcapdb.StoreError, match="format 9" if kind == "newer" else "not a gcapdb"):
         gcapdb.open(file_db).add(random_rows(3))
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 

@@ -40,9 +40,11 @@ def undo(replica: Replica, token: str | None) -> Undone:
         later: dict[int, Step] = {}
         for number, step in _newest_first(writer.store):
             if step.token == token:
-                return _take_back(writer, step, [number], later.values(), [])
+                return _take_back(writer, step, number, later.values())
             if token is None and not step.changed_nothing:
-                return _take_back(writer, step, [number, *later], [], later.values())
+                for repeat in later:  # which changed only the times of decisions
+                    _take_back(writer, later[repeat], repeat)
+                return _take_back(writer, step, number)
             later[number] = step
     raise InputError(
         "there is nothing to undo" if token is None else "that step is no longer in the undo log"
@@ -69,10 +71,7 @@ def _read(store: Store, entry: str) -> Step:
     raise StoreError(f"{store.name}: the undo log is damaged. Check it with `repair=True`.")
 
 
-def _take_back(
-    writer: Writer, step: Step, numbers: list[int], later: Iterable[Step], repeats: Iterable[Step]
-) -> Undone:
-    """The `repeats` changed nothing but the times of decisions, and go with it."""
+def _take_back(writer: Writer, step: Step, number: int, later: Iterable[Step] = ()) -> Undone:
     stored, left = writer.lexicon(), list[Problem]()
     terms = [_restored(before, after, stored, left) for before, after in step.terms]
     if writer.header.muting == step.muting[1]:
@@ -85,11 +84,10 @@ def _take_back(
     if renamed or {image.serial for image in images} != step.images.keys():
         images, archived = list(writer.store.images()), archived_pictures(writer.store)
     decided = {(n, key) for each in later for n, (_, keys) in each.images.items() for key in keys}
-    repeated = {after for each in repeats for after in _results(each)}
     changed = []
     for old, changes in _concerned(writer.store, step, images, archived.values()):
         since = {key for key in (*changes, *states(old)) if (old.serial, key) in decided}
-        since |= _changed_since(states(old), changes, repeated)
+        since |= _changed_since(states(old), changes)
         new = _before(old, changes, since, stored, lexicon) if changes or renamed else old
         changed += [new] if new != old else []
         left += [] if old.id in archived else _left(new, changes)
@@ -97,13 +95,9 @@ def _take_back(
     left += [Problem(step.images[serial][0], "is no longer in the collection") for serial in gone]
     entries = {image.id: archive_entry(image) for image in changed if image.id in archived}
     changed = [image for image in changed if image.id not in archived]
-    writer.put(changed, terms=terms, undo=dict.fromkeys(numbers), archive=entries)
+    writer.put(changed, terms=terms, undo={number: None}, archive=entries)
     ids, names = sorted(image.id for image in changed), sorted(term.name for term in terms)
     return Undone(step.action, tuple(ids), tuple(names), tuple(sorted(left, key=str)))
-
-
-def _results(step: Step) -> Iterable[State | None]:
-    return (after for _, changes in step.images.values() for _, after in changes.values())
 
 
 def _concerned(
@@ -123,15 +117,13 @@ def _concerned(
         yield image, next(filter(None, found), {})
 
 
-def _changed_since(
-    now: Mapping[str, State], changes: Changes, repeated: Container[State | None]
-) -> set[str]:
+def _changed_since(now: Mapping[str, State], changes: Changes) -> set[str]:
     """The keys whose states are not those that the step left."""
     keys = set()
     for key in (*changes, *now):
         state, (_, after) = now.get(key), changes.get(key, (None, None))
         again = state and after and state.verdict != "file" and state.time > after.time
-        if _verdict(state) != _verdict(after) or (again and state not in repeated):
+        if _verdict(state) != _verdict(after) or again:
             keys.add(key)
     return keys
 
