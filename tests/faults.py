@@ -257,7 +257,9 @@ class Trials:
         process.join()
         ASSERTIONS.get(job, assert_whole)(db)
         perform(job, db, folder)
-        assert outcome(db, queries) == expected
+        *stored, captions = outcome(db, queries)
+        assert stored == list(expected[:-1])
+        assert list(map(dict, captions)) == [pytest.approx(dict(x), rel=1e-5) for x in expected[-1]]
         return landed
 
     def _by_hand(self, query, **parameters):

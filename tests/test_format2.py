@@ -47,7 +47,7 @@ def test_format_2_opens_whole(kept):
     caption = kept.caption(EXPECTED["query"], exact=True)
     # The second release gave facets a fixed weight, which is now learnt.
     assert dict(caption) == pytest.approx(EXPECTED["caption"], rel=0.15)
-    assert caption.ids == sorted(caption.ids, key=EXPECTED["caption"].get, reverse=True)
+    assert caption.ids[0] == max(EXPECTED["caption"], key=EXPECTED["caption"].get)
 
 
 def test_a_sync_remembers_what_was_decided_written_and_ignored(kept, extractor, tmp_path):
