@@ -179,8 +179,19 @@ def find_family(text: str, names: Sequence[str], vocabulary: Vocabulary | None =
     """The positions of the term that `text` spells and of all those below it, ascending."""
     meant = _meant(text, list(map(term_key, names)), vocabulary)
     # 'Tiger' is still the level above 'Tiger|Amur' once the term has become 'Tiger|Bengal'.
-    level = find_level(text if is_below(meant, text) else meant, names) + LEVEL
-    return [n for n, name in enumerate(names) if (path_key(name) + LEVEL).startswith(level)]
+    level, found = text if is_below(meant, text) else meant, families(names)
+    return found.get(path_key(level)) or found[find_level(level, names)]
+
+
+def families(names: Sequence[str]) -> dict[str, list[int]]:
+    """By the key of each level, the positions of the terms at it and below it."""
+    found: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        levels = [path_key(name)]
+        for level in levels:
+            found.setdefault(level, []).append(position)
+            levels += {level.rpartition(LEVEL)[0]} - {"", *levels}
+    return found
 
 
 def find_level(text: str, names: Iterable[str]) -> str:

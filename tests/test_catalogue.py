@@ -6,7 +6,7 @@ import shutil
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-from made_up import Palette, photo
+from made_up import Palette, photo, random_rows
 
 import gcapdb
 from gcapdb import ReadOptions
@@ -91,3 +91,94 @@ def test_a_url_is_named_as_it_was_typed(shop, command):
     url = "https://example.invalid/a/b.jpg"
     printed = CliRunner().invoke(main, [command, url, "--db", "shop.gcap"]).stderr
     assert f"Skipped {url}: gcapdb reads files, not URLs." in printed
+
+
+CATALOGUE = """
+    CREATE (:Region {id: 'north'}), (:Region {id: 'north'}), (:Region {id: 7, modality: 1}),
+        (:Collection {name: 'Spring'}), (:Term {name: 'Net 30'}), (:Blob {id: 1, clustering: 2})
+    WITH 1 AS one UNWIND [[1, '0.jpg', 'red'], [2, '0.jpg', 'blue'], [3.0, '1.jpg', null],
+        [null, '1.jpg', 'red'], [5, null, 'red'], ['six', '2.jpg', 'red']] AS row
+    CREATE (:Product {sku: row[0], colour: row[2], price: 2.5, since: date('2024-05-01')})
+        -[:SHOWN_IN]->(:Image {id: row[0], file: row[1], listed: true})"""
+PRODUCTS = """MATCH (p:Product)-[:SHOWN_IN]->(i) RETURN {} AS id, i.file AS image,
+    p.colour AS tags, p.price AS price, p.since AS taken, {{kind: labels(p)}} AS facets"""
+
+
+@pytest.fixture
+def their_schema(neo4j_db, by_hand):
+    """A database with none of gcapdb's indexes, which the next collection makes again."""
+
+    def drop_all():
+        for kind in "CONSTRAINT", "INDEX":
+            for (name,) in by_hand(
+                f"SHOW {kind} YIELD name, type WHERE type <> 'LOOKUP' RETURN name"
+            ):
+                by_hand(f"DROP {kind} {name}")
+
+    drop_all()
+    yield
+    drop_all()
+
+
+def test_a_collection_starts_in_a_neo4j_catalogue_and_reads_it(
+    shop, neo4j_db, by_hand, their_schema
+):
+    def theirs():
+        return sorted(map(repr, by_hand("MATCH (n {theirs: true}) RETURN n, COUNT { (n)--() }")))
+
+    by_hand("CREATE CONSTRAINT images FOR (i:Image) REQUIRE i.id IS UNIQUE")
+    by_hand("CREATE CONSTRAINT words FOR (t:Term) REQUIRE t.name IS UNIQUE")
+    by_hand("CREATE INDEX blobs FOR (b:Blob) ON b.id")
+    by_hand(CATALOGUE)
+    by_hand("MATCH (n) SET n.theirs = true")
+    before, price = theirs(), ReadOptions(numbers={"price": "price"})
+    with gcapdb.open(neo4j_db, extractor=Palette(2)) as photos:
+        assert len(photos.cypher(PRODUCTS.format("p.sku"))) == 6
+        with pytest.raises(gcapdb.StoreError, match="did not make has the id 'six'"):
+            photos.add(cypher=PRODUCTS.format("p.sku"), root="shop")
+        query = PRODUCTS.format("CASE p.sku WHEN 'six' THEN 6 ELSE p.sku END")
+        done = photos.add(cypher=query, root="shop", options=price)
+        assert tags(photos) == {"1": ["red"], "2": ["blue"], "3": [], "6": ["red"]}
+        assert [problem.cause for problem in done.problems] == [
+            "it needs one id, under 'id'",
+            "no image is named",
+        ]
+        (image,) = photos.images("3").values()
+        assert (image.taken[:10], image.facets) == ("2024-05-01", {"kind": ["Product"]})
+        assert image.attributes["numbers"] == {"price": 2.5}
+        assert photos.add(cypher=query, root="shop", options=price).unchanged == 4
+        with pytest.raises(gcapdb.StoreError, match=r"constraint.*'Term'.*'Net 30'"):
+            photos.tag("3", "Net 30")
+        photos.publish(vectors=True)
+        photos.rebuild()
+        assert (photos.check(), photos.info()["images"], theirs()) == ([], 4, before)
+    by_hand("CREATE (:Region {id: 'north'})")  # no constraint of gcapdb's binds their labels
+
+
+def test_the_next_publish_follows_edges_that_an_application_wrote_in_neo4j(neo4j_db, by_hand):
+    def suggested():
+        query = "MATCH (i)-[s:SUGGESTED]->(t) RETURN i.id, t.name ORDER BY i.id DESC, t.name"
+        return list(map(tuple, by_hand(query)))
+
+    def write(kind, image, term):
+        query = "MATCH (i:Image {id: $image}) MERGE (t:Term {name: $term})"
+        by_hand(f"{query} CREATE (i)-[:{kind} {{by: 'shop'}}]->(t)", image=image, term=term)
+
+    rows = [*random_rows(60), *random_rows(9, 1, prefix="u", tagged=False)]
+    with gcapdb.open(neo4j_db) as photos, gcapdb.open(neo4j_db) as other:
+        photos.add(rows)
+        first, (no, *_, yes) = photos.publish(), suggested()[:5]
+        assert other.find(term=yes[1], among=[yes[0]]) == []
+        write("REJECTED", *no)
+        write("HAS_TERM", *yes)
+        write("HAS_TERM", "i001", "Brand new")
+        write("REJECTED", "i000", rows[0]["tags"][0])
+        assert photos.publish().revision != first.revision
+        assert {no, yes}.isdisjoint(suggested())
+        assert other.find(term=yes[1], among=[yes[0]]) == [yes[0]]
+        assert other.find(term="brand new") == ["i001"]
+        assert photos.check() == []
+        photos.add(rows)
+        assert photos.export()[0]["rejected"] == rows[0]["tags"][:1]
+        assert photos.publish().revision == photos.publish().revision
+    assert len(by_hand("MATCH ()-[e {by: 'shop'}]->() RETURN e")) == 4

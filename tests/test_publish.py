@@ -48,7 +48,7 @@ def assert_weights_are_the_walks(photos):
 
 
 def test_cypher_gives_the_clients_answers_and_the_walks_weights(photos, monkeypatch):
-    monkeypatch.setattr(publish, "EDGES_PER_COMMIT", 1_000)
+    monkeypatch.setattr(publish, "IMAGES_PER_COMMIT", 30)
     photos.add(ROWS)
     done = photos.publish()
     assert done.revision == photos.revision
@@ -94,7 +94,7 @@ def test_given_blobs_get_their_weights_too(photos, tmp_path):
 
 
 def test_under_the_paper_preset_similar_images_are_the_walks(file_photos, caplog):
-    file_photos.add(random_rows(6), preset="paper")
+    file_photos.add(random_rows(4), preset="paper")
     assert named(file_photos, "similar-images", image="i000") == []
     assert "Nothing is published yet" in caplog.text
     assert file_photos.publish().suggestions == 0
@@ -149,3 +149,44 @@ def test_the_users_weights_embeddings_and_other_properties_are_not_overwritten(
     assert "a weight of your own" in caplog.text
     kept = "MATCH (i:Image {id: 'i000'})-[h:HAS_TERM]->() RETURN DISTINCT h.weight, i.embedding"
     assert [list(row) for row in by_hand(kept)] == [[7, [1]]]
+
+
+def test_a_suggestion_carries_evidence_that_explain_puts_near_the_top(file_photos):
+    rows = random_rows(120)
+    rows = [row | {"facets": {"brand": f"b{n % 4}"}} for n, row in enumerate(rows)]
+    rows = [
+        row | {"tags": [*row["tags"], f"of b{n % 4}"] * (n < 100)} for n, row in enumerate(rows)
+    ]
+    file_photos.add(rows)
+    file_photos.publish()
+    found = file_photos.cypher(
+        "MATCH (i:Image)-[s:SUGGESTED]->(t:Term) WHERE i.id >= 'i100' "
+        "RETURN i.id AS image, t.name AS term, s.attribute AS attribute, s.evidence AS evidence"
+    )
+    same = []
+    for row in found:
+        assert row["attribute"] == ("brand" if row["term"].startswith("of") else "vectors")
+        if row["attribute"] == "vectors":
+            assert row["evidence"] in file_photos.find(term=row["term"])
+            first = file_photos.explain(row["image"], row["term"]).evidence[:3]
+            same.append(row["evidence"] in [each.image for each in first])
+    assert len(found) > len(same) > 10
+    assert np.mean(same) > 0.9
+
+
+def test_a_second_publish_rewrites_only_what_has_changed(neo4j_db, by_hand):
+    def edges():
+        return dict(map(tuple, by_hand("MATCH ()-[e]->() RETURN elementId(e), properties(e)")))
+
+    with gcapdb.open(neo4j_db) as photos:
+        photos.add(ROWS)
+        first, before = photos.publish(), edges()
+        assert (photos.publish(), edges()) == (first, before)
+        photos.reject("b/u000", "t0")
+        photos.publish()
+        after = edges()
+    assert len(before.keys() - after.keys()) < 5
+    weighed = [
+        its["weight_revision"] for its in after.values() if "rank" in its and "weight" in its
+    ]
+    assert set(weighed) == {first.revision}

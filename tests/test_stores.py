@@ -275,10 +275,12 @@ def test_a_file_that_cannot_be_ours_is_refused_untouched(file_db, tmp_path, kind
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-@pytest.mark.parametrize("label", ["Image", "Term", "Collection"])
-def test_neo4j_with_other_data_under_our_labels_is_refused(neo4j_db, by_hand, label):
-    by_hand(f"CREATE (:{label} {{title: 'theirs'}})")
-    with pytest.raises(gcapdb.StoreError, match=f"other data labelled :{label}"):
+@pytest.mark.parametrize(
+    "node", ["Image {id: 'x#1', listed: '{}'}", "Region {id: 'x#1', modality: 'rail'}"]
+)
+def test_neo4j_with_a_node_that_would_pass_for_ours_is_refused(neo4j_db, by_hand, node):
+    by_hand(f"CREATE (:{node})")
+    with pytest.raises(gcapdb.StoreError, match=f"mistake the node :{node.split()[0]} 'x#1'"):
         gcapdb.open(neo4j_db).add(random_rows(3))
     assert len(by_hand("MATCH (n) RETURN n")) == 1
 

@@ -100,13 +100,18 @@ class Matrix:
 
     def votes(self, query: Attachment) -> np.ndarray:
         """Images × terms: the share of the tagged images reached in one link that have the term."""
+        reached = self.reached(query)
+        return (reached @ self.tags).toarray() / np.maximum(reached.sum(axis=1), 1e-30)[:, None]
+
+    def reached(self, query: Attachment) -> sparse.csr_array:
+        """Images × the core's images: the part of a walk that gets there in one link."""
         outflow = query.to_regions @ _rows_times(
             query.links, 1 / (query.weight + query.links.sum(axis=1))
         )
         outflow.data *= self.onward[outflow.indices]
         reached = outflow.astype(np.float32) @ self._to_images
         reached.data *= self.onward[self.image_node[self.images[reached.indices]]]
-        return (reached @ self.tags).toarray() / np.maximum(reached.sum(axis=1), 1e-30)[:, None]
+        return reached
 
     def links(self, modality: str, layer: Layer, links: Links | None) -> sparse.csr_array:
         """Regions × nodes: the edges of a query's regions, weighed as the core's are."""

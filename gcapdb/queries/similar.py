@@ -237,13 +237,6 @@ class Neighbours:
         return Index.build(vectors, rows, Cells.fit(vectors, rows, TOP))
 
 
-def related_terms(graph: Graph, term: int, top: int) -> Ranking:
-    """What `similar` finds among the terms, for this one."""
-    corpus = graph.corpus
-    family = find_family(corpus.terms[term], corpus.terms, corpus.vocabulary)
-    return rank(corpus.terms, Search(graph, [TermPart(graph, family)], [1]).terms(), top)
-
-
 def _walks(graph: Graph) -> bool:
     """Tokens have no similarity."""
     return bool((graph.settings.preset == "paper" or not graph.spaces) and graph.corpus.core.any())

@@ -201,8 +201,14 @@ class Change:
         return sorted({*self.removed, *(image.id for image in self.images)})
 
 
-# A source, a target and a value. A node is named by its id, its key, or a facet's name and value.
-Edge = tuple[str, Any, float | None]
+# A source, a target and values. A node is named by its id, its key, or a facet's name and value.
+Edge = tuple[Any, ...]
+# The values of the edges that `publish` makes. Those that the graph has anyway get a weight.
+ANSWERS = {
+    "SUGGESTED": ("confidence", "attribute", "evidence"),
+    "SIMILAR_TO": ("score",),
+    "RELATED_TO": ("score",),
+}
 
 
 @dataclass(frozen=True)

@@ -14,48 +14,60 @@ from gcapdb.graph.index import NOBODY, Links
 from gcapdb.graph.links import Space
 from gcapdb.graph.scopes import with_scopes
 from gcapdb.progress import batches, log
-from gcapdb.replica import load, reader
+from gcapdb.replica import journal, load, reader
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.undo_log import Step
-from gcapdb.replica.writer import IMAGES_PER_COMMIT, Session, Writer
+from gcapdb.replica.writer import IMAGES_PER_COMMIT, Session, Writer, require_finished, writing
 from gcapdb.settings import Settings
-from gcapdb.store.protocol import UNFINISHED_COPY, Header, RegionRecord, Store, blob_id
+from gcapdb.store.protocol import Header, RegionRecord, Store, blob_id
 from gcapdb.store.records import archived
 from gcapdb.vocabulary import TermRecord, term_key
 
 
 def find_faults(replica: Replica, header: Header) -> list[str]:
     store = replica.store
-    settings = reader.read_settings(store, header)
-    faults = store.faults()
-    if header.is_unfinished_copy:
-        return [*faults, UNFINISHED_COPY]
-    if entries := _damaged_entries(store):
-        faults.append(f"{len(entries)} entries of the undo log are damaged")
-    if keys := _damaged_archive(store):
-        faults.append(f"{len(keys)} entries of the archive are damaged")
-    if records := _without_clashing_aliases(store):
-        example = records[0].name
-        faults.append(f"{len(records)} terms have an alias that names another, such as {example!r}")
-    if bad := [region.id for region in store.regions() if not _is_usable(region, settings)]:
-        return [*faults, f"{len(bad)} regions have a damaged vector, such as {bad[0]!r}"]
+    settings, faults = reader.read_settings(store, header), store.faults()
     try:
-        graph = replica.export(header)
+        faults.extend(_faults(replica, header, settings))
     except StoreError as error:
-        return [*faults, str(error).removeprefix(f"{store.name}: ")]
-    if graph is None:
-        return faults if header.pending else [*faults, "the scaling is missing"]
+        faults.append(str(error).removeprefix(f"{store.name}: "))
+    return faults
+
+
+def _faults(replica: Replica, header: Header, settings: Settings) -> Iterator[str]:
+    """A StoreError is the fault that ends the search."""
+    require_finished(store := replica.store, header)
+    if entries := _damaged_entries(store):
+        yield f"{len(entries)} entries of the undo log are damaged"
+    if keys := _damaged_archive(store):
+        yield f"{len(keys)} entries of the archive are damaged"
+    if records := _without_clashing_aliases(store):
+        yield f"{len(records)} terms have an alias that names another, such as {records[0].name!r}"
+    if bad := [region.id for region in store.regions() if not _is_usable(region, settings)]:
+        raise StoreError(f"{len(bad)} regions have a damaged vector, such as {bad[0]!r}")
+    if (graph := replica.export(header)) is None:
+        yield from [] if header.pending else ["the scaling is missing"]
+        return
     replica.cache(header.uuid).is_sound(thorough=True)  # which deletes it, if it is not
     if not _same_content(graph.corpus, replica.graph().corpus):
-        faults.append("images or tags were changed outside gcapdb, which its caches have not seen")
-    if header.pending:  # the links lag, as they may
-        return [*faults, *_count_faults(store, graph.corpus, None)]
-    links = load.read_links(store, settings, graph.corpus, np.arange(len(graph.corpus)))
-    faults += [*_link_faults(graph, links), *_count_faults(store, graph.corpus, links)]
-    try:
-        return [*faults, *_blob_faults(store, graph, load.read_centres(store))]
-    except StoreError as error:
-        return [*faults, str(error).removeprefix(f"{store.name}: ")]
+        yield "images or tags were changed outside gcapdb, which its caches have not seen"
+    links = None
+    if not header.pending:  # or they may lag
+        links = load.read_links(store, settings, graph.corpus, np.arange(len(graph.corpus)))
+        yield from _link_faults(graph, links)
+        yield from _blob_faults(store, graph, load.read_centres(store))
+    yield from _count_faults(store, graph.corpus, links)
+
+
+def follow_edits(replica: Replica) -> None:
+    """Makes a revision of the tags that another program has written, so that every client sees."""
+    known = replica.graph().corpus
+    if not _same_content(replace(load.read_images(replica.store), layers=known.layers), known):
+        with writing(replica) as writer:
+            writer.store.sweep()
+            every = [journal.VOCABULARY, *{*known.ids, *writer.store.ids()}]
+            writer.header = journal.next_header(writer.header, every)
+            writer.commit()
 
 
 def _damaged_entries(store: Store) -> list[int]:

@@ -7,25 +7,30 @@ run that is cut short leaves every image with the answers of one revision.
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from gcapdb.errors import TooFewTags
+from gcapdb.graph.attributes import VECTORS
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.index import NOBODY
+from gcapdb.images import SCENE
 from gcapdb.progress import batches, counted, log
-from gcapdb.queries.similar import Neighbours, related_terms
+from gcapdb.queries.relevance import TermPart
+from gcapdb.queries.similar import Neighbours, Search
 from gcapdb.queries.suggest import Suggester
+from gcapdb.ranking import rank
 from gcapdb.replica import journal
 from gcapdb.replica.load import region_ids
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.relink import relink
-from gcapdb.replica.writer import writing
+from gcapdb.replica.writer import IMAGES_PER_COMMIT, writing
 from gcapdb.store.protocol import FORMAT, GIVEN, Edge, Publication, blob_id
-from gcapdb.vocabulary import term_key
+from gcapdb.upkeep.check import follow_edits
+from gcapdb.vocabulary import families, path_key, term_key
 
 IMAGES_PER_BATCH = 512
-EDGES_PER_COMMIT = 20_000
 
 Edges = dict[str, list[Edge]]  # by type
 
@@ -48,6 +53,7 @@ def publish(
     with writing(replica) as writer:
         if writer.header.format < FORMAT:
             writer.commit(pending=writer.header.pending)
+    follow_edits(replica)
     relink(replica)
     revision = replica.revision()
     graph = revision.graph
@@ -73,7 +79,7 @@ def _amounts(batch: Publication) -> Counter[str]:
     for its in batch.images.values():
         for kind, edges in its.items():
             name = {"SUGGESTED": "suggestions", "SIMILAR_TO": "similar"}.get(kind, "weights")
-            amounts[name] += sum(value is not None for _, _, value in edges)
+            amounts[name] += sum(edge[2] is not None for edge in edges)
     return amounts
 
 
@@ -88,35 +94,23 @@ class Answers:
         self._matrix = graph.matrix
 
     def publications(self, revision: str, with_vectors: bool) -> Iterator[Publication]:
-        for images in self._in_commits():
-            vectors = self._vectors(images) if with_vectors else None
-            yield Publication(revision, journal.token(), images, vectors=vectors)
-        yield Publication(revision, journal.token(), related=self._related())
-
-    def _in_commits(self) -> Iterator[dict[str, Edges]]:
-        """The edges of every image, by its id."""
-        commit: dict[str, Edges] = {}
-        size = 0
         for batch in batches(range(len(self.corpus)), IMAGES_PER_BATCH):
-            images = np.array(batch)
             found: dict[int, Edges] = {image: defaultdict(list) for image in batch}
             for part in self._suggestions, self._similar, self._tags, self._facets, self._regions:
-                for image, kind, edge in part(images):
+                for image, kind, edge in part(np.array(batch)):
                     found[image][kind].append(edge)
-            for image, edges in found.items():
-                commit[self.corpus.ids[image]] = edges
-                if (size := size + 1 + sum(map(len, edges.values()))) >= EDGES_PER_COMMIT:
-                    yield commit
-                    commit, size = {}, 0
-        if commit:
-            yield commit
+            for some in batches(batch, IMAGES_PER_COMMIT):
+                images = {self.corpus.ids[image]: found[image] for image in some}
+                vectors = self._vectors(images) if with_vectors else None
+                yield Publication(revision, journal.token(), images, vectors=vectors)
+        yield Publication(revision, journal.token(), related=list(self._related()))
 
-    def _related(self) -> list[Edge]:
-        return [
-            (key, term_key(other), score)
-            for term, key in enumerate(self.corpus.keys)
-            for other, score in related_terms(self.graph, term, self.top)
-        ]
+    def _related(self) -> Iterator[Edge]:
+        """What `similar` finds among the terms, for each."""
+        keys, below = self.corpus.keys, families(self.corpus.terms)
+        for key in keys:
+            search = Search(self.graph, [TermPart(self.graph, below[path_key(key)])], [1])
+            yield from ((key, *found) for found in rank(keys, search.terms(), self.top))
 
     def _vectors(self, ids: Iterable[str]) -> dict[str, list[float]]:
         found = ((id_, self.neighbours.vector(self.corpus.position[id_])) for id_ in ids)
@@ -133,9 +127,11 @@ class Answers:
         except TooFewTags as error:
             log.warning(f"No suggestions are published: {error}")
             self._suggester, found = None, []
-        for image, terms in zip(chosen.tolist(), found):
-            for term, confidence in terms:
-                yield image, "SUGGESTED", (self.corpus.ids[image], term_key(term), confidence)
+        said = [(i, term_key(t), x) for i, terms in zip(chosen.tolist(), found) for t, x in terms]
+        terms = [self.corpus.labels.position[key] for _, key, _ in said]
+        evidence = _evidence(self.graph, [image for image, *_ in said], terms) if said else ()
+        for (image, *answer), why in zip(said, evidence):
+            yield image, "SUGGESTED", (self.corpus.ids[image], *answer, *why)
 
     def _similar(self, images: np.ndarray) -> Iterator[tuple[int, str, Edge]]:
         for image, found in zip(images.tolist(), self.neighbours.of(images, self.top)):
@@ -184,3 +180,25 @@ class Answers:
         if real.any():
             found[real] = self._matrix.weights[starts[real], ends[real]]
         return [weight or None for weight in found.tolist()]
+
+
+def _evidence(graph: Graph, owners: list[int], terms: list[int]) -> Iterator[tuple[str, Any]]:
+    """For each image and term, the attribute that says most, and the likest image that has it.
+
+    Only a walk's first step counts, since `explain` takes an exact solve for each.
+    """
+    (images, rows), matrix = np.unique(owners, return_inverse=True), graph.matrix
+    queries, links = graph.as_queries(images)
+    asked, attached = graph.asked(queries, images, own_tags=True), graph.attach(queries, links)
+    parts = defaultdict[str, Any](float, {VECTORS: (votes := matrix.votes(attached))})
+    if graph.names and (scenes := queries.layers.get(SCENE)) and scenes.joint is not None:
+        parts["name"] = np.zeros(votes.shape)
+        parts["name"][scenes.owner] = graph.names.shares(scenes.joint[:])
+    if mixture := graph.weights.mixture(asked, np.diff(attached.to_regions.indptr) > 0):
+        parts = defaultdict(float, {name: x * mixture.kept for name, x in parts.items()})
+        for attribute, factors in mixture.factors:
+            parts[attribute.name] += factors * attribute.votes(asked)[0]
+    strongest = np.argmax([part[rows, terms] for part in parts.values()], axis=0)
+    through = matrix.reached(attached)[rows] * matrix.tags.T.tocsr()[terms]
+    for part, image, share in zip(strongest, through.argmax(axis=1), through.sum(axis=1)):
+        yield list(parts)[part], graph.corpus.ids[matrix.images[image]] if share else None

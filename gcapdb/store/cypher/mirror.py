@@ -41,7 +41,7 @@ from gcapdb.store.protocol import (
 )
 from gcapdb.vocabulary import term_key
 
-VERSION = 7  # raise it whenever the same store would give other tables
+VERSION = 8  # raise it whenever the same store would give other tables
 BATCH = 5_000  # rows that go to the engine at once
 PROCEDURES = ("show_tables", "table_info", "show_connection", "show_functions")
 
@@ -68,7 +68,8 @@ RELATIONSHIPS = {
     "HAS_REGION": f"FROM Image TO Region, {_WEIGHED}",
     "NEAR": f"FROM Region TO Region, rank INT64, distance DOUBLE, {_WEIGHED}",
     "IN_BLOB": f"FROM Region TO Blob, {_WEIGHED}",
-    "SUGGESTED": "FROM Image TO Term, confidence DOUBLE, revision STRING",
+    "SUGGESTED": "FROM Image TO Term, confidence DOUBLE, revision STRING, attribute STRING, "
+    "evidence STRING",
     "SIMILAR_TO": "FROM Image TO Image, score DOUBLE, revision STRING",
     "RELATED_TO": "FROM Term TO Term, score DOUBLE, revision STRING",
 }
@@ -90,7 +91,7 @@ _Row = tuple[Any, ...]
 
 
 class Source(Store, Protocol):
-    def published(self, kind: str) -> Iterator[tuple[str, Any, float | None, str]]: ...
+    def published(self, kind: str) -> Iterator[_Row]: ...
 
 
 class Mirror:
@@ -111,25 +112,15 @@ class Mirror:
         self, store: Source, text: str, parameters: Mapping[str, Any], timeout: float
     ) -> list[dict[str, Any]]:
         statement = cypher.checked(text, parameters, timeout, PROCEDURES)
-        regions = may_reach_regions(statement)
-        try:
-            rows = _answer(self._current(store, regions), statement)
-            if not self._is_overwritten():
-                return rows
-        except (InputError, StoreError):
-            if not self._is_overwritten():
-                raise
-        return _answer(self._current(store, regions), statement)
-
-    def _is_overwritten(self) -> bool:
-        """Whether the copy changed under the engine. A deleted one stays open, and is sound."""
-        return self._file is not None and file_stamp(self._file[0]) not in (self._file[1], "")
+        return _answer(self._current(store, may_reach_regions(statement)), statement)
 
     def _current(self, store: Source, regions: bool) -> Engine:
         with store.reading():
             header, engine = store.header(), self._engine
             serves = header == self._header and (self._regions or not regions)
-            if engine and engine.is_running and serves and not self._is_overwritten():
+            # A copy that was deleted stays open, and is sound.
+            intact = not self._file or file_stamp(self._file[0]) in (self._file[1], "")
+            if engine and engine.is_running and serves and intact:
                 return engine
             self.close()
             self._header, self._regions = header, regions
@@ -332,5 +323,7 @@ def _stored_rows(store: Source, images: list[ImageRecord], name: str) -> Iterato
                 if region.token is not None:
                     yield region.id, blob_id(GIVEN, region.token)
             yield from ((link.region, blob) for link in store.links() for blob in link.blobs)
-        case "SIMILAR_TO" | "SUGGESTED" | "RELATED_TO":
+        case "SUGGESTED":  # format 2 published no evidence
+            yield from ((*row, None, None)[:6] for row in store.published(name))
+        case "SIMILAR_TO" | "RELATED_TO":
             yield from store.published(name)

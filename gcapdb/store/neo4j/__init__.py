@@ -53,11 +53,6 @@ class Neo4jStore(Connection):
         if rows and rows[0][0]["uuid"]:
             require_known_format(self.name, rows[0][0]["format"])
             return Header(**rows[0][0])
-        for (labels,) in self.read(queries.FOREIGN_LABELS):
-            raise StoreError(
-                f"{self.name}: the database holds other data labelled :{':'.join(labels)}, which "
-                "gcapdb would mistake for its own. Use an empty database."
-            )
         return None
 
     def reading(self) -> AbstractContextManager[None]:
@@ -66,10 +61,25 @@ class Neo4jStore(Connection):
     @contextmanager
     def writing(self) -> Iterator[None]:
         if (header := self.header()) is None or header.format < FORMAT:
-            for statement in queries.SCHEMA:
-                self.write(statement)
+            self._prepare()
         with self.lease():
             yield
+
+    def _prepare(self) -> None:
+        """Makes the indexes. A constraint would bind the user's nodes, if they share the label."""
+        for labels, id_ in self.read(queries.LOOKALIKES):
+            raise StoreError(
+                f"{self.name}: gcapdb would mistake the node :{':'.join(labels)} {id_!r} for one "
+                "of its own. Change that node's label, or use another database."
+            )
+        indexed = [row[2:4] for row in self.read(queries.INDEXES) if row[1] == "RANGE"]
+        for label, key in queries.KEYS.items():
+            if [[label], [key]] not in indexed:
+                shared = self.read(queries.IN_USE.format(label=label))
+                statement = queries.INDEX if shared else queries.UNIQUE
+                self.write(statement.format(name=label.lower(), label=label, key=key))
+        for statement in queries.SCHEMA:
+            self.write(statement)
 
     def commit(self, change: Change) -> None:
         def check_lease(tx: ManagedTransaction, query: str) -> int | None:
@@ -198,12 +208,13 @@ def _image(row: list[Any], lexicon: Callable[[], Lexicon]) -> ImageRecord:
 
 
 def _verdicts(edges: list[list[Any]]) -> dict[str, Verdict]:
-    """Reads edges that were made by hand too: a tag with no origin is the user's, and it wins."""
-    rejected: dict[str, Verdict] = {
-        str(name): REJECTED for name, kind, _ in edges if kind == "REJECTED"
-    }
-    return rejected | {
-        str(name): origin if origin in ("file", "accepted") else "user"
-        for name, kind, origin in sorted(edges, key=lambda edge: edge[2] != "file")
-        if kind == "HAS_TERM"
-    }
+    """Of edges that were made by hand too, where a tag with no origin is the user's.
+
+    A rejection beside a source's or an accepted tag must have come later, so it wins.
+    """
+    order: list[Verdict] = ["accepted", "file", REJECTED, "user"]
+    said = (
+        (str(name), REJECTED if kind == "REJECTED" else origin if origin in order[:2] else "user")
+        for name, kind, origin in edges
+    )
+    return dict(sorted(said, key=lambda pair: order.index(pair[1])))

@@ -13,6 +13,7 @@ from gcapdb.errors import StoreError
 from gcapdb.store.neo4j import queries
 from gcapdb.store.neo4j.connection import Connection, unwind
 from gcapdb.store.protocol import (
+    ANSWERS,
     GIVEN,
     MARKS,
     REJECTED,
@@ -47,10 +48,10 @@ def write_change(tx: ManagedTransaction, change: Change, store: str) -> None:
 
 def _write_images_and_terms(tx: ManagedTransaction, change: Change, store: str) -> None:
     arriving = {region.image for region in change.regions}
-    for (id_,) in unwind(tx, queries.FOREIGN_IMAGES, arriving):
+    for (id_,) in unwind(tx, queries.FOREIGN_IMAGES, arriving | {i.id for i in change.images}):
         raise StoreError(
             f"{store}: an :Image that gcapdb did not make has the id {id_!r}. Change its id or "
-            "its label, and add the image again."
+            "its label, or add the image under another id."
         )
     gone = [id_ for id_ in change.removed if id_ not in change.successors]
     verdicts = unwind(tx, queries.VERDICTS, gone)
@@ -265,29 +266,29 @@ def _type(verdict: str) -> str:
 
 
 def write_publication(tx: ManagedTransaction, batch: Publication) -> int:
-    """Returns how many edges kept a weight of the user's.
-
-    An edge to which the user has added a property stays for as long as it is published.
-    """
-    old = unwind(tx, queries.UNPUBLISH_IMAGES, batch.images)
-    if batch.related is not None:
-        old += tx.run(queries.UNPUBLISH_TERMS).values()
-    spared = {(kind, source, _hashable(to)): edge for kind, source, to, edge, _ in old if edge}
-    theirs, renewed = 0, []
+    """Writes only what differs. Returns how many edges kept a weight of the user's."""
+    every = [*batch.images.values(), {"RELATED_TO": batch.related or ()}]
+    wanted = {(kind, *x[:2]): x[2:] for its in every for kind, edges in its.items() for x in edges}
+    weighed = {id_: "HAS_REGION" in its for id_, its in batch.images.items()}
+    found = unwind(tx, queries.IMAGES_EDGES, batch.images, weighed=weighed)
+    found += [] if batch.related is None else tx.run(queries.TERMS_EDGES).values()
+    missing, stale, changed, theirs = dict(wanted), [], [], 0
+    for element, kind, source, target, has in (edge for (edges,) in found for edge in edges):
+        key = kind, _hashable(source), _hashable(target)
+        values, is_ours = wanted.get(key, (None,)), has.get("application") == "gcapdb"
+        missing.pop(key, None)
+        if is_ours and key not in wanted:
+            stale.append([element])
+        elif kind not in ANSWERS and "weight" in has and "weight_revision" not in has:
+            theirs += values[0] is not None
+        elif new := _published(kind, values, batch.revision, has, stamped=is_ours):
+            changed.append((element, new))
+    unwind(tx, queries.EXTEND_EDGES, changed)
+    ends = unwind(tx, queries.DROP_EDGES, stale)
     for kind, query in queries.PUBLISH.items():
-        rows, name = [], queries.VALUES.get(kind)
-        for its in *batch.images.values(), {"RELATED_TO": batch.related or ()}:
-            for source, target, value in its.get(kind, ()):
-                if edge := spared.pop((kind, source, target), None):
-                    valued = {name: value} if name else {}
-                    renewed.append((edge, {"revision": batch.revision} | valued))
-                if not (edge and name):
-                    rows.append((source, target, value))
-        theirs += sum(count for (count,) in unwind(tx, query, rows, revision=batch.revision))
-    unwind(tx, queries.EXTEND_EDGES, renewed)
-    unwind(tx, queries.DROP_EDGES, zip(spared.values()))
-    unwind(tx, queries.UNPUBLISH_WEIGHTS, batch.images, revision=batch.revision)
-    unwind(tx, queries.DROP_UNUSED_FACETS, {node for kind, *_, node in old if kind == "HAS_FACET"})
+        its = ((key[1:], values) for key, values in missing.items() if key[0] == kind)
+        unwind(tx, query, ((*to, _published(kind, x, batch.revision, {})) for to, x in its))
+    unwind(tx, queries.DROP_UNUSED_FACETS, chain(*ends))
     if batch.vectors is not None:
         unwind(tx, queries.UNPUBLISH_VECTORS, batch.images.keys() - batch.vectors.keys())
         unwind(tx, queries.PUBLISH_VECTORS, batch.vectors.items(), revision=batch.revision)
@@ -295,8 +296,19 @@ def write_publication(tx: ManagedTransaction, batch: Publication) -> int:
     return theirs
 
 
-def _hashable(target: str | list[str]) -> str | tuple[str, ...]:
-    return target if isinstance(target, str) else tuple(target)
+def _published(
+    kind: str, values: tuple, revision: str, has: Mapping[str, Any], stamped: bool = True
+) -> dict[str, Any]:
+    """The properties that an edge should get, and does not have."""
+    due = dict(zip(ANSWERS.get(kind, ["weight"]), values))
+    if kind not in ANSWERS and due["weight"] != has.get("weight"):
+        due["weight_revision"] = due["weight"] and revision
+    due |= {"revision": revision} if stamped else {}
+    return {name: value for name, value in due.items() if value != has.get(name)}
+
+
+def _hashable(name: Any) -> Any:
+    return tuple(name) if isinstance(name, list) else name
 
 
 def prepare_vector_index(connection: Connection, length: int, metric: str) -> None:

@@ -15,6 +15,7 @@ import neo4j
 from neo4j.exceptions import (
     AuthError,
     ClientError,
+    ConstraintError,
     DriverError,
     IncompleteCommit,
     Neo4jError,
@@ -221,6 +222,9 @@ class Connection:
             raise StoreError(
                 f"{self.name}: wrong user name or password. Set NEO4J_USERNAME and NEO4J_PASSWORD."
             ) from error
+        except ConstraintError as error:
+            cause = str(error.message).replace("`", "'")
+            raise StoreError(f"{self.name}: a constraint is in the way: {cause}") from error
         except ServiceUnavailable as error:
             raise StoreError(f"{self.name}: {_why_unavailable(error)}") from error
         except (Neo4jError, DriverError, OSError, ValueError) as error:

@@ -2,25 +2,20 @@
 
 from gcapdb.store.neo4j import ownership as own
 from gcapdb.store.neo4j.ownership import MARK
+from gcapdb.store.protocol import MARKS
 
+KEYS = {"Image": "id", "Term": "key", "Region": "id", "Blob": "id"}  # by label
+IN_USE = "MATCH (n:{label}) RETURN 1 LIMIT 1"
+UNIQUE = "CREATE CONSTRAINT gcapdb_{name} IF NOT EXISTS FOR (n:{label}) REQUIRE n.{key} IS UNIQUE"
+INDEX = "CREATE INDEX gcapdb_{name} IF NOT EXISTS FOR (n:{label}) ON (n.{key})"
 SCHEMA = [
-    f"CREATE CONSTRAINT gcapdb_{label.lower()} IF NOT EXISTS "
-    f"FOR (n:{label}) REQUIRE n.{key} IS UNIQUE"
-    for label, key in {
-        "Collection": "application",
-        "Image": "id",
-        "Term": "key",
-        "Region": "id",
-        "Blob": "id",
-    }.items()
-] + [
-    "CREATE INDEX gcapdb_term_name IF NOT EXISTS FOR (n:Term) ON (n.name)",
-    "CREATE INDEX gcapdb_image_digest IF NOT EXISTS FOR (n:Image) ON (n.digest)",
-    "CREATE INDEX gcapdb_image_fingerprint IF NOT EXISTS FOR (n:Image) ON (n.fingerprint)",
-    "CREATE INDEX gcapdb_image_added IF NOT EXISTS FOR (n:Image) ON (n.gcapdb_added)",
-    "CREATE INDEX gcapdb_archived IF NOT EXISTS FOR (n:Archived) ON (n.application, n.key)",
-    # No constraint, which would bind other people's Facet nodes too.
-    "CREATE INDEX gcapdb_facet IF NOT EXISTS FOR (n:Facet) ON (n.application, n.name, n.value)",
+    UNIQUE.format(name="collection", label="Collection", key="application"),
+    INDEX.format(name="term_name", label="Term", key="name"),
+    INDEX.format(name="image_digest", label="Image", key="digest"),
+    INDEX.format(name="image_fingerprint", label="Image", key="fingerprint"),
+    INDEX.format(name="image_added", label="Image", key="gcapdb_added"),
+    INDEX.format(name="archived", label="Archived", key="application, n.key"),
+    INDEX.format(name="facet", label="Facet", key="application, n.name, n.value"),
 ]
 
 _OURS = f"MATCH (c:Collection {MARK})"
@@ -39,10 +34,11 @@ HEADER = f"""{_OURS}
         published: coalesce(c.published, '')}},
         CASE WHEN c.expires >= timestamp() THEN c.lease END"""
 WAIT_FOR_COMMIT = f"{_LOCKED} RETURN c.revision"
-FOREIGN_LABELS = """
-    MATCH (n:Image|Term|Region|Blob|Collection) WHERE coalesce(n.application, '') <> 'gcapdb'
-        AND NOT EXISTS { (c:Collection {application: 'gcapdb'}) WHERE c.uuid IS NOT NULL }
-    RETURN labels(n) LIMIT 1"""
+LOOKALIKES = f"""
+    MATCH (n:Image|Region|Blob) WHERE (n:Image AND {own.image("n")})
+        OR (n:Region AND {own.region("n")}) OR (n:Blob AND {own.blob("n")})
+    WITH n WHERE NOT EXISTS {{ (c:Collection {MARK}) WHERE c.uuid IS NOT NULL }}
+    RETURN labels(n), coalesce(n.id, elementId(n)) LIMIT 1"""
 
 # First come, first served: by polling alone, a long job would get the lease again and again.
 # `queue` has a "token expiry" for each waiter, which it renews with every try.
@@ -117,7 +113,7 @@ PUT_TOKENS = """
 
 VERDICTS = f"""{_IMAGES} MATCH (i)-[v:HAS_TERM|REJECTED]->(t:Term) WHERE {own.verdict("v", "t")}
     RETURN id, elementId(v), type(v), properties(v), coalesce(t.name, t.key), t.key"""
-DROP_EDGES = f"{_EDGES} DELETE e"
+DROP_EDGES = f"{_EDGES} WITH e, endNode(e) AS end DELETE e RETURN DISTINCT elementId(end)"
 EXTEND_EDGES = f"{_EDGES} SET e += row[1]"
 MARK_TERMS = f"MATCH (t:Term) WHERE t.key IS NOT NULL AND {own.used('t')} SET t += {MARK}"
 _RECORD = ", ".join(f".{name}" for name in own.PROPERTIES["Term"])
@@ -146,10 +142,9 @@ DROP_FACETS = f"""
     WHERE {own.image("i")}
         AND (row[1] IS NULL OR (has.application IS NULL AND NOT [f.name, f.value] IN row[1]))
     DELETE has RETURN DISTINCT elementId(f)"""
-_FACET = """UNWIND $rows AS row MATCH (i:Image {id: row[0]})
-    MERGE (f:Facet {application: 'gcapdb', name: row[1][0], value: row[1][1]})
-    MERGE (i)-[e:HAS_FACET]->(f)"""
-PUT_FACETS = f"{_FACET} REMOVE e.application"
+_FACET = "Facet {application: 'gcapdb', name: row[1][0], value: row[1][1]}"
+PUT_FACETS = f"""UNWIND $rows AS row MATCH (i:Image {{id: row[0]}})
+    MERGE (f:{_FACET}) MERGE (i)-[e:HAS_FACET]->(f) REMOVE e.application"""
 DROP_UNUSED_FACETS = f"{_NODES} AND n:Facet AND NOT {own.shared('Facet')} DELETE n"
 DROP_ATTRIBUTES = f"""
     UNWIND $rows AS row MATCH (:Image {{id: row[0]}})-[e:HAS_ATTRIBUTE]->(n:Attribute {MARK})
@@ -199,64 +194,35 @@ PUT_ARCHIVED = f"""
     UNWIND $rows AS row WITH row[0] AS key, row[1] AS entry
     CREATE (a:{_ARCHIVED}) SET a.entry = entry"""
 
-# Publishing. A row is an edge's source, its target and its value.
+# Publishing
 
 SET_PUBLISHED = f"{_OURS} SET c.published = $token"
-# These two spare the edges to which the user has added a property, and return them.
-_UNPUBLISH = """
-    WITH e, x, type(e) AS kind, CASE WHEN i:Term THEN i.key ELSE i.id END AS source,
-        elementId(e) AS element,
-        any(key IN keys(e) WHERE NOT key IN ['application', 'revision', 'confidence', 'score',
-            'weight', 'weight_revision']) AS spared
-    FOREACH (_ IN CASE WHEN spared THEN [] ELSE [1] END | DELETE e)
-    WITH * WHERE spared OR x:Facet
-    RETURN kind, source,
-        CASE WHEN x:Facet THEN [x.name, x.value] WHEN x:Term THEN x.key ELSE x.id END,
-        CASE WHEN spared THEN element END, elementId(x)"""
-UNPUBLISH_IMAGES = f"{_IMAGES} MATCH (i)-[e:{own.PUBLISHED}]->(x) {_UNPUBLISH}"
-UNPUBLISH_TERMS = f"MATCH (i:Term)-[e:RELATED_TO {MARK}]->(x) {_UNPUBLISH}"
-UNPUBLISH_WEIGHTS = f"""{_IMAGES}
-    MATCH (i)-[held:HAS_TERM|HAS_FACET|HAS_REGION]->(x) WHERE held.weight_revision IS NOT NULL
-    UNWIND [held] + [(x)-[link:NEAR|IN_BLOB]->() | link] AS e
-    WITH e WHERE e.weight IS NOT NULL AND e.weight_revision <> $revision
-    REMOVE e.weight, e.weight_revision"""
-
-
-VALUES = {"SUGGESTED": "confidence", "SIMILAR_TO": "score", "RELATED_TO": "score"}
-
-
-def _created(source: str, kind: str, target: str) -> str:
-    a, b = ("key" if label == "Term" else "id" for label in (source, target))
-    return f"""UNWIND $rows AS row
-        MATCH (a:{source} {{{a}: row[0]}}) MATCH (b:{target} {{{b}: row[1]}})
-        CREATE (a)-[:{kind} {{{VALUES[kind]}: row[2], revision: $revision,
-            application: 'gcapdb'}}]->(b)"""
-
-
-def _held(source: str, kind: str, key: str) -> str:
-    return f"""UNWIND $rows AS row MATCH (a:{source} {{id: row[0]}})
-        WITH a, row MATCH (a)-[e:{kind}]->(b) WHERE b.{key} = row[1] {_WEIGH}"""
-
-
-# It returns how many edges have a weight of the user's, which stays.
-_WEIGH = """WITH e, row WHERE row[2] IS NOT NULL
-    WITH e, row, e.weight IS NOT NULL AND e.weight_revision IS NULL AS theirs
-    SET e += CASE WHEN theirs THEN {} ELSE {weight: row[2], weight_revision: $revision} END
-    RETURN count(CASE WHEN theirs THEN 1 END)"""
-PUBLISH = {
-    "SUGGESTED": _created("Image", "SUGGESTED", "Term"),
-    "SIMILAR_TO": _created("Image", "SIMILAR_TO", "Image"),
-    "RELATED_TO": _created("Term", "RELATED_TO", "Term"),
-    "HAS_TERM": _held("Image", "HAS_TERM", "key"),
-    "HAS_REGION": _held("Image", "HAS_REGION", "id"),
-    "IN_BLOB": _held("Region", "IN_BLOB", "id"),
-    "NEAR": f"{_LINKS} {_WEIGH}",
-    "HAS_FACET": f"""{_FACET} ON CREATE SET e.application = 'gcapdb', e.revision = $revision
-        {_WEIGH}""",
+_FOUND = """RETURN collect([elementId(e), type(e), CASE WHEN a:Term THEN a.key ELSE a.id END,
+    CASE WHEN b:Facet THEN [b.name, b.value] WHEN b:Term THEN b.key ELSE b.id END,
+    properties(e)])"""
+# The edges that may be published. Only the images that are `weighed`, or were, bring their regions.
+IMAGES_EDGES = f"""{_IMAGES} CALL (i, id) {{
+        MATCH (i)-[e:HAS_TERM|HAS_FACET|SUGGESTED|SIMILAR_TO]->(b)
+        WHERE e:HAS_TERM|HAS_FACET OR e.application = 'gcapdb' RETURN i AS a, e, b
+        UNION ALL
+        MATCH (i)-[held:HAS_REGION]->(r) WHERE $weighed[id] OR held.weight_revision IS NOT NULL
+        UNWIND [held] + [(r)-[link:NEAR|IN_BLOB]->() | link] AS e
+        RETURN startNode(e) AS a, e, endNode(e) AS b
+    }} {_FOUND}"""
+TERMS_EDGES = f"MATCH (a:Term)-[e:RELATED_TO {MARK}]->(b) {_FOUND}"
+_FROM_IMAGE = f"UNWIND $rows AS row MATCH (a:Image {{id: row[0]}}) WHERE {own.image('a')}"
+_ENDS = {
+    "SUGGESTED": f"{_FROM_IMAGE} MATCH (b:Term {{key: row[1]}})",
+    "SIMILAR_TO": f"{_FROM_IMAGE} MATCH (b:Image {{id: row[1]}}) WHERE {own.image('b')}",
+    "RELATED_TO": "UNWIND $rows AS row MATCH (a:Term {key: row[0]}), (b:Term {key: row[1]})",
+    "HAS_FACET": f"{_FROM_IMAGE} MERGE (b:{_FACET})",
 }
-PUBLISH_VECTORS = """
-    UNWIND $rows AS row MATCH (i:Image {id: row[0]}) SET i.embedded = $revision
-    WITH i, row CALL db.create.setNodeVectorProperty(i, 'embedding', row[1])"""
+PUBLISH = {
+    kind: f"{ends} CREATE (a)-[e:{kind} {MARK}]->(b) SET e += row[2]"
+    for kind, ends in _ENDS.items()
+}
+PUBLISH_VECTORS = f"""{_FROM_IMAGE} SET a.embedded = $revision
+    WITH a, row CALL db.create.setNodeVectorProperty(a, 'embedding', row[1])"""
 UNPUBLISH_VECTORS = f"{_IMAGES} AND i.embedded IS NOT NULL REMOVE i.embedding, i.embedded"
 FOREIGN_VECTORS = """
     MATCH (i:Image) WHERE i.embedding IS NOT NULL AND i.embedded IS NULL RETURN 1 LIMIT 1"""
@@ -368,6 +334,12 @@ DAMAGE = {
             AND NOT (n)-[:IN_BLOB]->()""",
         """MERGE (b:Blob {id: 'given:' + n.token}) SET b.clustering = 'given'
             CREATE (n)-[:IN_BLOB]->(b)""",
+    ),
+    "tags were rejected by hand": (
+        f"""MATCH (i:Image)-[n:HAS_TERM]->(t:Term)
+            WHERE n.origin IN ['file', 'accepted'] AND (i)-[:REJECTED]->(t) AND {own.image("i")}""",
+        f"""MATCH (i)-[r:REJECTED]->(t) SET r += properties(n) DELETE n
+            REMOVE r.origin, r.{", r.".join(MARKS)}, r.weight, r.weight_revision""",
     ),
     "tags have no origin": (
         f"""MATCH (i:Image)-[n:HAS_TERM]->(t:Term)

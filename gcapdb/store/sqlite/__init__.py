@@ -101,12 +101,12 @@ class SqliteStore(Connection):
             )
         return 0
 
-    def published(self, kind: str) -> Iterator[tuple[str, Any, float | None, str]]:
-        """The edges of one type, each with its revision."""
+    def published(self, kind: str) -> Iterator[Edge]:
+        """The edges of one type, each with its revision after its first value."""
         if self._is_migrated():
             query = "SELECT revision, edges FROM published"
             for revision, edges in self.rows(query, "type", [kind]):
-                yield from ((*edge, revision) for edge in json.loads(edges))
+                yield from ((*edge[:3], revision, *edge[3:]) for edge in json.loads(edges))
 
     def index_vectors(self, length: int, metric: str) -> None:
         raise InputError(
