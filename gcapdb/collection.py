@@ -634,16 +634,17 @@ class Collection:
         """Regions × numbers: one modality's raw vectors, of these images or all stored ones."""
         return interop.region_vectors(self._inputs, images, modality)
 
-    def thumbnail(self, image: Picture, *, side: int = 480) -> bytes | None:
-        """A JPEG of a stored image, by its id, or of one in memory; None if there is no picture."""
+    def thumbnail(
+        self, image: Picture, *, side: int = 480, second: float | None = None
+    ) -> bytes | None:
+        """A JPEG of a stored image or one in memory, or of a clip at this `second`; else None."""
         from gcapdb.media.draw import cached_jpeg, jpeg, kept_small
 
-        if memory.is_pixels(image):
-            return jpeg(memory.as_image(image), side=side)
-        if memory.is_file(image):
-            return jpeg(cast("Pixels", image), side=side)
+        if memory.is_pixels(image) or memory.is_file(image):
+            pixels = memory.as_image(image) if memory.is_pixels(image) else image
+            return jpeg(cast("Pixels", pixels), None, second, side)
         if path := lookup.file_of(self._replica, str(image)):
-            return cached_jpeg(path, side)
+            return cached_jpeg(path, second, side)
         facts = [each.facts for each in lookup.records(self._replica, [str(image)]).values()]
         return next((kept_small((x.fingerprint, x.turn)) for x in facts if x.fingerprint), None)
 

@@ -20,6 +20,8 @@ TIME, POSITION = "time", "position"
 SQUARE = 1.05  # the longest ratio of sides that people still call so
 
 Box = tuple[float, float, float, float]
+Extent = tuple[float, ...]  # a box as it is stored: in a clip, its second follows
+WHOLE = 0.0, 0.0, 1.0, 1.0
 Held = Mapping[str, Sequence[str]]  # the keywords in one place, each with the fields that have it
 Places = Mapping[str, Held | None]  # sidecars, None if without keyword fields, and then the file
 Number = float | tuple[float, float]  # a position is a latitude and a longitude, in degrees
@@ -31,13 +33,25 @@ Pixels: TypeAlias = "Path | BinaryIO | Image"
 class Region:
     """A part of an image: a vector in the space that `modality` names, or else a blob token.
 
-    `box` is (left, top, right, bottom), in fractions of the upright image.
+    `box` is (left, top, right, bottom), in fractions of the upright image. In a clip, that is the
+    frame at `second`.
     """
 
     vector: np.ndarray | None
     modality: str = REGION
     box: Box | None = None
     blob: str | None = None
+    second: float | None = None
+
+    @property
+    def extent(self) -> Extent | None:
+        return self.box if self.second is None else (*(self.box or WHOLE), self.second)
+
+
+def box_and_second(extent: Sequence[float] | None) -> dict[str, Any]:
+    """As the fields of a region or a place."""
+    box, second = (tuple(extent[:4]), [*extent, None][4]) if extent else (None, None)
+    return {"box": box, "second": second}
 
 
 @dataclass(frozen=True)
@@ -52,14 +66,17 @@ class FileAttributes:
     title: str | None = None
     caption: str | None = None
     place_names: tuple[str, ...] = ()  # from the narrowest to the country
+    media: str | None = None  # 'video' for a clip
+    subtitles: str = ""
 
     def with_shape(self, width: int | None, height: int | None) -> Attributes:
         """All but the time, and the shape of a picture of this size."""
-        facets = {"camera": self.camera, "lens": self.lens, "rating": self.rating}
+        facets = {name: vars(self)[name] for name in ("camera", "lens", "rating", "media")}
         if width and height:
             oblong = "landscape" if width > height else "portrait"
             facets["shape"] = oblong if max(width / height, height / width) > SQUARE else "square"
-        words = {"title": self.title, "caption": self.caption, "place": ", ".join(self.place_names)}
+        words = {name: vars(self)[name] for name in ("title", "caption", "subtitles")}
+        words["place"] = ", ".join(self.place_names)
         found: Attributes = {(FACETS, name): (str(x),) for name, x in facets.items() if x}
         found |= {(WORDS, name): text for name, text in words.items()}
         return filled(found | {(NUMBERS, POSITION): self.position})

@@ -25,6 +25,7 @@ class Place:
 
     image: str
     box: Box | None = None
+    second: float | None = None  # of the frame that matches, in a clip
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,6 +57,7 @@ class Ranking(Sequence[Scored]):
         frame = pd.DataFrame({"id": self.ids, "score": self.scores})
         if self.places:
             frame = frame.join(pd.DataFrame([asdict(self.places[id_]) for id_ in self.ids]))
+            frame = frame.drop(columns="second") if frame.second.isna().all() else frame
         return frame
 
     def __len__(self) -> int:

@@ -35,13 +35,13 @@ class Counting:
 
 
 def test_other_files_are_counted_by_suffix(folder):
-    for name in "a.txt", "b.MOV", "sub/c.mov", "b.xmp", "README", ".DS_Store":
+    for name in "a.txt", "b.WAV", "sub/c.wav", "b.xmp", "README", ".DS_Store":
         (folder / name).write_text("sky")
     (folder / "a.jpg.xmp").write_text('<x:xmpmeta xmlns:x="adobe:ns:meta/"/>')
     command = ["add", folder, "--db", folder / "c.gcap", "--features=classic", "--format=jsonl"]
     result = CliRunner().invoke(main, list(map(str, command)))
-    assert (result.exit_code, "2 .mov" in result.stderr) == (0, True)
-    expected = {".mov": 2, ".xmp": 1, "": 1}
+    assert (result.exit_code, "2 .wav" in result.stderr) == (0, True)
+    expected = {".wav": 2, ".xmp": 1, "": 1}
     assert json.loads(result.stdout)["passed_over"] == expected
     with gcapdb.open(folder / "c.gcap") as photos:
         assert photos.add(folder).passed_over == expected

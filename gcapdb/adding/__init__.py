@@ -37,7 +37,7 @@ Advance = Callable[[int], None]
 class Added:
     """What an `add` did. `missing` has the stored images whose files are gone.
 
-    `passed_over` counts, by suffix, the files in its folders that are no images, such as videos.
+    `passed_over` counts, by suffix, the files in its folders that are neither images nor clips.
     """
 
     added: int = 0

@@ -244,4 +244,4 @@ def _file_state(image: ImageRecord | None) -> tuple[object, ...] | None:
 def region_records(image: str, regions: Sequence[Region], dtype: str) -> Iterator[RegionRecord]:
     for number, region in enumerate(regions):
         vector = None if region.vector is None else region.vector.astype(dtype).tobytes()
-        yield RegionRecord(image, number, region.modality, vector, region.box, region.blob)
+        yield RegionRecord(image, number, region.modality, vector, region.extent, region.blob)

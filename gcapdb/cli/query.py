@@ -191,9 +191,9 @@ def similar(photos: gcapdb.Collection, format_: str, **query: Any) -> None:
     if not any(query[kind] for kind in ("term", "text", "image", "region", "facet")):
         raise click.UsageError("Give at least one --term, --text, --image, --region or --facet.")
     found = photos.similar(**query)
-    rows = [entry._asdict() for entry in found]
-    if query["find"] == "regions":
-        rows = [row | asdict(found.places[row["id"]]) for row in rows]
+    shown = ["image", "box"] if query["find"] == "regions" else []
+    shown += ["second"] if any(x.second is not None for x in found.places.values()) else []
+    rows = [x._asdict() | {key: vars(found.places[x.id])[key] for key in shown} for x in found]
     emit(rows, format_, () if rows else ["id", "score"])
 
 

@@ -19,7 +19,7 @@ from gcapdb.decisions.history import (
     with_states,
 )
 from gcapdb.files import Listing
-from gcapdb.media import RAW_SUFFIXES, is_raw_name
+from gcapdb.media import DEVELOPED, RAW_SUFFIXES, is_raw_name
 from gcapdb.progress import batches
 from gcapdb.replica.identity import look_alike, taken_apart
 from gcapdb.replica.undo_log import State
@@ -27,7 +27,6 @@ from gcapdb.replica.writer import IMAGES_PER_COMMIT, Session
 from gcapdb.store.protocol import FileFacts, ImageRecord, Store
 from gcapdb.vocabulary import Lexicon
 
-_DEVELOPED = (".jpg", ".jpeg", ".heic", ".heif", ".hif")  # what cameras save beside a raw file
 _FOLDERS = 1_000  # whose listings are kept
 
 
@@ -97,10 +96,10 @@ class Pairing:
     def _siblings(self, id_: str, path: Path) -> list[str]:
         """The ids of the files that could be this one's pair."""
         folder, slash, name = id_.rpartition("/")
-        if not name.lower().endswith(_DEVELOPED + RAW_SUFFIXES):
+        if not name.lower().endswith(DEVELOPED + RAW_SUFFIXES):
             return []
         names = self._listing(path.parent).with_stem(path.stem)
-        wanted = _DEVELOPED if is_raw_name(name) else RAW_SUFFIXES
+        wanted = DEVELOPED if is_raw_name(name) else RAW_SUFFIXES
         others = (unicodedata.normalize("NFC", x) for x in names if x.lower().endswith(wanted))
         return [folder + slash + other for other in others]
 

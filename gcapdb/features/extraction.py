@@ -17,7 +17,7 @@ from gcapdb.blas import one_thread
 from gcapdb.errors import InputError
 from gcapdb.features import Extractor, default_features, load_extractor
 from gcapdb.images import BLOB, Item, Pixels, Region
-from gcapdb.media.decode import load_picture
+from gcapdb.media.decode import load_pictures
 from gcapdb.media.draw import small_jpeg
 from gcapdb.media.fingerprint import sketch
 from gcapdb.settings import DINOV2, LENGTHS, SIGLIP2, UNCHOSEN, Features, Settings
@@ -148,12 +148,15 @@ def _suited(
 
 
 def extract(extractor: Extractor, file: Pixels) -> Extracted:
-    picture = load_picture(file, extractor.side)
-    drawn = sketch(picture.image), small_jpeg(picture.image)  # before an extractor changes it
-    regions = list(extractor.extract(picture.image))
-    if not all(isinstance(region, Region) for region in regions):
-        raise InputError(f"the extractor {extractor.name!r} must give a list of gcapdb.Region")
-    return Extracted(regions, picture.width, picture.height, *drawn)
+    pictures, regions = load_pictures(file, extractor.side), []
+    shown = pictures[len(pictures) // 2]
+    drawn = sketch(shown.image), small_jpeg(shown.image)  # before an extractor changes it
+    for picture in pictures:
+        found = list(extractor.extract(picture.image))
+        if not all(isinstance(region, Region) for region in found):
+            raise InputError(f"the extractor {extractor.name!r} must give a list of gcapdb.Region")
+        regions += [replace(region, second=picture.second) for region in found]
+    return Extracted(regions, shown.width, shown.height, *drawn)
 
 
 def attempt(work: Callable[[T], R], value: T) -> R | InputError:
@@ -233,7 +236,8 @@ def _conformed(region: Region, settings: Settings) -> Region:
     if not np.isfinite(vector).all():
         raise InputError(f"a {region.modality!r} vector has NaN, or a number too large to store")
     left, top, right, bottom = map(float, region.box or (0, 0, 1, 1))
-    return Region(vector, region.modality, region.box and (left, top, right, bottom))
+    box = region.box and (left, top, right, bottom)
+    return replace(region, vector=vector, box=box, blob=None)
 
 
 def _wrong_length(modality: str, found: int, expected: int) -> InputError:

@@ -52,6 +52,12 @@ class Layer:
         counts = np.diff(starts, append=len(self)).astype(np.float32)
         return np.add.reduceat(self.values, starts, dtype=np.float32) / counts[:, None]
 
+    def maxima(self, values: np.ndarray) -> np.ndarray:
+        """For each of `images`, the highest of its regions' values: a clip's best frame."""
+        if len(self.images) == len(self):
+            return values
+        return np.maximum.reduceat(values, np.searchsorted(self.owner, self.images))
+
     def by_image(self) -> Vectors:
         """As `means`, but with no copy where each image has one vector."""
         return self.values if len(self.images) == len(self) else self.means()

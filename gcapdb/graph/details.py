@@ -15,7 +15,8 @@ from gcapdb.images import POSITION, TIME, Attributes, Number
 from gcapdb.media import is_raw_name
 
 SHOOT = "shoot"
-FROM_FILES = "camera", "lens", "shape", "rating", "title", "caption", "place", POSITION
+_FROM_PHOTOS = "camera", "lens", "shape", "rating", "title", "caption", "place", POSITION
+FROM_FILES = *_FROM_PHOTOS, "media", "subtitles"
 LONG_GAP = np.timedelta64(36, "h")  # so a night does not end a trip
 EARTH = 6_371_000  # its radius in metres
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # kana and Chinese characters
@@ -74,7 +75,7 @@ class Details:
             np.array([number_for(*each) for each in zip(ids, images)], np.int64),
             np.array([(image.taken or "").encode("ascii", "replace") for image in images], bytes),
             np.array([image.pairing for image in images], np.int64),
-            np.array([image.overruled for image in images], np.uint8),
+            np.array([image.overruled for image in images], np.uint16),
             given,
             given,
             Labels.of([[seen.setdefault(pair, pair) for pair in its] for its in pairs]),

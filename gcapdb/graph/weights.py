@@ -227,6 +227,6 @@ def _examples(tagged: Tagged, names: Names | None) -> tuple[Asked, np.ndarray, n
     votes += (sparse.csr_array((weights, places), hidden.shape) @ tags).toarray()
     if names and (scenes := asked.queries.layers.get(SCENE)) and scenes.joint is not None:
         total = votes.sum(axis=1, keepdims=True)  # as in the walk, names take their part of it
-        votes[scenes.owner] += names.shares(scenes.joint[:])
+        votes[scenes.images] += replace(scenes, values=names.shares(scenes.joint[:])).means()
         votes *= total / np.maximum(votes.sum(axis=1, keepdims=True), 1e-30)
     return replace(asked, hidden=hidden), truth, votes

@@ -1,4 +1,4 @@
-"""Image files: their pixels, their keywords, their sidecars, and pictures drawn from them."""
+"""Image files and clips: their pixels, their keywords, their sidecars, and thumbnails."""
 
 import re
 
@@ -8,10 +8,14 @@ RAW_SUFFIXES = (
     *(".rw2", ".rwl", ".pef", ".srw", ".x3f", ".3fr", ".fff", ".iiq", ".mos", ".mef", ".mrw"),
     *(".erf", ".kdc", ".dcr", ".gpr"),
 )
-VIDEO_SUFFIXES = (".mov", ".mp4", ".m4v", ".avi", ".mts", ".m2ts", ".mkv", ".mpg", ".3gp", ".wmv")
+VIDEO_SUFFIXES = (
+    *(".mov", ".mp4", ".m4v", ".3gp", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".mpg", ".mpeg"),
+    *(".vob", ".wmv", ".flv", ".ogv", ".mxf"),
+)
+DEVELOPED = (".jpg", ".jpeg", ".heic", ".heif", ".hif")  # what cameras save beside a raw file
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".gif", ".bmp"),
-    *(".avif", ".heic", ".heif", ".hif", ".jxl"),
+    *(".avif", ".heic", ".heif", ".hif", ".jxl", ".jp2", ".j2k", ".jpf", ".jpx", ".psd"),
     *RAW_SUFFIXES,
 )
 # The folders that Apple's programs, Capture One and Lightroom keep for themselves.
@@ -23,7 +27,11 @@ LIBRARY = re.compile(
 
 
 def is_image_name(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES)
+    return name.lower().endswith(IMAGE_SUFFIXES + VIDEO_SUFFIXES)
+
+
+def is_clip_name(name: str) -> bool:
+    return name.lower().endswith(VIDEO_SUFFIXES)
 
 
 def is_raw_name(name: str) -> bool:

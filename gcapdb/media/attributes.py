@@ -9,8 +9,10 @@ from typing import Any
 
 from PIL.ExifTags import GPS, IFD, Base
 
+from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.images import FileAttributes
+from gcapdb.media import is_clip_name
 from gcapdb.media.keywords import iptc_text
 from gcapdb.media.metadata import Embedded, Metadata
 from gcapdb.media.xmp import Packet
@@ -50,7 +52,7 @@ _TIME = re.compile(
 )
 
 
-def read_attributes(metadata: Metadata) -> FileAttributes:
+def read_attributes(metadata: Metadata, encoding: str | None = None) -> FileAttributes:
     """Each from a sidecar, or else from the file. An InputError gives the cause alone."""
     embedded, (beside, inside) = metadata.embedded, _packets(metadata)
 
@@ -78,6 +80,8 @@ def read_attributes(metadata: Metadata) -> FileAttributes:
         title=title,
         caption=caption,
         place_names=tuple(texts("places")),
+        media="video" if is_clip_name(metadata.image.name) else None,
+        subtitles=" ".join(x for _, x in metadata.cues(encoding))[: limits.WORDS_CHARACTERS],
     )
 
 

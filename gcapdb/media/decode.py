@@ -7,25 +7,35 @@ import re
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 import pi_heif
 from PIL import ExifTags, Image, ImageOps, PngImagePlugin
+from PIL.PsdImagePlugin import PsdImageFile
 
 from gcapdb import limits
 from gcapdb.errors import InputError
-from gcapdb.media.formats import WHITE_IS_ZERO, is_raw, open_other, opened_raw
+from gcapdb.media.formats import (
+    MOST_MISSING,
+    WHITE_IS_ZERO,
+    is_clip,
+    is_raw,
+    open_other,
+    opened_raw,
+)
+
+if TYPE_CHECKING:
+    from gcapdb.media.clips import Clip
 
 # Named, so that a file's content cannot choose a decoder such as EPS, which runs a program.
-_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "HEIF")
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "HEIF", "JPEG2000", "PSD")
 _TURNS = range(2, 9)  # EXIF's orientations, but for the upright one
 _BAND_PIXELS = 4_000_000
 _LARGE_PIXELS = 50_000_000
-_MOST_MISSING = 0.1  # of the pixels of a JPEG that was cut short
 _THUMBNAIL_PIXELS = 320 * 240  # a smaller preview cannot stand in for a raw file
 _TOO_LARGE = f"the image has more than {limits.PIXELS:,} pixels. Use a smaller copy."
 _one_large_image = threading.Lock()
@@ -49,15 +59,37 @@ class Picture:
     image: Image.Image
     width: int
     height: int
+    second: float | None = None  # in a clip
 
 
-def load_picture(source: Path | BinaryIO | Image.Image, side: int) -> Picture:
-    """Decode as little as keeps `side` * `side` pixels. An InputError gives the cause alone."""
+def load_pictures(source: Path | BinaryIO | Image.Image, side: int) -> list[Picture]:
+    """A photo's one, or a few frames of a clip."""
+    if isinstance(source, Image.Image):
+        return [load_picture(source, side)]
+    with binary(source) as file:
+        if not is_clip(file):
+            return [load_picture(file, side)]
+        with opened_clip(file) as clip:
+            return [Picture(image, *clip.size, second) for second, image in clip.shots(side)]
+
+
+def load_picture(
+    source: Path | BinaryIO | Image.Image, side: int, second: float | None = None
+) -> Picture:
+    """Decode as little as keeps `side` * `side` pixels. An InputError gives the cause alone.
+
+    Of a clip, the frame at this `second`, or else one from near its middle.
+    """
     if isinstance(source, Image.Image):
         with translated_errors():
             upright = ImageOps.exif_transpose(source)
             return Picture(_reduced(upright, _factor(upright, side)), *upright.size)
     with binary(source) as file:
+        if is_clip(file):
+            with opened_clip(file) as clip:
+                find = clip.look if second is None else clip.frame
+                second, image = find(clip.seconds / 2 if second is None else second, side)
+                return Picture(image, *clip.size, second)
         if is_raw(file):
             return _raw_picture(file, side)
         try:
@@ -77,7 +109,7 @@ def _ended_jpeg(file: BinaryIO, side: int) -> Picture | None:
     with opened(ended) as image, _loaded(image, side):
         grey = np.isin(np.atleast_3d(np.asarray(image)), (127, 128)).all(axis=2)
     missing = np.logical_and.accumulate(np.flipud(grey)).mean()
-    return _picture(ended, side) if missing <= _MOST_MISSING else None
+    return _picture(ended, side) if missing <= MOST_MISSING else None
 
 
 def _picture(file: BinaryIO, side: int) -> Picture:
@@ -168,12 +200,24 @@ def opened(file: BinaryIO) -> Iterator[Image.Image]:
         with image:
             if image.width * image.height > limits.PIXELS:
                 raise InputError(_TOO_LARGE)
+            if isinstance(image, PsdImageFile) and image.mode == "RGBA":  # merged on white already
+                image._mode, image.tile = "RGB", image.tile[:3]
             # pi-heif sets EXIF's turn aside for the container's own, which some phones leave out.
             if turn := image.info.get("original_orientation"):
                 file.seek(0)
                 if not re.search(rb"\0\0\0\x09(irot|imir)", file.read()):
                     image.getexif()[ExifTags.Base.Orientation] = turn
             yield image
+
+
+@contextmanager
+def opened_clip(file: BinaryIO) -> Iterator["Clip"]:
+    try:
+        from gcapdb.media.clips import Clip
+    except ImportError:
+        raise InputError("clips need OpenCV 5.1, which on a Mac needs macOS 15") from None
+    with ExitStack() as stack:
+        yield Clip(file, stack)
 
 
 @contextmanager
@@ -187,7 +231,8 @@ def translated_errors() -> Iterator[None]:
         raise InputError(_TOO_LARGE) from None
     except Image.UnidentifiedImageError:
         raise InputError(
-            "not a readable JPEG, PNG, WebP, TIFF, GIF, BMP, AVIF, HEIC, JPEG XL or raw image"
+            "not a readable JPEG, PNG, WebP, TIFF, GIF, BMP, AVIF, HEIC, JPEG XL, JPEG 2000, "
+            "8-bit PSD, raw image or video clip"
         ) from None
     except MemoryError:
         raise InputError("not enough memory to decode the image. Use a smaller copy.") from None

@@ -21,17 +21,16 @@ CACHE_BYTES = 512 * 2**20
 EVICT_EVERY = 250  # new thumbnails, so that a day's work does not fill the disk
 SIGNATURE = b"Software\0gcapdb"
 
-View = tuple["Pixels | None", Box | None]
+View = tuple["Pixels | None", Box | None, float | None]  # and in a clip, the second
 
 _cached = itertools.count()
 
 
-def thumbnail(
-    path: "Pixels | None", box: Box | None = None, side: int = SIDE
-) -> Image.Image | None:
+def thumbnail(view: View, side: int = SIDE) -> Image.Image | None:
     """The image with the box drawn on it; None if there is no file that can be read."""
+    path, box, second = view
     try:
-        image = load_picture(path, side).image if path else None
+        image = load_picture(path, side, second).image if path else None
     except InputError:
         return None
     if image:
@@ -42,8 +41,10 @@ def thumbnail(
     return image
 
 
-def jpeg(path: "Pixels | None", box: Box | None = None, side: int = SIDE) -> bytes | None:
-    image = thumbnail(path, box, side)
+def jpeg(
+    path: "Pixels | None", box: Box | None = None, second: float | None = None, side: int = SIDE
+) -> bytes | None:
+    image = thumbnail((path, box, second), side)
     return _encoded(image, "JPEG") if image else None
 
 
@@ -58,7 +59,7 @@ def pair_sheet(title: str, pairs: Sequence[tuple[View, View, str]]) -> bytes:
         for column, view in enumerate(views):
             x = GAP + column * step
             draw.rectangle((x, y, x + SIDE - 1, y + SIDE - 1), "#f0f0f0")
-            if image := thumbnail(*view):
+            if image := thumbnail(view):
                 sheet.paste(image, (x + (SIDE - image.width) // 2, y + (SIDE - image.height) // 2))
             else:
                 draw.text((x + SIDE / 2, y + SIDE / 2), "no picture", "grey", font, "mm")
@@ -86,10 +87,10 @@ def kept_small(picture: object) -> bytes | None:
     return recall(cache_file("pictures", picture))
 
 
-def cached_jpeg(path: Path, side: int) -> bytes | None:
+def cached_jpeg(path: Path, second: float | None, side: int) -> bytes | None:
     """A thumbnail, kept on disk under a name for the state of the file."""
-    cached = cache_file("thumbnails", str(path), file_stamp(path), side)
-    if not (data := recall(cached)) and (data := jpeg(path, side=side)):
+    cached = cache_file("thumbnails", str(path), file_stamp(path), second, side)
+    if not (data := recall(cached)) and (data := jpeg(path, None, second, side)):
         if next(_cached) % EVICT_EVERY == 0:
             evict()
         remember(cached, data)

@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from gcapdb.media.decode import binary, exif_turn, load_picture, opened
-from gcapdb.media.formats import is_raw, opened_raw
+from gcapdb.media.decode import binary, exif_turn, load_picture, opened, opened_clip
+from gcapdb.media.formats import is_clip, is_raw, opened_raw
 
 ALIKE = 0.7  # the similarity from which two sketches are taken for one picture
 
@@ -37,10 +37,13 @@ class Fingerprint(NamedTuple):
 def fingerprint(path: Path) -> Fingerprint:
     """An InputError gives the cause alone.
 
-    A JPEG's coded data is hashed, and so is that of a raw file's preview: this needs no decoding,
+    A JPEG's coded data is hashed, as is a clip's and a raw file's preview: this needs no decoding,
     whose result may differ between releases of a decoder. Other files are decoded at a fixed size.
     """
     with binary(path) as file:
+        if is_clip(file):
+            with opened_clip(file) as clip:
+                return Fingerprint(clip.digest(), clip.turn)
         if is_raw(file):
             with opened_raw(file) as raw:
                 coded = getattr(raw.preview(), "fp", None)

@@ -1,4 +1,4 @@
-"""What Pillow cannot read: camera raw files, JPEG XL, and TIFFs of floats or of deep grey.
+"""What Pillow cannot read: camera raw files, JPEG XL, TIFFs of floats, and clips' tags.
 
 A file is known by its content, since a worker or the review page gets its bytes alone. Nothing is
 registered with Pillow, so that other code in the process is not affected.
@@ -28,6 +28,14 @@ _SIGNATURE = re.compile(
     rb"II\*\0....CR|....ftypcrx |......HEAPCCDR|FUJIFILM|IIR[OS]|MMOR|IIU\0|\0MRM|FOVb|.{8}IIII",
     re.DOTALL,
 )
+# MP4 and QuickTime, Matroska, AVI, MPEG's program and transport streams, WMV, Flash, Ogg and MXF.
+_CLIP = re.compile(
+    rb"....(ftyp(?!he[iv]|m[is]f1|avi[fs]|crx|jp)|moov|mdat|wide|free|skip|pnot)|\x1aE\xdf\xa3"
+    rb"|RIFF....AVI |\0\0\x01[\xba\xb3]|(....)?(G.{187}(....)?){4}|0&\xb2u|FLV\x01|OggS"
+    rb"|\x06\x0e\+4",
+    re.DOTALL,
+)
+MOST_MISSING = 0.1  # of a JPEG's pixels or a clip's length, if the file was cut short
 _TIFF = (b"II*\0", b"MM\0*")
 _BIG_TIFF = b"II+\0"
 _LIKE_TIFF = (*_TIFF, b"IIRO", b"IIRS", b"MMOR", b"IIU\0", _BIG_TIFF)
@@ -38,6 +46,23 @@ _SEARCHED_BYTES = 2**20
 _EXIF_BLOCK = re.compile(rb"(?:Exif\0\0|CMT[124]|\0TTW....)(?=II\*\0|MM\0\*)", re.DOTALL)
 _CODESTREAM, _CONTAINER = b"\xff\x0a", b"\0\0\0\x0cJXL \r\n\x87\n"
 _RATIOS = ((1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))  # of JPEG XL's header
+
+
+def is_clip(file: BinaryIO) -> bool:
+    """FFmpeg is given nothing else, since it would follow a playlist to other files."""
+    file.seek(0)
+    return bool(_CLIP.match(file.read(1_024)))
+
+
+def clip_tags(file: BinaryIO) -> dict[str, Any]:
+    """The container's, by MediaInfo's names, with the picture's stated length as 'seconds'."""
+    from pymediainfo import MediaInfo
+
+    found = MediaInfo.parse(file, parse_speed=0, encoding_errors="replace")
+    if found.audio_tracks and not found.video_tracks:
+        raise InputError("the clip has sound, but no picture")
+    length = next((track.duration for track in found.video_tracks), None)
+    return found.general_tracks[0].to_data() | {"seconds": float(length or 0) / 1_000}
 
 
 def is_raw(file: BinaryIO) -> bool:
@@ -124,12 +149,15 @@ def raw_tags(file: BinaryIO) -> dict[int, Any]:
         tags = ({IFD.GPSInfo: found} if block[0] == b"CMT4" else found) | tags
     tags = tags or _libraw_tags(file)
     file.seek(max(0, file.seek(0, os.SEEK_END) - _SEARCHED_BYTES))
-    for part in (head, file.read()):  # editors append to some formats
-        _, start, rest = part.partition(b"<x:xmpmeta")
-        inside, end, _ = rest.partition(b"</x:xmpmeta>")
-        if end:
-            tags[Base.XMLPacket] = start + inside + end
+    if packet := find_xmp(file.read()) or find_xmp(head):  # editors append to some formats
+        tags[Base.XMLPacket] = packet
     return tags
+
+
+def find_xmp(data: bytes) -> bytes:
+    _, start, rest = data.partition(b"<x:xmpmeta")
+    inside, end, _ = rest.partition(b"</x:xmpmeta>")
+    return end and start + inside + end
 
 
 def tiff_tags(file: BinaryIO) -> dict[int, Any]:

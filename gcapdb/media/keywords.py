@@ -15,7 +15,7 @@ from gcapdb import limits
 from gcapdb.errors import InputError, explained
 from gcapdb.files import check_size, printable, read_lines
 from gcapdb.images import DIGIKAM, FLAT, INSIDE, MACHINE, NESTED, Held
-from gcapdb.media.metadata import Embedded, Metadata, companions
+from gcapdb.media.metadata import IPTC_KEYWORDS, Embedded, Metadata, companions
 from gcapdb.media.xmp import Packet
 from gcapdb.progress import warn_once
 from gcapdb.vocabulary import (
@@ -30,7 +30,7 @@ from gcapdb.vocabulary import (
     term_key,
 )
 
-IPTC_KEYWORDS, IPTC_BYTES = 25, 64
+IPTC_BYTES = 64
 _KEYWORD_FIELD = re.compile(
     rb":(subject|hierarchicalSubject|TagsList|LastKeyword\w+|CatalogSets|keywords|categories)\b"
 )

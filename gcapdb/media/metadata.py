@@ -6,25 +6,52 @@ import os
 import re
 import struct
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from PIL import Image, JpegImagePlugin, PngImagePlugin
-from PIL.ExifTags import Base
+from PIL.ExifTags import GPS, IFD, Base
 
+from gcapdb import limits
 from gcapdb.errors import InputError
-from gcapdb.media import RAW_SUFFIXES, VIDEO_SUFFIXES, is_image_name, is_raw_name
-from gcapdb.media.decode import binary, opened
-from gcapdb.media.formats import is_raw, raw_tags, tiff_tags
+from gcapdb.files import Listing, fold, printable, read_text
+from gcapdb.media import (
+    DEVELOPED,
+    RAW_SUFFIXES,
+    VIDEO_SUFFIXES,
+    is_clip_name,
+    is_image_name,
+    is_raw_name,
+)
+from gcapdb.media.decode import binary, load_picture, opened
+from gcapdb.media.fingerprint import alike, sketch
+from gcapdb.media.formats import boxes, clip_tags, find_xmp, is_clip, is_raw, raw_tags, tiff_tags
 from gcapdb.media.xmp import Packet, read_sidecar
+from gcapdb.progress import warn_once
 
 _PHOTOSHOP, _XMP = b"Photoshop 3.0\0", b"http://ns.adobe.com/xap/1.0/\0"
 _GIF_XMP = b"\x21\xff\x0bXMP DataXMP"
 _IPTC, _IPTC_DIGEST = b"\x04\x04", b"\x04\x25"  # among Photoshop's resources
+_PSD_RESOURCES = 0x424, 0x404, 0x422  # XMP, IPTC and EXIF
+IPTC_KEYWORDS, _IPTC_TITLE = 25, 5
+# MediaInfo's names for a clip's tags, the most direct first, and without Apple's prefix.
+_CLIP_TAGS: Mapping[int, tuple[str, ...]] = {
+    Base.DateTimeOriginal: ("creationdate", "recorded_date", "mastered_date", "encoded_date"),
+    Base.Make: ("make", "comandroidmanufacturer", "encoded_hardware_companyname"),
+    Base.Model: ("model", "comandroidmodel", "encoded_hardware_name"),
+    Base.XPTitle: ("title",),
+    Base.ImageDescription: ("description",),
+    Base.XPKeywords: ("keywords", "keyword"),
+    IFD.GPSInfo: ("locationiso6709", "xyz", "recorded_location", "location"),
+}
+_APPLE = "comapplequicktime"
+_UNSET_CLOCK = re.compile(rb"^(1904|1970)-01-01.*| UTC.*")
+_SUBTITLES = re.compile(r"(\.[a-z][a-z_-]*)*\.(srt|vtt|ass|ssa)")  # perhaps after a language
+_LIVE_SECONDS, _SKETCHED_SIDE = 5, 128
 
 
 @dataclass(frozen=True)
@@ -44,8 +71,8 @@ class Embedded:
 class Metadata:
     """An image's blocks and sidecars, each read once, when it is first needed."""
 
-    def __init__(self, image: Path) -> None:
-        self.image = image
+    def __init__(self, image: Path, listing: Listing | None = None) -> None:
+        self.image, self._listing = image, listing
         self._packets: dict[Path, Packet] = {}
 
     @cached_property
@@ -56,6 +83,21 @@ class Metadata:
     def sidecars(self) -> dict[str, Path]:
         return sidecars_by_place(self.image)
 
+    def cues(self, encoding: str | None = None) -> list[tuple[float, str]]:
+        """A clip's subtitles, as in `a.srt` or `a.en.vtt`: the second of each text."""
+        if not is_clip_name(self.image.name):
+            return []
+        import pysubs2
+
+        found = []
+        for path in subtitles_of(self.image, self._listing or Listing(self.image.parent)):
+            try:
+                lines = pysubs2.SSAFile.from_string(read_text(path, encoding))
+                found += [(x.start / 1_000, x.plaintext) for x in lines if x.is_text]
+            except Exception as error:  # its parsers have errors of every type
+                warn_once(f"{printable(path)}: these subtitles were not read ({error})")
+        return found
+
     def sidecar(self, path: Path) -> Packet:
         if path not in self._packets:
             self._packets[path] = read_sidecar(path)
@@ -65,21 +107,56 @@ class Metadata:
 def read_embedded(path: Path) -> Embedded:
     """No pixels are decoded. An InputError gives the cause alone."""
     with binary(path) as file:
+        if is_clip(file):
+            return _clip_embedded(file)
         if not is_raw(file):
             with opened(file) as image:
                 if image.format != "TIFF":
-                    return _embedded(path, image)
+                    return _embedded(file, image)
         tags = raw_tags(file)
     packets = [tags[Base.XMLPacket]] if Base.XMLPacket in tags else []
     iptc = _iptc(tags.get(Base.IPTCNAA, b""), tags.get(Base.ImageResources, b""))
     return Embedded(packets, *iptc, tags)
 
 
-def _embedded(path: Path, image: Image.Image) -> Embedded:
-    info = _png_info(path) if image.format == "PNG" else image.info
+def _clip_embedded(file: BinaryIO) -> Embedded:
+    """The container's tags, as the fields of IPTC and EXIF that mean the same."""
+    tags = clip_tags(file)
+    tags |= {name.removeprefix(_APPLE): x for name, x in tags.items() if name.startswith(_APPLE)}
+    exif: dict[int, Any] = {
+        number: str(next(filter(None, map(tags.get, names)), "")).encode()
+        for number, names in _CLIP_TAGS.items()
+    }
+    exif[Base.DateTimeOriginal] = _UNSET_CLOCK.sub(b"", exif[Base.DateTimeOriginal])
+    degrees = re.findall(rb"[-+][\d.]+", exif[IFD.GPSInfo])
+    exif[IFD.GPSInfo] = {GPS.GPSLatitude: degrees[:1], GPS.GPSLongitude: degrees[1:2]}
+    keywords, headers = re.split(rb"[,;]| / ", exif.pop(Base.XPKeywords)), _headers(file)
+    iptc = {IPTC_KEYWORDS: keywords, _IPTC_TITLE: [exif.pop(Base.XPTitle)]}
+    # Windows' tags follow their size and count. Each has a length and a type, and then UTF-16.
+    before, _, after = headers.partition(b"\0\0\0\x0bWM/Category")
+    windows = after[4 : int.from_bytes(before[-4:]) - 19]
+    exif[Base.XPKeywords] = re.sub(rb"(?s)(\0\0)?\0\0\0.\0\x08", b";\0", windows)
+    return Embedded(list(filter(None, [find_xmp(headers)])), iptc, False, exif)
+
+
+def _headers(file: BinaryIO) -> bytes:
+    """The boxes of MP4, QuickTime or JPEG 2000 that may hold keywords."""
+    sizes = (size for kind, size in boxes(file) if kind in (b"uuid", b"moov", b"xml "))
+    return b"".join(file.read(size) for size in sizes if size < limits.DOCUMENT_BYTES)
+
+
+def _embedded(file: BinaryIO, image: Image.Image) -> Embedded:
+    info = _png_info(file) if image.format == "PNG" else image.info
     xmp = info.get("xmp") or b""
-    if image.format == "GIF":
-        xmp = path.read_bytes().partition(_GIF_XMP)[2].partition(b"\x01\xff\xfe")[0]
+    if image.format == "PSD":
+        resources = {number: data for number, _, data in getattr(image, "resources", ())}
+        info = dict(zip(("xmp", "iptc", "exif"), map(resources.get, _PSD_RESOURCES)))
+        xmp = info["xmp"] or b""
+    elif image.format == "JPEG2000":
+        xmp = find_xmp(_headers(file))
+    elif image.format == "GIF":
+        file.seek(0)
+        xmp = file.read().partition(_GIF_XMP)[2].partition(b"\x01\xff\xfe")[0]
     packets = [xmp.encode() if isinstance(xmp, str) else bytes(xmp)]
     records = info.get("iptc") or info.get("8bim") or b""
     if isinstance(image, JpegImagePlugin.JpegImageFile):
@@ -98,10 +175,10 @@ def _segments(image: JpegImagePlugin.JpegImageFile, name: bytes) -> list[bytes]:
     return [data.removeprefix(name) for _, data in image.applist if data.startswith(name)]
 
 
-def _png_info(path: Path) -> dict[Any, Any]:
+def _png_info(file: BinaryIO) -> dict[Any, Any]:
     """Image.open stops at the pixels, and would decode them to reach the chunks that follow."""
     texts: list[tuple[str, str]] = []
-    with path.open("rb") as file, suppress(struct.error, SyntaxError):  # the end may be missing
+    with suppress(struct.error, SyntaxError):  # the end may be missing
         file.seek(8)
         chunks = PngImagePlugin.PngStream(file)
         while (chunk := chunks.read())[0] != b"IEND":
@@ -192,14 +269,32 @@ def _describes(sidecar: Path, image: Path) -> bool:
 def has_raw_or_video_namesake(image: Path) -> bool:
     """Whether a raw file or a video has its stem, and so the better claim to `a.xmp`."""
     if image.suffix.lower() == ".dng":  # which can hold its own XMP
-        return has_namesake(image, RAW_SUFFIXES)
-    return not is_raw_name(image.name) and has_namesake(image, RAW_SUFFIXES + VIDEO_SUFFIXES)
+        return bool(namesakes(image, RAW_SUFFIXES))
+    return not is_raw_name(image.name) and bool(namesakes(image, RAW_SUFFIXES + VIDEO_SUFFIXES))
 
 
-def has_namesake(image: Path, suffixes: tuple[str, ...]) -> bool:
-    """Whether another file has its stem and one of these suffixes."""
+def namesakes(image: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    """The other files with its stem and one of these suffixes, but for a Live Photo's clip."""
     others = (_existing(str(image.with_suffix("")), suffix) for suffix in suffixes)
-    return any(other and not other.samefile(image) for other in others)
+    return [other for other in others if other and not (other.samefile(image) or is_live(other))]
+
+
+def is_live(clip: Path) -> bool:
+    """Whether this is the moving half of a Live Photo. An export may lack Apple's mark."""
+    for photo in namesakes(clip, DEVELOPED) if is_clip_name(clip.name) else ():
+        with suppress(InputError), binary(clip) as file:
+            tags = clip_tags(file)
+            pictures = (sketch(load_picture(x, _SKETCHED_SIDE).image) for x in (photo, clip))
+            marked = f"{_APPLE}contentidentifier" in tags
+            return tags["seconds"] <= _LIVE_SECONDS and (marked or alike(*pictures))
+    return False
+
+
+def subtitles_of(clip: Path, listing: Listing) -> Iterator[Path]:
+    for name in listing.with_stem(clip.stem, 3):
+        rest = fold(name).removeprefix(fold(clip.stem)).removeprefix(fold(clip.suffix))
+        if _SUBTITLES.fullmatch(rest):
+            yield clip.with_name(name)
 
 
 def _existing(stem: str, suffix: str) -> Path | None:

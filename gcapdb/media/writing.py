@@ -31,7 +31,6 @@ from gcapdb.media.decode import binary, opened
 from gcapdb.media.formats import is_raw, opened_raw
 from gcapdb.media.keywords import (
     IPTC_BYTES,
-    IPTC_KEYWORDS,
     KeywordChange,
     Keywords,
     embedded_keywords,
@@ -40,11 +39,12 @@ from gcapdb.media.keywords import (
     slashed,
 )
 from gcapdb.media.metadata import (
+    IPTC_KEYWORDS,
     Embedded,
     companions,
-    has_namesake,
     has_raw_or_video_namesake,
     is_short,
+    namesakes,
     read_embedded,
     sidecars,
 )
@@ -174,7 +174,7 @@ def _is_shared(sidecar: Path, packet: Packet, image: Path) -> bool:
 
 
 def _has_image_namesake(image: Path) -> bool:
-    return has_namesake(image, _CLOSED_RAW if is_raw_name(image.name) else IMAGE_SUFFIXES)
+    return bool(namesakes(image, _CLOSED_RAW if is_raw_name(image.name) else IMAGE_SUFFIXES))
 
 
 def _checked(path: Path, packet: Packet) -> bytes:

@@ -93,9 +93,8 @@ class NamesAlone:
     def scores(self, queries: Corpus) -> np.ndarray:
         scores = np.zeros((len(queries), len(self._vectors)))
         if (layer := queries.layers.get(SCENE)) and layer.joint is not None:
-            scores[layer.owner] = expit(
-                layer.joint[:] @ self._vectors.T / USUAL_DEVIATION - USUAL_GAP
-            )
+            matches = layer.maxima(layer.joint[:] @ self._vectors.T)
+            scores[layer.images] = expit(matches / USUAL_DEVIATION - USUAL_GAP)
         return scores * self._learned
 
 

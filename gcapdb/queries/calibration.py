@@ -60,7 +60,7 @@ class Scores:
         values = walked.values.astype(np.float64) * (corpus.learned & (corpus.frequency > 0))
         names = np.zeros(values.shape)
         if graph.names and (scenes := queries.layers.get(SCENE)) and scenes.joint is not None:
-            names[scenes.owner] = graph.names.evidence(scenes.joint[:])
+            names[scenes.images] = scenes.maxima(graph.names.evidence(scenes.joint[:]))
         return cls(
             values,
             walked.votes,

@@ -64,7 +64,7 @@ class ConfidenceModel:
             # Until a term has a few images, its name says more than they do.
             new = corpus.learned & (corpus.frequency < FEW_EXAMPLES) & corpus.added
             by_name = self.graph.names.as_new().chance(scenes.joint[:]) * new
-            values[scenes.owner] = np.maximum(values[scenes.owner], by_name)
+            values[scenes.images] = np.maximum(values[scenes.images], scenes.maxima(by_name))
         self._lower_near_rejections(queries, values)
         events = (queries.facets.members @ corpus.events).toarray().clip(max=1)
         decided = queries.all_tags.under(corpus.keys) + queries.rejections.under(corpus.keys)

@@ -25,7 +25,8 @@ from gcapdb.graph.matrix import Attachment
 from gcapdb.graph.power import steady_state
 from gcapdb.images import Box, Pixels
 from gcapdb.queries.inputs import Inputs, Picture
-from gcapdb.replica.lookup import boxes, file_of
+from gcapdb.ranking import Place
+from gcapdb.replica.lookup import file_of, places
 from gcapdb.replica.reader import Replica
 from gcapdb.store.protocol import region_id
 
@@ -45,6 +46,8 @@ class Pair:
     share: float
     box: Box | None = None
     match_box: Box | None = None
+    second: float | None = None  # of the frame that has the box, in a clip
+    match_second: float | None = None
 
 
 @dataclass(frozen=True)
@@ -90,10 +93,8 @@ def explain(inputs: Inputs, image: Picture, term: str) -> Explanation:
     number, (stored, new) = graph.corpus.find_term(term), inputs.resolve(graph, [image])
     if stored:
         name = graph.corpus.ids[stored[0]]
-        (queries, links), own = (
-            graph.as_queries(np.array(stored)),
-            boxes(replica, [region_id(name, 0)]),
-        )
+        queries, links = graph.as_queries(np.array(stored))
+        own = places(replica, [region_id(name, 0)])
         # As for a suggestion. A term that it has is judged as `caption` and `audit` judge it.
         lacking = number not in graph.corpus.tag_numbers(stored[0])
         asked = graph.asked(queries, np.array(stored), own_tags=lacking)
@@ -101,19 +102,19 @@ def explain(inputs: Inputs, image: Picture, term: str) -> Explanation:
     elif len(new) == 1:
         name, pixels = new[0].id or "", new[0].pixels or new[0].path
         asked, links = graph.asked(graph.scale(Corpus.of_items(new))), None
-        own = {region_id(name, n): region.box for n, region in enumerate(new[0].regions or ())}
+        regions = enumerate(new[0].regions or ())
+        own = {region_id(name, n): Place(name, x.box, x.second) for n, x in regions}
     else:
         raise InputError(f"{image!s} holds {len(new)} images; explain takes one")
     found = _split_score(graph, asked, graph.attach(asked.queries, links), name, number)
-    theirs = boxes(replica, (pair.match for each in found.evidence for pair in each.pairs))
+    theirs = places(replica, (pair.match for each in found.evidence for pair in each.pairs))
 
-    def with_boxes(each: Evidence) -> Evidence:
-        pairs = (
-            replace(p, box=own.get(p.region), match_box=theirs.get(p.match)) for p in each.pairs
-        )
-        return replace(each, pairs=tuple(pairs))
+    def placed(pair: Pair) -> Pair:
+        one, other = own.get(pair.region, Place("")), theirs.get(pair.match, Place(""))
+        pair = replace(pair, box=one.box, second=one.second)
+        return replace(pair, match_box=other.box, match_second=other.second)
 
-    evidence = tuple(map(with_boxes, found.evidence))
+    evidence = tuple(replace(x, pairs=tuple(map(placed, x.pairs))) for x in found.evidence)
     return replace(found, evidence=evidence, _draw=partial(_draw, replica, pixels))
 
 
@@ -202,8 +203,8 @@ def _draw(replica: Replica, pixels: "Pixels | None", explanation: Explanation) -
     chosen = sorted(pairs, key=lambda entry: entry[0] not in firsts)[:PICTURED_PAIRS]
     rows = [
         (
-            (pixels, pair.box),
-            (file_of(replica, image), pair.match_box),
+            (pixels, pair.box, pair.second),
+            (file_of(replica, image), pair.match_box, pair.match_second),
             f"{pair.match}\n{pair.share / explanation.score:.1%} of the score",
         )
         for pair, image in sorted(chosen, key=pairs.index)

@@ -92,7 +92,7 @@ def _add_stored(whole: "nx.Graph", store: Store) -> None:
                 there = node("term", term, key=term_key(term))
                 whole.add_edge(here, there, kind="HAS_TERM", origin=verdict, weight=0.0)
     for region in store.regions():
-        box = dict(zip(("left", "top", "right", "bottom"), region.box or ()))
+        box = dict(zip(("left", "top", "right", "bottom", "second"), region.box or ()))
         here = node("region", region.id, modality=region.modality, **box)
         whole.add_edge(label("image", region.image), here, kind="HAS_REGION", weight=0.0)
         if region.token is not None:

@@ -92,8 +92,10 @@ class TermPart:
     def regions(self, modality: str) -> np.ndarray | None:
         if modality not in self.graph.spaces:
             return None
-        owner = self.graph.corpus.layers[modality].owner
-        return np.sqrt(self.images()[owner] * (FLOOR + self._votes(modality).max(axis=1)))
+        layer, votes = self.graph.corpus.layers[modality], self._votes(modality)
+        if self.graph.names and layer.joint is not None:
+            votes += by_row(layer.joint, self.graph.names.of(self.family).shares)
+        return np.sqrt(self.images()[layer.owner] * (FLOOR + votes.max(axis=1)))
 
     def _votes(self, modality: str) -> np.ndarray:
         """Regions × the family: the share of its links that end at images with the term."""
@@ -117,7 +119,8 @@ class TermPart:
         rows = scenes.rows_of(images)
         joint = scenes.joint if len(rows) == len(scenes) else scenes.joint[rows]
         shares = by_row(joint, names.of(self.family).shares)
-        votes[np.searchsorted(images, scenes.owner[rows])] += shares
+        named = Layer(scenes.owner[rows], scenes.number[rows], shares)
+        votes[np.searchsorted(images, named.images)] += named.maxima(shares)
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,23 +134,22 @@ class TextPart:
 
     def images(self) -> np.ndarray:
         """An image whose texts have all the words comes before any that only looks right."""
-        seen = self._by_picture() if self.vector is not None else np.zeros(len(self.graph.corpus))
+        seen = np.zeros(len(self.graph.corpus))
+        if (by_scene := self.regions(SCENE)) is not None:
+            scenes = self.graph.corpus.layers[SCENE]
+            seen[scenes.images] = scenes.maxima(by_scene)
         if self.said is None or not self.said.any():
             return seen
         rarity = np.log((1 + len(seen)) / self.said.sum(axis=1).clip(min=1))
         return (seen + (rarity @ self.said / rarity.sum()) ** 2) / 2
 
-    def _by_picture(self) -> np.ndarray:
-        scenes, relevance = self.graph.corpus.layers[SCENE], np.zeros(len(self.graph.corpus))
-        assert scenes.joint is not None
+    def regions(self, modality: str) -> np.ndarray | None:
+        if self.vector is None or (joint := self.graph.corpus.layers[modality].joint) is None:
+            return None
         with one_thread():  # or its threads would spin on, and slow the next text's model down
-            matches = by_row(scenes.joint, lambda rows: rows @ self.vector)
+            matches = by_row(joint, lambda rows: rows @ self.vector)
         z = matches.astype(np.float64) / USUAL_DEVIATION
-        relevance[scenes.owner] = FLOOR + (1 - FLOOR) * expit(2 * (z - USUAL_GAP))
-        return relevance
-
-    def regions(self, modality: str) -> None:
-        return None
+        return FLOOR + (1 - FLOOR) * expit(2 * (z - USUAL_GAP))
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,12 +164,9 @@ class ImagePart:
         return Start(new=[self.query]) if self.stored is None else Start(images=[self.stored])
 
     def images(self) -> np.ndarray:
-        corpus, relevance = self.graph.corpus, np.zeros(len(self.graph.corpus))
-        every = corpus.modality(), *self.graph.spaces
-        if modality := next((name for name in every if name in self.query.layers), None):
-            layer, own = corpus.layers[modality], self.query.layers[modality].means()
-            relevance[layer.images] = _similarity(self.graph, modality, layer.by_image(), own)
-        return relevance
+        every = self.graph.corpus.modality(), *self.graph.spaces
+        modality = next((name for name in every if name in self.query.layers), None)
+        return _likeness(self.graph, self.query, modality)
 
     def regions(self, modality: str) -> np.ndarray | None:
         if modality not in self.graph.spaces or modality not in self.query.layers:
@@ -239,11 +238,19 @@ def combined(scores: Sequence[np.ndarray], weights: Sequence[float]) -> np.ndarr
 
 def similarity_to(graph: Graph, images: np.ndarray) -> np.ndarray:
     """Of every image to the nearest of these stored ones, or of a sample of them."""
-    corpus, found = graph.corpus, np.zeros(len(graph.corpus))
-    examples, modality = corpus.select(sample(images, EXAMPLES)), corpus.modality()
+    return _likeness(graph, graph.corpus.select(sample(images, EXAMPLES)), graph.corpus.modality())
+
+
+def _likeness(graph: Graph, examples: Corpus, modality: str | None) -> np.ndarray:
+    """Parts count together, but each of a clip's scenes by itself."""
+    found = np.zeros(len(graph.corpus))
     if modality and modality in examples.layers:
-        layer, own = corpus.layers[modality], examples.layers[modality].means()
-        found[layer.images] = _similarity(graph, modality, layer.by_image(), own)
+        layer, own = graph.corpus.layers[modality], examples.layers[modality]
+        if modality == SCENE:
+            each = layer.maxima(_similarity(graph, modality, layer.values, own.values[:]))
+        else:
+            each = _similarity(graph, modality, layer.by_image(), own.means())
+        found[layer.images] = each
     return found
 
 

@@ -12,10 +12,13 @@ import numpy as np
 
 from gcapdb.errors import InputError, require_one_of
 from gcapdb.graph.corpus import Corpus
+from gcapdb.graph.details import words_of
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.index import Cells, Index, nearest
 from gcapdb.graph.vectors import by_row
-from gcapdb.images import SCENE, Box
+from gcapdb.images import SCENE
+from gcapdb.media import is_clip_name
+from gcapdb.media.metadata import Metadata
 from gcapdb.queries.find import Filter, find_facet, mentions
 from gcapdb.queries.inputs import Inputs, Picture
 from gcapdb.queries.relevance import (
@@ -33,9 +36,9 @@ from gcapdb.queries.relevance import (
     similarity_at,
 )
 from gcapdb.ranking import Place, Ranking, best, rank
-from gcapdb.replica.lookup import boxes, file_of
+from gcapdb.replica.lookup import file_of, locate, places, records
 from gcapdb.replica.reader import Replica
-from gcapdb.store.protocol import region_id, split_region_id
+from gcapdb.store.protocol import region_id
 from gcapdb.vocabulary import find_family
 
 Find = Literal["terms", "images", "regions", "facets"]
@@ -90,11 +93,25 @@ def similar(
     if find == "terms":
         return rank(corpus.terms, search.terms(), top)
     if find == "images":
-        return with_places(replica, rank(corpus.ids, search.images(wanted, top), top))
+        found = rank(corpus.ids, search.images(wanted, top), top)
+        return with_places(replica, found, _moments(replica, search, query, found.ids))
     if find == "facets":
         return search.facets(wanted, top)
     found = search.regions(modality, wanted, top)
-    return with_places(replica, found, boxes(replica, found.ids))
+    return with_places(replica, found, places(replica, found.ids))
+
+
+def _moments(replica: Replica, search: "Search", query: Query, ids: list[str]) -> dict[str, Place]:
+    """For the clips among these images, the subtitle that has the words, or else the best frame."""
+    clips = [x for x in records(replica, ids).values() if is_clip_name(x.facts.path or "")]
+    frames = search.best_regions([clip.id for clip in clips])
+    stored, words = places(replica, frames.values()), set(words_of(" ".join(query.texts)))
+    seconds = {id_: stored[region].second for id_, region in frames.items() if region in stored}
+    for clip in clips:
+        if words and "subtitles" in clip.words and (path := locate(clip, replica.settings().root)):
+            said = (second for second, text in Metadata(path).cues() if words <= {*words_of(text)})
+            seconds[clip.id] = next(said, seconds.get(clip.id))
+    return {id_: Place(id_, second=second) for id_, second in seconds.items()}
 
 
 class Search:
@@ -154,6 +171,17 @@ class Search:
         chosen = best(scores, top)
         ids = [region_id(self.corpus.ids[owner[row]], number[row]) for row in chosen]
         return rank(ids, scores[chosen], top)
+
+    def best_regions(self, ids: Sequence[str]) -> dict[str, str]:
+        """Of each of these images, the region that goes best with the query."""
+        own = (part.modality for part in self.parts if isinstance(part, RegionPart))
+        if not (ids and (modality := next(own, self.corpus.modality()))):
+            return {}
+        layer, scores, found = self.corpus.layers[modality], self._regions(modality), {}
+        for id_ in ids:
+            if len(rows := layer.rows_of(self.corpus.position[id_])):
+                found[id_] = region_id(id_, layer.number[rows[np.argmax(scores[rows])]])
+        return found
 
     def facets(self, wanted: np.ndarray, top: int) -> Ranking:
         """Each value by the mean score of its images."""
@@ -299,20 +327,17 @@ def _joined(parts: Sequence[Part]) -> Start:
 
 
 def with_places(
-    replica: Replica, ranking: Ranking, regions: Mapping[str, Box | None] | None = None
+    replica: Replica, ranking: Ranking, known: Mapping[str, Place] | None = None
 ) -> Ranking:
-    """A ranking of images, or of regions with these boxes, that can show itself."""
+    """A ranking that can show itself. An id whose place is not `known` is a whole image."""
 
     def thumbnail(place: Place) -> bytes | None:
         from gcapdb.media.draw import jpeg
 
-        return jpeg(file_of(replica, place.image), place.box)
+        return jpeg(file_of(replica, place.image), place.box, place.second)
 
-    places = {
-        id_: Place(id_) if regions is None else Place(split_region_id(id_)[0], regions.get(id_))
-        for id_ in ranking.ids
-    }
-    return replace(ranking, places=places, _thumbnail=thumbnail)
+    found = {id_: (known or {}).get(id_, Place(id_)) for id_ in ranking.ids}
+    return replace(ranking, places=found, _thumbnail=thumbnail)
 
 
 def stacks(graph: Graph, ids: Sequence[str]) -> list[list[str]]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from gcapdb.errors import InputError, explained
 from gcapdb.images import Region
-from gcapdb.media import is_raw_name
+from gcapdb.media import is_clip_name, is_raw_name
 from gcapdb.media.fingerprint import alike, fingerprint
 from gcapdb.replica.lookup import locate
 from gcapdb.store.protocol import FileFacts, ImageRecord, Store
@@ -22,16 +22,17 @@ CLOSE_VECTORS = 0.85  # a cosine
 EQUAL_VECTORS = 1e-3  # a distance, as a share of the length
 
 _STRIDE, _SAMPLE = 2**20, 2**16  # bytes
+_SAMPLES = 1_000  # at most
 
 
 def file_digest(path: Path) -> str:
-    """A large raw file is sampled: reading all of it would cost a third as much as the model."""
+    """A large raw file or clip is sampled, since reading all of it would slow an `add` down."""
     with explained(), path.open("rb") as file:
         size = path.stat().st_size
-        if size < 4 * _STRIDE or not is_raw_name(path.name):
+        if size < 4 * _STRIDE or not (is_raw_name(path.name) or is_clip_name(path.name)):
             return hashlib.file_digest(file, "sha256").hexdigest()
         digest = hashlib.sha256(f"{size} ".encode() + file.read(_STRIDE))
-        for start in [*range(_STRIDE, size, _STRIDE), size - _SAMPLE]:
+        for start in [*range(_STRIDE, size, max(_STRIDE, size // _SAMPLES)), size - _SAMPLE]:
             file.seek(start)
             digest.update(file.read(_SAMPLE))
         return digest.hexdigest()

@@ -12,7 +12,9 @@ import numpy as np
 from gcapdb.errors import InputError
 from gcapdb.files import absolute, image_id
 from gcapdb.graph.corpus import Corpus
-from gcapdb.images import FACETS, Box, Region, attributes_of, by_kind
+from gcapdb.images import FACETS, Region, attributes_of, box_and_second, by_kind
+from gcapdb.media import is_clip_name
+from gcapdb.ranking import Place
 from gcapdb.replica.reader import Replica
 from gcapdb.store.protocol import ImageRecord, RegionRecord, Verdict, split_region_id
 from gcapdb.vocabulary import Term, TermRecord, term_key
@@ -32,6 +34,10 @@ class StoredImage:
     attributes: dict[str, dict[str, Any]] = field(default_factory=dict, compare=False)
     unreviewed: dict[str, float] = field(default_factory=dict)  # those tags, with their confidence
     reviewed: bool = False  # whether someone has said that it has all its tags
+
+    @property
+    def is_clip(self) -> bool:
+        return is_clip_name(self.path or "")
 
 
 def stored_ids(replica: Replica, images: Sequence[Name]) -> list[str | None]:
@@ -105,16 +111,17 @@ def regions_of(regions: Iterable[RegionRecord], dtype: str) -> list[Region]:
         Region(
             np.frombuffer(r.vector, dtype).astype(np.float32) if r.vector else None,
             r.modality,
-            r.box,
-            r.token,
+            blob=r.token,
+            **box_and_second(r.box),
         )
         for r in sorted(regions, key=lambda region: region.number)
     ]
 
 
-def boxes(replica: Replica, regions: Iterable[str]) -> dict[str, Box | None]:
-    images = sorted({split_region_id(region)[0] for region in regions})
-    return {region.id: region.box for region in replica.store.regions(images)}
+def places(replica: Replica, regions: Iterable[str]) -> dict[str, Place]:
+    """By id, for all the regions of these regions' images."""
+    found = replica.store.regions(sorted({split_region_id(region)[0] for region in regions}))
+    return {region.id: Place(region.image, **box_and_second(region.box)) for region in found}
 
 
 def file_of(replica: Replica, id_: str) -> Path | None:

@@ -12,10 +12,10 @@ from urllib.parse import unquote
 from gcapdb.errors import InputError
 from gcapdb.files import Listing, absolute, fold, printable
 from gcapdb.images import Item, Problem
-from gcapdb.media import LIBRARY, is_image_name, is_raw_name
+from gcapdb.media import LIBRARY, is_clip_name, is_image_name, is_raw_name
 from gcapdb.media.attributes import read_attributes
 from gcapdb.media.keywords import foremost, held_in, read_places
-from gcapdb.media.metadata import Metadata, read_embedded
+from gcapdb.media.metadata import Metadata, is_live, read_embedded, subtitles_of
 from gcapdb.progress import warn_once
 from gcapdb.sources import ReadOptions
 from gcapdb.vocabulary import clean_tags, shown, storable
@@ -56,16 +56,19 @@ def read_folder(top: Path, options: ReadOptions, passed: Counter[str]) -> Iterat
                 files.append(entry.name)
             elif not _PREVIEW_FOLDERS.fullmatch(entry.name):
                 (links if entry.is_symlink() else inner).append(folder / entry.name)
-        yield from (read_image(folder / name, options) for name in files if is_image_name(name))
-        passed.update(_unused_suffixes(folder, files))
+        paths, listing = (folder / name for name in files if is_image_name(name)), Listing(folder)
+        yield from (read_image(path, options, listing) for path in paths if not is_live(path))
+        passed.update(_unused_suffixes(folder, files, listing))
         folders.extend(reversed(inner))
 
 
-def _unused_suffixes(folder: Path, names: list[str]) -> Iterator[str]:
-    """Of the files that are neither images, nor their sidecars or tag files, nor a collection's."""
+def _unused_suffixes(folder: Path, names: list[str], listing: Listing) -> Iterator[str]:
+    """Of the files that are neither images or clips, nor beside one, nor a collection's."""
     images = {fold(name) for name in names if is_image_name(name)}
     stems = images | {name.rpartition(".")[0] for name in images}
-    for name in (Path(fold(name)) for name in names if not is_image_name(name)):
+    clips = (folder / name for name in names if is_clip_name(name))
+    subtitles = {path.name for clip in clips for path in subtitles_of(clip, listing)}
+    for name in (Path(fold(x)) for x in names if not (is_image_name(x) or x in subtitles)):
         beside = name.suffix in (".xmp", ".txt") and name.stem in stems
         if not beside and name.suffix.partition("-")[0] != ".gcap":
             yield printable(Path(name.suffix)) if name.suffix else ""
@@ -76,7 +79,7 @@ def _unused_suffixes(folder: Path, names: list[str]) -> Iterator[str]:
                 )
 
 
-def read_image(path: Path, options: ReadOptions) -> Item | Problem:
+def read_image(path: Path, options: ReadOptions, listing: Listing | None = None) -> Item | Problem:
     place, path = printable(path), absolute(path)
     try:
         if printable(path) != str(path):
@@ -86,7 +89,8 @@ def read_image(path: Path, options: ReadOptions) -> Item | Problem:
             raise InputError("a broken link, or not a regular file")
         if not options.keywords:
             return Item(place, (), path)
-        places = read_places(metadata := Metadata(path), options.separator, options.encoding)
+        metadata = Metadata(path, listing)
+        places = read_places(metadata, options.separator, options.encoding)
         keywords = foremost(places)
         people = clean_tags(keywords.people())
         tags = clean_tags([*keywords.given(), *people])
@@ -97,7 +101,7 @@ def read_image(path: Path, options: ReadOptions) -> Item | Problem:
             )
         attributes = None
         with suppress(InputError):  # a sidecar's keywords may stand in for damaged metadata
-            attributes = read_attributes(metadata)
+            attributes = read_attributes(metadata, options.encoding)
         return Item(place, tags, path, people=people, places=held_in(places), in_file=attributes)
     except InputError as error:
         return Problem(place, str(error))
@@ -161,7 +165,7 @@ class Locator:
             return None
         if not (found := self._listing(folder).spellings(leaf)):
             images = list(filter(is_image_name, self._listing(folder).with_stem(leaf)))
-            found = [name for name in images if not is_raw_name(name)] or images
+            found = [x for x in images if not (is_raw_name(x) or is_clip_name(x))] or images
         if len(found) > 1:
             raise InputError(f"{shown(name)} could be {' or '.join(map(repr, found))}")
         path = folder / (found[0] if found else leaf)

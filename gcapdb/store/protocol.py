@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal, Protocol
 
 from gcapdb.errors import StoreError
-from gcapdb.images import Attributes, Box, Held, Number, attributes_of
+from gcapdb.images import Attributes, Extent, Held, Number, attributes_of
 from gcapdb.vocabulary import TermRecord, term_key
 
 FORMAT = 3  # what every commit leaves; an earlier format is read as it is
@@ -152,7 +152,7 @@ class RegionRecord:
     number: int
     modality: str
     vector: bytes | None  # little-endian, in the settings' dtype
-    box: Box | None = None
+    box: Extent | None = None
     token: str | None = None  # its given blob
 
     @property

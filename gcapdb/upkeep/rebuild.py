@@ -23,7 +23,7 @@ from gcapdb.errors import InputError, explained, require_one_of
 from gcapdb.features.dask import Stamp
 from gcapdb.features.extraction import Extracted, Extraction, on_all_cores, validated_alone
 from gcapdb.files import replacing
-from gcapdb.images import FACETS, REGION, SCENE, Region
+from gcapdb.images import FACETS, REGION, SCENE, Region, box_and_second
 from gcapdb.progress import batches, counted, log
 from gcapdb.replica.cache import Arrays, Cache
 from gcapdb.replica.identity import file_digest
@@ -303,7 +303,7 @@ class _Checkpoint:
         try:
             with np.load(self._path(digest)) as archive:
                 regions = [
-                    Region(archive.get(str(n)), modality, box and tuple(box), blob)
+                    Region(archive.get(str(n)), modality, blob=blob, **box_and_second(box))
                     for n, (modality, box, blob) in enumerate(json.loads(str(archive["regions"])))
                 ]
         except Exception:  # missing, or damaged in any way
@@ -311,7 +311,7 @@ class _Checkpoint:
         return Extracted(regions) if all(r.vector is not None or r.blob for r in regions) else None
 
     def write(self, digest: str, found: Extracted) -> None:
-        facts = json.dumps([(r.modality, r.box, r.blob) for r in found.regions])
+        facts = json.dumps([(r.modality, r.extent, r.blob) for r in found.regions])
         vectors: Arrays = {
             str(n): r.vector for n, r in enumerate(found.regions) if r.vector is not None
         }

@@ -278,3 +278,25 @@ def test_jpeg_xl_from_a_rotated_jpeg_is_turned_once(orientation):
 def test_the_size_of_jpeg_xl_is_known_before_it_is_decoded(size):
     data = imagecodecs.jpegxl_encode(np.zeros(size[::-1], "u1"), effort=1)
     assert open_other(io.BytesIO(data)).size == size
+
+
+def psd(planes, resources=b""):
+    header = struct.pack(">4sH6xHIIHH", b"8BPS", 1, len(planes), *planes[0].shape, 8, 3)
+    lengths = struct.pack(">II", 0, len(resources))
+    return header + lengths + resources + bytes(6) + b"".join(x.tobytes() for x in planes)
+
+
+def test_jpeg_2000_and_psd_are_read_with_their_keywords(tmp_path):
+    xmp = b"""<x:xmpmeta xmlns:x="adobe:ns:meta/">
+    <RDF xmlns="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
+    <Description xmlns:dc="http://purl.org/dc/elements/1.1/" dc:subject="sky"/></RDF></x:xmpmeta>"""
+    xmp += b" " * (len(xmp) % 2)
+    uuid = struct.pack(">I4s", 24 + len(xmp), b"uuid") + bytes(16) + xmp
+    (tmp_path / "a.jp2").write_bytes(saved(Image.fromarray(UPRIGHT), "JPEG2000").read() + uuid)
+    selection = np.zeros_like(UPRIGHT[..., 0])  # a saved one, which is no transparency
+    resource = struct.pack(">4sHHI", b"8BIM", 1060, 0, len(xmp)) + xmp
+    (tmp_path / "b.psd").write_bytes(psd([*np.moveaxis(UPRIGHT, 2, 0), selection], resource))
+    items = list(read_items(tmp_path, ReadOptions()))
+    assert [item.tags for item in items] == [("sky",)] * 2
+    for item in items:
+        assert_corners(load_picture(item.path, 32))

@@ -1,0 +1,141 @@
+"""The frames of a video clip, decoded by OpenCV's FFmpeg, and the few that stand for its shots."""
+
+import hashlib
+import io
+import math
+import os
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import cv2
+import numpy as np
+from PIL import Image
+from scipy.cluster.hierarchy import fcluster, linkage
+
+from gcapdb.errors import InputError
+from gcapdb.media.formats import MOST_MISSING, clip_tags
+
+LOOKS, FRAMES = 16, 8  # for up to a minute: the moments that are looked at, and the most kept
+LONG = 3  # both grow with the root of the minutes, up to this factor
+RUN_UP = 17  # OpenCV decodes at least this many frames after a seek
+LOOK_PIXELS = RUN_UP * 1920 * 1080  # that one look may decode on the way to its moment
+NEW_SHOT = 0.45  # the distance between two frames' palettes, of at most √2
+BLANK = 6  # a deviation of brightness, below which a frame is a fade or a gap
+HASHED_BYTES = 64 * 2**20
+# A seek lands too late where the frame rate varies or there is no index, so earlier ones follow.
+EARLIER = 0, 2, 16, 128  # seconds
+
+# Their remarks on a damaged clip name no file.
+cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+
+Frame = tuple[float, Image.Image]  # a second, and the upright picture there
+
+
+class Clip:
+    """Frames are asked for in their order. The coded packets tell what is cheap to decode."""
+
+    def __init__(self, file: BinaryIO, stack: ExitStack) -> None:
+        tags = clip_tags(file)
+        self._file, self._stack = file, stack
+        self._frames = frames = self._capture(cv2.CAP_PROP_N_THREADS, 1)
+        self._packets = packets = self._capture(cv2.CAP_PROP_FORMAT, -1)
+        self._step = 1 / frames.get(cv2.CAP_PROP_FPS)
+        self.turn = int(frames.get(cv2.CAP_PROP_ORIENTATION_META)) // 90
+        size = [frames.get(cv2.CAP_PROP_FRAME_WIDTH), frames.get(cv2.CAP_PROP_FRAME_HEIGHT)]
+        if (wide := frames.get(cv2.CAP_PROP_SAR_NUM)) > 0:  # the pixels may not be square
+            size[self.turn % 2] *= wide / frames.get(cv2.CAP_PROP_SAR_DEN)
+        self.size = round(size[0]), round(size[1])
+        stated = tags["seconds"] or frames.get(cv2.CAP_PROP_FRAME_COUNT) * self._step
+        self.seconds = self._scan(stated if stated > 0 else 1e9)[1]
+        # A clip may be shorter and yet whole: a screen recording holds its last frame.
+        is_whole = not tags.get("istruncated") and _seek(packets, stated) and packets.retrieve()[0]
+        if self.seconds + self._step < (1 - MOST_MISSING) * stated and not is_whole:
+            raise InputError(f"the clip is damaged: the end of its {stated:.0f} s is missing")
+
+    def digest(self) -> str:
+        """Of the length and the first coded frames, which an edit of the tags leaves alone."""
+        packets = self._capture(cv2.CAP_PROP_FORMAT, -1)
+        digest, room = hashlib.sha256(f"{self.seconds:.0f}".encode()), HASHED_BYTES
+        while room > 0 and (packet := packets.read()[1]) is not None:
+            digest.update(packet.data)
+            room -= packet.size
+        return digest.hexdigest()
+
+    def shots(self, side: int) -> list[Frame]:
+        """A typical frame of each shot, in order. If there are many, the most alike share one."""
+        effort = min(max(self.seconds / 60, 1) ** 0.5, LONG)
+        moments = np.linspace(0, self.seconds, 2 * round(LOOKS * effort) + 1)[1::2]
+        looks = list(dict(self.look(second, side) for second in moments.tolist()).items())
+        looks = [x for x in looks if np.std(np.asarray(x[1].convert("L"))) > BLANK] or looks[:1]
+        if len(looks) == 1:
+            return looks
+        palettes = np.array([_palette(image) for _, image in looks])
+        tree = linkage(palettes, "complete")
+        count = min(round(FRAMES * effort), 1 + np.sum(tree[:, 2] > NEW_SHOT))
+        shots = fcluster(tree, count, "maxclust")
+        typical = (palettes @ palettes.T * (shots == shots[:, None])).sum(axis=1)
+        return [looks[n] for n in sorted(np.argmax(typical * (shots == x)) for x in set(shots))]
+
+    def look(self, second: float, side: int) -> Frame:
+        """The frame at this second if that is cheap to reach, and otherwise one that is."""
+        key, now, run_up = self._scan(second)[0], _now(self._frames), RUN_UP * self._step
+        reach = max(run_up, LOOK_PIXELS / math.prod(self.size) * self._step)
+        first, last = (now, now + reach) if key <= now + run_up else (key + run_up, key + reach)
+        return self.frame(min(max(second, first), last), side)
+
+    def frame(self, second: float, side: int) -> Frame:
+        """The one at this second, reduced to `side` * `side` pixels."""
+        frames, second = self._frames, min(second, self.seconds)
+        if self._scan(second)[0] > _now(frames) + RUN_UP * self._step:
+            for early in EARLIER:
+                if _seek(frames, second - early) and _now(frames) < second + self._step:
+                    break
+        while not frames.get(cv2.CAP_PROP_POS_FRAMES) or _now(frames) < second - 1e-3:
+            if not frames.grab():
+                break
+        if (pixels := frames.retrieve()[1]) is None:
+            raise InputError(f"the clip is damaged: it has no picture at {second:.0f} s")
+        scale = min(1, side / math.prod(self.size) ** 0.5)
+        size = [math.ceil(scale * each) for each in self.size]
+        pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+        return round(_now(frames), 3), Image.fromarray(pixels[..., ::-1])
+
+    def _scan(self, second: float) -> tuple[float, float]:
+        """The times of the last key frame and of the last frame, up to this second."""
+        packets, key, last = self._packets, 0.0, 0.0
+        for early in EARLIER:
+            more = _seek(packets, second - early)
+            while more and (now := _now(packets)) <= second:
+                key = now if packets.get(cv2.CAP_PROP_LRF_HAS_KEY_FRAME) else key
+                last, more = max(last, now), packets.grab()
+            if key or early >= second:
+                break
+        return key, last
+
+    def _capture(self, *options: int) -> cv2.VideoCapture:
+        """With a stream of its own. FFmpeg would take a file's name for a pattern or an address."""
+        self._file.seek(0)
+        name = self._file.name if isinstance(self._file, io.BufferedReader) else None
+        stream: Any = Path(name).open("rb") if type(name) is str else io.BytesIO(self._file.read())  # noqa: SIM115
+        capture = cv2.VideoCapture(self._stack.enter_context(stream), cv2.CAP_FFMPEG, options)
+        self._stack.callback(capture.release)
+        if not capture.isOpened():
+            raise InputError("the clip is damaged or unfinished, or its codec is not supported")
+        return capture
+
+
+def _seek(capture: cv2.VideoCapture, second: float) -> bool:
+    return capture.set(cv2.CAP_PROP_POS_MSEC, 1_000 * max(second, 0)) and capture.grab()
+
+
+def _now(capture: cv2.VideoCapture) -> float:
+    return max(capture.get(cv2.CAP_PROP_POS_MSEC) / 1_000, 0)
+
+
+def _palette(image: Image.Image) -> np.ndarray:
+    """The roots of the shares of its colours, by thirds of the height, which a pan keeps."""
+    colours = np.asarray(image.resize((48, 48))) // 43 @ [36, 6, 1]
+    colours += 216 * (np.arange(48)[:, None] // 16)
+    return np.sqrt(np.bincount(colours.ravel(), minlength=3 * 216) / colours.size)
