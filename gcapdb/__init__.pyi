@@ -20,6 +20,7 @@ from .queries.interop import LabelledMatrix as LabelledMatrix
 from .ranking import Place as Place
 from .ranking import Ranking as Ranking
 from .ranking import Scored as Scored
+from .ranking import to_json as to_json
 from .replica.lookup import StoredImage as StoredImage
 from .review.server import serve as serve
 from .settings import Modality as Modality

@@ -274,9 +274,16 @@ class Collection:
         """Notes that these are two terms, so that `duplicate_terms` does not propose them."""
         edit_terms.distinguish(self._replica, term, other)
 
-    def import_terms(self, path: PathLike) -> list[Term]:
-        """Adds the terms of a Lightroom keyword list, with its synonyms as aliases."""
-        return self._terms_among(edit_terms.import_list(self._replica, absolute(path)))
+    def import_terms(self, path: PathLike, *, language: str | None = None) -> list[Term]:
+        """Adds a Lightroom keyword list, or a SKOS thesaurus with its labels in one `language`."""
+        return self._terms_among(edit_terms.import_file(self._replica, absolute(path), language))
+
+    def lock_terms(self) -> None:
+        """Refuses typed terms outside the vocabulary. Those that sources bring arrive muted."""
+        edit_terms.lock(self._replica, locked=True)
+
+    def unlock_terms(self) -> None:
+        edit_terms.lock(self._replica, locked=False)
 
     def undo(self, step: str | None = None) -> Undone:
         """Takes back any client's last decision or change of terms, or the `step` of a `decide`.
@@ -650,9 +657,7 @@ class Collection:
 
     def terms(self, *names: str) -> list[Term]:
         """The terms that these names spell, or the whole vocabulary."""
-        corpus = self._replica.graph().corpus
-        chosen = [corpus.find_term(name) for name in names] or range(len(corpus.terms))
-        return [lookup.described(corpus, term) for term in chosen]
+        return lookup.described(self._replica.graph().corpus, names)
 
     def duplicate_terms(self) -> list[Duplicate]:
         """Pairs of terms that may be one, by spelling and, with a text model, by meaning."""
@@ -699,8 +704,8 @@ class Collection:
         if self._store.header() is None:
             return asdict(Counts())
         header, counts = self._replica.consistently(lambda now: (now, self._store.counts()))
-        if any(term.added for term in self._store.terms()):  # the store counts those in use
-            counts = replace(counts, terms=len(self._replica.graph().corpus.terms))
+        if any(x.added or x.uri for x in self._store.terms()):  # the store counts those in use
+            counts = replace(counts, terms=len(self.terms()))
         settings = self._replica.settings()
         return asdict(counts) | {
             "preset": settings.preset,
@@ -724,9 +729,11 @@ class Collection:
         """For each image, by id: `image`, `tags`, `width`, `height`, `rejected` and `unreviewed`.
 
         With `attributes` also `taken`, `facets`, `words` and `numbers`, which has the position.
+        If terms came from a thesaurus, `uris` has those of the image's tags.
         """
         ids = selected_ids(self._replica, (), _filter(**filters))
         images = self._replica.consistently(lambda _: list(self._store.images(ids)))
+        uris = {term.name: term.uri for term in self._store.terms() if term.uri}
         return [
             {
                 "image": i.id,
@@ -736,6 +743,7 @@ class Collection:
                 "rejected": i.rejected,
                 "unreviewed": list(i.unreviewed),
             }
+            | ({"uris": [uris[tag] for tag in i.tags if tag in uris]} if uris else {})
             | ({"taken": i.facts.taken or None} | by_kind(attributes_of(i)) if attributes else {})
             for i in sorted(images, key=lambda image: image.id)
         ]

@@ -1,10 +1,12 @@
-"""The one result type of every method and query."""
+"""The one result type of every method and query, and any result as JSON."""
 
 import base64
 import html
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, overload
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
@@ -85,6 +87,29 @@ class Ranking(Sequence[Scored]):
             image = f'<img src="data:image/jpeg;base64,{data}" alt=""><br>' if picture else ""
             cells.append(f"<div>{image}<b>{html.escape(id_)}</b><br>{score:.3g}</div>")
         return f'<div style="display:flex;flex-wrap:wrap;gap:1em">{"".join(cells)}</div>'
+
+
+def to_json(result: object) -> str:
+    """Any result of the client as JSON, in which records are objects with their public fields."""
+    return json.dumps(_plain(result), default=str)
+
+
+def _plain(value: Any) -> Any:
+    if is_dataclass(value):
+        value = {x.name: getattr(value, x.name) for x in fields(value) if x.name[0] != "_"}
+    elif isinstance(value, Scored):
+        value = value._asdict()
+    elif isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping) and not any(isinstance(key, tuple) for key in value):
+        return {str(key): _plain(inner) for key, inner in value.items()}
+    if isinstance(value, Mapping):  # of decisions, by image and term
+        return [[*key, inner] for key, inner in value.items()]
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        return list(map(_plain, sorted(value) if isinstance(value, Set) else value))
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value.hex() if isinstance(value, bytes) else value
 
 
 def best(scores: np.ndarray, top: int) -> np.ndarray:

@@ -14,8 +14,10 @@ from typing import Any, Literal
 
 from gcapdb import limits
 from gcapdb.errors import InputError
+from gcapdb.progress import log
 
 LEVEL = "|"  # between the parts of a hierarchical term, as in 'Trip|2024|Föhr'
+LOCK = "", True  # among the rules for muting, it says that the vocabulary is locked
 
 Scope = Literal["blanket", "event"]
 
@@ -28,6 +30,7 @@ class Term:
     aliases: tuple[str, ...] = ()  # other names that stand for it
     about: str | None = None  # what it means
     scope: Scope | None = None  # if gcapdb found it on nearly everything, or bound to a shoot
+    uri: str | None = None  # of its concept in a thesaurus
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class TermRecord:
     unmuted: bool = False  # by a person, so that a face region does not mute it again
     category: bool = False  # a [category] of an imported keyword list, which only groups terms
     unlike: str | None = None  # the keys of terms that a person said it is not, one a line
+    uri: str | None = None  # of its concept in a thesaurus
 
     @property
     def key(self) -> str:
@@ -58,7 +62,7 @@ class TermRecord:
     def kept(self) -> bool:
         """Whether the record stays when no image has the term."""
         flags = self.added, self.muted, self.unmuted, self.category
-        return any(flags) or bool(self.about or self.aliases)
+        return any(flags) or bool(self.about or self.aliases or self.uri)
 
     @property
     def learned(self) -> bool:
@@ -77,7 +81,7 @@ class Lexicon:
         self._aliases = {
             term_key(alias): record.name
             for record in self.records.values()
-            for alias in record.aliases
+            for alias in filter(None, (*record.aliases, record.uri))
         }
 
     @property
@@ -125,14 +129,29 @@ class Lexicon:
         return self.records.get(key) or TermRecord(name, muted=self._by_pattern(key, False))
 
     def newly_muted(self, names: Iterable[str], people: Iterable[str] = ()) -> list[TermRecord]:
-        """Muted records for the arriving terms that name a face, or are new and match a pattern."""
-        faces, muted = self.terms(people), []
+        """Muted records for the arriving terms that name a face, or are new and unwanted.
+
+        Those match a pattern, or come while the vocabulary is locked, which is reported.
+        """
+        faces, muted, locked = self.terms(people), [], LOCK in self.muting
         for key, name in self.terms(names).items():
-            record = self.record(name)
+            record, is_new = self.record(name), key not in self.records
             face = key in faces and not record.unmuted and self._by_pattern(key, True)
-            if (face and not record.muted) or (record.muted and key not in self.records):
+            if (face and not record.muted) or (is_new and (record.muted or locked)):
                 muted.append(replace(record, muted=True))
+            if is_new and locked:
+                log.warning(f"{name!r} is not in the locked vocabulary. It is kept, but muted.")
         return muted
+
+    def require_allowed(self, name: str) -> None:
+        """A locked vocabulary has the terms that were imported or added, or are not muted."""
+        its = self.records.get(term_key(name))
+        if LOCK in self.muting and not (its and (its.uri or its.added or not its.muted)):
+            leaves = {x.name: term_key(leaf(x.name)) for x in self.records.values() if not x.muted}
+            close = difflib.get_close_matches(term_key(leaf(name)), {*leaves.values()})
+            meant = [term for term, key in leaves.items() if key in close][:5]
+            hint = f"Did you mean {_either(meant)}?" if meant else "Add it with 'terms add' first."
+            raise InputError(f"{name!r} is not in the vocabulary, which is locked. {hint}")
 
     def _by_pattern(self, key: str, otherwise: bool) -> bool:
         rules = reversed(self.muting)
@@ -172,6 +191,7 @@ def find_term(text: str, names: Sequence[str], vocabulary: Vocabulary | None = N
     key = term_key(_meant(text, keys, vocabulary))
     if key in keys:
         return keys.index(key)
+    _refuse_unused(key, vocabulary)
     return names.index(_only(text, [n for n in names if term_key(leaf(n)) == key], names))
 
 
@@ -179,34 +199,40 @@ def find_family(text: str, names: Sequence[str], vocabulary: Vocabulary | None =
     """The positions of the term that `text` spells and of all those below it, ascending."""
     meant = _meant(text, list(map(term_key, names)), vocabulary)
     # 'Tiger' is still the level above 'Tiger|Amur' once the term has become 'Tiger|Bengal'.
-    level, found = text if is_below(meant, text) else meant, families(names)
-    return found.get(path_key(level)) or found[find_level(level, names)]
+    level, found = text if is_below(meant, text) else meant, families(names, vocabulary or {})
+    if path_key(level) in found:
+        return found[path_key(level)]
+    _refuse_unused(path_key(level), vocabulary)
+    return found[find_level(level, names)]
 
 
-def families(names: Sequence[str]) -> dict[str, list[int]]:
-    """By the key of each level, the positions of the terms at it and below it."""
+def families(names: Sequence[str], vocabulary: Vocabulary) -> dict[str, list[int]]:
+    """By each level's key, the terms at it and below. A concept lies where its aliases do too."""
     found: dict[str, list[int]] = {}
     for position, name in enumerate(names):
         levels = [path_key(name)]
         for level in levels:
             found.setdefault(level, []).append(position)
-            levels += {level.rpartition(LEVEL)[0]} - {"", *levels}
+            aliases = record.aliases if (record := vocabulary.get(level)) and record.uri else ()
+            above = {path.rpartition(LEVEL)[0] for path in (level, *map(path_key, aliases))}
+            levels += above - {"", *levels}
     return found
+
+
+def _refuse_unused(key: str, vocabulary: Vocabulary | None) -> None:
+    if vocabulary and key in vocabulary and vocabulary[key].uri:
+        name = vocabulary[key].name
+        raise InputError(f"no image has {name!r} yet. To look for it by its name, run 'terms add'.")
 
 
 def find_level(text: str, names: Iterable[str]) -> str:
     """The key of the level that `text` names. It need not be a term, nor be given in full."""
-    levels = _levels(tuple(names))
+    paths = (path_name(name).split(LEVEL) for name in names)
+    levels = by_key(LEVEL.join(path[: n + 1]) for path in paths for n in range(len(path)))
     if (wanted := path_key(text)) in levels:
         return wanted
     matches = [levels[key] for key in sorted(levels) if key.endswith(LEVEL + wanted)]
     return term_key(_only(text, matches, levels.values()))
-
-
-@lru_cache(4)  # each query by term asks again
-def _levels(names: tuple[str, ...]) -> Mapping[str, str]:
-    paths = (path_name(name).split(LEVEL) for name in names)
-    return by_key(LEVEL.join(path[: n + 1]) for path in paths for n in range(len(path)))
 
 
 def leaf(name: str) -> str:

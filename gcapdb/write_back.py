@@ -121,7 +121,10 @@ class _Run:
             if lost := [tag for tag in image.tags if tag not in job.after.tags]:
                 self.written.untagged[image.id] = lost
         if writer:
-            writer.put([job.after for image, job in jobs if job.after != image])
+            merged = [job.after for image, job in jobs if job.after != image]
+            writer.put(
+                merged, terms=writer.lexicon().newly_muted(t for x in merged for t in x.tags)
+            )
         done = [(job, self.perform(job)) for _, job in jobs]
         if writer:
             writer.put([image for job, image in done if image != job.after])

@@ -1,6 +1,7 @@
 """The client's own promises: threads, batches of decisions, and arguments that are checked."""
 
 import io
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -117,3 +118,23 @@ def test_guesses_are_marked_while_there_are_too_few_tags(file_photos):
     (found,) = file_photos.suggest("u000", min_confidence=0, guess=True)
     assert found.uncalibrated == set(found.ids) != set()
     assert isinstance(found, gcapdb.Ranking)
+
+
+def test_every_result_turns_into_json_with_one_call(file_photos):
+    def plain(result):
+        return json.loads(gcapdb.to_json(result), parse_constant=pytest.fail)
+
+    rows = random_rows(40)
+    added = file_photos.add(rows, {"image": "gone.jpg"})
+    assert plain(added)["problems"][0]["cause"] == added.problems[0].cause
+    caption = file_photos.caption("i000")
+    assert plain(caption)["entries"] == [{"id": id_, "score": score} for id_, score in caption]
+    assert plain(file_photos.captions("i000")) == [plain(caption)]
+    why = file_photos.explain("i000", caption.ids[0])
+    assert plain(why)["evidence"][0]["pairs"][0]["match"] == why.evidence[0].pairs[0].match
+    assert plain(file_photos.decide({("i000", "new"): "user"})) == [["i000", "new", None]]
+    assert plain(file_photos.scores("i000"))["values"] == file_photos.scores("i000").values.tolist()
+    assert plain(file_photos.evaluate())[0]["method"] == "gcap"
+    others = file_photos.terms(), file_photos.suggest(), file_photos.similar(term="t1")
+    others += file_photos.report(), file_photos.write_xmp(), file_photos.regions("i000")
+    assert " at 0x" not in gcapdb.to_json(others)

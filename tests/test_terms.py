@@ -55,7 +55,7 @@ def test_a_term_can_be_added_before_any_image_is_tagged(photos, db, tmp_path):
     photos.add(random_rows(5, tagged=False))
     added = run("terms", "--db", db, "add", "Heron", "--about", "a bird", "--format", "jsonl")
     row = {"term": "Heron", "images": 0, "muted": False, "aliases": [], "about": "a bird"}
-    row["scope"] = None
+    row |= {"scope": None, "uri": None}
     assert json.loads(added.stdout) == row
     assert json.loads(run("terms", "--format", "jsonl", "add", "heron", "--db", db).stdout) == row
     photos.tag("i000", "heron")

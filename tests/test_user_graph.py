@@ -155,7 +155,7 @@ def test_tags_made_by_hand_and_merged_tags_keep_their_properties(library, by_han
     assert edges() == [
         ("bird", {"by": 1, "origin": "card"}),
         ("bird", {"by": 2, "origin": "user"}),
-        ("pet", {"card": 7, "origin": "file"}),
+        ("pet", {"card": 7, "origin": "file", "gcapdb_merged": ['["cat", "card", "card"]']}),
     ]
 
 

@@ -61,7 +61,8 @@ def main() -> None:
     """Tags images in your own vocabulary, from the ones that you have tagged."""
     logging.getLogger("gcapdb").handlers = [_Warnings(logging.WARNING)]
     # These libraries' failures reach us as errors. Dask would reset a level as it is imported.
-    logging.getLogger("neo4j").setLevel(logging.CRITICAL)
+    for library in "neo4j", "rdflib":
+        logging.getLogger(library).setLevel(logging.CRITICAL)
     logging.getLogger("distributed.client").disabled = True
     _warn_of_little_memory()
 

@@ -43,7 +43,7 @@ def export(photos: gcapdb.Collection, format_: str, graphml: Path | None, **filt
         photos.write_graphml(graphml)
     else:
         rows = photos.export(**filters)
-        more = ["unreviewed"] * any(row["unreviewed"] for row in rows)
+        more = [name for name in ("unreviewed", "uris") if any(row.get(name) for row in rows)]
         more += ["taken", "facets", "numbers", "words"] * filters["attributes"]
         emit(rows, format_, ["image", "tags", "width", "height", *more])
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import asdict
 
 import click
@@ -11,7 +10,9 @@ import gcapdb
 from gcapdb.cli import options
 from gcapdb.cli.options import Texts
 from gcapdb.cli.output import emit, say
+from gcapdb.progress import counted
 
+SHOWN = 20  # terms of an import, in a table
 names = click.argument("names", nargs=-1, required=True, metavar="TERM...")
 patterns = click.argument("patterns", nargs=-1, required=True, metavar="PATTERN...")
 
@@ -83,9 +84,24 @@ def duplicates(photos: gcapdb.Collection, format_: str) -> None:
 
 @terms.command("import")
 @click.argument("file")
-def import_(photos: gcapdb.Collection, file: str, format_: str) -> None:
-    """Add the terms and synonyms of a Lightroom keyword list."""
-    _show(photos.import_terms(file), format_)
+@click.option("--language", metavar="CODE", help="That of a thesaurus's labels, such as de.")
+def import_(photos: gcapdb.Collection, file: str, language: str | None, format_: str) -> None:
+    """Add a SKOS thesaurus, or a Lightroom keyword list."""
+    found = photos.import_terms(file, language=language)
+    _show(found[:SHOWN] if format_ == "table" else found, format_)
+    say(f"Imported {counted(len(found), 'term')}.")
+
+
+@terms.command()
+def lock(photos: gcapdb.Collection) -> None:
+    """Refuse typed terms outside the vocabulary, and report those that files bring."""
+    photos.lock_terms()
+
+
+@terms.command()
+def unlock(photos: gcapdb.Collection) -> None:
+    """Allow new terms again."""
+    photos.unlock_terms()
 
 
 @terms.command()
@@ -97,5 +113,6 @@ def export(photos: gcapdb.Collection, format_: str) -> None:
         _show(photos.terms(), format_)
 
 
-def _show(found: Iterable[gcapdb.Term], format_: str) -> None:
-    emit(map(asdict, found), format_, ["term", "images", "muted", "scope", "aliases", "about"])
+def _show(found: list[gcapdb.Term], format_: str) -> None:
+    columns = ["term", "images", "muted", "scope", "aliases", "about"]
+    emit(map(vars, found), format_, columns + ["uri"] * any(term.uri for term in found))

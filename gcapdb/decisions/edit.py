@@ -67,7 +67,8 @@ class Edit:
     @property
     def lexicon(self) -> Lexicon:
         """With the changes so far."""
-        return Lexicon((self.stored.records | self._terms).values(), self.muting)
+        records = (self.stored.records | self._terms).values()
+        return Lexicon(records, self.muting) if self._terms else self.stored
 
     def record(self, name: str) -> TermRecord:
         return self._terms.get(term_key(name)) or self.stored.record(name)
@@ -122,7 +123,7 @@ class Edit:
         muting = self._writer.header.muting, json.dumps(self.muting)
         if not (logged or pairs) and self.muting == self.stored.muting:
             return
-        terms = self.stored.newly_muted(name for image in images for name in image.tags)
+        terms = self.lexicon.newly_muted(name for image in images for name in image.tags)
         step = Step(self.token, self.action or "", logged, pairs, muting)
         number = 1 + max(self.store.undo_log(1), default=0)
         self._writer.header = replace(self._writer.header, muting=muting[1])
@@ -160,6 +161,8 @@ def decide(replica: Replica, decisions: Decisions, reviewed: Sequence[str], step
         said = []
         for (id_, term), verdict in decisions.items():
             name = names[term]
+            if verdict and name not in images[id_].verdicts:
+                edit.stored.require_allowed(name)
             said.append((images[id_], term_key(name), verdict and State(name, verdict, edit.time)))
             earlier[id_, term] = images[id_].verdicts.get(name)
         if step and earlier == decisions and step in history(replica, REPEATABLE):

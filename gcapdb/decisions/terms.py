@@ -3,7 +3,7 @@
 import fnmatch
 import glob
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -14,10 +14,11 @@ from gcapdb.errors import InputError
 from gcapdb.progress import counted, log
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.undo_log import State
-from gcapdb.sources.keyword_list import read_keyword_list
+from gcapdb.sources.keyword_list import read_terms
 from gcapdb.store.protocol import KEYWORDS, REJECTED, ImageRecord
 from gcapdb.vocabulary import (
     LEVEL,
+    LOCK,
     Lexicon,
     TermRecord,
     by_key,
@@ -173,6 +174,7 @@ def _merged(name: str, records: Sequence[TermRecord], stored: Lexicon) -> TermRe
         name=name,
         added=any(record.added for record in records),
         about=next((record.about for record in records if record.about), None),
+        uri=next((record.uri for record in records if record.uri), None),
         muted=first.muted or (stored.record(name).muted and not first.unmuted),
         aliases=tuple(alias for alias in dict.fromkeys(names) if alias != name),
     )
@@ -223,43 +225,61 @@ def distinguish(replica: Replica, term: str, other: str) -> None:
         edit.set_record(replace(record, unlike="\n".join(sorted(keys))))
 
 
-def import_list(replica: Replica, path: Path) -> set[str]:
-    """Adds a Lightroom keyword list's terms. A term that is a synonym there merges into its own."""
-    listed = read_keyword_list(path)
+def lock(replica: Replica, *, locked: bool) -> None:
+    with editing(replica, f"{'lock' if locked else 'unlock'} the vocabulary") as edit:
+        edit.muting = [rule for rule in edit.muting if rule != LOCK] + [LOCK] * locked
+
+
+def import_file(replica: Replica, path: Path, language: str | None) -> set[str]:
+    """A stored term that is a synonym there, or a concept under an earlier name, merges into it."""
+    listed = read_terms(path, language)
     with editing(replica, f"import {path.name!r}") as edit:
-        names = {keyword.key: edit.stored.resolve(keyword.name) for keyword in listed}
-        synonyms = _unambiguous_synonyms(listed, names, edit.stored, path)
-        for keyword in listed:
-            record = edit.record(names[keyword.key])
-            new = [alias for alias in keyword.aliases if term_key(alias) in synonyms]
+        stored = edit.stored
+        names = {term.key: stored.resolve(term.name) for term in listed}
+        keys, uris = by_key(names.values()), {x.uri: names[x.key] for x in listed if x.uri}
+        earlier = (record for key, record in stored.records.items() if key not in keys)
+        renamed = {record.key: uris[record.uri] for record in earlier if record.uri in uris}
+        synonyms = _unambiguous_synonyms(listed, names, stored, renamed, path)
+        muted = {name for key, name in renamed.items() if stored.records[key].muted}
+        for term in listed:
+            record = edit.record(names[term.key])
+            new = [alias for alias in term.aliases if term_key(alias) in synonyms]
             record = replace(
                 record,
-                added=record.added or keyword.added,
-                category=keyword.category,
+                added=record.added or term.added,
+                about=record.about or term.about,
+                muted=record.muted or record.name in muted,
+                category=term.category,
                 aliases=tuple(dict.fromkeys([*record.aliases, *new])),
+                uri=record.uri or term.uri,
             )
             edit.set_record(record)
-        moves = {key: name for key, name in synonyms.items() if key in edit.stored.records}
-        if moves:
+        if moves := {key: x for key, x in synonyms.items() if key in stored.records} | renamed:
             _move(edit, {key: edit.record(name).name for key, name in moves.items()})
-    for key, name in moves.items():
-        log.warning(f"{edit.stored.records[key].name!r} was merged into {name!r}, as its synonym.")
-    return set(by_key(names.values()))
+    if moves:
+        old = some(stored.records[key].name for key in moves)
+        log.warning(f"Your terms were merged into those that they stand for in {path.name}: {old}")
+    return set(keys)
 
 
 def _unambiguous_synonyms(
-    listed: Iterable[TermRecord], names: Mapping[str, str], stored: Lexicon, path: Path
+    listed: Iterable[TermRecord],
+    names: Mapping[str, str],
+    stored: Lexicon,
+    renamed: Container[str],
+    path: Path,
 ) -> dict[str, str]:
     """By key, the term that each new synonym stands for, unless it could mean another too."""
     meanings: dict[str, dict[str, str]] = defaultdict(dict)
-    for keyword in listed:
-        for key in by_key(keyword.aliases):
-            meanings[key] |= by_key([names[keyword.key]])
+    for term in listed:
+        for key in by_key(term.aliases):
+            meanings[key] |= by_key([names[term.key]])
     clear, unclear = {}, []
     for key, terms in meanings.items():
-        if stored.key(key) in terms:
+        if (meant := stored.key(key)) in terms or meant in renamed:
             continue
-        if len(terms) > 1 or key in names or stored.key(key) != key:
+        is_concept = key in stored.records and stored.records[key].uri
+        if len(terms) > 1 or key in names or is_concept or meant != key:
             unclear.append(key)
         else:
             (clear[key],) = terms.values()

@@ -86,11 +86,15 @@ class Names:
 
 
 def subject(corpus: Corpus, term: int) -> str:
-    """What the text model reads for a term: its description, or else its last part."""
+    """What the text model reads for a term: its description, or else its last part.
+
+    A concept's scope note often only says what it is not for, so its label comes first.
+    """
     record = corpus.vocabulary.get(corpus.keys[term])
+    name = leaf(corpus.terms[term]).replace("_", " ").strip()
     if record and record.about:
-        return record.about
-    return leaf(corpus.terms[term]).replace("_", " ").strip()
+        return f"{name}: {record.about}" if record.uri else record.about
+    return name
 
 
 def _deviations(matches: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from gcapdb.media import is_clip_name
 from gcapdb.ranking import Place
 from gcapdb.replica.reader import Replica
 from gcapdb.store.protocol import ImageRecord, RegionRecord, Verdict, split_region_id
-from gcapdb.vocabulary import Term, TermRecord, term_key
+from gcapdb.vocabulary import Term, TermRecord, find_term, term_key
 
 Name = str | os.PathLike[str]  # a stored image's id or path
 
@@ -139,11 +139,18 @@ def locate(image: ImageRecord, root: str | None) -> Path | None:
     return None
 
 
-def described(corpus: Corpus, term: int) -> Term:
-    name, images = corpus.terms[term], int(corpus.all_tags.counts[term])
-    record = corpus.vocabulary.get(corpus.keys[term]) or TermRecord(name)
-    aliases = tuple(alias for alias in record.aliases if term_key(alias) != record.key)
-    return Term(name, images, record.muted, aliases, record.about, record.scope)
+def described(corpus: Corpus, names: Sequence[str]) -> list[Term]:
+    """The terms that these names spell, or all, with the concepts that no image has."""
+    concepts = {key: record.name for key, record in corpus.vocabulary.items() if record.uri}
+    every = [name for _, name in sorted((concepts | dict(zip(corpus.keys, corpus.terms))).items())]
+    counts, found = dict(zip(corpus.keys, corpus.all_tags.counts.tolist())), []
+    for name in [every[find_term(name, every, corpus.vocabulary)] for name in names] or every:
+        its = corpus.vocabulary.get(key := term_key(name)) or TermRecord(name)
+        aliases = tuple(alias for alias in its.aliases if term_key(alias) != key)
+        found.append(
+            Term(name, counts.get(key, 0), its.muted, aliases, its.about, its.scope, its.uri)
+        )
+    return found
 
 
 def _is_text(name: str) -> bool:

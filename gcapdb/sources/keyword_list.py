@@ -1,4 +1,4 @@
-"""Lightroom's keyword list: a keyword a line, indented below its parent.
+"""Files of terms: SKOS, and Lightroom's keyword list, which indents a keyword below its parent.
 
 A {synonym} stands below its keyword. A [category] groups keywords and is not exported itself.
 """
@@ -17,13 +17,28 @@ from gcapdb.vocabulary import LEVEL, TermRecord, Vocabulary, clean_term, path_na
 _SYNONYM = re.compile(r"\{(.*)\}")
 _CATEGORY = re.compile(r"\[(.*)\]")
 _CONTROL = re.compile("[\0-\x1f\x7f-\x9f]")
+_MARKUP = re.compile(r'\s*(<[?!a-z]|@?(prefix|base) .*<|\[?\s*\{\s*"|\[\s*["\n])', re.IGNORECASE)
 
 
-def read_keyword_list(path: Path) -> list[TermRecord]:
-    """A record for each keyword. It is `added` unless it does nothing but group others."""
+def read_terms(path: Path, language: str | None) -> list[TermRecord]:
     with explained(f"{printable(path)}: "):
+        text = read_text(path, None)
+        if re.search(r"w3\.org/200[48]/0[25]/skos", text):
+            from gcapdb.sources.skos import read_skos
+
+            return read_skos(path, text, language)
+        is_text = path.suffix.lower() in ("", ".txt")
+        if _MARKUP.match(text) or "\0" in text or (not is_text and re.search('[,;="#]', text)):
+            raise InputError(
+                "is neither SKOS, in Turtle or RDF/XML, nor a keyword list: a .txt file with a "
+                "keyword on each line"
+            )
         check_size(path.stat().st_size, limits.SIDECAR_BYTES)
-        lines = read_text(path, None).split("\n")
+    return _keywords(path, text.split("\n"))
+
+
+def _keywords(path: Path, lines: list[str]) -> list[TermRecord]:
+    """A record for each. It is `added` unless it does nothing but group others."""
     records: dict[str, TermRecord] = {}
     above: list[tuple[int, str]] = []  # the indent and the key of each open level
     parents = set()
@@ -66,10 +81,8 @@ def _record(text: str, parent: TermRecord | None) -> TermRecord:
 
 
 def keyword_list(terms: Iterable[str], vocabulary: Vocabulary) -> str:
-    """The text that `read_keyword_list` reads. A name that it cannot hold gets a warning."""
-    records = {
-        key: record for key, record in vocabulary.items() if record.category or record.aliases
-    }
+    """The text that `read_terms` reads. A name that it cannot hold gets a warning."""
+    records = {key: x for key, x in vocabulary.items() if x.category or x.aliases or x.uri}
     records = {term_key(term): TermRecord(term) for term in terms} | records
     levels: dict[tuple[str, ...], TermRecord] = {}
     for record in records.values():

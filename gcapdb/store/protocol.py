@@ -234,14 +234,14 @@ class Counts:
 
 def term_record(stored: Mapping[str, Any]) -> TermRecord:
     """From a row or a node, where a field may be missing or have been set by hand."""
-    about, aliases, scope, unlike = map(stored.get, ("about", "aliases", "scope", "unlike"))
+    aliases, scope = stored.get("aliases"), stored.get("scope")
+    flags = {x: stored.get(x) == 1 for x in ("added", "muted", "unmuted", "category")}
+    texts = {x: stored[x] for x in ("about", "unlike", "uri") if isinstance(stored.get(x), str)}
     return TermRecord(
         str(stored.get("key") if stored.get("name") is None else stored["name"]),
-        about=about if isinstance(about, str) else None,
         aliases=tuple(map(str, aliases)) if isinstance(aliases, list) else (),
         scope=scope if scope in ("blanket", "event") else None,
-        unlike=unlike if isinstance(unlike, str) else None,
-        **{flag: stored.get(flag) == 1 for flag in ("added", "muted", "unmuted", "category")},
+        **dict[str, Any](flags | texts),
     )
 
 

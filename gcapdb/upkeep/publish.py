@@ -107,7 +107,7 @@ class Answers:
 
     def _related(self) -> Iterator[Edge]:
         """What `similar` finds among the terms, for each."""
-        keys, below = self.corpus.keys, families(self.corpus.terms)
+        keys, below = self.corpus.keys, families(self.corpus.terms, self.corpus.vocabulary)
         for key in keys:
             search = Search(self.graph, [TermPart(self.graph, below[path_key(key)])], [1])
             yield from ((key, *found) for found in rank(keys, search.terms(), self.top))

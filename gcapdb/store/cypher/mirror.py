@@ -41,7 +41,7 @@ from gcapdb.store.protocol import (
 )
 from gcapdb.vocabulary import term_key
 
-VERSION = 8  # raise it whenever the same store would give other tables
+VERSION = 9  # raise it whenever the same store would give other tables
 BATCH = 5_000  # rows that go to the engine at once
 PROCEDURES = ("show_tables", "table_info", "show_connection", "show_functions")
 
@@ -52,7 +52,7 @@ NODES = {
     "digest STRING, taken STRING, fingerprint STRING, turn INT64, sketch STRING, ctime INT64, "
     "inode INT64, listed STRING, stamp STRING",
     "Term": "key STRING, name STRING, added BOOL, about STRING, muted BOOL, aliases STRING[], "
-    "scope STRING, unmuted BOOL, category BOOL, unlike STRING",
+    "scope STRING, unmuted BOOL, category BOOL, unlike STRING, uri STRING",
     "Facet": "id STRING, name STRING, value STRING",
     "Attribute": "id STRING, name STRING, number DOUBLE, text STRING, position POINT",
     "Region": "id STRING, modality STRING, vector BLOB, box DOUBLE[], token STRING",

@@ -232,7 +232,7 @@ def _to_set(term: TermRecord, node: Mapping[str, Any] | None) -> dict[str, Any]:
     if node is None or node["application"] == "gcapdb":
         return new
     old = term_properties(term_record(node))
-    theirs = ["name", *["about"] * (term.about is None)]
+    theirs = ["name", *["about"] * (term.about is None), *["uri"] * (node["uri"] is not None)]
     theirs += ["scope"] * (node["scope"] != old["scope"])
     return {"key": term.key} | {
         name: x for name, x in _without(new, *theirs).items() if x != old[name]

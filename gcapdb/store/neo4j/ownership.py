@@ -73,8 +73,8 @@ def term(n: str) -> str:
     """Whether it is in the vocabulary: used, or kept as `TermRecord.kept` says."""
     return f"""(coalesce({n}.key IS NOT NULL AND true IN [{n}.added, {n}.muted, {n}.unmuted], false)
         OR coalesce({n}.application = 'gcapdb'
-            AND ({n}.about IS NOT NULL OR {n}.aliases IS NOT NULL OR {n}.category = true), false)
-        OR {used(n)})"""
+            AND (coalesce({n}.about, {n}.aliases, {n}.uri) IS NOT NULL
+            OR {n}.category = true), false) OR {used(n)})"""
 
 
 # For each label, whether the node `n` that has it is ours.

@@ -239,7 +239,8 @@ def _term(row: sqlite3.Row) -> TermRecord:
 
 
 def _drop_unused_terms(db: sqlite3.Connection) -> None:
-    unused = [[row["key"]] for row in db.execute(_UNUSED_TERMS) if not _term(row).kept]
+    rows = (row for row in db.execute(_UNUSED_TERMS) if not dict(row).get("uri"))  # may be many
+    unused = [[row["key"]] for row in rows if not _term(row).kept]
     db.executemany("DELETE FROM terms WHERE key = ?", unused)
 
 

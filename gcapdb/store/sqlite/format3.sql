@@ -8,5 +8,6 @@ ALTER TABLE images ADD gcapdb_added REAL;
 CREATE INDEX images_by_added ON images (gcapdb_added);
 
 ALTER TABLE terms ADD unlike TEXT;
+ALTER TABLE terms ADD uri TEXT;
 
 PRAGMA user_version = 3;
