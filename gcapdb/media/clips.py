@@ -20,7 +20,7 @@ LOOKS, FRAMES = 16, 8  # for up to a minute: the moments that are looked at, and
 LONG = 3  # both grow with the root of the minutes, up to this factor
 RUN_UP = 17  # OpenCV decodes at least this many frames after a seek
 LOOK_PIXELS = RUN_UP * 1920 * 1080  # that one look may decode on the way to its moment
-NEW_SHOT = 0.45  # the distance between two frames' palettes, of at most √2
+NEW_SHOT = 0.5  # the distance between two frames' palettes, of at most √2
 BLANK = 6  # a deviation of brightness, below which a frame is a fade or a gap
 HASHED_BYTES = 64 * 2**20
 # A seek lands too late where the frame rate varies or there is no index, so earlier ones follow.
