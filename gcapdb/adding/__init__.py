@@ -7,6 +7,7 @@ another client has meanwhile changed what the batch was compared with, it is exa
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from gcapdb.adding.entries import Entry, follow_moves
@@ -31,6 +32,7 @@ from gcapdb.sources import ReadOptions, Row, Source, flattened
 from gcapdb.store.protocol import ImageRecord
 
 Advance = Callable[[int], None]
+Due = Callable[[ImageRecord], bool]
 
 
 @dataclass(frozen=True)
@@ -75,12 +77,7 @@ def remove(replica: Replica, images: Sequence[Name]) -> None:
     session = Session(replica)
     ids = stored_ids(replica, images)
     unknown = _never_removed(session, [name for name, id_ in zip(images, ids) if id_ is None])
-    for batch in batches(filter(None, ids), IMAGES_PER_COMMIT):
-        with session.writing() as writer:
-            inheritance = Inheritance(session.store, writer.lexicon())
-            for image in session.store.images(batch):
-                inheritance.vacate(left_behind(image), writer.settings.root)
-            writer.put(removed=batch, archive=inheritance.archive)
+    _retire(session, filter(None, ids), lambda image: True, hand_on=False)
     relink(replica)
     if unknown:
         also = " The others were removed." if any(ids) else ""
@@ -188,6 +185,7 @@ class Missing:
 
     def __init__(self, scan: Scan) -> None:
         self._session, self._store, self._scan = scan.session, scan.session.store, scan
+        self._retire = partial(_retire, scan.session)
         self.images: dict[str, Path | None] = {}  # by id, the place where a drive may be missing
         self._old: list[ImageRecord] = []  # those that are surely gone, and of format 1
 
@@ -206,7 +204,7 @@ class Missing:
                     absolute.add(path)
                 elif not (image.file or Path(image.id).is_absolute()):
                     under_root.add(path)
-        self._retire(absolute & under_root, lambda image: image.id == image.facts.path)
+        self._retire(sorted(absolute & under_root), lambda image: image.id == image.facts.path)
 
     def follow_by_vectors(self, added: Collection[str]) -> int:
         """Retires the records of format 1 whose pictures were just added under other names.
@@ -224,7 +222,7 @@ class Missing:
                 gone = filter(self._is_gone, self._store.images(ids))
                 known = [replace(i, facts=replace(i.facts, fingerprint=found[i.id])) for i in gone]
                 writer.put(known)
-        retired = self._retire(found, self._is_gone)
+        retired = self._retire(sorted(found), self._is_gone)
         for id_ in found:
             del self.images[id_]
         return len({found[id_] for id_ in retired})
@@ -239,7 +237,7 @@ class Missing:
         gone = [id_ for id_, place in self.images.items() if place is None]
         for id_ in gone:
             del self.images[id_]
-        return self._retire(gone, self._is_gone)
+        return self._retire(sorted(gone), self._is_gone)
 
     def _note(self, image: ImageRecord) -> None:
         scan, home = self._scan, Path(self._session.settings.root or "", image.home)
@@ -253,17 +251,18 @@ class Missing:
     def _is_gone(self, image: ImageRecord) -> bool:
         return bool(image.facts.path) and identity.is_gone(image, self._session.settings.root)
 
-    def _retire(self, ids: Iterable[str], is_due: Callable[[ImageRecord], bool]) -> list[str]:
-        """Removes those that are still due under the lock: another client may have added one."""
-        retired = []
-        for batch in batches(sorted(ids), IMAGES_PER_COMMIT):
-            with self._session.writing() as writer:
-                inheritance = Inheritance(self._store, writer.lexicon())
-                leaving = sorted(filter(is_due, self._store.images(batch)), key=lambda i: i.id)
-                for image in leaving:
-                    inheritance.vacate(left_behind(image), writer.settings.root)
-                removed = [image.id for image in leaving]
-                heirs = inheritance.retire(leaving, [], set(removed))
-                writer.put(heirs, removed=removed, archive=inheritance.archive)
-            retired += removed
-        return retired
+
+def _retire(session: Session, ids: Iterable[str], is_due: Due, hand_on: bool = True) -> list[str]:
+    """Removes those that are still due under the lock: another client may have added one."""
+    retired = []
+    for batch in batches(ids, IMAGES_PER_COMMIT):
+        with session.writing() as writer:
+            inheritance = Inheritance(session.store, writer.lexicon())
+            leaving = sorted(filter(is_due, session.store.images(batch)), key=lambda i: i.id)
+            for image in leaving:
+                inheritance.vacate(left_behind(image), writer.settings.root)
+            removed = [image.id for image in leaving]
+            heirs = inheritance.retire(leaving if hand_on else [], [], set(removed))
+            writer.put(heirs, removed=removed, archive=inheritance.archive)
+        retired += removed
+    return retired

@@ -83,13 +83,6 @@ class Entry:
     def has_moved(self) -> bool:
         return self.stored is not None and self.stored.id != self.id
 
-    @property
-    def clashes_with_another_list(self) -> bool:
-        """A row with no id is named after its list, and two lists may have the same name."""
-        nameless = self.item.path is None and self.id.startswith(f"{Path(self.source).name}:")
-        listed = self.stored.listed if self.stored else {}
-        return nameless and bool(listed) and self.source not in listed and self.has_new_content
-
     def inherit(self, previous: ImageRecord) -> None:
         """Takes over the record of the stored image that has moved to this file."""
         self.displaced, self.stored = self.stored, previous

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from gcapdb.adding.entries import Entry, file_facts, hashed, read_attributes, sketched
 from gcapdb.adding.scan import Scan
 from gcapdb.decisions.pairs import Pairing, is_one_shot
 from gcapdb.errors import InputError, closest, require_one_of
 from gcapdb.features.extraction import Extracted, Extraction, attempt, extract_items, on_all_cores
-from gcapdb.images import Problem
 from gcapdb.media.draw import keep_small
 from gcapdb.store.protocol import FileFacts
 
@@ -28,19 +28,13 @@ class Examiner:
         for entry in entries:
             entry.stored = stored.get(entry.id)
             entry.reread = self._reread and bool(entry.item.path)
-            self._read_keywords(entry)
-        entries = [entry for entry in entries if not entry.failed]
-        self._set_facts(entries, map(partial(attempt, file_facts), entries))
+        self._set_facts(entries, map(partial(attempt, self._glance), entries))
         # Only the files whose size or time has changed are hashed.
         unsure = [entry for entry in entries if not entry.failed and entry.facts.digest is None]
         self._set_facts(unsure, list(on_all_cores(hashed, unsure)))
-        for entry in entries:
-            if entry.clashes_with_another_list:
-                cause = f"{entry.id!r} came from another list of this name; rename one"
-                self._fail(entry, InputError(cause))
-            elif not entry.failed:
-                read_attributes(entry)
-        return [entry for entry in entries if not entry.failed]
+        for entry in (entries := [entry for entry in entries if not entry.failed]):
+            read_attributes(entry)
+        return entries
 
     def read_pixels(self, entries: list[Entry], advance: Callable[[int], None]) -> None:
         """Extracts those that need it, but only one file of a RAW+JPEG pair."""
@@ -57,18 +51,18 @@ class Examiner:
         # Records of format 1 have no sketch yet.
         self._sketch([e for e in entries if e.item.path and not (e.failed or e.facts.sketch)])
 
-    def _read_keywords(self, entry: Entry) -> None:
-        """Reads them again if they seem changed: the scan may have come before a `write-xmp`.
-
-        They are then newer than the record, and the commit checks that the record is unchanged.
-        """
+    def _glance(self, entry: Entry) -> FileFacts:
+        # The scan may have come before a `write-xmp`. Keywords that are read again are newer than
+        # the record, and the commit checks that the record is unchanged.
         if entry.stored and entry.stored.keywords.places and entry.has_new_keywords:
-            item = self._scan.with_fresh_keywords(entry.item)
-            if isinstance(item, Problem):
-                entry.failed = True
-                self._scan.problems.append(item)
-            else:
-                entry.item = item
+            entry.item = self._scan.with_fresh_keywords(entry.item)
+        entry.facts = file_facts(entry)
+        # A row with no id is named after its list, and two lists may have the same name.
+        nameless = entry.item.path is None and entry.id.startswith(f"{Path(entry.source).name}:")
+        listed = entry.stored.listed if entry.stored else {}
+        if nameless and listed and entry.source not in listed and entry.has_new_content:
+            raise InputError(f"{entry.id!r} came from another list of this name; rename one")
+        return entry.facts
 
     def _set_facts(self, entries: list[Entry], found: Iterable[FileFacts | InputError]) -> None:
         for entry, facts in zip(entries, found):
@@ -101,10 +95,9 @@ class Examiner:
         due = {key: entry.item for key, entry in keyed.items() if key not in self.extracted}
         items, settings = list(due.values()), self._session.settings
         results, settings = extract_items(items, self._extraction, settings, advance, adding=True)
-        for name in self._session.overrides.unknown_modalities(settings):
-            if closest(
-                name, settings.lengths.keys() - set(self._session.overrides.modalities or ())
-            ):
+        overrides = self._session.overrides
+        for name in overrides.unknown_modalities(settings):
+            if closest(name, settings.lengths.keys() - set(overrides.modalities or ())):
                 require_one_of(name, settings.lengths, "modality")
         self._session.settings = settings
         self.extracted |= zip(due, results)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from gcapdb.decisions.merge import terms_of
 from gcapdb.images import INSIDE, Places
 from gcapdb.media.metadata import companions
 from gcapdb.replica.identity import copies_of, keys, offline_at
-from gcapdb.store.protocol import KEYWORDS, FileFacts, FileKeywords, ImageRecord, Place, Store
+from gcapdb.store.protocol import KEYWORDS, FileKeywords, ImageRecord, Place, Store
 from gcapdb.store.records import SIDECAR, archive_entry, archived
 from gcapdb.vocabulary import Lexicon, by_key, by_path, term_key
 
@@ -85,17 +86,15 @@ class Inheritance:
         self, store: Store, lexicon: Lexicon, arriving: Sequence[ImageRecord] = ()
     ) -> None:
         self.archive: dict[str, str | None] = {}
-        self._store, self._lexicon = store, lexicon
+        self._store, self.merged = store, partial(inheriting, lexicon=lexicon)
         wanted = [key for i in arriving for key in (*keys(i.facts), SIDECAR + i.id)]
         self._kept = archived(store, wanted)
 
-    def returned(self, facts: FileFacts) -> list[ImageRecord]:
-        """What the archive has of an arriving picture, which it then no longer keeps."""
-        return [image for key in keys(facts) if (image := self._take(key))]
-
-    def predecessor(self, id_: str) -> ImageRecord | None:
-        """The image that left a sidecar behind under an arriving file's name."""
-        return self._take(SIDECAR + id_)
+    def take(self, key: str) -> ImageRecord | None:
+        """What the archive has of an arriving picture or name, which it then no longer keeps."""
+        if image := self._kept.pop(key, None):
+            self.archive[key] = None
+        return image
 
     def vacate(self, left: ImageRecord, root: str | None) -> None:
         """Records that a leaving image's sidecar stays behind, or may have on an offline drive."""
@@ -127,11 +126,3 @@ class Inheritance:
             for key in filter(joint.__contains__, keys(heir.facts)):
                 heirs[id_] = self.merged(heirs[id_], [joint[key]])
         return [heir for id_, heir in heirs.items() if heir != stored.get(id_)]
-
-    def merged(self, image: ImageRecord, others: Sequence[ImageRecord]) -> ImageRecord:
-        return inheriting(image, others, self._lexicon)
-
-    def _take(self, key: str) -> ImageRecord | None:
-        if image := self._kept.pop(key, None):
-            self.archive[key] = None
-        return image

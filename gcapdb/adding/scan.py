@@ -42,8 +42,7 @@ class Scan:
         self.empty: list[Path] = []  # folders, which may be drives that are not mounted
         self._patterns, self._tags = options.ignore, set[str]()
         self._unused = set(options._named)
-        self._first_odd_time: Item | None = None
-        self._odd_times = 0
+        self._odd_times: list[tuple[str, str]] = []  # the place and the text of each
         self._name = lru_cache(1)(image_id)  # a list's, which each of its rows asks for
 
     @property
@@ -64,14 +63,10 @@ class Scan:
             self._finish_list(source)
         return self._entry(entry.item, source, entry.listing)
 
-    def with_fresh_keywords(self, item: Item) -> Item | Problem:
-        assert item.path
-        try:
-            [fresh] = read_items(item.path, self.options)
-        except InputError as error:
-            return Problem.of(error)
+    def with_fresh_keywords(self, item: Item) -> Item:
+        [fresh] = read_items(Path(item.path or ""), self.options)
         if isinstance(fresh, Problem):
-            return fresh
+            raise InputError(fresh.cause)
         keywords = {name: vars(fresh)[name] for name in ("tags", "people", "ignored", "places")}
         return replace(item, **keywords)
 
@@ -80,10 +75,10 @@ class Scan:
         if not self.problems:
             for kind, name in sorted(self._unused):
                 log.warning(f"No table or JSON row gave {NOUNS[kind]} {name!r}.")
-        if first := self._first_odd_time:
+        for place, text in self._odd_times[:1]:
             log.warning(
-                f"{first.place}: {shown(first.taken or '')} is not a time like 2024-05-31 09:30. "
-                f"'taken' was passed over for {counted(self._odd_times)}."
+                f"{place}: {shown(text)} is not a time like 2024-05-31 09:30. "
+                f"'taken' was passed over for {counted(len(self._odd_times))}."
             )
 
     @property
@@ -136,8 +131,7 @@ class Scan:
         if item.taken is None:
             return item
         if (taken := iso_time(item.taken)) is None and item.taken != "NaT":  # pandas' empty time
-            self._first_odd_time = self._first_odd_time or Item(item.place, taken=item.taken)
-            self._odd_times += 1
+            self._odd_times.append((item.place, item.taken))
         return replace(item, taken=taken)
 
     def _find_root(self, source: Path) -> None:

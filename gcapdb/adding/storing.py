@@ -27,6 +27,7 @@ from gcapdb.media.keywords import held_in, read_places
 from gcapdb.replica import identity
 from gcapdb.replica.writer import Writer
 from gcapdb.store.protocol import Header, ImageRecord, RegionRecord
+from gcapdb.store.records import SIDECAR
 from gcapdb.vocabulary import Lexicon
 
 
@@ -191,12 +192,12 @@ class Storer:
         image, keys = entry.stored or ImageRecord(entry.id), identity.keys(entry.facts)
         others = [copy for key in keys for copy in copies[key][0]]
         if not entry.has_moved:
-            returned = inheritance.returned(entry.facts)
+            returned = list(filter(None, map(inheritance.take, keys)))
             if entry.stored is None and returned:
                 image = undecided(returned[0])
             if returned or any(copies[key][1] for key in keys):
                 image = inheritance.merged(inheritance.merged(image, others), returned)
-        if entry.has_arrived and (earlier := inheritance.predecessor(entry.id)):
+        if entry.has_arrived and (earlier := inheritance.take(SIDECAR + entry.id)):
             same = identity.same_picture(earlier.facts, entry.facts)
             if same or identity.is_retouched(earlier.facts, entry.facts):
                 others.append(earlier)

@@ -5,6 +5,7 @@ No worker opens the collection.
 """
 
 import io
+import pickle
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -62,14 +63,19 @@ class Cluster(Extraction):
     """Stands in for the `local` extraction."""
 
     def __init__(self, address: str, client: "Client", local: Extraction) -> None:
-        super().__init__(local.own)
-        self.address, self.client, self._local = address, client, local
-        self._completed: dict[Features, Features] = {}
-        self._check_versions()
-        self._own = self._share(local.own) if local.own else None
+        from cloudpickle import dumps
 
-    def local(self) -> Extraction:
-        return self._local
+        super().__init__(local.own)
+        self.address, self.client, self.local = address, client, local
+        self._completed: dict[Features, Features] = {}
+        with self._translated_errors():
+            # Before any task, since a worker dies of one that it cannot import.
+            found, wanted = client.run(version, "gcapdb", on_error="return"), version("gcapdb")
+            if odd := [worker for worker, has in found.items() if has != wanted]:
+                raise GcapError(f"the worker {min(odd)} needs gcapdb {wanted} installed")
+            # Sent once, and as a task: scattered data would be lost with the worker that held it,
+            # and in a task a module that the worker lacks is an ordinary error.
+            self._own = self.own and client.submit(pickle.loads, dumps(self.own), pure=False)
 
     def default(self) -> Features:
         """A worker's default. Its warning goes to its own log, and so is repeated here."""
@@ -90,8 +96,6 @@ class Cluster(Extraction):
     def run(
         self, files: Sequence[Any], features: Features
     ) -> Generator[Extracted | InputError, None, None]:
-        if not files:
-            return
         stamps = [Stamp.of(file) for file in files]
         tasks: deque[Task] = deque()
         for file, future in zip(files, self._map(extract_file, stamps, features=features)):
@@ -110,23 +114,7 @@ class Cluster(Extraction):
                 data = file.read_bytes()
                 (future,) = self._map(extract_file, [data], features=features)
                 return len(data), lambda: self._outcome(future)
-        return 0, lambda: next(self._local.run([file], features))
-
-    def _check_versions(self) -> None:
-        """Before any task, since a worker dies of one that it cannot import."""
-        with self._translated_errors():
-            found = self.client.run(version, "gcapdb", on_error="return")
-            wanted = version("gcapdb")
-            if odd := [worker for worker, has in found.items() if has != wanted]:
-                raise GcapError(f"the worker {min(odd)} needs gcapdb {wanted} installed")
-
-    def _share(self, own: Extractor) -> "Future":
-        """Sent once, and as a task: scattered data would be lost with the worker that held it."""
-        import cloudpickle
-
-        # Unpacked within the task, where a module that the worker lacks is an ordinary error.
-        with self._translated_errors():
-            return self.client.submit(cloudpickle.loads, cloudpickle.dumps(own), pure=False)
+        return 0, lambda: next(self.local.run([file], features))
 
     def _map(self, work: Callable[..., Any], values: list[Any], **shared: Any) -> "list[Future]":
         with self._translated_errors():

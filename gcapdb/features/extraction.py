@@ -43,6 +43,7 @@ class Extraction:
         if own is not None and (isinstance(own, type) or not usable):
             raise InputError("`extractor` must be an object with a name, a side and extract()")
         self.own = own
+        self.local = self  # for images in memory: a cluster's workers are sent only files
         self._loaded: dict[Features, tuple[Extractor, Features]] = {}
         self._lock = threading.Lock()
 
@@ -59,10 +60,6 @@ class Extraction:
                 loaded = load_extractor(features)
                 self._loaded = {features: loaded, loaded[1]: loaded}
             return self._loaded[features]
-
-    def local(self) -> "Extraction":
-        """The extraction in this process, for images in memory: workers are sent only files."""
-        return self
 
     def default(self) -> Features:
         return default_features()
@@ -95,7 +92,7 @@ def extract_items(
     files: list[Any] = [item.pixels or item.path for item in items if item.regions is None]
     refusal = None
     if any(item.pixels for item in items):
-        extraction = extraction.local()
+        extraction = extraction.local
     if files:
         given = [_lengths(Extracted(item.regions or ())) for item in items if adding]
         lengths = {name: n for each in (*given, settings.lengths) for name, n in each.items()}

@@ -14,7 +14,7 @@ from gcapdb.errors import InputError
 from gcapdb.images import FileAttributes
 from gcapdb.media import is_clip_name
 from gcapdb.media.keywords import iptc_text
-from gcapdb.media.metadata import Embedded, Metadata
+from gcapdb.media.metadata import Embedded, Metadata, read_cues
 from gcapdb.media.xmp import Packet
 
 _EXIF, _AUX, _TIFF, _PHOTOSHOP, _XMP = (
@@ -81,7 +81,7 @@ def read_attributes(metadata: Metadata, encoding: str | None = None) -> FileAttr
         caption=caption,
         place_names=tuple(texts("places")),
         media="video" if is_clip_name(metadata.image.name) else None,
-        subtitles=" ".join(x for _, x in metadata.cues(encoding))[: limits.WORDS_CHARACTERS],
+        subtitles=" ".join(x for _, x in read_cues(metadata, encoding))[: limits.WORDS_CHARACTERS],
     )
 
 

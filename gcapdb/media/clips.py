@@ -5,7 +5,6 @@ import io
 import math
 import os
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import cv2
@@ -14,7 +13,7 @@ from PIL import Image
 from scipy.cluster.hierarchy import fcluster, linkage
 
 from gcapdb.errors import InputError
-from gcapdb.media.formats import MOST_MISSING, clip_tags
+from gcapdb.media.formats import MOST_MISSING, clip_tags, disk_name
 
 LOOKS, FRAMES = 16, 8  # for up to a minute: the moments that are looked at, and the most kept
 LONG = 3  # both grow with the root of the minutes, up to this factor
@@ -117,8 +116,8 @@ class Clip:
     def _capture(self, *options: int) -> cv2.VideoCapture:
         """With a stream of its own. FFmpeg would take a file's name for a pattern or an address."""
         self._file.seek(0)
-        name = self._file.name if isinstance(self._file, io.BufferedReader) else None
-        stream: Any = Path(name).open("rb") if type(name) is str else io.BytesIO(self._file.read())  # noqa: SIM115
+        name = disk_name(self._file)
+        stream: Any = io.BufferedReader(io.FileIO(name)) if name else io.BytesIO(self._file.read())
         capture = cv2.VideoCapture(self._stack.enter_context(stream), cv2.CAP_FFMPEG, options)
         self._stack.callback(capture.release)
         if not capture.isOpened():

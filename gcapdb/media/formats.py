@@ -12,6 +12,7 @@ import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -86,6 +87,12 @@ def is_raw(file: BinaryIO) -> bool:
     return False
 
 
+def disk_name(file: BinaryIO) -> str | None:
+    """By which it can be opened again. An archive's member has a name too, and so has stdin."""
+    name = file.name if isinstance(getattr(file, "raw", None), io.FileIO) else None
+    return name if isinstance(name, str) and Path(name).is_file() else None
+
+
 class Raw:
     def __init__(self, libraw: Any) -> None:
         self._libraw, sizes = libraw, libraw.sizes
@@ -123,8 +130,8 @@ def opened_raw(file: BinaryIO) -> Iterator[Raw]:
     import rawpy
 
     # Given a path, LibRaw reads only the parts that it needs. rawpy passes it on as UTF-8.
-    name = file.name if isinstance(file, io.BufferedReader) else None
-    by_path = isinstance(name, str) and os.fsencode(name) == name.encode(errors="replace")
+    name = disk_name(file)
+    by_path = name and os.fsencode(name) == name.encode(errors="replace")
     file.seek(0)
     try:
         with rawpy.imread(name if by_path else file) as libraw:  # type: ignore[arg-type]

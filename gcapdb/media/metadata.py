@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -19,24 +19,18 @@ from PIL.ExifTags import GPS, IFD, Base
 from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.files import Listing, fold, printable, read_text
-from gcapdb.media import (
-    DEVELOPED,
-    RAW_SUFFIXES,
-    VIDEO_SUFFIXES,
-    is_clip_name,
-    is_image_name,
-    is_raw_name,
-)
+from gcapdb.media import DEVELOPED, RAW_SUFFIXES, VIDEO_SUFFIXES, is_clip_name, is_image_name
 from gcapdb.media.decode import binary, load_picture, opened
 from gcapdb.media.fingerprint import alike, sketch
 from gcapdb.media.formats import boxes, clip_tags, find_xmp, is_clip, is_raw, raw_tags, tiff_tags
-from gcapdb.media.xmp import Packet, read_sidecar
+from gcapdb.media.xmp import read_sidecar
 from gcapdb.progress import warn_once
 
 _PHOTOSHOP, _XMP = b"Photoshop 3.0\0", b"http://ns.adobe.com/xap/1.0/\0"
 _GIF_XMP = b"\x21\xff\x0bXMP DataXMP"
 _IPTC, _IPTC_DIGEST = b"\x04\x04", b"\x04\x25"  # among Photoshop's resources
-_PSD_RESOURCES = 0x424, 0x404, 0x422  # XMP, IPTC and EXIF
+_PSD_RESOURCES = {"xmp": 0x424, "iptc": 0x404, "exif": 0x422}
+CLOSED_RAW = tuple(suffix for suffix in RAW_SUFFIXES if suffix != ".dng")
 IPTC_KEYWORDS, _IPTC_TITLE = 25, 5
 # MediaInfo's names for a clip's tags, the most direct first, and without Apple's prefix.
 _CLIP_TAGS: Mapping[int, tuple[str, ...]] = {
@@ -72,8 +66,7 @@ class Metadata:
     """An image's blocks and sidecars, each read once, when it is first needed."""
 
     def __init__(self, image: Path, listing: Listing | None = None) -> None:
-        self.image, self._listing = image, listing
-        self._packets: dict[Path, Packet] = {}
+        self.image, self.listing, self.sidecar = image, listing, cache(read_sidecar)
 
     @cached_property
     def embedded(self) -> Embedded:
@@ -82,26 +75,6 @@ class Metadata:
     @cached_property
     def sidecars(self) -> dict[str, Path]:
         return sidecars_by_place(self.image)
-
-    def cues(self, encoding: str | None = None) -> list[tuple[float, str]]:
-        """A clip's subtitles, as in `a.srt` or `a.en.vtt`: the second of each text."""
-        if not is_clip_name(self.image.name):
-            return []
-        import pysubs2
-
-        found = []
-        for path in subtitles_of(self.image, self._listing or Listing(self.image.parent)):
-            try:
-                lines = pysubs2.SSAFile.from_string(read_text(path, encoding))
-                found += [(x.start / 1_000, x.plaintext) for x in lines if x.is_text]
-            except Exception as error:  # its parsers have errors of every type
-                warn_once(f"{printable(path)}: these subtitles were not read ({error})")
-        return found
-
-    def sidecar(self, path: Path) -> Packet:
-        if path not in self._packets:
-            self._packets[path] = read_sidecar(path)
-        return self._packets[path]
 
 
 def read_embedded(path: Path) -> Embedded:
@@ -147,16 +120,15 @@ def _headers(file: BinaryIO) -> bytes:
 
 def _embedded(file: BinaryIO, image: Image.Image) -> Embedded:
     info = _png_info(file) if image.format == "PNG" else image.info
-    xmp = info.get("xmp") or b""
     if image.format == "PSD":
         resources = {number: data for number, _, data in getattr(image, "resources", ())}
-        info = dict(zip(("xmp", "iptc", "exif"), map(resources.get, _PSD_RESOURCES)))
-        xmp = info["xmp"] or b""
+        info = {name: resources.get(number) for name, number in _PSD_RESOURCES.items()}
     elif image.format == "JPEG2000":
-        xmp = find_xmp(_headers(file))
+        info = {"xmp": find_xmp(_headers(file))}
     elif image.format == "GIF":
         file.seek(0)
-        xmp = file.read().partition(_GIF_XMP)[2].partition(b"\x01\xff\xfe")[0]
+        info = {"xmp": file.read().partition(_GIF_XMP)[2].partition(b"\x01\xff\xfe")[0]}
+    xmp = info.get("xmp") or b""
     packets = [xmp.encode() if isinstance(xmp, str) else bytes(xmp)]
     records = info.get("iptc") or info.get("8bim") or b""
     if isinstance(image, JpegImagePlugin.JpegImageFile):
@@ -243,15 +215,10 @@ def companions(image: Path, suffix: str) -> list[Path]:
     return found
 
 
-def sidecars(image: Path) -> list[Path]:
-    """Its XMP companions, but not an `a.xmp` that belongs to another file."""
-    found = companions(image, ".xmp")
-    return [path for path in found if not is_short(path, image) or _describes(path, image)]
-
-
 def sidecars_by_place(image: Path) -> dict[str, Path]:
-    """`a.jpg.xmp` under "long", and then `a.xmp` under "short"."""
-    return {"short" if is_short(path, image) else "long": path for path in sidecars(image)}
+    """`a.jpg.xmp` under "long", and `a.xmp` under "short" unless it belongs to another file."""
+    found = {"short" if is_short(x, image) else "long": x for x in companions(image, ".xmp")}
+    return {place: x for place, x in found.items() if place == "long" or _describes(x, image)}
 
 
 def is_short(sidecar: Path, image: Path) -> bool:
@@ -268,9 +235,9 @@ def _describes(sidecar: Path, image: Path) -> bool:
 
 def has_raw_or_video_namesake(image: Path) -> bool:
     """Whether a raw file or a video has its stem, and so the better claim to `a.xmp`."""
-    if image.suffix.lower() == ".dng":  # which can hold its own XMP
-        return bool(namesakes(image, RAW_SUFFIXES))
-    return not is_raw_name(image.name) and bool(namesakes(image, RAW_SUFFIXES + VIDEO_SUFFIXES))
+    suffix = image.suffix.lower()
+    rivals = RAW_SUFFIXES + (() if suffix == ".dng" else VIDEO_SUFFIXES)  # a DNG can hold its XMP
+    return suffix not in CLOSED_RAW and bool(namesakes(image, rivals))
 
 
 def namesakes(image: Path, suffixes: tuple[str, ...]) -> list[Path]:
@@ -290,11 +257,25 @@ def is_live(clip: Path) -> bool:
     return False
 
 
-def subtitles_of(clip: Path, listing: Listing) -> Iterator[Path]:
-    for name in listing.with_stem(clip.stem, 3):
-        rest = fold(name).removeprefix(fold(clip.stem)).removeprefix(fold(clip.suffix))
-        if _SUBTITLES.fullmatch(rest):
-            yield clip.with_name(name)
+def subtitles_of(clip: Path, listing: Listing | None) -> Iterator[Path]:
+    """Such as `a.srt` and `a.en.vtt`."""
+    if is_clip_name(clip.name):
+        for name in (listing or Listing(clip.parent)).with_stem(clip.stem, 3):
+            rest = fold(name).removeprefix(fold(clip.stem)).removeprefix(fold(clip.suffix))
+            if _SUBTITLES.fullmatch(rest):
+                yield clip.with_name(name)
+
+
+def read_cues(metadata: Metadata, encoding: str | None = None) -> Iterator[tuple[float, str]]:
+    """The second and the text of each subtitle."""
+    for path in subtitles_of(metadata.image, metadata.listing):
+        import pysubs2
+
+        try:
+            lines = pysubs2.SSAFile.from_string(read_text(path, encoding))
+            yield from ((x.start / 1_000, x.plaintext) for x in lines if x.is_text)
+        except Exception as error:  # its parsers have errors of every type
+            warn_once(f"{printable(path)}: these subtitles were not read ({error})")
 
 
 def _existing(stem: str, suffix: str) -> Path | None:

@@ -25,7 +25,7 @@ from gcapdb import limits
 from gcapdb.errors import InputError, explained
 from gcapdb.files import absolute, check_size, printable, replacing
 from gcapdb.images import INSIDE
-from gcapdb.media import IMAGE_SUFFIXES, LIBRARY, RAW_SUFFIXES, is_image_name, is_raw_name
+from gcapdb.media import IMAGE_SUFFIXES, LIBRARY, is_image_name, is_raw_name
 from gcapdb.media.attributes import ORIGINAL, exif_time
 from gcapdb.media.decode import binary, opened
 from gcapdb.media.formats import is_raw, opened_raw
@@ -39,6 +39,7 @@ from gcapdb.media.keywords import (
     slashed,
 )
 from gcapdb.media.metadata import (
+    CLOSED_RAW,
     IPTC_KEYWORDS,
     Embedded,
     companions,
@@ -46,7 +47,7 @@ from gcapdb.media.metadata import (
     is_short,
     namesakes,
     read_embedded,
-    sidecars,
+    sidecars_by_place,
 )
 from gcapdb.media.xmp import Packet, read_sidecar
 from gcapdb.vocabulary import LEVEL, by_key, by_path, clean_tags
@@ -85,7 +86,7 @@ class Manager:
 
     def sees(self, image: Path, keywords: Iterable[str]) -> bool:
         """Whether it finds these keywords once `write_sidecar` has written them."""
-        if self.raw_only and not image.name.lower().endswith(_CLOSED_RAW):
+        if self.raw_only and not image.name.lower().endswith(CLOSED_RAW):
             with suppress(InputError):
                 inside = embedded_keywords(read_embedded(image))
                 return inside.terms().keys() == by_path(keywords).keys()
@@ -101,7 +102,6 @@ MANAGERS = {
     "immich": Manager(),
     "captureone": Manager("short", tags_list=False),
 }
-_CLOSED_RAW = tuple(suffix for suffix in RAW_SUFFIXES if suffix != ".dng")
 
 
 def write_sidecar(
@@ -132,7 +132,7 @@ def write_sidecar(
 
 def _targets(image: Path, manager: Manager, create: bool) -> dict[Path, Packet]:
     """The files to write, each with what it starts from."""
-    found = {path: read_sidecar(path) for path in sidecars(image)}
+    found = {path: read_sidecar(path) for path in sidecars_by_place(image).values()}
     own = {path: packet for path, packet in found.items() if not _is_shared(path, packet, image)}
     short = manager.name == "short" and _may_be_short(image)
     # A shared sidecar is copied, so that the other image does not get this one's tags.
@@ -160,9 +160,9 @@ def _first_packet(image: Path) -> Packet:
 
 def _may_be_short(image: Path) -> bool:
     """Whether `a.xmp` is this image's alone, or would be."""
-    for path in companions(image, ".xmp"):
-        if is_short(path, image):
-            return path in sidecars(image) and not _is_shared(path, read_sidecar(path), image)
+    if any(is_short(path, image) for path in companions(image, ".xmp")):
+        own = sidecars_by_place(image).get("short")
+        return own is not None and not _is_shared(own, read_sidecar(own), image)
     if is_image_name(image.stem):  # the short name of 'a.jpg.png' is the long one of 'a.jpg'
         return False
     return not (has_raw_or_video_namesake(image) or _has_image_namesake(image))
@@ -174,7 +174,7 @@ def _is_shared(sidecar: Path, packet: Packet, image: Path) -> bool:
 
 
 def _has_image_namesake(image: Path) -> bool:
-    return bool(namesakes(image, _CLOSED_RAW if is_raw_name(image.name) else IMAGE_SUFFIXES))
+    return bool(namesakes(image, CLOSED_RAW if is_raw_name(image.name) else IMAGE_SUFFIXES))
 
 
 def _checked(path: Path, packet: Packet) -> bytes:

@@ -18,7 +18,7 @@ from gcapdb.graph.index import Cells, Index, nearest
 from gcapdb.graph.vectors import by_row
 from gcapdb.images import SCENE
 from gcapdb.media import is_clip_name
-from gcapdb.media.metadata import Metadata
+from gcapdb.media.metadata import Metadata, read_cues
 from gcapdb.queries.find import Filter, find_facet, mentions
 from gcapdb.queries.inputs import Inputs, Picture
 from gcapdb.queries.relevance import (
@@ -109,7 +109,7 @@ def _moments(replica: Replica, search: "Search", query: Query, ids: list[str]) -
     seconds = {id_: stored[region].second for id_, region in frames.items() if region in stored}
     for clip in clips:
         if words and "subtitles" in clip.words and (path := locate(clip, replica.settings().root)):
-            said = (second for second, text in Metadata(path).cues() if words <= {*words_of(text)})
+            said = (at for at, text in read_cues(Metadata(path)) if words <= {*words_of(text)})
             seconds[clip.id] = next(said, seconds.get(clip.id))
     return {id_: Place(id_, second=second) for id_, second in seconds.items()}
 
