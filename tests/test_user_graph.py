@@ -204,10 +204,7 @@ def test_a_copy_says_what_it_leaves_out(library, by_hand, tmp_path, caplog):
         "MATCH (i {id: '2.jpg'})-[h:HAS_TERM]->() SET i:Best, h.by = 1 CREATE (i)-[:AT]->(:Region)"
     )
     library.copy(tmp_path / "less.gcap")
-    assert (
-        "1 node, 1 relationship, labels or properties on 1 node, properties on 1 relationship"
-        in caplog.text
-    )
+    assert "yourself: AT, Best, HAS_TERM.by." in caplog.text
 
 
 def test_the_users_nodes_become_a_facet_of_the_walk(neo4j_db, by_hand, tmp_path, caplog):

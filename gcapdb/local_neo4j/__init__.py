@@ -1,6 +1,7 @@
 """A real Neo4j on this machine: fetching it, setting it up, starting, finding and stopping it."""
 
 import hashlib
+import json
 import os
 import re
 import secrets
@@ -63,11 +64,10 @@ joined = kernel.AttachConsole(int(sys.argv[1])) and kernel.SetConsoleCtrlHandler
 sys.exit(not (joined and kernel.GenerateConsoleCtrlEvent(0, 0)))
 """
 
-_DETACHED: dict[str, Any]  # arguments of Popen
-if sys.platform == "win32":
-    _DETACHED = {"creationflags": subprocess.CREATE_NO_WINDOW}
-else:
-    _DETACHED = {"start_new_session": True}
+_DETACHED: dict[str, Any] = {  # arguments of Popen, each of which the other systems ignore
+    "start_new_session": True,
+    "creationflags": getattr(subprocess, "CREATE_NO_WINDOW", 0),
+}
 JAVAS = (17, 21)  # those that Neo4j 5.26 supports. It cannot run on an older one
 _SUPPORTED = f"Java {' or '.join(map(str, JAVAS))}"
 _POM = Path(__file__).with_name("pom.xml")
@@ -111,10 +111,15 @@ class LocalServer:
         try:
             self._create_folder()
             with FileLock(self._lock):
-                if self.running:
-                    self._check_running()
-                else:
+                if not self.running:
                     self._start_process(notify)
+                elif self._requested_port in (None, self.port):
+                    self._wait_until_ready(self._password(), lambda: self.running)
+                else:
+                    raise StoreError(
+                        f"The Neo4j in {self.home} is already running at {self.uri}. "
+                        f"Stop it before moving it to port {self._requested_port}."
+                    )
         except OSError as error:
             raise StoreError(
                 f"Neo4j cannot start in {self.home}: {error}. Check the folder, or give another "
@@ -145,14 +150,6 @@ class LocalServer:
         if not self._settings.exists():
             self._settings.write_text(_HEADING + "\n")
 
-    def _check_running(self) -> None:
-        if self._requested_port not in (None, self.port):
-            raise StoreError(
-                f"The Neo4j in {self.home} is already running at {self.uri}. "
-                f"Stop it before moving it to port {self._requested_port}."
-            )
-        self._wait_until_ready(self._password(), lambda: self.running)
-
     def _start_process(self, notify: Callable[[str], None]) -> None:
         port = self.port
         _check_free(port)
@@ -178,10 +175,7 @@ class LocalServer:
         """The password that this server should accept."""
         if known := os.environ.get("NEO4J_PASSWORD") or _text(self.password_file):
             return known
-        raise StoreError(
-            f"The Neo4j in {self.home} has no generated password. "
-            "Set NEO4J_PASSWORD to the one that it was first started with."
-        )
+        raise self._wrong_password()
 
     def _set_first_password(self, java: list[str]) -> None:
         """Give a new server its password. Neo4j keeps it from its first start on."""
@@ -201,18 +195,10 @@ class LocalServer:
         # Other users can read a process's arguments, so they go in a private file.
         with tempfile.TemporaryDirectory(dir=self.home) as private:
             listed = Path(private, "arguments")
-            listed.write_text("\n".join(map(_quoted, arguments)))
-            done = subprocess.run(
-                [*java, "-XX:TieredStopAtLevel=1", f"@{listed}"],
-                env=self._environment(),
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="replace",
-            )
-        if done.returncode:
-            cause = done.stderr.replace(password, "***").strip().partition("\n")[0]
-            raise StoreError(f"Neo4j could not set its password in {self.home}: {cause}")
+            listed.write_text("\n".join(json.dumps(x, ensure_ascii=False) for x in arguments))
+            command = [*java, "-XX:TieredStopAtLevel=1", f"@{listed}"]
+            if cause := _failure(command, env=self._environment()).replace(password, "***"):
+                raise StoreError(f"Neo4j could not set its password in {self.home}: {cause}")
 
     def _environment(self) -> dict[str, str]:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("NEO4J_")}
@@ -241,38 +227,28 @@ class LocalServer:
             )
 
     def _wait_until_ready(self, password: str, alive: Callable[[], bool]) -> None:
-        port = self.port
-        deadline = time.monotonic() + START_SECONDS
-        while not self._answers(port, password):
-            if not alive():
-                raise StoreError(f"Neo4j stopped while starting. {self._log} says why.")
-            if time.monotonic() > deadline:
-                raise StoreError(
-                    f"Neo4j did not answer within {START_SECONDS} seconds. See {self._log}."
-                )
-            time.sleep(0.2)
-
-    def _answers(self, port: int, password: str) -> bool:
         import neo4j
         from neo4j.exceptions import AuthError, DriverError, Neo4jError
 
-        try:
-            with (
-                neo4j.GraphDatabase.driver(f"bolt://{HOST}:{port}", auth=("neo4j", password)) as d,
-                d.session() as session,
-            ):
-                session.run("RETURN 1").consume()
-        except (DriverError, Neo4jError, OSError) as error:
-            if isinstance(error, AuthError) or "RateLimit" in getattr(error, "code", ""):
-                raise self._wrong_password() from None
-            return False
-        return True
+        address, deadline = f"bolt://{HOST}:{self.port}", time.monotonic() + START_SECONDS
+        while alive() and time.monotonic() < deadline:
+            try:
+                driver = neo4j.GraphDatabase.driver(address, auth=("neo4j", password))
+                with driver, driver.session() as session:
+                    session.run("RETURN 1").consume()
+                return
+            except (DriverError, Neo4jError, OSError) as error:
+                if isinstance(error, AuthError) or "RateLimit" in getattr(error, "code", ""):
+                    raise self._wrong_password() from None
+            time.sleep(0.2)
+        what = f"did not answer in {START_SECONDS} seconds" if alive() else "stopped while starting"
+        raise StoreError(f"Neo4j {what}. {self._log} says why.")
 
     def _wrong_password(self) -> StoreError:
         advice = "Set NEO4J_PASSWORD to the one that it was first started with"
         if os.environ.get("NEO4J_PASSWORD") and self.password_file.exists():
             advice = f"Unset NEO4J_PASSWORD to use the generated one in {self.password_file}"
-        return StoreError(f"Wrong password for the Neo4j in {self.home}. {advice}.")
+        return StoreError(f"Wrong password, or none, for the Neo4j in {self.home}. {advice}.")
 
 
 def local_password(uri: str) -> str | None:
@@ -304,10 +280,11 @@ def _memory_share(fraction: float, least: int, most: int) -> int:
     return min(max(int(psutil.virtual_memory().total * fraction) >> 20, least), most)
 
 
-def _quoted(argument: str) -> str:
-    """One argument as a Java argument file spells it."""
-    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"})
-    return f'"{argument.translate(escapes)}"'
+def _failure(command: list[str], **others: Any) -> str:
+    """Runs it. Returns the first line that it printed if it failed, and else nothing."""
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, **others)
+    printed = re.sub(r"\x1b\[\d*m", "", (done.stdout + done.stderr).decode(errors="replace"))
+    return (printed.strip().partition("\n")[0] or "no cause given") if done.returncode else ""
 
 
 def _text(path: Path) -> str:
@@ -328,26 +305,20 @@ def _check_free(port: int) -> None:
 def _end_process(pid: int) -> None:
     """Asks the process to end, and kills it if it does not."""
     with suppress(psutil.NoSuchProcess):
-        process = psutil.Process(pid)
-        if not (_ask_to_end(process) and _wait_for_exit(process)):
+        process, unheard = psutil.Process(pid), ""
+        if sys.platform == "win32":
+            unheard = _failure([sys.executable, "-I", "-c", _CTRL_C, str(pid)], **_DETACHED)
+        else:
+            process.terminate()
+        if unheard or not _has_ended(process):
             process.kill()
-            _wait_for_exit(process)
+            _has_ended(process)
 
 
-def _ask_to_end(process: psutil.Process) -> bool:
-    if sys.platform == "win32":
-        command = [sys.executable, "-I", "-c", _CTRL_C, str(process.pid)]
-        return subprocess.run(command, **_DETACHED).returncode == 0
-    process.terminate()
-    return True
-
-
-def _wait_for_exit(process: psutil.Process) -> bool:
+def _has_ended(process: psutil.Process) -> bool:
     # `wait` would never return for a zombie whose parent is another program.
     deadline = time.monotonic() + STOP_SECONDS
-    while process.is_running():
-        if process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1:
-            break
+    while process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
         if time.monotonic() > deadline:
             return False
         time.sleep(0.05)
@@ -377,7 +348,12 @@ def java_command(notify: Callable[[str], None]) -> list[str]:
             f"Neo4j supports {_SUPPORTED}, and this is Java {version}. "
             "If it fails, set JAVA_HOME to a supported one."
         )
-    return [_java(), "-cp", str(_fetched_jars(notify) / "*")]
+    if not (jars := _jar_folder()).is_dir():
+        with FileLock(jars.with_suffix(".lock")):  # which makes the folder that it is in
+            if not jars.is_dir():
+                notify("Fetching Neo4j through Maven (about 130 MB, once)")
+                _fetch(jars)
+    return [_java(), "-cp", str(jars / "*")]
 
 
 def _java() -> str:
@@ -398,35 +374,14 @@ def _jar_folder() -> Path:
     return cache_folder("neo4j").absolute() / hashlib.sha256(_POM.read_bytes()).hexdigest()[:12]
 
 
-def _fetched_jars(notify: Callable[[str], None]) -> Path:
-    jars = _jar_folder()
-    if jars.is_dir():
-        return jars
-    jars.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(jars.with_suffix(".lock")):
-        if not jars.is_dir():
-            notify("Fetching Neo4j through Maven (about 130 MB, once)")
-            # The folder gets its name last, so that a broken download is never taken for whole.
-            with tempfile.TemporaryDirectory(dir=jars.parent) as draft:
-                _run_maven(Path(draft))
-                Path(draft, "lib").rename(jars)
-    return jars
-
-
-def _run_maven(folder: Path) -> None:
-    shutil.copy(_POM, folder)
-    done = subprocess.run(
-        [shutil.which("mvn") or "mvn", "--batch-mode", "--quiet", "dependency:copy-dependencies"],
-        cwd=folder,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-    )
-    if done.returncode:
-        cause = re.sub(r"\x1b\[\d*m", "", done.stdout).strip().partition("\n")[0]
-        raise StoreError(
-            f"Maven could not fetch Neo4j: {cause}\n"
-            "Check the network, and any proxy or mirror in ~/.m2/settings.xml."
-        )
+def _fetch(jars: Path) -> None:
+    """The folder gets its name last, so that a broken download is never taken for whole."""
+    command = [shutil.which("mvn") or "mvn", "--batch-mode", "-q", "dependency:copy-dependencies"]
+    with tempfile.TemporaryDirectory(dir=jars.parent) as draft:
+        shutil.copy(_POM, draft)
+        if cause := _failure(command, cwd=draft):
+            raise StoreError(
+                f"Maven could not fetch Neo4j: {cause}\n"
+                "Check the network, and any proxy or mirror in ~/.m2/settings.xml."
+            )
+        Path(draft, "lib").rename(jars)

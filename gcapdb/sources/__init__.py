@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from gcapdb import limits
-from gcapdb.errors import InputError, closest
+from gcapdb.errors import InputError, closest, explained
 from gcapdb.files import printable
 from gcapdb.images import FACETS, KINDS, NUMBERS, POSITION, TIME, WORDS, Item, Problem
 from gcapdb.progress import log
@@ -180,50 +180,43 @@ def read_items(
     `passed` gets the suffixes of a folder's other files.
     Raises InputError if the source cannot be used at all.
     """
-    from gcapdb.sources.json import read_rows
-
     try:
         if options.separator == "":
             raise InputError("`separator` is empty. Give the text between two tags, such as ';'.")
-        if isinstance(source, Path):
-            items = _read_path(source, options, Counter() if passed is None else passed)
-        else:
-            items = read_rows(source, options)
-        yield from (_without_ignored(item, options.ignore) for item in items)
+        with explained():
+            items = _items(source, options, Counter() if passed is None else passed)
+            yield from (_without_ignored(item, options.ignore) for item in items)
+    except MemoryError:
+        raise InputError(str(problem(source, "too large for the memory. Split it."))) from None
     except InputError as error:
         found = problem(source, str(error))
         joint = ", " if found.cause.startswith("line ") else ": "
         raise InputError(f"{found.place}{joint}{found.cause}") from error
 
 
-def _read_path(path: Path, options: ReadOptions, passed: Counter[str]) -> Iterator[Item | Problem]:
+def _items(
+    source: Path | Iterable[Row], options: ReadOptions, passed: Counter[str]
+) -> Iterable[Item | Problem]:
     from gcapdb.sources import arff, folder, json, spreadsheet
 
-    try:
-        if path.is_dir():
-            os.scandir(path).close()
-            yield from folder.read_folder(path, options, passed)
-        elif not path.exists():
-            raise InputError("no such file or folder")
-        elif not path.is_file():
-            raise InputError("not a regular file. Save it as one first.")
-        elif path.suffix.lower() in _JSON:
-            yield from json.read_json(path, options)
-        elif path.suffix.lower() == ".arff":
-            yield from arff.read_arff(path, options)
-        elif is_list(path):
-            yield from spreadsheet.read_spreadsheet(path, options)
-        elif folder.is_image(path):
-            yield folder.read_image(path, options)
-        else:
-            raise InputError(
-                "neither an image nor a list of images. "
-                "Save a list as .csv, .tsv, .xlsx, .jsonl, .json or .arff."
-            )
-    except OSError as error:
-        raise InputError(f"cannot be read ({error.strerror})") from error
-    except MemoryError:
-        raise InputError("too large for the memory. Split it.") from None
+    if not isinstance(source, Path):
+        return json.read_rows(source, options)
+    if source.is_dir():
+        os.scandir(source).close()
+        return folder.read_folder(source, options, passed)
+    if not source.exists():
+        raise InputError("no such file or folder")
+    if not source.is_file():
+        raise InputError("not a regular file. Save it as one first.")
+    if is_list(source):
+        readers = dict.fromkeys(_JSON, json.read_json) | {".arff": arff.read_arff}
+        return readers.get(source.suffix.lower(), spreadsheet.read_spreadsheet)(source, options)
+    if not folder.is_image(source):
+        raise InputError(
+            "neither an image nor a list of images. "
+            "Save a list as .csv, .tsv, .xlsx, .jsonl, .json or .arff."
+        )
+    return [folder.read_image(source, options)]
 
 
 def _without_ignored(item: Item | Problem, patterns: Sequence[str]) -> Item | Problem:

@@ -231,8 +231,8 @@ class Columns:
 
 def choose_columns(table: Table, locator: Locator, options: ReadOptions) -> Columns:
     blobs = next(iter(_named(table, BLOBS, range(len(table.header)))), None)
-    if options.image_column is not None:
-        image: int | None = _given(table, options.image_column, "image_column")
+    if (name := options.image_column) is not None:
+        image: int | None = _given(table, name, f"`image_column={name!r}`")
     elif blobs is not None:
         everything = range(table.width())
         image = next(iter(_named(table, IMAGE, everything) + _named(table, ID, everything)), None)
@@ -242,8 +242,8 @@ def choose_columns(table: Table, locator: Locator, options: ReadOptions) -> Colu
     attributes = _attribute_columns(table, options)
     free = [n for n in others if n not in attributes.values()]
     tags: tuple[int, ...]
-    if options.tags_column is not None:
-        tags, flags = (_given(table, options.tags_column, "tags_column"),), False
+    if (name := options.tags_column) is not None:
+        tags, flags = (_given(table, name, f"`tags_column={name!r}`"),), False
     elif table.header:
         tags, flags = tags_columns(table, [n for n in free if table.name(n)])
     else:
@@ -256,13 +256,12 @@ def choose_columns(table: Table, locator: Locator, options: ReadOptions) -> Colu
 
 
 def _attribute_columns(table: Table, options: ReadOptions) -> dict[tuple[str, str], int]:
-    found = {}
-    for (kind, name), column in options._columns.items():
-        if (number := _spelt(table, column)) is not None:
-            found[kind, name] = number
-        elif not table.keyed and (kind, name) in options._named:
-            raise _no_column(table, f"{column!r}, for {NOUNS[kind]} {name!r},")
-    return found
+    """One that an earlier `add` took may be gone. JSON rows have been checked already."""
+    return {
+        (kind, name): _given(table, column, f"{column!r}, for {NOUNS[kind]} {name!r},")
+        for (kind, name), column in options._columns.items()
+        if _spelt(table, column) is not None or (not table.keyed and (kind, name) in options._named)
+    }
 
 
 def tags_columns(table: Table, columns: list[int]) -> tuple[tuple[int, ...], bool]:
@@ -293,9 +292,10 @@ def tags_columns(table: Table, columns: list[int]) -> tuple[tuple[int, ...], boo
     return tuple(texts), False
 
 
-def _given(table: Table, name: str, option: str) -> int:
+def _given(table: Table, name: str, what: str) -> int:
     if (column := _spelt(table, name)) is None:
-        raise _no_column(table, f"`{option}={name!r}`")
+        columns = _listed(table, range(table.width()))
+        raise InputError(f"{what} is not one of its columns, which are {columns}")
     return column
 
 
@@ -307,11 +307,6 @@ def _spelt(table: Table, name: str) -> int | None:
     if name.isdecimal() and len(name) < 9 and 1 <= int(name) <= table.width():
         return int(name) - 1
     return None
-
-
-def _no_column(table: Table, what: str) -> InputError:
-    columns = _listed(table, range(table.width()))
-    return InputError(f"{what} is not one of its columns, which are {columns}")
 
 
 def _named(table: Table, pattern: re.Pattern[str], columns: Sequence[int]) -> list[int]:

@@ -5,7 +5,7 @@ pandas is known by its methods, and never imported.
 
 import io
 import os
-from collections.abc import Collection, Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from contextlib import suppress
 from numbers import Real
 from typing import Any
@@ -109,48 +109,37 @@ def as_regions(value: Any) -> tuple[Region, ...]:
         named = isinstance(modality, str) and storable(modality, "modality").strip()
         if not named or modality == BLOB:
             raise InputError(f"{shown(str(modality))} cannot name a modality. Choose another name.")
-        if not _is_sequence(vectors):
-            raise InputError("'regions' must hold lists of numbers, such as [[0.1, 0.2]]")
-        vectors = np.asarray(vectors) if hasattr(vectors, "__array__") else list(vectors)
-        if len(vectors) and not _is_sequence(vectors[0]):
-            vectors = [vectors]
-        check_region_count(len(regions) + len(vectors))
-        found = [_numbers(vector) for vector in vectors]
-        if len(lengths := sorted(set(map(len, found)))) > 1:
-            raise InputError(
-                f"the {shown(modality)} vectors differ in length ({lengths[0]} and {lengths[-1]})"
-            )
-        regions += (Region(vector, modality) for vector in _float32(found))
+        regions += (Region(vector, modality) for vector in _matrix(vectors, modality))
     return tuple(regions)
+
+
+def _matrix(vectors: Any, modality: str) -> np.ndarray:
+    if not _is_sequence(vectors):
+        raise InputError("'regions' must hold lists of numbers, such as [[0.1, 0.2]]")
+    rows = np.asarray(vectors) if hasattr(vectors, "__array__") else list(vectors)
+    rows = [rows] if len(rows) and not _is_sequence(rows[0]) else rows
+    check_region_count(len(rows))
+    rows = [row if is_array(row) else list(row) if _is_sequence(row) else [] for row in rows]
+    for row in rows:
+        if not 0 < len(row) <= limits.VECTOR_LENGTH:
+            raise InputError(f"a vector must be a list of 1 to {limits.VECTOR_LENGTH:,} numbers")
+        if len(row) != len(rows[0]):
+            lengths = f"({len(rows[0])} and {len(row)})"
+            raise InputError(f"the {shown(modality)} vectors differ in length {lengths}")
+        examples = {} if is_array(row) and row.ndim == 1 else dict(zip(map(type, row), row))
+        for kind, odd in examples.items():
+            if kind is bool or not issubclass(kind, Real):
+                found = "null or NaN" if odd is None else shown(str(odd))
+                raise InputError(f"the vectors hold {found} where a number belongs")
+    with suppress(OverflowError), np.errstate(over="ignore"):
+        if np.isfinite(matrix := np.array(rows, dtype=np.float32)).all():
+            return matrix
+    raise InputError("a vector holds NaN, infinity or a number too large for float32")
 
 
 def _is_sequence(value: Any) -> bool:
     iterable = isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
     return iterable and not isinstance(value, str | bytes | Mapping | Set)
-
-
-def _numbers(numbers: Any) -> Collection[Any]:
-    numeric = isinstance(numbers, np.ndarray) and numbers.ndim == 1 and numbers.dtype.kind in "biuf"
-    if not numeric:
-        numbers = list(numbers) if _is_sequence(numbers) else []
-        for kind in set(map(type, numbers)):
-            if kind is bool or not issubclass(kind, Real):
-                odd = next(n for n in numbers if type(n) is kind)
-                found = "null or NaN" if odd is None else shown(str(odd))
-                raise InputError(f"the vectors hold {found} where a number belongs")
-    if not len(numbers):
-        raise InputError("a vector must be a list of one or more numbers")
-    if len(numbers) > limits.VECTOR_LENGTH:
-        raise InputError(f"a vector has more than {limits.VECTOR_LENGTH:,} numbers")
-    return numbers
-
-
-def _float32(vectors: list[Collection[Any]]) -> np.ndarray:
-    with suppress(OverflowError), np.errstate(over="ignore"):
-        matrix = np.array(vectors, dtype=np.float32)
-        if np.isfinite(matrix).all():
-            return matrix
-    raise InputError("a vector holds NaN, infinity or a number too large for float32")
 
 
 def frame_rows(frame: Any, *, numbered: bool = False) -> Iterable[Row]:

@@ -320,7 +320,7 @@ class Store(Protocol):
         """Prepares for published vectors, or says why there can be none."""
 
     def additions(self) -> list[str]:
-        """In words, what the user has added to the graph by other means."""
+        """The labels, types and properties that the user has added to the graph by other means."""
 
     def terms(self) -> list[TermRecord]:
         """One for every term, also for one that is only rejected."""

@@ -40,9 +40,9 @@ def copy(source: Replica, target: Store) -> None:
         copier = _Copier(source.store, target, source.progress)
         copier.finish(source.consistently(copier.run))
     relink(Replica(target, source.progress))
-    if additions := source.store.additions():
+    if additions := ", ".join(source.store.additions()[:30]):
         log.warning(
-            f"The copy leaves out what you added to the graph yourself: {', '.join(additions)}. "
+            f"The copy leaves out what you added to the graph yourself: {additions}. "
             "Use neo4j-admin to copy a whole database."
         )
     if original.published:

@@ -363,7 +363,7 @@ def test_json_rows_with_vectors(read):
         ('"regions": [[1], [1, 2]]', "differ in length"),
         ('"regions": [["1"]]', "where a number belongs"),
         ('"regions": [[true]]', "where a number belongs"),
-        ('"regions": [[]]', "one or more numbers"),
+        ('"regions": [[]]', "1 to 8,192 numbers"),
         ('"regions": {"blob": [[1]]}', "modality"),
         (f'"regions": {[[1]] * 1001}', "1,000 regions"),
         (f'"regions": {[[1] * 8193]}', "8,192 numbers"),

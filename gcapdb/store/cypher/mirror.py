@@ -13,6 +13,7 @@ import os
 import re
 import shutil
 import tempfile
+import threading
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, suppress
@@ -95,24 +96,27 @@ class Source(Store, Protocol):
 
 
 class Mirror:
-    """Answers from the revision that the store has at each query. For one thread at a time."""
+    """Answers from the revision that the store has at each query. Threads take turns."""
 
     def __init__(self) -> None:
+        self._turn = threading.RLock()
         self._engine: Engine | None = None
         self._header: Header | None = None
         self._regions = False
         self._file: tuple[Path, str] | None = None  # and its stamp when it was opened
 
     def close(self) -> None:
-        if self._engine:
-            self._engine.close()
-        self._engine = self._file = None
+        with self._turn:
+            if self._engine:
+                self._engine.close()
+            self._engine = self._file = None
 
     def query(
         self, store: Source, text: str, parameters: Mapping[str, Any], timeout: float
     ) -> list[dict[str, Any]]:
         statement = cypher.checked(text, parameters, timeout, PROCEDURES)
-        return _answer(self._current(store, may_reach_regions(statement)), statement)
+        with self._turn:
+            return _answer(self._current(store, may_reach_regions(statement)), statement)
 
     def _current(self, store: Source, regions: bool) -> Engine:
         with store.reading():

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gcapdb.errors import InputError, closest
+from gcapdb.errors import InputError, require_one_of
 from gcapdb.vocabulary import Lexicon
 
 TERM_PARAMETERS = ("term", "other")  # these are compared with Term.key
@@ -28,31 +28,20 @@ class NamedQuery:
 
     def bind(self, given: Mapping[str, Any], lexicon: Lexicon) -> dict[str, Any]:
         """The value of every parameter: the given ones, checked, and the defaults."""
-        if unknown := sorted(set(given) - set(self.parameters)):
-            raise InputError(
-                f"The query {self.name!r} has no parameter {unknown[0]!r}. "
-                f"It takes {', '.join(self.parameters)}."
-            )
-        return {name: self._value(name, given.get(name), lexicon) for name in self.parameters}
-
-    def _value(self, name: str, value: Any, lexicon: Lexicon) -> str | int:
-        default = self.parameters[name]
-        if default is None:
-            if value is None:
-                raise InputError(
-                    f"The query {self.name!r} needs the parameter {name!r}. "
-                    "Give it with `parameters`."
-                )
-            # A term such as 2024 may have been read as a number.
-            return lexicon.key(str(value)) if name in TERM_PARAMETERS else str(value)
-        if value is None:
-            return default
-        if not re.fullmatch(r"[0-9]{1,9}", str(value)):
-            raise InputError(
-                f"The parameter {name!r} of the query {self.name!r} is a count, "
-                f"such as {default}, not {value!r}."
-            )
-        return int(value)
+        values = {**self.parameters, **{name: x for name, x in given.items() if x is not None}}
+        for name, value in values.items():
+            if name not in self.parameters:
+                cause = f"has no parameter {name!r}. It takes {', '.join(self.parameters)}"
+            elif value is None:
+                cause = f"needs the parameter {name!r}. Give it with `parameters`"
+            elif self.parameters[name] and not re.fullmatch(r"[0-9]{1,9}", str(value)):
+                cause = f"cannot take {value!r} for {name!r}, which is a count"
+            else:  # a term such as 2024 may have been read as a number
+                text = lexicon.key(str(value)) if name in TERM_PARAMETERS else str(value)
+                values[name] = int(text) if self.parameters[name] else text
+                continue
+            raise InputError(f"The query {self.name!r} {cause}.")
+        return values
 
 
 def named_queries() -> dict[str, NamedQuery]:
@@ -63,10 +52,7 @@ def named_queries() -> dict[str, NamedQuery]:
 
 def named_query(name: str) -> NamedQuery:
     queries = named_queries()
-    if name not in queries:
-        close = closest(name, queries)
-        hint = f"Did you mean {close!r}?" if close else "See 'gcapdb cypher --list'."
-        raise InputError(f"There is no query named {name!r}. {hint}")
+    require_one_of(name, queries, "query")
     return queries[name]
 
 

@@ -9,11 +9,11 @@ from typing import Any
 from neo4j import ManagedTransaction
 
 from gcapdb.errors import StoreError
-from gcapdb.progress import batches, counted
+from gcapdb.progress import batches
 from gcapdb.store.neo4j import queries
 from gcapdb.store.neo4j.commit import prepare_vector_index, write_change, write_publication
 from gcapdb.store.neo4j.connection import LEASE_MS, Connection
-from gcapdb.store.neo4j.ownership import RELATIONSHIPS
+from gcapdb.store.neo4j.ownership import WRITTEN
 from gcapdb.store.protocol import (
     FORMAT,
     REJECTED,
@@ -109,15 +109,10 @@ class Neo4jStore(Connection):
         prepare_vector_index(self, length, metric)
 
     def additions(self) -> list[str]:
-        nodes, annotated = self.read(queries.USERS_NODES)[0]
-        edges, extended = self.read(queries.USERS_RELATIONSHIPS, own=RELATIONSHIPS)[0]
-        found = [
-            (nodes, counted(nodes, "node")),
-            (edges, counted(edges, "relationship")),
-            (annotated, f"labels or properties on {counted(annotated, 'node')}"),
-            (extended, f"properties on {counted(extended, 'relationship')}"),
-        ]
-        return [what for count, what in found if count]
+        found = self.read(queries.IN_DATABASE)
+        ours = [(name, key) for name, key in found if key and name in WRITTEN]
+        others = {f"{name}.{key}" for name, key in ours if key not in WRITTEN[name]}
+        return sorted({name for name, _ in found} - WRITTEN.keys()) + sorted(others)
 
     def terms(self) -> list[TermRecord]:
         return list(map(term_record, self.read(queries.TERMS)[0][0]))

@@ -245,13 +245,8 @@ def _write_derived(tx: ManagedTransaction, change: Change) -> None:
     if change.blobs is not None:
         tx.run(queries.DROP_OTHER_BLOBS, ids=[blob.id for blob in change.blobs]).consume()
         unwind(tx, queries.PUT_BLOBS, map(asdict, change.blobs))
-    extended = unwind(tx, queries.DROP_LINKS, (row.region for row in change.links))
-    unwind(tx, queries.PUT_LINKS, ((row.region, row.near, row.distances) for row in change.links))
-    unwind(
-        tx,
-        queries.EXTEND_LINKS,
-        ((*ends, _without(its, "rank", "distance")) for *ends, its in extended),
-    )
+    for query in queries.UPDATE_LINKS, queries.PUT_LINKS:
+        unwind(tx, query, ((row.region, row.near, row.distances) for row in change.links))
     members = [(row.region, row.blobs) for row in (*change.links, *change.members)]
     unwind(tx, queries.DROP_MEMBERS, members)
     unwind(tx, queries.PUT_MEMBERS, (row for row in members if row[1]))

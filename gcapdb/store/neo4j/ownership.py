@@ -8,7 +8,7 @@ the user's, which is then read, but never renamed or deleted.
 from dataclasses import fields
 from typing import get_args
 
-from gcapdb.store.protocol import MARKS, Header, ImageRecord, Origin
+from gcapdb.store.protocol import ANSWERS, MARKS, Header, ImageRecord, Origin
 from gcapdb.store.records import image_fields
 from gcapdb.vocabulary import TermRecord
 
@@ -31,16 +31,17 @@ PROPERTIES = {
     "Undo": ["number", "entry"],
     "Archived": ["application", "key", "entry"],
 }
-# With the properties that they have before `publish` gives them a weight.
-RELATIONSHIPS = {
-    "HAS_TERM": ["origin", *MARKS],
-    "REJECTED": [],
-    "HAS_FACET": [],
-    "HAS_ATTRIBUTE": [],
-    "HAS_REGION": [],
-    "NEAR": ["rank", "distance"],
-    "IN_BLOB": [],
-    "HAS_UNDO": [],
+_WEIGHED = ["weight", "weight_revision"]
+_PUBLISHED = ["application", "revision"]
+# By label or type, all the properties that gcapdb may write.
+WRITTEN = {
+    **PROPERTIES,
+    "Image": [*PROPERTIES["Image"], "embedding", "embedded"],
+    "HAS_TERM": ["origin", *MARKS, *_WEIGHED],
+    "HAS_FACET": _PUBLISHED + _WEIGHED,
+    "NEAR": ["rank", "distance", *_WEIGHED],
+    **dict.fromkeys(("HAS_REGION", "IN_BLOB", "REJECTED", "HAS_ATTRIBUTE", "HAS_UNDO"), _WEIGHED),
+    **{kind: [*values, *_PUBLISHED] for kind, values in ANSWERS.items()},
 }
 
 
@@ -77,26 +78,10 @@ def term(n: str) -> str:
             OR {n}.category = true), false) OR {used(n)})"""
 
 
-# For each label, whether the node `n` that has it is ours.
-NODES = {
-    "Image": image("n"),
-    "Region": region("n"),
-    "Blob": blob("n"),
-    "Undo": f"EXISTS {{ (:Collection {MARK})-[:HAS_UNDO]->(n) }}",
-    **dict.fromkeys(("Facet", "Attribute", "Collection", "Archived"), "n.application = 'gcapdb'"),
-    "Term": f"(n.application = 'gcapdb' OR {term('n')})",
-}
-
-
-def annotated(label: str, *others: str) -> str:
-    """Whether the user has given our node `n` a label or a property."""
-    own = [*PROPERTIES[label], *others]
-    return f"(size(labels(n)) > 1 OR any(key IN keys(n) WHERE NOT key IN {own}))"
-
-
 def shared(label: str) -> str:
     """Whether the node `n`, with none of our relationships left, has anything of the user's."""
-    return f"({annotated(label)} OR EXISTS {{ (n)--() }})"
+    return f"""(size(labels(n)) > 1 OR EXISTS {{ (n)--() }}
+        OR any(key IN keys(n) WHERE NOT key IN {PROPERTIES[label]}))"""
 
 
 def removal(label: str, keeping: list[str], relabel: bool = False) -> str:

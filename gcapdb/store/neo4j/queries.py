@@ -165,20 +165,18 @@ DROP_OTHER_BLOBS = f"""
     MATCH (n:Blob) WHERE {own.blob("n")} AND n.clustering <> 'given' AND NOT n.id IN $ids
     {_DROP_BLOB}"""
 PUT_BLOBS = "UNWIND $rows AS row MERGE (b:Blob {id: row.id}) SET b += row"
-# It returns the links that have more than a rank and a distance.
-DROP_LINKS = f"""
-    UNWIND $rows AS id MATCH (:Region {{id: id}})-[old:NEAR]->(other:Region)
-    WHERE {own.region("other")}
-    WITH id, old, other.id AS near, CASE WHEN size(keys(old)) > 2 THEN properties(old) END AS more
-    DELETE old WITH id, near, more WHERE more IS NOT NULL RETURN id, near, more"""
+# A link that stays is not made again, and so keeps what was added to it.
+UPDATE_LINKS = f"""
+    UNWIND $rows AS row MATCH (r:Region {{id: row[0]}})-[e:NEAR]->(other:Region)
+    WHERE {own.region("other")} WITH row, other, collect(e) AS twins UNWIND twins AS e
+    WITH row, e, [n IN range(1, size(row[1]))
+        WHERE row[1][n - 1] = other.id AND e = twins[0]][0] AS n
+    SET e.rank = n, e.distance = row[2][n - 1] WITH e WHERE n IS NULL DELETE e"""
 PUT_LINKS = """
-    UNWIND $rows AS row MATCH (r:Region {id: row[0]})
-    UNWIND range(1, size(row[1])) AS rank MATCH (other:Region {id: row[1][rank - 1]})
+    UNWIND $rows AS row MATCH (r:Region {id: row[0]}) WITH r, row, [(r)-[:NEAR]->(x) | x.id] AS had
+    UNWIND [n IN range(1, size(row[1])) WHERE none(id IN had WHERE id = row[1][n - 1])] AS rank
+    MATCH (other:Region {id: row[1][rank - 1]})
     CREATE (r)-[:NEAR {rank: rank, distance: row[2][rank - 1]}]->(other)"""
-_LINKS = """
-    UNWIND $rows AS row MATCH (r:Region {id: row[0]})
-    WITH r, row MATCH (r)-[e:NEAR]->(other:Region) WHERE other.id = row[1]"""
-EXTEND_LINKS = f"{_LINKS} SET e += row[2]"
 DROP_MEMBERS = f"""
     UNWIND $rows AS row MATCH (r:Region {{id: row[0]}})-[old:IN_BLOB]->(b:Blob)
     WHERE r.token IS NULL AND {own.blob("b")} AND NOT b.id IN row[1] DELETE old"""
@@ -288,27 +286,11 @@ COUNTS = f"""RETURN COUNT {{ (i:Image) WHERE {own.image("i")} }},
     [COUNT {{ (:Region)-[:NEAR]->() }}, COUNT {{ ()-[:NEAR]->(:Region) }}]"""
 OWN_REGION_COUNTS = f"""MATCH (r:Region) WHERE {own.region("r")}
     RETURN count(r), sum(COUNT {{ (r)-[:NEAR]->(x:Region) WHERE {own.region("x")} }})"""
-
-
-def _on_own_nodes(value: dict[str, str]) -> str:
-    cases = (f"WHEN n:{label} AND {own.NODES[label]} THEN {value[label]}" for label in own.NODES)
-    return f"CASE {' '.join(cases)} END"
-
-
-# Each gives the number of the user's own, and of ours to which the user has added something.
-_EMBEDDED = "(n.embedding IS NOT NULL AND n.embedded IS NULL)"
-_ANNOTATED = {label: own.annotated(label) for label in own.NODES} | {
-    "Image": f"({own.annotated('Image', 'embedding', 'embedded')} OR {_EMBEDDED})"
-}
-USERS_NODES = f"""MATCH (n) WITH {_on_own_nodes(_ANNOTATED)} AS annotated
-    RETURN count(*) - count(annotated), count(CASE WHEN annotated THEN 1 END)"""
-USERS_RELATIONSHIPS = """
-    MATCH ()-[e]->() WHERE coalesce(e.application, '') <> 'gcapdb'
-    WITH e, CASE WHEN e.weight_revision IS NULL THEN [] ELSE ['weight', 'weight_revision'] END
-        AS weighed
-    WITH e, $own[type(e)] + weighed AS own
-    RETURN count(*) - count(own),
-        count(CASE WHEN own IS NOT NULL AND any(key IN keys(e) WHERE NOT key IN own) THEN 1 END)"""
+IN_DATABASE = """
+    CALL db.schema.nodeTypeProperties() YIELD nodeLabels, propertyName
+    UNWIND nodeLabels AS name RETURN name, propertyName
+    UNION CALL db.schema.relTypeProperties() YIELD relType, propertyName
+    RETURN replace(substring(relType, 1), '`', '') AS name, propertyName"""
 
 # Repairing
 

@@ -3,16 +3,16 @@
 import json
 import sqlite3
 import struct
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import astuple, replace
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gcapdb.errors import InputError
 from gcapdb.images import KINDS
 from gcapdb.store import protocol
+from gcapdb.store.cypher.mirror import Mirror
 from gcapdb.store.protocol import (
     GIVEN,
     BlobRecord,
@@ -32,9 +32,6 @@ from gcapdb.store.records import image_fields, image_record
 from gcapdb.store.sqlite import wal
 from gcapdb.store.sqlite.connection import AMONG, Connection, migrate
 from gcapdb.vocabulary import Lexicon, TermRecord, term_key
-
-if TYPE_CHECKING:
-    from gcapdb.store.cypher.mirror import Mirror
 
 _IMAGES = """
     SELECT *, (
@@ -59,8 +56,7 @@ class SqliteStore(Connection):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self._mirror_lock = threading.Lock()
-        self._mirror: Mirror | None = None
+        self._mirror = Mirror()
 
     def header(self) -> Header | None:
         self.follow_file()
@@ -192,17 +188,10 @@ class SqliteStore(Connection):
             _drop_unused_terms(db)
 
     def cypher(self, text: str, parameters: dict[str, Any], timeout: float) -> list[dict[str, Any]]:
-        from gcapdb.store.cypher.mirror import Mirror
-
-        with self._mirror_lock:
-            self._mirror = self._mirror or Mirror()
-            return self._mirror.query(self, text, parameters, timeout)
+        return self._mirror.query(self, text, parameters, timeout)
 
     def close(self) -> None:
-        with self._mirror_lock:
-            if self._mirror:
-                self._mirror.close()
-                self._mirror = None
+        self._mirror.close()
         super().close()
 
     def _is_migrated(self, to: int = 2) -> bool:
