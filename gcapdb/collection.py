@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Container, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
-from functools import partial
+from functools import partial, wraps
 from itertools import islice
 from numbers import Integral, Real
 from pathlib import Path
@@ -356,13 +356,12 @@ class Collection:
         """The faults that the collection has; with `repair`, those left after a rebuild."""
         with self._replica.progress.stage("Checking"):
             faults = self._replica.consistently(partial(find_faults, self._replica))
-        if repair and faults:
+        if not (repair and (faults or self._replica.header().pending)):
+            return faults
+        if faults:
             self.rebuild()
-            return self.check()
-        if repair and self._replica.header().pending:
-            relink(self._replica)
-            return self.check()
-        return faults
+        relink(self._replica)
+        return self.check()
 
     # Asking it
 
@@ -592,21 +591,10 @@ class Collection:
         )
         return page(graph.corpus.ids, found, after, offset, limit)
 
-    @_with_filters
-    def count(
-        self,
-        *,
-        term: str | Sequence[str] = (),
-        without: str | Sequence[str] = (),
-        name: str | None = None,
-        pairs: bool = True,
-        unreviewed: bool = False,
-        after: str | None = None,
-        **filters: Unpack[Filters],
-    ) -> int:
+    @wraps(find, assigned=())
+    def count(self, **conditions: Any) -> int:
         """How many images `find` would give."""
-        rest: dict[str, Any] = {"pairs": pairs, "unreviewed": unreviewed, "after": after, **filters}
-        return len(self.find(term=term, without=without, name=name, **rest))
+        return len(self.find(**conditions))
 
     def folders(self, under: str = "") -> dict[str, int]:
         """The folders directly `under` one, as ids spell them, and how many files each holds."""

@@ -5,16 +5,14 @@ COCO's annotation files are JSON too.
 
 import json
 import math
+import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import starmap
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from gcapdb import images, limits
 from gcapdb.errors import InputError
@@ -44,7 +42,7 @@ from gcapdb.sources.columns import (
     unclear_tags,
 )
 from gcapdb.sources.folder import Locator
-from gcapdb.sources.memory import as_image, as_json, as_regions, is_array, is_pixels
+from gcapdb.sources.memory import as_image, as_json, as_regions, is_pixels
 from gcapdb.sources.table import (
     blobs_in,
     check_region_count,
@@ -58,24 +56,17 @@ from gcapdb.sources.table import (
 from gcapdb.vocabulary import clean_tags, shown, split_tags, storable, tag_texts
 
 _Fields = dict[str, Any]
-_Record = tuple[str, Any]  # a place, and what was parsed there
-_PIXELS = "\0pixels"  # the key of a PIL image that a row from Python had under 'image'
-_NO_IMAGE = "'image' must give an id, a path, or pixels as uint8"
 _SHAPE = 'a row must be an object such as {"image": "a.jpg", "tags": ["sky"]}'
 
 _COCO = {"annotations", "categories"}
 _BULK = ("segmentation", "keypoints", "bbox")
-_STRING = re.compile(rb'"[^"]*"?')
-_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
-_NOT_STRUCTURE = _NOT_BRACKETS.replace(b'"', b"")
 
 
 def read_json(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
     file = printable(path)
     options = replace(options, encoding=options.encoding or guess_encoding(path))
     if not _is_document(path, options):
-        return _items(path, _line_records(path, options), options)
+        return _items(path, _lines(path, options), options, _parse_line)
     document = _parse(read_text(path, options.encoding))
     if isinstance(document, dict) and "images" in document and document.keys() & _COCO:
         return merged(_coco_items(path, document))
@@ -85,23 +76,13 @@ def read_json(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
 
 def read_rows(rows: Iterable[Row], options: ReadOptions) -> Iterator[Item | Problem]:
     """Rows from Python, whose paths are relative to the working directory."""
-    return _items(None, starmap(_python_record, enumerate(rows, 1)), options)
 
+    def place(number: int, row: Row) -> str:
+        names = (row.get(key) for key in ("image", "id"))
+        name = next((str(x) for x in names if isinstance(x, str | int | os.PathLike)), "")
+        return f"row {number} ({name!r})" if name else f"row {number}"
 
-def _python_record(number: int, row: Row) -> _Record | Problem:
-    place = f"row {number}"
-    try:
-        image = row.get("image")
-        if is_array(image) and not is_pixels(image):
-            raise InputError(_NO_IMAGE)
-        pixels = {_PIXELS: as_image(image)} if is_pixels(image) else {}
-        row = {k: v for k, v in row.items() if not (pixels and k == "image")}
-        # Vectors stay as they are: a list of their numbers would be many times as large and slow.
-        fields = {str(k): v if heading(str(k)) == "regions" else as_json(v) for k, v in row.items()}
-    except InputError as error:
-        return Problem(place, str(error))
-    name = fields.get("image") or fields.get("id")
-    return f"{place} ({name!r})" if name else place, fields | pixels
+    return _items(None, ((place(n, row), row) for n, row in enumerate(rows, 1)), options)
 
 
 def _is_document(path: Path, options: ReadOptions) -> bool:
@@ -129,40 +110,39 @@ def _document_rows(document: Any) -> Iterable[Any]:
     return lists[0] if lists else [document]
 
 
-def _line_records(path: Path, options: ReadOptions) -> Iterator[_Record | Problem]:
+def _lines(path: Path, options: ReadOptions) -> Iterator[tuple[str, str]]:
     file = printable(path)
     for number, line in enumerate(read_lines(path, options.encoding), 1):
-        place = f"{file}, line {number}"
-        try:
-            check_line(line)
-            text = line.strip().removesuffix(",")
-            if text and not text.startswith(("#", "//")):
-                yield place, _parse(text)
-        except InputError as error:
-            yield Problem(place, str(error))
+        if line.strip() not in ("", ",") and not line.lstrip().startswith(("#", "//")):
+            yield f"{file}, line {number}", line
+
+
+def _parse_line(line: str) -> Any:
+    check_line(line)
+    return _parse(line.strip().removesuffix(","))
 
 
 def _items(
-    path: Path | None, records: Iterable[_Record | Problem], options: ReadOptions
+    path: Path | None,
+    records: Iterable[tuple[str, Any]],
+    options: ReadOptions,
+    parse: Callable[[Any], Any] = lambda row: row,
 ) -> Iterator[Item | Problem]:
-    """Rows with vectors stream through. Those that name files are read as one table."""
+    """Rows with vectors or pixels stream through. Those that name files are read as one table."""
     files, unseen, unused = _FileRows(options), options._named, dict[str, None]()
-    for number, record in enumerate(records, 1):
-        if isinstance(record, Problem):
-            yield record
-            continue
-        place, row = record
+    for number, (place, record) in enumerate(records, 1):
         try:
-            if not isinstance(row, dict):
+            if not isinstance(row := parse(record), Mapping):
                 raise InputError(_SHAPE)
+            row = {str(k): x if _is_content(str(k), x) else as_json(x) for k, x in row.items()}
             unseen = {name: key for name, key in unseen.items() if not _keys(row, key)}
             row, attributes = _split(row, options)
-            if is_pixels(row.get(_PIXELS)) or not is_missing(_take(dict(row), "regions")):
+            if any(map(_is_content, row, row.values())):
                 yield _item(place, row, attributes, partial(numbered_id, path, number), options)
                 left = _without_attributes(row, options)
                 unused |= {key: None for key in left if _cell(left[key])}
             elif isinstance(row.get("image"), list):
-                raise InputError(_NO_IMAGE)
+                raise InputError("'image' must give an id, a path, or pixels as uint8")
             else:
                 files.add(place, row, attributes)
         except InputError as error:
@@ -173,6 +153,12 @@ def _items(
     warn_of_unused(path, list(unused))
     if files.rows:
         yield from files.items(path)
+
+
+def _is_content(key: str, value: Any) -> bool:
+    """Vectors and pixels stay as they are: a list of their numbers would be large and slow."""
+    is_vectors = heading(key) == "regions" and not is_missing(value)
+    return is_vectors or (key == "image" and is_pixels(value))
 
 
 def _split(row: _Fields, options: ReadOptions) -> tuple[_Fields, Attributes]:
@@ -202,7 +188,8 @@ def _item(
     place: str, row: _Fields, given: Attributes, numbered: Callable[[], str], options: ReadOptions
 ) -> Item:
     """Of a row that brings its vectors or pixels. The keys that it uses are taken out of `row`."""
-    vectors, pixels = _take(row, "regions"), row.pop(_PIXELS, None)
+    vectors = _take(row, "regions")
+    pixels = as_image(row.pop("image")) if is_pixels(row.get("image")) else None
     name, tags = own_id(given, options) or _id(row, options), clean_tags(_tags(row, options))
     facts: _Fields = by_kind(given) | {"taken": _cell(_take(row, "taken")) or None}
     if not is_missing(vectors):
@@ -331,12 +318,13 @@ def _cell(value: Any) -> str:
 
 def _parse(text: str) -> Any:
     """Errors give the cause alone."""
-    _check_nesting(text)
     try:
         return json.loads(text, object_pairs_hook=_object, strict=False)
     except json.JSONDecodeError as error:
         line = f"line {error.lineno}, " if "\n" in text.strip() else ""
         raise InputError(f"not valid JSON ({error.msg}: {line}column {error.colno})") from error
+    except RecursionError:
+        raise InputError(f"nested more than {limits.NESTING} levels deep") from None
     except ValueError as error:
         raise InputError("a number has thousands of digits") from error
 
@@ -348,17 +336,6 @@ def _object(pairs: list[tuple[str, Any]]) -> _Fields:
     if "image_id" in values and "category_id" in values:  # most of a COCO file is of no use here
         return {key: value for key, value in values.items() if key not in _BULK}
     return values
-
-
-def _check_nesting(text: str) -> None:
-    if text.count("[") + text.count("{") <= limits.NESTING:
-        return
-    data = text.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
-    outside = _STRING.sub(b"", data.translate(None, _NOT_STRUCTURE).replace(b'""', b""))
-    steps = np.frombuffer(outside.translate(_STEPS), dtype=np.int8)
-    # int8 overflows, but only after the running depth has passed the limit.
-    if steps.cumsum(dtype=np.int8).max(initial=0) > limits.NESTING:
-        raise InputError(f"nested more than {limits.NESTING} levels deep")
 
 
 def _coco_items(path: Path, document: Any) -> Iterator[Item | Problem]:

@@ -129,7 +129,7 @@ def _matrix(vectors: Any, modality: str) -> np.ndarray:
         examples = {} if is_array(row) and row.ndim == 1 else dict(zip(map(type, row), row))
         for kind, odd in examples.items():
             if kind is bool or not issubclass(kind, Real):
-                found = "null or NaN" if odd is None else shown(str(odd))
+                found = "null or NaN" if odd is None else shown(str(as_json(odd, 2)))
                 raise InputError(f"the vectors hold {found} where a number belongs")
     with suppress(OverflowError), np.errstate(over="ignore"):
         if np.isfinite(matrix := np.array(rows, dtype=np.float32)).all():

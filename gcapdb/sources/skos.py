@@ -49,10 +49,10 @@ def read_skos(path: Path, text: str, language: str | None) -> list[TermRecord]:
     if not (is_small := len(usable) <= MOST_SUGGESTED):
         log.warning(f"{path}: a concept is suggested once an image has it, or you add it.")
 
-    english_first = {x: sorted(preferred[x], key=lambda its: its[0][:2] != "en") for x in usable}
-    labels = {
-        x: [*spoken(its), its[0][1]][0].replace(LEVEL, "/") for x, its in english_first.items()
-    }
+    labels = {}
+    for concept in usable:
+        _, fallback = min(preferred[concept], key=lambda its: its[0][:2] != "en")
+        labels[concept] = [*spoken(preferred[concept]), fallback][0].replace(LEVEL, "/")
     parents: dict[Any, set[Any]] = {concept: set() for concept in labels}
     for child, parent in graph.subject_objects(SKOS.broader | ~SKOS.narrower):
         if child != parent and child in labels and parent in labels:

@@ -32,7 +32,7 @@ from gcapdb.replica.reader import Replica
 from gcapdb.replica.relink import relink
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer, writing
 from gcapdb.settings import FEATURES, LENGTHS, UNCHOSEN, Features, Overrides, Settings, preset
-from gcapdb.sources import attribute_name, facet_values
+from gcapdb.sources import attribute_name, attribute_value, facet_values
 from gcapdb.store.protocol import Header, ImageRecord, RegionRecord, Store
 from gcapdb.upkeep.check import repair
 
@@ -360,14 +360,14 @@ def _refresh_facets(replica: Replica, given: Mapping[str, str]) -> None:
 def _queried(store: Store, name: str, query: str) -> dict[str, tuple[str, ...]]:
     """The values of one facet, by image."""
     with explained(f"the facet {name!r}: "):
-        rows = store.cypher(query, {}, TIME_LIMIT)
-        texts = defaultdict[str, list[str]](list)
-        for row in rows:
-            id_, its = _cells(list(row.values()))
-            texts[id_] += its
+        rows, texts = store.cypher(query, {}, TIME_LIMIT), defaultdict[str, list[str]](list)
+        for id_, *values in map(dict.values, rows):
+            if len(values) != 1 or any(isinstance(x, dict | bytes) for x in (id_, *values)):
+                raise InputError("give two columns, an id and a value, as in RETURN i.id, p.name")
+            texts[str(id_)] += attribute_value(FACETS, name, *values)
         known = set(store.ids())
-        values = {id_: facet_values(its) for id_, its in texts.items() if id_ in known}
-        if not any(values.values()):
+        found = {id_: facet_values(its) for id_, its in texts.items() if id_ in known}
+        if not any(found.values()):
             cause = "no row has a stored image's id and a value" if rows else "it gives no rows"
             raise InputError(f"the query is of no use, since {cause}.")
     if unknown := sorted(texts.keys() - known):
@@ -375,14 +375,4 @@ def _queried(store: Store, name: str, query: str) -> dict[str, tuple[str, ...]]:
             f"The query for {name!r} names {counted(len(unknown))} that the collection does not "
             f"have, such as {unknown[0]!r}."
         )
-    return values
-
-
-def _cells(row: list[object]) -> tuple[str, list[str]]:
-    values = row[-1] if isinstance(row[-1], list) else row[-1:]
-    if len(row) != 2 or any(isinstance(x, dict | list | bytes) for x in [row[0], *values]):
-        raise InputError(
-            "the query must return two columns, an image's id and a text or number, as in "
-            "RETURN i.id, p.name"
-        )
-    return str(row[0]), [str(value) for value in values if value is not None]
+    return found

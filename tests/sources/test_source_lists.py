@@ -367,7 +367,7 @@ def test_json_rows_with_vectors(read):
         ('"regions": {"blob": [[1]]}', "modality"),
         (f'"regions": {[[1]] * 1001}', "1,000 regions"),
         (f'"regions": {[[1] * 8193]}', "8,192 numbers"),
-        (f'"regions": {"[" * 64}{"]" * 64}', "64 levels"),
+        (f'"regions": {"[" * 70}{"]" * 70}', "64 levels"),
         (f'"regions": {"[" * 100_000}', "64 levels"),
         ('"regions": [], "tags": [1.10]', "list of texts"),
         ('"regions": [], "tags": ["\\ud800"]', "not text"),

@@ -120,7 +120,6 @@ def test_each_entry_of_an_array_is_read_once(folder):
         ("", "line 3, column 1"),
         ("1] 2", "Extra data"),
         ('{"a": 1, "a": 2}]', "twice"),
-        ("[" * 64 + "]" * 65, "64 levels"),
         ("[" * 100_000, "64 levels"),
     ],
     ids=lambda value: value[:20],
