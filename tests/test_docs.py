@@ -113,7 +113,7 @@ def run_console(code, server, monkeypatch):
     before, *steps = re.split(r"^\$ ", code.replace("\\\n", ""), flags=re.M)
     assert not before, "a console block starts with '$ '"
     for step in steps:
-        line, _, shown = step.partition("\n")
+        line, shown = re.fullmatch(r"((?:'[^']*'|.)*)\n?((?s:.*))", step).groups()
         if line.startswith("gcapdb "):
             run_command(line.removeprefix("gcapdb "), shown, server)
         elif line == f"export GCAPDB_DB={LOCAL_NEO4J}":
@@ -128,7 +128,8 @@ def run_command(line, shown=None, server=None):
     if ONLY_PARSED.search(local):
         main.commands[name].make_context(name, arguments)
         return
-    if name != "add" and local == line and not Path("collection.gcap").exists():
+    has_one = Path("collection.gcap").exists() or "GCAPDB_DB" in os.environ
+    if name != "add" and local == line and not has_one:
         CliRunner().invoke(main, ["add", "safari"])
     result = CliRunner().invoke(
         main, [name, *arguments], catch_exceptions=False, prog_name="gcapdb"
