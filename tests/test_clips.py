@@ -24,7 +24,8 @@ MARK = """%Image::ExifTool::UserDefined = (
 SRT = "1\n00:00:00,500 --> 00:00:01,000\nUn <i>héron</i> près de l'été\n\n"
 SRT += "2\n00:00:04,200 --> 00:00:05,000\nthe tide is out\n"
 VTT = "WEBVTT\n\nNOTE secret\n\nintro\n00:00.500 --> 00:01.000 align:start\n"
-VTT += "<v Ann>Un héron près de l'été\n\n00:04.200 --> 00:05.000\nthe tide is out\n"
+VTT += "<v Ann>Un héron <00:00.700>près de l&#39;été\n\nNOTE too\n\nend\n"
+VTT += "00:04.200 --> 00:05.000\nthe tide is out\n"
 
 
 def shot(colour, seconds=2):
@@ -85,6 +86,12 @@ def test_each_shot_gives_one_frame_and_a_gap_gives_none(folder, name, codec):
 @pytest.mark.parametrize("shots", [["black"], [list(shot("red", 0.1))]])
 def test_a_blank_clip_or_a_single_frame_still_has_a_picture(folder, shots):
     assert len(load_pictures(write(folder / "a.mp4", *shots), 32)) == 1
+
+
+def test_a_program_streams_last_frames_have_no_time_and_that_is_no_damage(folder):
+    path = write(folder / "a.mpg", "red", "green", "blue", codec="mpg2")
+    assert [colour(frame.image) for frame in load_pictures(path, 32)] == ["red", "green", "blue"]
+    assert colour(load_picture(path, 32, 99).image) == "blue"
 
 
 def test_a_long_clip_is_sampled_all_along_and_not_decoded(folder, monkeypatch):
@@ -188,13 +195,15 @@ def test_the_time_place_camera_and_texts_are_read(library, folder):
     utc = "-QuickTime:CreateDate=2024:05:01 09:30:00"
     exiftool(utc, *(f"-Keys:{x}={y}" for x, y in apple.items()), write(folder / "a.mov", "red"))
     exiftool(utc, "-UserData:GPSCoordinates=-33.9, 18.4", write(folder / "b.mp4", "green"))
-    library.add(folder, write(folder / "c.mp4", "blue"))
+    place = "-UserData:LocationInformation=Quay Role=shooting Lat=-8.25 Lon=115.5 Alt=0"
+    exiftool(place, write(folder / "c.mp4", "blue"))
+    library.add(folder)
     a, b, c = library.images("a.mov", "b.mp4", "c.mp4").values()
     assert (a.taken, b.taken, c.taken) == ("2024-05-01T11:30:00", "2024-05-01T09:30:00", None)
     assert a.attributes["facets"]["camera"] == ["Apple iPhone 12"]
     assert a.attributes["words"] == {"title": "Héron", "caption": "A lake"}
     positions = [x.attributes["numbers"].get("position") for x in (a, b, c)]
-    assert positions == [(51.5, -0.12), (-33.9, 18.4), None]
+    assert positions == [(51.5, -0.12), (-33.9, 18.4), (-8.25, 115.5)]
 
 
 @pytest.mark.parametrize(

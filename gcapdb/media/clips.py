@@ -4,7 +4,7 @@ import hashlib
 import io
 import math
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, BinaryIO
 
 import cv2
@@ -66,7 +66,13 @@ class Clip:
         """A typical frame of each shot, in order. If there are many, the most alike share one."""
         effort = min(max(self.seconds / 60, 1) ** 0.5, LONG)
         moments = np.linspace(0, self.seconds, 2 * round(LOOKS * effort) + 1)[1::2]
-        looks = list(dict(self.look(second, side) for second in moments.tolist()).items())
+        found = []
+        for second in moments.tolist():
+            with suppress(InputError):
+                found.append(self.look(second, side))
+        if len(found) < (1 - MOST_MISSING) * len(moments):
+            raise InputError("the clip is damaged: many of its frames cannot be decoded")
+        looks = list(dict(found).items())
         looks = [x for x in looks if np.std(np.asarray(x[1].convert("L"))) > BLANK] or looks[:1]
         if len(looks) == 1:
             return looks
@@ -86,7 +92,8 @@ class Clip:
 
     def frame(self, second: float, side: int) -> Frame:
         """The one at this second, reduced to `side` * `side` pixels."""
-        frames, second = self._frames, min(second, self.seconds)
+        # MPEG gives the very last frames no time.
+        frames, second = self._frames, min(second, self.seconds - 0.1)
         if self._scan(second)[0] > _now(frames) + RUN_UP * self._step:
             for early in EARLIER:
                 if _seek(frames, second - early) and _now(frames) < second + self._step:

@@ -1,6 +1,7 @@
 """The metadata of an image: the blocks in its file, and the files beside it."""
 
 import hashlib
+import html
 import io
 import os
 import re
@@ -45,6 +46,7 @@ _CLIP_TAGS: Mapping[int, tuple[str, ...]] = {
 _APPLE = "comapplequicktime"
 _UNSET_CLOCK = re.compile(rb"^(1904|1970)-01-01.*| UTC.*")
 _SUBTITLES = re.compile(r"(\.[a-z][a-z_-]*)*\.(srt|vtt|ass|ssa)")  # perhaps after a language
+_MARKUP = re.compile(r"(?s)<[\d:.]+>|\n\n.*")  # WebVTT's times within a cue, and notes after it
 _LIVE_SECONDS, _SKETCHED_SIDE = 5, 128
 
 
@@ -96,14 +98,17 @@ def _clip_embedded(file: BinaryIO) -> Embedded:
     """The container's tags, as the fields of IPTC and EXIF that mean the same."""
     tags = clip_tags(file)
     tags |= {name.removeprefix(_APPLE): x for name, x in tags.items() if name.startswith(_APPLE)}
-    exif: dict[int, Any] = {
-        number: str(next(filter(None, map(tags.get, names)), "")).encode()
-        for number, names in _CLIP_TAGS.items()
-    }
+    exif, headers = dict[int, Any](), _headers(file)
+    for number, names in _CLIP_TAGS.items():
+        text = str(next(filter(None, map(tags.get, names)), ""))
+        # In some containers, MediaInfo takes UTF-8 for Latin-1.
+        exif[number] = text.encode("latin-1" if max(text, default="") <= "ÿ" else "utf-8")
     exif[Base.DateTimeOriginal] = _UNSET_CLOCK.sub(b"", exif[Base.DateTimeOriginal])
     degrees = re.findall(rb"[-+][\d.]+", exif[IFD.GPSInfo])
+    if place := re.search(rb"(?s)loci\0{4}..[^\0]*\0.(.{8})", headers):  # 3GPP's, east first
+        degrees = [x / 2**16 for x in reversed(struct.unpack(">ii", place[1]))]
     exif[IFD.GPSInfo] = {GPS.GPSLatitude: degrees[:1], GPS.GPSLongitude: degrees[1:2]}
-    keywords, headers = re.split(rb"[,;]| / ", exif.pop(Base.XPKeywords)), _headers(file)
+    keywords = re.split(rb"[,;]| / ", exif.pop(Base.XPKeywords))
     iptc = {IPTC_KEYWORDS: keywords, _IPTC_TITLE: [exif.pop(Base.XPTitle)]}
     # Windows' tags follow their size and count. Each has a length and a type, and then UTF-16.
     before, _, after = headers.partition(b"\0\0\0\x0bWM/Category")
@@ -273,7 +278,8 @@ def read_cues(metadata: Metadata, encoding: str | None = None) -> Iterator[tuple
 
         try:
             lines = pysubs2.SSAFile.from_string(read_text(path, encoding))
-            yield from ((x.start / 1_000, x.plaintext) for x in lines if x.is_text)
+            texts = ((x.start / 1_000, _MARKUP.sub("", x.plaintext)) for x in lines if x.is_text)
+            yield from ((second, html.unescape(text)) for second, text in texts)
         except Exception as error:  # its parsers have errors of every type
             warn_once(f"{printable(path)}: these subtitles were not read ({error})")
 
