@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+import struct
 import subprocess
 
 import cv2
@@ -92,6 +93,17 @@ def test_a_program_streams_last_frames_have_no_time_and_that_is_no_damage(folder
     path = write(folder / "a.mpg", "red", "green", "blue", codec="mpg2")
     assert [colour(frame.image) for frame in load_pictures(path, 32)] == ["red", "green", "blue"]
     assert colour(load_picture(path, 32, 99).image) == "blue"
+
+
+def test_a_clip_may_have_its_index_beyond_4_gb(folder):
+    data = write(folder / "a.mp4", "red", "blue").read_bytes()
+    start = data.rindex(b"moov") - 4
+    with (folder / "a.mp4").open("wb") as file:
+        file.write(data[:start] + struct.pack(">I4sQ", 1, b"free", 2**32 + 2**31))
+        file.seek(start + 2**32 + 2**31)  # which leaves a hole
+        file.write(data[start:])
+    assert [colour(frame.image) for frame in load_pictures(folder / "a.mp4", 32)] == ["red", "blue"]
+    (folder / "a.mp4").unlink()
 
 
 def test_a_long_clip_is_sampled_all_along_and_not_decoded(folder, monkeypatch):

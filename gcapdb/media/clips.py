@@ -1,11 +1,13 @@
 """The frames of a video clip, decoded by OpenCV's FFmpeg, and the few that stand for its shots."""
 
 import hashlib
-import io
 import math
 import os
+import shutil
 from contextlib import ExitStack, suppress
-from typing import Any, BinaryIO
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import BinaryIO
 
 import cv2
 import numpy as np
@@ -15,8 +17,9 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from gcapdb.errors import InputError
 from gcapdb.media.formats import MOST_MISSING, clip_tags, disk_name
 
-LOOKS, FRAMES = 16, 8  # for up to a minute: the moments that are looked at, and the most kept
-LONG = 3  # both grow with the root of the minutes, up to this factor
+# For up to a minute: the moments that are looked at, twice as many if that is cheap, and the most
+# frames that are kept. Both grow with the root of the minutes, up to a factor.
+LOOKS, FRAMES, LONG = 8, 6, 4
 RUN_UP = 17  # OpenCV decodes at least this many frames after a seek
 LOOK_PIXELS = RUN_UP * 1920 * 1080  # that one look may decode on the way to its moment
 NEW_SHOT = 0.5  # the distance between two frames' palettes, of at most √2
@@ -36,8 +39,13 @@ class Clip:
     """Frames are asked for in their order. The coded packets tell what is cheap to decode."""
 
     def __init__(self, file: BinaryIO, stack: ExitStack) -> None:
-        tags = clip_tags(file)
-        self._file, self._stack = file, stack
+        tags, self._stack, name = clip_tags(file), stack, disk_name(file)
+        if name is None:  # OpenCV crashes on a Python stream of 2 GB, or one that raises
+            file.seek(0)
+            name = f"{stack.enter_context(TemporaryDirectory(prefix='gcapdb-'))}/clip"
+            with Path(name).open("wb") as copy:
+                shutil.copyfileobj(file, copy)
+        self._name = str(Path(name).absolute())  # or FFmpeg may take it for an address
         self._frames = frames = self._capture(cv2.CAP_PROP_N_THREADS, 1)
         self._packets = packets = self._capture(cv2.CAP_PROP_FORMAT, -1)
         self._step = 1 / frames.get(cv2.CAP_PROP_FPS)
@@ -46,6 +54,7 @@ class Clip:
         if (wide := frames.get(cv2.CAP_PROP_SAR_NUM)) > 0:  # the pixels may not be square
             size[self.turn % 2] *= wide / frames.get(cv2.CAP_PROP_SAR_DEN)
         self.size = round(size[0]), round(size[1])
+        self._reach = max(RUN_UP, LOOK_PIXELS / math.prod(self.size))  # in frames
         stated = tags["seconds"] or frames.get(cv2.CAP_PROP_FRAME_COUNT) * self._step
         self.seconds = self._scan(stated if stated > 0 else 1e9)[1]
         # A clip may be shorter and yet whole: a screen recording holds its last frame.
@@ -65,7 +74,8 @@ class Clip:
     def shots(self, side: int) -> list[Frame]:
         """A typical frame of each shot, in order. If there are many, the most alike share one."""
         effort = min(max(self.seconds / 60, 1) ** 0.5, LONG)
-        moments = np.linspace(0, self.seconds, 2 * round(LOOKS * effort) + 1)[1::2]
+        count = round(LOOKS * effort) * (2 if self._reach > 2 * RUN_UP else 1)
+        moments = np.linspace(0, self.seconds, 2 * count + 1)[1::2]
         found = []
         for second in moments.tolist():
             with suppress(InputError):
@@ -86,7 +96,7 @@ class Clip:
     def look(self, second: float, side: int) -> Frame:
         """The frame at this second if that is cheap to reach, and otherwise one that is."""
         key, now, run_up = self._scan(second)[0], _now(self._frames), RUN_UP * self._step
-        reach = max(run_up, LOOK_PIXELS / math.prod(self.size) * self._step)
+        reach = self._reach * self._step
         first, last = (now, now + reach) if key <= now + run_up else (key + run_up, key + reach)
         return self.frame(min(max(second, first), last), side)
 
@@ -121,11 +131,7 @@ class Clip:
         return key, last
 
     def _capture(self, *options: int) -> cv2.VideoCapture:
-        """With a stream of its own. FFmpeg would take a file's name for a pattern or an address."""
-        self._file.seek(0)
-        name = disk_name(self._file)
-        stream: Any = io.BufferedReader(io.FileIO(name)) if name else io.BytesIO(self._file.read())
-        capture = cv2.VideoCapture(self._stack.enter_context(stream), cv2.CAP_FFMPEG, options)
+        capture = cv2.VideoCapture(self._name, cv2.CAP_FFMPEG, options)
         self._stack.callback(capture.release)
         if not capture.isOpened():
             raise InputError("the clip is damaged or unfinished, or its codec is not supported")

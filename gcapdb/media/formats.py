@@ -88,9 +88,10 @@ def is_raw(file: BinaryIO) -> bool:
 
 
 def disk_name(file: BinaryIO) -> str | None:
-    """By which it can be opened again. An archive's member has a name too, and so has stdin."""
+    """By which a C library can open it: in UTF-8, and not that of stdin or an archive's member."""
     name = file.name if isinstance(getattr(file, "raw", None), io.FileIO) else None
-    return name if isinstance(name, str) and Path(name).is_file() else None
+    usable = isinstance(name, str) and os.fsencode(name) == name.encode(errors="replace")
+    return name if name and usable and Path(name).is_file() else None
 
 
 class Raw:
@@ -129,12 +130,9 @@ class Raw:
 def opened_raw(file: BinaryIO) -> Iterator[Raw]:
     import rawpy
 
-    # Given a path, LibRaw reads only the parts that it needs. rawpy passes it on as UTF-8.
-    name = disk_name(file)
-    by_path = name and os.fsencode(name) == name.encode(errors="replace")
     file.seek(0)
-    try:
-        with rawpy.imread(name if by_path else file) as libraw:  # type: ignore[arg-type]
+    try:  # given a path, LibRaw reads only the parts that it needs
+        with rawpy.imread(disk_name(file) or file) as libraw:
             yield Raw(libraw)
     except rawpy.LibRawError as error:
         raise InputError(
