@@ -31,7 +31,7 @@ class Confidences:
 
     values: np.ndarray
     calibrated: np.ndarray  # for each term
-    familiarity: np.ndarray  # for each image, the chance that it is like the tagged ones
+    strange: np.ndarray  # which images are untagged, and probably unlike the tagged ones
 
 
 class ConfidenceModel:
@@ -52,7 +52,6 @@ class ConfidenceModel:
             rows, _ = pairs = scores.candidates()
             values[pairs] = self.calibration(scores.features(*pairs))
             familiarity = np.interp(scores.distance, *self._familiarity)
-            familiarity[corpus.core[images]] = 1
             # A name that matches speaks for an unfamiliar image, and one that does not against it.
             doubt = expit(-logit(familiarity[rows]) - scores.names[pairs].clip(-4, 4))
             # Its time and place hold whatever it shows, so the doubt fades where attributes speak.
@@ -70,7 +69,7 @@ class ConfidenceModel:
         decided = queries.all_tags.under(corpus.keys) + queries.rejections.under(corpus.keys)
         values = np.maximum(values, events) * (decided.toarray() == 0)
         calibrated = ~corpus.learned | (~new & (self.calibration is not None))
-        return Confidences(values, calibrated, familiarity)
+        return Confidences(values, calibrated, (familiarity < 0.5) & ~corpus.core[images])
 
     @cached_property
     def _familiarity(self) -> tuple[np.ndarray, np.ndarray]:

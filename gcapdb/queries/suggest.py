@@ -47,12 +47,12 @@ class Suggester:
             batch = images[part]
             found = model(batch)
             uncalibrated = set(compress(corpus.terms, ~found.calibrated))
-            for image, row, familiarity in zip(batch, found.values, found.familiarity):
+            for image, row, strange in zip(batch, found.values, found.strange):
                 terms = rank(corpus.terms, np.where(row >= floor, row, 0), top, corpus.ids[image])
                 yield replace(
                     terms,
                     uncalibrated=frozenset(uncalibrated.intersection(terms.ids)),
-                    reason=None if terms else _reason(corpus, row, familiarity, model),
+                    reason=None if terms else _reason(corpus, row, strange, model),
                 )
 
     def candidates(
@@ -111,8 +111,8 @@ class Suggester:
                 advance(len(held.images))
 
 
-def _reason(corpus: Corpus, row: np.ndarray, familiarity: float, model: ConfidenceModel) -> str:
-    if familiarity < 0.5:
+def _reason(corpus: Corpus, row: np.ndarray, strange: bool, model: ConfidenceModel) -> str:
+    if strange:
         return "it is unlike the tagged images. Tag it, or another of its kind"
     if row.max(initial=0) >= 0.01:
         term = corpus.terms[row.argmax()]
