@@ -70,8 +70,8 @@ def review(photos: gcapdb.Collection, ids: list[str], truth: Truth, owner: str =
     decisions = dict.fromkeys(true, "user") | dict.fromkeys(ticked, "rejected")
     decisions |= dict.fromkeys(true & ticked, "accepted")
     if owner == "released page":  # where each suggestion is accepted or rejected by itself
-        photos.decide(decisions)
-        return len(decisions)
+        photos.decide(decisions)  # and that also moves on; else the next photo takes a key
+        return len(decisions) + len(set(ids).difference(id_ for id_, _ in ticked))
     photos.decide(decisions, reviewed=ids)
     return len(ids) + len(true ^ ticked)
 

@@ -137,7 +137,7 @@ def test_typing_a_city_raises_its_country(file_photos):
     (before,) = map(dict, file_photos.suggest("new", min_confidence=0))
     file_photos.decide({("new", "Rome"): "user"})
     (after,) = map(dict, file_photos.suggest("new", min_confidence=0))
-    assert before["Italy"] < 0.75 < after["Italy"]
+    assert before["Italy"] < 0.75 < after["Italy"] and after["Norway"] < before["Norway"]
     first = file_photos.explain("new", "Italy").evidence[0]
     assert (first.attribute, first.reason) == (
         "tags",

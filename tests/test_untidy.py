@@ -92,9 +92,9 @@ def test_a_blanket_term_is_kept_and_found_and_is_learned_again_once_it_is_rare(p
 def test_subjects_that_nobody_tagged_are_not_given_a_known_one(file_db, file_photos):
     known = [row | {"tags": row["tags"][:1]} for row in library(150, subjects=range(3))]
     assert scored(file_db, known + untagged(NEW))[0] > 0.9
-    stranger = next(row["image"] for row in NEW if row["tags"][0] == SUBJECTS[7])
-    result = CliRunner().invoke(main, ["suggest", stranger, "--db", file_db])
-    assert f"{stranger}: it is unlike the tagged images" in result.stderr
+    strangers = [row["image"] for row in NEW if row["tags"][0] not in SUBJECTS[:3]]
+    result = CliRunner().invoke(main, ["suggest", *strangers, "--db", file_db])
+    assert result.stderr.count(": it is unlike the tagged images") > 0.85 * len(strangers)
 
 
 def test_evaluate_is_not_flattered_by_bursts(tmp_path):

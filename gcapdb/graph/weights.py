@@ -43,6 +43,7 @@ class Mixture:
     kept: np.ndarray
     added: np.ndarray
     factors: list[tuple[Attribute, np.ndarray]]  # by which each one's `yes` went into `added`
+    implied: np.ndarray  # the part that comes by the image's own tags
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +78,7 @@ class Weights:
     def mixture(self, asked: Asked, linked: np.ndarray) -> Mixture | None:
         """None if no attribute speaks. `linked` is false where an image's vectors lead nowhere."""
         corpus, parts = self.tagged.corpus, list[tuple[Attribute, np.ndarray]]()
+        shape = asked.given.shape
         parts += [(Partly(self.tagged), corpus.learned)] if len(corpus.partly_tagged) else []
         for column, attribute in enumerate(self.attributes):
             if attribute.kind != "tags" or asked.given.nnz:
@@ -85,17 +87,18 @@ class Weights:
                     weight = np.maximum(weight, LEAST * ~linked[:, None])
                 parts.append((attribute, weight * corpus.learned))
         parts += [(Events(corpus), np.ones(1))] if corpus.events.nnz else []
-        kept, added, factors = np.ones(asked.given.shape), np.zeros(asked.given.shape), []
+        kept, (added, implied), factors = np.ones(shape), np.zeros((2, *shape)), []
         for attribute, weight in reversed(parts):
             if weight.any():
                 yes, reach = attribute.votes(asked)
                 factors.append((attribute, kept * weight))
                 added += kept * weight * yes
+                implied += kept * weight * yes * (attribute.kind == "tags")
                 kept *= 1 - weight * reach
         if not linked.all():  # then the walks that the vectors would take start again
             total = np.where(linked[:, None] | (kept == 1) | ~corpus.learned, 1, 1 - kept)
             added, factors = added / total, [(each, x / total) for each, x in factors]
-        return Mixture(kept, added, factors) if factors else None
+        return Mixture(kept, added, factors, implied) if factors else None
 
     @property
     def overall(self) -> list[float]:

@@ -49,6 +49,7 @@ class Scores:
     votes: np.ndarray
     by_attributes: np.ndarray  # the part of the walk that left by them, and not by the vectors
     attributed: np.ndarray  # the part of each score that came by them
+    implied: np.ndarray  # the part of each vote that came by the image's own tags
     names: np.ndarray  # the log of the factor by which the name raises the odds
     frequency: np.ndarray  # for each term, the share of tagged images that have it
     distance: np.ndarray  # for each image, to the nearest tagged one
@@ -61,11 +62,15 @@ class Scores:
         names = np.zeros(values.shape)
         if graph.names and (scenes := queries.layers.get(SCENE)) and scenes.joint is not None:
             names[scenes.images] = scenes.maxima(graph.names.evidence(scenes.joint[:]))
+        # An image's own tags tell which other terms it has, but not that it has more of them.
+        votes, implied = walked.votes, walked.mixture.implied if walked.mixture else 0 * values
+        untold = ((votes - implied) / (1 - implied).clip(min=1e-6)).sum(axis=1, keepdims=True)
         return cls(
             values,
-            walked.votes,
+            votes * untold / votes.sum(axis=1, keepdims=True).clip(min=1e-30),
             1 - walked.mixture.kept if walked.mixture else np.zeros(values.shape),
             walked.mixture.added / (walked.votes + 1e-30) if walked.mixture else 0 * values,
+            implied,
             names,
             np.maximum(corpus.frequency, 1) / max(len(corpus.core_images), 1),
             nearest_distances(graph, queries, links),

@@ -56,6 +56,7 @@ class ConfidenceModel:
             doubt = expit(-logit(familiarity[rows]) - scores.names[pairs].clip(-4, 4))
             # Its time and place hold whatever it shows, so the doubt fades where attributes speak.
             values[pairs] *= 1 - doubt * (1 - scores.attributed[pairs]) ** 2
+            values = np.maximum(values, scores.implied)  # which no held-out image was told
         elif self.guess:
             values = scores.values / np.maximum(scores.values.sum(axis=1, keepdims=True), 1e-300)
         new = corpus.learned & (corpus.frequency == 0)

@@ -21,7 +21,7 @@ from gcapdb.queries.suggest import Suggester
 OPEN, KNOWN = 1_500, 1_000  # the most images of each kind that one choice looks at
 CHOSEN = 200  # the most that are ordered with care
 NOISE = 0.1
-WIDTH = 1.0  # of the kernel, in units of the vectors' spread
+WIDTH = 0.6  # of the kernel, in units of the vectors' spread
 SETTLED = 0.1  # what a photo with no doubt still counts
 LIKELY = 0.5  # a tagged photo is half done while it has a suggestion with this confidence
 BATCH = 32
