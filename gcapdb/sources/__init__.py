@@ -162,7 +162,7 @@ def _path(part: Any) -> Path:
 def problem(source: object, cause: str) -> Problem:
     """With a whole source. A URL is never found, and has lost a slash by becoming a path."""
     place = printable(source) if isinstance(source, Path) else "the rows"
-    if cause.startswith("no such file") and (url := re.match(r"(\w\w+):[/\\](.+)", place)):
+    if cause.startswith("no such file") and (url := re.search(r"\b(\w\w+):[/\\](.+)", place)):
         return Problem(f"{url[1]}://{url[2]}", "gcapdb reads files, not URLs. Download it first.")
     return Problem(place, cause)
 

@@ -12,6 +12,7 @@ from gcapdb import limits
 from gcapdb.errors import InputError, explained
 from gcapdb.files import check_size, printable, read_text
 from gcapdb.progress import log
+from gcapdb.sources import problem
 from gcapdb.vocabulary import LEVEL, TermRecord, Vocabulary, clean_term, path_name, shown, term_key
 
 _SYNONYM = re.compile(r"\{(.*)\}")
@@ -21,6 +22,8 @@ _MARKUP = re.compile(r'\s*(<[?!a-z]|@?(prefix|base) .*<|\[?\s*\{\s*"|\[\s*["\n])
 
 
 def read_terms(path: Path, language: str | None) -> list[TermRecord]:
+    if not path.is_file():
+        raise InputError(str(problem(path, "no such file")))
     with explained(f"{printable(path)}: "):
         text = read_text(path, None)
         if re.search(r"w3\.org/200[48]/0[25]/skos", text):
