@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 from collections.abc import Callable, Container, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
@@ -185,6 +186,8 @@ class Collection:
         overrides = Overrides(preset, features, k, restart, modalities)
         folder, options = None if root is None else absolute(root), options or ReadOptions()
         if cypher is not None:
+            if re.search(r"MATCH *\(\w*:Image\)\s+(?![-<])", cypher) and "listed" not in cypher:
+                log.warning("(i:Image) matches gcapdb's images too. Add WHERE i.listed IS NULL.")
             sources = (*sources, self._store.cypher(cypher, {}, rebuild.TIME_LIMIT))
             options = replace(options, id_column=options.id_column or "id")
         with connected(scheduler, local) as extraction:

@@ -121,7 +121,7 @@ def their_schema(neo4j_db, by_hand):
 
 
 def test_a_collection_starts_in_a_neo4j_catalogue_and_reads_it(
-    shop, neo4j_db, by_hand, their_schema
+    shop, neo4j_db, by_hand, their_schema, caplog
 ):
     def theirs():
         return sorted(map(repr, by_hand("MATCH (n {theirs: true}) RETURN n, COUNT { (n)--() }")))
@@ -149,6 +149,8 @@ def test_a_collection_starts_in_a_neo4j_catalogue_and_reads_it(
         assert photos.add(cypher=query, root="shop", options=price).unchanged == 4
         with pytest.raises(gcapdb.StoreError, match=r"constraint.*'Term'.*'Net 30'"):
             photos.tag("3", "Net 30")
+        photos.add(cypher="MATCH (i:Image) RETURN i.id AS id, i.file AS image LIMIT 0")
+        assert caplog.text.count("matches gcapdb's images too") == 1
         photos.publish(vectors=True)
         photos.rebuild()
         assert (photos.check(), photos.info()["images"], theirs()) == ([], 4, before)

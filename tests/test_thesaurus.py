@@ -109,6 +109,8 @@ def test_any_other_file_is_refused_whole(file_photos, tmp_path, name, text, caus
         file_photos.import_terms(saved(tmp_path / name, text))
     with pytest.raises(gcapdb.InputError, match="choices are: 'de', 'en'"):
         file_photos.import_terms(saved(tmp_path / "good.ttl"), language="fi")
+    with pytest.raises(gcapdb.InputError, match=f"^{EX}all.ttl: .* not URLs"):
+        file_photos.import_terms(f"{EX}all.ttl")
     assert file_photos.terms() == []
 
 
