@@ -93,7 +93,8 @@ def requests(photos: gcapdb.Collection) -> Iterator[tuple[str, str, dict]]:
     results = {"top": RESULTS, "stacked": True}
     yield "counts and terms", "summary", {}
     yield "new images", "arrivals", {}
-    yield "a page of the queue", "listing", {"only": "untagged", "after": image, "top": PAGE}
+    yield "a page of the queue", "chosen", {"images": page, "top": PAGE}
+    yield "a page of untagged images", "listing", {"only": "untagged", "after": image, "top": PAGE}
     yield "its suggestions", "cards", {"images": page}
     yield "folders", "folders", {"under": year}
     yield "search by folder and date", "listing", {"under": year, "since": year} | results
@@ -103,7 +104,8 @@ def requests(photos: gcapdb.Collection) -> Iterator[tuple[str, str, dict]]:
     yield "search by image", "search", {"images": [image]} | results
     yield "search by region", "search", {"regions": [f"{image}#0"]} | results
     yield "why", "why", {"image": page[0], "term": term}
-    yield "groups to start with", "groups", {"stacked": True}
+    yield "the count of sure tags", "sure", {}
+    yield "the spot check's report", "report", {}
     yield "vocabulary", "vocabulary", {}
     yield "duplicate terms", "duplicates", {}
     yield "preview of 250 sidecars", "preview", {"after": image, "top": 250}

@@ -20,6 +20,7 @@ from gcapdb.store import open_store
 
 COLOURS = {"red": (200, 40, 30), "green": (40, 160, 60), "blue": (40, 70, 200)}
 PATIENCE = 60_000  # ms; the first suggestion waits for numba
+UNTAGGED = "#review?show=untagged"  # which, unlike the queue, is in the order of the names
 # An installed Firefox cannot be told to pretend any of these.
 UNCHANGED = dict.fromkeys(["color_scheme", "contrast", "forced_colors", "reduced_motion"], "null")
 
@@ -117,7 +118,7 @@ def page(browser):
 def visit(page):
     with ExitStack() as servers:
 
-        def go(db, view=""):
+        def go(db, view=UNTAGGED):
             photos = servers.enter_context(gcapdb.open(db))
             page.goto(servers.enter_context(running(photos, 0)).url + view)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 from review_page import (
-    COLOURS,
+    UNTAGGED,
     card,
     copied,
     enter,
@@ -32,7 +32,7 @@ pytest_plugins = ["review_page"]
 
 
 def test_a_burst_or_a_pair_is_one_card_that_is_decided_at_once_and_can_be_opened(trip, page, visit):
-    visit(trip, "#review?under=2024")
+    visit(trip, "#review?show=untagged&under=2024")
     burst = [f"2024/Rome/a{n}.jpg" for n in range(3)]
     assert shown(page) == [burst[0], "2024/Rome/b.jpg", "2024/Rome/d.jpg"]
     expect(page.locator(".badge")).to_have_text(["3 frames", "RAW+JPEG"])
@@ -169,7 +169,7 @@ def expect_page(page, ids, progress):
 def test_the_queue_neither_skips_nor_repeats_images_and_has_an_end(file_db, page, visit):
     ids, routes = numbered(file_db, range(45)), set()
     page.on("request", lambda request: routes.add(urlsplit(request.url).path))
-    visit(file_db, "#review")
+    visit(file_db)
     expect_page(page, ids[:20], "0 of 45")
     expect(card(page, ids[0])).to_contain_text("No photo has a tag yet. Type a tag")
     for image in ids[0], ids[19]:  # the last one names the next page
@@ -428,32 +428,6 @@ def test_cards_proposals_and_the_tag_field_follow_a_merge(tagged, page, visit):
     expect(page.get_by_role("option").first.locator(".leaf")).to_have_text("greens")
 
 
-def test_a_collection_without_tags_is_helped_from_the_first_one(colours, file_db, page, visit):
-    with gcapdb.open(file_db) as photos:
-        photos.add(sorted(colours.glob("*-[012].png")), features="classic")
-    visit(file_db)
-    shown(page)
-    groups = [
-        [item.get_attribute("data-id") for item in group.locator(".item").all()]
-        for group in page.locator(".group").all()
-    ]
-    found = [{name.split("-")[-2] for name in group} for group in groups]
-    assert set.union(*found) == set(COLOURS)
-    assert len(groups[0]) > 1
-    assert len(found[0]) == 1
-
-    press(page, "a", "t", *"mine", "Enter")
-    card(page, groups[1][0]).locator(".check").click()
-    press(page, "t", *"other", "Enter")
-    saved(page)
-    assert verdicts(file_db, groups[1][0]) == {"other": "user"}
-    assert all(verdicts(file_db, image) == {"mine": "user"} for image in groups[0])
-    page.get_by_role("link", name="Review suggestions").click()
-    expect(page.locator('[data-term="mine"] .share').first).to_contain_text("%")
-    press(page, "u", "4")
-    expect(page.locator("main")).to_contain_text("An audit takes 5 tagged images")
-
-
 def test_tags_and_names_that_look_like_html_stay_text(tagged, page, visit, tmp_path):
     with gcapdb.open(tagged) as photos:
         photos.add(paint(tmp_path / f"{MARKUP}#?%.png", "red", 8))
@@ -486,5 +460,5 @@ def test_a_missing_file_and_an_empty_result_say_so(tagged, page, visit, tmp_path
         for row in photos.export():
             if not row["tags"]:
                 photos.reject(row["image"], "blue")
-    page.goto(page.url.replace("#review", "#term?term=blue&only=untagged"))
+    page.goto(page.url.replace(UNTAGGED, "#term?term=blue&only=untagged"))
     expect(page.locator("main")).to_contain_text("No photo here has “blue”")

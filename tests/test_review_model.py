@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
-from review_page import card, press, saved
+from review_page import press, saved
 
 import gcapdb
 from gcapdb.review.server import running
@@ -22,12 +22,19 @@ pytest_plugins = ["review_page"]
 
 ROUNDS = int(os.environ.get("GCAPDB_MODEL_ROUNDS", "1"))
 MOVES = 150
+REVIEWED = None  # in a term's place
 WORDS = ["autumn", "rural", "urban"]  # full of the letters that are keys
-KEYS = [*"aaaarrruuuff.np", *["Enter", "ArrowRight"] * 3, "ArrowLeft", "ArrowUp", "ArrowDown"]
+KEYS = [
+    *"aaarrr  cccdduuuuff.np",
+    *["Enter", "ArrowRight"] * 3,
+    "ArrowLeft",
+    "ArrowUp",
+    "ArrowDown",
+]
 
 
 def library(photos):
-    """Returns the stack of each photo. One frame of each burst is tagged, and so in no queue."""
+    """Returns the stack of each photo. The last frame of each burst has a tag of its own."""
     chance = np.random.default_rng(0)
     kinds, rows, stacks = chance.normal(size=(3, 12)), [], {}
     for n in range(54):
@@ -46,16 +53,37 @@ def library(photos):
 
 def all_verdicts(photos):
     images = photos.images(*photos.find()).values()
-    return {(each.image, term): x for each in images for term, x in each.verdicts.items()}
+    reviewed = {(each.image, REVIEWED): "yes" for each in images if each.reviewed}
+    return {
+        (each.image, term): x for each in images for term, x in each.verdicts.items()
+    } | reviewed
 
 
 class Model:
     def __init__(self, stacks, verdicts):
         self.stacks, self.verdicts, self.steps = stacks, verdicts, []
 
+    def frames(self, seen):
+        return [seen["photo"]] if seen["alone"] else self.stacks.get(seen["photo"])
+
+    def confirm(self, seen):
+        said = dict.fromkeys(seen["ticks"], "accepted")
+        if seen["key"] == "d":
+            tags = [
+                {term for (at, term), x in self.verdicts.items() if at == id_ and x != "rejected"}
+                for id_ in self.stacks.get(seen["previous"], [None])
+            ]
+            if not (same := set.intersection(*tags) - {REVIEWED}):
+                return
+            said = dict.fromkeys(said, "rejected") | dict.fromkeys(same, "accepted")
+        said[REVIEWED] = "yes"
+        new = {(id_, term): said[term] for id_ in self.frames(seen) for term in said}
+        if before := dict.fromkeys(new.keys() - self.verdicts.keys()):
+            self.verdicts = new | self.verdicts
+            self.steps.append((before, seen))
+
     def decide(self, seen, term, verdict):
-        frames = [seen["photo"]] if seen["alone"] else self.stacks[seen["photo"]]
-        now = {(id_, term): self.verdicts.get((id_, term)) for id_ in frames}
+        now = {(id_, term): self.verdicts.get((id_, term)) for id_ in self.frames(seen)}
         replaced = {"user": [None, "rejected"], "rejected": [None, "file", "user", "accepted"]}
         replaced["accepted"] = ["rejected"] if set(now.values()) == {"rejected"} else [None]
         if before := {pair: x for pair, x in now.items() if x in replaced[verdict]}:
@@ -76,9 +104,10 @@ class Player:
         press(self.page, key := self.chance.choice(KEYS))
         if key != "u":
             self._note_decision()
-        elif (undone := self.model.undo()).get("term"):
+        elif (undone := self.model.undo()).get("term") or undone.get("key") in ("c", "d"):
             now = self.page.evaluate("outlined()")
-            assert self._target(now) == self._target(undone), "Undo left the cursor elsewhere"
+            places = [(undone["term"] and x["term"], self.model.frames(x)) for x in (now, undone)]
+            assert places[0] == places[1], "Undo left the cursor elsewhere"
 
     def click(self):
         if point := self.page.evaluate("x => someButton(x)", self.chance.random()):
@@ -98,12 +127,11 @@ class Player:
 
     def _note_decision(self):
         seen = self.page.evaluate("seen")
-        if seen and seen["term"] and seen["key"] in ("a", "r"):
-            self.model.decide(seen, seen["term"], {"a": "accepted", "r": "rejected"}[seen["key"]])
-
-    def _target(self, seen):
-        stack = self.model.stacks.get(seen["photo"])
-        return seen["term"], [seen["photo"]] if seen["alone"] else stack
+        if seen and seen["key"] in ("c", "d"):
+            self.model.confirm(seen)
+        elif seen and seen["term"] and seen["key"] in ("a", "r", " "):
+            yes = seen["key"] == "a" or (seen["key"] == " " and not seen["ticked"])
+            self.model.decide(seen, seen["term"], "accepted" if yes else "rejected")
 
 
 def slow_down(monkeypatch, chance):
@@ -157,7 +185,7 @@ def test_the_store_holds_what_was_shown_at_each_press(file_photos, page, monkeyp
 
         port = urlsplit(url := serve(db, 0)).port
         page.goto(url)
-        card(page, "42-0").focus()  # near the end of the first page
+        page.locator(".item").nth(18).focus()  # near the end of the first page
         for move in range(MOVES):
             if move % 50 in (20, 28):
                 serve(None if move % 50 == 20 else other, port)

@@ -11,7 +11,7 @@ from made_up import photo, pixels
 from PIL import Image
 from playwright.sync_api import expect
 from raw_files import dng
-from review_page import card, enter, paint, press, rows, saved, shown, tags, verdicts
+from review_page import UNTAGGED, card, enter, paint, press, rows, saved, shown, tags, verdicts
 from test_systems import ORDINARY
 
 import gcapdb
@@ -82,7 +82,7 @@ def test_the_card_and_the_large_view_have_one_cursor(tagged, page, visit):
     saved(page)
     assert verdicts(tagged, "new-blue-0.png") == {first: "accepted", second: "rejected"}
 
-    page.goto(page.url.replace("#review", "#search?term=red&only=untagged"))
+    page.goto(page.url.replace(UNTAGGED, "#search?term=red&only=untagged"))
     card(page, "new-red-0.png").focus()
     press(page, "Enter", "a", "Enter", "r")
     saved(page)
@@ -105,8 +105,8 @@ def test_letters_typed_while_a_page_turns_wait_for_its_first_photo(tagged, page,
     assert verdicts(tagged, first)["kept"] == verdicts(tagged, shown(page)[0])["autumn"] == "user"
 
 
-def test_in_start_typed_tags_go_to_the_photo_that_is_outlined(tagged, page, visit):
-    visit(tagged, "#start")
+def test_in_search_typed_tags_go_to_the_photo_that_is_outlined(tagged, page, visit):
+    visit(tagged, "#search?only=untagged")
     first, second, *_ = shown(page)
     press(page, "t", "Escape", "ArrowRight", "t", *"mine", "Enter")
     saved(page)
@@ -114,7 +114,7 @@ def test_in_start_typed_tags_go_to_the_photo_that_is_outlined(tagged, page, visi
 
 
 def test_a_restart_keeps_half_typed_text_and_the_choice_of_one_frame(trip, page, serve):
-    page.goto(serve(trip) + "#review?under=2024")
+    page.goto(serve(trip) + "#review?show=untagged&under=2024")
     shown(page)
     press(page, "Enter", ".", "f", "t", *"au")
     serve()
@@ -136,7 +136,7 @@ def test_a_burst_is_whole_in_every_view_and_says_which_tags_only_some_have(trip,
         photos.tag(burst[1], "best")
     visit(trip)
     home, item = page.url.partition("#")[0], card(page, burst[0])
-    for view in "review", "start", "search?term=best", "search?name=a2":
+    for view in "review", "review?show=untagged", "search?term=best", "search?name=a2":
         page.goto(f"{home}#{view}")
         expect(item.first.locator(".badge")).to_have_text("3 frames")
         expect(item.first).to_contain_text(re.compile(r"best.{0,2}1 of 3"))
@@ -170,7 +170,7 @@ def test_an_open_audit_tells_of_new_tags_and_lists_a_burst_once(tagged, page, vi
 
 def test_write_follows_undo_and_tells_what_leaves_the_collection(trip, page, visit, tmp_path):
     summary, image = page.locator(".summary"), "2023/e.jpg"
-    visit(trip, "#review?under=2023")
+    visit(trip, "#review?show=untagged&under=2023")
     shown(page)
     press(page, "t", *"lake, hill", "Enter", *"boat", "Enter", "Escape", "6")
     page.get_by_role("button", name="Write 1 sidecar").click()
@@ -230,7 +230,7 @@ def test_terms_on_a_narrow_screen_refuse_slips_and_keep_the_focus(tagged, page, 
     press(page, "1")
     enter(page, card(page, "new-red-0.png").get_by_role("combobox"), "sky, |")
     expect(card(page, "new-red-0.png").get_by_role("combobox")).to_have_value("sky, |")
-    page.goto(page.url + "?since=2023-02-31")
+    page.goto(page.url.partition("#")[0] + "#review?since=2023-02-31")
     expect(page.locator("main")).to_contain_text("“2023-02-31” is not a date")
     assert verdicts(tagged, "new-red-0.png") == {}
 
@@ -243,7 +243,7 @@ def test_waiting_decisions_go_to_their_own_collection_or_say_why_not(tagged, pag
     with gcapdb.open(tagged) as photos:
         photos.copy(other)
         page.on("dialog", lambda dialog: dialog.accept())
-        page.goto(serve(tagged))
+        page.goto(serve(tagged) + UNTAGGED)
         top = rows(card(page, images[0]))[0]
         serve()
         press(page, "a", "ArrowRight", "a")
@@ -280,9 +280,9 @@ def test_every_view_on_neo4j_with_pairs_and_a_read_only_folder(neo4j_db, page, t
         try:
             page.goto(home := re.search(r"http://\S+", server.stderr.readline())[0])
             expect(page.locator(".badge")).to_have_text(["RAW+JPEG"] * 2)
-            press(page, "5")
             card(page, "open/a.jpg").press("t")
-            press(page, *"pier", "Enter")
+            press(page, *"pier", "Enter", "Escape", "5")
+            expect(page.locator(".steps")).to_contain_text("No tags are unreviewed")
             page.goto(f"{home}#search?name=locked")
             card(page, "locked/a.jpg").press("t")
             press(page, *"pier", "Enter", "3")

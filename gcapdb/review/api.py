@@ -1,42 +1,30 @@
 """The routes that show suggestions with their evidence, store decisions, and write sidecars."""
 
+import re
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import PurePath
 from typing import Any
 
-from gcapdb import Collection, Ranking, Written
+from gcapdb import Ranking, Written
 from gcapdb.errors import InputError, TooFewTags
 from gcapdb.limits import FEWEST_TAGGED, UPLOAD_BYTES
-from gcapdb.review.messages import (
-    MIN_CONFIDENCE,
-    MOST,
-    Json,
-    Request,
-    address_of,
-    can_calibrate,
-    confidences,
-    mark_of,
-    stacked,
-    stored_id,
-    tiles_of,
-)
+from gcapdb.review.messages import MIN_CONFIDENCE, MOST, Json, Request, Routes, confidences, mark_of
 
-SUGGESTIONS = 5
+SUGGESTIONS = 24
+SURE = 0.8  # the confidence from which suggestions are accepted unseen
+SAMPLE = 400  # photos whose suggestions stand for all
 EVIDENCE = 8
 LOOK_ALIKES = 4
 
 
-class Api:
+class Api(Routes):
     ROUTES = (
         *("revision", "summary", "images", "queue", "arrivals", "tiles", "cards", "why"),
         *("doubts", "groups", "vocabulary", "duplicates", "decide", "edit", "undo"),
-        *("preview", "write"),
+        *("sure", "report", "preview", "write"),
     )
-
-    def __init__(self, photos: Collection) -> None:
-        self.photos = photos
 
     def revision(self, _: Request) -> Json:
         return {"revision": self.photos.revision}
@@ -45,10 +33,11 @@ class Api:
         photos, name, terms = self.photos, self.photos.location, self.photos.terms()
         return {
             "name": name if "://" in name else PurePath(name).name,
-            "id": address_of(photos),
+            "id": self.address(),
             "revision": photos.revision,
             "images": photos.count(pairs=False),
             "tagged": photos.count(only="tagged", pairs=False),
+            "unreviewed": photos.count(unreviewed=True, pairs=False),
             "terms": [(each.term, each.images) for each in terms],
             "aliases": [(alias, each.term) for each in terms for alias in each.aliases],
             "limits": {"upload": UPLOAD_BYTES, "results": MOST, "fewest": FEWEST_TAGGED},
@@ -91,10 +80,10 @@ class Api:
         return place | {"changes": changes, "recent": recent}
 
     def tiles(self, asked: Request) -> Json:
-        return {"tiles": tiles_of(self.photos, asked.images)}
+        return {"tiles": self.tiles_of(asked.images)}
 
     def cards(self, asked: Request) -> Json:
-        tiles, found = tiles_of(self.photos, asked.images), {}
+        tiles, found = self.tiles_of(asked.images), {}
         if tiles and self.photos.terms():
             ids = [tile["id"] for tile in tiles]
             rankings = self.photos.suggest(
@@ -107,11 +96,11 @@ class Api:
             tile["suggestions"] = [{"term": term, "confidence": x} for term, x in terms]
             tile["reason"] = ranking.reason
         guessed = any(ranking.uncalibrated for ranking in found.values())
-        return {"calibrated": not guessed and can_calibrate(self.photos), "tiles": tiles}
+        return {"calibrated": not guessed and self.can_calibrate(), "tiles": tiles}
 
     def why(self, asked: Request) -> Json:
         """The evidence leaves out the stack's own tags, and the shares of the rest add up to 1."""
-        photos, image = self.photos, stored_id(self.photos, asked.image)
+        photos, image = self.photos, self.stored_id(asked.image)
         found, (files,) = photos.explain(image, asked.term), photos.stacks(image)
         evidence = [each for each in found.evidence if each.image not in files]
         score = sum(each.share for each in evidence)
@@ -130,7 +119,7 @@ class Api:
             part = parts.setdefault(name, asdict(each) | {"share": 0, "pairs": (), "images": 0})
             part["share"] += each.share / score
             part["images"] += bool(each.image)
-        (tile,), alike = tiles_of(photos, [image]), []
+        (tile,), alike = self.tiles_of([image]), []
         if found.term in tile["tags"]:
             nearest = photos.similar(image=image, only="tagged", top=LOOK_ALIKES + len(files)).ids
             alike = [id_ for id_ in nearest if id_ not in files][:LOOK_ALIKES]
@@ -138,17 +127,17 @@ class Api:
         return {
             "term": found.term,
             "tiles": [tile],
-            "evidence": tiles_of(photos, [each.image for each in shown], extras),
+            "evidence": self.tiles_of([each.image for each in shown], extras),
             "others": len(images) - len(shown),
             "besides": {kind: parts[kind]["share"] for kind in parts.keys() & {"name", "shoot"}},
             "parts": sorted(parts.values(), key=lambda part: -part["share"]),
-            "alike": tiles_of(photos, alike),
-            "stacked": stacked(photos, pictured),
+            "alike": self.tiles_of(alike),
+            "stacked": self.stacked(pictured),
         }
 
     def doubts(self, asked: Request) -> Json:
         try:
-            doubts = self.photos.audit(top=asked.top)
+            doubts = self.photos.audit(top=asked.top, sample=asked.sample)
         except TooFewTags:
             raise InputError(
                 f"An audit takes {FEWEST_TAGGED} tagged images, and a few for each term. "
@@ -156,11 +145,21 @@ class Api:
             ) from None
         extras = [{"term": doubt.term, "confidence": doubt.confidence} for doubt in doubts]
         ids = [doubt.image for doubt in doubts]
-        return {"tiles": tiles_of(self.photos, ids, extras), "stacked": stacked(self.photos, ids)}
+        return {"tiles": self.tiles_of(ids, extras), "stacked": self.stacked(ids)}
+
+    def sure(self, asked: Request) -> Json:
+        """How many tags `accept` would store. The sample stays the same from one to the next."""
+        ids = self.photos.find(**asked.filters(self.photos), pairs=False)
+        sample = ids[:: 1 + len(ids) // SAMPLE]
+        found = sum(map(len, self._sure(among=sample))) * len(ids) / max(len(sample), 1)
+        return {"sure": round(found), "estimated": len(sample) < len(ids), "confidence": SURE}
+
+    def report(self, _: Request) -> Json:
+        return asdict(self.photos.report())
 
     def groups(self, asked: Request) -> Json:
         groups = self.photos.groups(seed=asked.round)
-        return {"groups": [tiles_of(self.photos, ids) for ids in groups]} | (
+        return {"groups": [self.tiles_of(ids) for ids in groups]} | (
             {"stacks": [self.photos.stacks(*ids) for ids in groups]} if asked.stacked else {}
         )
 
@@ -173,10 +172,10 @@ class Api:
     def decide(self, asked: Request) -> Json:
         """The page sends a change again if it got no answer, though a server may have it."""
         decisions = {(each.image, each.term): each.verdict for each in asked.decisions}
-        return {"step": self.photos.decide(decisions, step=asked.key).step}
+        return {"step": self.photos.decide(decisions, reviewed=asked.reviewed, step=asked.key).step}
 
     def edit(self, asked: Request) -> Json:
-        """Changes the vocabulary. The `step` is None if nothing changed."""
+        """Changes the vocabulary, or the unreviewed tags. The `step` is None if nothing changed."""
         photos = self.photos
         change: Any = {
             "add": partial(photos.add_terms, asked.term, about=asked.about or None),
@@ -184,11 +183,15 @@ class Api:
             "mute": partial(photos.mute_terms, asked.term),
             "unmute": partial(photos.unmute_terms, asked.term),
             "distinguish": partial(photos.distinguish_terms, asked.term, asked.to),
+            "accept": lambda: photos.accept(*self._sure(**asked.filters(photos)), reviewed=False),
+            "withdraw": photos.withdraw,
         }[asked.action]
         before = {} if asked.key else photos.history()  # a repeat logs no step of its own
         change()
-        what = f"{asked.action} {asked.term!r}"
-        own = (step for step, did in photos.history().items() if did.startswith(what))
+        what = f"{asked.action} " + (
+            re.escape(repr(asked.term)) if asked.term else "[^']*unreviewed"
+        )
+        own = (step for step, did in photos.history().items() if re.match(what, did))
         return {"step": next((step for step in own if step not in before), None)}
 
     def undo(self, asked: Request) -> Json:
@@ -209,12 +212,25 @@ class Api:
     def write(self, asked: Request) -> Json:
         """Given `marks`, only what the preview showed. It cannot embed, so no photo changes."""
         write = partial(self.photos.write_xmp, manager=asked.manager or None)
-        ids, problems = [stored_id(self.photos, id_) for id_ in asked.images], []
+        ids, problems = [self.stored_id(id_) for id_ in asked.images], []
         if ids and asked.marks is not None:
             now, marks = _described(write(*ids, dry_run=True)), set(asked.marks)
             ids, problems = [x["id"] for x in now["changes"] if x["mark"] in marks], now["problems"]
         done = _described(write(*ids) if ids else Written({}, ()))  # no images would be all images
         return done | {"problems": problems + done["problems"]}
+
+    def _sure(self, **where: Any) -> list[Ranking]:
+        """No guesses, and nothing for a photo that a person has confirmed as complete."""
+        if not self.can_calibrate():
+            return []
+        found = self.photos.suggest(**where, min_confidence=SURE, top=SUGGESTIONS, guess=True)
+        stored = self.photos.images(*(each.image or "" for each in found))
+        done = {id_ for id_, image in stored.items() if image.reviewed}
+        return [
+            replace(each, entries=tuple(x for x in each if x.id not in each.uncalibrated))
+            for each in found
+            if each.image not in done
+        ]
 
 
 def _described(written: Written) -> Json:

@@ -12,17 +12,7 @@ from typing import Any
 
 from gcapdb import Collection, Place, Ranking
 from gcapdb.errors import InputError
-from gcapdb.review.messages import (
-    MIN_CONFIDENCE,
-    MOST,
-    Json,
-    Request,
-    can_calibrate,
-    confidences,
-    stacked,
-    stored_id,
-    tiles_of,
-)
+from gcapdb.review.messages import MIN_CONFIDENCE, MOST, Json, Request, Routes, confidences
 
 RELATED_TERMS = 15
 KEPT_DROPS = 16
@@ -30,14 +20,14 @@ FRAMES = 6  # images that are read for each stack that is asked for
 WHOLE = (0, 0, 1, 1)
 
 
-class Finding:
+class Finding(Routes):
     ROUTES = (
-        *("listing", "folders", "facets", "candidates"),
+        *("listing", "chosen", "folders", "facets", "candidates"),
         *("search", "regions", "features", "undated"),
     )
 
     def __init__(self, photos: Collection) -> None:
-        self.photos = photos
+        super().__init__(photos)
         self._drops: dict[str, Json] = {}  # rows, so that a search is refined with no new upload
 
     def listing(self, asked: Request) -> Json:
@@ -46,17 +36,24 @@ class Finding:
         `next` is the `after` of the following page, and `left` counts the images from there on.
         """
         where: Json = {"term": asked.terms, "name": asked.name or None, "pairs": False}
-        where |= asked.filters(self.photos) | {"after": asked.after or None}
+        where |= asked.filters(self.photos)
+        where |= {"unreviewed": asked.unreviewed, "after": asked.after or None}
         stacks = self.photos.stacks(*self.photos.find(**where, limit=FRAMES * asked.top))
         files = list(chain.from_iterable(stacks[: asked.top]))
         last = max(self.photos.find(among=files, pairs=False), default="")
         return {
             "stacks": [{"ids": files} for files in stacks[: asked.top]],
-            "tiles": tiles_of(self.photos, files),
+            "tiles": self.tiles_of(files),
             "total": self.photos.count(**where),
             "left": self.photos.count(**dict(where, after=last)) if files else 0,
             "next": last,
         }
+
+    def chosen(self, asked: Request) -> Json:
+        """The client's queue, from where it goes on after the `images`."""
+        where = {name: x for name, x in asked.filters(self.photos).items() if name != "only"}
+        ids = self.photos.queue(top=asked.top + 1, after=asked.images, **where)
+        return self.stacked(ids[: asked.top]) | {"more": len(ids) > asked.top}
 
     def folders(self, asked: Request) -> Json:
         found = self.photos.folders(asked.under).items()
@@ -90,13 +87,13 @@ class Finding:
         return self._results(asked, found.ids[: asked.top], extras) | {
             "term": term.term,
             "muted": term.muted,
-            "calibrated": not found.uncalibrated and can_calibrate(self.photos),
+            "calibrated": not found.uncalibrated and self.can_calibrate(),
             "more": len(found) > asked.top,
             "related": related.entries,
         }
 
     def search(self, asked: Request) -> Json:
-        images: list[Any] = [stored_id(self.photos, id_) for id_ in asked.images]
+        images: list[Any] = [self.stored_id(id_) for id_ in asked.images]
         start: Json = {"term": asked.terms, "text": asked.words or (), "region": asked.regions}
         start["image"] = [*images, *self._dropped(asked.dropped)]
         related, extras = self._related(**start), []
@@ -110,13 +107,13 @@ class Finding:
 
     def regions(self, asked: Request) -> Json:
         """An image's tile, with the parts of it that a search can start from."""
-        regions = self.photos.regions(stored_id(self.photos, asked.image))
+        regions = self.photos.regions(self.stored_id(asked.image))
         parts = [
             {"id": f"{asked.image}#{number}", "box": region.box}
             for number, region in enumerate(regions)
             if region.box not in (None, WHOLE)
         ]
-        return {"tiles": tiles_of(self.photos, [asked.image], [{"regions": parts}])}
+        return {"tiles": self.tiles_of([asked.image], [{"regions": parts}])}
 
     def drop(self, data: bytes) -> Json:
         """A dropped file is searched with, and never stored."""
@@ -147,8 +144,8 @@ class Finding:
 
     def _results(self, asked: Request, ids: Sequence[str], extras: Sequence[Json]) -> Json:
         if asked.stacked:
-            return stacked(self.photos, ids, extras)
-        return {"tiles": tiles_of(self.photos, ids, extras)}
+            return self.stacked(ids, extras)
+        return {"tiles": self.tiles_of(ids, extras)}
 
     def _dropped(self, token: str) -> list[Json]:
         if token and token not in self._drops:
@@ -158,7 +155,7 @@ class Finding:
     def _like_region(self, start: Json, asked: Request) -> list[Place]:
         """The closest region of each other image, among regions of the same modality."""
         image, _, number = asked.regions[0].rpartition("#")
-        own = self.photos.regions(stored_id(self.photos, image))
+        own = self.photos.regions(self.stored_id(image))
         modality = {str(n): region.modality for n, region in enumerate(own)}.get(number)
         where, top = self._narrowed(asked), 2 * asked.top + len(own)
         while True:

@@ -43,6 +43,7 @@ class Request(BaseModel):
 
     # Filters
     only: Literal["tagged", "untagged"] | None = None
+    unreviewed: bool = False
     name: Text = ""
     under: Text = ""
     since: Text = ""
@@ -59,12 +60,14 @@ class Request(BaseModel):
     log: Text = ""
     offset: Moment = 0
     stacked: bool = False
+    sample: Count | None = None
 
     # Changes
     decisions: Annotated[list[Decision], Field(max_length=10 * MOST)] = []
+    reviewed: Texts = []
     key: Text = ""  # names a change, so that sending it again does not repeat it
     step: Text = ""
-    action: Literal["add", "rename", "mute", "unmute", "distinguish"] = "add"
+    action: Literal["add", "rename", "mute", "unmute", "distinguish", "accept", "withdraw"] = "add"
     to: Text = ""
     about: Text = ""
     manager: Text = ""
@@ -83,54 +86,56 @@ def mark_of(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:24]
 
 
-def address_of(photos: Collection) -> str:
-    """With the location, since a copy has the uuid of its original."""
-    place = photos.location
-    return mark_of((photos.uuid, place if "://" in place else str(absolute(place))))
-
-
-def tiles_of(photos: Collection, ids: Sequence[str], extras: Sequence[Json] = ()) -> list[Json]:
-    """In the order given, each with its extras. An image that has been removed is left out."""
-    stored = photos.images(*ids)
-    return [
-        {
-            "id": id_,
-            "file": image.path is not None,
-            "taken": image.taken,
-            "tags": image.tags,
-            "verdicts": list(image.verdicts.items()),
-        }
-        | extra
-        for id_, extra in zip(ids, extras or [{}] * len(ids))
-        if (image := stored.get(id_))
-    ]
-
-
-def stacked(photos: Collection, ids: Sequence[str], extras: Sequence[Json] = ()) -> Json:
-    """The `stacks` of these images, and every file's tile.
-
-    A stack's `match` is the first of these images in it, whose extras it has.
-    """
-    extra, stacks = dict(zip(ids, extras)), photos.stacks(*ids)
-    place = {id_: n for n, id_ in enumerate(ids)}
-    matches = [min(files, key=lambda id_: place.get(id_, len(ids))) for files in stacks]
-    return {
-        "stacks": [{"ids": its, "match": x} | extra.get(x, {}) for its, x in zip(stacks, matches)],
-        "tiles": tiles_of(photos, [id_ for files in stacks for id_ in files]),
-    }
-
-
-def stored_id(photos: Collection, id_: str) -> str:
-    """The client would take any other name for a path, and read that file."""
-    if not photos.images(id_):
-        raise InputError(f"{id_!r} is not an image in this collection")
-    return id_
-
-
 def confidences(found: Ranking) -> dict[str, float | None]:
     """None marks an uncalibrated guess."""
     return {id_: None if id_ in found.uncalibrated else score for id_, score in found}
 
 
-def can_calibrate(photos: Collection) -> bool:
-    return photos.count(only="tagged") >= FEWEST_TAGGED
+class Routes:
+    """What all routes need of their collection."""
+
+    def __init__(self, photos: Collection) -> None:
+        self.photos = photos
+
+    def address(self) -> str:
+        """With the location, since a copy has the uuid of its original."""
+        place = self.photos.location
+        return mark_of((self.photos.uuid, place if "://" in place else str(absolute(place))))
+
+    def tiles_of(self, ids: Sequence[str], extras: Sequence[Json] = ()) -> list[Json]:
+        """In the order given, each with its extras. An image that has been removed is left out."""
+        stored = self.photos.images(*ids)
+        return [
+            {
+                "id": id_,
+                "file": image.path is not None,
+                "taken": image.taken,
+                "tags": image.tags,
+                "verdicts": list(image.verdicts.items()),
+                "unreviewed": list(image.unreviewed),
+                "reviewed": image.reviewed,
+            }
+            | extra
+            for id_, extra in zip(ids, extras or [{}] * len(ids))
+            if (image := stored.get(id_))
+        ]
+
+    def stacked(self, ids: Sequence[str], extras: Sequence[Json] = ()) -> Json:
+        """The `stacks` of these images, and every file's tile.
+
+        A stack's `match` is the first of these images in it, whose extras it has.
+        """
+        extra, stacks = dict(zip(ids, extras)), self.photos.stacks(*ids)
+        place = {id_: n for n, id_ in enumerate(ids)}
+        matches = [min(files, key=lambda id_: place.get(id_, len(ids))) for files in stacks]
+        found = [{"ids": its, "match": x} | extra.get(x, {}) for its, x in zip(stacks, matches)]
+        return {"stacks": found, "tiles": self.tiles_of([x for files in stacks for x in files])}
+
+    def stored_id(self, id_: str) -> str:
+        """The client would take any other name for a path, and read that file."""
+        if not self.photos.images(id_):
+            raise InputError(f"{id_!r} is not an image in this collection")
+        return id_
+
+    def can_calibrate(self) -> bool:
+        return self.photos.count(only="tagged") >= FEWEST_TAGGED

@@ -24,7 +24,7 @@ from gcapdb.limits import UPLOAD_BYTES
 from gcapdb.progress import log
 from gcapdb.review.api import Api
 from gcapdb.review.finding import Finding
-from gcapdb.review.messages import Json, Request, address_of
+from gcapdb.review.messages import Json, Request
 
 ADDRESS = "127.0.0.1"
 THREADS = 12  # a browser opens six connections, so two tabs never queue behind a waiting writer
@@ -169,7 +169,7 @@ def _make_app(photos: Collection) -> Flask:
     @app.before_request
     def refuse_pages_of_other_collections() -> None:
         meant = request.headers.get("Collection") or request.args.get("collection")
-        if meant and meant != address_of(photos):
+        if meant and meant != api.address():
             abort(409, "The server now has another collection.")
 
     @app.after_request

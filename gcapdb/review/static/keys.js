@@ -36,10 +36,10 @@ function onKey(event) {
 
 /** Never a control of some other photo or choice than the cursor's. A selection comes before it. */
 function controlFor(key) {
-  const outer = cursor.large ? [] : [cursor.item?.closest(".group"), $("main")];
+  const outer = cursor.large ? [] : [$("main")];
   const selection = !cursor.large && $(".selecting ~ .selection, .columns:has(.selecting) ~ .selection");
   const scopes = $("dialog[open]") ? [$("dialog[open]")] : [selection, currentChoice(), holder(), ...outer, $("header")];
-  const owner = (element) => element.closest(".choice, .item, .group");
+  const owner = (element) => element.closest(".choice, .item");
   return scopes.filter(Boolean).flatMap((scope) => all("[data-key]", scope).filter((each) => owner(each) === owner(scope)))
     .find((each) => (each.dataset.key === key || each.dataset.also === key) && !each.closest("[hidden], :disabled"));
 }
@@ -53,7 +53,7 @@ function press(key, { shiftKey }) {
     handOver();
   } else if (!control) return false;
   else if (control.matches("input")) control.focus();
-  else if (control.closest(".choice") && !cursor.large && !isOnScreen(cursor.item)) cursor.item.scrollIntoView({ block: "center" });
+  else if (control.closest(".choice, .confirming") && !cursor.large && !isOnScreen(cursor.item)) cursor.item.scrollIntoView({ block: "center" });
   else control.dispatchEvent(new MouseEvent("click", { bubbles: true, cancelable: true, shiftKey: shiftKey && key === " " }));
   return true;
 }
@@ -79,7 +79,7 @@ function handOver() {
   field.focus();
 }
 
-function move(key) {
+export function move(key) {
   const [across, down] = ARROWS[key];
   if (down && step(down)) return true;
   if (cursor.large) return press(key, {}) || true;

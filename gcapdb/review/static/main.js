@@ -15,9 +15,9 @@ import { useCollection } from "./session.js";
 import { count, number } from "./text.js";
 import { listenForCovers } from "./viewer.js";
 import { audit } from "./views/audit.js";
+import { check } from "./views/check.js";
 import { review } from "./views/review.js";
 import { search } from "./views/search.js";
-import { start } from "./views/start.js";
 import { terms } from "./views/terms.js";
 import { write } from "./views/write.js";
 
@@ -64,5 +64,5 @@ listenToKeys();
 listenToPointer();
 listenForDrops();
 listenForCovers();
-startRouter({ review, search, terms, audit, start, write });
+startRouter({ review, search, terms, audit, check, write });
 watch();

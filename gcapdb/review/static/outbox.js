@@ -3,7 +3,7 @@
 // saved, or with a word on why it was not.
 //
 // A change is {route, body, what}. A decision also has the `images` that it touches, the verdicts
-// that it `reverts` to, and the cursor's `place`.
+// that it `reverts` to, the images that it marks as `reviewed`, and the cursor's `place`.
 
 import { $, h } from "./dom.js";
 import { dismiss, notice, problem, toast } from "./notices.js";
@@ -45,7 +45,7 @@ export function openOutbox(loadSummary) {
 
 /** Resolves to whether it was saved. */
 export async function post(change) {
-  const entry = { images: [], ...change, body: { ...change.body, key: crypto.randomUUID() } };
+  const entry = { images: [], reviewed: [], ...change, body: { ...change.body, key: crypto.randomUUID() } };
   waiting.push(entry);
   show();
   if (waiting.length === 1) sending = sendAll();
@@ -62,7 +62,7 @@ export function undo() {
     show();
   } else {
     last.undone = true;
-    post({ route: "undo", of: last.body.key, what: `Undo: ${last.what}`, images: last.images, reverts: last.reverts });
+    post({ route: "undo", of: last.body.key, what: `Undo: ${last.what}`, images: last.images, reverts: last.reverts, reviewed: last.reviewed });
   }
   toast(`Undo: ${last.what}`);
   if (last.place) outbox.dispatchEvent(new CustomEvent("undo", { detail: last.place }));
@@ -106,8 +106,8 @@ async function store(entry) {
   const { route, body, tries, body: { key } } = entry;
   // With its key, an edit that changes nothing is taken for a repeat, and gets the first one's step.
   const { step } = await (route === "decide" ? decide(entry) : ask(route, { ...body, key: tries > 1 ? key : "" }));
-  const { what, images, reverts, place, undone } = entry;
-  done = [...done, { what, images, reverts, place, undone, step, body: { key } }].slice(-UNDOABLE);
+  const { what, images, reverts, reviewed, place, undone } = entry;
+  done = [...done, { what, images, reverts, reviewed, place, undone, step, body: { key } }].slice(-UNDOABLE);
   entry.undone = true; // from now on, Undo finds it among the `done`
 }
 
@@ -116,19 +116,20 @@ async function decide(entry) {
   const { body } = entry;
   const isOn = (image, term) => photo(image).verdicts.some(([name]) => currentKey(name) === currentKey(term));
   const isGone = ({ term, verdict }) => verdict === "accepted" && !isTerm(term) && !entry.images.some((image) => isOn(image, term));
-  if (isGone(body.decisions[0])) await loadVocabulary();
-  if (isGone(body.decisions[0])) throw new Refused("That is no longer a term. To make it one again, type it.");
+  if (body.decisions.some(isGone)) await loadVocabulary();
+  const dead = body.decisions.find(isGone);
+  if (dead) throw new Refused(`${quoted(dead.term)} is no longer a term. To make it one again, type it.`);
   try {
-    return await ask("decide", body);
+    return await ask("decide", { ...body, reviewed: entry.reviewed });
   } catch (error) {
     if (error instanceof Refused) await loadPhotos(entry.images);
     const gone = entry.images.filter((id) => !exists(id));
     if (!(error instanceof Refused) || !gone.length) throw error;
     const why = `${gone.length > 1 ? `${count(gone.length, "file")} are` : `${fileOf(gone[0])} is`} no longer in the collection.`;
     const stays = ({ image }) => exists(image);
-    if (!body.decisions.some(stays)) throw new Refused(why);
+    if (!entry.images.some(exists)) throw new Refused(why);
     problem(`Saved only in part: ${entry.what}. ${why}`);
-    Object.assign(entry, { images: entry.images.filter(exists), reverts: entry.reverts.filter(stays) });
+    Object.assign(entry, { images: entry.images.filter(exists), reverts: entry.reverts.filter(stays), reviewed: entry.reviewed.filter(exists) });
     body.decisions = body.decisions.filter(stays);
     return decide(entry);
   }
@@ -165,7 +166,8 @@ function showTrouble(reason, retry) {
 
 function show() {
   keep("outbox", { waiting, done, name: addressee().name });
-  setUnsaved(waiting.flatMap(({ route, body, reverts }) => (route === "undo" ? reverts : body.decisions) ?? []));
+  setUnsaved(waiting.flatMap(({ route, body, reverts }) => (route === "undo" ? reverts : body.decisions) ?? []),
+    waiting.flatMap(({ route, reviewed }) => reviewed.map((id) => [id, route !== "undo"])));
   $("#undo").disabled = ![...waiting, ...done].some(({ route, undone }) => route !== "undo" && !undone);
   if (!trouble) return notice("unsaved");
   $("#unsaved").classList.toggle("bad", trouble.reason !== SLOW);

@@ -23,7 +23,7 @@ export function tagLine(ids) {
   const line = h("div.tags");
   return follow(line, ids, () => {
     const tags = termsOf(ids);
-    const name = (term, { some } = standing(ids, term)) => [h("bdi", {}, leafOf(term)), some && h("span.quiet", {}, ` (${some})`)];
+    const name = (term, { some, unreviewed } = standing(ids, term)) => [h(unreviewed ? "bdi.unreviewed" : "bdi", {}, leafOf(term)), some && h("span.quiet", {}, ` (${some})`)];
     line.title = tags.join(", ");
     fill(line, tags.length ? parted(tags.map((term) => name(term)), ", ") : h("span.quiet", {}, "No tags"));
   });

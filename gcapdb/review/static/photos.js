@@ -10,12 +10,17 @@ const BATCH = 500;
 const tiles = new Map();
 const followers = new WeakMap();
 let unsaved = new Map();
+let unsavedReviews = new Map();
 let requests = 0;
 
 export const photo = (id) => tiles.get(id) ?? { id, gone: true, verdicts: [] };
 export const isKnown = (id) => tiles.has(id);
 export const exists = (id) => !photo(id).gone;
 export const isTag = (verdict) => Boolean(verdict) && verdict !== "rejected";
+export const isReviewed = (id) => unsavedReviews.get(id) ?? Boolean(photo(id).reviewed);
+
+/** Here, a tag that was accepted unseen has a verdict of its own: "unreviewed". */
+const marked = ({ verdicts, unreviewed = [] }) => verdicts.map(([term, verdict]) => [term, unreviewed.includes(term) ? "unreviewed" : verdict]);
 
 /** As `ask`, and takes note of the answer's tiles, unless a later request has answered first. */
 export async function askPhotos(name, body, tilesOf = (answer) => answer.tiles) {
@@ -24,7 +29,7 @@ export async function askPhotos(name, body, tilesOf = (answer) => answer.tiles) 
   const absent = name === "tiles" ? body.images.map((id) => [id, { id, gone: true, verdicts: [] }]) : [];
   const fresh = new Map([...absent, ...tilesOf(answer).map((tile) => [tile.id, tile])]);
   for (const [id, tile] of fresh) {
-    if (turn > (photo(id).turn ?? 0)) tiles.set(id, { ...tile, turn });
+    if (turn > (photo(id).turn ?? 0)) tiles.set(id, { ...tile, verdicts: marked(tile), turn });
   }
   redraw([...fresh.keys()]);
   return answer;
@@ -36,10 +41,11 @@ export async function loadPhotos(ids) {
 
 export const reloadShownPhotos = () => loadPhotos(all(".follows").flatMap((each) => followers.get(each).ids));
 
-export function setUnsaved(decisions) {
-  const before = unsaved;
-  unsaved = Map.groupBy(decisions, ({ image }) => image);
-  redraw([...before.keys(), ...unsaved.keys()]);
+/** `reviews` are [id, whether it is reviewed]. */
+export function setUnsaved(decisions, reviews) {
+  const before = [...unsaved.keys(), ...unsavedReviews.keys()];
+  [unsaved, unsavedReviews] = [Map.groupBy(decisions, ({ image }) => image), new Map(reviews)];
+  redraw([...before, ...unsaved.keys(), ...unsavedReviews.keys()]);
 }
 
 /** A photo's verdicts by the term's key, each as {term, verdict, pending}. */
@@ -66,7 +72,8 @@ export function standing(ids, term) {
   const rejected = found.every(({ verdict }) => verdict === "rejected");
   const state = tagged.length ? "tagged" : rejected ? "rejected" : "open";
   const some = state === "tagged" && photosIn(tagged) < photosIn(ids) && `${photosIn(tagged)} of ${photosIn(ids)}`;
-  return { state, tagged, some, pending: found.some(({ pending }) => pending) };
+  const unreviewed = found.some(({ verdict }) => verdict === "unreviewed");
+  return { state, tagged, some, unreviewed, pending: found.some(({ pending }) => pending) };
 }
 
 /** Calls `draw` now, and whenever one of these photos changes while the element is on the page. */

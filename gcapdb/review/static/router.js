@@ -58,7 +58,7 @@ export async function redraw() {
 async function show({ again = false } = {}) {
   const [name, query] = location.hash.slice(1).replace(/^term(?=\?)/, "search").split(/\?(.*)/);
   if (!Object.hasOwn(views, name)) {
-    history.replaceState(null, "", name === "term" ? "#terms" : collection.tagged ? "#review" : "#start");
+    history.replaceState(null, "", name === "term" ? "#terms" : "#review");
     return show();
   }
   if (!history.state) history.replaceState({ key: crypto.randomUUID() }, "");

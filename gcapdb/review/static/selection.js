@@ -32,11 +32,12 @@ export function tile({ ids, match = ids[0], box, confidence }, term) {
     h("div.caption", {}, fileName(match), choice, verdict),
     tagLine(ids));
   return !term ? item : follow(item, ids, () => {
-    const { state, some, pending } = standing(ids, term);
+    const { state, some, pending, unreviewed } = standing(ids, term);
     const chance = confidence === null ? "guess" : confidence ? percent(confidence) : "why";
     item.dataset.state = choice.dataset.state = state;
     item.classList.toggle("pending", pending);
-    verdict.textContent = { open: chance, tagged: some || "has it", rejected: "rejected" }[state];
+    verdict.classList.toggle("unreviewed", unreviewed);
+    verdict.textContent = { open: chance, tagged: unreviewed ? "unreviewed" : some || "has it", rejected: "rejected" }[state];
   });
 }
 

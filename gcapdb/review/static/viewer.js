@@ -1,6 +1,7 @@
 // The large view: the cursor's photo, with its facts and its terms.
 
 import { report } from "./collection.js";
+import { confirming } from "./confirming.js";
 import { cursor, moves, put, subject } from "./cursor.js";
 import { tag } from "./decisions.js";
 import { $, all, fill, h } from "./dom.js";
@@ -75,7 +76,7 @@ function content({ ids, cover, frame = ids[0], alone = false }) {
         h("button.end", { "data-key": "z", onclick: () => stage.toggle() }, "Zoom"), close),
       facts(frame),
       photosIn(ids) > 1 && scopeSwitch(ids, alone),
-      terms(alone ? ids.filter((id) => stemOf(id) === stemOf(frame)) : ids, cover?.closest(".item"))),
+      terms(alone ? ids.filter((id) => stemOf(id) === stemOf(frame)) : ids, cover)),
   ];
 }
 
@@ -116,8 +117,9 @@ function scopeSwitch(ids, now) {
 }
 
 /** The tags come first, then the suggestions in the order of the card, then the rejections. */
-function terms(ids, item) {
-  const [rows, note] = [termRows(ids), h("div")];
+function terms(ids, cover) {
+  const [rows, note, item] = [termRows(ids), h("div"), cover?.closest(".item")];
+  const previous = neighbour(cover, -1) ? stackOf(neighbour(cover, -1)) : item?.previous;
   const card = item && $(".rows", item)?.entries();
 
   function list() {
@@ -143,6 +145,6 @@ function terms(ids, item) {
       settle();
     }, report);
   }
-  const section = h("div.terms", {}, tagField("Add tags", (terms) => tag([ids], terms)), rows, note);
+  const section = h("div.terms", {}, tagField("Add tags", (terms) => tag([ids], terms)), confirming(ids, rows, previous), rows, note);
   return follow(section, ids, () => termsOf(ids).forEach(rows.add));
 }

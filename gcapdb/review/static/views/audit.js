@@ -17,13 +17,21 @@ import { showWhy } from "../why.js";
 const PAGE = 40;
 
 const keyOf = ({ ids, term }) => `${currentKey(term)} on ${ids[0]}`;
-const doubtedFrames = ({ ids, term }) => ids.filter((id) => ["file", "user"].includes(verdictOn(id, term))).length;
+const doubtedFrames = ({ ids, term }) => ids.filter((id) => ["file", "user", "unreviewed"].includes(verdictOn(id, term))).length;
+
+/** The tags that the audit lists, each once for its stack, and how many it `listed`. */
+export async function askDoubts(body, seen = new Set()) {
+  const { tiles, stacked } = await askPhotos("doubts", body, ({ stacked }) => stacked.tiles);
+  const stacks = new Map(stacked.stacks.flatMap(({ ids }) => ids.map((id) => [id, ids])));
+  const doubts = tiles.map(({ id, term, confidence, unreviewed }) => ({ ids: stacks.get(id) ?? [id], match: id, term, confidence, unreviewed: unreviewed.includes(term) }));
+  return { doubts: doubts.filter((doubt) => !seen.has(keyOf(doubt)) && seen.add(keyOf(doubt))), listed: tiles.length };
+}
 
 export async function audit({ root, memory }) {
   const body = h("div.body", {}, busy("Checking every tag", "Each tag is compared with what gcapdb would have suggested. That can take a minute."));
   const news = h("button.primary.end", { hidden: true, onclick: redraw });
   fill(root, h("div.toolbar.sticky.titled", {}, h("h1", {}, "Audit"), news), h("p.quiet", {},
-    "These tags are the most likely to be wrong. The percentage says how well a tag fits its picture. A tag that you keep is not listed again."), body);
+    "Unreviewed tags come first, and then those most likely to be wrong. The percentage says how well a tag fits its picture. A tag that you keep is not listed again."), body);
   const doubts = (memory.doubts ??= []);
   for (const doubt of doubts) doubt.term = currentName(doubt.term);
 
@@ -31,12 +39,8 @@ export async function audit({ root, memory }) {
   async function unlisted(extra) {
     await allSaved();
     const top = Math.min(doubts.reduce((sum, doubt) => sum + doubtedFrames(doubt), extra) || PAGE, collection.limits.results);
-    const { tiles, stacked } = await askPhotos("doubts", { top }, ({ stacked }) => stacked.tiles);
-    const stacks = new Map(stacked.stacks.flatMap(({ ids }) => ids.map((id) => [id, ids])));
-    const seen = new Set(doubts.map(keyOf));
-    const fresh = tiles.map(({ id, term, confidence }) => ({ ids: stacks.get(id) ?? [id], match: id, term, confidence }))
-      .filter((doubt) => !seen.has(keyOf(doubt)) && seen.add(keyOf(doubt)));
-    return { fresh, more: tiles.length === top };
+    const { doubts: fresh, listed } = await askDoubts({ top }, new Set(doubts.map(keyOf)));
+    return { fresh, more: listed === top };
   }
 
   async function load(extra) {
@@ -53,7 +57,7 @@ export async function audit({ root, memory }) {
     more.disabled = true;
     fill(foot, busy("Finding more"));
     put({ item: null });
-    const cards = ((await load(PAGE).catch((error) => void report(error))) ?? []).map(card);
+    const cards = ((await load(PAGE).catch((error) => void report(error))) ?? []).map(doubtCard);
     grid.append(...cards);
     showFoot();
     if (root.isConnected && !cursor.item) put({ item: cards[0] ?? item });
@@ -74,8 +78,8 @@ export async function audit({ root, memory }) {
 
   await loadPhotos(doubts.flatMap(({ ids }) => ids));
   const isNew = !doubts.length;
-  if ((await load(isNew || !memory.more ? PAGE : 0)).length && !isNew) doubts.sort((a, b) => a.confidence - b.confidence);
-  const [grid, foot] = [h("div.grid.wide", {}, doubts.map(card)), h("div.foot")];
+  if ((await load(isNew || !memory.more ? PAGE : 0)).length && !isNew) doubts.sort((a, b) => b.unreviewed - a.unreviewed || a.confidence - b.confidence);
+  const [grid, foot] = [h("div.grid.wide", {}, doubts.map(doubtCard)), h("div.foot")];
   const more = h("button", { "data-key": "n", onclick: next });
   showFoot();
   fill(body, doubts.length ? [grid, foot] : empty("No tags are left to audit"));
@@ -83,7 +87,7 @@ export async function audit({ root, memory }) {
 }
 
 /** A settled card stays in its place, so that nothing moves under the pointer. */
-function card(doubt) {
+export function doubtCard(doubt) {
   const { ids, match, term, confidence } = doubt;
   const button = (name, label, key, decide) => h(`button.${name}`, {
     tabindex: -1, "data-key": key,
@@ -93,15 +97,17 @@ function card(doubt) {
     },
   }, label);
   const buttons = h("div.halves.verdicts.choice", { "data-term": term }, button("yes", "Keep", "a", confirm), button("no", "Remove", "r", remove));
+  const mark = h("span.unreviewed", {}, "unreviewed");
   const element = h("article.item.card.doubt", { tabindex: 0, "data-id": ids[0], "data-subject": term, "aria-label": `${term} on ${ids[0]}` },
     cover(ids, { match }), fileName(match),
     h("a.unseen", { href: link("search", { image: match }), "data-key": "s", tabindex: -1 }, "Photos like this one"),
     h("div.caption", {},
       h("button.term", { tabindex: -1, title: `Why ${quoted(term)}? (W)`, "data-key": "w", onclick: () => showWhy(ids, term, match) }, termLabel(term)),
-      h("span.share", {}, percent(confidence))),
+      h("span.share", {}, mark, " ", percent(confidence))),
     tagLine(ids), buttons);
   return follow(element, ids, () => {
-    const [{ state, pending }, settled] = [standing(ids, term), !doubtedFrames(doubt)];
+    const [{ state, pending, unreviewed }, settled] = [standing(ids, term), !doubtedFrames(doubt)];
+    mark.hidden = !unreviewed;
     buttons.dataset.state = settled ? state : "open";
     element.classList.toggle("settled", settled);
     element.classList.toggle("pending", pending);

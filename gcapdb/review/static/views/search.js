@@ -12,11 +12,11 @@ import { sourcePanel } from "../regions.js";
 import { go, link, redraw, restart } from "../router.js";
 import { selection, tile } from "../selection.js";
 import { ask } from "../server.js";
+import { LIKELY } from "../suggestions.js";
 import { count, fileOf, number, photosIn, quoted } from "../text.js";
 
 const PAGE = 48;
 const EXAMPLES = 14; // of the photos that have a term, before those that may lack it
-const LIKELY = 0.5;
 const SCOPES = [[null, "All"], ["untagged", "Untagged"], ["tagged", "Tagged"]];
 const FILE_NAME = /[*?/_]|\.\w{2,4}$|^\d{3,}$/;
 

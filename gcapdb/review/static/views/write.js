@@ -1,6 +1,6 @@
 // Handing the tags to a photo manager: a preview of each sidecar that will change, and the write.
 
-import { report } from "../collection.js";
+import { collection, report } from "../collection.js";
 import { fill, h } from "../dom.js";
 import { filterBar, filtersOf } from "../filters.js";
 import { allSaved } from "../outbox.js";
@@ -28,7 +28,8 @@ export function write({ root, parameters }) {
   showManagers();
   fill(root,
     h("div.intro", {}, h("h1", {}, "Write tags for your photo manager"),
-      h("p.quiet", {}, "Tags go into XMP sidecars beside the photos. The photos themselves are not changed, and nothing is written until you say so.")),
+      h("p.quiet", {}, "Tags go into XMP sidecars beside the photos. The photos themselves are not changed, and nothing is written until you say so.",
+        collection.unreviewed > 0 && " Unreviewed tags are written too, marked as the machine’s.")),
     h("div.toolbar", {}, managers, filterBar(filters, address)), body);
 
   let turns = 0; // a preview gives way to a later one
