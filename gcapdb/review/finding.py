@@ -5,6 +5,7 @@ import io
 import secrets
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict
 from datetime import date
 from functools import partial
 from itertools import chain, islice
@@ -96,22 +97,22 @@ class Finding(Routes):
         images: list[Any] = [self.stored_id(id_) for id_ in asked.images]
         start: Json = {"term": asked.terms, "text": asked.words or (), "region": asked.regions}
         start["image"] = [*images, *self._dropped(asked.dropped)]
-        related, extras = self._related(**start), []
         if asked.regions:
             places = self._like_region(start, asked)
-            ids, extras = [x.image for x in places], [{"box": x.box} for x in places]
         else:
-            ids = self.photos.similar(**start, top=asked.top, **self._narrowed(asked)).ids
-        more = len(ids) == asked.top
+            found = self.photos.similar(**start, top=asked.top, **self._narrowed(asked))
+            places = [found.places[id_] for id_ in found.ids]
+        ids, extras = [place.image for place in places], list(map(asdict, places))
+        related, more = self._related(**start), len(ids) == asked.top
         return self._results(asked, ids, extras) | {"more": more, "related": related.entries}
 
     def regions(self, asked: Request) -> Json:
         """An image's tile, with the parts of it that a search can start from."""
         regions = self.photos.regions(self.stored_id(asked.image))
         parts = [
-            {"id": f"{asked.image}#{number}", "box": region.box}
+            {"id": f"{asked.image}#{number}", "box": region.box, "second": region.second}
             for number, region in enumerate(regions)
-            if region.box not in (None, WHOLE)
+            if region.box not in (None, WHOLE) or region.second is not None
         ]
         return {"tiles": self.tiles_of([asked.image], [{"regions": parts}])}
 

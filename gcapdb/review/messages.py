@@ -19,7 +19,7 @@ NEW_SECONDS = 7 * 86_400
 Json = dict[str, Any]
 Text = Annotated[str, Field(max_length=ID_CHARACTERS)]
 Texts = Annotated[list[Text], Field(max_length=MOST)]
-Moment = Annotated[float, Field(ge=0, allow_inf_nan=False)]  # in Unix time
+Moment = Annotated[float, Field(ge=0, allow_inf_nan=False)]  # in seconds
 Count = Annotated[int, Field(ge=1, le=MOST)]
 
 
@@ -40,6 +40,7 @@ class Request(BaseModel):
     images: Texts = []
     terms: Texts = []
     regions: Texts = []
+    second: Moment | None = None  # of a clip
 
     # Filters
     only: Literal["tagged", "untagged"] | None = None
@@ -109,6 +110,7 @@ class Routes:
             {
                 "id": id_,
                 "file": image.path is not None,
+                "clip": image.is_clip,
                 "taken": image.taken,
                 "tags": image.tags,
                 "verdicts": list(image.verdicts.items()),

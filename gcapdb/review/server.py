@@ -11,9 +11,10 @@ import webbrowser
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from flask import Flask, Response, abort, has_request_context, request
+from flask import Flask, Response, abort, has_request_context, request, send_file
 from pydantic import ValidationError
 from waitress import create_server, wasyncore
 from werkzeug.exceptions import HTTPException
@@ -35,8 +36,8 @@ OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d{1,5})?")
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
-        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-        "require-trusted-types-for 'script'"
+        "media-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
+        "frame-ancestors 'none'; require-trusted-types-for 'script'"
     ),
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -184,13 +185,21 @@ def _make_app(photos: Collection) -> Flask:
     @app.get("/picture")
     def picture() -> Response:
         side = next((SIDES[size] for size in SIDES if size in request.args), SMALL)
-        data = photos.thumbnail(request.args["id"], side=side)
+        asked = Request.model_validate(request.args.to_dict())
+        data = photos.thumbnail(request.args["id"], side=side, second=asked.second)
         if data is None:
             abort(404, "The collection has no file that can be shown for this image.")
         response = Response(data, mimetype="image/jpeg")
         response.add_etag()
         response.make_conditional(request)
         return response
+
+    @app.get("/clip")
+    def clip() -> Response:
+        image = photos.images(request.args["id"]).get(request.args["id"])
+        if not (image and image.is_clip and (path := Path(image.path or "")).is_file()):
+            abort(404, "The collection has no clip that can be played for this id.")
+        return send_file(path)  # which answers a request for a range
 
     @app.post("/api/drop")
     def drop() -> Json:

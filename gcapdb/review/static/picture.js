@@ -4,13 +4,16 @@ import { all, fill, h } from "./dom.js";
 import { isShown } from "./notices.js";
 import { photo } from "./photos.js";
 import { addressee } from "./server.js";
-import { photosIn } from "./text.js";
+import { clock, photosIn } from "./text.js";
 
-/** `size` is "large", "screen" or "full"; without one, a thumbnail. */
-export const pictureAddress = (id, size) => `/picture?${new URLSearchParams({ id, collection: addressee().id })}${size ? `&${size}` : ""}`;
+/** `size` is "large", "screen" or "full"; without one, a thumbnail. A clip's picture is its frame at that `second`. */
+export const pictureAddress = (id, size, second) => `/picture?${named(id)}${size ? `&${size}` : ""}${second == null ? "" : `&second=${second}`}`;
+export const clipAddress = (id, second) => `/clip?${named(id)}#t=${second ?? 0}`;
+
+const named = (id) => new URLSearchParams({ id, collection: addressee().id });
 
 /** The photo, fitted whole into its stage, with `marks` laid over it. */
-export function picture(id, { marks = [], size, src } = {}) {
+export function picture(id, { marks = [], size, src, second } = {}) {
   const stage = h("span.stage");
   const absent = (why) => stage.replaceChildren(h("span.absent", {}, why));
   if (!src && !photo(id).file) {
@@ -21,7 +24,7 @@ export function picture(id, { marks = [], size, src } = {}) {
     loading: "lazy",
     alt: id,
     draggable: "false",
-    src: src ?? pictureAddress(id, size),
+    src: src ?? pictureAddress(id, size, second),
     onload() {
       stage.style.setProperty("--ratio", image.naturalWidth / image.naturalHeight);
       stage.classList.add("loaded");
@@ -50,10 +53,11 @@ export function stackLabel(ids) {
 }
 
 /** A stack's first photo, or the one that is its `match`, as the button that opens the large view. */
-export function cover(ids, { marks, match = ids[0] } = {}) {
-  const attributes = { tabindex: -1, "data-key": "enter", "data-stack": JSON.stringify(ids), "data-match": match, "aria-label": `Open ${ids[0]}` };
+export function cover(ids, { marks, match = ids[0], second } = {}) {
+  const label = photo(match).clip ? `▶ ${second == null ? "clip" : clock(second)}` : ids.length > 1 && stackLabel(ids);
+  const attributes = { tabindex: -1, "data-key": "enter", "data-stack": JSON.stringify(ids), "data-match": match, "data-second": second, "aria-label": `Open ${ids[0]}` };
   return h(ids.length > 1 ? "button.cover.stack" : "button.cover", attributes,
-    picture(match, { marks }), ids.length > 1 && h("span.badge", {}, stackLabel(ids)));
+    picture(match, { marks, second }), label && h("span.badge", {}, label));
 }
 
 export const stackOf = (cover) => JSON.parse(cover.dataset.stack);

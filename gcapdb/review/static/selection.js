@@ -15,7 +15,7 @@ import { showWhy } from "./why.js";
 const isSelected = (item) => item.classList.contains("selected");
 
 /** With a `term`, it shows how the stack stands on that term, which A and R then decide. */
-export function tile({ ids, match = ids[0], box, confidence }, term) {
+export function tile({ ids, match = ids[0], box, second, confidence }, term) {
   const unseen = (key, decide) => h("button.unseen", {
     "data-key": key, tabindex: -1, "aria-hidden": "true",
     onclick() {
@@ -26,7 +26,7 @@ export function tile({ ids, match = ids[0], box, confidence }, term) {
   const verdict = term && h("button.verdict", { tabindex: -1, title: `Why ${quoted(term)}? (W)`, "data-key": "w", onclick: () => showWhy(ids, term) });
   const choice = term && h("span.choice", { "data-term": term }, unseen("a", accept), unseen("r", reject));
   const item = h("article.item.card.tile", { tabindex: 0, "data-id": ids[0], "aria-label": ids[0] },
-    cover(ids, { marks: box && mark(box), match }),
+    cover(ids, { marks: box && mark(box), match, second }),
     h("button.check", { tabindex: -1, role: "checkbox", "aria-checked": "false", "aria-label": `Select ${ids[0]}`, "data-key": " " }),
     h("a.unseen", { href: link("search", { image: match }), "data-key": "s", tabindex: -1 }, "Photos like this one"),
     h("div.caption", {}, fileName(match), choice, verdict),

@@ -16,6 +16,8 @@ export function dateAndTime(taken) {
   return new Date(`${taken.slice(0, 19)}Z`).toLocaleString("en-GB", format);
 }
 
+export const clock = (second) => `${Math.floor(second / 60)}:${String(Math.floor(second % 60)).padStart(2, "0")}`;
+
 export const termKey = (term) => term.normalize("NFC").trim().toLowerCase();
 export const leafOf = (term) => term.split("|").at(-1);
 export const fileOf = (id) => id.split("/").at(-1);

@@ -8,6 +8,7 @@ import { $, all, fill, h } from "./dom.js";
 import { busy } from "./parts.js";
 import { follow, photo, termsOf } from "./photos.js";
 import { picture, preload, stackLabel, stackOf } from "./picture.js";
+import { player } from "./player.js";
 import { hooks, link } from "./router.js";
 import { termRows } from "./rows.js";
 import { isUpToDate, loadSuggestions, nothingToSuggest, suggestionsFor } from "./suggestions.js";
@@ -28,7 +29,7 @@ export function listenForCovers() {
   moves.addEventListener("large", draw);
 }
 
-const open = (cover) => put({ item: cover.closest(".item") ?? cursor.item, large: { ids: stackOf(cover), cover, frame: cover.dataset.match } });
+const open = (cover) => put({ item: cover.closest(".item") ?? cursor.item, large: { ids: stackOf(cover), cover, frame: cover.dataset.match, second: cover.dataset.second } });
 const change = (changes) => put({ large: { ...cursor.large, ...changes } });
 const coversWith = (cover) => (cover?.isConnected ? all(".cover", cover.closest("dialog, main")) : []);
 
@@ -61,10 +62,11 @@ function draw() {
   if (next) prepare(stackOf(next)[0], large);
 }
 
-function content({ ids, cover, frame = ids[0], alone = false }) {
+function content({ ids, cover, frame = ids[0], alone = false, second }) {
   const close = h("button", { "data-key": "escape", "data-also": "enter", onclick: () => put({ large: null }) }, "Close");
   if (!ids.length) return [h("div.canvas", {}, busy("Finding the next photos")), h("div.panel", {}, h("div.toolbar.end", {}, close))];
-  const [covers, stage] = [coversWith(cover), zoomable(frame)];
+  const { clip } = photo(frame);
+  const [covers, stage] = [coversWith(cover), clip ? player(frame, second) : zoomable(frame)];
   const arrow = (by, name, label, key) => h(`button.arrow.${name}`, { tabindex: -1, "aria-label": label, "data-key": key, onclick: () => step(by) });
   return [
     h("div.canvas", {}, stage,
@@ -73,7 +75,7 @@ function content({ ids, cover, frame = ids[0], alone = false }) {
     h("div.panel", {},
       h("div.toolbar", {},
         h("span.quiet", {}, covers.length > 0 && `${number(covers.indexOf(cover) + 1)} of ${number(covers.length)} shown`),
-        h("button.end", { "data-key": "z", onclick: () => stage.toggle() }, "Zoom"), close),
+        h("button.end", { "data-key": "z", onclick: () => stage.toggle() }, clip ? "Play or pause" : "Zoom"), close),
       facts(frame),
       photosIn(ids) > 1 && scopeSwitch(ids, alone),
       terms(alone ? ids.filter((id) => stemOf(id) === stemOf(frame)) : ids, cover)),
@@ -102,7 +104,7 @@ function filmstrip(ids, frame) {
   const keys = { [ids.indexOf(frame) - 1]: ",", [ids.indexOf(frame) + 1]: "." };
   const strip = h("div.filmstrip", { "aria-label": stackLabel(ids) }, ids.map((id, n) => h("button", {
     tabindex: -1, title: id, "aria-label": `Frame ${id}`, "aria-current": id === frame && "true", "data-key": keys[n],
-    onclick: () => change({ frame: id }),
+    onclick: () => change({ frame: id, second: null }),
   }, picture(id), h("bdi", {}, fileOf(id)))));
   requestAnimationFrame(() => $("[aria-current]", strip).scrollIntoView({ block: "nearest", inline: "nearest" }));
   return strip;

@@ -62,7 +62,7 @@ function explanation(id, answer) {
   ];
 }
 
-const wholeCover = (match, { stacked }, marks) => cover(stacked.stacks.find(({ ids }) => ids.includes(match))?.ids ?? [match], { marks, match });
+const wholeCover = (match, { stacked }, marks, second) => cover(stacked.stacks.find(({ ids }) => ids.includes(match))?.ids ?? [match], { marks, match, second });
 
 function evidenceFor(id, answer) {
   const { term, evidence, others, parts } = answer;
@@ -106,11 +106,13 @@ function distinct(pairs) {
 }
 
 function pair(id, match, answer) {
-  const parts = distinct(match.pairs);
-  const whole = match.pairs.find(({ box, match_box }) => box && !isPart(box) && !isPart(match_box));
+  const { second, match_second } = match.pairs[0] ?? {}; // of clips, the frames that match best
+  const pairs = match.pairs.filter((each) => each.second === second && each.match_second === match_second);
+  const parts = distinct(pairs);
+  const whole = pairs.find(({ box, match_box }) => box && !isPart(box) && !isPart(match_box));
   const marks = (side) => parts.map((each, n) => isPart(each[side]) && mark(each[side], `span.colour-${n}`));
   return h("figure.card", {},
-    h("div.sides", {}, picture(id, { marks: marks("box") }), wholeCover(match.id, answer, marks("match_box"))),
+    h("div.sides", {}, picture(id, { marks: marks("box"), second }), wholeCover(match.id, answer, marks("match_box"), match_second)),
     h("figcaption", {},
       h("div.caption", {}, h("strong", {}, percent(match.share)), fileName(match.id)),
       tagLine([match.id]),
