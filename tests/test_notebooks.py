@@ -19,6 +19,7 @@ SHOWN = {
     "3-translation-tables": r"em +0\.\d+ +0\.\d+ +0\.9",
     "4-experiments": r"scores 0\.9\d+ on the test images",
     "5-neo4j": r"\['album=At home'\]",
+    "6-clips": r"interview +subtitles \d+%",
 }
 
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
