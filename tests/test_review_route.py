@@ -113,6 +113,15 @@ def test_one_key_gives_a_card_the_previous_photos_tags_even_across_a_page(file_p
     assert reviewed(file_photos) == ["049", "050"]
 
 
+def test_a_card_has_every_likely_term_and_keeps_the_outlined_one_in_sight(file_photos, page, visit):
+    kinds(file_photos, 31, 30)
+    file_photos.decide({(f"{n:03}", f"t{t}"): "user" for n in range(0, 30, 3) for t in range(38)})
+    visit(file_photos.location)
+    expect(card(page, "030").locator("[aria-checked=true]")).to_have_count(40)
+    press(page, *["ArrowDown"] * 39)
+    expect(card(page, "030").locator(".row").last).to_be_in_viewport(ratio=1)
+
+
 def test_the_ticks_of_the_outlined_card_hold_still_until_it_is_changed(file_photos, page, visit):
     visit(kinds(file_photos, 36, 30))
     item, twin = card(page, "030"), card(page, "033")
@@ -180,11 +189,23 @@ def test_unreviewed_tags_look_different_come_first_and_can_be_confirmed(file_pho
     assert verdicts(db, "032") == {"a 2": "accepted", "b 2": "accepted"}
 
 
+def test_the_preview_tells_unreviewed_tags_from_a_persons(trip, page, visit):
+    with gcapdb.open(trip) as photos:
+        photos.tag("2023/e.jpg", "lake")
+        photos.accept(gcapdb.Ranking((gcapdb.Scored("ruin", 0.9),), "2023/e.jpg"), reviewed=False)
+    visit(trip, "#write?under=2023")
+    expect(page.locator(".changes .chip")).to_have_text(["lake", "ruin"])
+    expect(page.locator(".changes .unreviewed")).to_have_text(["ruin"])
+
+
 def test_a_burst_is_confirmed_whole_and_leaves_the_queue(trip, page, visit):
     visit(trip, "#review?under=2024")
     item = card(page, "2024/Rome/a0.jpg")
     item.press("t")
-    press(page, *"forum", "Enter", "Escape")
+    press(page, *"forum")
+    item.get_by_role("button", name="Confirm").click()
+    expect(page.locator("#toast")).to_contain_text("“forum” is not added yet")
+    press(page, "Enter")
     expect(tags(item)).to_have_text(["forum"])
     item.get_by_role("button", name="Confirm").click()
     saved(page)

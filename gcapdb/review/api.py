@@ -12,7 +12,7 @@ from gcapdb.errors import InputError, TooFewTags
 from gcapdb.limits import FEWEST_TAGGED, UPLOAD_BYTES
 from gcapdb.review.messages import MIN_CONFIDENCE, MOST, Json, Request, Routes, confidences, mark_of
 
-SUGGESTIONS = 24
+SUGGESTIONS = 100  # for one photo. A card must have all the likely ones, and shows few others
 SURE = 0.8  # the confidence from which suggestions are accepted unseen
 SAMPLE = 400  # photos whose suggestions stand for all
 EVIDENCE = 8
@@ -225,11 +225,10 @@ class Api(Routes):
             return []
         found = self.photos.suggest(**where, min_confidence=SURE, top=SUGGESTIONS, guess=True)
         stored = self.photos.images(*(each.image or "" for each in found))
-        done = {id_ for id_, image in stored.items() if image.reviewed}
         return [
             replace(each, entries=tuple(x for x in each if x.id not in each.uncalibrated))
             for each in found
-            if each.image not in done
+            if (image := stored.get(each.image or "")) and not image.reviewed
         ]
 
 

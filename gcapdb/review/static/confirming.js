@@ -2,15 +2,20 @@
 
 import { cursor } from "./cursor.js";
 import { complete } from "./decisions.js";
-import { h } from "./dom.js";
+import { $, h } from "./dom.js";
 import { move } from "./keys.js";
 import { toast } from "./notices.js";
 import { follow, isReviewed, standing, termsOf } from "./photos.js";
-import { fileOf } from "./text.js";
+import { fileOf, quoted } from "./text.js";
 
 /** `rows` are the stack's, and `previous` has the ids of the stack before it, if there is one. */
 export function confirming(ids, rows, previous) {
   function finish({ detail: byPointer }, instead) {
+    const field = $(".field input", element.parentElement);
+    if (field.value.trim()) {
+      field.focus();
+      return toast(`${quoted(field.value.trim())} is not added yet. Press Enter, or delete it.`);
+    }
     if (rows.isChanging()) return toast("The ticks have just changed. Look again, and then confirm.");
     complete(ids, rows.ticked(), instead);
     if (!byPointer || cursor.large) move("arrowright");

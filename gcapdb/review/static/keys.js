@@ -31,7 +31,9 @@ function onKey(event) {
     key = "u";
   }
   if ($("dialog[open]") && (key === "escape" || ARROWS[key])) return;
+  const { item, term } = cursor;
   if (ARROWS[key] ? move(key) : !event.repeat && press(key, event)) event.preventDefault();
+  if (cursor.item === item && cursor.term !== term) currentChoice()?.scrollIntoView({ block: "nearest" }); // a card may be taller than the window
 }
 
 /** Never a control of some other photo or choice than the cursor's. A selection comes before it. */

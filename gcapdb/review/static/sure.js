@@ -55,7 +55,7 @@ function growth(points) {
   const now = points.at(-1);
   const at = Math.max(points.findLastIndex(({ cards }) => cards <= now.cards - RECENT), 0);
   const [cards, gain] = [now.cards - points[at].cards, now.sure - points[at].sure];
-  if (!now.sure || !cards) return { text: "Correct a card’s ticks, type what it lacks (T), and confirm it (C)." };
+  if (!now.sure || !cards) return { text: h("span.hint", {}, "Correct a card’s ticks, type what it lacks (T), and confirm it (C).") };
   const highest = (some) => Math.max(...some.map(({ sure }) => sure));
   const enough = now.cards >= FEWEST && cards >= RECENT && highest(points.slice(at)) - highest(points.slice(0, at + 1)) < cards && gain < cards;
   const change = gain ? `${now.estimated ? "about " : ""}${number(Math.abs(gain))} ${gain > 0 ? "more" : "fewer"} than` : "as many as";

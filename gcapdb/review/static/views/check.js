@@ -32,7 +32,7 @@ export async function check({ root, parameters }) {
       working = true;
       draw();
       await work().catch(report);
-      await load().catch(report);
+      if (!open()) await load().catch(report);
       working = false;
       draw();
     },
@@ -57,11 +57,11 @@ export async function check({ root, parameters }) {
     const [{ sure, confidence }, { unreviewed }, left] = [counted, found, open()];
     if (left) found = { ...found, stale: true };
     fill(accepting, h("strong", {}, sureText(counted)), ` That takes a confidence of ${percent(confidence)}. `,
-      sure ? "They are marked as unreviewed: you can search by them, but gcapdb does not learn from them." : h("a", { href: link("review", filters) }, "Review more photos"));
+      sure && unreviewed && found.checked ? "Accepting more starts the check again." : sure ? "They are marked as unreviewed: you can search by them, but gcapdb does not learn from them." : h("a", { href: link("review", filters) }, "Review more photos"));
     fill(checking, left ? [h("strong", {}, "Keep or remove every tag below."), " Skipping the hard ones would flatter the result."] : result(found));
     fill(tally, left > 0 && `${number(draws.length - left)} of ${number(draws.length)} checked`);
     fill(foot, draws.length > 0 && h("p.note", {}, left ? tally.textContent : result(found)));
-    Object.assign(accept, { textContent: "Accept them", disabled: working || !sure });
+    Object.assign(accept, { textContent: "Accept them", disabled: working || !sure || left > 0 });
     Object.assign(withdraw, { textContent: "Withdraw all", disabled: working || !unreviewed });
     Object.assign(sample, { textContent: `Draw ${Math.min(DRAWS, unreviewed) || DRAWS} at random`, disabled: working || !unreviewed || left > 0 });
     body.ariaBusy = working || null;

@@ -17,7 +17,7 @@ import { cover, preload } from "../picture.js";
 import { link, restart } from "../router.js";
 import { termRows } from "../rows.js";
 import { coalesced, sleep } from "../server.js";
-import { LIKELY, loadSuggestions, nothingToSuggest, suggestionsFor } from "../suggestions.js";
+import { loadSuggestions, nothingToSuggest, suggestionsFor } from "../suggestions.js";
 import { sureLine } from "../sure.js";
 import { tagField } from "../tag-field.js";
 import { count, number, photosIn, quoted } from "../text.js";
@@ -25,7 +25,7 @@ import { showWhy } from "../why.js";
 
 const PAGE = 20;
 const PATIENCE_MS = 700;
-const FEWEST_ROWS = 3;
+const [FEWEST_ROWS, MOST_ROWS] = [3, 6]; // that every card has room for
 const KINDS = [["queue", "Queue"], ["untagged", "Untagged"], ["tagged", "Tagged"], ["unreviewed", "Unreviewed"], ["all", "All"]];
 
 const filesOn = ({ stacks }) => stacks.flatMap(({ ids }) => ids);
@@ -85,7 +85,7 @@ export async function review({ root, parameters, memory }) {
     const { stacks, left, more } = pages[(memory.at = at)];
     const guessed = stacks.map(({ ids }) => suggestionsFor(ids[0])).some((found) => found?.suggestions.length && !found.calibrated);
     const lengths = stacks.map(({ ids, rows }) => (rows ?? suggestionsFor(ids[0])?.suggestions ?? []).length);
-    const room = Math.max(FEWEST_ROWS, ...lengths);
+    const room = Math.min(Math.max(FEWEST_ROWS, ...lengths), MOST_ROWS);
     setVariables(body, { rows: room });
     cards = stacks.map((stack, n) => card(stack, room, (stacks[n - 1] ?? stacksBefore(at).at(-1))?.ids));
     fill(body, !stacks.length ? end(show, filters, pages, address) : [
@@ -206,7 +206,7 @@ function card(stack, room, previous) {
     const [isRead, decided] = [element.matches(".cursor, :hover"), isDecided(stack)];
     const entries = ids.every(isReviewed) || (isRead && !decided && stack.rows.length) ? rows.entries().filter(({ term }) => isTerm(term)) : offered();
     if (isRead || decided || (isOnScreen(element) && !cursor.large)) rows.merge(entries, { room, displace: !isRead && !decided });
-    else rows.replace(entries.filter(({ confidence }, n) => n < room || confidence >= LIKELY));
+    else rows.replace(entries);
     if (element.contains(cursor.large?.cover ?? null)) $("#viewer .rows").merge(entries, { room: Infinity });
     settle();
   };

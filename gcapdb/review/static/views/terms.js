@@ -35,6 +35,7 @@ export async function terms({ root, parameters, memory }) {
 
   const [table, foot, heading, proposed] = [h("ul.table"), h("div.foot"), h("summary"), h("div")];
   const duplicates = h("aside.duplicates", {}, h("details", { open: matchMedia(WIDE).matches }, heading, proposed));
+  matchMedia(WIDE).onchange = ({ matches }) => ($("details", duplicates).open = matches);
   const finder = h("input", { type: "search", placeholder: "Find a term", "aria-label": "Find a term", "data-key": "/", value: memory.text, oninput: sort });
   const total = h("h1");
   fill(root,

@@ -5,6 +5,7 @@ import { fill, h } from "../dom.js";
 import { filterBar, filtersOf } from "../filters.js";
 import { allSaved } from "../outbox.js";
 import { busy, empty, progressBar, segments, termLabel } from "../parts.js";
+import { loadPhotos, verdictOn } from "../photos.js";
 import { link } from "../router.js";
 import { ask, batches } from "../server.js";
 import { count, fileOf, folderOf, number } from "../text.js";
@@ -45,9 +46,11 @@ export function write({ root, parameters }) {
     let read = 0;
     for (let [after, left] = ["", 1]; left;) {
       const page = await ask("preview", { ...filters, manager, after, top: BATCH });
+      const listed = page.changes.slice(0, Math.max(LISTED - found.changes.length, 0));
+      await loadPhotos(listed.map(({ id }) => id));
       if (turn !== turns || !root.isConnected) return;
       [after, read, left, manager] = [page.next, read + page.read, page.left, page.manager ?? manager];
-      table.append(...page.changes.slice(0, Math.max(LISTED - found.changes.length, 0)).map(changeRow));
+      table.append(...listed.map(changeRow));
       gather(found, page);
       if (!status.isConnected) fill(body, status, notes, table);
       fill(status, progressBar(read, read + left), `Read ${number(read)} of ${count(read + left, "file")}. ${count(sidecarsIn(found), "sidecar")} will change so far.`);
@@ -124,7 +127,7 @@ function warnings({ changes, unseen, problems }, manager, leave) {
 }
 
 function changeRow({ id, sidecar, exists, added, removed, untagged }) {
-  const chips = (terms, state) => terms.map((term) => h("span.chip", { "data-state": state }, termLabel(term)));
+  const chips = (terms, state) => terms.map((term) => h(verdictOn(id, term) === "unreviewed" ? "span.chip.unreviewed" : "span.chip", { "data-state": state }, termLabel(term)));
   return h("li", { "data-id": id },
     h("div.name", { title: id }, h("bdi", {}, sidecar ?? fileOf(id)), h("bdi.folder", {}, folderOf(id))),
     h("div.chips", {}, chips(added, "tagged"), chips(removed, "rejected"),
