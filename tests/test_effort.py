@@ -163,6 +163,8 @@ def test_an_image_stays_in_the_queue_until_it_is_reviewed(file_photos):
     file_photos.accept(done, reviewed=False)
     file_photos.tag("trip", "France")
     assert sorted(file_photos.queue(top=99, under="trip")) == trip
+    file_photos.accept(*file_photos.suggest(half.image, min_confidence=0.05))
+    assert half.image in file_photos.queue(top=99, under="trip")
     file_photos.decide({}, reviewed=done.image)
     assert sorted([done.image, *file_photos.queue(top=99, under="trip")]) == trip
     assert file_photos.undo().action == f"review {done.image!r}"

@@ -46,6 +46,7 @@ def queue(
         yield from _by_worth(graph, _shuffled(graph, wanted & ~known), _shuffled(graph, known))
         for kind in begun, ~begun:
             yield from _half_done(suggester, graph, _shuffled(graph, wanted & answered & kind))
+        yield from _shuffled(graph, wanted & begun).tolist()  # nobody has said that these are done
 
     def first_frames() -> Iterator[str]:
         taken = set[str]()
