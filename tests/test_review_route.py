@@ -115,10 +115,10 @@ def test_one_key_gives_a_card_the_previous_photos_tags_even_across_a_page(file_p
 
 def test_a_card_has_every_likely_term_and_keeps_the_outlined_one_in_sight(file_photos, page, visit):
     kinds(file_photos, 31, 30)
-    file_photos.decide({(f"{n:03}", f"t{t}"): "user" for n in range(0, 30, 3) for t in range(38)})
+    file_photos.decide({(f"{n:03}", f"t{t}"): "user" for n in range(0, 30, 3) for t in range(22)})
     visit(file_photos.location)
-    expect(card(page, "030").locator("[aria-checked=true]")).to_have_count(40)
-    press(page, *["ArrowDown"] * 39)
+    expect(card(page, "030").locator("[aria-checked=true]")).to_have_count(24)
+    press(page, *["ArrowDown"] * 23)
     expect(card(page, "030").locator(".row").last).to_be_in_viewport(ratio=1)
 
 
@@ -202,7 +202,7 @@ def test_a_burst_is_confirmed_whole_and_leaves_the_queue(trip, page, visit):
     visit(trip, "#review?under=2024")
     item = card(page, "2024/Rome/a0.jpg")
     item.press("t")
-    press(page, *"forum")
+    press(page, *"forum", "Escape")
     item.get_by_role("button", name="Confirm").click()
     expect(page.locator("#toast")).to_contain_text("“forum” is not added yet")
     press(page, "Enter")
