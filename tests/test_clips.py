@@ -5,6 +5,7 @@ import json
 import shutil
 import struct
 import subprocess
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -104,6 +105,18 @@ def test_a_clip_may_have_its_index_beyond_4_gb(folder):
         file.write(data[start:])
     assert [colour(frame.image) for frame in load_pictures(folder / "a.mp4", 32)] == ["red", "blue"]
     (folder / "a.mp4").unlink()
+
+
+@pytest.mark.parametrize("name", ["turned.mp4", "trimmed.mp4"])
+def test_a_large_h264_clips_frames_are_those_at_their_seconds(name, monkeypatch):
+    """Ten seconds of ffmpeg's testsrc2, with key frames 3 s apart. The copy starts at 1.5 s."""
+    monkeypatch.setattr(clips, "LOOK_PIXELS", 0)  # as if its frames were large
+    monkeypatch.setattr(clips, "NEW_SHOT", 0)
+    frames = load_pictures(path := Path(__file__).parent / "sources" / name, 64)
+    assert len(frames) > 2 and frames[-1].second > 6
+    for frame in frames:
+        assert frame.image.size == (32, 48)
+        assert frame.image == load_picture(path, 64, frame.second).image
 
 
 def test_a_long_clip_is_sampled_all_along_and_not_decoded(folder, monkeypatch):

@@ -25,6 +25,7 @@ LOOK_PIXELS = RUN_UP * 1920 * 1080  # that one look may decode on the way to its
 NEW_SHOT = 0.5  # the distance between two frames' palettes, of at most √2
 BLANK = 6  # a deviation of brightness, below which a frame is a fade or a gap
 HASHED_BYTES = 64 * 2**20
+ONE_THREAD = cv2.CAP_PROP_N_THREADS, 1  # each core has a file of its own
 # A seek lands too late where the frame rate varies or there is no index, so earlier ones follow.
 EARLIER = 0, 2, 16, 128  # seconds
 
@@ -40,22 +41,26 @@ class Clip:
 
     def __init__(self, file: BinaryIO, stack: ExitStack) -> None:
         tags, self._stack, name = clip_tags(file), stack, disk_name(file)
-        if name is None:  # OpenCV crashes on a Python stream of 2 GB, or one that raises
+        self._folder = Path(stack.enter_context(TemporaryDirectory(prefix="gcapdb-")))
+        # Absolute, or FFmpeg may take it for an address.
+        self._path = Path(name).absolute() if name else self._folder / "clip"
+        if not name:  # OpenCV crashes on a Python stream of 2 GB, or one that raises
             file.seek(0)
-            name = f"{stack.enter_context(TemporaryDirectory(prefix='gcapdb-'))}/clip"
-            with Path(name).open("wb") as copy:
+            with self._path.open("wb") as copy:
                 shutil.copyfileobj(file, copy)
-        self._name = str(Path(name).absolute())  # or FFmpeg may take it for an address
-        self._frames = frames = self._capture(cv2.CAP_PROP_N_THREADS, 1)
+        self._frames = frames = self._capture(*ONE_THREAD)
         self._packets = packets = self._capture(cv2.CAP_PROP_FORMAT, -1)
-        self._step = 1 / frames.get(cv2.CAP_PROP_FPS)
+        self._step, self._key = 1 / frames.get(cv2.CAP_PROP_FPS), b""
         self.turn = int(frames.get(cv2.CAP_PROP_ORIENTATION_META)) // 90
         size = [frames.get(cv2.CAP_PROP_FRAME_WIDTH), frames.get(cv2.CAP_PROP_FRAME_HEIGHT)]
         if (wide := frames.get(cv2.CAP_PROP_SAR_NUM)) > 0:  # the pixels may not be square
             size[self.turn % 2] *= wide / frames.get(cv2.CAP_PROP_SAR_DEN)
         self.size = round(size[0]), round(size[1])
         self._reach = max(RUN_UP, LOOK_PIXELS / math.prod(self.size))  # in frames
-        stated = tags["seconds"] or frames.get(cv2.CAP_PROP_FRAME_COUNT) * self._step
+        coded = frames.get(cv2.CAP_PROP_FRAME_COUNT) * self._step
+        stated = tags["seconds"] or coded
+        # A trimmed clip keeps packets that are not shown, so their times are not the frames'.
+        self._is_trimmed = coded > stated + 0.25
         self.seconds = self._scan(stated if stated > 0 else 1e9)[1]
         # A clip may be shorter and yet whole: a screen recording holds its last frame.
         is_whole = not tags.get("istruncated") and _seek(packets, stated) and packets.retrieve()[0]
@@ -96,8 +101,10 @@ class Clip:
     def look(self, second: float, side: int) -> Frame:
         """The frame at this second if that is cheap to reach, and otherwise one that is."""
         key, now, run_up = self._scan(second)[0], _now(self._frames), RUN_UP * self._step
-        reach = self._reach * self._step
-        first, last = (now, now + reach) if key <= now + run_up else (key + run_up, key + reach)
+        reach, is_far = self._reach * self._step, key > now + run_up
+        if is_far and self._reach < 2 * RUN_UP and (pixels := self._lone_key()) is not None:
+            return self._reduced(key, pixels, side)
+        first, last = (key + run_up, key + reach) if is_far else (now, now + reach)
         return self.frame(min(max(second, first), last), side)
 
     def frame(self, second: float, side: int) -> Frame:
@@ -113,10 +120,22 @@ class Clip:
                 break
         if (pixels := frames.retrieve()[1]) is None:
             raise InputError(f"the clip is damaged: it has no picture at {second:.0f} s")
+        return self._reduced(_now(frames), pixels, side)
+
+    def _lone_key(self) -> np.ndarray | None:
+        """The last scan's key frame, if it can be decoded alone, which costs a third as much."""
+        codec = int(self._packets.get(cv2.CAP_PROP_FOURCC)).to_bytes(4, "little")
+        if self._is_trimmed or codec not in (b"h264", b"hevc"):
+            return None
+        (path := self._folder / f"key.{codec.decode()}").write_bytes(self._key)
+        pixels = cv2.VideoCapture(str(path), cv2.CAP_FFMPEG, ONE_THREAD).read()[1]
+        return pixels if pixels is None else np.rot90(pixels, -self.turn)
+
+    def _reduced(self, second: float, pixels: np.ndarray, side: int) -> Frame:
         scale = min(1, side / math.prod(self.size) ** 0.5)
         size = [math.ceil(scale * each) for each in self.size]
         pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
-        return round(_now(frames), 3), Image.fromarray(pixels[..., ::-1])
+        return round(second, 3), Image.fromarray(pixels[..., ::-1])
 
     def _scan(self, second: float) -> tuple[float, float]:
         """The times of the last key frame and of the last frame, up to this second."""
@@ -124,14 +143,15 @@ class Clip:
         for early in EARLIER:
             more = _seek(packets, second - early)
             while more and (now := _now(packets)) <= second:
-                key = now if packets.get(cv2.CAP_PROP_LRF_HAS_KEY_FRAME) else key
+                if packets.get(cv2.CAP_PROP_LRF_HAS_KEY_FRAME):
+                    key, self._key = now, bytes(packets.retrieve()[1].data)
                 last, more = max(last, now), packets.grab()
             if key or early >= second:
                 break
         return key, last
 
     def _capture(self, *options: int) -> cv2.VideoCapture:
-        capture = cv2.VideoCapture(self._name, cv2.CAP_FFMPEG, options)
+        capture = cv2.VideoCapture(str(self._path), cv2.CAP_FFMPEG, options)
         self._stack.callback(capture.release)
         if not capture.isOpened():
             raise InputError("the clip is damaged or unfinished, or its codec is not supported")
