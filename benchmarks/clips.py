@@ -15,6 +15,7 @@ from remembered import remembering
 import gcapdb
 from gcapdb.features import load_extractor
 from gcapdb.features.extraction import extract
+from gcapdb.media.decode import load_pictures
 from gcapdb.media.fingerprint import fingerprint
 from gcapdb.replica.identity import file_digest
 from gcapdb.settings import SIGLIP2
@@ -48,7 +49,7 @@ def accuracy(data: Path) -> Iterator[dict]:
 
 
 def cost(data: Path) -> Iterator[dict]:
-    """CPU time to hash and extract 1080p H.264 with 12 cuts a minute, in 12-megapixel JPEGs."""
+    """CPU time to hash and extract 1080p H.264 with 24 cuts a minute, in 12-megapixel JPEGs."""
     model, _ = load_extractor(SIGLIP2)
 
     def spent(*paths: Path) -> float:
@@ -59,15 +60,17 @@ def cost(data: Path) -> Iterator[dict]:
 
     with large_photos(data, 6) as files:
         photo, folder = spent(*files), files[0].parent
-        stills = sorted((data / "corel5k/images").iterdir())[::400][:12]
-        for name, keys in ("a phone's", "30"), ("x264's", "250"):
-            minute, hour = folder / "minute.mp4", folder / "hour.mp4"
-            options = "-vf", "scale=1920:1080,noise=alls=4:allf=t", "-b:v", "16M", "-g", keys
-            encode(minute, pans(stills, (480, 270), 5 * 30), "-r", "30", after=options)
-            _ffmpeg("-stream_loop", "59", "-i", minute, "-c", "copy", hour).wait()
-            for clip in minute, hour:
-                taken = spent(clip)
-                yield {"clip": clip.stem, "key frames": name, "s": taken, "photos": taken / photo}
+        stills = sorted((data / "corel5k/images").iterdir())[::400][:8]
+        for keys, minutes in (30, (1, 60)), (250, (1,)):
+            part, clip = folder / "part.mp4", folder / "clip.mp4"
+            options = "-vf", "scale=1920:1080,noise=alls=4:allf=t", "-b:v", "16M"
+            options += "-g", str(keys), "-sc_threshold", "0"
+            encode(part, pans(stills, (480, 270), 75), "-r", "30", after=options)  # 20 seconds
+            for length in minutes:
+                _ffmpeg("-stream_loop", str(3 * length - 1), "-i", part, "-c", "copy", clip).wait()
+                taken, frames = spent(clip), len(load_pictures(clip, model.side))
+                row = {"minutes": length, "key frame every": keys, "frames kept": frames}
+                yield row | {"s": taken, "photos": taken / photo}
 
 
 def pans(paths: Sequence[Path], size: tuple[int, int], frames: int) -> Iterator[Image.Image]:
