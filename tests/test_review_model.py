@@ -197,6 +197,7 @@ def test_the_store_holds_what_was_shown_at_each_press(file_photos, page, monkeyp
         saved(page)
 
     assert all_verdicts(file_photos) == model.verdicts != untouched
+    assert any(seen["key"] == "c" for _, seen in model.steps)
     assert page.locator("#problem").all_inner_texts() == [""]
     with gcapdb.open(other) as copy:
         assert all_verdicts(copy) == untouched

@@ -31,7 +31,7 @@ export function confirming(ids, rows, previous) {
     else toast(previous ? `${fileOf(previous[0])} has no tags to repeat.` : "There is no previous photo.");
   }
 
-  const ditto = h("button", { tabindex: -1, "data-key": "d", title: `The same tags as ${previous ? fileOf(previous[0]) : "the previous photo"} (D)`, onclick: repeat }, "Same as previous");
+  const ditto = h("button", { tabindex: -1, "data-key": "d", title: `The same tags as ${previous ? fileOf(previous[0]) : "the previous photo"} (D)`, onclick: repeat }, "As previous");
   const confirm = h("button.yes", { tabindex: -1, "data-key": "c", title: "The ticked terms are right, and none is missing (C)", onclick: finish });
   const element = h("div.halves.verdicts.confirming", {}, ditto, confirm);
   return follow(element, ids, () => {

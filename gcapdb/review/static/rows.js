@@ -28,7 +28,7 @@ export function termRows(ids) {
     has: (term) => Boolean(rowOf(term)),
     entries: () => rows().map((row) => row.entry),
     ticked: () => rows().filter((row) => row.matches(".proposed")).map((row) => row.dataset.term),
-    isChanging: () => rows().some((row) => row.isUnseen()),
+    isChanging: () => rows().some((row) => row.isUnseen() && row.reticked),
 
     /** Entries are {term, confidence}. Accepting a `doubted` tag confirms it. */
     replace(entries) {
@@ -95,8 +95,8 @@ function termRow(ids, { term, confidence, doubted }) {
   }
 
   row.isUnseen = () => performance.now() < appeared + UNSEEN_MS;
-  row.appear = () => {
-    appeared = performance.now();
+  row.appear = (reticked = confidence >= LIKELY) => {
+    [appeared, row.reticked] = [performance.now(), reticked];
     row.animate({ opacity: [0, 1] }, { id: "appear", duration: UNSEEN_MS });
     return row;
   };
@@ -104,7 +104,7 @@ function termRow(ids, { term, confidence, doubted }) {
     const before = tick.ariaChecked;
     ({ confidence } = entry);
     draw();
-    if (tick.ariaChecked !== before) row.appear();
+    if (tick.ariaChecked !== before) row.appear(true);
   };
   return follow(row, ids, draw);
 }
