@@ -13,6 +13,7 @@ from harness import collection, neo4j_server, run_tables, seconds
 import gcapdb
 from gcapdb.local_neo4j import local_password
 from gcapdb.progress import batches
+from gcapdb.replica.load import read_links
 from gcapdb.replica.reader import Replica
 from gcapdb.store import open_store
 
@@ -73,7 +74,7 @@ def transfer(data: Path) -> Iterator[dict]:
         replica = Replica(store)
         exports = (
             seconds(lambda: [session.run(query).values() for query in EXPORTS], 3),
-            seconds(lambda: replica._exported(replica.header()), 3),
+            seconds(lambda: read_links(store, replica.export(replica.header())), 3),
         )
     for work, (bare, ours) in {
         "load": (times[bare_load], times[our_load]),

@@ -9,6 +9,7 @@ from gcapdb.errors import InputError
 from gcapdb.graph import blobs
 from gcapdb.graph.corpus import Corpus
 from gcapdb.images import BLOB, Region
+from gcapdb.methods import MethodOptions
 
 
 def gaussians(count, size, dimensions, seed=0):
@@ -122,8 +123,7 @@ def test_clustering_needs_tagged_vectors_and_a_positive_count():
     with pytest.raises(InputError, match="No tagged image"):
         blobs.find_centres(corpus_of(np.eye(3), [[]] * 3), "gmeans")
     with pytest.raises(InputError, match="1 or more"):
-        blobs.clustering_name(0)
-    assert [blobs.clustering_name(count) for count in (None, 500)] == ["gmeans", "kmeans500"]
+        MethodOptions(blobs=0)
 
 
 def test_tables_say_when_all_regions_fall_into_one_blob(file_photos, caplog):

@@ -55,10 +55,10 @@ def test_exact_solver_equals_networkx_pagerank_and_a_dense_solve(k, restart, wei
 @pytest.mark.parametrize("k", range(1, 11))
 def test_fast_solvers_stay_within_a_thousandth(k, restart, weighted):
     graph, queries = random_graph([4, 30, 200][k % 3], k, restart, weighted)
-    for group in 1, queries.images:
-        true = graph.walk.by_power(queries, group, exact=True)
-        assert errors(graph.walk.by_table(queries, group), true).max() < 1e-3
-        assert errors(graph.walk.by_power(queries, group), true).max() < 1e-3
+    solver, true = graph.walk, graph.walk.by_power(queries, exact=True)
+    assert errors(solver.by_table(queries), true).max() < 1e-3
+    assert errors(solver.by_power(queries), true).max() < 1e-3
+    assert errors(solver.together(queries)[None], solver.together(queries, exact=True)[None]) < 1e-3
 
 
 def test_past_the_memory_budget_of_the_table_the_top_five_agree(monkeypatch):

@@ -22,12 +22,6 @@ USUAL = 0.385  # that statistic's mean on normal samples
 SIMULATIONS = 3
 
 
-def clustering_name(count: int | None) -> str:
-    if count is not None and count < 1:
-        raise InputError(f"The number of blobs must be 1 or more, not {count}.")
-    return GMEANS if count is None else f"{KMEANS}{count}"
-
-
 def find_centres(corpus: Corpus, clustering: str) -> np.ndarray:
     """The centre of each blob, from the regions of tagged images alone."""
     modality = corpus.modality(parts=True)

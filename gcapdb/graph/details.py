@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,13 +17,12 @@ from gcapdb.media import is_raw_name
 SHOOT = "shoot"
 _FROM_PHOTOS = "camera", "lens", "shape", "rating", "title", "caption", "place", POSITION
 FROM_FILES = *_FROM_PHOTOS, "media", "subtitles"
+_COLUMNS = "stamps", "hashes", "taken", "pairings", "overruled"
 LONG_GAP = np.timedelta64(36, "h")  # so a night does not end a trip
 EARTH = 6_371_000  # its radius in metres
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # kana and Chinese characters
 _MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0981-\u0ece"  # which \w lacks
 _WORD = re.compile(rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[{_MARKS}])+")
-
-Columns = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 class Described(NamedTuple):
@@ -92,23 +91,21 @@ class Details:
         )
 
     @property
-    def columns(self) -> Columns:
-        return self.stamps, self.hashes, self.taken, self.pairings, self.overruled
+    def columns(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _COLUMNS}
 
     def take(self, images: np.ndarray) -> "Details":
         """The details of these images. They keep the shoots that were found among all images."""
-        columns = cast(Columns, [column[images] for column in self.columns])
+        columns = {name: column[images] for name, column in self.columns.items()}
         given, facets, words = (each.take(images) for each in (self.given, self.facets, self.words))
         numbers = {name: points[images] for name, points in self.numbers.items()}
-        return Details(*columns, given, facets, words, numbers)
+        return Details(**columns, given=given, facets=facets, words=words, numbers=numbers)
 
     def merged(self, previous: np.ndarray, rows: np.ndarray, fresh: "Details") -> "Details":
         """The images that were at `previous`, with `fresh` at these `rows`, and no shoots yet."""
         order = previous.copy()
         order[rows] = len(self.stamps) + np.arange(len(rows))
-        columns = cast(
-            Columns, [np.concatenate(x)[order] for x in zip(self.columns, fresh.columns)]
-        )
+        columns = {n: np.append(x, fresh.columns[n])[order] for n, x in self.columns.items()}
         given = self.given.take(previous).replaced(rows, fresh.given).pruned()
         words = self.words.take(previous).replaced(rows, fresh.words).pruned()
         numbers = {}
@@ -116,7 +113,7 @@ class Details:
             shapes = ((each, (len(each.stamps), points.shape[1])) for each in (self, fresh))
             both = [each.numbers.get(name, np.full(shape, np.nan)) for each, shape in shapes]
             numbers[name] = np.concatenate(both)[order]
-        return Details(*columns, given, given, words, numbers)
+        return Details(**columns, given=given, facets=given, words=words, numbers=numbers)
 
     def row(self, image: int) -> dict[str, Any]:
         """As a source would give them. Words come in alphabetical order, each once."""
@@ -131,7 +128,7 @@ class Details:
         return row | {"taken": self.taken[image].decode() or None}
 
     def is_like(self, other: "Details") -> bool:
-        return all(map(np.array_equal, self.columns, other.columns))
+        return all(map(np.array_equal, self.columns.values(), other.columns.values()))
 
     @cached_property
     def from_files(self) -> set[str]:

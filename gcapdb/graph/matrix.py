@@ -105,9 +105,8 @@ class Matrix:
 
     def reached(self, query: Attachment) -> sparse.csr_array:
         """Images × the core's images: the part of a walk that gets there in one link."""
-        outflow = query.to_regions @ _rows_times(
-            query.links, 1 / (query.weight + query.links.sum(axis=1))
-        )
+        degree = query.weight + query.links.sum(axis=1)
+        outflow = query.to_regions @ (query.links * (1 / degree)[:, None])
         outflow.data *= self.onward[outflow.indices]
         reached = outflow.astype(np.float32) @ self._to_images
         reached.data *= self.onward[self.image_node[self.images[reached.indices]]]
@@ -160,7 +159,9 @@ class Matrix:
         return edges.T.tocsr()
 
     def _assemble(self, links: Mapping[str, Links]) -> sparse.csr_array:
-        corpus, loops = self.corpus, _without_edges(self.corpus)[:, None].astype(np.float32)
+        corpus = self.corpus
+        # A term with no edge to an image gets a loop, so that every node has a degree.
+        loops = (~corpus.learned | (corpus.frequency == 0))[:, None].astype(np.float32)
         blocks = [
             self._rows(np.arange(self.terms)[:, None], loops),
             padded(self.tags, (len(self.images), self.size)),
@@ -194,16 +195,6 @@ class Matrix:
         indptr = np.concatenate([[0], np.cumsum(real.sum(axis=1))]).astype(np.int32)
         entries = (weights[real], nodes[real].astype(np.int32, copy=False), indptr)
         return sparse.csr_array(entries, (len(nodes), self.size))
-
-
-def _without_edges(corpus: Corpus) -> np.ndarray:
-    """Which terms have no edge to an image. Each gets a loop, so that every node has a degree."""
-    return ~corpus.learned | (corpus.frequency == 0)
-
-
-def _rows_times(matrix: sparse.csr_array, factors: np.ndarray) -> sparse.csr_array:
-    data = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
-    return sparse.csr_array((data, matrix.indices, matrix.indptr), matrix.shape)
 
 
 def link_weights(links: Links, modality: Modality) -> np.ndarray:

@@ -74,7 +74,7 @@ class Queries(NamedTuple):
     regions: np.ndarray  # image i has the regions from regions[i] up to regions[i + 1]
     weight: np.ndarray
     links: Rows
-    image_start: np.ndarray
+    image_start: float
     region_start: np.ndarray
 
 
@@ -104,13 +104,12 @@ def push_walks(
     scratch: Scratch,
     restart: float,
     queries: Queries,
-    group: int,
     importance: np.ndarray,
     tolerance: float,
     arrived: np.ndarray,
     left: float,
 ) -> np.ndarray:
-    """The net flow along each link into the core, for one walk from each `group` images.
+    """The net flow along each link into the core, for one walk from each image.
 
     The flows' errors, weighted by the `importance` of their nodes, stay within `tolerance` of their
     total. Given `left`, the residuals also end below that share of the total, and the visits to
@@ -119,8 +118,8 @@ def push_walks(
     state, links = scratch.state, queries.links
     flow = np.zeros(len(links.data))
     x = np.zeros(len(queries.weight))
-    for walk in range((len(queries.regions) - 1) // group):
-        first, last = queries.regions[walk * group], queries.regions[(walk + 1) * group]
+    for image in range(len(queries.regions) - 1):
+        first, last = queries.regions[image], queries.regions[image + 1]
         ends = links.indices[links.indptr[first] : links.indptr[last]]
         seen, capacity = 0, 0.0
         for edge in range(links.indptr[first], links.indptr[last]):
@@ -130,8 +129,7 @@ def push_walks(
             capacity += links.data[edge] * importance[node]
         pushed, share = capacity > 0, tolerance * restart / (1 - restart)
         while pushed:
-            for image in range(walk * group, (walk + 1) * group):
-                _solve_image(state, queries, image, restart, x)
+            _solve_image(state, queries, image, restart, x)
             total = 0.0
             for region in range(first, last):
                 for edge in range(links.indptr[region], links.indptr[region + 1]):
@@ -144,7 +142,7 @@ def push_walks(
             if left and not pushed and state[scratch.seen[:seen], RESIDUAL].sum() > left * total:
                 pushed, share = epsilon > 1e-18, share / 2
         if left:
-            _collect(weights, scratch, seen, restart, arrived[walk])
+            _collect(weights, scratch, seen, restart, arrived[image])
         for node in scratch.seen[:seen]:
             state[node, RESIDUAL] = state[node, X] = state[node, MARK] = 0
         for node in ends:
@@ -169,7 +167,7 @@ def _solve_image(
     a, links = 1 - restart, queries.links
     first, last = queries.regions[image], queries.regions[image + 1]
     inflow, degree = np.empty(last - first), np.empty(last - first)
-    above, below = restart * queries.image_start[image], 0.0
+    above, below = restart * queries.image_start, 0.0
     for at, region in enumerate(range(first, last)):
         weight = queries.weight[region]
         inflow[at], degree[at] = restart * queries.region_start[region], weight
@@ -268,34 +266,27 @@ class Pusher:
     def flows(
         self,
         query: Attachment,
-        group: int = 1,
         importance: np.ndarray | None = None,
         tolerance: float = (1 - 2 * TABLE_SHARE) * TOLERANCE,
         region_start: np.ndarray | None = None,
     ) -> sparse.csr_array:
-        """Walks × nodes: s for each `group` images, restarting at them or at `region_start`."""
-        queries, unused = _queries(query, group, region_start), np.zeros((0, 0))
+        """Images × nodes: s for each image, restarting at it or at `region_start`."""
+        queries, unused = _queries(query, region_start), np.zeros((0, 0))
         importance = self._even if importance is None else importance
         with self._scratch_lock:
-            flow = self._push(queries, group, importance, tolerance, unused, 0.0)
-        entries = (
-            flow.astype(np.float32),
-            query.links.indices,
-            query.links.indptr[queries.regions[::group]],
-        )
-        return sparse.csr_array(entries, (query.images // group, len(self.degree)))
+            flow = self._push(queries, importance, tolerance, unused, 0.0)
+        starts = query.links.indptr[queries.regions]
+        entries = flow.astype(np.float32), query.links.indices, starts
+        return sparse.csr_array(entries, (query.images, len(self.degree)))
 
-    def local_scores(self, query: Attachment, group: int = 1) -> np.ndarray:
+    def local_scores(self, query: Attachment) -> np.ndarray:
         """Term scores with no table, from the part of the graph that most of the walk stays in.
 
         The lower the restart probability, the larger is that part.
         """
-        queries, arrived = (
-            _queries(query, group, None),
-            np.zeros((query.images // group, self.terms)),
-        )
+        queries, arrived = _queries(query, None), np.zeros((query.images, self.terms))
         with self._scratch_lock:
-            self._push(queries, group, self._even, LOCAL_TOLERANCE, arrived, LEFT)
+            self._push(queries, self._even, LOCAL_TOLERANCE, arrived, LEFT)
         return arrived
 
 
@@ -308,12 +299,12 @@ def _rows(matrix: sparse.csr_array) -> Rows:
     )
 
 
-def _queries(query: Attachment, group: int, region_start: np.ndarray | None) -> Queries:
+def _queries(query: Attachment, region_start: np.ndarray | None) -> Queries:
     return Queries(
         np.searchsorted(query.owner, np.arange(query.images + 1)),
         query.weight.astype(np.float64, copy=False),
         _rows(query.links),
-        np.full(query.images, 1 / group if region_start is None else 0.0),
+        1.0 if region_start is None else 0.0,
         np.zeros(len(query.owner)) if region_start is None else region_start,
     )
 

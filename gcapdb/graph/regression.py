@@ -25,7 +25,7 @@ def regression_shares(vectors: Vectors, links: Links) -> np.ndarray:
     counts = np.count_nonzero(links.near != NOBODY, axis=1)
     for row in np.flatnonzero(counts):
         count = counts[row]
-        matrix = _ridged_kernel(vectors[links.near[row, :count]])
+        matrix = kernel(vectors[links.near[row, :count]]) + RIDGE * np.eye(count)
         # Relative to the nearest, or a far query would have no weight at all.
         squares = np.square(links.distance[row, :count], dtype=np.float64)
         weights = non_negative_solve(matrix, np.exp((squares[0] - squares) / 2))
@@ -66,18 +66,6 @@ def _solve(matrix: np.ndarray, target: np.ndarray) -> np.ndarray:
     if failed:
         raise np.linalg.LinAlgError("The kernel matrix is not positive definite.")
     return solution
-
-
-def _ridged_kernel(vectors: np.ndarray) -> np.ndarray:
-    """K + λI, as `kernel` gives it but in fewer passes. It overwrites the vectors."""
-    vectors -= vectors[0].copy()
-    products = vectors @ vectors.T
-    halves = products.diagonal() / 2
-    products -= halves
-    products -= halves[:, None]
-    matrix = np.exp(np.minimum(products, 0, out=products), out=products).astype(np.float64)
-    matrix.flat[:: len(matrix) + 1] += RIDGE
-    return matrix
 
 
 def kernel(vectors: np.ndarray, others: np.ndarray | None = None) -> np.ndarray:

@@ -67,43 +67,40 @@ class Walk:
 
         return self._cache("table", make)
 
-    def scores(
-        self, query: Attachment, *, exact: bool = False, together: bool = False
-    ) -> np.ndarray:
-        """Walks × terms: one walk from each image, attached alone, or one from all `together`."""
-        group, matrix = query.images if together else 1, self.matrix
+    def scores(self, query: Attachment, *, exact: bool = False) -> np.ndarray:
+        """Images × terms: one walk from each image, attached alone."""
+        matrix = self.matrix
         if exact:
-            return self.by_power(query, group, exact=True)
-        walks = query.images // group
+            return self.by_power(query, exact=True)
         too_large = matrix.weights.nnz > MANY_EDGES or 4 * matrix.size * matrix.terms > TABLE_BYTES
-        if too_large or (self._large and walks in PUSHED_QUERIES):
-            return self.by_pushes(query, group)
-        if walks < TABLE_QUERIES:
-            return self.by_power(query, group)
-        return self.by_table(query, group)
+        if too_large or (self._large and query.images in PUSHED_QUERIES):
+            return self.by_pushes(query)
+        return self.by_power(query) if query.images < TABLE_QUERIES else self.by_table(query)
 
-    def by_table(self, query: Attachment, group: int = 1) -> np.ndarray:
-        scores = self.pusher.flows(query, group, self._worth) @ self.table
+    def by_table(self, query: Attachment) -> np.ndarray:
+        scores = self.pusher.flows(query, self._worth) @ self.table
         # The table counts what a term's edges in the core hold, but not those to the query.
         own = query.links[:, : self.matrix.terms].tocoo()
         gains = np.zeros_like(scores)
-        np.add.at(gains, (query.owner[own.row] // group, own.col), own.data / self.degree[own.col])
+        np.add.at(gains, (query.owner[own.row], own.col), own.data / self.degree[own.col])
         return scores * (1 + gains)
 
-    def by_pushes(self, query: Attachment, group: int = 1) -> np.ndarray:
-        return self.pusher.local_scores(query, group) * self.correction
+    def by_pushes(self, query: Attachment) -> np.ndarray:
+        return self.pusher.local_scores(query) * self.correction
 
-    def by_power(self, query: Attachment, group: int = 1, *, exact: bool = False) -> np.ndarray:
-        scores = np.zeros((query.images // group, self.matrix.terms))
-        for walk in range(len(scores)):
-            part = query.select(np.arange(walk * group, (walk + 1) * group))
-            whole = self.operator(part, exact=exact)
-            start, wanted = np.zeros((2, len(whole.degree)), whole.degree.dtype)
-            start[self.matrix.size : self.matrix.size + group] = 1 / group
-            wanted[: self.matrix.terms] = self.correction
-            state = steady_state(whole, start, self.restart, None if exact else wanted)
-            scores[walk] = state[: self.matrix.terms] * self.correction
-        return scores
+    def by_power(self, query: Attachment, *, exact: bool = False) -> np.ndarray:
+        alone = map(query.select, np.arange(query.images)[:, None])
+        scores = np.array([self.together(image, exact=exact) for image in alone], np.float64)
+        return scores.reshape(query.images, self.matrix.terms)
+
+    def together(self, query: Attachment, *, exact: bool = False) -> np.ndarray:
+        """The terms' scores from one walk, which restarts at all of these images."""
+        whole = self.operator(query, exact=exact)
+        start, wanted = np.zeros((2, len(whole.degree)), whole.degree.dtype)
+        start[self.matrix.size : self.matrix.size + query.images] = 1 / query.images
+        wanted[: self.matrix.terms] = self.correction
+        state = steady_state(whole, start, self.restart, None if exact else wanted)
+        return state[: self.matrix.terms] * self.correction
 
     @cached_property
     def _worth(self) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from gcapdb.errors import Unsuited
-from gcapdb.graph.blobs import assign, clustering_name, find_centres
+from gcapdb.graph.blobs import GMEANS, KMEANS, assign, find_centres
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.graph import Graph
 from gcapdb.images import BLOB
@@ -106,25 +106,25 @@ def clustering_for(corpus: Corpus, count: int | None) -> str | None:
     with_vectors = corpus.tagged_with(corpus.modality(parts=True))
     if not with_vectors or (count is None and corpus.tagged_with(BLOB) >= with_vectors):
         return None
-    return clustering_name(count)
+    return GMEANS if count is None else f"{KMEANS}{count}"
 
 
 def uniqueness_weighted(counts: sparse.csr_array) -> sparse.csr_array:
     """Column j times log(N / z_j), z_j being the number of images that have it."""
     having = np.bincount(counts.indices, minlength=counts.shape[1])
-    return _scale_columns(counts, np.log(counts.shape[0] / np.maximum(having, 1)))
+    return (counts * np.log(counts.shape[0] / np.maximum(having, 1))).tocsr()
 
 
 def corr(terms: sparse.csr_array, blobs: sparse.csr_array) -> sparse.csr_array:
     """Co-occurrence: D_Wᵀ D_B."""
     table = sparse.csr_array(terms.T @ blobs)
-    return _scale_columns(table, _inverse(table.sum(axis=0)))
+    return (table * _inverse(table.sum(axis=0))).tocsr()
 
 
 def cos(terms: sparse.csr_array, blobs: sparse.csr_array) -> sparse.csr_array:
     """The cosines between columns of D_W and of D_B."""
     # A blob's own length cancels when its column is divided by its sum.
-    return corr(_scale_columns(terms, _inverse(np.sqrt(terms.power(2).sum(axis=0)))), blobs)
+    return corr((terms * _inverse(np.sqrt(terms.power(2).sum(axis=0)))).tocsr(), blobs)
 
 
 def svdcorr(terms: sparse.csr_array, blobs: sparse.csr_array) -> np.ndarray:
@@ -191,8 +191,3 @@ def _product(of_terms: np.ndarray, of_blobs: np.ndarray) -> np.ndarray:
 
 def _inverse(values: np.ndarray) -> np.ndarray:
     return np.divide(1, values, out=np.zeros(len(values)), where=values != 0)
-
-
-def _scale_columns(matrix: sparse.csr_array, factors: np.ndarray) -> sparse.csr_array:
-    data = matrix.data * factors[matrix.indices]
-    return sparse.csr_array((data, matrix.indices, matrix.indptr), matrix.shape)

@@ -178,22 +178,19 @@ class Calibration:
     distances: np.ndarray  # of the held-out images, ascending
 
     @classmethod
-    def fit(cls, held_out: np.ndarray, graph: Graph) -> "Calibration":
-        """On these rows of guesses, and on the verdicts that they lack."""
-        guesses = Guesses.of(held_out)
-        distances = np.sort(guesses.distance[~np.isnan(guesses.distance)])
-        guesses = Guesses.of(np.vstack([held_out[guesses.fair], *_verdicts(graph)]))
-        return cls(_fit(guesses), distances if len(distances) else np.zeros(1))
+    def of(cls, fitted: np.ndarray) -> "Calibration":
+        return cls(*np.split(fitted, [len(SHIPPED["calibration"])]))
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         return expit(features @ self.weights)
 
-    def to_array(self) -> np.ndarray:
-        return np.concatenate([[self.weights.size], self.weights, self.distances])
 
-    @classmethod
-    def from_array(cls, array: np.ndarray) -> "Calibration":
-        return cls(*np.split(array[1:], [int(array[0])]))
+def calibrate(held_out: np.ndarray, graph: Graph) -> np.ndarray:
+    """A calibration's fields in one array: from these guesses, and the verdicts that they lack."""
+    guesses = Guesses.of(held_out)
+    distances = np.sort(guesses.distance[~np.isnan(guesses.distance)])
+    guesses = Guesses.of(np.vstack([held_out[guesses.fair], *_verdicts(graph)]))
+    return np.append(_fit(guesses), distances if len(distances) else 0)
 
 
 def judged_images(corpus: Corpus) -> np.ndarray:

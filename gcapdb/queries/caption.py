@@ -88,7 +88,7 @@ def group_caption(
     if not parts:
         raise InputError("no usable image was given")
     query = reduce(Attachment.joined, parts)
-    (scores,) = graph.walk.scores(query, exact=exact, together=True)
+    scores = graph.walk.together(query, exact=exact)
     return rank(graph.corpus.terms, scores, top, f"{query.images} images")
 
 

@@ -262,16 +262,11 @@ def find_images(
     return filter_.narrowed(passing, corpus, root)
 
 
-def first_after(ids: Sequence[str], after: str | None) -> int:
-    """The position among these sorted ids at which a page begins."""
-    return 0 if after is None else bisect_right(ids, after)
-
-
 def page(
     ids: list[str], chosen: np.ndarray, after: str | None, offset: int, limit: int | None
 ) -> list[str]:
     """Some of the `chosen` ones of these sorted ids."""
-    start = first_after(ids, after)
+    start = 0 if after is None else bisect_right(ids, after)
     return [ids[start + n] for n in np.flatnonzero(chosen[start:])[offset:][:limit].tolist()]
 
 

@@ -17,6 +17,7 @@ from gcapdb.progress import log, slices
 from gcapdb.queries.calibration import (
     Calibration,
     HeldOut,
+    calibrate,
     hold_out,
     judged_images,
     require_enough_tags,
@@ -83,15 +84,14 @@ class Suggester:
             return np.vstack([held.guesses() for held in self.held_out(graph, every_image=False)])
 
         def fit() -> np.ndarray:
-            return Calibration.fit(graph.cache("guesses", test, verdicts), graph).to_array()
+            return calibrate(graph.cache("guesses", test, verdicts), graph)
 
         require_enough_tags(graph.corpus)
         verdicts = graph.corpus.verdict_hashes
         # The tests take long and age slowly. The fit is quick, and follows each few new verdicts.
         step = number_for(int(np.log1p(len(judged_images(graph.corpus)) / 10) / np.log(GROWTH)))
         with self._calibrating:
-            fitted = graph.cache("calibration", fit, verdicts, np.array([step]))
-        return Calibration.from_array(fitted)
+            return Calibration.of(graph.cache("calibration", fit, verdicts, np.array([step])))
 
     def _model(self, graph: Graph, guess: bool) -> ConfidenceModel:
         try:

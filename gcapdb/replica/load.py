@@ -171,16 +171,10 @@ def _page(
             values = np.array(parts)
         else:
             values = np.frombuffer(b"".join(parts), settings.dtype).reshape(len(owner), -1)
-            if not _all_finite(values):
+            if not np.isfinite(values).all():
                 raise damaged(store, f"a {modality} vector")
         layers[modality] = Layer(np.array(owner, np.int32), np.array(number, np.int32), values)
     return layers
-
-
-def _all_finite(values: np.ndarray) -> bool:
-    if values.dtype.itemsize == 2:  # numpy's own test of half precision is ten times slower
-        return bool((values.view("<u2") & 0x7FFF).max() < 0x7C00)
-    return bool(np.isfinite(values).all())
 
 
 def _joined(layers: Sequence[Layer]) -> Layer:
@@ -215,24 +209,18 @@ def read_centres(store: Store) -> dict[str, np.ndarray]:
         raise damaged(store, "a blob's centre") from error
 
 
-def read_links(
-    store: Store, settings: Settings, corpus: Corpus, images: np.ndarray
-) -> Mapping[str, Links]:
-    """The stored links of these images' regions. One that ends outside the core is passed over."""
-    layers = corpus.vector_layers
-    rows = {name: layer.rows_of(images) for name, layer in layers.items()}
-    links = {name: Links.none(len(rows[name]), settings.modality(name).k) for name in layers}
-    ends = {}
-    for name in layers:
-        core = corpus.core_rows[name]
-        ends[name] = dict(zip(region_ids(corpus, name, core), core.tolist()))
-    for page in batches(images.tolist(), PAGE):
+def read_links(store: Store, graph: Graph) -> Mapping[str, Links]:
+    """The stored links of all regions. One that ends outside the core is passed over."""
+    corpus, spaces = graph.corpus, graph.spaces.items()
+    links = {name: Links.none(len(space.vectors), space.k) for name, space in spaces}
+    ends = {name: dict(zip(region_ids(corpus, name, x.core), x.core)) for name, x in spaces}
+    for page in batches(range(len(corpus)), PAGE):
         records = {link.region: link for link in store.links([corpus.ids[n] for n in page])}
-        for name, layer in layers.items():
-            own = layer.rows_of(np.array(page))
-            for place, id_ in zip(np.searchsorted(rows[name], own), region_ids(corpus, name, own)):
+        for name, layer in corpus.vector_layers.items():
+            rows = layer.rows_of(np.array(page))
+            for row, id_ in zip(rows, region_ids(corpus, name, rows)):
                 if record := records.get(id_):
-                    near, distance = links[name].near[place], links[name].distance[place]
+                    near, distance = links[name].near[row], links[name].distance[row]
                     count = min(len(near), len(record.near), len(record.distances))
                     near[:count] = [ends[name].get(end, NOBODY) for end in record.near[:count]]
                     distance[:count] = record.distances[:count]

@@ -19,7 +19,6 @@ from gcapdb.graph.changes import merge, with_new_regions
 from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.fit import needs_refit, scalings_of
 from gcapdb.graph.graph import Graph
-from gcapdb.graph.links import Linked
 from gcapdb.graph.scopes import scoped, scopes_of, with_scopes
 from gcapdb.progress import Progress
 from gcapdb.replica import journal, load, snapshot
@@ -238,14 +237,6 @@ class Replica:
         self._held = None
         if not header.fit or (graph := self.export(header)) is None:
             return None
-        if not header.pending:
-            corpus = graph.corpus
-            links = load.read_links(self.store, graph.settings, corpus, corpus.core_images)
-            spaces = {
-                name: replace(space, known_core=Linked(space.core, links[name], space.core))
-                for name, space in graph.spaces.items()
-            }
-            graph = replace(graph, spaces=spaces)
         position = Position(header.uuid, header.revision, header.fit, header.fit, "")
         return Revision(position, graph, WORTH_CACHING)
 

@@ -1,12 +1,19 @@
-"""A graph as named arrays for the cache, from which it comes back without reading its vectors."""
+"""A graph as named arrays for the cache, from which it comes back without reading its vectors.
+
+One array is JSON text. It holds all the rest: each record as its class and its fields, and each
+array by its name.
+"""
 
 import json
-from typing import Any, cast
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from gcapdb.graph.corpus import Corpus, Layer
-from gcapdb.graph.details import Columns, Details
+from gcapdb.graph.details import Details
 from gcapdb.graph.fit import fit_from_bytes, fit_to_bytes
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.index import Links, Shard
@@ -19,106 +26,67 @@ from gcapdb.vocabulary import TermRecord
 
 SCATTERED = 0.25  # with this share of a file's vectors gone or added, it is written anew
 
+# Nothing else is ever made from a cache's text. JSON has no tuples, so those are restored here.
+_MAKERS: dict[str, Callable[..., Any]] = {
+    **{kind.__name__: kind for kind in (Corpus, Details, Layer, Linked, Links)},
+    "Gathered": lambda first, late, slots: Gathered((first, late), slots),
+    "Labels": lambda values, members: Labels(list(map(tuple, values)), members),
+    "TermRecord": lambda aliases, **others: TermRecord(aliases=tuple(aliases), **others),
+    "ones": ones,
+}
+
 
 def pack(graph: Graph) -> Arrays:
-    corpus, details = graph.corpus, graph.corpus.details
-    labels = corpus.labels, corpus.marks, details.given, details.facets, details.words
-    records = [vars(record) for record in corpus.vocabulary.values()]
-    names = [corpus.ids, corpus.terms, list(corpus.layers), records, [x.values for x in labels]]
-    names.append(list(details.numbers))
-    arrays: Arrays = {
-        "names": np.frombuffer(json.dumps(names).encode(), np.uint8),
-        "scaling": np.frombuffer(fit_to_bytes(graph.fit), np.uint8),
+    arrays: Arrays = {"scaling": np.frombuffer(fit_to_bytes(graph.fit), np.uint8)}
+
+    def named(array: Vectors) -> dict[str, str]:
+        arrays[name := str(len(arrays))] = array
+        return {"array": name}
+
+    def described(value: Any) -> dict[str, Any]:
+        if isinstance(value, Gathered) and (parts := _keeping_first(value)):
+            return {"class": "Gathered"} | {name: named(part) for name, part in parts.items()}
+        if isinstance(value, Vectors):
+            return named(value)
+        if isinstance(value, sparse.csr_array):
+            entries = {"indices": value.indices, "counts": np.diff(value.indptr)}
+            return {"class": "ones", "columns": value.shape[1], **entries}
+        own = {field.name: getattr(value, field.name) for field in fields(value)}
+        return {"class": type(value).__name__, **own}
+
+    found = {
+        name: (space.cells and space.index.base.to_arrays(), *space.latest())
+        for name, space in graph.spaces.items()
     }
-    columns = *details.columns, *details.numbers.values()
-    arrays |= {f"details.{n}": column for n, column in enumerate(columns)}
-    for n, members in enumerate(each.members for each in labels):
-        entries = {"indices": members.indices, "counts": np.diff(members.indptr)}
-        arrays |= _under(f"labels.{n}", entries)
-    for n, (name, layer) in enumerate(corpus.layers.items()):
-        parts = {"owner": layer.owner, "number": layer.number}
-        for part, vectors in ("values", layer.values), ("joint", layer.joint):
-            parts |= {} if vectors is None else _under(part, _packed_vectors(vectors))
-        if space := graph.spaces.get(name):
-            parts |= _under("index", space.index.base.to_arrays()) if space.cells else {}
-            for part, linked in zip(("core", "all", "stored"), space.latest()):
-                parts |= _under(part, _packed_links(linked)) if linked else {}
-        arrays |= _under(f"layer.{n}", parts)
-    return arrays
+    text = json.dumps([graph.corpus, found], default=described)
+    return arrays | {"text": np.frombuffer(text.encode(), np.uint8)}
 
 
 def unpack(arrays: Arrays, settings: Settings) -> Graph:
-    ids, terms, modalities, records, values, numbers = json.loads(arrays["names"].tobytes())
-    values[1:] = [list(map(tuple, pairs)) for pairs in values[1:]]
-    tags, marks, given, facets, words = (
-        Labels(its, ones(**_from(f"labels.{n}", arrays), columns=len(its)))
-        for n, its in enumerate(values)
-    )
-    columns = cast(Columns, [arrays[f"details.{n}"] for n in range(5)])
-    points = {name: arrays[f"details.{n}"] for n, name in enumerate(numbers, 5)}
-    parts = {name: _from(f"layer.{n}", arrays) for n, name in enumerate(modalities)}
-    layers = {
-        name: Layer(
-            its["owner"],
-            its["number"],
-            _vectors(_from("values", its)),
-            _vectors(joint) if (joint := _from("joint", its)) else None,
-        )
-        for name, its in parts.items()
-    }
-    records = [TermRecord(**fields | {"aliases": tuple(fields["aliases"])}) for fields in records]
-    vocabulary = {record.key: record for record in records}
-    details = Details(*columns, given, facets, words, points)
-    corpus = Corpus(ids, terms, tags.members, layers, details, marks, vocabulary)
+    def made(record: dict[str, Any]) -> Any:
+        # A user's term or modality may be named 'class' or 'array', but never leads to a text.
+        if isinstance(record.get("class"), str):
+            return _MAKERS[record.pop("class")](**record)
+        return arrays[record["array"]] if isinstance(record.get("array"), str) else record
+
+    corpus, found = json.loads(arrays["text"].tobytes(), object_hook=made)
     fit, spaces = fit_from_bytes(arrays["scaling"].tobytes()), {}
-    for name, layer in corpus.vector_layers.items():
-        k, cells = settings.modality(name).k, fit[name].cells
-        shard = Shard.from_arrays(_from("index", parts[name])) if cells else None
-        known = (_links(_from(part, parts[name])) for part in ("core", "all", "stored"))
-        spaces[name] = Space(layer.values, corpus.core_rows[name], k, cells, shard, *known)
+    for name, (index, *known) in found.items():
+        vectors, core = corpus.layers[name].values, corpus.core_rows[name]
+        k, shard = settings.modality(name).k, index and Shard.from_arrays(index)
+        spaces[name] = Space(vectors, core, k, fit[name].cells, shard, *known)
     return Graph(settings, fit, corpus, spaces)
 
 
-def _packed_vectors(vectors: Vectors) -> Arrays:
-    """The first part stays in its file, and the later ones are joined."""
-    if not isinstance(vectors, Gathered):
-        return {"first": vectors}
+def _keeping_first(vectors: Gathered) -> Arrays | None:
+    """The first part, which stays in its file, and the later ones joined. None if too scattered."""
     first, slots = vectors.parts[0], vectors.slots.copy()
     late = np.flatnonzero(slots >= len(first))
     gone = len(first) - (len(slots) - len(late))
     if len(late) + gone > SCATTERED * len(first):
-        return {"first": vectors}
-    if not len(late):
-        return {"first": first, "late": vectors.parts[-1][:0], "slots": slots}
+        return None
     if len(vectors.parts) == 2:
         return {"first": first, "late": vectors.parts[1], "slots": slots}
     joined = Gathered(vectors.parts, slots[late])
     slots[late] = len(first) + np.arange(len(late))
     return {"first": first, "late": joined, "slots": slots}
-
-
-def _vectors(arrays: Arrays) -> Vectors:
-    if "slots" not in arrays:
-        return arrays["first"]
-    return Gathered((arrays["first"], arrays["late"]), arrays["slots"])
-
-
-def _packed_links(linked: Linked) -> Arrays:
-    moved = {} if linked.moved is None else {"moved": linked.moved}
-    return {"rows": linked.rows, "core": linked.core, **vars(linked.links), **moved}
-
-
-def _links(arrays: Arrays) -> Linked | None:
-    if not arrays:
-        return None
-    links = Links(arrays["near"], arrays["distance"])
-    return Linked(arrays["rows"], links, arrays["core"], arrays.get("moved"))
-
-
-def _under(prefix: str, arrays: Arrays) -> Arrays:
-    return {f"{prefix}.{name}": array for name, array in arrays.items()}
-
-
-def _from(prefix: str, arrays: Arrays) -> dict[str, Any]:
-    start = f"{prefix}."
-    return {name.removeprefix(start): x for name, x in arrays.items() if name.startswith(start)}

@@ -53,7 +53,7 @@ def _faults(replica: Replica, header: Header, settings: Settings) -> Iterator[st
         yield "images or tags were changed outside gcapdb, which its caches have not seen"
     links = None
     if not header.pending:  # or they may lag
-        links = load.read_links(store, settings, graph.corpus, np.arange(len(graph.corpus)))
+        links = load.read_links(store, graph)
         yield from _link_faults(graph, links)
         yield from _blob_faults(store, graph, load.read_centres(store))
     yield from _count_faults(store, graph.corpus, links)
