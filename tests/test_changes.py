@@ -175,15 +175,15 @@ def test_a_translation_table_stores_its_blobs(photos):
 def test_a_decision_during_relinking_is_kept_and_linked_later(photos, db, monkeypatch):
     from gcapdb.replica import relink
 
-    records = relink._Records.of
+    records = relink._records
 
-    def interrupted(self, chosen):
+    def interrupted(*arguments):
         monkeypatch.undo()
         with gcapdb.open(db) as other:
             other.tag("u000", "late")
-        return records(self, chosen)
+        return records(*arguments)
 
-    monkeypatch.setattr(relink._Records, "of", interrupted)
+    monkeypatch.setattr(relink, "_records", interrupted)
     photos.add(random_rows(30), random_rows(5, 1, prefix="u", tagged=False))
     assert (photos.find(term="late"), photos.info()["pending"]) == (["u000"], True)
     photos.add()
@@ -199,7 +199,9 @@ def test_replaced_labels_are_those_of_plain_lists(seed):
 
     rows, fresh = some(30, "bcde"), some(8, "acf")
     images = np.sort(random.choice(30, 8, replace=False))
-    found = Labels.of(rows).replaced(images, Labels.of(fresh)).pruned()
+    order = np.arange(30)
+    order[images] = 30 + np.arange(8)
+    found = Labels.of(rows).merged(order, Labels.of(fresh)).pruned()
     for image, row in zip(images, fresh):
         rows[image] = row
     for value in "abcdef":

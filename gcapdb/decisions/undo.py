@@ -11,7 +11,7 @@ from gcapdb.images import Problem
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.undo_log import Changes, State, Step
 from gcapdb.replica.writer import Writer, writing
-from gcapdb.store.protocol import REVIEW, ImageRecord, Store
+from gcapdb.store.protocol import REVIEW, UNDO_ENTRIES, ImageRecord, Store
 from gcapdb.store.records import archive_entry, archived_pictures
 from gcapdb.vocabulary import Lexicon, TermRecord
 
@@ -38,7 +38,8 @@ def undo(replica: Replica, token: str | None) -> Undone:
     """Takes back the step with this token, or else the last one that changed something."""
     with writing(replica) as writer:
         later: dict[int, Step] = {}
-        for number, step in _newest_first(writer.store):
+        # The last step, which is nearly always the one, is read before the whole log is.
+        for number, step in chain(_newest_first(writer.store, 1), _newest_first(writer.store)):
             if step.token == token:
                 return _take_back(writer, step, number, later.values())
             if token is None and not step.changed_nothing:
@@ -53,22 +54,14 @@ def undo(replica: Replica, token: str | None) -> Undone:
 
 def history(replica: Replica, top: int) -> dict[str, str]:
     """By its token, what each of the latest steps did. The newest comes first."""
-    entries = sorted(replica.store.undo_log(top).items(), reverse=True)
-    steps = (_read(replica.store, entry) for _, entry in entries)
-    return {step.token: step.action for step in steps}
+    return {step.token: step.action for _, step in _newest_first(replica.store, top)}
 
 
-def _newest_first(store: Store) -> Iterable[tuple[int, Step]]:
-    last = store.undo_log(1)  # which is nearly always the one
-    yield from ((number, _read(store, entry)) for number, entry in last.items())
-    for number, entry in sorted(store.undo_log().items(), reverse=True)[1:]:
-        yield number, _read(store, entry)
-
-
-def _read(store: Store, entry: str) -> Step:
-    if step := Step.read(entry):
-        return step
-    raise StoreError(f"{store.name}: the undo log is damaged. Check it with `repair=True`.")
+def _newest_first(store: Store, last: int = UNDO_ENTRIES) -> Iterable[tuple[int, Step]]:
+    for number, entry in sorted(store.undo_log(last).items(), reverse=True):
+        if not (step := Step.read(entry)):
+            raise StoreError(f"{store.name}: the undo log is damaged. Check it with `repair=True`.")
+        yield number, step
 
 
 def _take_back(writer: Writer, step: Step, number: int, later: Iterable[Step] = ()) -> Undone:

@@ -7,7 +7,6 @@ import numpy as np
 
 from gcapdb.errors import InputError
 from gcapdb.graph.corpus import Corpus, sample
-from gcapdb.graph.fit import fit_and_scale
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.index import nearest
 
@@ -117,8 +116,8 @@ def graph_without(held: np.ndarray, raw: Corpus, model: Graph) -> Graph:
     if np.count_nonzero(raw.core) >= settings.small_core:
         # Holding images out must not change the kind of scaling that is being tested.
         return replace(Graph.build(raw.select(rest), replace(settings, small_core=1)), embed=embed)
-    fit, corpus = fit_and_scale(raw.without_tags(held), settings)
-    return replace(Graph.link(settings, fit, corpus.select(rest)), embed=embed)
+    whole = Graph.build(raw.without_tags(held), settings)
+    return replace(Graph.link(settings, whole.fit, whole.corpus.select(rest)), embed=embed)
 
 
 def _check(images: int, holdout: float | None, folds: int | None, seed: int) -> None:

@@ -124,7 +124,8 @@ class Tagged:
         corpus, core = self.corpus, self.corpus.core_images
         found: list[Attribute] = []
         for name, points in corpus.details.points.items():
-            if np.nanmax(np.abs(points[core] - _first(points[core])), initial=0):
+            known = points[core[~np.isnan(points[core, 0])]]
+            if (known != known[:1]).any():
                 found += [*[Near(name, self, "far")] * (name in SCALES), Near(name, self)]
         found += [
             Near(name, self, is_vector=True) for name in self.modalities if corpus.tagged_with(name)
@@ -398,7 +399,3 @@ def _by_name(pairs: list[tuple[str, str]]) -> Iterator[tuple[str, slice]]:
         stop = bisect_left(pairs, (name + "\0",))
         yield name, slice(start, stop)
         start = stop
-
-
-def _first(points: np.ndarray) -> np.ndarray:
-    return points[np.argmin(np.isnan(points[:, 0]))] if len(points) else points

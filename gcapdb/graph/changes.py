@@ -30,26 +30,21 @@ def merge(old: Corpus, touched: Collection[str], fresh: Corpus) -> tuple[Corpus,
     rows, renewed = _rows(old, fresh.ids), with_new_regions(old, fresh)
     gone = _rows(old, list({*touched} - {*fresh.ids}))
     gone = gone[gone >= 0]
-    tags, marks, moves = old.labels, old.marks, Moves()
-    if len(gone) or len(renewed) or not old.details.take(rows).is_like(fresh.details):
-        ids, previous = _with_ids(old.ids, gone, [fresh.ids[n] for n in np.flatnonzero(rows < 0)])
+    ids, previous, moves = old.ids, np.arange(len(old)), Moves()
+    details, layers = old.details, old.layers
+    if relaid := len(gone) or len(renewed) or not details.take(rows).is_like(fresh.details):
+        ids, previous = _with_ids(ids, gone, [fresh.ids[n] for n in np.flatnonzero(rows < 0)])
         rows = np.array([bisect_left(ids, id_) for id_ in fresh.ids], np.int32)
-        details = old.details.merged(previous, rows, fresh.details).with_shoots(ids)
-        tags, marks = tags.take(previous), marks.take(previous)
+    order = previous.copy()  # each image's row among the old ones followed by the fresh
+    order[rows] = len(old) + np.arange(len(rows))
+    if relaid:
+        details = details.merged(order, fresh.details).with_shoots(ids)
         previous[rows[renewed]] = NOBODY
         layers, moves = _layers(old, previous, fresh, rows)
-        old = replace(old, ids=ids, details=details, layers=layers)
-    tags = tags.replaced(rows, fresh.labels)
+    tags, marks = old.labels.merged(order, fresh.labels), old.marks.merged(order, fresh.marks)
     names = dict(zip(old.keys, old.terms)) | dict(zip(fresh.keys, fresh.terms))
-    if fresh.marks.values or marks.take(rows).members.nnz or len(gone):
-        marks = marks.replaced(rows, fresh.marks).pruned()
-    corpus = replace(
-        old,
-        terms=[names[key] for key in tags.values],
-        tags=tags.members,
-        marks=marks,
-        vocabulary=fresh.vocabulary,
-    )
+    terms = [names[key] for key in tags.values]
+    corpus = Corpus(ids, terms, tags.members, layers, details, marks.pruned(), fresh.vocabulary)
     return corpus.pruned(), moves
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from gcapdb.graph.details import Described, Details, number_for
-from gcapdb.graph.labels import Labels, ranges
+from gcapdb.graph.labels import Labels
 from gcapdb.graph.vectors import Vectors
 from gcapdb.images import BLOB, REGION, SCENE, Item, Region, attributes_of
 from gcapdb.vocabulary import Vocabulary, find_term, term_key
@@ -66,7 +66,8 @@ class Layer:
         """The regions of one image, or of each in turn."""
         images = np.atleast_1d(images).astype(self.owner.dtype)  # or numpy would convert `owner`
         starts = np.searchsorted(self.owner, images)
-        return ranges(starts, np.searchsorted(self.owner, images, "right") - starts)
+        counts = np.searchsorted(self.owner, images, "right") - starts
+        return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
 
 
 class Positions(Mapping[str, int]):
@@ -194,7 +195,7 @@ class Corpus:
         """Those of the core."""
         if self.learned.all() and not len(self.partly_tagged):
             return self.tags
-        return _masked(self.tags, self.learned[self.tags.indices] & ~self._of(self.partly_tagged))
+        return self._tags_without(self.partly_tagged, self.learned[self.tags.indices])
 
     @cached_property
     def core(self) -> np.ndarray:
@@ -330,11 +331,14 @@ class Corpus:
         ).pruned()
 
     def without_tags(self, images: np.ndarray) -> "Corpus":
-        return replace(self, tags=_masked(self.tags, ~self._of(images))).pruned()
+        return replace(self, tags=self._tags_without(images)).pruned()
 
-    def _of(self, images: np.ndarray) -> np.ndarray:
-        """Which entries of `tags` belong to these images."""
-        return np.repeat(np.isin(np.arange(len(self)), images), np.diff(self.tags.indptr))
+    def _tags_without(self, images: np.ndarray, kept: np.ndarray | bool = True) -> sparse.csr_array:
+        """Without those of these images, and with only the `kept` ones of the other entries."""
+        tags, theirs = self.tags.copy(), np.isin(np.arange(len(self)), images)
+        tags.data *= kept & ~np.repeat(theirs, np.diff(tags.indptr))
+        tags.eliminate_zeros()
+        return tags
 
     def pruned(self) -> "Corpus":
         """Without the terms that are on no image, unless they were added to the vocabulary."""
@@ -354,14 +358,6 @@ def tag_matrix(
     names = {key: name for name, key in reversed(keys.items())}  # the first spelling wins
     labels = Labels.of([[keys[name] for name in row] for row in tags], names)
     return [names[key] for key in labels.values], labels.members
-
-
-def _masked(tags: sparse.csr_array, kept: np.ndarray) -> sparse.csr_array:
-    """With only the `kept` ones of its entries."""
-    masked = tags.copy()
-    masked.data *= kept
-    masked.eliminate_zeros()
-    return masked
 
 
 def sample(images: np.ndarray, most: int) -> np.ndarray:

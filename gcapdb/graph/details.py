@@ -101,13 +101,11 @@ class Details:
         numbers = {name: points[images] for name, points in self.numbers.items()}
         return Details(**columns, given=given, facets=facets, words=words, numbers=numbers)
 
-    def merged(self, previous: np.ndarray, rows: np.ndarray, fresh: "Details") -> "Details":
-        """The images that were at `previous`, with `fresh` at these `rows`, and no shoots yet."""
-        order = previous.copy()
-        order[rows] = len(self.stamps) + np.arange(len(rows))
+    def merged(self, order: np.ndarray, fresh: "Details") -> "Details":
+        """These rows of its images followed by the `fresh` ones, with no shoots yet."""
         columns = {n: np.append(x, fresh.columns[n])[order] for n, x in self.columns.items()}
-        given = self.given.take(previous).replaced(rows, fresh.given).pruned()
-        words = self.words.take(previous).replaced(rows, fresh.words).pruned()
+        given = self.given.merged(order, fresh.given).pruned()
+        words = self.words.merged(order, fresh.words).pruned()
         numbers = {}
         for name, points in {**self.numbers, **fresh.numbers}.items():
             shapes = ((each, (len(each.stamps), points.shape[1])) for each in (self, fresh))

@@ -53,10 +53,6 @@ class Scaling:
             scaled[rows] = batch.round(8) if self.unit else batch
         return scaled
 
-    def joint_part(self, vectors: np.ndarray) -> np.ndarray | None:
-        part = slice(self.joint)
-        return vectors[:, part] - self.mean[part].astype(np.float32) if self.joint else None
-
     def unguided(self, scaled: np.ndarray) -> np.ndarray:
         """Scaled vectors as they would be had no tags guided them."""
         if self.guide is None:
@@ -88,12 +84,6 @@ class Fitted:
 
 Fit = dict[str, Fitted]
 Scalings = Mapping[str, Scaling]
-
-
-def fit_and_scale(raw: Corpus, settings: Settings) -> tuple[Fit, Corpus]:
-    scalings = fit_scalings(raw, settings)
-    corpus = replace(raw, layers=scale(raw.layers, scalings))
-    return with_cells(scalings, corpus, settings), corpus
 
 
 def fit_scalings(raw: Corpus, settings: Settings) -> Scalings:
@@ -173,8 +163,9 @@ def scale(raw: Mapping[str, Layer], scalings: Scalings) -> dict[str, Layer]:
 
 
 def _scaled(layer: Layer, scaling: Scaling) -> Layer:
-    vectors = layer.values[:]
-    return replace(layer, values=scaling(vectors), joint=scaling.joint_part(vectors))
+    vectors, part = layer.values[:], slice(scaling.joint)
+    joint = vectors[:, part] - scaling.mean[part].astype(np.float32) if scaling.joint else None
+    return replace(layer, values=scaling(vectors), joint=joint)
 
 
 def fit_scaling(

@@ -12,7 +12,7 @@ from gcapdb.graph.attach import attach
 from gcapdb.graph.attributes import TAGS, Asked, Tagged
 from gcapdb.graph.changes import Moves
 from gcapdb.graph.corpus import Corpus
-from gcapdb.graph.fit import Fit, fit_and_scale, scale, scalings_of
+from gcapdb.graph.fit import Fit, fit_scalings, scale, scalings_of, with_cells
 from gcapdb.graph.index import Links
 from gcapdb.graph.labels import ones
 from gcapdb.graph.links import Space
@@ -49,7 +49,9 @@ class Graph:
 
     @classmethod
     def build(cls, raw: Corpus, settings: Settings) -> "Graph":
-        return cls.link(settings, *fit_and_scale(raw, settings))
+        scalings = fit_scalings(raw, settings)
+        corpus = replace(raw, layers=scale(raw.layers, scalings))
+        return cls.link(settings, with_cells(scalings, corpus, settings), corpus)
 
     @classmethod
     def link(cls, settings: Settings, fit: Fit, corpus: Corpus) -> "Graph":

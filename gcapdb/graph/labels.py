@@ -53,11 +53,7 @@ class Labels:
         )
 
     def take(self, images: np.ndarray) -> "Labels":
-        """The labels of these images. A negative number gives a row with no labels."""
-        starts = self.members.indptr[images]
-        counts = np.where(images < 0, 0, self.members.indptr[images + 1] - starts)
-        indices = self.members.indices[ranges(starts, counts)]
-        return Labels(self.values, ones(indices, counts, len(self.values)))
+        return Labels(self.values, self.members[images])
 
     def under(self, values: list[Any]) -> sparse.csr_array:
         """Images × these sorted values. Other labels are left out."""
@@ -75,16 +71,11 @@ class Labels:
         members = ones(indices, np.diff(self.members.indptr), len(used))
         return Labels([self.values[column] for column in used], members).under(values)
 
-    def replaced(self, images: np.ndarray, fresh: "Labels") -> "Labels":
-        """With the rows of `fresh` in place of those of these ascending images."""
+    def merged(self, order: np.ndarray, fresh: "Labels") -> "Labels":
+        """These rows of its images followed by the `fresh` ones."""
         values = sorted({*self.values, *fresh.values})
-        old, new = self.under(values), fresh.under(values)
-        counts = np.diff(old.indptr)
-        starts, lost, gained = old.indptr[images], counts[images], np.diff(new.indptr)
-        counts[images] = gained
-        kept = np.delete(old.indices, ranges(starts, lost))
-        places = np.repeat(starts - (np.cumsum(lost) - lost), gained)
-        return Labels(values, ones(np.insert(kept, places, new.indices), counts, len(values)))
+        both = sparse.vstack([self.under(values), fresh.under(values)], format="csr")
+        return Labels(values, both[order])
 
     def pruned(self, kept: np.ndarray | bool = False) -> "Labels":
         """Without the values that no image has, except the `kept` ones."""
@@ -101,12 +92,3 @@ def ones(indices: np.ndarray, counts: np.ndarray, columns: int) -> sparse.csr_ar
     np.cumsum(counts, out=indptr[1:])
     entries = np.ones(len(indices), np.float32), indices.astype(np.int32, copy=False), indptr
     return sparse.csr_array(entries, (len(counts), columns))
-
-
-def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The numbers of each range in turn.
-
-    >>> ranges(np.array([7, 2]), np.array([2, 3])).tolist()
-    [7, 8, 2, 3, 4]
-    """
-    return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())

@@ -151,7 +151,7 @@ class Space:
     def _carry_over(self, known: Linked, rows: np.ndarray, links: Links) -> np.ndarray:
         """Fills in the known links, and gives the places of the rows to search for again.
 
-        Those are new, or have lost a link. Only new core regions can displace the others' links.
+        Those are new, or have lost a link, or have a new core region within their longest.
         """
         stayed = known.core[np.isin(known.current(known.core), self.core)]
         entrants = np.setdiff1d(self.core, known.current(stayed), assume_unique=True)
@@ -170,12 +170,7 @@ class Space:
         if len(entrants):
             many = self.cells and len(entrants) > 2 * len(self.cells.centres)
             index = Index.build(self.vectors, entrants, self.cells if many else None)
-            reached = index.reaches(rows, links.distance[:, -1]) & ~unknown
-            if self.index.cells:  # an entrant counts only where a search would find it
-                return np.flatnonzero(unknown | reached)
-            for batch in self._batches(np.flatnonzero(reached)):
-                new = index.nearest(self.vectors[rows[batch]], self.k, rows[batch])
-                links.put(batch, links.take(batch).merged(new))
+            unknown |= index.reaches(rows, links.distance[:, -1])
         return np.flatnonzero(unknown)
 
     def _batches(self, rows: np.ndarray) -> list[np.ndarray]:

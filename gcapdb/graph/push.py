@@ -124,7 +124,9 @@ def push_walks(
         seen, capacity = 0, 0.0
         for edge in range(links.indptr[first], links.indptr[last]):
             node = links.indices[edge]
-            seen = _see(scratch, seen, node)
+            if state[node, MARK] == UNSEEN:
+                state[node, MARK], scratch.seen[seen] = SEEN, node
+                seen += 1
             state[node, DEGREE] += links.data[edge]
             capacity += links.data[edge] * importance[node]
         pushed, share = capacity > 0, tolerance * restart / (1 - restart)
@@ -148,15 +150,6 @@ def push_walks(
         for node in ends:
             state[node, DEGREE] = scratch.degree[node]
     return flow
-
-
-@compiled(inline="always")
-def _see(scratch: Scratch, seen: int, node: int) -> int:
-    if scratch.state[node, MARK] == UNSEEN:
-        scratch.state[node, MARK] = SEEN
-        scratch.seen[seen] = node
-        seen += 1
-    return seen
 
 
 @compiled(fastmath=True)
@@ -318,7 +311,7 @@ class UntaggedScorer:
     """
 
     pusher: Pusher
-    state: np.ndarray  # u, without these images
+    potential: np.ndarray  # u/D, without these images
     exact: bool
 
     def images(self, query: Attachment) -> np.ndarray:
@@ -334,14 +327,10 @@ class UntaggedScorer:
 
     def estimates(self, query: Attachment) -> np.ndarray:
         """In proportion to `images`, to the first order, and far cheaper."""
-        inflow = query.links @ self._potential()[: query.links.shape[1]]
+        inflow = query.links @ self.potential[: query.links.shape[1]]
         return query.to_regions @ (inflow / (query.weight + query.links.sum(axis=1)))
 
     def _reached(self, query: Attachment, region_start: np.ndarray | None = None) -> np.ndarray:
         tolerance = 1e-11 if self.exact else TOLERANCE / 30
         flows = self.pusher.flows(query, tolerance=tolerance, region_start=region_start)
-        return flows @ self._potential() / self.pusher.restart
-
-    def _potential(self) -> np.ndarray:
-        degree = self.pusher.degree
-        return np.divide(self.state, degree, out=np.zeros(len(degree)), where=degree > 0)
+        return flows @ self.potential / self.pusher.restart

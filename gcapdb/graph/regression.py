@@ -6,7 +6,6 @@ So neighbours that say the same share one weight, and most get none.
 """
 
 import numpy as np
-from scipy.linalg.lapack import dposv
 
 from gcapdb.blas import one_thread
 from gcapdb.graph.index import NOBODY, Links
@@ -45,7 +44,7 @@ def non_negative_solve(matrix: np.ndarray, target: np.ndarray) -> np.ndarray:
     while True:
         chosen = free.nonzero()[0]
         rows = matrix.take(chosen, 0)
-        solution = _solve(rows.take(chosen, 1), target[chosen])
+        solution = np.linalg.solve(rows.take(chosen, 1), target[chosen])
         slack = solution.dot(rows) - target
         slack[chosen] = solution
         wrong = (slack < -TOLERANCE).nonzero()[0]
@@ -56,16 +55,6 @@ def non_negative_solve(matrix: np.ndarray, target: np.ndarray) -> np.ndarray:
         else:
             patience -= 1
         free[wrong if patience >= 0 else wrong[-1]] ^= True
-
-
-def _solve(matrix: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Straight from LAPACK, because scipy's checks take longer than so small a system."""
-    if not len(target):
-        return target
-    _, solution, failed = dposv(matrix.T, target, lower=True, overwrite_a=True)
-    if failed:
-        raise np.linalg.LinAlgError("The kernel matrix is not positive definite.")
-    return solution
 
 
 def kernel(vectors: np.ndarray, others: np.ndarray | None = None) -> np.ndarray:

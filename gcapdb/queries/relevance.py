@@ -85,8 +85,8 @@ class TermPart:
             votes += (corpus.facets.members[images] @ corpus.events[:, self.family]).toarray()
         relevance = (FLOOR + votes).clip(max=1) / 2
         for column, term in enumerate(self.family):
-            relevance[_among(images, corpus.all_tags.having(corpus.keys[term])), column] += 0.5
-            relevance[_among(images, corpus.rejected_on(term)), column] = 0
+            relevance[np.isin(images, corpus.all_tags.having(corpus.keys[term])), column] += 0.5
+            relevance[np.isin(images, corpus.rejected_on(term)), column] = 0
         return relevance.max(axis=1)
 
     def regions(self, modality: str) -> np.ndarray | None:
@@ -104,7 +104,8 @@ class TermPart:
         having = np.zeros((len(self.family), len(layer) + 1), bool)
         for has, term in zip(having, self.family):
             has[layer.rows_of(corpus.images_with(term))] = corpus.learned[term]
-        rows = _linked_to(having.max(axis=0), links.near)
+        ends = having.max(axis=0)
+        rows = np.flatnonzero(by_row(links.near, lambda near: ends.take(near).any(axis=1)))
         links, votes = links.take(rows), np.zeros((len(layer), len(self.family)), np.float32)
         weights = link_weights(links, self.graph.settings.modality(modality))
         weights *= (links.near != NOBODY) & (layer.owner[links.near] != layer.owner[rows, None])
@@ -230,8 +231,6 @@ class FacetPart:
 
 def combined(scores: Sequence[np.ndarray], weights: Sequence[float]) -> np.ndarray:
     """The weighted geometric mean, which is high only where every part's score is."""
-    if len(scores) == 1:
-        return scores[0].astype(np.float64)
     powers = [each.astype(np.float64) ** (w / sum(weights)) for each, w in zip(scores, weights)]
     return np.prod(powers, axis=0)
 
@@ -269,18 +268,6 @@ def similarity_at(graph: Graph, modality: str, squares: np.ndarray) -> np.ndarra
 
 def _similarity(graph: Graph, modality: str, vectors: Vectors, own: np.ndarray) -> np.ndarray:
     return by_row(vectors, lambda rows: similarity(graph, modality, rows, own).max(axis=1))
-
-
-def _among(images: np.ndarray, some: np.ndarray) -> np.ndarray:
-    """The places among these ascending images of those of `some` that are there."""
-    places = np.searchsorted(images, some)
-    return places[np.append(images, -1)[places] == some]
-
-
-def _linked_to(ends: np.ndarray, near: np.ndarray) -> np.ndarray:
-    """The rows of `near` that name a region for which `ends` is true."""
-    found = by_row(near, lambda rows: ends.take(rows).ravel())
-    return np.unique(np.flatnonzero(found) // near.shape[1])
 
 
 def _start_at_best(relevance: np.ndarray) -> Start:
@@ -388,12 +375,13 @@ class WalkSearch:
         """A scorer for these untagged images, and those worth scoring, with their attachment."""
         from gcapdb.graph.push import Pusher, UntaggedScorer
 
-        pusher = self.graph.walk.pusher
+        pusher, degree = self.graph.walk.pusher, self._operator.degree
         if self._attached:
             weights = self._attached.onto(self.matrix.weights)
-            pusher = Pusher(weights, self._operator.degree, pusher.terms, pusher.restart)
-        scorer, query = UntaggedScorer(pusher, state, self.exact), self.graph.attach_stored(images)
-        room = max(SHORTLIST, 10 * top)
+            pusher = Pusher(weights, degree, pusher.terms, pusher.restart)
+        potential = np.divide(state, pusher.degree, out=np.zeros(len(degree)), where=degree > 0)
+        scorer = UntaggedScorer(pusher, potential, self.exact)
+        query, room = self.graph.attach_stored(images), max(SHORTLIST, 10 * top)
         if self.exact or len(images) <= room:
             return scorer, images, query
         chosen = np.sort(np.argsort(-scorer.estimates(query), kind="stable")[:room])

@@ -85,7 +85,8 @@ class Cache:
         def serves(entry: Arrays | None) -> bool:
             if not entry or entry.keys() != {"key", "counts", "array"} or entry["key"] != key:
                 return False
-            return are_close(entry["counts"], counts)
+            changed = np.square(entry["counts"] - counts)[:, 1:].sum(axis=1)
+            return bool((changed <= DRIFT * entry["counts"][:, 0]).all())
 
         entry = self._recent.get(kind)
         if not serves(entry):
@@ -178,11 +179,6 @@ def tally(hashes: np.ndarray) -> np.ndarray:
     # The high bits, since a hash may be a product, whose low bits are poorly mixed.
     both = np.bincount((hashes >> 40) % (2 * COUNTERS), minlength=2 * COUNTERS)
     return np.append(len(hashes), both[::2] - both[1::2])
-
-
-def are_close(then: np.ndarray, now: np.ndarray) -> bool:
-    """Whether what was made at these tallies still serves at those."""
-    return bool((np.square(then - now)[..., 1:].sum(axis=-1) <= DRIFT * then[..., 0]).all())
 
 
 class _File(mmap.mmap):

@@ -131,16 +131,14 @@ def read_scaled(
                     for part in "values", "joint":
                         if (vectors := getattr(layer, part)) is not None:
                             files[name, part].write(vectors[:].tobytes())
-                            dtypes[name, part] = vectors.dtype
                     layer = Layer(layer.owner, layer.number, np.zeros(0))
                 parts[name].append(layer)
         layers = {name: _joined(parts[name]) for name in sorted(parts)}
         for (name, part), file in files.items():
-            rows = _contents(file).view(dtypes[name, part]).reshape(len(layers[name]), -1)
+            rows = _contents(file).view(np.float32).reshape(len(layers[name]), -1)
             layers[name] = replace(layers[name], **{part: rows})
         return layers
 
-    dtypes: dict[tuple[str, str], np.dtype] = {}
     if len(images) > PAGE:
         with suppress(OSError), ExitStack() as stack:  # a full or read-only cache costs memory
             cache.folder.mkdir(parents=True, exist_ok=True)

@@ -29,6 +29,8 @@ from gcapdb.vocabulary import TermRecord
 LINKED_PER_COMMIT = 2_000  # regions
 PATIENCE = 3.0  # seconds with no commit of links, after which another client is taken for gone
 
+Centres = Mapping[str, np.ndarray]  # of blobs, by clustering
+
 
 class _Conflict(Exception):
     """Another client has stored links or a scaling."""
@@ -109,7 +111,6 @@ class _Relinker:
         with self.replica.progress.stage("Linking"):
             links = {name: space.all_links for name, space in graph.spaces.items()}
             centres = self._new_centres() if refitted else read_centres(self.store)
-        records = _Records(graph, centres)
         if refitted:
             with self._writing() as writer:
                 writer.header = replace(writer.header, fit=self.position.fit)
@@ -121,9 +122,9 @@ class _Relinker:
                 for name, space in graph.spaces.items()
             }
             count = sum(map(len, rows.values()))
-            self._store(((record, False) for record in records.of(rows)), count)
+            self._store(((record, False) for record in _records(graph, centres, rows)), count)
         else:
-            self._store(self._differences(records), None)
+            self._store(self._differences(centres), None)
         with self._writing() as writer:
             terms = self._rescoped_terms() if self.undisturbed else []
             writer.commit(pending=not self.undisturbed, terms=terms)
@@ -146,13 +147,13 @@ class _Relinker:
                     writer.commit(links=links, members=members)
                 advance(len(batch))
 
-    def _differences(self, records: "_Records") -> Iterator[tuple[LinkRecord, bool]]:
+    def _differences(self, centres: Centres) -> Iterator[tuple[LinkRecord, bool]]:
         """The records that differ from the store's, for when its links are not known here."""
         corpus = self.graph.corpus
         for page in batches(range(len(corpus)), PAGE):
             stored = {x.region: x for x in self.store.links([corpus.ids[image] for image in page])}
             rows = {name: x.rows_of(np.array(page)) for name, x in corpus.vector_layers.items()}
-            for record in records.of(rows):
+            for record in _records(self.graph, centres, rows):
                 old = stored.get(record.region) or LinkRecord(record.region, [], [])
                 same = list(old.near) == record.near and list(old.distances) == record.distances
                 if not (same and {*old.blobs} == {*record.blobs}):
@@ -190,36 +191,27 @@ class _Relinker:
             self.header = writer.header
 
 
-class _Records:
-    """The link records of a graph's regions."""
-
-    def __init__(self, graph: Graph, centres: Mapping[str, np.ndarray]) -> None:
-        self.graph, self.centres = graph, centres
-        self._ends = {
-            name: np.array([*region_ids(graph.corpus, name, space.core), None], object)
-            for name, space in graph.spaces.items()
-        }
-
-    def of(self, chosen: Mapping[str, np.ndarray]) -> Iterator[LinkRecord]:
-        """For these rows of each modality."""
-        corpus = self.graph.corpus
-        for name, space in self.graph.spaces.items():
-            centres = self.centres if name == corpus.modality(parts=True) else {}
-            for batch in slices(len(chosen[name]), LINKED_PER_COMMIT):
-                rows = chosen[name][batch]
-                links = space.all_links.links.take(rows)
-                ends = self._ends[name][np.searchsorted(space.core, links.near)].tolist()
-                counts = (links.near != NOBODY).sum(axis=1).tolist()
-                blobs = [
-                    [blob_id(clustering, n) for n in assign(space.vectors[rows], its).tolist()]
-                    for clustering, its in centres.items()
-                ]
-                columns = region_ids(corpus, name, rows), ends, links.distance.tolist(), counts
-                for region, near, distances, count, *members in zip(*columns, *blobs):
-                    yield LinkRecord(region, near[:count], distances[:count], members)
+def _records(
+    graph: Graph, centres: Centres, chosen: Mapping[str, np.ndarray]
+) -> Iterator[LinkRecord]:
+    """For these rows of each modality."""
+    corpus = graph.corpus
+    for name, space in graph.spaces.items():
+        own = centres if name == corpus.modality(parts=True) else {}
+        for rows in (chosen[name][batch] for batch in slices(len(chosen[name]), LINKED_PER_COMMIT)):
+            links = space.all_links.links.take(rows)
+            blobs = [
+                [blob_id(clustering, n) for n in assign(space.vectors[rows], its).tolist()]
+                for clustering, its in own.items()
+            ]
+            ends = batches(region_ids(corpus, name, links.near.ravel()), space.k)
+            counts = (links.near != NOBODY).sum(axis=1).tolist()
+            columns = region_ids(corpus, name, rows), ends, links.distance.tolist(), counts
+            for region, near, distances, count, *members in zip(*columns, *blobs):
+                yield LinkRecord(region, near[:count], distances[:count], members)
 
 
-def _blob_records(centres: Mapping[str, np.ndarray]) -> list[BlobRecord]:
+def _blob_records(centres: Centres) -> list[BlobRecord]:
     return [
         BlobRecord(blob_id(clustering, n), clustering, centre.astype("<f4").tobytes())
         for clustering, its in centres.items()

@@ -26,7 +26,7 @@ from gcapdb.store.protocol import (
     RegionRecord,
     Store,
 )
-from gcapdb.vocabulary import Lexicon, TermRecord
+from gcapdb.vocabulary import Lexicon
 
 IMAGES_PER_COMMIT = 200
 FIRST_MUTING = json.dumps([["people|*", True]])  # gcapdb does not recognise faces
@@ -73,28 +73,16 @@ class Writer:
         images: Sequence[ImageRecord] = (),
         regions: Sequence[RegionRecord] = (),
         removed: Sequence[str] = (),
-        *,
-        successors: Mapping[str, str] | None = None,
-        terms: Sequence[TermRecord] = (),
-        undo: Mapping[int, str | None] | None = None,
-        archive: Mapping[str, str | None] | None = None,
+        **others: Any,
     ) -> None:
-        """One commit, unless there is nothing to store."""
-        if images or removed or terms or undo or archive:
-            parts: dict[str, Any] = {"terms": terms, "undo": undo or {}, "archive": archive or {}}
-            parts["successors"] = successors or {}
-            self.commit(removed=removed, images=images, regions=regions, **parts)
+        """One commit, unless there is nothing to store. The `others` are a Change's fields too."""
+        if images or removed or any(others.values()):
+            self.commit(images=images, regions=regions, removed=removed, **others)
 
     def drop_fit(self, **parts: Any) -> None:
         """A commit that also drops the scaling, so that the next reader fits it again."""
         self.header = replace(self.header, fit=journal.token())
         self.commit(scaling=fit_to_bytes({}), **parts)
-
-    def replace_regions(
-        self, images: Sequence[ImageRecord], regions: Sequence[RegionRecord]
-    ) -> None:
-        """Replaces all regions in one commit, which also drops what was fitted to the old ones."""
-        self.drop_fit(images=images, regions=regions, all_regions=True, blobs=[])
 
     def commit(self, *, pending: bool = True, **parts: Any) -> None:
         """The `parts` are a Change's fields."""

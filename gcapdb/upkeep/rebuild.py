@@ -173,7 +173,8 @@ class _Move:
         for id_, each in found.items():
             regions += region_records(id_, each.regions, settings.dtype)
         writer.settings = settings
-        writer.replace_regions(list(self._changed_images(inventory, found)), regions)
+        images = list(self._changed_images(inventory, found))
+        writer.drop_fit(images=images, regions=regions, all_regions=True, blobs=[])
         self._discard()
         return True
 
