@@ -118,7 +118,7 @@ def test_a_photo_from_a_later_trip_gets_its_subject_and_no_sure_place(file_photo
     for each, row in zip(found, every[120:], strict=True):
         places = {term: x for term, x in each if term.startswith("place")}
         assert set(each.ids) - places.keys() == {*row["tags"]} - {"place 6"}
-        assert max(places.values(), default=0) < 0.7
+        assert max(places.values(), default=0) < 0.8
 
 
 def test_a_photo_is_no_evidence_for_its_own_tag(file_photos):

@@ -101,7 +101,7 @@ class _ScopeFinder:
         if len(vectors) < FEWEST_CARRIERS or self._stands_out(term, shoot):
             return False
         if (match := self._match(term, tagged)) is not None and self._names_are_words:
-            return match < VISIBLE or (count >= 0.8 * size and self._has_rival(tagged, match))
+            return match < VISIBLE
         if self._is_centred_on(term):
             return False
         cosines = _pairwise_cosines(vectors)
@@ -145,12 +145,6 @@ class _ScopeFinder:
         ours, theirs = self._vectors(tagged), self._vectors(np.setdiff1d(among, tagged))
         enough = min(len(ours), len(theirs)) >= FEWEST_CARRIERS
         return enough and bool(_pairwise_cosines(ours).mean() > (ours @ theirs.T).mean() + DISTINCT)
-
-    def _has_rival(self, tagged: np.ndarray, match: float) -> bool:
-        """Whether a term that spans shoots names these images better, as 'tiger' does a park's."""
-        shared = (self.corpus.tags[tagged].sum(axis=0) >= 2) & (self._shoot_counts > 1)
-        rivals = np.flatnonzero(shared).tolist()
-        return any((self._match(term, tagged) or 0) > match for term in rivals)
 
     def _vectors(self, images: np.ndarray) -> np.ndarray:
         """Unit vectors of a sample of these images."""

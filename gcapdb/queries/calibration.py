@@ -38,6 +38,7 @@ CANDIDATES = 25  # terms for each image; the rest are too unlikely to matter
 THIN = 0.8  # below this mean c, tags are thin
 TYPED_PRIOR = 1.0  # guesses' worth of belief that every true term is typed
 RIDGE = 0.3
+TAKING_OVER = 30  # held-out images, with which a fit may leave the shipped weights twice as far
 FARTHEST = 1.5  # of distances, in units of the vectors' spread; unrelated images lie √2 apart
 
 
@@ -270,6 +271,8 @@ def _most_likely(guesses: Guesses) -> tuple[np.ndarray, float]:
     features, sizes, tagged, judged, *_ = guesses
     # The parameters are steps from the shipped weights, in units of how far those may be off.
     start, steps = np.array(SHIPPED["calibration"]), np.array(SHIPPED["steps"])
+    # Thin tags say so little of the steepness that a fixed belief would hold it down for good.
+    steps = steps * (1 + np.count_nonzero(~np.isnan(guesses.distance)) / TAKING_OVER)
     shipped, features = features @ start, features @ steps
     sizes, count = np.column_stack([sizes, np.ones(len(sizes))]), len(start)
     # Platt's softened targets, so that a few images that are all right do not give certainty.

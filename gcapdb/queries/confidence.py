@@ -19,8 +19,7 @@ from gcapdb.queries.relevance import similarity
 
 SAMPLE = 2_000  # untagged images whose distances are compared with the held-out ones'
 BANDS = np.array([0, 0.5, 0.75, 0.9, 0.97, 1])  # quantiles of the held-out images' distances
-LEAST_FAMILIAR = 0.25  # the lowest share of untagged images that is believed to be like the tagged
-PRIOR_IMAGES = 20  # the weight of the belief that all are
+PRIOR_IMAGES = 20  # the weight of the belief that all untagged images are like the tagged
 FAR = 1e-5  # the weight of an image that is not alike; rejections farther away change little
 REJECTIONS = 500  # of one term, that are compared with an image
 
@@ -88,7 +87,7 @@ class ConfidenceModel:
         expected = np.diff(BANDS)
         bands = np.bincount(np.searchsorted(edges[1:-1], distances), minlength=len(expected))
         found = (bands + PRIOR_IMAGES * expected) / (len(distances) + PRIOR_IMAGES)
-        known = np.clip(found[0] / expected[0], LEAST_FAMILIAR, 1)
+        known = min(found[0] / expected[0], 1)
         # Chance alone makes a band fuller than expected by this factor.
         slack = 1 + 1.5 / np.sqrt(expected * min(len(held), len(distances) + PRIOR_IMAGES))
         # A near band that is too full shows unknown subjects only if the farther ones are too.
