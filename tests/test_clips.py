@@ -253,6 +253,13 @@ def test_subtitles_are_words_and_search_tells_when_they_are_said(
     assert library.similar(text="Tide").places["a.mp4"].second == 4.2
 
 
+def test_bytes_that_are_no_text_are_left_out_of_subtitles(library, folder):
+    text = b"1\n00:00:00,500 --> 00:00:01,000\nthe\0 tide\xff\n"
+    write(folder / "a.mp4", "red").with_suffix(".srt").write_bytes(text)
+    library.add(folder, options=gcapdb.ReadOptions(encoding="utf-8"))
+    assert library.images("a.mp4")["a.mp4"].attributes["words"] == {"subtitles": "the tide"}
+
+
 def test_damaged_subtitles_are_named_and_the_clip_is_added(library, folder, caplog):
     write(folder / "a.mp4", "red").with_suffix(".srt").write_bytes(bytes(range(256)))
     assert library.add(folder).added == 1 and "a.srt: these subtitles" in caplog.text

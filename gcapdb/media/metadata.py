@@ -46,7 +46,8 @@ _CLIP_TAGS: Mapping[int, tuple[str, ...]] = {
 _APPLE = "comapplequicktime"
 _UNSET_CLOCK = re.compile(rb"^(1904|1970)-01-01.*| UTC.*")
 _SUBTITLES = re.compile(r"(\.[a-z][a-z_-]*)*\.(srt|vtt|ass|ssa)")  # perhaps after a language
-_MARKUP = re.compile(r"(?s)<[\d:.]+>|\n\n.*")  # WebVTT's times within a cue, and notes after it
+# WebVTT's times within a cue and its notes after one, and what no store can hold.
+_MARKUP = re.compile(r"(?s)<[\d:.]+>|\n\n.*|[\0\ud800-\udfff]")
 _LIVE_SECONDS, _SKETCHED_SIDE = 5, 128
 
 
