@@ -704,7 +704,7 @@ class Collection:
             "precision": settings.features.precision,
             "restart": settings.restart,
             "k": {name: settings.modality(name).k for name in settings.lengths},
-            "attributes": self._replica.graph().attribute_shares() if counts.tagged else {},
+            "attributes": self._replica.graph().weights.shares() if counts.tagged else {},
             "weights": dict(settings.weights),
             "root": settings.root,
             "format": header.format,

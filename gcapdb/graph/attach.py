@@ -31,7 +31,7 @@ def attach(
         if modality == regressed:
             edges[modality] = _regressed(matrix, modality, links[modality])
         elif modality in matrix.region_node:
-            edges[modality] = matrix.links(modality, layer, links.get(modality))
+            edges[modality] = matrix.links(modality, links.get(modality) or layer.values[:])
     whole = matrix.corpus.modality() or ""
     if whole in edges and names and (joint := queries.layers[whole].joint) is not None:
         # The unit of a share is what the links bring to a term that every linked image has.

@@ -121,10 +121,6 @@ class Graph:
         labelled = {name for each in (details.facets, details.words) for name, _ in each.values}
         return sorted({*details.points, *labelled, *self.weights.tagged.modalities, TAGS})
 
-    def attribute_shares(self) -> dict[str, float]:
-        """How much of the scores comes by each attribute, largest first."""
-        return self.weights.shares() if len(self.corpus.core_images) else {}
-
     def warm_up(self) -> None:
         """Builds the matrix and the indexes now, so that the first walk need not."""
         _ = self.matrix, [space.index for space in self.spaces.values()]
@@ -139,16 +135,6 @@ class Graph:
             for name, space in self.spaces.items()
             if name in queries.layers
         }
-
-    def scores(self, queries: Corpus, *, exact: bool = False) -> np.ndarray:
-        """New, scaled images × terms."""
-        return self.walked(self.asked(queries), self.attach(queries), exact=exact).values
-
-    def stored_scores(self, images: np.ndarray, *, exact: bool = False) -> np.ndarray:
-        """For the images at these ascending positions, as if they were new."""
-        queries, links = self.as_queries(images)
-        asked, attached = self.asked(queries, images), self.attach(queries, links)
-        return self.walked(asked, attached, exact=exact).values
 
     def asked(
         self, queries: Corpus, stored: np.ndarray | None = None, *, own_tags: bool = False

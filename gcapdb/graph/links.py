@@ -22,26 +22,17 @@ class Linked:
     rows: np.ndarray  # ascending
     links: Links
     core: np.ndarray  # the rows that they were found among
-    moved: np.ndarray | None = None  # each row's current number, or NOBODY; None if none moved
+    moved: np.ndarray  # the current number of every row of that time, or NOBODY
 
     def renumbered(self, moved: np.ndarray | None) -> "Linked":
         if moved is None:
             return self
-        earlier = self.numbering(len(moved))
-        return replace(self, moved=np.append(moved, np.int32(NOBODY))[earlier])
-
-    def current(self, rows: np.ndarray) -> np.ndarray:
-        """The numbers that these rows have now."""
-        return rows if self.moved is None else self.moved[rows]
-
-    def numbering(self, count: int) -> np.ndarray:
-        """The current number of every row of that time. There are `count` rows now."""
-        return np.arange(count, dtype=np.int32) if self.moved is None else self.moved
+        return replace(self, moved=np.append(moved, np.int32(NOBODY))[self.moved])
 
     def places(self, count: int) -> np.ndarray:
         """For each of the `count` current rows, its place in `links`, or NOBODY."""
         places = np.full(count + 1, NOBODY, np.int32)
-        places[self.current(self.rows)] = np.arange(len(self.rows))
+        places[self.moved[self.rows]] = np.arange(len(self.rows))
         return places[:-1]
 
 
@@ -87,7 +78,7 @@ class Space:
     @cached_property
     def all_links(self) -> Linked:
         known = self.known_all or self._found("core_links") or self.known_core
-        return self._caught_up(known, np.arange(len(self.vectors), dtype=np.int32))
+        return self._caught_up(known, self._every)
 
     def links_of(self, rows: np.ndarray) -> Links:
         known = self._found("all_links") or self.known_all
@@ -122,8 +113,7 @@ class Space:
         """The regions whose `stored` links are wrong or gone."""
         assert self.stored
         stored, links = self.stored, self.all_links.links
-        current = stored.numbering(len(self.vectors))
-        current = np.append(np.where(current == NOBODY, GONE, current), NOBODY)
+        current = np.append(np.where(stored.moved == NOBODY, GONE, stored.moved), NOBODY)
         places = stored.places(len(self.vectors))
         stale = places == NOBODY
         for batch in self._batches(np.flatnonzero(~stale)):
@@ -131,12 +121,16 @@ class Space:
             stale[batch] = (near != links.near[batch]).any(axis=1)
         return np.flatnonzero(stale)
 
+    @property
+    def _every(self) -> np.ndarray:
+        return np.arange(len(self.vectors), dtype=np.int32)
+
     def _found(self, links: str) -> Linked | None:
         """These links, if they have been asked for."""
         return self.__dict__.get(links)
 
     def _is_current(self, known: Linked) -> bool:
-        return known.moved is None and np.array_equal(known.core, self.core)
+        return np.array_equal(known.core, self.core) and np.array_equal(known.moved, self._every)
 
     def _caught_up(self, known: Linked | None, rows: np.ndarray) -> Linked:
         """What a search would give for these rows."""
@@ -146,20 +140,19 @@ class Space:
         unknown = self._carry_over(known, rows, links) if known else np.arange(len(rows))
         for batch in self._batches(unknown):
             links.put(batch, self.nearest(self.vectors[rows[batch]], self.k, rows[batch]))
-        return Linked(rows, links, self.core)
+        return Linked(rows, links, self.core, self._every)
 
     def _carry_over(self, known: Linked, rows: np.ndarray, links: Links) -> np.ndarray:
         """Fills in the known links, and gives the places of the rows to search for again.
 
         Those are new, or have lost a link, or have a new core region within their longest.
         """
-        stayed = known.core[np.isin(known.current(known.core), self.core)]
-        entrants = np.setdiff1d(self.core, known.current(stayed), assume_unique=True)
+        stayed = known.core[np.isin(known.moved[known.core], self.core)]
+        entrants = np.setdiff1d(self.core, known.moved[stayed], assume_unique=True)
         if len(entrants) > len(stayed):
             return np.arange(len(rows))
-        old_count = len(self.vectors if known.moved is None else known.moved)
-        current = np.full(old_count + 1, GONE, np.int32)
-        current[stayed], current[NOBODY] = known.current(stayed), NOBODY
+        current = np.full(len(known.moved) + 1, GONE, np.int32)
+        current[stayed], current[NOBODY] = known.moved[stayed], NOBODY
         places = known.places(len(self.vectors))[rows]
         unknown = places == NOBODY
         for batch in self._batches(np.flatnonzero(~unknown)):

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from gcapdb.graph.corpus import Corpus, Layer
+from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.index import NOBODY, Links
 from gcapdb.graph.power import degrees, padded
 from gcapdb.images import BLOB
@@ -112,9 +112,9 @@ class Matrix:
         reached.data *= self.onward[self.image_node[self.images[reached.indices]]]
         return reached
 
-    def links(self, modality: str, layer: Layer, links: Links | None) -> sparse.csr_array:
+    def links(self, modality: str, ends: Links | np.ndarray) -> sparse.csr_array:
         """Regions × nodes: the edges of a query's regions, weighed as the core's are."""
-        return self._rows(*self._reach(modality, layer.values[:], links))
+        return self._rows(*self._reach(modality, ends))
 
     def shared_out(self, modality: str, links: Links, shares: np.ndarray) -> sparse.csr_array:
         """Regions × nodes: edges by which the linked images' terms get these shares of a walk.
@@ -168,10 +168,8 @@ class Matrix:
         ]
         for modality, layer in corpus.layers.items():
             rows = corpus.core_rows[modality]
-            if modality == BLOB:
-                nodes, weights = self._reach(modality, layer.values[rows], None)
-            else:
-                nodes, weights = self._reach(modality, rows, links[modality])
+            ends = layer.values[rows] if modality == BLOB else links[modality]
+            nodes, weights = self._reach(modality, ends)
             weight = np.full(len(rows), self.settings.modality(modality).weight, np.float32)
             nodes = np.column_stack([self.image_node[layer.owner[rows]], nodes])
             blocks.append(self._rows(nodes, np.column_stack([weight, weights])))
@@ -180,15 +178,12 @@ class Matrix:
         # Two regions that choose each other share one edge, with the larger weight.
         return directed.maximum(directed.T.tocsr())
 
-    def _reach(
-        self, modality: str, values: np.ndarray, links: Links | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The nodes that each region leads to, and the weights of those edges."""
-        if links is None:
-            nodes = self.blob_nodes(values)[:, None]
-            return nodes, np.ones(nodes.shape, np.float32)
-        nodes = self.region_node[modality][links.near]
-        return nodes, link_weights(links, self.settings.modality(modality))
+    def _reach(self, modality: str, ends: Links | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes that regions' links or tokens lead to, and the weights of those edges."""
+        if not isinstance(ends, Links):
+            return self.blob_nodes(ends)[:, None], np.ones((len(ends), 1), np.float32)
+        nodes = self.region_node[modality][ends.near]
+        return nodes, link_weights(ends, self.settings.modality(modality))
 
     def _rows(self, nodes: np.ndarray, weights: np.ndarray) -> sparse.csr_array:
         real = (nodes != NOBODY) & (weights > 0)

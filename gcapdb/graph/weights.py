@@ -119,6 +119,8 @@ class Weights:
 
     def shares(self) -> dict[str, float]:
         """By attribute, its part in the scores of tagged images, largest first."""
+        if not len(self.tagged.corpus.core_images):
+            return {}
         found = {VECTORS: float(self._table[0, 0])}
         for attribute, share in zip(self.attributes, self._table[0, 1:].tolist()):
             found[attribute.name] = found.get(attribute.name, 0) + share

@@ -67,7 +67,8 @@ class Gcap:
     exact: bool = False
 
     def scores(self, queries: Corpus) -> np.ndarray:
-        return self.graph.scores(queries, exact=self.exact)
+        asked, attached = self.graph.asked(queries), self.graph.attach(queries)
+        return self.graph.walked(asked, attached, exact=self.exact).values
 
 
 class Prior:

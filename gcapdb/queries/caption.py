@@ -64,7 +64,9 @@ def scored(
                 continue
             images, order = np.unique(batch, return_inverse=True)
             if name == "gcap":
-                scores = graph.stored_scores(images, exact=options.exact)
+                queries, links = graph.as_queries(images)
+                asked, attached = graph.asked(queries, images), graph.attach(queries, links)
+                scores = graph.walked(asked, attached, exact=options.exact).values
             else:
                 scores = method.scores(graph.corpus.select(images))
             yield [graph.corpus.ids[image] for image in batch], scores[order]

@@ -6,7 +6,6 @@ its checksum. Reading gigabytes at each start would take seconds, so a checksum 
 trusted while the file's size, times and inode stay the same.
 """
 
-import hashlib
 import json
 import math
 import mmap
@@ -25,11 +24,11 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from gcapdb.files import cache_folder, file_stamp, replacing
+from gcapdb.files import cache_file, file_stamp, replacing
 from gcapdb.graph.vectors import Gathered, Vectors, blocks
 from gcapdb.progress import log
 
-VERSION = 15  # raise it whenever the same store would give other arrays
+VERSION = 16  # raise it whenever the same store would give other arrays
 MAPPED_BYTES = 2**20
 DRIFT = 0.03  # the share of its facts that may change before an array is made again
 COUNTERS = 2_048  # of a tally, which then measures a change to within 3%
@@ -44,8 +43,7 @@ class Cache:
     """One collection's entries, one of each kind."""
 
     def __init__(self, uuid: str) -> None:
-        name = hashlib.sha256(f"{uuid} {VERSION}".encode()).hexdigest()[:24]
-        self.folder = cache_folder("collections") / name
+        self.folder = cache_file("collections", uuid, VERSION)
         self._recent: dict[str, Arrays] = {}
         self._in_use = WeakValueDictionary[str, _File]()
         self._sound = True
