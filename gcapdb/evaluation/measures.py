@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+
+from gcapdb.graph.labels import Labels
 
 TOP = 5  # terms per image, for precision and recall
 RESAMPLES = 1_000
@@ -88,15 +89,9 @@ class _Tally:
     def __init__(self, predictions: Sequence[Prediction]) -> None:
         self.terms = sorted({term for each in predictions for term in each.truth})
         self.accuracy = np.array([each.accuracy for each in predictions])
-        self._true = self._matrix([each.truth for each in predictions])
-        self._said = self._matrix([each.predicted[:TOP] for each in predictions])
+        self._true = Labels.of([each.truth for each in predictions]).by_value
+        self._said = Labels.of([each.predicted[:TOP] for each in predictions]).under(self.terms).T
         self._right = self._true * self._said
-
-    def _matrix(self, captions: list[tuple[str, ...]]) -> sparse.csr_array:
-        row = {term: number for number, term in enumerate(self.terms)}
-        cells = [(row[t], image) for image, terms in enumerate(captions) for t in terms if t in row]
-        where = np.array(cells, int).reshape(-1, 2).T
-        return sparse.csr_array((np.ones(len(cells)), tuple(where)), (len(row), len(captions)))
 
     def per_term(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         support, right = self._true @ weights, self._right @ weights
