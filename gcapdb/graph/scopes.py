@@ -25,7 +25,7 @@ FEWEST_CARRIERS = 5  # of a term that is taken for an event by its pictures
 LARGEST_SHOOT = 5_000
 DESCRIBED = 0.9  # if more of its images have a subject too, a term was given photo by photo
 EXAMPLES = 200
-MIXED = 0.35  # the mean cosine among a term's images, over that of the most alike among them
+MIXED = 0.5  # the mean cosine among a term's images, over that of the most alike among them
 DISTINCT = 0.15  # in cosine
 VISIBLE = 1.0  # the mean z of a name on the images that have it
 
