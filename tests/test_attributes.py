@@ -112,13 +112,13 @@ def test_each_term_is_decided_by_its_own_attribute(file_photos):
 
 
 def test_a_photo_from_a_later_trip_gets_its_subject_and_no_sure_place(file_photos):
-    every = trips(140)
+    every = [row | {"facets": {"shape": row["facets"]["shape"]}} for row in trips(140)]
     file_photos.add(every[:120], (row | {"tags": []} for row in every[120:]))
     found = file_photos.suggest(only="untagged")
     for each, row in zip(found, every[120:], strict=True):
         places = {term: x for term, x in each if term.startswith("place")}
         assert set(each.ids) - places.keys() == {*row["tags"]} - {"place 6"}
-        assert max(places.values(), default=0) < 0.8
+        assert max(places.values(), default=0) < 0.7
 
 
 def test_a_photo_is_no_evidence_for_its_own_tag(file_photos):
