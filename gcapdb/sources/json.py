@@ -4,6 +4,7 @@ COCO's annotation files are JSON too.
 """
 
 import json
+import marshal
 import math
 import os
 import re
@@ -59,7 +60,7 @@ _Fields = dict[str, Any]
 _SHAPE = 'a row must be an object such as {"image": "a.jpg", "tags": ["sky"]}'
 
 _COCO = {"annotations", "categories"}
-_BULK = ("segmentation", "keypoints", "bbox")
+_BULK = ("segmentation", "keypoints", "bbox")  # most of a COCO file, and of no use for tags
 
 
 def read_json(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
@@ -67,10 +68,10 @@ def read_json(path: Path, options: ReadOptions) -> Iterator[Item | Problem]:
     options = replace(options, encoding=options.encoding or guess_encoding(path))
     if not _is_document(path, options):
         return _items(path, _lines(path, options), options, _parse_line)
-    document = _parse(read_text(path, options.encoding))
+    document = _parse(read_text(path, options.encoding), pack=True)
     if isinstance(document, dict) and "images" in document and document.keys() & _COCO:
         return merged(_coco_items(path, document))
-    rows = enumerate(_document_rows(document), 1)
+    rows = enumerate(map(_unpacked, _document_rows(document)), 1)
     return _items(path, ((f"{file}, entry {n}", row) for n, row in rows), options)
 
 
@@ -102,9 +103,9 @@ def _document_rows(document: Any) -> Iterable[Any]:
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
     if document and all(map(is_image_name, document)):
-        values = document.items()
+        values = zip(document, map(_unpacked, document.values()))
         return ((v if isinstance(v, dict) else {"tags": v}) | {"image": name} for name, v in values)
-    lists = [v for v in document.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
+    lists = [v for v in document.values() if isinstance(v, list) and v and isinstance(v[0], bytes)]
     if len(lists) > 1:
         raise InputError("has several lists, and is not COCO's images, annotations and categories")
     return lists[0] if lists else [document]
@@ -316,10 +317,14 @@ def _cell(value: Any) -> str:
     return "" if value is None else str(value).strip()
 
 
-def _parse(text: str) -> Any:
-    """Errors give the cause alone."""
+def _parse(text: str, *, pack: bool = False) -> Any:
+    """Errors give the cause alone.
+
+    With `pack`, the inner objects are bytes until they are `unpacked`, since as dictionaries they
+    take ten times the memory of their text.
+    """
     try:
-        return json.loads(text, object_pairs_hook=_object, strict=False)
+        value = json.loads(text, object_pairs_hook=_packed if pack else _object, strict=False)
     except json.JSONDecodeError as error:
         line = f"line {error.lineno}, " if "\n" in text.strip() else ""
         raise InputError(f"not valid JSON ({error.msg}: {line}column {error.colno})") from error
@@ -327,14 +332,28 @@ def _parse(text: str) -> Any:
         raise InputError(f"nested more than {limits.NESTING} levels deep") from None
     except ValueError as error:
         raise InputError("a number has thousands of digits") from error
+    return marshal.loads(value) if isinstance(value, bytes) else value
+
+
+def _unpacked(value: Any) -> Any:
+    value = marshal.loads(value) if isinstance(value, bytes) else value
+    if isinstance(value, dict):
+        return {key: _unpacked(inner) for key, inner in value.items()}
+    return list(map(_unpacked, value)) if isinstance(value, list) else value
+
+
+def _packed(pairs: list[tuple[str, Any]]) -> bytes:
+    # Version 2 gives equal values equal bytes.
+    return marshal.dumps(_object([pair for pair in pairs if pair[0] not in _BULK]), 2)
 
 
 def _object(pairs: list[tuple[str, Any]]) -> _Fields:
     values = dict(pairs)
-    if len(values) < len(pairs) and (twice := [k for k, value in pairs if values[k] != value]):
-        raise InputError(f"the key {shown(twice[0])} is given twice")
-    if "image_id" in values and "category_id" in values:  # most of a COCO file is of no use here
-        return {key: value for key, value in values.items() if key not in _BULK}
+    if len(values) < len(pairs):
+        seen: _Fields = {}
+        for key, value in pairs:
+            if seen.setdefault(key, value) != value:
+                raise InputError(f"the key {shown(key)} is given twice")
     return values
 
 
@@ -350,7 +369,7 @@ def _coco_items(path: Path, document: Any) -> Iterator[Item | Problem]:
         if owner not in counts or not owner:
             yield Problem(f"{file}, annotation {number}", f"no image has the id {shown(owner)}")
             continue
-        parts = _section(annotation, "segments_info") or [annotation]
+        parts = list(_section(annotation, "segments_info")) or [annotation]
         categories[owner] += (_field(part, "category_id") for part in parts)
     locator = Locator(path, _image_folders(path))
     for number, image in enumerate(_section(document, "images"), 1):
@@ -375,11 +394,11 @@ def _category_names(document: Any) -> dict[str, str]:
     return names
 
 
-def _section(document: _Fields, key: str) -> list[_Fields]:
+def _section(document: _Fields, key: str) -> Iterator[_Fields]:
     entries = document.get(key) or []
-    if not isinstance(entries, list) or not all(isinstance(e, dict) for e in entries):
+    if not isinstance(entries, list) or not all(isinstance(e, bytes | dict) for e in entries):
         raise InputError(f"{key!r} must be a list of objects, as in COCO")
-    return entries
+    return map(_unpacked, entries)
 
 
 def _field(entry: _Fields, key: str) -> str:

@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections import Counter
+import sys
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -18,17 +18,23 @@ from gcapdb.images import (
     BLOB,
     FACETS,
     NUMBERS,
-    WORDS,
     Attributes,
     Item,
     Problem,
     Region,
     attributes_of,
     by_kind,
-    filled,
 )
 from gcapdb.sources import OWN_ID, ReadOptions, attribute_value, warn_of_unused
-from gcapdb.sources.columns import Columns, Table, TableRow, choose_columns, heading, read_flag
+from gcapdb.sources.columns import (
+    Columns,
+    Packed,
+    Table,
+    TableRow,
+    choose_columns,
+    heading,
+    read_flag,
+)
 from gcapdb.sources.folder import Locator
 from gcapdb.vocabulary import LEVEL, TAG_LIST, clean_tags, shown, split_tags, storable, term_key
 
@@ -158,36 +164,52 @@ class _TagReader:
 
 def merged(entries: Iterable[Item | Problem]) -> Iterator[Item | Problem]:
     """Items of one image become one. They come last, since any row may add a tag."""
-    found: dict[str, Item | Problem] = {}
+    firsts, seen = Packed(), set()
+    more_tags: dict[str, list[str]] = defaultdict(list)
+    more_details: dict[str, dict[tuple, None]] = defaultdict(dict)
     for entry in entries:
         if isinstance(entry, Problem):
             yield entry
             continue
-        first = found.setdefault(key := entry.id or os.path.normcase(entry.path or ""), entry)
-        if isinstance(first, Item) and first is not entry:
-            try:
-                found[key] = _joined(first, entry)
-            except InputError as error:
-                found[key] = Problem(first.place, str(error))
-    yield from found.values()
+        file = entry.path and str(entry.path)
+        key = entry.id or os.path.normcase(file or "")
+        blobs = None if entry.regions is None else tuple(each.blob for each in entry.regions)
+        details = entry.id and file, blobs, entry.taken, tuple(attributes_of(entry).items())
+        if key not in seen:
+            seen.add(key)
+            firsts.append((key, entry.place, file, entry.id, entry.tags, details))
+            continue
+        more_tags[key] += map(sys.intern, entry.tags)
+        if details != (None, None, None, ()):
+            more_details[key][details] = None
+    for key, place, file, id_, tags, details in firsts:
+        try:
+            tags = clean_tags([*tags, *more_tags[key]]) if key in more_tags else tags
+            joined = _joined([details, *more_details.get(key, ())])
+            yield Item(place, tags, file and Path(file), id_, **joined)
+        except InputError as error:
+            yield Problem(place, str(error))
 
 
-def _joined(first: Item, later: Item) -> Item:
-    """With the tags and attributes of both, and the earlier capture time."""
-    if first.path != later.path:
+def _joined(details: list[tuple]) -> dict[str, Any]:
+    """The regions, the earliest capture time and the attributes that an image's rows give."""
+    files, blobs, times, attributes = zip(*details)
+    if len(set(files)) > 1:
         raise InputError("another row gives its id to another file. Give each picture its own.")
-    if [x.blob for x in first.regions or ()] != [x.blob for x in later.regions or ()]:
+    if len(set(blobs)) > 1:
         raise InputError("another row gives this image other blobs")
-    attributes = attributes_of(later) | filled(attributes_of(first))
-    for (kind, name), new in filled(attributes_of(later)).items():
-        if (old := attributes[kind, name]) != new and not (kind == WORDS and new in old):
-            if kind == NUMBERS:
-                raise InputError(f"another row gives this image another {shown(name)}")
-            both = [*old, *new] if kind == FACETS else [old, new]
-            attributes[kind, name] = attribute_value(kind, name, both)
-    tags = first.tags if {*later.tags} <= {*first.tags} else clean_tags(first.tags + later.tags)
-    taken = min(filter(None, (first.taken, later.taken)), default=None)
-    return replace(first, tags=tags, taken=taken, **by_kind(attributes))
+    values: dict[tuple[str, str], dict[Any, None]] = defaultdict(dict)
+    for key, value in chain.from_iterable(attributes):
+        values[key] |= dict.fromkeys(value if key[0] == FACETS else [value])
+    joined = {}
+    for (kind, name), its in values.items():
+        found = [value for value in its if value is not None]
+        if kind == NUMBERS and found[1:]:
+            raise InputError(f"another row gives this image another {shown(name)}")
+        given = next(iter(found), None)
+        joined[kind, name] = given if kind == NUMBERS else attribute_value(kind, name, found)
+    taken = min(filter(None, times), default=None)
+    return by_kind(joined) | {"regions": blobs[0] and blob_regions(blobs[0]), "taken": taken}
 
 
 def numbered_id(path: Path | None, number: int) -> str:
