@@ -108,7 +108,7 @@ def test_each_term_is_decided_by_its_own_attribute(file_photos):
         assert sum(x.share for x in why.evidence if x.attribute == attribute) > why.score / 2
     reasons = [part.reason for part in file_photos.explain("0-002", "place 0").evidence]
     assert "taken 3 minutes after 0-001, which has it" in reasons
-    assert "taken 6 minutes before 0-004, which has it" in reasons
+    assert reasons.count("taken 6 minutes before 0-004, which has it") == 1
 
 
 def test_a_photo_from_a_later_trip_gets_its_subject_and_no_sure_place(file_photos):
@@ -141,7 +141,7 @@ def test_typing_a_city_raises_its_country(file_photos):
     first = file_photos.explain("new", "Italy").evidence[0]
     assert (first.attribute, first.reason) == (
         "tags",
-        "tagged 'Rome': 15 of 15 such images have it",
+        "tagged 'Rome': 15 of 15 such tagged images have it",
     )
 
 

@@ -140,7 +140,9 @@ def report(photos: gcapdb.Collection, format_: str, html: Path | None) -> None:
     found = photos.report(html=html)
     if found.waiting:
         say(f"{counted(found.waiting, 'drawn tag')} had no decision yet, which may bias the share.")
-    elif found.unreviewed and not found.checked:
+    elif not found.unreviewed:
+        say("No tag is unreviewed.")
+    elif not found.checked:
         say("None was checked since the last were accepted. Run: gcapdb audit --sample 50")
     emit([asdict(found)], format_, ["unreviewed", "checked", "right", "low", "high"])
 

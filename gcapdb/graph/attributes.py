@@ -277,7 +277,7 @@ class Shared:
                 "tags": f"tagged {value!r}",
             }[self.kind]
             counts = f"{having[0, term]:,.0f} of {images[0, 0]:,.0f}"
-            yield Reason(float(yes), f"{text}: {counts} such images have it")
+            yield Reason(float(yes), f"{text}: {counts} such tagged images have it")
 
     def _by_value(self, asked: Asked) -> Iterator[tuple[np.ndarray, np.ndarray, Votes, Votes]]:
         """For the queries' first values, then their second, and so on: those queries, the values,

@@ -95,7 +95,9 @@ class ConfidenceModel:
         chances = (slack * known * np.maximum(expected / found, onward)).clip(max=1)
         chances = np.minimum.accumulate(chances)
         middles = (edges[:-1] + edges[1:]) / 2
-        return np.append(middles, [edges[-1], beyond]), np.append(chances, [chances[-1], 0])
+        # By the rule of three, this share of familiar images may lie beyond all that were held out.
+        chances = np.append(chances, [chances[-1], 0]).clip(min=min(3 / len(held), 1))
+        return np.append(middles, [edges[-1], beyond]), chances
 
     def _untagged_distances(self) -> np.ndarray:
         graph, modality = self.graph, self.corpus.modality()

@@ -124,11 +124,12 @@ def _split_score(
     walked = graph.walked(asked, query, exact=True)
     mixture, unit = walked.mixture, float(walked.unit[0])
     evidence = _by_vectors(graph, query, name, term, mixture.kept[0, term] if mixture else 1)
+    shares = defaultdict[tuple[str, Kind, str, str], float](float)  # a link may be in two layers
     for attribute, factors in mixture.factors if mixture else ():
         kind = _KINDS.get(attribute.kind, "attribute")
         for yes, reason, image in attribute.reasons(asked, term):
-            if share := float(unit * factors[0, term] * yes):
-                evidence.append(Evidence(image, share, (), kind, attribute.name, reason))
+            shares[image, kind, attribute.name, reason] += float(unit * factors[0, term] * yes)
+    evidence += [Evidence(key[0], x, (), *key[1:]) for key, x in shares.items() if x]
     evidence.sort(key=lambda each: -each.share)
     score = sum(each.share for each in evidence)
     return Explanation(name, graph.corpus.terms[term], float(score), tuple(evidence))
