@@ -39,3 +39,8 @@ def test_pivoting_ends_at_scipys_solution_on_badly_conditioned_problems():
         matrix, target = root @ root.T + 1e-3 * np.eye(size), random.standard_normal(size)
         true = by_scipy(matrix, target)
         assert non_negative_solve(matrix, target) == pytest.approx(true, rel=1e-5, abs=1e-6)
+
+
+def test_the_solver_ends_on_a_matrix_that_rounding_has_left_lopsided():
+    matrix = np.array([[1, 0.5 - 1e-7], [0.5 + 1e-7, 1]])
+    assert non_negative_solve(matrix, np.array([1, 0.5])) == pytest.approx([1, 0], abs=1e-6)

@@ -39,6 +39,7 @@ def non_negative_solve(matrix: np.ndarray, target: np.ndarray) -> np.ndarray:
     negative, and free all others whose gradient is negative. That can cycle, so when it stops
     gaining, only the last wrong weight is exchanged, which cannot.
     """
+    matrix = (matrix + matrix.T) / 2  # or rounding could make one weight wrong both ways, for ever
     free = np.arange(len(target)) < FIRST_FREE
     fewest, patience = len(target) + 1, PATIENCE
     while True:
