@@ -91,8 +91,13 @@ def changes(photos: gcapdb.Collection, lengths: dict[str, int]) -> Iterator[tupl
         decide(count)
         photos.suggest(*next(pages).tolist(), min_confidence=0.03)
 
+    def and_queue(count: int) -> None:
+        decide(count)
+        photos.queue(top=PAGE)
+
     yield "a decision and suggestions for 20, ms", median_ms(and_suggest, [1] * 41)
     yield "a batch of 60 and suggestions for 20, ms", median_ms(and_suggest, [BATCH] * 6)
+    yield "a decision and the queue, ms", median_ms(and_queue, [1] * 6)
     written = psutil.Process().io_counters().write_chars
     alone = median_ms(decide, [1] * 20)
     written = psutil.Process().io_counters().write_chars - written
