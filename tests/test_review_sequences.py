@@ -56,6 +56,8 @@ def serve(page):
 
 
 def test_undo_brings_the_cursor_back_over_a_page_and_in_the_large_view(tagged, page, visit):
+    with gcapdb.open(tagged) as photos:  # so that the page's last cards have a suggestion
+        photos.decide({(f"green-{n}.png", "moss"): "user" for n in range(8)})
     visit(tagged, "#review?show=all")
     *_, image, last = shown(page)
     for large, id_ in (False, last), (True, last), (True, image):
@@ -180,7 +182,13 @@ def test_write_follows_undo_and_tells_what_leaves_the_collection(trip, page, vis
     expect(page.locator('.changes [data-state="rejected"]')).to_have_text(["boat"])
 
     (sidecar,) = (tmp_path / "lib").rglob("*.xmp")
-    sidecar.write_text(edited := sidecar.read_text().replace("<rdf:li>hill</rdf:li>", ""))
+    edited = sidecar.read_text().replace("<rdf:li>hill</rdf:li>", "")
+
+    def edit_meanwhile(request):  # any earlier, and a fresh preview might show the edit
+        sidecar.write_text(edited)
+        request.fallback()
+
+    page.route("**/api/write", edit_meanwhile, times=1)
     page.get_by_role("button", name="Write 1 sidecar").click()
     expect(page.locator("main")).to_contain_text("changed after the preview")
     assert sidecar.read_text() == edited
