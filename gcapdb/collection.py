@@ -54,7 +54,7 @@ from gcapdb.ranking import Ranking
 from gcapdb.replica import lookup
 from gcapdb.replica.lookup import Name, StoredImage
 from gcapdb.replica.reader import Replica
-from gcapdb.replica.relink import relink, try_relink
+from gcapdb.replica.relink import relink, run_cypher, try_relink
 from gcapdb.settings import FEATURES, Modalities, Overrides
 from gcapdb.sources import ReadOptions, Source, memory
 from gcapdb.sources.keyword_list import keyword_list
@@ -188,7 +188,7 @@ class Collection:
         if cypher is not None:
             if re.search(r"MATCH *\(\w*:Image\)\s+(?![-<])", cypher) and "listed" not in cypher:
                 log.warning("(i:Image) matches gcapdb's images too. Add WHERE i.listed IS NULL.")
-            sources = (*sources, self._store.cypher(cypher, {}, rebuild.TIME_LIMIT))
+            sources = (*sources, run_cypher(self._replica, cypher, {}, rebuild.TIME_LIMIT))
             options = replace(options, id_column=options.id_column or "id")
         with connected(scheduler, local) as extraction:
             return adding.add(
@@ -670,7 +670,6 @@ class Collection:
             raise InputError("give a query, or the name of one")
         if named or self._store.dialect != "neo4j":  # where a graph may be older than a collection
             self._replica.header()
-        try_relink(self._replica)
         given = dict(parameters or {})
         if named is not None:
             chosen = named_query(named)
@@ -678,7 +677,7 @@ class Collection:
             if chosen.is_about_published and not self._replica.header().published:
                 log.warning("Nothing is published yet, so there are no rows. Run publish.")
             given = chosen.bind(given, Lexicon(self._store.terms()))
-        return self._store.cypher(query or "", given, timeout)
+        return run_cypher(self._replica, query or "", given, timeout)
 
     @staticmethod
     def named_queries() -> list[dict[str, Any]]:

@@ -21,9 +21,10 @@ import networkx as nx
 import numpy as np
 import psutil
 import pytest
+from made_up import random_rows
 
 from gcapdb.errors import InputError, StoreError
-from gcapdb.replica import journal
+from gcapdb.replica import journal, relink
 from gcapdb.store import cypher, open_store
 from gcapdb.store.cypher import engine, mirror
 from gcapdb.store.cypher.named import named_queries, named_query
@@ -459,18 +460,82 @@ def copies(file):
 
 
 def reaches_regions(text):
-    names = dict.fromkeys(re.findall(r"\$(\w+)", text), 0)
-    return mirror.may_reach_regions(cypher.checked(text, names, 60, mirror.PROCEDURES))
+    return cypher.may_reach(text, mirror.OF_REGIONS)
 
 
 def test_named_queries_about_terms_copy_no_regions():
     for name, query in named_queries().items():
         about_regions = re.search("neighbours|hub|near|blob|why", name)
-        assert reaches_regions(query.text["ladybug"]) == bool(about_regions), name
+        for text in query.text.values():
+            assert reaches_regions(text) == bool(about_regions), name
+
+
+REACHING = [
+    "MATCH (a)-[:NEAR]->(b) RETURN a.id, b.id",
+    "MATCH (a)-[:REJECTED|`NEAR`]->(b) RETURN a.id, b.id",
+    "MATCH (a:Region)-->(b) RETURN a.id, b.id",
+    "MATCH (a:Region)<- /**/ -(b) RETURN a.id, b.id",
+    "MATCH (a:Region)\u2010\u2010>(b) RETURN a.id, b.id",
+    "MATCH (a:Region)-[e]->(b) RETURN a.id, b.id",
+    "MATCH (a:Region)-[{rank: 1}]->(b) RETURN a.id, b.id",
+    "MATCH (a:Image)-[*2..2]->(b:Region) RETURN a.id, b.id",
+    "MATCH (a:Image)-[:HAS_REGION]->(r)--(b:Region) RETURN a.id, b.id",
+    "MATCH (a:Image), (b:Region)-[]->(c) WHERE a.id = 'u000' RETURN b.id, c.id",
+    "MATCH (a:Region) RETURN a.id, COUNT { MATCH (a)<--() }",
+    "MATCH (a:Region) WHERE (a)<--(:Region) RETURN a.id",
+]
+PROCEDURE = {"neo4j": "db.relationshipTypes()", "ladybug": "show_tables() RETURN name"}
+ONLY_ON_NEO4J = [
+    "MATCH (a)-[:`N\\u0045AR`]->(b) RETURN a.id, b.id",
+    "MATCH (a)-[:!HAS_TERM]->(b:Region) RETURN a.id, b.id",
+    "MATCH (a)-[:%]->(b:Region) RETURN a.id, b.id",
+    "MATCH (a)-[:$('NE' + 'AR')]->(b) RETURN a.id, b.id",
+    "MATCH (a:Image) (()-->()){2} (b) RETURN a.id, b.id",
+    "MATCH (a:Region) RETURN a.id, COUNT { (a)<--() }",
+    "MATCH (a:Region) RETURN a.id, size([(a)<-[e]-() | e])",
+    "MATCH (a:Region) CALL (a) { MATCH (a)-[e]->(b) RETURN b } RETURN a.id, b.id",
+    "MATCH (a:Region {id: 'i000#0'}), (b:Region {id: 'u000#0'}) "
+    "RETURN shortestPath((a)-[*]-(b)) IS NULL, COUNT { (b)--() }",
+]
+
+
+def test_a_query_that_can_reach_a_link_never_sees_a_stale_one(photos):
+    photos.add(random_rows(12), random_rows(1, 1, prefix="u", tagged=False))
+    store = photos._store
+
+    def decide():
+        (photos.untag if photos.images("u000")["u000"].tags else photos.tag)("u000", "t1")
+
+    assert all(cypher.may_reach(text, relink.LAGGING) for text in REACHING)
+    # Each copy of a file takes a second, so a file is asked only one.
+    for text in REACHING + ONLY_ON_NEO4J if store.dialect == "neo4j" else REACHING[2:3]:
+        decide()
+        stale, found = ask(store, text), photos.cypher(text)
+        assert sorted(map(repr, stale)) != sorted(map(repr, found)), text
+        assert (photos.info()["pending"], photos.check()) == (False, [])
+    for asked in (
+        {"named": "hub-regions"},
+        {"query": f"CALL {PROCEDURE[store.dialect]}"},
+        {"query": "MATCH (n) RETURN count(n)"},
+        {"query": "MATCH (t:Term) RETURN t.scope"},
+    ):
+        decide()
+        assert photos.cypher(**asked) and not photos.info()["pending"]
+
+
+def test_a_query_that_reads_no_links_sees_the_decision_and_stores_nothing(photos):
+    photos.add(random_rows(12))
+    photos.tag("i000", "new")
+    revision = photos.revision
+    assert {"term": "new", "images": 1} in photos.cypher(named="common-terms")
+    assert photos.cypher(named="term-path", parameters={"term": "new", "other": "t1"})
+    regions = "MATCH (:Term {key: 'new'})<-[:HAS_TERM]-(i)-[:HAS_REGION]->(r) RETURN i.width - 1"
+    assert len(photos.cypher(regions)) == len(photos.regions("i000"))
+    assert photos.revision == revision
 
 
 def test_a_region_named_on_the_small_copy_is_an_error_and_not_an_empty_answer(file, monkeypatch):
-    monkeypatch.setattr(mirror, "may_reach_regions", lambda statement: False)
+    monkeypatch.setattr(cypher, "may_reach", lambda text, names: False)
     for text in (
         "MATCH (r:Region) RETURN r",
         "MATCH (i:Image) OPTIONAL MATCH (i)-[:NEAR]-() RETURN i",

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -23,11 +24,13 @@ from gcapdb.replica.cache import Cache
 from gcapdb.replica.load import PAGE, read_centres, region_ids
 from gcapdb.replica.reader import WORTH_CACHING, Position, Replica, Revision
 from gcapdb.replica.writer import Writer, writing
+from gcapdb.store.cypher import may_reach
 from gcapdb.store.protocol import BlobRecord, Header, LinkRecord, blob_id
 from gcapdb.vocabulary import TermRecord
 
 LINKED_PER_COMMIT = 2_000  # regions
 PATIENCE = 3.0  # seconds with no commit of links, after which another client is taken for gone
+LAGGING = ("NEAR", "IN_BLOB", "Blob", "scope")  # what is stored here, by its names in Cypher
 
 Centres = Mapping[str, np.ndarray]  # of blobs, by clustering
 
@@ -69,6 +72,15 @@ def try_relink(replica: Replica) -> None:
         relink(replica)
     except StoreError as error:
         log.warning(f"The stored links lag behind the latest changes, and stay so. {error}")
+
+
+def run_cypher(
+    replica: Replica, text: str, parameters: dict[str, Any], timeout: float
+) -> list[dict[str, Any]]:
+    """The rows of a user's query, which waits for the links only if it could read them."""
+    if may_reach(text, LAGGING):
+        try_relink(replica)
+    return replica.store.cypher(text, parameters, timeout)
 
 
 def with_stored_blobs(replica: Replica, clustering: str) -> Graph:

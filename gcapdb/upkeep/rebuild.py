@@ -29,11 +29,11 @@ from gcapdb.replica.cache import Arrays, Cache
 from gcapdb.replica.identity import file_digest
 from gcapdb.replica.lookup import locate
 from gcapdb.replica.reader import Replica
-from gcapdb.replica.relink import relink
+from gcapdb.replica.relink import relink, run_cypher
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer, writing
 from gcapdb.settings import FEATURES, LENGTHS, UNCHOSEN, Features, Overrides, Settings, preset
 from gcapdb.sources import attribute_name, attribute_value, facet_values
-from gcapdb.store.protocol import Header, ImageRecord, RegionRecord, Store
+from gcapdb.store.protocol import Header, ImageRecord, RegionRecord
 from gcapdb.upkeep.check import repair
 
 MOST_NAMED = 20  # images, in one report
@@ -333,11 +333,11 @@ def _refresh_facets(replica: Replica, given: Mapping[str, str]) -> None:
     if not all(isinstance(text, str) for text in texts):
         raise InputError("`facets` gives each facet its query, as in {'place': 'MATCH ...'}")
     store, queries = replica.store, {attribute_name(name): x.strip() for name, x in given.items()}
-    found = {name: _queried(store, name, query) if query else {} for name, query in queries.items()}
+    found = {name: _queried(replica, name, text) if text else {} for name, text in queries.items()}
     for name, query in replica.settings().facet_queries.items():
         if name not in found:
             try:
-                found[name] = _queried(store, name, query)
+                found[name] = _queried(replica, name, query)
             except InputError as error:  # as in a copy, which lacks the user's nodes
                 log.warning(f"{error}\nThe facet {name!r} keeps the values that it has.")
     if not found:
@@ -358,15 +358,15 @@ def _refresh_facets(replica: Replica, given: Mapping[str, str]) -> None:
         writer.settings = replace(writer.settings, facet_queries=kept)
 
 
-def _queried(store: Store, name: str, query: str) -> dict[str, tuple[str, ...]]:
+def _queried(replica: Replica, name: str, query: str) -> dict[str, tuple[str, ...]]:
     """The values of one facet, by image."""
     with explained(f"the facet {name!r}: "):
-        rows, texts = store.cypher(query, {}, TIME_LIMIT), defaultdict[str, list[str]](list)
+        rows, texts = run_cypher(replica, query, {}, TIME_LIMIT), defaultdict[str, list[str]](list)
         for id_, *values in map(dict.values, rows):
             if len(values) != 1 or any(isinstance(x, dict | bytes) for x in (id_, *values)):
                 raise InputError("give two columns, an id and a value, as in RETURN i.id, p.name")
             texts[str(id_)] += attribute_value(FACETS, name, *values)
-        known = set(store.ids())
+        known = set(replica.store.ids())
         found = {id_: facet_values(its) for id_, its in texts.items() if id_ in known}
         if not any(found.values()):
             cause = "no row has a stored image's id and a value" if rows else "it gives no rows"

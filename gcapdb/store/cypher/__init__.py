@@ -43,6 +43,21 @@ _BUILT_IN_FUNCTIONS = re.compile(
     r"((local)?(date|time|datetime)|coll|duration|point|string|vector)\..*"
 )
 
+# A plain query, in the letters of `_letter`. What these do not describe is not plain.
+_PROPERTIES = r"(?:\{[x1v:,.+()]*\})?"
+_NODE = rf"\(x?(?::x)*{_PROPERTIES}\)"
+_LABELLED = rf"\(x?(?::x)+{_PROPERTIES}\)"
+_TYPED = rf"<?-\[x?:x(?:\|x)*(?:\*[x1.]*)?{_PROPERTIES}\]->?"  # and of one step or more
+_CHAIN = rf"{_NODE}(?:{_TYPED}{_NODE})+"
+_PATH = rf"(?:x=)?(?:{_CHAIN}|x\({_CHAIN}\)|{_LABELLED})"
+_PLAIN = rf"""(?x)(?:
+    (?:M|\{{M?) {_PATH} (?:,{_PATH})* (?=[xM}}]|$)  # a MATCH, or a subquery that begins with one
+  | {_CHAIN}                                      # a pattern in an expression
+  | \{{(?=x:|\.)                                  # the start of a map
+  | -(?![-\[])                                    # a minus
+  | [x1v()\[\]}}.,:;=<>+*/%|~]                    # the rest of a clause or an expression
+)*+"""
+
 
 @dataclass(frozen=True)
 class Token:
@@ -88,6 +103,28 @@ def checked(
     values = {name: _parameter(name, parameters[name]) for name in used}
     kept = tuple(token for token in tokens if token.text != ";")
     return Statement(kept, values, min(float(timeout), LONGEST_TIMEOUT))
+
+
+def may_reach(text: str, names: Collection[str]) -> bool:
+    """Whether a query could read one of these labels, types or properties.
+
+    It cannot if it does not name them and is plain: each relationship has a type, each node has a
+    label or a relationship, and there is no CALL. Any other query may, so a doubt costs only time.
+    """
+    tokens = [token for token in _tokens(text) if token.text not in string.whitespace]
+    named = {token.name.upper() for token in filter(_is_name, tokens)}
+    is_plain = re.fullmatch(_PLAIN, "".join(map(_letter, tokens)))
+    return not (is_plain and named.isdisjoint(map(str.upper, names)))
+
+
+def _letter(token: Token) -> str:
+    """M for MATCH, x for a name, 1 for a number of at least 1, and v for any other value."""
+    if token.kind == "symbol":
+        return token.text
+    if _is_name(token):
+        unread = token.text.upper() == "CALL" or "\\" in token.text  # a name may have escapes
+        return "?" if unread else "M" if token.text.upper() == "MATCH" else "x"
+    return "1" if token.text[0] in "123456789" else "v"
 
 
 def failure(message: str) -> InputError:

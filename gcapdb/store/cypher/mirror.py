@@ -10,7 +10,6 @@ from, and ends in a checksum: LadybugDB verifies no pages.
 import hashlib
 import json
 import os
-import re
 import shutil
 import tempfile
 import threading
@@ -77,17 +76,6 @@ RELATIONSHIPS = {
 ENDS = {name: text.split(",")[0].split()[1::2] for name, text in RELATIONSHIPS.items()}
 OF_REGIONS = ("Region", "Blob", "HAS_REGION", "NEAR", "IN_BLOB")
 
-# What could reach a region. In the text that these see, `x` is any other name, `n` any other value.
-_REACHES_REGIONS = (
-    r"[:|]R",  # a label or type of theirs
-    r"--|-\[(?!\w?:)",  # a relationship with no type
-    r"[M,=({]\((?!\w?:|\w?\)<?-\[)",  # a node with no label, unless a relationship follows
-    r"-\[[^\]]*\*[^\]]*0",  # a path of no steps, which matches any node
-    r"C",  # a procedure, which describes the schema
-    r"[^ -~]",  # the engine knows other dashes, arrows and spaces
-)
-_LETTERS = dict.fromkeys(map(str.upper, OF_REGIONS), "R") | {"MATCH": "M", "CALL": "C"}
-
 _Row = tuple[Any, ...]
 
 
@@ -116,7 +104,7 @@ class Mirror:
     ) -> list[dict[str, Any]]:
         statement = cypher.checked(text, parameters, timeout, PROCEDURES)
         with self._turn:
-            return _answer(self._current(store, may_reach_regions(statement)), statement)
+            return _answer(self._current(store, cypher.may_reach(text, OF_REGIONS)), statement)
 
     def _current(self, store: Source, regions: bool) -> Engine:
         with store.reading():
@@ -143,19 +131,6 @@ class Mirror:
                     "Free some disk space or memory, run 'gcapdb check', or copy it into Neo4j."
                 ) from None
             return self._engine
-
-
-def may_reach_regions(statement: cypher.Statement) -> bool:
-    """A doubt says yes, which costs only time."""
-
-    def letter(token: cypher.Token) -> str:
-        if token.kind == "symbol":
-            return token.text.strip(" \t\r\n")
-        if token.kind in ("word", "quoted"):
-            return _LETTERS.get(token.name.upper(), "x")
-        return "0" if token.kind == "parameter" or token.text.startswith("0") else "n"
-
-    return bool(re.search("|".join(_REACHES_REGIONS), "".join(map(letter, statement.tokens))))
 
 
 def _answer(engine: Engine, statement: cypher.Statement) -> list[dict[str, Any]]:
