@@ -19,7 +19,7 @@ BATCH = 4_096
 SAMPLE = 50_000  # regions that whitening and guidance are fitted on
 SHORTEST_EMBEDDING = 32  # shorter vectors are measurements, whose length carries meaning
 
-LANDMARKS = 2_048
+LANDMARKS = 2_048  # of the regression for guidance, whose memory they bound
 GUIDE_DIMENSIONS = 128
 RIDGE = 0.3
 RARE_TERM_BOOST = 0.25

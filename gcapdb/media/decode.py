@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "HEIF", "JPEG2000", "PSD")
 _TURNS = range(2, 9)  # EXIF's orientations, but for the upright one
 _BAND_PIXELS = 4_000_000
-_LARGE_PIXELS = 50_000_000
+_LARGE_PIXELS = 50_000_000  # larger images take turns, or threads would multiply the memory
 _THUMBNAIL_PIXELS = 320 * 240  # a smaller preview cannot stand in for a raw file
 _TOO_LARGE = f"the image has more than {limits.PIXELS:,} pixels. Use a smaller copy."
 _one_large_image = threading.Lock()

@@ -15,7 +15,7 @@ from gcapdb.graph.names import Embed, subject
 from gcapdb.progress import log
 from gcapdb.vocabulary import leaf, path_name, term_key
 
-SAME_MEANING = 0.72  # a cosine; docs/vocabulary.md says how it was chosen
+SAME_MEANING = 0.72  # a cosine, chosen on 38 model-labelled pairs of terms
 SUPPORT = 0.5  # a cosine of names or photos, which 'grass' and 'glass' are far below
 SHORTEST_WORD = 4  # in a shorter one, a slip nearly always gives another word
 

@@ -28,7 +28,7 @@ from gcapdb.store.protocol import (
 )
 from gcapdb.vocabulary import Lexicon
 
-IMAGES_PER_COMMIT = 200
+IMAGES_PER_COMMIT = 200  # few, since a decision waits for the commit that is under way
 FIRST_MUTING = json.dumps([["people|*", True]])  # gcapdb does not recognise faces
 
 
