@@ -3,11 +3,15 @@ from contextlib import suppress
 
 # As the command line does, and before FAISS loads: spinning threads starve the servers under test.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
-# A server that lives for minutes would spend much of them in Java's optimising compiler.
+# A server that lives for minutes would spend much of them in Java's optimising compiler, and a
+# sixth of its first one in verifying its own classes.
 os.environ.setdefault(
     "JDK_JAVA_OPTIONS",
-    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC -Xms1g",
+    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC -Xms1g "
+    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote",
 )
+# Containers often set this, and each program that a test starts would then compile gcapdb anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 if "PYTEST_XDIST_WORKER" in os.environ:  # the other cores are the other workers'
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
@@ -21,6 +25,20 @@ from gcapdb import local_neo4j
 from gcapdb.local_neo4j import LocalServer, local_password, missing_tools
 
 USERS_MODEL_DIR = os.environ.get("GCAPDB_MODEL_DIR", "")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Neo4j takes minutes to plan the statements that it meets, so one worker has all its tests.
+
+    The test that restarts it comes first, while there are no plans to lose. Any other file stays
+    on one worker, so that its fixtures are made once.
+    """
+    for item in items:
+        named = "neo4j" in item.name and item.path.stem != "test_notebooks"  # which has its own
+        on_server = named or "neo4j_server" in item.fixturenames
+        item.add_marker(pytest.mark.xdist_group("neo4j" if on_server else item.path.stem))
+    items.sort(key=lambda item: not item.name.endswith("-restart]"))
 
 
 @pytest.fixture(scope="session", autouse=True)
