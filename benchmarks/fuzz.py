@@ -36,6 +36,7 @@ from PIL import Image, PngImagePlugin
 from PIL.ExifTags import GPS, IFD, Base
 
 import gcapdb
+import gcapdb.media.clips  # which silences FFmpeg, if it comes before the first clip
 from gcapdb import limits
 from gcapdb.errors import GcapError
 from gcapdb.images import Item, attributes_of

@@ -204,15 +204,13 @@ class _Run:
         kept = {place: self._allowed(image, hidden(old, place).values()) for place in old.places}
         new = replace(old, held=held, guesses=guesses, unreviewed=unreviewed)
         job = _Job(path, places, image, after := replace(image, keywords=new), kept)
-        return replace(job, after=_writing(after, True)) if self._differs(job) else job
+        differs = any(job.surplus(place) or job.lacks(place) for place in self._targets(job))
+        return replace(job, after=_writing(after, True)) if differs else job
 
     def _targets(self, job: _Job) -> list[str]:
         """The places that a write reaches, or that a new sidecar would hide."""
         sidecars = [name for name, its in job.places.items() if name != INSIDE and its is not None]
         return sidecars + [INSIDE] * (self._embeds(job.path) or not sidecars)
-
-    def _differs(self, job: _Job) -> bool:
-        return any(job.surplus(place) or job.lacks(place) for place in self._targets(job))
 
     def _lags(self, job: _Job) -> bool:
         """Whether its files need a write although gcapdb has nothing of its own for them."""

@@ -19,6 +19,7 @@ import gcapdb
 from gcapdb.cli import main
 from gcapdb.media import clips
 from gcapdb.media.decode import load_picture, load_pictures
+from gcapdb.media.metadata import Metadata, read_cues
 
 RATE = 10
 MARK = """%Image::ExifTool::UserDefined = (
@@ -318,3 +319,10 @@ def test_clips_that_begin_alike_are_not_taken_for_each_other(library, folder):
     shutil.move(first, folder / "c.mp4")
     library.add(folder)
     assert tags(library) == {"b.mp4": [], "c.mp4": ["mine"]}
+
+
+def test_blank_lines_in_a_cue_lose_no_text(tmp_path):
+    (tmp_path / "a.srt").write_text(SRT + "\n" * 200_000 + "and so are we", "utf-8")
+    (tmp_path / "a.en.srt").mkdir()
+    _, (second, text) = read_cues(Metadata(tmp_path / "a.mp4"))
+    assert (second, text) == (4.2, "the tide is out\n\nand so are we")

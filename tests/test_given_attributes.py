@@ -5,7 +5,7 @@ import shutil
 
 import pandas as pd
 import pytest
-from made_up import Palette
+from made_up import Palette, random_rows
 from released import FORMAT_2, restore
 from test_metadata import exiftool, photo, pytestmark  # noqa: F401
 from test_terms import run
@@ -81,11 +81,38 @@ def test_columns_frames_and_an_export_give_the_same_attributes(file_photos, file
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("n", "1,234"), ("n", "3 m"), ("n", "inf"), ("n", [1, 2]), ("time", 1), ("position", [91, 0])],
+    [
+        *(("n", value) for value in ("1,234", "3 m", "inf", 1.7e308, [1, 2])),
+        *(("time", 1), ("position", [91, 0])),
+    ],
 )
 def test_what_is_not_plainly_a_number_is_named_and_skipped(file_photos, name, value):
     done = file_photos.add(ROWS[0], ROWS[1] | {"numbers": {name: value}})
     assert (done.added, "('b')" in done.problems[0].place) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("t.csv", "id,blobs,tags,Depth,Age\na,1,sky,3 m,4\n"),
+        ("t.jsonl", '\n{"id": "a", "regions": [[1]], "tags": ["sky"], "Depth": "3 m", "Age": 4}'),
+    ],
+)
+def test_a_bad_number_in_a_column_costs_only_its_cell(file_photos, tmp_path, caplog, name, text):
+    (tmp_path / name).write_text(text)
+    done = file_photos.add(tmp_path / name, options=ReadOptions(numbers={"d": "Depth", "n": "Age"}))
+    assert (done.problems, file_photos.find(term="sky")) == ((), ["a"])
+    assert attributes(file_photos, "a") == {"n": 4}
+    assert f"{name}, line 2: the number 'd' is '3 m'" in caplog.text
+    with pytest.raises(gcapdb.InputError, match="built in"):
+        ReadOptions(numbers={"time": "Age"})
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("unit", [5e-324, 1e-99, 1e98])
+def test_extreme_numbers_leave_the_scores_finite(file_photos, unit):
+    file_photos.add(row | {"numbers": {"n": n * unit}} for n, row in enumerate(random_rows(12)))
+    assert all(0 < score < 1 for score in file_photos.caption("i000").scores)
 
 
 @pytest.mark.parametrize(

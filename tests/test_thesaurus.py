@@ -124,7 +124,9 @@ def test_reading_a_thesaurus_fetches_nothing(file_photos, tmp_path):
             <r:RDF xmlns:r="{rdflib.RDF}" xmlns:s="&s;"><s:Concept r:about="{url}">
             <s:prefLabel>Cat&far;&near;</s:prefLabel></s:Concept></r:RDF>"""
         turtle = f"{START} <> owl:imports <{url}> . <{url}> s:prefLabel 'Cat'; s:broader <{url}2> ."
-        for text in xml, turtle:
+        with pytest.raises(gcapdb.InputError, match="Entity 'far' not defined"):
+            file_photos.import_terms(saved(tmp_path / "t", xml))
+        for text in xml.replace("&far;&near;", ""), turtle:
             assert [x.term for x in file_photos.import_terms(saved(tmp_path / "t", text))] == [
                 "Cat"
             ]
@@ -182,3 +184,26 @@ def test_a_locked_vocabulary_refuses_typed_terms_and_reports_those_of_files(db, 
         photos.undo()
         with pytest.raises(gcapdb.InputError, match="locked"):
             photos.tag("a.jpg", "anything")
+
+
+def test_entities_may_shorten_addresses_but_not_multiply_the_text(file_photos, tmp_path):
+    def thesaurus(note):
+        entities = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(6))
+        text = f"""<!DOCTYPE r [<!ENTITY e0 "{EX}">{entities}]>
+        <r:RDF xmlns:r="{rdflib.RDF}" xmlns="{rdflib.SKOS}"><Concept r:about="&e0;a">
+        <prefLabel>A</prefLabel><note>{note}</note></Concept></r:RDF>"""
+        return saved(tmp_path / "t.rdf", text)
+
+    file_photos.add(row("a"))
+    assert [term.uri for term in file_photos.import_terms(thesaurus(""))] == [f"{EX}a"]
+    with pytest.raises(gcapdb.InputError, match=r"t\.rdf: is not valid RDF/XML"):
+        file_photos.import_terms(thesaurus("&e5;"))
+
+
+def test_a_concept_that_changes_its_label_is_said_to_be_renamed(file_photos, tmp_path, caplog):
+    file_photos.add(row("a"))
+    for language in "en", "de":
+        file_photos.import_terms(saved(tmp_path / "t.ttl"), language=language)
+    assert (
+        "Renamed to their terms in t.ttl, with the old names as aliases: 'Animals'" in caplog.text
+    )

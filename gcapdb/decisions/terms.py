@@ -258,7 +258,7 @@ def import_file(replica: Replica, path: Path, language: str | None) -> set[str]:
             _move(edit, {key: edit.record(name).name for key, name in moves.items()})
     if moves:
         old = some(stored.records[key].name for key in moves)
-        log.warning(f"Your terms were merged into those that they stand for in {path.name}: {old}")
+        log.warning(f"Renamed to their terms in {path.name}, with the old names as aliases: {old}")
     return set(keys)
 
 

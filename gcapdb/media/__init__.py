@@ -8,6 +8,7 @@ RAW_SUFFIXES = (
     *(".rw2", ".rwl", ".pef", ".srw", ".x3f", ".3fr", ".fff", ".iiq", ".mos", ".mef", ".mrw"),
     *(".erf", ".kdc", ".dcr", ".gpr"),
 )
+CLOSED_RAW = tuple(x for x in RAW_SUFFIXES if x != ".dng")  # those that cannot hold XMP
 VIDEO_SUFFIXES = (
     *(".mov", ".mp4", ".m4v", ".3gp", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".mpg", ".mpeg"),
     *(".vob", ".wmv", ".flv", ".ogv", ".mxf"),
@@ -18,6 +19,7 @@ IMAGE_SUFFIXES = (
     *(".avif", ".heic", ".heif", ".hif", ".jxl", ".jp2", ".j2k", ".jpf", ".jpx", ".psd"),
     *RAW_SUFFIXES,
 )
+MOST_MISSING = 0.1  # of a JPEG's pixels or a clip's length, if the file was cut short
 # The folders that Apple's programs, Capture One and Lightroom keep for themselves.
 LIBRARY = re.compile(
     r".*\.((migrated)?(photos?|ap)library|imovielibrary|fcpbundle|cocatalog|lrlibrary|lrdata)"

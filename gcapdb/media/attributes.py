@@ -13,8 +13,7 @@ from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.images import FileAttributes
 from gcapdb.media import is_clip_name
-from gcapdb.media.keywords import iptc_text
-from gcapdb.media.metadata import Embedded, Metadata, read_cues
+from gcapdb.media.metadata import Embedded, Metadata, iptc_text, read_cues
 from gcapdb.media.xmp import Packet
 
 _EXIF, _AUX, _TIFF, _PHOTOSHOP, _XMP = (
@@ -54,12 +53,16 @@ _TIME = re.compile(
 
 def read_attributes(metadata: Metadata, encoding: str | None = None) -> FileAttributes:
     """Each from a sidecar, or else from the file. An InputError gives the cause alone."""
-    embedded, (beside, inside) = metadata.embedded, _packets(metadata)
+    embedded, beside = metadata.embedded, []
+    for path in metadata.sidecars.values():
+        with suppress(InputError):
+            beside.append(metadata.sidecar(path))
+    packets = [*beside, embedded.xmp]
 
     def texts(name: str) -> list[str]:
         """The fields of the first place that has any."""
         tags, records, numbers = _FIELDS[name]
-        xmp = [[text for tag in tags for text in p.values(tag)[:1]] for p in (*beside, *inside)]
+        xmp = [[text for tag in tags for text in p.values(tag)[:1]] for p in packets]
         iptc = [value for n in records for value in embedded.iptc.get(n, ())[:1]]
         exif = [_exif_text(embedded, number) for number in numbers]
         # Editors copy the camera's own fields to XMP, under other spellings.
@@ -70,9 +73,9 @@ def read_attributes(metadata: Metadata, encoding: str | None = None) -> FileAttr
     rating, lens, title, caption = (
         next(iter(texts(name)), None) for name in ("rating", "lens", "title", "caption")
     )
-    positions = [*map(_xmp_position, beside), _exif_position(embedded), *map(_xmp_position, inside)]
+    positions = [*map(_xmp_position, beside), _exif_position(embedded), _xmp_position(embedded.xmp)]
     return FileAttributes(
-        taken=next(filter(None, map(iso_time, _times(embedded, beside, inside))), None),
+        taken=next(filter(None, map(iso_time, _times(embedded, beside))), None),
         camera=_camera(texts("camera")),
         lens=lens,
         rating=int(rating[0]) if rating and re.fullmatch(r"[1-5](\.\d*)?", rating) else None,
@@ -109,25 +112,13 @@ def exif_time(embedded: Embedded) -> str | None:
     return iso_time(f"{original}.{fraction}") or iso_time(original)
 
 
-def _packets(metadata: Metadata) -> tuple[list[Packet], list[Packet]]:
-    """The sidecars and the file's own XMP, as far as they are sound."""
-    beside, inside = [], []
-    for path in metadata.sidecars.values():
-        with suppress(InputError):
-            beside.append(metadata.sidecar(path))
-    if packets := metadata.embedded.packets:
-        with suppress(InputError):
-            inside.append(Packet(*packets))
-    return beside, inside
-
-
-def _times(embedded: Embedded, beside: list[Packet], inside: list[Packet]) -> Iterator[str]:
+def _times(embedded: Embedded, beside: list[Packet]) -> Iterator[str]:
     camera = exif_time(embedded) or ""
     # Managers correct the clock in a sidecar. A mere copy may lack the second's fraction.
     corrected = (iso_time(text) for packet in beside for text in packet.values(ORIGINAL[0]))
     yield from (time for time in corrected if time and not camera.startswith(time))
     yield camera
-    for packet in *beside, *inside:
+    for packet in *beside, embedded.xmp:
         yield from (text for tag in _FIELDS["taken"][0] for text in packet.values(tag))
     for date in map(_text, embedded.iptc.get(_IPTC_DATE, ())):
         yield from (f"{date}T{_text(time)}" for time in embedded.iptc.get(_IPTC_TIME, ()))

@@ -15,7 +15,8 @@ from PIL import Image
 from scipy.cluster.hierarchy import fcluster, linkage
 
 from gcapdb.errors import InputError
-from gcapdb.media.formats import MOST_MISSING, clip_tags, disk_name
+from gcapdb.media import MOST_MISSING
+from gcapdb.media.formats import clip_tags, disk_name
 
 # For up to a minute: the moments that are looked at, twice as many if that is cheap, and the most
 # frames that are kept. Both grow with the root of the minutes, up to a factor.

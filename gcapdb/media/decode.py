@@ -19,21 +19,14 @@ from PIL.PsdImagePlugin import PsdImageFile
 
 from gcapdb import limits
 from gcapdb.errors import InputError
-from gcapdb.media.formats import (
-    MOST_MISSING,
-    WHITE_IS_ZERO,
-    is_clip,
-    is_raw,
-    open_other,
-    opened_raw,
-)
+from gcapdb.media import MOST_MISSING
+from gcapdb.media.formats import WHITE_IS_ZERO, is_clip, is_raw, open_other, opened_raw
 
 if TYPE_CHECKING:
     from gcapdb.media.clips import Clip
 
 # Named, so that a file's content cannot choose a decoder such as EPS, which runs a program.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "HEIF", "JPEG2000", "PSD")
-_TURNS = range(2, 9)  # EXIF's orientations, but for the upright one
 _BAND_PIXELS = 4_000_000
 _LARGE_PIXELS = 50_000_000  # larger images take turns, or threads would multiply the memory
 _THUMBNAIL_PIXELS = 320 * 240  # a smaller preview cannot stand in for a raw file
@@ -87,9 +80,9 @@ def load_picture(
     with binary(source) as file:
         if is_clip(file):
             with opened_clip(file) as clip:
-                find = clip.look if second is None else clip.frame
-                second, image = find(clip.seconds / 2 if second is None else second, side)
-                return Picture(image, *clip.size, second)
+                middle = clip.seconds / 2
+                at, image = clip.look(middle, side) if second is None else clip.frame(second, side)
+                return Picture(image, *clip.size, at)
         if is_raw(file):
             return _raw_picture(file, side)
         try:
@@ -171,8 +164,6 @@ def _preview(image: Image.Image | None, side: int) -> tuple[Image.Image | None, 
 
 
 def _upright(small: Image.Image, size: tuple[int, int], turn: int) -> Picture:
-    if turn not in _TURNS:
-        return Picture(small, *size)
     width, height = size[::-1] if turn >= 5 else size  # a quarter turn
     small.getexif()[ExifTags.Base.Orientation] = turn
     return Picture(ImageOps.exif_transpose(small), width, height)
@@ -260,7 +251,7 @@ def exif_turn(image: Image.Image) -> int:
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     except Exception:  # damaged EXIF is no reason to lose sound pixels
         return 1
-    return orientation if orientation in _TURNS else 1
+    return orientation if orientation in range(1, 9) else 1
 
 
 def _reduced(image: Image.Image, factor: int) -> Image.Image:

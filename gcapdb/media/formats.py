@@ -36,7 +36,6 @@ _CLIP = re.compile(
     rb"|\x06\x0e\+4",
     re.DOTALL,
 )
-MOST_MISSING = 0.1  # of a JPEG's pixels or a clip's length, if the file was cut short
 _TIFF = (b"II*\0", b"MM\0*")
 _BIG_TIFF = b"II+\0"
 _LIKE_TIFF = (*_TIFF, b"IIRO", b"IIRS", b"MMOR", b"IIU\0", _BIG_TIFF)
@@ -49,10 +48,14 @@ _CODESTREAM, _CONTAINER = b"\xff\x0a", b"\0\0\0\x0cJXL \r\n\x87\n"
 _RATIOS = ((1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))  # of JPEG XL's header
 
 
+def _head(file: BinaryIO, count: int) -> bytes:
+    file.seek(0)
+    return file.read(count)
+
+
 def is_clip(file: BinaryIO) -> bool:
     """FFmpeg is given nothing else, since it would follow a playlist to other files."""
-    file.seek(0)
-    return bool(_CLIP.match(file.read(1_024)))
+    return bool(_CLIP.match(_head(file, 1_024)))
 
 
 def clip_tags(file: BinaryIO) -> dict[str, Any]:
@@ -68,8 +71,7 @@ def clip_tags(file: BinaryIO) -> dict[str, Any]:
 
 def is_raw(file: BinaryIO) -> bool:
     """Most raw files are TIFFs, of which Pillow would read the thumbnail."""
-    file.seek(0)
-    head = file.read(16)
+    head = _head(file, 16)
     if _SIGNATURE.match(head):
         return True
     if not head.startswith(_TIFF):
@@ -96,7 +98,7 @@ def disk_name(file: BinaryIO) -> str | None:
 
 class Raw:
     def __init__(self, libraw: Any) -> None:
-        self._libraw, sizes = libraw, libraw.sizes
+        self.libraw, sizes = libraw, libraw.sizes
         self.size = (
             round((sizes.crop_width or sizes.width) * max(sizes.pixel_aspect, 1)),
             round((sizes.crop_height or sizes.height) / min(sizes.pixel_aspect, 1)),
@@ -109,20 +111,16 @@ class Raw:
         import rawpy
 
         try:
-            data = self._libraw.extract_thumb().data
+            data = self.libraw.extract_thumb().data
             if isinstance(data, bytes):
                 return Image.open(io.BytesIO(data), formats=["JPEG"])
             return Image.fromarray(data.squeeze())
         except (rawpy.LibRawError, OSError, NotImplementedError):
             return None
 
-    def samples(self) -> bytes:
-        """The sensor's own values."""
-        return bytes(self._libraw.raw_image.tobytes())
-
     def developed(self) -> Image.Image:
         """At half size, which needs no demosaicing, and as the sensor lay."""
-        pixels = self._libraw.postprocess(half_size=True, use_camera_wb=True, user_flip=0)
+        pixels = self.libraw.postprocess(half_size=True, use_camera_wb=True, user_flip=0)
         return Image.fromarray(pixels.squeeze())
 
 
@@ -143,11 +141,9 @@ def opened_raw(file: BinaryIO) -> Iterator[Raw]:
 
 def raw_tags(file: BinaryIO) -> dict[int, Any]:
     """TIFF's and EXIF's fields. XMP that lies elsewhere is given under TIFF's tag for it."""
-    file.seek(0)
-    if file.read(4) in _LIKE_TIFF:
+    if _head(file, 4) in _LIKE_TIFF:
         return tiff_tags(file)
-    file.seek(0)
-    head = file.read(_SEARCHED_BYTES)
+    head = _head(file, _SEARCHED_BYTES)
     tags: dict[int, Any] = {}
     for block in islice(_EXIF_BLOCK.finditer(head), 3):  # a CR3 has one for each directory
         found = tiff_tags(io.BytesIO(head[block.end() :]))
@@ -168,8 +164,7 @@ def find_xmp(data: bytes) -> bytes:
 def tiff_tags(file: BinaryIO) -> dict[int, Any]:
     """The first directory and its EXIF directory, with GPS's inside, as far as they are sound."""
     tags: dict[int, Any] = {}
-    file.seek(0)
-    head = file.read(16)
+    head = _head(file, 16)
     with suppress(OSError, ValueError, TypeError, OverflowError, SyntaxError, struct.error):
         if not head.startswith(_BIG_TIFF):
             head = _TIFF[head.startswith(b"MM")] + head[4:8]  # some makers change TIFF's number
@@ -194,15 +189,14 @@ def _libraw_tags(file: BinaryIO) -> dict[int, Any]:
     """The last resort, since rawpy unpacks the pixels before it tells the time."""
     # The last rawpy for Intel Macs has no `other`.
     with suppress(InputError, AttributeError), opened_raw(file) as raw:
-        if (taken := raw._libraw.other.timestamp).timestamp() > 0:
+        if (taken := raw.libraw.other.timestamp).timestamp() > 0:
             return {Base.DateTimeOriginal: taken.isoformat()}
     return {}
 
 
 def open_other(file: BinaryIO) -> Image.Image:
     """As `Image.open`, this reads only the header."""
-    file.seek(0)
-    head = file.read(len(_CONTAINER))
+    head = _head(file, len(_CONTAINER))
     file.seek(0)
     if head.startswith((_CODESTREAM, _CONTAINER)):
         return _jpeg_xl(file.read())
@@ -214,10 +208,11 @@ def open_other(file: BinaryIO) -> Image.Image:
 class _Decoded(Image.Image):
     """An image that another library decodes into an array, when it is first needed."""
 
-    def __init__(self, kind: str, size: tuple[int, int], decode: Callable[[], np.ndarray]) -> None:
-        """`decode` gives eight bits of grey or RGB, and then perhaps alpha."""
+    def __init__(self, kind: str, size: tuple[int, int], decode: Callable, turn: int) -> None:
+        """`decode` gives eight bits of grey or RGB, perhaps with alpha, which still need `turn`."""
         super().__init__()
-        self.format, self._size, self._decode, self.orientation = kind, size, decode, 1
+        self.format, self._size, self._decode = kind, size, decode
+        self.getexif()[Base.Orientation] = turn
 
     def load(self) -> Any:
         if not self.mode:
@@ -225,12 +220,6 @@ class _Decoded(Image.Image):
             image = Image.fromarray(samples[..., 0] if samples.shape[2] == 1 else samples)
             self.im, self._mode, self._size = image.im, image.mode, image.size
         return super().load()
-
-    def getexif(self) -> Image.Exif:
-        """Only the turn that is still to be made."""
-        exif = Image.Exif()
-        exif[Base.Orientation] = self.orientation
-        return exif
 
 
 def _jpeg_xl(data: bytes) -> Image.Image:
@@ -251,7 +240,7 @@ def _jpeg_xl(data: bytes) -> Image.Image:
             info["xmp"] = content
         elif kind == b"Exif":
             info["exif"] = content[4 + int.from_bytes(content[:4]) :]
-    image = _Decoded("JXL", _jxl_size(start), decode)
+    image = _Decoded("JXL", _jxl_size(start), decode, 1)
     image.info.update(info.items())
     return image
 
@@ -298,9 +287,8 @@ def _deep_tiff(file: BinaryIO) -> Image.Image:
             samples[..., 0] = 255 - samples[..., 0]
         return samples
 
-    image = _Decoded("TIFF", (page.imagewidth, page.imagelength), decode)
-    image.orientation = int(page.tags.valueof(Base.Orientation, 1))
-    return image
+    turn = int(page.tags.valueof(Base.Orientation, 1))
+    return _Decoded("TIFF", (page.imagewidth, page.imagelength), decode, turn)
 
 
 def _eight_bits(samples: np.ndarray) -> np.ndarray:

@@ -5,41 +5,20 @@ An InputError from a reader gives the cause alone.
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from itertools import compress, product
 from pathlib import Path
 
-from gcapdb import limits
 from gcapdb.errors import InputError, explained
-from gcapdb.files import check_size, printable, read_lines
 from gcapdb.images import DIGIKAM, FLAT, INSIDE, MACHINE, NESTED, Held
-from gcapdb.media.metadata import IPTC_KEYWORDS, Embedded, Metadata, companions
-from gcapdb.media.xmp import Packet
-from gcapdb.progress import warn_once
-from gcapdb.vocabulary import (
-    LEVEL,
-    by_key,
-    by_path,
-    clean_tags,
-    leaf,
-    path_key,
-    path_name,
-    split_tags,
-    term_key,
-)
+from gcapdb.media.metadata import IPTC_BYTES, IPTC_KEYWORDS, Embedded, Metadata, iptc_text
+from gcapdb.media.xmp import Packet, slashed
+from gcapdb.vocabulary import LEVEL, by_key, by_path, clean_tags, leaf, path_key, term_key
 
-IPTC_BYTES = 64
 _KEYWORD_FIELD = re.compile(
     rb":(subject|hierarchicalSubject|TagsList|LastKeyword\w+|CatalogSets|keywords|categories)\b"
 )
-_FACE_FIELD = re.compile(rb":(RegionList|PersonDisplayName|PersonInImage)\b")
-# Four numbers in a row, as YOLO, KITTI and DOTA write a box, with its class before or after them.
-_BOX = re.compile(r"(?:^|\s)(?:-?\d++(?:\.\d*+)?(?:e-?\d++)?(?:\s++|$)){4}", re.IGNORECASE)
-_OBJECT = re.compile(r'\[?\s*\{\s*["}]')
-_FULL_STOP = re.compile(r"\s[^\W\dA-Z]++[.!?]$|[。！？]$")
-_SENTENCE_WORDS = 5  # in lower case, since a long name has capitals
 
 
 @dataclass(frozen=True)
@@ -85,17 +64,13 @@ class Keywords:
 
     def digikam_terms(self) -> list[str]:
         """digiKam's '/' may be a level or a letter, as in 'Music/AC/DC'. The other fields tell."""
-        nested = {term_key(slashed(term)): term for term in map(path_name, self.nested)}
+        nested = {term_key(slashed(term)): term for term in by_path(self.nested).values()}
         flat = by_key(self.flat) if self.digikam else {}
         return [nested.get(term_key(path)) or _unslashed(path, flat) for path in self.digikam]
 
 
 def _part_keys(terms: Iterable[str]) -> set[str]:
     return {term_key(part) for term in terms if LEVEL in term for part in term.split(LEVEL)}
-
-
-def slashed(term: str) -> str:
-    return term.replace(LEVEL, "/")
 
 
 def _unslashed(path: str, flat: Collection[str]) -> str:
@@ -153,23 +128,16 @@ def _read_sidecar(metadata: Metadata, path: Path) -> Keywords:
 
 def _read_inside(metadata: Metadata, separator: str | None, encoding: str | None) -> Keywords:
     embedded = metadata.embedded
-    keywords = replace(embedded_keywords(embedded), faces=_embedded_faces(embedded))
-    for tag_file in companions(metadata.image, ".txt")[:1]:
-        tags = _read_tag_file(tag_file, separator, encoding)
-        keywords = replace(keywords, flat=(*keywords.flat, *tags))
-    return keywords
-
-
-def _embedded_faces(embedded: Embedded) -> tuple[str, ...]:
-    if packets := list(filter(_FACE_FIELD.search, embedded.packets)):
-        with suppress(InputError):
-            return Packet(*packets).faces() or ()
-    return ()
+    keywords = embedded_keywords(embedded)
+    flat = (*keywords.flat, *metadata.tags_beside(separator, encoding))
+    return replace(keywords, flat=flat, faces=embedded.xmp.faces() or ())
 
 
 def embedded_keywords(embedded: Embedded) -> Keywords:
     """XMP's, merged with Windows'. Beside XMP, IPTC is a lossy or stale copy unless it is newer."""
-    keywords = _xmp_keywords(embedded.packets)
+    # Damage to a packet without keywords is no reason to skip the image.
+    with explained("its embedded XMP ", ". A sidecar can replace it."):
+        keywords = Keywords(**Packet(*filter(_KEYWORD_FIELD.search, embedded.packets)).fields())
     iptc = embedded.iptc.get(IPTC_KEYWORDS, [])
     if keywords.terms():
         codes = product(keywords.flat, ("utf-8", "cp1252"))
@@ -182,54 +150,6 @@ def embedded_keywords(embedded: Embedded) -> Keywords:
         if not all(term_key(part) in known for part in text.split(",")):
             flat.append(text)
     return replace(keywords, flat=tuple(flat))
-
-
-def _xmp_keywords(packets: list[bytes]) -> Keywords:
-    # Damage to a packet without keywords is no reason to skip the image.
-    if not (packets := list(filter(_KEYWORD_FIELD.search, packets))):
-        return Keywords()
-    with explained("its embedded XMP ", ". A sidecar can replace it."):
-        return Keywords(**Packet(*packets).fields())
-
-
-def iptc_text(value: bytes) -> str:
-    # The declared character set is missing or wrong too often to be trusted.
-    with suppress(UnicodeDecodeError):
-        return value.rstrip(b"\0").decode()
-    return value.rstrip(b"\0").decode("cp1252", "replace")
-
-
-def _read_tag_file(path: Path, separator: str | None, encoding: str | None) -> list[str]:
-    """One tag a line, or a single line of tags between semicolons or else commas.
-
-    It may hold boxes, JSON or a caption instead. With a `separator`, sentences are taken as tags.
-    """
-    with explained(f"its tag file {path.name} "):
-        check_size(path.stat().st_size, limits.SIDECAR_BYTES)
-        lines = [line.strip() for line in read_lines(path, encoding) if line.strip()]
-    text = "\n".join(lines)
-    if _OBJECT.match(text) or (lines and all(map(_BOX.search, lines))):
-        return _passed_over(path, "boxes or JSON objects", [])
-    commas = "," in text and ";" not in text and (len(lines) == 1 or lines[0].endswith(","))
-    tags = split_tags(text, separator or ("," if commas else ";"))
-    if separator or not (sentences := set(filter(_is_sentence, tags))):
-        return tags
-    # The commas of a caption leave short pieces too, which are no more tags than the rest.
-    prose = 2 * sum(map(len, sentences)) >= sum(map(len, tags)) and (commas or len(tags) == 1)
-    return _passed_over(path, "sentences", [] if prose else [t for t in tags if t not in sentences])
-
-
-def _is_sentence(text: str) -> bool:
-    words = text.split()
-    lower = sum(word.islower() for word in words)
-    if _FULL_STOP.search(text):
-        return lower >= 2 or text.endswith(("。", "！", "？"))
-    return lower >= _SENTENCE_WORDS - (bool(words) and words[0] in ("a", "an", "A", "An"))
-
-
-def _passed_over(path: Path, what: str, tags: list[str]) -> list[str]:
-    warn_once(f"{printable(path.parent)}: {what} in .txt files here are not taken for tags.")
-    return tags
 
 
 @dataclass(frozen=True)

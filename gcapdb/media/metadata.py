@@ -7,6 +7,7 @@ import os
 import re
 import struct
 import unicodedata
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,22 +18,23 @@ from typing import Any, BinaryIO
 from PIL import Image, JpegImagePlugin, PngImagePlugin
 from PIL.ExifTags import GPS, IFD, Base
 
-from gcapdb import limits
-from gcapdb.errors import InputError
-from gcapdb.files import Listing, fold, printable, read_text
-from gcapdb.media import DEVELOPED, RAW_SUFFIXES, VIDEO_SUFFIXES, is_clip_name, is_image_name
+from gcapdb import limits, media
+from gcapdb.errors import InputError, explained
+from gcapdb.files import Listing, check_size, fold, printable, read_lines, read_text
+from gcapdb.media import is_clip_name, is_image_name, is_raw_name
 from gcapdb.media.decode import binary, load_picture, opened
 from gcapdb.media.fingerprint import alike, sketch
 from gcapdb.media.formats import boxes, clip_tags, find_xmp, is_clip, is_raw, raw_tags, tiff_tags
-from gcapdb.media.xmp import read_sidecar
+from gcapdb.media.xmp import Packet, read_sidecar
 from gcapdb.progress import warn_once
+from gcapdb.vocabulary import split_tags
 
 _PHOTOSHOP, _XMP = b"Photoshop 3.0\0", b"http://ns.adobe.com/xap/1.0/\0"
 _GIF_XMP = b"\x21\xff\x0bXMP DataXMP"
 _IPTC, _IPTC_DIGEST = b"\x04\x04", b"\x04\x25"  # among Photoshop's resources
 _PSD_RESOURCES = {"xmp": 0x424, "iptc": 0x404, "exif": 0x422}
-CLOSED_RAW = tuple(suffix for suffix in RAW_SUFFIXES if suffix != ".dng")
 IPTC_KEYWORDS, _IPTC_TITLE = 25, 5
+IPTC_BYTES = 64  # of one keyword
 # MediaInfo's names for a clip's tags, the most direct first, and without Apple's prefix.
 _CLIP_TAGS: Mapping[int, tuple[str, ...]] = {
     Base.DateTimeOriginal: ("creationdate", "recorded_date", "mastered_date", "encoded_date"),
@@ -46,9 +48,16 @@ _CLIP_TAGS: Mapping[int, tuple[str, ...]] = {
 _APPLE = "comapplequicktime"
 _UNSET_CLOCK = re.compile(rb"^(1904|1970)-01-01.*| UTC.*")
 _SUBTITLES = re.compile(r"(\.[a-z][a-z_-]*)*\.(srt|vtt|ass|ssa)")  # perhaps after a language
-# WebVTT's times within a cue and its notes after one, and what no store can hold.
-_MARKUP = re.compile(r"(?s)<[\d:.]+>|\n\n.*|[\0\ud800-\udfff]")
+# WebVTT's times within a cue, and what no store can hold.
+_MARKUP = re.compile(r"<[\d:.]+>|[\0\ud800-\udfff]")
 _LIVE_SECONDS, _SKETCHED_SIDE = 5, 128
+# Four numbers in a row, as YOLO, KITTI and DOTA write a box, with its class before or after them.
+_BOX = re.compile(r"(?:^|\s)(?:-?\d++(?:\.\d*+)?(?:e-?\d++)?(?:\s++|$)){4}", re.IGNORECASE)
+_OBJECT = re.compile(r'\[?\s*\{\s*["}]')
+_FULL_STOP = re.compile(r"\s[^\W\dA-Z]++[.!?]$|[。！？]$")
+_SENTENCE_WORDS = 5  # in lower case, since a long name has capitals
+
+warnings.filterwarnings("ignore", module="pysubs2")  # about margins and layers, and of no file
 
 
 @dataclass(frozen=True)
@@ -57,6 +66,13 @@ class Embedded:
     iptc: Mapping[int, list[bytes]]  # the application record, by the number of each field
     iptc_is_newer: bool  # whether it has changed since a program last brought XMP in step
     exif: Mapping[int, Any]
+
+    @cached_property
+    def xmp(self) -> Packet:
+        """Empty if it is damaged."""
+        with suppress(InputError):
+            return Packet(*self.packets)
+        return Packet()
 
     @property
     def windows(self) -> str:
@@ -78,6 +94,10 @@ class Metadata:
     @cached_property
     def sidecars(self) -> dict[str, Path]:
         return sidecars_by_place(self.image)
+
+    def tags_beside(self, separator: str | None, encoding: str | None) -> list[str]:
+        paths = companions(self.image, ".txt")
+        return _read_tag_file(paths[0], separator, encoding) if paths else []
 
 
 def read_embedded(path: Path) -> Embedded:
@@ -196,6 +216,13 @@ def _iptc(data: bytes, resources: bytes = b"") -> tuple[dict[int, list[bytes]], 
     return values, bool(values) and _resource(resources, _IPTC_DIGEST) not in (b"", *current)
 
 
+def iptc_text(value: bytes) -> str:
+    # The declared character set is missing or wrong too often to be trusted.
+    with suppress(UnicodeDecodeError):
+        return value.rstrip(b"\0").decode()
+    return value.rstrip(b"\0").decode("cp1252", "replace")
+
+
 def _resource(resources: bytes, number: bytes) -> bytes:
     if not (found := re.search(b"8BIM%b(.)" % number, resources, re.DOTALL)):
         return b""
@@ -236,14 +263,34 @@ def _describes(sidecar: Path, image: Path) -> bool:
     with suppress(InputError):  # whoever reads its keywords tells of the damage
         if extension := read_sidecar(sidecar).extension():
             return image.suffix.lower() == f".{extension.lower()}"
-    return not has_raw_or_video_namesake(image)
+    return not _has_better_claimant(image)
 
 
-def has_raw_or_video_namesake(image: Path) -> bool:
+def may_be_short(image: Path) -> bool:
+    """Whether `a.xmp` is this image's alone, or would be."""
+    if any(is_short(path, image) for path in companions(image, ".xmp")):
+        own = sidecars_by_place(image).get("short")
+        return own is not None and not is_shared(own, read_sidecar(own), image)
+    if is_image_name(image.stem):  # the short name of 'a.jpg.png' is the long one of 'a.jpg'
+        return False
+    return not (_has_better_claimant(image) or _has_image_namesake(image))
+
+
+def is_shared(sidecar: Path, packet: Packet, image: Path) -> bool:
+    """Whether another image reads it too."""
+    return is_short(sidecar, image) and not packet.extension() and _has_image_namesake(image)
+
+
+def _has_image_namesake(image: Path) -> bool:
+    sharing = media.CLOSED_RAW if is_raw_name(image.name) else media.IMAGE_SUFFIXES
+    return bool(namesakes(image, sharing))
+
+
+def _has_better_claimant(image: Path) -> bool:
     """Whether a raw file or a video has its stem, and so the better claim to `a.xmp`."""
     suffix = image.suffix.lower()
-    rivals = RAW_SUFFIXES + (() if suffix == ".dng" else VIDEO_SUFFIXES)  # a DNG can hold its XMP
-    return suffix not in CLOSED_RAW and bool(namesakes(image, rivals))
+    clips = () if suffix == ".dng" else media.VIDEO_SUFFIXES  # a DNG can hold its XMP
+    return suffix not in media.CLOSED_RAW and bool(namesakes(image, media.RAW_SUFFIXES + clips))
 
 
 def namesakes(image: Path, suffixes: tuple[str, ...]) -> list[Path]:
@@ -254,7 +301,7 @@ def namesakes(image: Path, suffixes: tuple[str, ...]) -> list[Path]:
 
 def is_live(clip: Path) -> bool:
     """Whether this is the moving half of a Live Photo. An export may lack Apple's mark."""
-    for photo in namesakes(clip, DEVELOPED) if is_clip_name(clip.name) else ():
+    for photo in namesakes(clip, media.DEVELOPED) if is_clip_name(clip.name) else ():
         with suppress(InputError), binary(clip) as file:
             tags = clip_tags(file)
             pictures = (sketch(load_picture(x, _SKETCHED_SIDE).image) for x in (photo, clip))
@@ -268,7 +315,7 @@ def subtitles_of(clip: Path, listing: Listing | None) -> Iterator[Path]:
     if is_clip_name(clip.name):
         for name in (listing or Listing(clip.parent)).with_stem(clip.stem, 3):
             rest = fold(name).removeprefix(fold(clip.stem)).removeprefix(fold(clip.suffix))
-            if _SUBTITLES.fullmatch(rest):
+            if _SUBTITLES.fullmatch(rest) and clip.with_name(name).is_file():
                 yield clip.with_name(name)
 
 
@@ -278,11 +325,48 @@ def read_cues(metadata: Metadata, encoding: str | None = None) -> Iterator[tuple
         import pysubs2
 
         try:
-            lines = pysubs2.SSAFile.from_string(read_text(path, encoding))
-            texts = ((x.start / 1_000, _MARKUP.sub("", x.plaintext)) for x in lines if x.is_text)
-            yield from ((second, html.unescape(text)) for second, text in texts)
+            check_size(path.stat().st_size, limits.SIDECAR_BYTES)
+            # pysubs2 would take minutes over a long run of blank lines.
+            cues = pysubs2.SSAFile.from_string(re.sub(r"\n\n+", "\n\n", read_text(path, encoding)))
+            for cue in (cue for cue in cues if cue.is_text):
+                # In WebVTT, notes and the next cue's name follow a blank line.
+                text = cue.plaintext.partition("\n\n")[0] if cues.format == "vtt" else cue.plaintext
+                yield cue.start / 1_000, html.unescape(_MARKUP.sub("", text))
         except Exception as error:  # its parsers have errors of every type
             warn_once(f"{printable(path)}: these subtitles were not read ({error})")
+
+
+def _read_tag_file(path: Path, separator: str | None, encoding: str | None) -> list[str]:
+    """One tag a line, or a single line of tags between semicolons or else commas.
+
+    It may hold boxes, JSON or a caption instead. With a `separator`, sentences are taken as tags.
+    """
+    with explained(f"its tag file {path.name} "):
+        check_size(path.stat().st_size, limits.SIDECAR_BYTES)
+        lines = [line.strip() for line in read_lines(path, encoding) if line.strip()]
+    text = "\n".join(lines)
+    if _OBJECT.match(text) or (lines and all(map(_BOX.search, lines))):
+        return _passed_over(path, "boxes or JSON objects", [])
+    commas = "," in text and ";" not in text and (len(lines) == 1 or lines[0].endswith(","))
+    tags = split_tags(text, separator or ("," if commas else ";"))
+    if separator or not (sentences := set(filter(_is_sentence, tags))):
+        return tags
+    # The commas of a caption leave short pieces too, which are no more tags than the rest.
+    prose = 2 * sum(map(len, sentences)) >= sum(map(len, tags)) and (commas or len(tags) == 1)
+    return _passed_over(path, "sentences", [] if prose else [t for t in tags if t not in sentences])
+
+
+def _is_sentence(text: str) -> bool:
+    words = text.split()
+    lower = sum(word.islower() for word in words)
+    if _FULL_STOP.search(text):
+        return lower >= 2 or text.endswith(("。", "！", "？"))
+    return lower >= _SENTENCE_WORDS - (bool(words) and words[0] in ("a", "an", "A", "An"))
+
+
+def _passed_over(path: Path, what: str, tags: list[str]) -> list[str]:
+    warn_once(f"{printable(path.parent)}: {what} in .txt files here are not taken for tags.")
+    return tags
 
 
 def _existing(stem: str, suffix: str) -> Path | None:

@@ -12,59 +12,28 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from lxml import etree
 from PIL import ImageSequence
 
 from gcapdb import limits
 from gcapdb.errors import InputError, explained
 from gcapdb.files import absolute, check_size, printable, replacing
-from gcapdb.images import INSIDE
-from gcapdb.media import IMAGE_SUFFIXES, LIBRARY, is_image_name, is_raw_name
+from gcapdb.images import FLAT, INSIDE
+from gcapdb.media import CLOSED_RAW, LIBRARY, is_raw_name, metadata
 from gcapdb.media.attributes import ORIGINAL, exif_time
 from gcapdb.media.decode import binary, opened
 from gcapdb.media.formats import is_raw, opened_raw
-from gcapdb.media.keywords import (
-    IPTC_BYTES,
-    KeywordChange,
-    Keywords,
-    embedded_keywords,
-    iptc_text,
-    read_keywords,
-    slashed,
-)
-from gcapdb.media.metadata import (
-    CLOSED_RAW,
-    IPTC_KEYWORDS,
-    Embedded,
-    companions,
-    has_raw_or_video_namesake,
-    is_short,
-    namesakes,
-    read_embedded,
-    sidecars_by_place,
-)
+from gcapdb.media.keywords import KeywordChange, Keywords, embedded_keywords, read_keywords
+from gcapdb.media.metadata import Embedded, is_short, may_be_short, read_embedded
 from gcapdb.media.xmp import Packet, read_sidecar
-from gcapdb.vocabulary import LEVEL, by_key, by_path, clean_tags
+from gcapdb.vocabulary import by_key, by_path, clean_tags
 
 _SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg", "TIFF": ".tif"}
-_EXIFTOOL_NAMES = {
-    "flat": "XMP-dc:Subject",
-    "nested": "XMP-lr:HierarchicalSubject",
-    "digikam": "XMP-digiKam:TagsList",
-    "machine": "XMP-gcapdb:MachineTerms",
-    "microsoft": "XMP-microsoft:LastKeywordXMP",
-    "microsoft iptc": "XMP-microsoft:LastKeywordIPTC",
-    "mediapro": "XMP-mediapro:CatalogSets",
-    "expression": "XMP-expressionmedia:CatalogSets",
-    "acdsee": "XMP-acdsee:Keywords",
-    "acdsee categories": "XMP-acdsee:Categories",
-}
 _CONFIG = """%Image::ExifTool::UserDefined = ('Image::ExifTool::XMP::Main' => {
     gcapdb => {SubDirectory => {TagTable => 'Image::ExifTool::UserDefined::gcapdb'}}});
 %Image::ExifTool::UserDefined::gcapdb = (
@@ -91,7 +60,7 @@ class Manager:
                 inside = embedded_keywords(read_embedded(image))
                 return inside.terms().keys() == by_path(keywords).keys()
             return False
-        return self.name != "short" or _may_be_short(image)
+        return self.name != "short" or may_be_short(image)
 
 
 MANAGERS = {
@@ -132,9 +101,9 @@ def write_sidecar(
 
 def _targets(image: Path, manager: Manager, create: bool) -> dict[Path, Packet]:
     """The files to write, each with what it starts from."""
-    found = {path: read_sidecar(path) for path in sidecars_by_place(image).values()}
-    own = {path: packet for path, packet in found.items() if not _is_shared(path, packet, image)}
-    short = manager.name == "short" and _may_be_short(image)
+    found = {path: read_sidecar(path) for path in metadata.sidecars_by_place(image).values()}
+    own = {path: its for path, its in found.items() if not metadata.is_shared(path, its, image)}
+    short = manager.name == "short" and may_be_short(image)
     # A shared sidecar is copied, so that the other image does not get this one's tags.
     if not (create or (found and not own)):
         return own
@@ -148,33 +117,12 @@ def _targets(image: Path, manager: Manager, create: bool) -> dict[Path, Packet]:
 
 def _first_packet(image: Path) -> Packet:
     """Some managers read nothing inside a file that has a sidecar, not even its rating."""
-    try:
+    with suppress(InputError):
         embedded = read_embedded(image)
-        packet = Packet(*embedded.packets)
-    except InputError:
-        return Packet()
-    # For Immich, any date in a sidecar replaces all of the file's dates and its zone.
-    packet.drop_dates(but=() if exif_time(embedded) else ORIGINAL)
-    return packet
-
-
-def _may_be_short(image: Path) -> bool:
-    """Whether `a.xmp` is this image's alone, or would be."""
-    if any(is_short(path, image) for path in companions(image, ".xmp")):
-        own = sidecars_by_place(image).get("short")
-        return own is not None and not _is_shared(own, read_sidecar(own), image)
-    if is_image_name(image.stem):  # the short name of 'a.jpg.png' is the long one of 'a.jpg'
-        return False
-    return not (has_raw_or_video_namesake(image) or _has_image_namesake(image))
-
-
-def _is_shared(sidecar: Path, packet: Packet, image: Path) -> bool:
-    """Whether another image reads it too."""
-    return is_short(sidecar, image) and not packet.extension() and _has_image_namesake(image)
-
-
-def _has_image_namesake(image: Path) -> bool:
-    return bool(namesakes(image, CLOSED_RAW if is_raw_name(image.name) else IMAGE_SUFFIXES))
+        # For Immich, any date in a sidecar replaces all of the file's dates and its zone.
+        embedded.xmp.drop_dates(but=() if exif_time(embedded) else ORIGINAL)
+        return embedded.xmp
+    return Packet()
 
 
 def _checked(path: Path, packet: Packet) -> bytes:
@@ -202,36 +150,9 @@ def _library_of(path: Path) -> str | None:
 
 
 def _set_keywords(packet: Packet, keywords: Keywords) -> None:
-    """Other programs' fields are kept in step, where the packet has them."""
     clean_tags(keywords.given())  # what is written must be readable again
-    terms = clean_tags(keywords.terms().values())
-    paths = tuple(by_key(map(slashed, terms)).values())
-    flat = tuple(by_key(keywords.flat).values())
-    packet.set_fields(
-        {
-            "flat": flat,
-            "nested": keywords.nested,
-            "digikam": keywords.digikam,
-            "machine": keywords.machine,
-        },
-        dict.fromkeys(("microsoft", "microsoft iptc"), paths)
-        | dict.fromkeys(("mediapro", "expression", "acdsee"), terms)
-        | {"acdsee categories": (_categories(terms),)},
-    )
-
-
-def _categories(terms: Iterable[str]) -> str:
-    """ACDSee's tree, which is XML inside a text."""
-    root = etree.Element("Categories")
-    for term in terms:
-        node = root
-        for part in term.split(LEVEL):
-            known = [child for child in node if child.text == part]
-            node = known[0] if known else etree.SubElement(node, "Category", Assigned="0")
-            with suppress(ValueError):  # `set_fields` tells of a character that XML cannot hold
-                node.text = part
-        node.set("Assigned", "1")
-    return str(etree.tostring(root, encoding="unicode"))
+    fields = vars(keywords) | {FLAT: tuple(by_key(keywords.flat).values())}
+    packet.set_keywords(fields, clean_tags(keywords.terms().values()))
 
 
 def can_embed(image: Path) -> bool:
@@ -268,17 +189,14 @@ def embed_keywords(image: Path, change: KeywordChange, manager: Manager, *, dry_
         after = change.applied(before, INSIDE, manager.tags_list)
         if (after.terms(), after.machine) == (before.terms(), before.machine):
             return False
-        packet = Packet()
-        with suppress(InputError):  # exiftool tells of the damage
-            packet = Packet(*embedded.packets)
-        _set_keywords(packet, after)
+        _set_keywords(embedded.xmp, after)  # if that is damaged, exiftool tells of it
         _require_writable(target, "it")
         if dry_run:
             return True
         with tempfile.TemporaryDirectory(prefix="gcapdb-") as folder:
             copy = Path(shutil.copyfile(target, Path(folder, f"copy{_true_suffix(image)}")))
             pixels = _pixels_digest(copy)
-            _exiftool(copy, _values(packet, embedded, after, copy))
+            _exiftool(copy, _values(embedded, after, copy))
             if _pixels_digest(copy) != pixels:
                 raise InputError("exiftool changed the pixels of its copy, so it is left as it is")
             found = embedded_keywords(read_embedded(copy))
@@ -292,16 +210,13 @@ def embed_keywords(image: Path, change: KeywordChange, manager: Manager, *, dry_
         return True
 
 
-def _values(
-    packet: Packet, embedded: Embedded, keywords: Keywords, copy: Path
-) -> dict[str, Iterable[str]]:
+def _values(embedded: Embedded, keywords: Keywords, copy: Path) -> dict[str, Sequence[str]]:
     """By exiftool's name. IPTC's and Windows' keywords are kept in step where the file has them."""
-    values: dict[str, Iterable[str]] = {
-        _EXIFTOOL_NAMES[field]: its for field, its in packet.keyword_fields().items()
-    }
+    fields = embedded.xmp.keyword_fields()
+    values: dict[str, Sequence[str]] = {f"XMP-{name}": its for name, its in fields.items()}
     if embedded.windows:
         values["EXIF:XPKeywords"] = [";".join(k for k in keywords.flat if ";" not in k)]
-    old = by_key(map(iptc_text, embedded.iptc.get(IPTC_KEYWORDS, ())))
+    old = by_key(map(metadata.iptc_text, embedded.iptc.get(metadata.IPTC_KEYWORDS, ())))
     if old or embedded.iptc_is_newer:
         known = by_key(embedded_keywords(embedded).flat)
         # What an older IPTC alone had is not read beside XMP, so nobody has decided on it.
@@ -315,10 +230,10 @@ def _values(
 
 
 def _fits_iptc(text: str, encoding: str) -> bool:
-    return text.encode(encoding, "ignore")[:IPTC_BYTES].decode(encoding, "ignore") == text
+    return text.encode(encoding, "ignore")[: metadata.IPTC_BYTES].decode(encoding, "ignore") == text
 
 
-def _exiftool(copy: Path, values: dict[str, Iterable[str]]) -> None:
+def _exiftool(copy: Path, values: dict[str, Sequence[str]]) -> None:
     """Only names of our own are arguments. The keywords go in a file, in base 64."""
     coded = {
         name: [f"base64:{base64.b64encode(text.encode()).decode()}" for text in texts if text]
@@ -347,7 +262,7 @@ def _pixels_digest(path: Path) -> bytes:
     with binary(path) as file:
         if is_raw(file):
             with opened_raw(file) as raw:
-                digest.update(raw.samples())
+                digest.update(raw.libraw.raw_image.tobytes())
         else:
             with opened(file) as image:
                 for frame in ImageSequence.Iterator(image):

@@ -3,7 +3,7 @@
 import codecs
 import io
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -14,27 +14,27 @@ from lxml import etree
 from gcapdb import limits
 from gcapdb.errors import InputError, explained
 from gcapdb.files import check_size, read_whole
-from gcapdb.vocabulary import LEVEL, shown
+from gcapdb.vocabulary import LEVEL, by_key, shown
 
 _RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
-# A field of Keywords -> its usual prefix, its namespace, its name and its kind of list.
+# A field of Keywords -> its usual prefix and name, its namespace and its kind of list.
 _FIELDS = {
-    "flat": ("dc", "http://purl.org/dc/elements/1.1/", "subject", "Bag"),
-    "nested": ("lr", "http://ns.adobe.com/lightroom/1.0/", "hierarchicalSubject", "Bag"),
-    "digikam": ("digiKam", "http://www.digikam.org/ns/1.0/", "TagsList", "Seq"),
-    "machine": ("gcapdb", "urn:gcapdb:xmp:1/", "machineTerms", "Bag"),
+    "flat": ("dc:subject", "http://purl.org/dc/elements/1.1/", "Bag"),
+    "nested": ("lr:hierarchicalSubject", "http://ns.adobe.com/lightroom/1.0/", "Bag"),
+    "digikam": ("digiKam:TagsList", "http://www.digikam.org/ns/1.0/", "Seq"),
+    "machine": ("gcapdb:machineTerms", "urn:gcapdb:xmp:1/", "Bag"),
 }
-_TAGS = {field: f"{{{space}}}{name}" for field, (_, space, name, _) in _FIELDS.items()}
 _WINDOWS = ("http://ns.microsoft.com/photo/1.0", "http://ns.microsoft.com/photo/1.0/")
-# Other programs' copies of the keywords, in each namespace that they have been written in.
+# Other programs' copies of the keywords, with each namespace that they have been written in.
 _PARALLEL = {
-    "microsoft": [f"{{{space}}}LastKeywordXMP" for space in _WINDOWS],
-    "microsoft iptc": [f"{{{space}}}LastKeywordIPTC" for space in _WINDOWS],
-    "mediapro": ["{http://ns.iview-multimedia.com/mediapro/1.0/}CatalogSets"],
-    "expression": ["{http://ns.microsoft.com/expressionmedia/1.0/}CatalogSets"],
-    "acdsee": ["{http://ns.acdsee.com/iptc/1.0/}keywords"],
-    "acdsee categories": ["{http://ns.acdsee.com/iptc/1.0/}categories"],
+    "microsoft:LastKeywordXMP": _WINDOWS,
+    "microsoft:LastKeywordIPTC": _WINDOWS,
+    "acdsee:keywords": ["http://ns.acdsee.com/iptc/1.0/"],
+    "acdsee:categories": ["http://ns.acdsee.com/iptc/1.0/"],
+    "mediapro:CatalogSets": ["http://ns.iview-multimedia.com/mediapro/1.0/"],
+    "expressionmedia:CatalogSets": ["http://ns.microsoft.com/expressionmedia/1.0/"],
 }
+_SPACES = {name: [space] for name, space, _ in _FIELDS.values()} | _PARALLEL
 # darktable would apply an export's history once more, and cannot save to a sidecar that has
 # Adobe's. The note points into a JPEG.
 _NOT_FOR_SIDECARS = (
@@ -82,12 +82,12 @@ class Packet:
         """Nothing if there is no keyword field, which is not the same as an empty one."""
         held = self.keyword_fields()
         others = _other_programs_terms(held)
-        if not (others or held.keys() & {"flat", "nested", "digikam"}):
+        if not (others or held.keys() - {*_PARALLEL, "gcapdb:machineTerms"}):
             return {}
-        fields = {field: held.get(field, ()) for field in _TAGS}
+        fields = {field: held.get(name, ()) for field, (name, *_) in _FIELDS.items()}
         paths = [term for term in others if LEVEL in term and term not in fields["nested"]]
-        slashed = {path.replace(LEVEL, "/") for path in paths}  # as Windows fills dc:subject
-        flat = [text for text in fields["flat"] if text not in slashed]
+        copies = set(map(slashed, paths))  # as Windows fills dc:subject
+        flat = [text for text in fields["flat"] if text not in copies]
         flat += (term for term in others if LEVEL not in term and term not in fields["flat"])
         return fields | {"flat": tuple(flat), "nested": (*fields["nested"], *paths)}
 
@@ -109,25 +109,23 @@ class Packet:
         return next(iter(self.values(_EXTENSION)), "").strip()
 
     def keyword_fields(self) -> dict[str, tuple[str, ...]]:
-        """All that it has, as they are written."""
-        tags = {field: [tag] for field, tag in _TAGS.items()} | _PARALLEL
-        return {field: self.values(tag) for field in tags for tag in tags[field] if self._has(tag)}
+        """All that it has, as they are written, by their usual prefixes and names."""
+        return {name: self.values(tag) for name in _SPACES for tag in _tags(name) if self._has(tag)}
 
-    def set_fields(
-        self, fields: Mapping[str, tuple[str, ...]], parallel: Mapping[str, tuple[str, ...]]
-    ) -> None:
-        """A `parallel` field is changed if the packet has it, and is never added."""
-        for field, values in fields.items():
-            tag, (prefix, space, _, kind) = _TAGS[field], _FIELDS[field]
-            if (values != self.values(tag)) or (field == "flat" and not self._has(tag)):
-                self._write(self._only_list(tag, kind, {prefix: space}), values)
-        for field, values in parallel.items():
-            for tag in filter(self._has, _PARALLEL[field]):
-                if field == "acdsee categories":
+    def set_keywords(self, fields: Mapping[str, tuple[str, ...]], terms: tuple[str, ...]) -> None:
+        """Other programs' copies of the `terms` are kept in step, and are never added."""
+        for field, (name, _, kind) in _FIELDS.items():
+            (tag,) = _tags(name)
+            if fields[field] != self.values(tag) or (field == "flat" and not self._has(tag)):
+                self._write(self._only_list(tag, kind, name), fields[field])
+        for name, spaces in _PARALLEL.items():
+            values = tuple(by_key(map(slashed, terms)).values()) if spaces == _WINDOWS else terms
+            for tag in filter(self._has, _tags(name)):
+                if name == "acdsee:categories":
                     self._drop(tag.__eq__)
-                    self._append(tag, {"acdsee": tag[1:].partition("}")[0]}).text = values[0]
+                    self._append(tag, name).text = _categories(terms)
                 elif values != self.values(tag):
-                    self._write(self._only_list(tag, "Bag", {}), values)
+                    self._write(self._only_list(tag, "Bag", name), values)
 
     def start_sidecar(self) -> None:
         """Makes a copy of another packet fit to be a new sidecar."""
@@ -138,8 +136,7 @@ class Packet:
     def claim(self, extension: str) -> None:
         """Makes this sidecar say which file it describes, unless it does."""
         if extension and not self._has(_EXTENSION):
-            space = _EXTENSION[1:].partition("}")[0]
-            self._append(_EXTENSION, {"photoshop": space}).text = extension
+            self._append(_EXTENSION, "photoshop:SidecarForExtension").text = extension
 
     def drop_dates(self, but: Collection[str]) -> None:
         self._drop(lambda name: name not in but and bool(_DATE.search(name)))
@@ -184,7 +181,7 @@ class Packet:
         holder.text = None
         etree.indent(holder.getparent(), " ", level=3)
 
-    def _only_list(self, tag: str, kind: str, prefixes: dict[str, str]) -> Any:
+    def _only_list(self, tag: str, kind: str, name: str) -> Any:
         """The field's Bag or Seq. Its other forms and repeats, already read, are dropped."""
         found = None
         for description in self._descriptions():
@@ -197,10 +194,10 @@ class Packet:
                 else:
                     description.remove(element)
         if found is None:
-            return etree.SubElement(self._append(tag, prefixes), _RDF + kind)
+            return etree.SubElement(self._append(tag, name), _RDF + kind)
         return found
 
-    def _append(self, tag: str, prefixes: dict[str, str]) -> Any:
+    def _append(self, tag: str, name: str) -> Any:
         if not self._descriptions():
             etree.SubElement(self._rdf, f"{_RDF}Description", {f"{_RDF}about": ""})
         description = self._descriptions()[0]
@@ -208,22 +205,33 @@ class Packet:
             description[-1].tail = "\n   "
         else:
             description.text = "\n   "
-        element = etree.SubElement(description, tag, nsmap=prefixes)
+        usual = {name.partition(":")[0]: etree.QName(tag).namespace}
+        element = etree.SubElement(description, tag, nsmap=usual)
         element.tail = "\n  "
         return element
 
 
+def _tags(name: str) -> list[str]:
+    return [f"{{{space}}}{name.partition(':')[2]}" for space in _SPACES[name]]
+
+
+def slashed(term: str) -> str:
+    return term.replace(LEVEL, "/")
+
+
 def _other_programs_terms(held: Mapping[str, tuple[str, ...]]) -> list[str]:
     """Those of Windows, ACDSee and MediaPro, unless they are copies of a more common field."""
-    if "digikam" in held:  # digiKam writes them all, and other programs leave them to go stale
+    if "digiKam:TagsList" in held:  # digiKam writes them all, and others leave them to go stale
         return []
-    terms = [term for tree in held.get("acdsee categories", ()) for term in _assigned(tree)]
-    if "nested" not in held:
-        terms += (term for f in ("acdsee", "mediapro", "expression") for term in held.get(f, ()))
+    terms = [term for tree in held.get("acdsee:categories", ()) for term in _assigned(tree)]
+    if "lr:hierarchicalSubject" not in held:
+        for name in "acdsee:keywords", "mediapro:CatalogSets", "expressionmedia:CatalogSets":
+            terms += held.get(name, ())
         # Windows keeps these to notice what other programs change, so dc:subject overrules them.
-        known = {term.replace(LEVEL, "/") for term in terms}
-        for path in held.get("microsoft") or held.get("microsoft iptc", ()):
-            current = "flat" not in held or {path, path.rpartition("/")[2]} & {*held["flat"]}
+        known, flat = set(map(slashed, terms)), held.get("dc:subject")
+        windows = held.get("microsoft:LastKeywordXMP") or held.get("microsoft:LastKeywordIPTC", ())
+        for path in windows:
+            current = flat is None or path in flat or path.rpartition("/")[2] in flat
             if current and path not in known:
                 terms.append(path.replace("/", LEVEL))
     return list(dict.fromkeys(terms))
@@ -236,6 +244,19 @@ def _assigned(tree: str) -> list[str]:
         paths = (node.xpath("ancestor-or-self::Category") for node in nodes)
         return [LEVEL.join((node.text or "").strip() for node in path) for path in paths]
     return []
+
+
+def _categories(terms: Iterable[str]) -> str:
+    root = etree.Element("Categories")
+    for term in terms:
+        node = root
+        for part in term.split(LEVEL):
+            known = [child for child in node if child.text == part]
+            node = known[0] if known else etree.SubElement(node, "Category", Assigned="0")
+            with suppress(ValueError):  # `_write` tells of a character that XML cannot hold
+                node.text = part
+        node.set("Assigned", "1")
+    return str(etree.tostring(root, encoding="unicode"))
 
 
 def _text(entry: Any) -> str:
@@ -288,17 +309,13 @@ def refuse_doctype(stream: IO[bytes]) -> None:
         raise InputError(_DOCTYPE)
 
     def element(*_: object) -> None:
-        raise _RootReached
+        raise StopIteration
 
     parser = expat.ParserCreate()
     parser.StartDoctypeDeclHandler = doctype
     parser.StartElementHandler = element
-    with suppress(_RootReached, expat.ExpatError, ValueError, LookupError):
+    with suppress(StopIteration, expat.ExpatError, ValueError, LookupError):
         size = 2048
         while chunk := stream.read(size):
             parser.Parse(chunk)
             size = min(2 * size, 2**24)  # expat scans an unfinished token anew for each chunk
-
-
-class _RootReached(Exception):
-    pass

@@ -1,6 +1,5 @@
 """Users' files and rows -> items. The readers build on this module, so it imports them late."""
 
-import math
 import os
 import re
 from collections import Counter
@@ -8,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ from gcapdb.vocabulary import LEVEL, by_key, shown, storable, term_name, unignor
 _JSON = (".jsonl", ".ndjson", ".json")
 _LISTS = (".csv", ".tsv", ".tab", ".txt", ".arff", ".xlsx", ".xlsm", *_JSON)
 _NO_NUMBER = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
+_DIGITS = 100  # on each side of a number's point, so that distances can be squared
 OWN_ID = "id", "id"  # the kind and name under which an id is read and remembered, as attributes are
 NOUNS = {FACETS: "the facet", NUMBERS: "the number", WORDS: "the words", "id": "each image's"}
 
@@ -58,7 +58,8 @@ class ReadOptions:
                 pairs = given.items() if isinstance(given, Mapping) else [(None, None)]
                 if not all(isinstance(x, str) and x.strip() for pair in pairs for x in pair):
                     raise InputError(f"`{kind}` gives each its column, as in {{'place': 'City'}}")
-                object.__setattr__(self, kind, {attribute_name(n): x for n, x in given.items()})
+                columns = {attribute_name(name, kind): x for name, x in given.items()}
+                object.__setattr__(self, kind, columns)
 
     @property
     def _named(self) -> dict[tuple[str, str], str]:
@@ -76,10 +77,16 @@ class ReadOptions:
         } | self._named
 
 
-def attribute_name(text: str) -> str:
+def attribute_name(text: str, kind: str = FACETS) -> str:
     if not (name := storable(term_name(text), "attribute", limits.TERM_CHARACTERS)):
         raise InputError("every facet, number and text needs a name")
+    if (kind, name) == (NUMBERS, TIME):
+        raise InputError("the number 'time' is built in. Give it as 'taken', or use another name.")
     return name
+
+
+def named_values(kind: str, given: Mapping[str, Any]) -> dict[tuple[str, str], Any]:
+    return {(kind, attribute_name(x, kind)): attribute_value(kind, x, given[x]) for x in given}
 
 
 def attribute_value(kind: str, name: str, value: Any) -> Any:
@@ -96,13 +103,11 @@ def attribute_value(kind: str, name: str, value: Any) -> Any:
     if kind == WORDS:
         return storable(" ".join(texts), "text", limits.WORDS_CHARACTERS).strip()
     texts = [text.strip() for text in texts if text.strip().lower() not in _NO_NUMBER]
-    if name == TIME:
-        raise InputError("the number 'time' is built in. Give it as 'taken', or use another name.")
     if name == POSITION and texts:
         parts = re.split(r"[\s;,]+" if "." in texts[0] else r"\s*;\s*|,?\s+", " ".join(texts))
         degrees = tuple(_number(name, part) for part in parts)
         if len(degrees) != 2 or abs(degrees[0]) > 90 or abs(degrees[1]) > 180:
-            raise InputError("a position is a latitude and a longitude, as in 51.5, -0.12")
+            raise InputError("a position is a latitude and a longitude, as in 51.5, -0.12.")
         return degrees
     return _number(name, ", ".join(texts)) if texts else None
 
@@ -111,8 +116,8 @@ def _number(name: str, text: str) -> float:
     """A comma is a decimal one, unless it could as well divide thousands."""
     if not re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
         with suppress(ValueError):
-            if math.isfinite(number := float(text.replace(",", ".").replace("−", "-"))):
-                return number
+            if abs(number := float(text.replace(",", ".").replace("−", "-"))) < 10**_DIGITS:
+                return round(number, _DIGITS)
     raise InputError(f"the number {shown(name)} is {shown(text)}. Write it plainly, as in 1234.5.")
 
 
@@ -228,9 +233,14 @@ def _without_ignored(item: Item | Problem, patterns: Sequence[str]) -> Item | Pr
     return replace(item, tags=tags, people=people, ignored=ignored)
 
 
-def warn_of_unused(path: Path | None, names: Sequence[str]) -> None:
-    if names:
-        unused = ", ".join(map(shown, names[:12])) + ", ..." * (len(names) > 12)
+def listed(names: Iterable[str | int]) -> str:
+    """The first few, for a message."""
+    first = [shown(x) if isinstance(x, str) else str(x) for x in islice(names, 13)]
+    return ", ".join([*first[:12], "..."] if first[12:] else first)
+
+
+def warn_of_unused(path: Path | None, names: Iterable[str]) -> None:
+    if unused := listed(names):
         advice = "To use one, name it with `id_column`, `facets`, `numbers` or `words`."
         log.warning(problem(path, f"nothing was taken from {unused}. {advice}"))
 

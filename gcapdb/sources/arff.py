@@ -12,7 +12,7 @@ from gcapdb.files import check_line, printable, read_lines, read_whole
 from gcapdb.images import Item, Problem
 from gcapdb.media.xmp import parse_xml
 from gcapdb.sources import ReadOptions
-from gcapdb.sources.table import blob_regions, check_region_count
+from gcapdb.sources.memory import blob_regions, check_region_count
 from gcapdb.vocabulary import clean_tags, shown, storable, term_name
 
 _ATTRIBUTE = re.compile(

@@ -16,9 +16,8 @@ from gcapdb.errors import InputError
 from gcapdb.images import Attributes
 from gcapdb.media import is_image_name
 from gcapdb.progress import batches
-from gcapdb.sources import NOUNS, ReadOptions
+from gcapdb.sources import NOUNS, ReadOptions, listed
 from gcapdb.sources.folder import Locator
-from gcapdb.vocabulary import shown
 
 HEAD_ROWS = 100  # how far down the header is looked for, and how many rows are sampled
 
@@ -40,7 +39,7 @@ TAGS = re.compile(
     r"|(schlag|stich)(wort|worter|worte)\d*|motscles?|etiquetas?|palabrasclave|trefwoorden"
 )
 # Taken for the tags only when no column has a name from the list above.
-KINDS = re.compile(
+CLASSES = re.compile(
     r"(xmp|dc|hierarchical)?subjects?|class(es|name|names)?|categor(y|ies)(name|names)?"
     r"|kategorien?|annotations?|words?|objects|topics?"
 )
@@ -121,6 +120,9 @@ class Table:
     def name(self, column: int) -> str:
         return self.header[column] if column < len(self.header) else ""
 
+    def names(self, columns: Iterable[int]) -> str:
+        return listed(self.name(n) or n + 1 for n in columns)
+
     def width(self) -> int:
         return len(self.header) or len(self.columns)
 
@@ -166,7 +168,7 @@ def header_score(cells: Sequence[str], options: ReadOptions) -> int:
         is_named(IMAGE, name) or is_named(BLOBS, name) for name in names
     )
     tags = heading(options.tags_column or "") in names or any(
-        is_named(TAGS, name) or is_named(KINDS, name) for name in names
+        is_named(TAGS, name) or is_named(CLASSES, name) for name in names
     )
     return 2 * image + tags
 
@@ -245,7 +247,7 @@ def choose_columns(table: Table, locator: Locator, options: ReadOptions) -> Colu
     if (name := options.tags_column) is not None:
         tags, flags = (_given(table, name, f"`tags_column={name!r}`"),), False
     elif table.header:
-        tags, flags = tags_columns(table, [n for n in free if table.name(n)])
+        tags, flags = _tags_columns(table, [n for n in free if table.name(n)])
     else:
         tags, flags = _unnamed_tags(table, free), False
     others = sorted(set(others).difference(tags))
@@ -264,7 +266,7 @@ def _attribute_columns(table: Table, options: ReadOptions) -> dict[tuple[str, st
     }
 
 
-def tags_columns(table: Table, columns: list[int]) -> tuple[tuple[int, ...], bool]:
+def _tags_columns(table: Table, columns: list[int]) -> tuple[tuple[int, ...], bool]:
     """By their headings, else as a block of flags, else the only one left."""
     flags = [n for n in columns if _holds_flags(table, n)]
     texts = sorted(set(columns).difference(flags))
@@ -272,7 +274,7 @@ def tags_columns(table: Table, columns: list[int]) -> tuple[tuple[int, ...], boo
     if named := _named_tags(table, texts if len(flags) > 1 else columns):
         # An empty 'tags' column is not passed over: its first tag would change all the other rows.
         if empty and not _named(table, TAGS, named):
-            raise unclear_tags(table, [*empty, *named])
+            raise _unclear(table, [*empty, *named])
         return named, False
     texts = [n for n in texts if table.columns[n].filled and _may_hold_tags(table, n)]
     if flags == _named(table, FACTS, flags):
@@ -280,21 +282,31 @@ def tags_columns(table: Table, columns: list[int]) -> tuple[tuple[int, ...], boo
     if len(flags) == 1 and not texts:
         only = table.columns[flags[0]]
         if 3 * only.odd >= only.filled:
-            raise unclear_tags(table, flags)  # words and numbers may as well be tags
+            raise _unclear(table, flags)  # words and numbers may as well be tags
     if len(flags) > max(2 * len(texts), len(empty)):
         if "tags" in (heading(table.name(n)) for n in empty):
-            raise unclear_tags(table, [*empty, *flags])
+            raise _unclear(table, [*empty, *flags])
         return tuple(flags), True
     if empty:
         return tuple(empty), False
     if len(texts) + len(flags) > 1 or (texts and not _reads_as_tags(table, texts[0])):
-        raise unclear_tags(table, sorted(texts + flags))
+        raise _unclear(table, sorted(texts + flags))
     return tuple(texts), False
+
+
+def refuse_rivals(table: Table, tags: int, rivals: list[int]) -> None:
+    """If the tags' column is known, but these would be taken for it without that."""
+    try:
+        others, _ = _tags_columns(table, rivals)
+    except InputError:
+        return
+    if any(table.columns[n].filled for n in others):
+        raise _unclear(table, [*others, tags])
 
 
 def _given(table: Table, name: str, what: str) -> int:
     if (column := _spelt(table, name)) is None:
-        columns = _listed(table, range(table.width()))
+        columns = table.names(range(table.width()))
         raise InputError(f"{what} is not one of its columns, which are {columns}")
     return column
 
@@ -344,10 +356,10 @@ def _holds_flags(table: Table, column: int) -> bool:
 
 def _named_tags(table: Table, columns: Sequence[int]) -> tuple[int, ...]:
     columns = [n for n in columns if table.columns[n].filled]
-    filled = _named(table, TAGS, columns) or _named(table, KINDS, columns)
+    filled = _named(table, TAGS, columns) or _named(table, CLASSES, columns)
     series = {heading(table.name(n)).rstrip("0123456789") for n in filled}  # 'Tag 1', 'Tag 2'
     if len(series) > 1 and any(len(set(map(row.cell, filled))) > 1 for row in table):
-        raise unclear_tags(table, filled)
+        raise _unclear(table, filled)
     return tuple(filled)
 
 
@@ -375,19 +387,12 @@ def _unnamed_tags(table: Table, columns: list[int]) -> tuple[int, ...]:
     if len(columns) > 1 and (
         len(counts) == 1 or not all(_reads_as_tags(table, n) for n in columns[:HEAD_ROWS])
     ):
-        raise unclear_tags(table, columns)
+        raise _unclear(table, columns)
     return tuple(columns)
 
 
-def unclear_tags(table: Table, columns: Sequence[int]) -> InputError:
-    return _unclear(table, columns, "holds the tags", "tags_column")
-
-
-def _unclear(table: Table, columns: Sequence[int], role: str, option: str) -> InputError:
-    choices = f": {_listed(table, columns)}" if columns else ""
+def _unclear(
+    table: Table, columns: Sequence[int], role: str = "holds the tags", option: str = "tags_column"
+) -> InputError:
+    choices = f": {table.names(columns)}" if columns else ""
     return InputError(f"cannot tell which column {role}. Name it with `{option}`{choices}.")
-
-
-def _listed(table: Table, columns: Sequence[int]) -> str:
-    names = [shown(table.name(n)) if table.name(n) else str(n + 1) for n in columns[:12]]
-    return ", ".join(names + ["..."] * (len(columns) > 12))

@@ -15,46 +15,28 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gcapdb import images, limits
+from gcapdb import limits
 from gcapdb.errors import InputError
 from gcapdb.files import check_line, guess_encoding, printable, read_lines, read_text
-from gcapdb.images import FACETS, Attributes, Item, Problem, by_kind
+from gcapdb.images import FACETS, KINDS, Attributes, Item, Problem, by_kind
 from gcapdb.media import is_image_name
-from gcapdb.sources import (
-    NOUNS,
-    ReadOptions,
-    Row,
-    attribute_name,
-    attribute_value,
-    is_missing,
-    warn_of_unused,
-)
+from gcapdb.sources import NOUNS, ReadOptions, Row, is_missing, listed, named_values, warn_of_unused
 from gcapdb.sources.columns import (
+    CLASSES,
     ID,
     IMAGE,
-    KINDS,
     TAGS,
     Packed,
     Table,
     TableRow,
     heading,
     is_named,
-    tags_columns,
-    unclear_tags,
+    refuse_rivals,
 )
 from gcapdb.sources.folder import Locator
 from gcapdb.sources.memory import as_image, as_json, as_regions, is_pixels
-from gcapdb.sources.table import (
-    blobs_in,
-    check_region_count,
-    from_column,
-    merged,
-    numbered_id,
-    own_id,
-    split_cell,
-    table_items,
-)
-from gcapdb.vocabulary import clean_tags, shown, split_tags, storable, tag_texts
+from gcapdb.sources.table import from_columns, merged, numbered_id, own_id, split_cell, table_items
+from gcapdb.vocabulary import clean_tags, shown, storable, tag_texts
 
 _Fields = dict[str, Any]
 _SHAPE = 'a row must be an object such as {"image": "a.jpg", "tags": ["sky"]}'
@@ -137,7 +119,7 @@ def _items(
                 raise InputError(_SHAPE)
             row = {str(k): x if _is_content(str(k), x) else as_json(x) for k, x in row.items()}
             unseen = {name: key for name, key in unseen.items() if not _keys(row, key)}
-            row, attributes = _split(row, options)
+            row, attributes = _split(place, row, options)
             if any(map(_is_content, row, row.values())):
                 yield _item(place, row, attributes, partial(numbered_id, path, number), options)
                 left = _without_attributes(row, options)
@@ -151,7 +133,7 @@ def _items(
     if unseen:
         (kind, name), key = min(unseen.items())
         raise InputError(f"no row has the key {key!r}, for {NOUNS[kind]} {name!r}")
-    warn_of_unused(path, list(unused))
+    warn_of_unused(path, unused)
     if files.rows:
         yield from files.items(path)
 
@@ -162,16 +144,14 @@ def _is_content(key: str, value: Any) -> bool:
     return is_vectors or (key == "image" and is_pixels(value))
 
 
-def _split(row: _Fields, options: ReadOptions) -> tuple[_Fields, Attributes]:
+def _split(place: str, row: _Fields, options: ReadOptions) -> tuple[_Fields, Attributes]:
     """The attributes under 'facets', 'numbers', 'words' and the keys in `options`, and the rest."""
-    attributes: Attributes = {}
-    for (kind, name), column in options._columns.items():
-        for key in _keys(row, column)[:1]:
-            attributes[kind, name] = from_column(kind, name, row[key])
-    for kind in row.keys() & {*images.KINDS} - {options.tags_column, *options._columns.values()}:
+    columns = options._columns.items()
+    cells = {name: row[key] for name, column in columns for key in _keys(row, column)[:1]}
+    attributes = from_columns(place, cells)
+    for kind in row.keys() & {*KINDS} - {options.tags_column, *options._columns.values()}:
         if isinstance(given := row[kind], dict):
-            for name, value in given.items():
-                attributes[kind, attribute_name(name)] = attribute_value(kind, name, value)
+            attributes |= named_values(kind, given)
         elif kind != FACETS:
             continue  # a list of 'words' may be the tags
         elif not is_missing(given):
@@ -194,8 +174,7 @@ def _item(
     name, tags = own_id(given, options) or _id(row, options), clean_tags(_tags(row, options))
     facts: _Fields = by_kind(given) | {"taken": _cell(_take(row, "taken")) or None}
     if not is_missing(vectors):
-        regions = as_regions(vectors) + blobs_in(_cell(_take(row, "blobs")))
-        check_region_count(len(regions))
+        regions = as_regions(vectors, _cell(_take(row, "blobs")))
         return Item(place, tags, id=storable(name or numbered()), regions=regions, **facts)
     if not name:
         raise InputError("an image in memory needs a name, under the key 'id'")
@@ -220,21 +199,18 @@ def _id(row: _Fields, options: ReadOptions) -> str | None:
 
 def _tags(row: _Fields, options: ReadOptions) -> list[str]:
     free = row if options.tags_column else _without_attributes(row, options)
-    if not (keys := _keys(free, options.tags_column, TAGS, KINDS)):
+    if not (keys := _keys(free, options.tags_column, TAGS, CLASSES)):
         others = [k for k, v in free.items() if isinstance(v, list) and v and isinstance(v[0], str)]
         others = [key for key in others if key not in ("rejected", "blobs")]
         if others and options.tags_column is not None:
             raise InputError(f"no key {options.tags_column!r}, which `tags_column` names")
         keys = others
     if len(keys) > 1 and "tags" not in keys:
-        names = ", ".join(map(shown, keys[:12]))
-        raise InputError(
-            f"cannot tell which key holds the tags. Name it with `tags_column`: {names}."
-        )
+        advice = f"Name it with `tags_column`: {listed(keys)}."
+        raise InputError(f"cannot tell which key holds the tags. {advice}")
     value = row.pop("tags" if len(keys) > 1 else keys[0]) if keys else None
     if isinstance(value, str):
-        given = options.separator
-        return split_tags(value, given) if given else split_cell(value, ";", alone=True)
+        return split_cell(value, options.separator, ";", alone=True)
     return [] if is_missing(value) else tag_texts(value if isinstance(value, list) else [value])
 
 
@@ -283,19 +259,14 @@ class _FileRows:
             # The rows without 'tags' must not lose the tags that they have under another key.
             free = {key.casefold() for key in _without_attributes(dict.fromkeys(header), options)}
             rivals = sorted(self._columns[key] for key in free - self._beside_tags)
-            try:
-                others, _ = tags_columns(table, rivals)
-            except InputError:
-                others = ()
-            if any(table.columns[n].filled for n in others):
-                raise unclear_tags(table, [*others, self._columns["tags"]])
+            refuse_rivals(table, self._columns["tags"], rivals)
             options = replace(options, tags_column=header[self._columns["tags"]])
         return table_items(path, table, options)
 
 
 def _with_tags_key(row: _Fields, options: ReadOptions) -> _Fields:
     """A row's one key for tags becomes 'tags', so that rows need not agree on the name."""
-    keys = _keys(_without_attributes(row, options), None, TAGS, KINDS)
+    keys = _keys(_without_attributes(row, options), None, TAGS, CLASSES)
     if "tags" in row or len(keys) != 1 or keys[0][-1].isdigit():  # 'Tag 1' has others beside it
         return row
     if not isinstance(row[keys[0]], str | list | dict):  # it may be one of the 0/1 keys
@@ -306,7 +277,7 @@ def _with_tags_key(row: _Fields, options: ReadOptions) -> _Fields:
 def _cell(value: Any) -> str:
     if isinstance(value, dict):
         # Hugging Face keeps an image's name under 'path', and objects' classes beside their boxes.
-        inner = _keys(value, None, TAGS, KINDS, IMAGE)
+        inner = _keys(value, None, TAGS, CLASSES, IMAGE)
         return _cell(value[inner[0]] if inner else [value])
     if isinstance(value, list):
         # The empty text first makes any list read as one, and so be checked if it is the tags.

@@ -1,11 +1,12 @@
-"""What a program holds in memory: pandas' frames, numpy's arrays and Pillow's images.
+"""What a program holds in memory: pandas' frames, Pillow's images, and vectors and blobs.
 
 pandas is known by its methods, and never imported.
 """
 
 import io
 import os
-from collections.abc import Iterable, Mapping, Set
+import re
+from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from numbers import Real
 from typing import Any
@@ -19,7 +20,6 @@ from gcapdb.images import BLOB, KINDS, REGION, Region
 from gcapdb.media.decode import translated_errors
 from gcapdb.sources import Row
 from gcapdb.sources.columns import ID, IMAGE, heading, is_named
-from gcapdb.sources.table import check_region_count
 from gcapdb.vocabulary import shown, storable
 
 
@@ -102,7 +102,7 @@ def as_json(value: Any, depth: int = 0) -> Any:
     return str(value)
 
 
-def as_regions(value: Any) -> tuple[Region, ...]:
+def as_regions(value: Any, blobs: str) -> tuple[Region, ...]:
     """`value` is a list of vectors, one vector, or a map from modality to either."""
     regions: list[Region] = []
     for modality, vectors in (value if isinstance(value, Mapping) else {REGION: value}).items():
@@ -110,7 +110,26 @@ def as_regions(value: Any) -> tuple[Region, ...]:
         if not named or modality == BLOB:
             raise InputError(f"{shown(str(modality))} cannot name a modality. Choose another name.")
         regions += (Region(vector, modality) for vector in _matrix(vectors, modality))
+    regions += blobs_in(blobs)
+    check_region_count(len(regions))
     return tuple(regions)
+
+
+def blobs_in(cell: str) -> tuple[Region, ...]:
+    tokens = re.findall(r"""[^\s;,|\[\]"']+""", cell)
+    if odd := next((token for token in tokens if not token[0].isalnum()), None):
+        raise InputError(f"{shown(odd)} is not a blob. Write them as numbers or names, like 17;42.")
+    return blob_regions(tokens)
+
+
+def blob_regions(tokens: Sequence[str]) -> tuple[Region, ...]:
+    check_region_count(len(tokens))
+    return tuple(Region(None, BLOB, blob=storable(token, "blob")) for token in tokens)
+
+
+def check_region_count(count: int) -> None:
+    if count > limits.REGIONS_PER_ITEM:
+        raise InputError(f"more than the limit of {limits.REGIONS_PER_ITEM:,} regions in one image")
 
 
 def _matrix(vectors: Any, modality: str) -> np.ndarray:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from lxml import etree
 from rdflib import OWL, RDF, SKOS, Graph, Literal, Namespace, URIRef
 
 from gcapdb.errors import InputError, require_one_of
@@ -81,8 +82,10 @@ def _parsed(path: Path, text: str) -> Graph:
     if re.match(r"\s*(\[\s*)?\{", text):
         raise InputError("JSON-LD is not read. Save the thesaurus as Turtle or RDF/XML.")
     is_xml = re.match(r"\s*<([?!]|[\w:]+\s)", text)
-    data, syntax = (path.read_bytes(), "xml") if is_xml else (text, "turtle")
     try:
+        # lxml bounds what entities may expand to. rdflib would take minutes over a few lines.
+        data = etree.tostring(etree.fromstring(path.read_bytes())) if is_xml else text
+        syntax = "xml" if is_xml else "turtle"
         return Graph("SimpleMemory").parse(data=data, format=syntax, publicID=path.as_uri())
     except Exception as error:  # rdflib reports damage in every way
         cause = " ".join(str(error).partition(" at ^")[0].split())

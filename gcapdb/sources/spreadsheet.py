@@ -17,7 +17,7 @@ from gcapdb.files import check_size, guess_encoding, printable, read_lines
 from gcapdb.images import Item, Problem
 from gcapdb.media import is_image_name
 from gcapdb.media.xmp import refuse_doctype
-from gcapdb.sources import ReadOptions
+from gcapdb.sources import ReadOptions, listed
 from gcapdb.sources.columns import HEAD_ROWS, Packed, Table, TableRow, find_table, header_score
 from gcapdb.sources.folder import Locator
 from gcapdb.sources.table import table_items
@@ -137,7 +137,7 @@ def _read_sheets(file: BinaryIO, place: str, options: ReadOptions) -> dict[str, 
     else:
         sheets = [s for s in book.worksheets if s.title.casefold() == wanted.casefold()]
         if not sheets:
-            names = ", ".join(map(repr, book.sheetnames))
+            names = listed(book.sheetnames)
             raise InputError(f"`sheet={wanted!r}` is not one of its sheets, which are {names}")
     tables = {}
     for sheet in sheets:
@@ -177,10 +177,8 @@ def _choose(tables: dict[str, Table], options: ReadOptions) -> Table:
     lists = {name: table for name, table in tables.items() if _lists_images(table, options)}
     choices = lists or tables
     if len(choices) > 1:
-        names = ", ".join(map(repr, choices))
-        raise InputError(
-            f"cannot tell which sheet lists the images. Name it with `sheet`: {names}."
-        )
+        advice = f"Name it with `sheet`: {listed(choices)}."
+        raise InputError(f"cannot tell which sheet lists the images. {advice}")
     return next(iter(choices.values()), Table((), Packed()))
 
 

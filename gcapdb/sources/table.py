@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -12,30 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from gcapdb import limits
 from gcapdb.errors import InputError
-from gcapdb.images import (
-    BLOB,
-    FACETS,
-    NUMBERS,
-    Attributes,
-    Item,
-    Problem,
-    Region,
-    attributes_of,
-    by_kind,
-)
+from gcapdb.images import FACETS, NUMBERS, Attributes, Item, Problem, attributes_of, by_kind
+from gcapdb.progress import log
 from gcapdb.sources import OWN_ID, ReadOptions, attribute_value, warn_of_unused
-from gcapdb.sources.columns import (
-    Columns,
-    Packed,
-    Table,
-    TableRow,
-    choose_columns,
-    heading,
-    read_flag,
-)
+from gcapdb.sources.columns import Columns, Packed, Table, TableRow, choose_columns, read_flag
 from gcapdb.sources.folder import Locator
+from gcapdb.sources.memory import blob_regions, blobs_in
 from gcapdb.vocabulary import LEVEL, TAG_LIST, clean_tags, shown, split_tags, storable, term_key
 
 _EXPORTED = {"image", "tags", "width", "height", "rejected"}  # the headings of `gcapdb export`
@@ -61,7 +44,9 @@ def table_items(path: Path | None, table: Table, options: ReadOptions) -> Iterat
 
     def entry(number: int, row: TableRow) -> Item | Problem:
         try:
-            tags, attributes = clean_tags(reader.tags(row)), _attributes(row, columns)
+            tags = clean_tags(reader.tags(row))
+            cells = {key: row.cell(n) for key, n in columns.attributes.items() if not table.keyed}
+            attributes = row.attributes or from_columns(row.place, cells)
             id_, name = own_id(attributes, options), row.cell(columns.image)
             given: dict[str, Any] = by_kind(attributes) | {"taken": row.cell(columns.taken) or None}
             if columns.blobs is None:
@@ -86,16 +71,18 @@ def _is_export(table: Table) -> bool:
     return _EXPORTED.issubset(map(str.lower, table.header))
 
 
-def _attributes(row: TableRow, columns: Columns) -> Attributes:
-    if row.attributes is not None:
-        return row.attributes
-    return {key: from_column(*key, row.cell(n)) for key, n in columns.attributes.items()}
-
-
-def from_column(kind: str, name: str, value: Any) -> Any:
-    """An attribute from a cell or a JSON key. A facet's text may list several values."""
-    is_list = kind == FACETS and isinstance(value, str)
-    return attribute_value(kind, name, split_tags(value, ";") if is_list else value)
+def from_columns(place: str, cells: Attributes) -> Attributes:
+    """From cells or JSON keys. A facet's text may list values. A bad number costs only its cell."""
+    found = {}
+    for (kind, name), cell in cells.items():
+        values = split_tags(cell, ";") if kind == FACETS and isinstance(cell, str) else cell
+        try:
+            found[kind, name] = attribute_value(kind, name, values)
+        except InputError as error:
+            if kind != NUMBERS:
+                raise
+            log.warning(f"{place}: {error} The row is read without it.")
+    return found
 
 
 class _TagReader:
@@ -107,11 +94,11 @@ class _TagReader:
         self.spills = False  # whether the cells after the last named column are more tags
         if columns.flags or not columns.tags:
             return
+        hierarchical = _is_export(table) or "hierarchical" in table.name(columns.tags[0]).lower()
         self._separator = separator or _list_separator(
             chain.from_iterable(map(self._cells, table)),
             one_each=self._one_each(),
-            hierarchical=_is_export(table)
-            or "hierarchical" in heading(table.name(columns.tags[0])),
+            hierarchical=hierarchical,
             alone=table.keyed,
         )
         if table.header and not any(table.header[columns.tags[-1] + 1 :]):
@@ -144,12 +131,8 @@ class _TagReader:
         present = row.cell(self.columns.present)
         if present and read_flag(present) is False:
             return []
-        return [tag for cell in cells for tag in self._split(cell)]
-
-    def _split(self, cell: str) -> list[str]:
-        if self._given:
-            return split_tags(cell, self._given)
-        return split_cell(cell, self._separator, alone=self.table.keyed)
+        tags = (split_cell(x, self._given, self._separator, self.table.keyed) for x in cells)
+        return list(chain.from_iterable(tags))
 
     def _cells(self, row: TableRow) -> list[str]:
         return [row.cell(n) for n in self.columns.tags]
@@ -219,28 +202,11 @@ def numbered_id(path: Path | None, number: int) -> str:
     return f"{path.name}:{number}"
 
 
-def blobs_in(cell: str) -> tuple[Region, ...]:
-    tokens = re.findall(r"""[^\s;,|\[\]"']+""", cell)
-    if odd := next((token for token in tokens if not token[0].isalnum()), None):
-        raise InputError(f"{shown(odd)} is not a blob. Write them as numbers or names, like 17;42.")
-    return blob_regions(tokens)
-
-
-def blob_regions(tokens: Sequence[str]) -> tuple[Region, ...]:
-    check_region_count(len(tokens))
-    return tuple(Region(None, BLOB, blob=storable(token, "blob")) for token in tokens)
-
-
-def check_region_count(count: int) -> None:
-    if count > limits.REGIONS_PER_ITEM:
-        raise InputError(f"more than the limit of {limits.REGIONS_PER_ITEM:,} regions in one image")
-
-
-def split_cell(cell: str, separator: str, alone: bool) -> list[str]:
+def split_cell(cell: str, given: str | None, usual: str, alone: bool) -> list[str]:
     """A cell that is read `alone`, as a JSON row's is, may have commas in a list without them."""
     mark = _mark(cell)
     own = alone and mark == "," and not _is_name(cell)
-    return split_tags(cell, mark if own or mark == separator else ";")
+    return split_tags(cell, given or (mark if own or mark == usual else ";"))
 
 
 def _list_separator(
@@ -270,7 +236,7 @@ def _list_separator(
             many = cells[mark].total() >= cells[found].total()
             doubt = not alone and bool(signs.moved or many) and bool(divides or signs.plain)
         if doubt:
-            raise _unclear(min(signs.moved or cells[mark]), mark)
+            raise _one_or_several(min(signs.moved or cells[mark]), mark)
         if alone and signs.plain:
             return found or ";"
     if not (found or one_each or hierarchical):
@@ -337,10 +303,10 @@ def _refuse_other_lists(texts: list[str]) -> None:
             # A few words in many combinations are lists, not that many different terms.
             combined = len(texts) > len(_keys(part for text in texts for part in text.split(mark)))
             if combined or (mark not in ("/", " ") and 2 * len(marked) >= len(texts)):
-                raise _unclear(min(marked), mark)
+                raise _one_or_several(min(marked), mark)
 
 
-def _unclear(cell: str, separator: str) -> InputError:
+def _one_or_several(cell: str, separator: str) -> InputError:
     return InputError(
         f"{shown(cell)} may be one tag or several. "
         f"Give `separator={separator!r}` to split it, or `separator=';'` to keep it whole."
