@@ -19,7 +19,7 @@ from scipy.special import softmax
 from gcapdb.graph.corpus import Corpus, sample
 from gcapdb.graph.details import SHOOT, words_of
 from gcapdb.graph.fit import Fit
-from gcapdb.graph.index import nearest, squared_distances
+from gcapdb.graph.index import Index, nearest, squared_distances
 from gcapdb.graph.labels import Labels
 from gcapdb.graph.links import Space
 from gcapdb.images import POSITION, REGION, SCENE, TIME
@@ -33,6 +33,7 @@ LEAK = 1 / 50  # beside the links, so that half of a walk is lost where all are 
 LIKENESS = 1.5  # how much more a link weighs if the pictures are alike too
 TAGS_LIKENESS = 2.0  # and if it leads to an image that has all of the tags given so far
 PRIOR_IMAGES = 2  # a value on this many images passes on half of a walk
+CANDIDATES = 8_000  # tagged images that may vote on other tagged ones
 MOST_PARTLY = 3_000  # partly tagged images that are searched
 VOTERS, SHARPNESS = 10, 3.0  # of the vote among the nearest images, wholly or partly tagged
 LARGEST_HELD = 400  # tagged images of a shoot
@@ -107,6 +108,14 @@ class Tagged:
         facets = self.corpus.facets.take(self.corpus.core_images)
         small = facets.counts <= min(len(self.corpus.core_images) / 4, LARGEST_HELD)
         return facets.members[:, np.flatnonzero(self.corpus.details.is_shoot & small)]
+
+    @cached_property
+    def voters(self) -> tuple[np.ndarray, Index]:
+        """A sample of those that have vectors, and a search among them that no tag has guided."""
+        corpus, pool = self.corpus, sample(np.arange(self.tags.shape[0]), CANDIDATES)
+        points = self.vectors(corpus, corpus.core_images[pool], corpus.modality())
+        pool, points = (each[~np.isnan(points[:, 0])] for each in (pool, points))
+        return pool, Index.build(points, np.arange(len(pool)), None)
 
     def vectors(self, corpus: Corpus, images: np.ndarray, modality: str | None) -> np.ndarray:
         """A vector for each of these ascending images, in units of their spread, or NaN."""

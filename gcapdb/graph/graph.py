@@ -32,7 +32,7 @@ class Walked:
     values: np.ndarray  # images × terms: the scores
     votes: np.ndarray  # the same, as the share of the first tagged images reached that have it
     unit: np.ndarray  # for each image, the score that goes with a share of one
-    mixture: Mixture | None
+    mixture: Mixture
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +123,7 @@ class Graph:
 
     def warm_up(self) -> None:
         """Builds the matrix and the indexes now, so that the first walk need not."""
-        _ = self.matrix, [space.index for space in self.spaces.values()]
+        _ = self.matrix, [space.index for space in self.spaces.values() if not space.similarity]
 
     def scale(self, raw: Corpus) -> Corpus:
         return replace(raw, layers=scale(raw.layers, scalings_of(self.fit)))
@@ -154,10 +154,9 @@ class Graph:
         total, expected = values.sum(axis=1), votes.sum(axis=1)
         # What a walk by the vectors brings to a term that all of the linked images have.
         unit = np.where(expected > 0, total / np.maximum(expected, 1e-30), USUAL_SCORE)
-        if mixture := self.weights.mixture(asked, total > 0):
-            values = mixture.kept * values + mixture.added * unit[:, None]
-            votes = mixture.kept * votes + mixture.added
-        return Walked(values, votes, unit, mixture)
+        mixture = self.weights.mixture(asked, total > 0)
+        values = mixture.kept * values + mixture.added * unit[:, None]
+        return Walked(values, mixture.kept * votes + mixture.added, unit, mixture)
 
     def attach(self, queries: Corpus, links: Mapping[str, Links] | None = None) -> Attachment:
         links = self.neighbours(queries) if links is None else links

@@ -15,10 +15,19 @@ import numpy as np
 from scipy import sparse
 
 from gcapdb.blas import one_thread
-from gcapdb.graph.attributes import TAGS, VECTORS, Asked, Attribute, Events, Partly, Tagged
+from gcapdb.graph.attributes import (
+    CANDIDATES,
+    TAGS,
+    VECTORS,
+    Asked,
+    Attribute,
+    Events,
+    Partly,
+    Tagged,
+)
 from gcapdb.graph.corpus import sample
 from gcapdb.graph.details import SHOOT, number_for
-from gcapdb.graph.index import nearest
+from gcapdb.graph.labels import ones
 from gcapdb.graph.names import Names
 from gcapdb.graph.walk import ArrayCache
 from gcapdb.images import SCENE, TIME
@@ -28,7 +37,7 @@ from gcapdb.settings import Settings
 SHIPPED = json.loads(Path(__file__).with_name("shipped.json").read_text("utf-8"))
 
 EXAMPLES = 1_000  # tagged images that are predicted
-NEIGHBOURS, CANDIDATES = 30, 8_000  # tagged images that vote by their vectors, and of how many
+NEIGHBOURS = 30  # tagged images that vote by their vectors
 SHARPNESS = 5.0  # of that vote
 BURST = 0.25  # of the squared distance to the last neighbour, within which frames of a burst lie
 SHIPPED_PULL, OVERALL_PULL = 5.0, 2.0  # in tags: the belief in the weight that a fit starts from
@@ -75,8 +84,8 @@ class Weights:
         corpus, others = self.tagged.corpus, any(x.kind != "tags" for x in self.attributes)
         return bool(corpus.events.nnz or len(corpus.partly_tagged) or others)
 
-    def mixture(self, asked: Asked, linked: np.ndarray) -> Mixture | None:
-        """None if no attribute speaks. `linked` is false where an image's vectors lead nowhere."""
+    def mixture(self, asked: Asked, linked: np.ndarray) -> Mixture:
+        """`linked` is false where an image's vectors lead nowhere."""
         corpus, parts = self.tagged.corpus, list[tuple[Attribute, np.ndarray]]()
         shape = asked.given.shape
         parts += [(Partly(self.tagged), corpus.learned)] if len(corpus.partly_tagged) else []
@@ -98,7 +107,7 @@ class Weights:
         if not linked.all():  # then the walks that the vectors would take start again
             total = np.where(linked[:, None] | (kept == 1) | ~corpus.learned, 1, 1 - kept)
             added, factors = added / total, [(each, x / total) for each, x in factors]
-        return Mixture(kept, added, factors, implied) if factors else None
+        return Mixture(kept, added, factors, implied)
 
     @property
     def overall(self) -> list[float]:
@@ -159,12 +168,19 @@ class Weights:
     @one_thread()
     def _learn(self) -> np.ndarray:
         tagged = self.tagged
-        asked, truth, shares = _examples(tagged, self.names)
+        own = sample(sample(np.arange(tagged.tags.shape[0]), CANDIDATES), EXAMPLES)
+        # Every third is asked as if its shoot were new, and each has about half of its tags.
+        anew = sparse.diags_array(np.float32(np.arange(len(own)) % 3 == 0))
+        hidden = ones(own, np.ones_like(own), tagged.tags.shape[0])
+        hidden = (hidden + anew @ tagged.shoots[own] @ tagged.shoots.T).sign()
+        untold, shares = vote_on_tagged(tagged, self.names, own, hidden)
+        truth = tagged.tags[own].toarray()
+        given = truth * (np.random.default_rng(0).random(truth.shape) < 0.5)
+        asked = replace(untold, given=sparse.csr_array(given))
         known = tagged.tags.sum(axis=0) > (asked.hidden @ tagged.tags).toarray()
         # Drawn towards each term's share of all images, or noise would earn a weight by doing so.
         step = (tagged.rates - shares) * known
         shares += _fitted(step, truth - shares, 0)[0] * step
-        untold = replace(asked, given=sparse.csr_array(truth.shape, dtype=np.float32))
         columns, parts = [[0, *self._term_numbers]], [shares.sum(axis=0)]
         for attribute, start in zip(self.attributes, self._start):
             # Only its own layer is told an image's tags, since it alone keeps a term from itself.
@@ -198,29 +214,24 @@ def _fitted(steps: np.ndarray, errors: np.ndarray, start: float) -> np.ndarray:
     return np.append(overall, by_term)
 
 
-def _examples(tagged: Tagged, names: Names | None) -> tuple[Asked, np.ndarray, np.ndarray]:
-    """Some tagged images, with their tags, and what their vectors say of those.
+def vote_on_tagged(
+    tagged: Tagged, names: Names | None, own: np.ndarray, hidden: sparse.csr_array
+) -> tuple[Asked, np.ndarray]:
+    """What their vectors say of these tagged images, whose own bursts are then `hidden` too.
 
     The walk itself would flatter the vectors, since these very tags have guided its links. So a
     vote of the nearest by unguided vectors stands in for it.
     """
-    corpus, tags, core = tagged.corpus, tagged.tags, tagged.corpus.core_images
-    pool = sample(np.arange(len(core)), CANDIDATES)
-    points = tagged.vectors(corpus, core[pool], corpus.modality())
-    examples, usable = sample(np.arange(len(pool)), EXAMPLES), ~np.isnan(points[:, 0])
-    own, rows, voters = pool[examples], np.flatnonzero(usable[examples]), pool[usable]
-    # Every third is asked as if its shoot were new, and each has about half of its tags.
-    anew = sparse.diags_array(np.float32(np.arange(len(own)) % 3 == 0))
-    hidden = sparse.eye_array(len(core), dtype=np.float32, format="csr")[own]
-    hidden = (hidden + anew @ tagged.shoots[own] @ tagged.shoots.T).sign()
-    truth = tags[own].toarray()
-    given = sparse.csr_array(truth * (np.random.default_rng(0).random(truth.shape) < 0.5))
-    asked, votes = Asked(corpus.select(core[own]), hidden, given), np.zeros_like(truth)
-    if not len(rows):
-        return asked, truth, votes
+    corpus, tags = tagged.corpus, tagged.tags
+    images, (voters, their_points) = corpus.core_images[own], tagged.voters
+    points = tagged.vectors(corpus, images, corpus.modality())
+    votes = np.zeros((len(own), tags.shape[1]), np.float32)
+    asked = Asked(corpus.select(images), hidden, sparse.csr_array(votes))
+    if not (len(rows := np.flatnonzero(~np.isnan(points[:, 0]))) and len(voters)):
+        return asked, votes
 
     count = min(NEIGHBOURS + np.diff(hidden.indptr).max(), len(voters))
-    links = nearest(points[examples[rows]], points[usable], int(count))
+    links = their_points.nearest(points[rows], int(count))
     squares, near = np.square(links.distance), links.near
     seen = asked.visible(rows, voters[near], NEIGHBOURS)
     places = rows[seen.nonzero()[0]], voters[near[seen]]
@@ -234,4 +245,4 @@ def _examples(tagged: Tagged, names: Names | None) -> tuple[Asked, np.ndarray, n
         total = votes.sum(axis=1, keepdims=True)  # as in the walk, names take their part of it
         votes[scenes.images] += replace(scenes, values=names.shares(scenes.joint[:])).means()
         votes *= total / np.maximum(votes.sum(axis=1, keepdims=True), 1e-30)
-    return replace(asked, hidden=hidden), truth, votes
+    return replace(asked, hidden=hidden), votes

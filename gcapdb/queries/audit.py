@@ -1,13 +1,11 @@
 """How good the stored tags are: the doubtful ones, a random check, and a report on both."""
 
 import random
-import threading
 import time
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import date
-from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -18,21 +16,24 @@ from gcapdb.errors import TooFewTags
 from gcapdb.evaluation.report import write_page
 from gcapdb.graph.corpus import FEW_EXAMPLES, Mark
 from gcapdb.graph.graph import Graph
+from gcapdb.graph.labels import ones
+from gcapdb.graph.weights import vote_on_tagged
 from gcapdb.progress import slices
-from gcapdb.queries.calibration import HeldOut
-from gcapdb.queries.suggest import BATCH, Suggester
+from gcapdb.queries.calibration import require_enough_tags
+from gcapdb.queries.suggest import Suggester
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.writer import writing
 from gcapdb.store.protocol import REJECTED, ImageRecord
 from gcapdb.vocabulary import Lexicon, term_key
 
+BATCH = 2_048
 THRESHOLDS = np.arange(1, 20) / 20
 WEAKEST = 15  # terms in a report
 
 
 @dataclass(frozen=True)
 class Doubt:
-    """A tag, and its probability by a graph without its image, over that term's usual one.
+    """A tag, and the other images' vote for it, over that term's usual vote.
 
     For an `unreviewed` tag, it is the confidence with which that was accepted.
     """
@@ -58,7 +59,6 @@ class Report:
 class Auditor:
     def __init__(self, suggester: Suggester) -> None:
         self.suggester, self.replica = suggester, suggester.replica
-        self._auditing = threading.Lock()
 
     def doubts(self, top: int) -> list[Doubt]:
         """The unreviewed tags and then people's, each with the least likely first."""
@@ -66,7 +66,7 @@ class Auditor:
         found.sort(key=lambda doubt: doubt.confidence)
         if len(found) < top:
             try:
-                found += self._among_peoples(self.replica.tagged_graph(), top)
+                found += _among_peoples(self.replica.tagged_graph(), top)
             except TooFewTags:
                 if not found:
                     raise
@@ -111,52 +111,6 @@ class Auditor:
             write_page(html, "quality.html", **facts, **self._tested(self.replica.graph()))
         return found
 
-    def _among_peoples(self, graph: Graph, top: int) -> list[Doubt]:
-        """A tag that someone accepted has been looked at, and is left out."""
-        corpus, tags = graph.corpus, graph.corpus.learned_tags.tocoo()
-        chances = self._chances(graph)
-        judged = np.flatnonzero(~np.isnan(chances))
-        images, terms, chances = tags.row[judged], tags.col[judged], chances[judged]
-        # Against the term's own mean, or the list would be of terms that are hard to see anywhere.
-        usual = np.bincount(terms, chances)[terms] / np.bincount(terms)[terms]
-        chances, accepted = np.minimum(chances / usual, 1), corpus.marked("accepted")
-        seen, shown, found = accepted.under(corpus.keys), dict(corpus.pairs[:, ::-1]), []
-        for n in np.argsort(chances, kind="stable"):
-            image, term = images[n], terms[n]
-            if not (seen[image, term] or (image in shown and corpus.tags[shown[image], term])):
-                found.append(Doubt(corpus.ids[image], corpus.terms[term], float(chances[n])))
-            if len(found) == top:
-                break
-        return found
-
-    def _chances(self, graph: Graph) -> np.ndarray:
-        """For each learned tag, its probability, or NaN if nothing speaks for it or against it."""
-        corpus, calibration = graph.corpus, self.suggester.calibration(graph)
-        hashes = corpus.verdict_hashes[: corpus.learned_tags.nnz]
-
-        def judge(batches: Iterable[HeldOut]) -> np.ndarray:
-            entries, chances = corpus.learned_tags.astype(int), np.full(len(hashes) + 1, np.nan)
-            entries.data = np.arange(1, len(chances))
-            for held in batches:
-                linked = held.scores.values.any(axis=1, keepdims=True)
-                pairs = np.nonzero(held.tagged & linked & held.scores.values.any(axis=0))
-                images = np.array([corpus.position[id_] for id_ in held.images])[pairs[0]]
-                terms = np.searchsorted(corpus.keys, list(map(term_key, held.terms)))[pairs[1]]
-                if len(images):
-                    chances[entries[images, terms]] = calibration(held.scores.features(*pairs))
-            return np.column_stack([hashes.view(float), chances[1:]])
-
-        with self._auditing:
-            every = partial(judge, self.suggester.held_out(graph, every_image=True))
-            known = graph.cache("audit", every, corpus.verdict_hashes)
-        by_hash = dict(zip(known[:, 0].copy().view(int).tolist(), known[:, 1].tolist()))
-        chances = np.array([by_hash.get(each, -1) for each in hashes.tolist()], float)
-        # The few tags that have come since are judged without building the graph again.
-        recent = np.unique(corpus.learned_tags.tocoo().row[chances < 0])
-        parts = (recent[part] for part in slices(len(recent), BATCH))
-        later = judge(HeldOut.of(graph, *graph.as_queries(part), part) for part in parts)
-        return np.where(chances < 0, later[:, 1], chances)
-
     def _tested(self, graph: Graph) -> dict[str, Any]:
         """What suggestions would have got right, and found, on tagged images that were held out."""
         try:
@@ -164,7 +118,7 @@ class Auditor:
         except TooFewTags:
             return {"images": 0}
         images, guesses, given = 0, list[tuple[float, str, bool]](), Counter[str]()
-        for held in self.suggester.held_out(graph, every_image=False):
+        for held in self.suggester.held_out(graph):
             images, pairs = images + len(held.images), held.scores.candidates()
             chances, terms = calibration(held.scores.features(*pairs)), np.array(held.terms, object)
             guesses += zip(chances.tolist(), terms[pairs[1]], held.tagged[pairs].tolist())
@@ -179,6 +133,54 @@ class Auditor:
         rows = [row for row in rows if row[1] >= FEW_EXAMPLES]
         rows.sort(key=lambda row: 2 * row[2] / sum(row[1:]))  # by F1
         return {"images": images, "curve": curve, "weakest": rows[:WEAKEST]}
+
+
+def _among_peoples(graph: Graph, top: int) -> list[Doubt]:
+    """A tag that someone accepted has been looked at, and is left out."""
+    require_enough_tags(corpus := graph.corpus)
+    tags, votes = corpus.learned_tags.tocoo(), _kept_votes(graph)
+    judged = np.flatnonzero(~np.isnan(votes) & (corpus.frequency[tags.col] > 1))
+    images, terms, votes = tags.row[judged], tags.col[judged], votes[judged] + 1e-9
+    # Against the term's own mean, or the list would be of terms that are hard to see anywhere.
+    usual = np.bincount(terms, votes)[terms] / np.bincount(terms)[terms]
+    chances, accepted = np.minimum(votes / usual, 1), corpus.marked("accepted")
+    seen, shown, found = accepted.under(corpus.keys), dict(corpus.pairs[:, ::-1]), []
+    for n in np.argsort(chances, kind="stable"):
+        image, term = images[n], terms[n]
+        if not (seen[image, term] or (image in shown and corpus.tags[shown[image], term])):
+            found.append(Doubt(corpus.ids[image], corpus.terms[term], float(chances[n])))
+        if len(found) == top:
+            break
+    return found
+
+
+def _kept_votes(graph: Graph) -> np.ndarray:
+    """For each learned tag. They are kept by its hash, so a decision costs only its own."""
+    tags = graph.weights.tagged.tags.tocoo()
+    hashes = graph.corpus.verdict_hashes[: tags.nnz]
+
+    def every() -> np.ndarray:
+        return np.stack([hashes, _votes(graph, np.unique(tags.row)).view(int)])
+
+    known_hashes, known = graph.cache("votes", every, graph.corpus.verdict_hashes)
+    by_hash = dict(zip(known_hashes.tolist(), known.view(float).tolist()))
+    votes = np.array([by_hash.get(each, -1) for each in hashes.tolist()], float)
+    if len(recent := np.unique(tags.row[votes < 0])):
+        votes[np.isin(tags.row, recent)] = _votes(graph, recent)
+    return votes
+
+
+def _votes(graph: Graph, images: np.ndarray) -> np.ndarray:
+    """For each tag of these tagged images, its share by the others, or NaN if none speaks."""
+    tagged, found = graph.weights.tagged, []
+    for own in (images[batch] for batch in slices(len(images), BATCH)):
+        itself = ones(own, np.ones_like(own), tagged.tags.shape[0])
+        asked, votes = vote_on_tagged(tagged, graph.names, own, itself)
+        mixture = graph.weights.mixture(asked, votes.any(axis=1))
+        votes = mixture.kept * votes + mixture.added
+        votes[~votes.any(axis=1)] = np.nan
+        found.append(votes[tagged.tags[own].nonzero()])
+    return np.concatenate(found)
 
 
 def _shown(replica: Replica, mark: Mark | None = None) -> list[ImageRecord]:

@@ -64,14 +64,14 @@ class Scores:
         if graph.names and (scenes := queries.layers.get(SCENE)) and scenes.joint is not None:
             names[scenes.images] = scenes.maxima(graph.names.evidence(scenes.joint[:]))
         # An image's own tags tell which other terms it has, but not that it has more of them.
-        votes, implied = walked.votes, walked.mixture.implied if walked.mixture else 0 * values
-        untold = ((votes - implied) / (1 - implied).clip(min=1e-6)).sum(axis=1, keepdims=True)
+        votes, mixture = walked.votes, walked.mixture
+        untold = (votes - mixture.implied) / (1 - mixture.implied).clip(min=1e-6)
         return cls(
             values,
-            votes * untold / votes.sum(axis=1, keepdims=True).clip(min=1e-30),
-            1 - walked.mixture.kept if walked.mixture else np.zeros(values.shape),
-            walked.mixture.added / (walked.votes + 1e-30) if walked.mixture else 0 * values,
-            implied,
+            _summing_like(untold, votes),
+            1 - mixture.kept,
+            mixture.added / (votes + 1e-30),
+            mixture.implied,
             names,
             np.maximum(corpus.frequency, 1) / max(len(corpus.core_images), 1),
             nearest_distances(graph, queries, links),
@@ -85,8 +85,7 @@ class Scores:
         """
         counts = whole.frequency[np.searchsorted(whole.keys, part.keys)].clip(min=1)
         factors = np.minimum(counts, part.frequency + 1) / part.frequency.clip(min=1)
-        votes = self.votes * factors
-        votes *= (self.votes.sum(axis=1) / np.maximum(votes.sum(axis=1), 1e-30))[:, None]
+        votes = _summing_like(self.votes, self.votes * factors)
         frequency, values = counts / len(whole.core_images), self.values * factors
         return replace(self, values=values, votes=votes.clip(max=1), frequency=frequency)
 
@@ -116,6 +115,10 @@ class Scores:
         return np.where(scores >= last_in, first_out, last_in)
 
 
+def _summing_like(model: np.ndarray, votes: np.ndarray) -> np.ndarray:
+    return votes * (model.sum(axis=1) / votes.sum(axis=1).clip(min=1e-30))[:, None]
+
+
 class Guesses(NamedTuple):
     """A row for each candidate of held-out images."""
 
@@ -128,8 +131,9 @@ class Guesses(NamedTuple):
 
     @classmethod
     def of(cls, table: np.ndarray) -> "Guesses":
-        tagged, judged, fair = table[:, -4:-1].T > 0
-        return cls(table[:, :-6], table[:, -6:-4], tagged, judged, fair, table[:, -1])
+        features, rest = np.hsplit(table, [len(SHIPPED["calibration"])])
+        *sizes, tagged, judged, fair, distance = rest.T
+        return cls(features, np.transpose(sizes), tagged > 0, judged > 0, fair > 0, distance)
 
 
 @dataclass(frozen=True, eq=False)
@@ -220,21 +224,19 @@ def require_enough_tags(corpus: Corpus) -> None:
         )
 
 
-def hold_out(model: Graph, raw: Corpus, *, every_image: bool) -> Iterator[HeldOut]:
+def hold_out(model: Graph, raw: Corpus) -> Iterator[HeldOut]:
     """Fold by fold, until every image has been scored, or enough to calibrate on."""
     groups, done = near_duplicates(model), 0
-    if not every_image:  # so that some are asked about as next week's shoot will be
-        whole = model.weights.tagged.shoots[:, ::ANEW].tocoo()
-        groups[whole.row] = len(model.corpus) + whole.col
+    whole = model.weights.tagged.shoots[:, ::ANEW].tocoo()  # asked about as next week's will be
+    groups[whole.row] = len(model.corpus) + whole.col
     for held in split(raw.core_images, groups, folds=FOLDS):
-        graph = graph_without(held, raw, model)
-        held = held if every_image else sample(held, 2 * ENOUGH_IMAGES)
+        graph, held = graph_without(held, raw, model), sample(held, 2 * ENOUGH_IMAGES)
         for part in np.array_split(held, -(-len(held) // ENOUGH_IMAGES)):
             queries = graph.scale(raw.select(part))
             found = HeldOut.of(graph, queries, graph.neighbours(queries))
             yield replace(found, scores=found.scores.as_among(raw, graph.corpus))
         done += len(held)
-        if done >= ENOUGH_IMAGES and not every_image:
+        if done >= ENOUGH_IMAGES:
             return
 
 

@@ -123,9 +123,9 @@ def _split_score(
 ) -> Explanation:
     walked = graph.walked(asked, query, exact=True)
     mixture, unit = walked.mixture, float(walked.unit[0])
-    evidence = _by_vectors(graph, query, name, term, mixture.kept[0, term] if mixture else 1)
+    evidence = _by_vectors(graph, query, name, term, mixture.kept[0, term])
     shares = defaultdict[tuple[str, Kind, str, str], float](float)  # a link may be in two layers
-    for attribute, factors in mixture.factors if mixture else ():
+    for attribute, factors in mixture.factors:
         kind = _KINDS.get(attribute.kind, "attribute")
         for yes, reason, image in attribute.reasons(asked, term):
             shares[image, kind, attribute.name, reason] += float(unit * factors[0, term] * yes)

@@ -81,7 +81,7 @@ class Suggester:
         def test() -> np.ndarray:
             if needs_refit(graph.fit, graph.corpus, graph.settings):
                 log.warning("Many tags have changed. Run add or rebuild for better suggestions.")
-            return np.vstack([held.guesses() for held in self.held_out(graph, every_image=False)])
+            return np.vstack([held.guesses() for held in self.held_out(graph)])
 
         def fit() -> np.ndarray:
             return calibrate(graph.cache("guesses", test, verdicts), graph)
@@ -103,10 +103,10 @@ class Suggester:
                 log.warning(f"Only events and added terms are suggested: {error}")
             return ConfidenceModel(graph, None, guess)
 
-    def held_out(self, graph: Graph, *, every_image: bool) -> Iterator[HeldOut]:
+    def held_out(self, graph: Graph) -> Iterator[HeldOut]:
         with self.replica.progress.stage("Testing on held-out images") as advance:
             raw = self.replica.raw(graph, images_to_test_with(graph))
-            for held in hold_out(graph, raw, every_image=every_image):
+            for held in hold_out(graph, raw):
                 yield held
                 advance(len(held.images))
 
