@@ -227,3 +227,11 @@ def test_a_list_of_ids_narrows_like_any_filter(library):
     assert (library.count(among=[]), library.count(among=[SCAN, CAT], after=CAT)) == (0, 1)
     assert library.similar(image=CAT, among=[DOG]).ids == [DOG]
     assert library.candidates("grass", min_confidence=0, under="2024/romeo").ids == [ROMEO]
+
+
+def test_words_are_found_with_or_without_their_accents(file_photos):
+    said = {"a": "Café am Fluß", "b": "cafe", "c": "カフェ ガイド", "d": "カイト"}
+    file_photos.add({"image": k, "blobs": ["1"], "words": {"title": x}} for k, x in said.items())
+    assert file_photos.find(words="cafe") == file_photos.find(words="CAFÉ") == ["a", "b"]
+    assert file_photos.find(words="fluss") == ["a"]
+    assert file_photos.find(words="ガイド") == ["c"]

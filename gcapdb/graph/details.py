@@ -21,7 +21,7 @@ _COLUMNS = "stamps", "hashes", "taken", "pairings", "overruled"
 LONG_GAP = np.timedelta64(36, "h")  # so a night does not end a trip
 EARTH = 6_371_000  # its radius in metres
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # kana and Chinese characters
-_MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0981-\u0ece"  # which \w lacks
+_MARKS = "\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0981-\u0ece"  # which \w lacks
 _WORD = re.compile(rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[{_MARKS}])+")
 
 
@@ -176,7 +176,12 @@ def pairing(id_: str, other: str | None) -> int:
 
 def words_of(text: str) -> list[str]:
     """Folded for comparison. In scripts that have no spaces, each character counts as a word."""
-    return _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+    return _WORD.findall(unicodedata.normalize("NFC", unaccented(text)))
+
+
+def unaccented(text: str) -> str:
+    """Without case, and without the accents of Latin, Greek and Cyrillic letters."""
+    return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text).casefold())
 
 
 def _in_space(latitude: float, longitude: float) -> list[float]:

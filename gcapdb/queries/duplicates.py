@@ -1,7 +1,6 @@
 """Terms that may be one: by their spelling, and by their meaning to the text model."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import numpy as np
 
 from gcapdb.errors import GcapError
 from gcapdb.graph.corpus import Corpus, sample
+from gcapdb.graph.details import unaccented
 from gcapdb.graph.names import Embed, subject
 from gcapdb.progress import log
 from gcapdb.vocabulary import leaf, path_name, term_key
@@ -91,8 +91,7 @@ def one_slip_from(name: str, others: Iterable[str]) -> str | None:
 
 
 def _words(name: str) -> Words:
-    """Without case, separators, and the accents of Latin, Greek and Cyrillic letters."""
-    text = re.sub("[\u0300-\u036f'’]", "", unicodedata.normalize("NFKD", term_key(name)))
+    text = re.sub("['’]", "", unaccented(name))
     return tuple(re.findall(r"[^\s_\-–./|:,]+", text)) or (name,)
 
 

@@ -28,7 +28,7 @@ from gcapdb.files import cache_file, file_stamp, replacing
 from gcapdb.graph.vectors import Gathered, Vectors, blocks
 from gcapdb.progress import log
 
-VERSION = 16  # raise it whenever the same store would give other arrays
+VERSION = 17  # raise it whenever the same store would give other arrays
 MAPPED_BYTES = 2**20
 DRIFT = 0.03  # the share of its facts that may change before an array is made again
 COUNTERS = 2_048  # of a tally, which then measures a change to within 3%
