@@ -6,7 +6,6 @@ which nine in ten are right, as if they were accepted wholesale. RELEASED is a f
 earlier release's `gcapdb` package. The plot goes to docs/img/effort.png.
 """
 
-import argparse
 import csv
 import json
 import logging
@@ -203,13 +202,7 @@ if __name__ == "__main__":
         replay.leave_out(sys.argv[3])
         print(json.dumps(list(play(Path(sys.argv[2]), *sys.argv[3:]))))
         sys.exit()
-    from harness import show
+    from harness import run_tables
 
-    tables = {table.__name__: table for table in (effort, burying, one_tag, spot_checks)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder that holds the data sets")
-    parser.add_argument("released", type=Path, help="a folder with an earlier gcapdb package")
-    parser.add_argument("tables", nargs="*", help=f"any of {', '.join(tables)}; by default all")
-    arguments = parser.parse_args()
-    for title in arguments.tables or tables:
-        show(title, tables[title](arguments.data.absolute(), arguments.released.absolute()))
+    tables = effort, burying, one_tag, spot_checks
+    run_tables(__doc__, {table.__name__: table for table in tables}, released=True)

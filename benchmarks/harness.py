@@ -42,20 +42,27 @@ SETS = {
 
 
 def run_tables(
-    description: str | None, tables: Mapping[str, Callable[[Path], Iterable[dict]]]
+    description: str | None,
+    tables: Mapping[str, Callable[..., Iterable[dict]]],
+    *,
+    released: bool = False,
 ) -> None:
-    """The command line of a benchmark: the data folder, and which of its tables to make."""
+    """The command line of a benchmark: its folders, and which of its tables to make."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("data", type=Path, help="the folder that holds corel5k and ucmerced")
+    folders = {"data": "the folder that holds the data sets"}
+    folders |= {"released": "a folder with an earlier gcapdb package"} if released else {}
+    for name, text in folders.items():
+        parser.add_argument(name, type=Path, help=text)
     parser.add_argument("tables", nargs="*", help=f"any of {', '.join(tables)}; by default all")
-    arguments = parser.parse_args()
-    for name in arguments.tables or tables:
-        show(name, tables[name](arguments.data.absolute()))
+    given = vars(parser.parse_args())
+    for title in given["tables"] or tables:
+        show(title, tables[title](*(given[name].absolute() for name in folders)))
 
 
 def show(title: str, rows: Iterable[dict]) -> None:
     print(f"\n{title}", flush=True)
-    emit(rows, "table")
+    rows = list(rows)
+    emit(rows, "table", list(dict.fromkeys(key for row in rows for key in row)))
 
 
 def collection(data: Path, name: str, split: str = "train") -> Path:

@@ -6,7 +6,6 @@ RELEASED is a folder that holds an earlier release's `gcapdb` package, which tak
 Here, the shipped weights are replaced by those that were fitted without the library.
 """
 
-import argparse
 import csv
 import json
 import logging
@@ -18,6 +17,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
@@ -257,15 +257,7 @@ if __name__ == "__main__":
         _ = gcapdb.Collection  # which imports the graph
         print(json.dumps(run(Path(sys.argv[2]), *sys.argv[3:])))
         sys.exit()
-    from harness import show
+    from harness import run_tables
 
     titles = "replay", "later_shoots", "useless_metadata", "few_examples"
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder that holds libraries and grocery")
-    parser.add_argument("released", type=Path, help="a folder with an earlier gcapdb package")
-    parser.add_argument("tables", nargs="*", help=f"any of {', '.join(titles)}; by default all")
-    arguments = parser.parse_args()
-    for title in arguments.tables or titles:
-        found = list(_table(arguments.data.absolute(), arguments.released.absolute(), title))
-        keys = dict.fromkeys(key for row in found for key in row)
-        show(title, [keys | row for row in found])
+    run_tables(__doc__, {title: partial(_table, title=title) for title in titles}, released=True)
