@@ -48,7 +48,8 @@ from gcapdb.queries.find import (
 from gcapdb.queries.inputs import Inputs, Picture, Skipped
 from gcapdb.queries.interop import LabelledMatrix
 from gcapdb.queries.queue import queue
-from gcapdb.queries.similar import Find, Query, similar, stacks, varied_groups, with_places
+from gcapdb.queries.similar import Find, Query, similar, with_places
+from gcapdb.queries.stacks import stacks, varied_groups
 from gcapdb.queries.suggest import Suggester
 from gcapdb.ranking import Ranking
 from gcapdb.replica import lookup
@@ -72,6 +73,8 @@ if TYPE_CHECKING:
     from scipy import sparse
 
     from gcapdb.write_back import Written
+
+LONG_ADD = 64  # extracted images, after which a few more seconds are hardly felt
 
 PathLike = str | os.PathLike[str]
 Ids = Iterable[str | Mapping[str, Any]] | Ranking
@@ -136,9 +139,10 @@ class Collection:
         return self._replica.header().revision
 
     @property
-    def uuid(self) -> str:
-        """Tells this collection from any other that is, or was, at its location."""
-        return self._replica.header().uuid
+    def _identity(self) -> tuple[str, str]:
+        """Tells this collection from its copies, and from any other that was at its location."""
+        place = self.location
+        return self._replica.header().uuid, place if "://" in place else str(absolute(place))
 
     def close(self) -> None:
         self._store.close()
@@ -190,10 +194,14 @@ class Collection:
                 log.warning("(i:Image) matches gcapdb's images too. Add WHERE i.listed IS NULL.")
             sources = (*sources, run_cypher(self._replica, cypher, {}, rebuild.TIME_LIMIT))
             options = replace(options, id_column=options.id_column or "id")
+        before = local.count
         with connected(scheduler, local) as extraction:
-            return adding.add(
+            added = adding.add(
                 self._replica, extraction, sources, overrides, options, folder, prune, reread
             )
+        if added.added and local.count - before >= LONG_ADD:
+            self._suggester.prepare()
+        return added
 
     def decide(
         self, decisions: Decisions, *, reviewed: str | Sequence[str] = (), step: str = ""
@@ -228,13 +236,13 @@ class Collection:
         """Turns the terms of these suggestions into tags.
 
         Unless `reviewed`, they are marked as seen by nobody, and teach nothing until confirmed.
+        Uncalibrated terms are then left out, and so are images that someone has confirmed.
         """
         if not all(isinstance(each, Ranking) for each in suggestions):
             raise InputError("accept takes suggestions one by one: accept(*photos.suggest())")
-        chances = {(s.image or "", term): float(x) for s in suggestions for term, x in s}
         if reviewed:
-            return self.decide(dict.fromkeys(chances, "accepted"))
-        return edit.accept_unreviewed(self._replica, chances)
+            return self.decide({(s.image or "", t): "accepted" for s in suggestions for t in s.ids})
+        return edit.accept_unreviewed(self._replica, suggestions)
 
     def withdraw(self) -> int:
         """Takes all unreviewed tags off, without rejecting them. Returns how many there were."""

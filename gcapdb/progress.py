@@ -3,14 +3,18 @@
 import logging
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from functools import lru_cache
 from itertools import islice
 from typing import TypeVar
 
 log = logging.getLogger("gcapdb")  # warnings about results; the command line prints them
 warn_once = lru_cache(64)(log.warning)  # for what each file of a folder may give again
+
+LINE_SECONDS = 10.0
 
 T = TypeVar("T")
 
@@ -40,16 +44,23 @@ class ShownProgress(Progress):
             done += amount
 
         def show_lines() -> None:
-            while not over.wait(10):
-                count = f"{done:,} of {total:,}" if total else f"{done:,}"
-                print(f"{title}: {count}" if done else title, file=sys.stderr, flush=True)
+            start = time.monotonic()
+            while not over.wait(LINE_SECONDS):
+                line = f"{title}: {done:,}" if done else title
+                if done and total:
+                    left = (time.monotonic() - start) * max(total - done, 0) / done
+                    line += f" of {total:,}, {timedelta(seconds=round(left))} left"
+                print(line, file=sys.stderr, flush=True)
 
         def show_bar() -> None:
             if over.wait(1):
                 return
             from tqdm import tqdm
 
-            with tqdm(desc=title, total=total, initial=done, unit="", leave=False) as bar:
+            # Images arrive in bursts, so the time left goes by the mean rate and not the latest.
+            with tqdm(
+                desc=title, total=total, initial=done, unit="", leave=False, smoothing=0
+            ) as bar:
                 while not over.wait(0.2):
                     bar.bar_format = None if done else "{desc} [{elapsed}]"
                     bar.update(done - bar.n)

@@ -3,6 +3,9 @@
 import io
 import json
 import os
+import re
+import time
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -12,6 +15,7 @@ from raw_files import dng
 
 import gcapdb
 from gcapdb.cli import main
+from gcapdb.progress import Progress, ShownProgress
 from gcapdb.replica.identity import file_digest
 
 PIXELS = (
@@ -32,6 +36,57 @@ class Counting:
     def extract(self, image):
         self.calls += 1
         return [gcapdb.Region(np.array([self.calls, 1.0]))]
+
+
+def test_new_photos_come_tagged_first_and_are_all_that_the_bar_counts(folder, monkeypatch):
+    class Widths(Counting):
+        def extract(self, image):
+            widths.append(image.width)
+            return super().extract(image)
+
+    @contextmanager
+    def stage(self, title, total=None):
+        done = []
+        yield done.append
+        stages[title] = sum(done), total
+
+    widths, stages = [], {}
+    monkeypatch.setattr(Progress, "stage", stage)
+    monkeypatch.setattr("gcapdb.adding.IMAGES_PER_COMMIT", 1)
+    with gcapdb.open(folder.parent / "a.gcap", extractor=Widths()) as photos:
+        photos.add(folder)
+        for width in 10, 11, 12:
+            Image.fromarray(PIXELS[:, :width]).save(folder / f"sub/{width}.png")
+        (folder / "sub/12.txt").write_text("sky")
+        more = {"image": "sub/10.png", "regions": {"sound": [[1.0]]}}
+        assert photos.add(folder, more).added == 3
+        assert widths[1:] == [12, 10, 11]
+        assert {region.modality for region in photos.regions("sub/10.png")} == {"region", "sound"}
+        photos.add(folder)
+        assert stages["Adding new images"] == (0, 0)
+        photos.remove("sub/11.png")
+        photos.add(folder)
+        assert stages["Adding new images"] == (1, 1)
+
+
+def test_a_log_is_told_the_time_left(monkeypatch, capsys):
+    monkeypatch.setattr("gcapdb.progress.LINE_SECONDS", 0.01)
+    with ShownProgress().stage("Adding", 4_000) as advance:
+        advance(1_000)
+        while "Adding: " not in (said := capsys.readouterr().err):
+            time.sleep(0.01)
+    assert re.search(r"Adding: 1,000 of 4,000, 0:\d\d:\d\d left", said)
+
+
+def test_a_long_add_leaves_the_first_suggestions_nothing_to_test(folder, monkeypatch):
+    for number in range(70):
+        Image.fromarray(PIXELS[:, : 8 + number]).save(folder / f"{number}.png")
+        (folder / f"{number}.txt").write_text(["narrow", "wide"][number > 35] * (number % 2))
+    with gcapdb.open(folder.parent / "a.gcap", extractor=Counting()) as photos:
+        photos.add(folder)
+    monkeypatch.delattr("gcapdb.queries.suggest.hold_out")
+    with gcapdb.open(folder.parent / "a.gcap") as photos:
+        assert photos.suggest(min_confidence=0.1)
 
 
 def test_other_files_are_counted_by_suffix(folder):

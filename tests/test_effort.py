@@ -1,6 +1,7 @@
 """Unreviewed tags, half-done images, the queue and the spot check."""
 
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -74,6 +75,14 @@ def test_unreviewed_tags_neither_teach_nor_calibrate_nor_grade(file_photos):
         {k: x for k, x in before.items() if k not in taken}
     )
     assert file_photos.evaluate()[0].accuracy == graded.accuracy
+
+
+def test_a_wholesale_accept_leaves_out_guesses_and_confirmed_photos(file_photos):
+    file_photos.add(UNTAGGED[:3])
+    file_photos.decide({}, reviewed="u000")
+    unsure = replace(guess("u001", "cat"), uncalibrated=frozenset(["cat"]))
+    done = file_photos.accept(guess("u000", "cat"), unsure, guess("u002", "cat"), reviewed=False)
+    assert [id_ for id_, _ in done] == file_photos.find(term="cat") == ["u002"]
 
 
 def test_a_persons_word_outranks_an_unreviewed_tag(file_photos):

@@ -88,6 +88,20 @@ def test_audit_finds_planted_tags_and_passes_over_accepted_ones(file_photos):
     assert file_photos.audit(top=14) == doubts[1:]
 
 
+@pytest.mark.parametrize("kind", ["scene", "blobs"])
+def test_audit_finds_a_wrong_tag_that_came_before_or_after_the_first_audit(file_photos, kind):
+    random = np.random.default_rng(0)
+    centres, rows = random.normal(size=(6, 40)), []
+    for n in range(120):
+        scene = {"regions": {"scene": [centres[n % 6] + random.normal(size=40) / 2]}}
+        content = scene if kind == "scene" else {"blobs": [f"b{n % 6}", f"c{n % 7}"]}
+        rows.append({"image": f"i{n:03}", "tags": [f"t{n % 6 if n else 3}"]} | content)
+    file_photos.add(rows)
+    assert [(x.image, x.term) for x in file_photos.audit(top=1)] == [("i000", "t3")]
+    file_photos.tag("i050", "t5")
+    assert {(x.image, x.term) for x in file_photos.audit(top=2)} == {("i000", "t3"), ("i050", "t5")}
+
+
 def test_unreviewed_terms_in_sidecars_are_not_learnt_by_a_sync(file_photos, tmp_path):
     rows = [
         {"image": draw(tmp_path / f"{c}{n}.png", c, n), "tags": [c] * (n > 0)}

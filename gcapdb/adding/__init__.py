@@ -105,9 +105,12 @@ class _Sync:
 
     def run(self, sources: Iterable[Path | Iterable[Row]], prune: bool) -> Added:
         session, scan, counts = self._session, self._scan, self._storer.counts
-        with session.replica.progress.stage("Adding images") as advance:
-            waiting = []
-            for batch in _distinct_batches(scan.entries(sources)):
+        stage, waiting, new = session.replica.progress.stage, list[Entry](), list[Entry]()
+        with stage("Reading the sources") as advance:
+            for batch in _distinct_batches(self._but_new(scan.entries(sources), new, advance)):
+                waiting += self._add(batch, advance, self._unsure)
+        with stage("Adding new images", len(new) + len(waiting)) as advance:
+            for batch in _distinct_batches(_tagged_first(new)):
                 waiting += self._add(batch, advance, self._unsure)
             waiting = self._add(waiting, advance, self._unswapped) if waiting else []
             for batch in _distinct_batches(waiting):
@@ -128,6 +131,22 @@ class _Sync:
             problems=tuple(scan.problems),
             passed_over=dict(scan.passed.most_common()),
         )
+
+    def _but_new(
+        self, entries: Iterable[Entry], new: list[Entry], advance: Advance
+    ) -> Iterator[Entry]:
+        """Sets the `new` files aside, with whatever later sources say of them."""
+        aside = set[str]()
+        for batch in batches(entries, IMAGES_PER_COMMIT):
+            files = {entry.id for entry in batch if entry.item.path}
+            files -= {image.id for image in self._session.store.images(list(files))}
+            for entry in batch:
+                if entry.id in aside or (entry.item.path and entry.id in files):
+                    aside.add(entry.id)
+                    new.append(entry)
+                    advance(1)
+                else:
+                    yield entry
 
     def _add(
         self, entries: list[Entry], advance: Advance, defer: Callable[[list[Entry]], list[Entry]]
@@ -167,6 +186,13 @@ class _Sync:
                 f"{replaced[0]!r}. The old one's decisions are kept for its return."
             )
         self._scan.warn()
+
+
+def _tagged_first(entries: list[Entry]) -> list[Entry]:
+    """So that suggestions can begin long before the end. A RAW+JPEG pair stays together."""
+    stem = {entry: entry.id.rpartition(".")[0] or entry.id for entry in entries}
+    tagged = {stem[entry] for entry in entries if entry.item.tags}
+    return sorted(entries, key=lambda entry: stem[entry] not in tagged)
 
 
 def _distinct_batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:

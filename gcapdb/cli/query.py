@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -87,16 +87,12 @@ def suggest(
     elif empty:
         say(f"{counted(len(empty))} got no suggestion. To see why, name one: gcapdb suggest IMAGE")
     if found and accept:
-        done = photos.accept(*map(_calibrated, found), reviewed=False)
+        done = photos.accept(*found, reviewed=False)
         say(f"Accepted {counted(len(done), 'term')} on {counted(len(dict(done.keys())))}.")
         say("They count as unreviewed. To check them: gcapdb audit --sample 50")
         if any(each.uncalibrated for each in found):
             say("Uncalibrated terms were left out. Look at a few of them, and tag those.")
     emit_captions(found, format_, "confidence")
-
-
-def _calibrated(terms: gcapdb.Ranking) -> gcapdb.Ranking:
-    return replace(terms, entries=tuple(x for x in terms if x.id not in terms.uncalibrated))
 
 
 def _by_image(candidates: gcapdb.Ranking, term: str) -> Iterator[gcapdb.Ranking]:

@@ -12,6 +12,7 @@ from gcapdb.decisions.undo import history
 from gcapdb.errors import InputError, require_one_of
 from gcapdb.progress import counted, log
 from gcapdb.queries.duplicates import namesake, one_slip_from
+from gcapdb.ranking import Ranking
 from gcapdb.replica import journal
 from gcapdb.replica.lookup import not_stored, records
 from gcapdb.replica.reader import Replica
@@ -196,14 +197,18 @@ def _reviews(
             yield id_, "begun" if image.tags == list(image.unreviewed) else None
 
 
-def accept_unreviewed(replica: Replica, confidences: Mapping[tuple[str, str], float]) -> Decided:
-    """Stores these terms as unreviewed tags, except where there is a verdict on them by now."""
+def accept_unreviewed(replica: Replica, suggestions: Iterable[Ranking]) -> Decided:
+    """Stores the calibrated terms as unreviewed tags, except where a person has spoken by now."""
     earlier = Decided()
+    confidences = {
+        (s.image or "", t): float(x) for s in suggestions for t, x in s if t not in s.uncalibrated
+    }
     with editing(replica, "accept") as edit:
         earlier.step = edit.token
         images, names, said = edit.images(confidences), edit.names(confidences), []
         for (id_, term), confidence in confidences.items():
-            if (name := names[term]) not in images[id_].verdicts:
+            name = names[term]
+            if name not in images[id_].verdicts and images[id_].review != "reviewed":
                 state = State(name, "accepted", edit.time, confidence)
                 said.append((images[id_], term_key(name), state))
                 earlier[id_, term] = None

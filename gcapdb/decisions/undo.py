@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, islice
 
 from gcapdb.decisions.history import following_sources, states, with_states
 from gcapdb.decisions.pairs import partners
@@ -39,7 +39,8 @@ def undo(replica: Replica, token: str | None) -> Undone:
     with writing(replica) as writer:
         later: dict[int, Step] = {}
         # The last step, which is nearly always the one, is read before the whole log is.
-        for number, step in chain(_newest_first(writer.store, 1), _newest_first(writer.store)):
+        others = islice(_newest_first(writer.store), 1, None)
+        for number, step in chain(_newest_first(writer.store, 1), others):
             if step.token == token:
                 return _take_back(writer, step, number, later.values())
             if token is None and not step.changed_nothing:

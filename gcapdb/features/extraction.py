@@ -44,6 +44,7 @@ class Extraction:
             raise InputError("`extractor` must be an object with a name, a side and extract()")
         self.own = own
         self.local = self  # for images in memory: a cluster's workers are sent only files
+        self.count = 0  # of the images that were extracted here
         self._loaded: dict[Features, tuple[Extractor, Features]] = {}
         self._lock = threading.Lock()
 
@@ -72,6 +73,7 @@ class Extraction:
         self, files: Sequence[Pixels], features: Features
     ) -> Generator[Extracted | InputError, None, None]:
         """For each file in turn its regions, or the reason that it has none."""
+        self.count += len(files)
         if files:
             yield from on_all_cores(partial(extract, self.load(features)[0]), files)
 

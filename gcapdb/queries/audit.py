@@ -18,6 +18,7 @@ from gcapdb.graph.corpus import FEW_EXAMPLES, Mark
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.labels import ones
 from gcapdb.graph.weights import vote_on_tagged
+from gcapdb.images import SCENE
 from gcapdb.progress import slices
 from gcapdb.queries.calibration import require_enough_tags
 from gcapdb.queries.suggest import Suggester
@@ -176,7 +177,12 @@ def _votes(graph: Graph, images: np.ndarray) -> np.ndarray:
     for own in (images[batch] for batch in slices(len(images), BATCH)):
         itself = ones(own, np.ones_like(own), tagged.tags.shape[0])
         asked, votes = vote_on_tagged(tagged, graph.names, own, itself)
-        mixture = graph.weights.mixture(asked, votes.any(axis=1))
+        if (
+            graph.corpus.modality() != SCENE
+        ):  # with no vector for a whole image, it takes a walk
+            votes = graph.walk.scores(graph.attach_stored(graph.corpus.core_images[own]))
+            votes /= votes.max(axis=1, keepdims=True).clip(min=1e-30)
+        mixture = graph.weights.mixture(asked, votes.sum(axis=1) > 0)
         votes = mixture.kept * votes + mixture.added
         votes[~votes.any(axis=1)] = np.nan
         found.append(votes[tagged.tags[own].nonzero()])

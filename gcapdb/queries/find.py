@@ -118,8 +118,10 @@ class Filter:
 
 def find_facet(facets: Labels, text: str) -> list[int]:
     """The positions of the values that 'name=value' spells in any letter case, the exact first."""
-    name, _, value = (part.strip() for part in str(text).partition("="))
+    name, equals, value = (part.strip() for part in str(text).partition("="))
     require_one_of(name, sorted({name for name, _ in facets.values}), "facet")
+    if not equals:
+        raise InputError(f"give the facet with a value, as in '{name}=VALUE'")
     values = [its for each, its in facets.values if each == name]
     if not (spelt := [its for its in values if term_key(its) == term_key(value)]):
         require_one_of(value, values, name)

@@ -15,7 +15,7 @@ from scipy.linalg import cholesky, solve_triangular
 from gcapdb.errors import TooFewTags
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.regression import kernel
-from gcapdb.queries.similar import stacks
+from gcapdb.queries.stacks import stacks
 from gcapdb.queries.suggest import Suggester
 
 OPEN, KNOWN = 1_500, 1_000  # the most images of each kind that one choice looks at

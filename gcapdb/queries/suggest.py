@@ -13,6 +13,7 @@ from gcapdb.graph.corpus import Corpus
 from gcapdb.graph.details import number_for
 from gcapdb.graph.fit import needs_refit
 from gcapdb.graph.graph import Graph
+from gcapdb.graph.walk import TABLE_QUERIES
 from gcapdb.progress import log, slices
 from gcapdb.queries.calibration import (
     Calibration,
@@ -55,6 +56,14 @@ class Suggester:
                     uncalibrated=frozenset(uncalibrated.intersection(terms.ids)),
                     reason=None if terms else _reason(corpus, row, strange, model),
                 )
+
+    def prepare(self) -> None:
+        """Does what the first suggestions would wait for: reading terms, compiling, calibrating."""
+        graph = self.replica.graph()
+        with self.replica.progress.stage("Preparing suggestions"):
+            _ = graph.names
+            if graph.corpus.terms:
+                self._model(graph, guess=True)(np.arange(len(graph.corpus))[:TABLE_QUERIES])
 
     def candidates(
         self, graph: Graph, term: int, wanted: np.ndarray, top: int, floor: float

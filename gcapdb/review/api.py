@@ -2,7 +2,7 @@
 
 import re
 import time
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from pathlib import PurePath
 from typing import Any
@@ -151,8 +151,9 @@ class Api(Routes):
         """How many tags `accept` would store. The sample stays the same from one to the next."""
         ids = self.photos.find(**asked.filters(self.photos), pairs=False)
         sample = ids[:: 1 + len(ids) // SAMPLE]
-        found = sum(map(len, self._sure(among=sample))) * len(ids) / max(len(sample), 1)
-        return {"sure": round(found), "estimated": len(sample) < len(ids), "confidence": SURE}
+        found = sum(len(each) - len(each.uncalibrated) for each in self._sure(among=sample))
+        estimate = round(found * len(ids) / max(len(sample), 1))
+        return {"sure": estimate, "estimated": len(sample) < len(ids), "confidence": SURE}
 
     def report(self, _: Request) -> Json:
         return asdict(self.photos.report())
@@ -220,16 +221,12 @@ class Api(Routes):
         return done | {"problems": problems + done["problems"]}
 
     def _sure(self, **where: Any) -> list[Ranking]:
-        """No guesses, and nothing for a photo that a person has confirmed as complete."""
+        """Nothing for a photo that a person has confirmed as complete."""
         if not self.can_calibrate():
             return []
         found = self.photos.suggest(**where, min_confidence=SURE, top=SUGGESTIONS, guess=True)
         stored = self.photos.images(*(each.image or "" for each in found))
-        return [
-            replace(each, entries=tuple(x for x in each if x.id not in each.uncalibrated))
-            for each in found
-            if (image := stored.get(each.image or "")) and not image.reviewed
-        ]
+        return [x for x in found if (image := stored.get(x.image or "")) and not image.reviewed]
 
 
 def _described(written: Written) -> Json:

@@ -9,7 +9,6 @@ from pydantic import BaseModel, Field
 
 from gcapdb import Collection, Ranking
 from gcapdb.errors import InputError
-from gcapdb.files import absolute
 from gcapdb.limits import FEWEST_TAGGED, ID_CHARACTERS
 
 MOST = 2_000  # entries in a list, and results asked for
@@ -99,9 +98,7 @@ class Routes:
         self.photos = photos
 
     def address(self) -> str:
-        """With the location, since a copy has the uuid of its original."""
-        place = self.photos.location
-        return mark_of((self.photos.uuid, place if "://" in place else str(absolute(place))))
+        return mark_of(self.photos._identity)
 
     def tiles_of(self, ids: Sequence[str], extras: Sequence[Json] = ()) -> list[Json]:
         """In the order given, each with its extras. An image that has been removed is left out."""
