@@ -177,9 +177,7 @@ def _votes(graph: Graph, images: np.ndarray) -> np.ndarray:
     for own in (images[batch] for batch in slices(len(images), BATCH)):
         itself = ones(own, np.ones_like(own), tagged.tags.shape[0])
         asked, votes = vote_on_tagged(tagged, graph.names, own, itself)
-        if (
-            graph.corpus.modality() != SCENE
-        ):  # with no vector for a whole image, it takes a walk
+        if graph.corpus.modality() != SCENE:  # with no vector for a whole image, it takes a walk
             votes = graph.walk.scores(graph.attach_stored(graph.corpus.core_images[own]))
             votes /= votes.max(axis=1, keepdims=True).clip(min=1e-30)
         mixture = graph.weights.mixture(asked, votes.sum(axis=1) > 0)
