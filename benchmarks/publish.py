@@ -1,11 +1,14 @@
-"""`publish` on Neo4j, against computing its answers plus a bare driver script that writes them."""
+"""`publish`: against a bare driver script on Neo4j, and on a file as the terms grow."""
 
 import argparse
+import itertools
+import time
 from collections import defaultdict
 
 import neo4j
+import psutil
 from generated import rows
-from harness import neo4j_server, seconds, show
+from harness import neo4j_server, scratch, seconds, show
 
 import gcapdb
 from gcapdb.local_neo4j import local_password
@@ -37,6 +40,27 @@ UNPUBLISH = [
 ]
 
 
+def after_a_tag(photos: gcapdb.Collection) -> None:
+    photos.tag(photos.find(only="untagged")[0], "subject 0")
+    photos.publish()
+
+
+def on_a_file(terms: int) -> dict:
+    """Of 2,000 images, nine in ten have four of the terms each."""
+    found = {"terms": terms}
+    with scratch() as folder, gcapdb.open(folder / "photos.gcap") as photos:
+        names = (f"subject {n % terms}" for n in itertools.count())
+        photos.add(
+            row | {"tags": [next(names) for _ in range(4 if n % 10 else 0)]}
+            for n, row in enumerate(rows(2_000, LENGTHS))
+        )
+        for name, work in ("first", photos.publish), ("after a tag", lambda: after_a_tag(photos)):
+            before = psutil.Process().io_counters().write_chars
+            found[f"{name}, CPU s"] = seconds(work, clock=time.process_time)
+            found[f"{name}, MB"] = (psutil.Process().io_counters().write_chars - before) / 1e6
+    return found
+
+
 def measure(photos: gcapdb.Collection, driver: neo4j.Driver) -> dict:
     edges = defaultdict(list)
 
@@ -58,7 +82,7 @@ def measure(photos: gcapdb.Collection, driver: neo4j.Driver) -> dict:
 
     computing, writing = seconds(compute), seconds(write)
     unpublish()
-    first, again = seconds(photos.publish), seconds(photos.publish)
+    first, again = seconds(photos.publish), seconds(lambda: after_a_tag(photos))
     unpublish()
     return {
         "edges": sum(map(len, edges.values())),
@@ -66,7 +90,7 @@ def measure(photos: gcapdb.Collection, driver: neo4j.Driver) -> dict:
         "bare script, s": writing,
         "publish, s": first,
         "ratio": first / (computing + writing),
-        "over an earlier one, s": again,
+        "after one more tag, s": again,
     }
 
 
@@ -74,6 +98,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=5_000)
     count = parser.parse_args().images
+    show("on a file", map(on_a_file, (1_000, 2_000, 4_000)))
     with neo4j_server() as server, gcapdb.open(server.uri, progress=True) as photos:
         photos.add(rows(count, LENGTHS))
         photos.publish()  # so that neither side pays for the calibration or the server's warming

@@ -1,5 +1,8 @@
 """What `publish` writes, read back by Cypher and compared with the client's own answers."""
 
+import sqlite3
+from contextlib import closing
+
 import numpy as np
 import pytest
 from made_up import random_rows
@@ -172,6 +175,20 @@ def test_a_suggestion_carries_evidence_that_explain_puts_near_the_top(file_photo
             same.append(row["evidence"] in [each.image for each in first])
     assert len(found) > len(same) > 10
     assert np.mean(same) > 0.9
+
+
+def test_a_second_publish_on_a_file_leaves_the_rows_that_are_still_right(file_photos, file_db):
+    def rows():
+        with closing(sqlite3.connect(file_db)) as db:
+            return set(db.execute("SELECT * FROM published WHERE type IN ('SIMILAR_TO', 'NEAR')"))
+
+    file_photos.add(ROWS)
+    first, before = file_photos.publish(), rows()
+    file_photos.reject("b/u000", "t0")
+    again = file_photos.publish()
+    assert rows() == before and len(before) == 180
+    stamps = "MATCH ()-[e:SUGGESTED|SIMILAR_TO|RELATED_TO]->() RETURN DISTINCT e.revision AS at"
+    assert file_photos.cypher(stamps) == [{"at": again.revision}] != [{"at": first.revision}]
 
 
 def test_a_second_publish_rewrites_only_what_has_changed(neo4j_db, by_hand):

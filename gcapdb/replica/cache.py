@@ -24,7 +24,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from gcapdb.files import cache_file, file_stamp, replacing
+from gcapdb.files import cache_file, file_stamp, recall, remember, replacing
 from gcapdb.graph.vectors import Gathered, Vectors, blocks
 from gcapdb.progress import log
 
@@ -183,7 +183,7 @@ class _File(mmap.mmap):
     """An npy file, mapped. It outlives the file's deletion, but shows any change to it."""
 
     path: Path
-    stamp: str | None  # the file's, when its checksum last matched
+    stamp: bytes | None  # the file's, when its checksum last matched
 
     @classmethod
     def open(cls, path: Path) -> "_File":
@@ -191,21 +191,20 @@ class _File(mmap.mmap):
             raise OSError(f"{path} is damaged")
         with path.open("rb") as opened:
             file = cls(opened.fileno(), 0, access=mmap.ACCESS_READ)
-        file.path, file.stamp = path, None
-        with suppress(OSError, ValueError):
-            file.stamp = path.with_suffix(".stamp").read_text("ascii") or None
+        file.path, file.stamp = path, recall(path.with_suffix(".stamp"))
         return file
 
     def is_sound(self) -> bool:
         if self.size() != len(self):  # reading past the end of a file would kill the process
             return False
-        stamp = file_stamp(self.path)
+        stamp = file_stamp(self.path).encode()
         if stamp != self.stamp:
             if not self.path.stem.endswith(f"-{zlib.crc32(self):08x}"):
                 _damaged.add(self.path)
                 return False
             self.stamp = stamp
-            _keep_stamp(self.path, stamp)
+            if stamp:  # or it has been deleted
+                remember(self.path.with_suffix(".stamp"), stamp)
         return True
 
     def array(self) -> np.ndarray:
@@ -228,14 +227,8 @@ def _save(array: Vectors, folder: Path) -> str:
     path = draft.rename(draft.with_stem(f"{draft.stem}-{checksum:08x}"))
     # Backdated, or a change within the same tick of the file system's clock would not show.
     os.utime(path, (time.time() - 10,) * 2)
-    _keep_stamp(path, file_stamp(path))
+    remember(path.with_suffix(".stamp"), file_stamp(path).encode())
     return path.name
-
-
-def _keep_stamp(path: Path, stamp: str) -> None:
-    if stamp:
-        with suppress(OSError):
-            path.with_suffix(".stamp").write_text(stamp, "ascii")
 
 
 def _size(array: Vectors) -> int:

@@ -16,6 +16,7 @@ from gcapdb.images import FACETS, Region, attributes_of, box_and_second, by_kind
 from gcapdb.media import is_clip_name
 from gcapdb.ranking import Place
 from gcapdb.replica.reader import Replica
+from gcapdb.store.cypher import is_text
 from gcapdb.store.protocol import ImageRecord, RegionRecord, Verdict, split_region_id
 from gcapdb.vocabulary import Term, TermRecord, find_term, term_key
 
@@ -77,7 +78,7 @@ def not_stored(image: Name) -> InputError:
 
 def records(replica: Replica, ids: Iterable[str]) -> dict[str, ImageRecord]:
     """By id, the records of those images that are stored."""
-    return {image.id: image for image in replica.store.images(list(set(filter(_is_text, ids))))}
+    return {image.id: image for image in replica.store.images(list(set(filter(is_text, ids))))}
 
 
 def stored_images(replica: Replica, ids: Sequence[str]) -> dict[str, StoredImage]:
@@ -100,10 +101,8 @@ def stored_images(replica: Replica, ids: Sequence[str]) -> dict[str, StoredImage
 
 
 def stored_regions(replica: Replica, id_: str) -> list[Region]:
-    dtype, regions = replica.consistently(
-        lambda _: (replica.settings().dtype, list(replica.store.regions([id_])))
-    )
-    return regions_of(regions, dtype)
+    regions = replica.store.regions
+    return replica.consistently(lambda _: regions_of(regions([id_]), replica.settings().dtype))
 
 
 def regions_of(regions: Iterable[RegionRecord], dtype: str) -> list[Region]:
@@ -151,7 +150,3 @@ def described(corpus: Corpus, names: Sequence[str]) -> list[Term]:
             Term(name, counts.get(key, 0), its.muted, aliases, its.about, its.scope, its.uri)
         )
     return found
-
-
-def _is_text(name: str) -> bool:
-    return not any(unicodedata.category(character) == "Cs" for character in name)

@@ -171,8 +171,7 @@ class Replica:
 
     def _read(self, header: Header, refit: bool) -> Revision:
         settings = read_settings(self.store, header)
-        revision, terms = self._caught_up(header, settings) or (self._exported(header), None)
-        revision = revision or self._fitted(header, settings, read_images(self.store))
+        revision, terms = self._caught_up(header, settings) or (self._anew(header, settings), None)
         if not header.pending:
             return revision
         # A question about a large collection leaves the slow work to the next relink.
@@ -233,10 +232,10 @@ class Replica:
                 pass
         return held if best < np.inf else None
 
-    def _exported(self, header: Header) -> Revision | None:
+    def _anew(self, header: Header, settings: Settings) -> Revision:
         self._held = None
         if not header.fit or (graph := self.export(header)) is None:
-            return None
+            return self._fitted(header, settings, read_images(self.store))
         position = Position(header.uuid, header.revision, header.fit, header.fit, "")
         return Revision(position, graph, WORTH_CACHING)
 

@@ -5,7 +5,7 @@ commit clears the header's pending mark, unless one of them has come in between.
 """
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -21,7 +21,7 @@ from gcapdb.graph.scopes import scopes_of
 from gcapdb.progress import batches, log, slices
 from gcapdb.replica import journal
 from gcapdb.replica.cache import Cache
-from gcapdb.replica.load import PAGE, read_centres, region_ids
+from gcapdb.replica.load import read_centres, region_ids
 from gcapdb.replica.reader import WORTH_CACHING, Position, Replica, Revision
 from gcapdb.replica.writer import Writer, writing
 from gcapdb.store.cypher import may_reach
@@ -35,12 +35,8 @@ LAGGING = ("NEAR", "IN_BLOB", "Blob", "scope")  # what is stored here, by its na
 Centres = Mapping[str, np.ndarray]  # of blobs, by clustering
 
 
-class _Conflict(Exception):
-    """Another client has stored links or a scaling."""
-
-
-class _Damaged(Exception):
-    """The graph may have come from a damaged cache."""
+class _Outdated(Exception):
+    """Another client has stored links or a scaling, or the graph's cache has been damaged."""
 
 
 def relink(replica: Replica) -> None:
@@ -51,9 +47,7 @@ def relink(replica: Replica) -> None:
             cache.is_sound(thorough=True)  # if it is not, the reader starts again from the store
             _Relinker(replica, replica.revision(refit=True), cache).store_links()
             break
-        except _Damaged:
-            continue
-        except _Conflict:
+        except _Outdated:
             _wait_for_other_client(replica, header)
 
 
@@ -127,16 +121,17 @@ class _Relinker:
             with self._writing() as writer:
                 writer.header = replace(writer.header, fit=self.position.fit)
                 writer.commit(scaling=fit_to_bytes(graph.fit), blobs=_blob_records(centres))
-        known = self.position.linked == self.header.linked != ""
-        if refitted or (known and all(space.stored for space in graph.spaces.values())):
-            rows = {
-                name: links[name].rows if refitted else space.stale_rows()
-                for name, space in graph.spaces.items()
-            }
-            count = sum(map(len, rows.values()))
-            self._store(((record, False) for record in _records(graph, centres, rows)), count)
-        else:
-            self._store(self._differences(centres), None)
+        # Where the stored links are not known, all are given: a store changes only what differs.
+        known = not refitted and self.position.linked == self.header.linked != ""
+        rows = {
+            name: space.stale_rows() if known and space.stored else links[name].rows
+            for name, space in graph.spaces.items()
+        }
+        with self.replica.progress.stage("Storing links", sum(map(len, rows.values()))) as advance:
+            for batch in batches(_records(graph, centres, rows), LINKED_PER_COMMIT):
+                with self._writing() as writer:
+                    writer.commit(links=batch)
+                advance(len(batch))
         with self._writing() as writer:
             terms = self._rescoped_terms() if self.undisturbed else []
             writer.commit(pending=not self.undisturbed, terms=terms)
@@ -149,36 +144,11 @@ class _Relinker:
         position = Position(header.uuid, token, header.fit, header.fit, header.linked)
         self.replica.keep(Revision(position, replace(graph, spaces=spaces), WORTH_CACHING))
 
-    def _store(self, records: Iterable[tuple[LinkRecord, bool]], count: int | None) -> None:
-        """Each record comes with whether only its blobs are to be stored."""
-        with self.replica.progress.stage("Storing links", count) as advance:
-            for batch in batches(records, LINKED_PER_COMMIT):
-                links = [record for record, only_blobs in batch if not only_blobs]
-                members = [record for record, only_blobs in batch if only_blobs]
-                with self._writing() as writer:
-                    writer.commit(links=links, members=members)
-                advance(len(batch))
-
-    def _differences(self, centres: Centres) -> Iterator[tuple[LinkRecord, bool]]:
-        """The records that differ from the store's, for when its links are not known here."""
-        corpus = self.graph.corpus
-        for page in batches(range(len(corpus)), PAGE):
-            stored = {x.region: x for x in self.store.links([corpus.ids[image] for image in page])}
-            rows = {name: x.rows_of(np.array(page)) for name, x in corpus.vector_layers.items()}
-            for record in _records(self.graph, centres, rows):
-                old = stored.get(record.region) or LinkRecord(record.region, [], [])
-                same = list(old.near) == record.near and list(old.distances) == record.distances
-                if not (same and {*old.blobs} == {*record.blobs}):
-                    yield record, same
-
     def _rescoped_terms(self) -> list[TermRecord]:
         """The stored terms whose scope differs from the graph's, with the graph's scope."""
         scopes = scopes_of(self.graph.corpus.vocabulary)
-        return [
-            replace(term, scope=scopes.get(term.key))
-            for term in self.store.terms()
-            if term.scope != scopes.get(term.key)
-        ]
+        stale = (term for term in self.store.terms() if term.scope != scopes.get(term.key))
+        return [replace(term, scope=scopes.get(term.key)) for term in stale]
 
     def _new_centres(self) -> dict[str, np.ndarray]:
         corpus = self.graph.corpus
@@ -190,13 +160,11 @@ class _Relinker:
     @contextmanager
     def _writing(self) -> Iterator[Writer]:
         """The lock, for one commit."""
-        if not self.cache.is_sound():
-            raise _Damaged
         with writing(self.replica) as writer:
             found = writer.header
             as_left = (found.fit, found.linked) == (self.header.fit, self.header.linked)
-            if not (as_left and self.position.can_reach(found)):
-                raise _Conflict
+            if not (as_left and self.position.can_reach(found) and self.cache.is_sound()):
+                raise _Outdated
             self.undisturbed &= found.revision == self.header.revision
             writer.header = replace(found, linked=journal.token())
             yield writer

@@ -4,7 +4,8 @@ import json
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from gcapdb.store.protocol import Review, Verdict, term_record
+from gcapdb.store.protocol import Review, Verdict
+from gcapdb.store.records import term_record
 from gcapdb.vocabulary import TermRecord
 
 

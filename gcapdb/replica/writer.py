@@ -63,7 +63,6 @@ class Writer:
         self.header = header
         self.is_stored = is_stored  # False until the commit that starts a collection
         self.settings = read_settings(self.store, header)  # stored with the next commit
-        self.progress = replica.progress
 
     def lexicon(self) -> Lexicon:
         return Lexicon(self.store.terms(), json.loads(self.header.muting))

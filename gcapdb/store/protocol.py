@@ -1,9 +1,8 @@
 """The rows that pass between a collection and its store."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import Any, Literal, Protocol
 
 from gcapdb.errors import StoreError
@@ -21,7 +20,6 @@ Verdict = Origin | Literal["rejected"]
 REJECTED: Verdict = "rejected"
 Review = Literal["begun", "reviewed"]  # some of an image's tags are known, or all of them
 REVIEW = ""  # in place of a term's key, for what is decided about an image as a whole
-MARKS = ("unreviewed", "accepted_confidence", "accepted_at")  # of an unreviewed tag's edge
 
 
 @dataclass(frozen=True)
@@ -191,7 +189,6 @@ class Change:
     scaling: bytes | None = None
     blobs: Sequence[BlobRecord] | None = None  # all the found blobs; others go
     links: Sequence[LinkRecord] = ()  # each replaces what its region had, if that is still there
-    members: Sequence[LinkRecord] = ()  # likewise, but only the found blobs
     terms: Sequence[TermRecord] = ()  # each replaces its term's record and spelling
     undo: Mapping[int, str | None] = field(default_factory=dict)  # log entries; None deletes one
     archive: Mapping[str, str | None] = field(default_factory=dict)  # by key, likewise
@@ -232,47 +229,6 @@ class Counts:
     blobs: int = 0
 
 
-def term_record(stored: Mapping[str, Any]) -> TermRecord:
-    """From a row or a node, where a field may be missing or have been set by hand."""
-    aliases, scope = stored.get("aliases"), stored.get("scope")
-    flags = {x: stored.get(x) == 1 for x in ("added", "muted", "unmuted", "category")}
-    texts = {x: stored[x] for x in ("about", "unlike", "uri") if isinstance(stored.get(x), str)}
-    return TermRecord(
-        str(stored.get("key") if stored.get("name") is None else stored["name"]),
-        aliases=tuple(map(str, aliases)) if isinstance(aliases, list) else (),
-        scope=scope if scope in ("blanket", "event") else None,
-        **dict[str, Any](flags | texts),
-    )
-
-
-def term_properties(term: TermRecord) -> dict[str, Any]:
-    """Of its node, which has only those that are set."""
-    return {"key": term.key} | {name: value or None for name, value in vars(term).items()}
-
-
-def tag_marks(image: ImageRecord, key: str) -> dict[str, Any]:
-    """The MARKS of a tag's edge. A person's tag has none."""
-    if key not in image.confidences:
-        return dict.fromkeys(MARKS)
-    time = datetime.fromtimestamp(image.decided.get(key, 0) // 10**9, UTC)
-    return dict(zip(MARKS, (True, image.confidences[key], time.isoformat())))
-
-
-def facet_rows(images: Iterable[ImageRecord]) -> Iterator[tuple[str, str, str]]:
-    """The image's id, the facet's name and its value, for each HAS_FACET."""
-    for image in images:
-        for name, values in image.facets.items():
-            yield from ((image.id, name, value) for value in values)
-
-
-def attribute_rows(image: ImageRecord) -> Iterator[tuple[str, str, Any, str | None, Any]]:
-    """The image's id, and the name, number, text and position of each of its Attribute nodes."""
-    for name in sorted({*image.numbers, *image.words}):
-        number = image.numbers.get(name)
-        position = dict(zip(("latitude", "longitude"), number)) if type(number) is tuple else None
-        yield image.id, name, None if position else number, image.words.get(name), position
-
-
 def region_id(image: str, number: int) -> str:
     return f"{image}#{number}"
 
@@ -297,6 +253,7 @@ class Store(Protocol):
     """
 
     name: str  # for messages; never holds a password
+    dialect: str  # of its Cypher
 
     def header(self) -> Header | None:
         """None if no collection has been started here. Refuses foreign data and newer formats."""
@@ -361,10 +318,7 @@ class Store(Protocol):
         """Deletes orphans and restores the properties that can be derived."""
 
     def cypher(self, text: str, parameters: dict[str, Any], timeout: float) -> list[dict[str, Any]]:
-        """Runs a query that only reads, in the dialect that `dialect` names."""
-
-    @property
-    def dialect(self) -> str: ...
+        """Runs a query that only reads."""
 
     def close(self) -> None: ...
 

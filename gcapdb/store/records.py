@@ -1,20 +1,22 @@
-"""An image's record as both stores and the archive keep it, in this format and in earlier ones.
+"""Images and terms as both stores and the archive keep them, in this format and in earlier ones.
 
 A record of an earlier format is converted as it is read, and stored anew when it next changes. So
 a migration rewrites no records, and a kill cannot leave one half done.
 """
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, fields, replace
+from datetime import UTC, datetime
 from functools import cache
 from itertools import chain
 from typing import Any
 
 from gcapdb.images import FLAT, INSIDE, KINDS, MACHINE, by_kind
 from gcapdb.store.protocol import KEYWORDS, FileFacts, FileKeywords, ImageRecord, Place, Store
-from gcapdb.vocabulary import Lexicon, by_path, path_key
+from gcapdb.vocabulary import Lexicon, TermRecord, by_path, path_key
 
+MARKS = ("unreviewed", "accepted_confidence", "accepted_at")  # of an unreviewed tag's edge
 FORMAT_2_FIELDS = ("written", "erased", "withdrawn", "seen", "ignored")
 _HISTORY = ("ignored", "withdrawn", "decided", "confidences", "drawn", "review", "clock", "file")
 _FACTS = [field.name for field in fields(FileFacts)]
@@ -46,6 +48,47 @@ def image_record(
         stored["id"], facts, listed=listed, added=stored.get("gcapdb_added"), **others
     )
     return _with_history(image, stored, lexicon)
+
+
+def term_record(stored: Mapping[str, Any]) -> TermRecord:
+    """From a row or a node, where a field may be missing or have been set by hand."""
+    aliases, scope = stored.get("aliases"), stored.get("scope")
+    flags = {x: stored.get(x) == 1 for x in ("added", "muted", "unmuted", "category")}
+    texts = {x: stored[x] for x in ("about", "unlike", "uri") if isinstance(stored.get(x), str)}
+    return TermRecord(
+        str(stored.get("key") if stored.get("name") is None else stored["name"]),
+        aliases=tuple(map(str, aliases)) if isinstance(aliases, list) else (),
+        scope=scope if scope in ("blanket", "event") else None,
+        **dict[str, Any](flags | texts),
+    )
+
+
+def term_properties(term: TermRecord) -> dict[str, Any]:
+    """Of its node, which has only those that are set."""
+    return {"key": term.key} | {name: value or None for name, value in vars(term).items()}
+
+
+def tag_marks(image: ImageRecord, key: str) -> dict[str, Any]:
+    """The MARKS of a tag's edge. A person's tag has none."""
+    if key not in image.confidences:
+        return dict.fromkeys(MARKS)
+    time = datetime.fromtimestamp(image.decided.get(key, 0) // 10**9, UTC)
+    return dict(zip(MARKS, (True, image.confidences[key], time.isoformat())))
+
+
+def facet_rows(images: Iterable[ImageRecord]) -> Iterator[tuple[str, str, str]]:
+    """The image's id, the facet's name and its value, for each HAS_FACET."""
+    for image in images:
+        for name, values in image.facets.items():
+            yield from ((image.id, name, value) for value in values)
+
+
+def attribute_rows(image: ImageRecord) -> Iterator[tuple[str, str, Any, str | None, Any]]:
+    """The image's id, and the name, number, text and position of each of its Attribute nodes."""
+    for name in sorted({*image.numbers, *image.words}):
+        number = image.numbers.get(name)
+        position = dict(zip(("latitude", "longitude"), number)) if type(number) is tuple else None
+        yield image.id, name, None if position else number, image.words.get(name), position
 
 
 def archive_entry(image: ImageRecord) -> str:

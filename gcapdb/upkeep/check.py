@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -37,16 +38,17 @@ def find_faults(replica: Replica, header: Header) -> list[str]:
 def _faults(replica: Replica, header: Header, settings: Settings) -> Iterator[str]:
     """A StoreError is the fault that ends the search."""
     require_finished(store := replica.store, header)
-    if entries := _damaged_entries(store):
-        yield f"{len(entries)} entries of the undo log are damaged"
-    if keys := _damaged_archive(store):
-        yield f"{len(keys)} entries of the archive are damaged"
-    if records := _without_clashing_aliases(store):
-        yield f"{len(records)} terms have an alias that names another, such as {records[0].name!r}"
+    mended = _mended_records(store)
+    for part, name in ("undo", "undo log"), ("archive", "archive"):
+        if mended[part]:
+            yield f"{len(mended[part])} entries of the {name} are damaged"
+    if terms := mended["terms"]:
+        yield f"{len(terms)} terms have an alias that names another, such as {terms[0].name!r}"
     if bad := [region.id for region in store.regions() if not _is_usable(region, settings)]:
         raise StoreError(f"{len(bad)} regions have a damaged vector, such as {bad[0]!r}")
     if (graph := replica.export(header)) is None:
-        yield from [] if header.pending else ["the scaling is missing"]
+        if not header.pending:
+            yield "the scaling is missing"
         return
     replica.cache(header.uuid).is_sound(thorough=True)  # which deletes it, if it is not
     if not _same_content(graph.corpus, replica.graph().corpus):
@@ -70,12 +72,11 @@ def follow_edits(replica: Replica) -> None:
             writer.commit()
 
 
-def _damaged_entries(store: Store) -> list[int]:
-    return [number for number, entry in store.undo_log().items() if Step.read(entry) is None]
-
-
-def _damaged_archive(store: Store) -> list[str]:
-    return sorted(store.archive().keys() - archived(store).keys())
+def _mended_records(store: Store) -> dict[str, Any]:
+    """The fields of a Change that drops damaged entries and clashing aliases."""
+    undo = {number: None for number, entry in store.undo_log().items() if Step.read(entry) is None}
+    archive = dict.fromkeys(store.archive().keys() - archived(store).keys())
+    return {"undo": undo, "archive": archive, "terms": _without_clashing_aliases(store)}
 
 
 def _without_clashing_aliases(store: Store) -> list[TermRecord]:
@@ -174,11 +175,9 @@ def repair(replica: Replica) -> None:
     if store.faults():
         with session.writing():
             store.sweep()
-    if _damaged_entries(store) or _damaged_archive(store) or _without_clashing_aliases(store):
+    if any(_mended_records(store).values()):
         with session.writing() as writer:
-            undo = dict.fromkeys(_damaged_entries(store))
-            entries = dict.fromkeys(_damaged_archive(store))
-            writer.put(terms=_without_clashing_aliases(store), undo=undo, archive=entries)
+            writer.put(**_mended_records(store))
     suspects = {r.image for r in store.regions() if not _is_usable(r, session.settings)}
     count = 0
     for ids in batches(sorted(suspects), IMAGES_PER_COMMIT):

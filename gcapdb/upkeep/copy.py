@@ -11,7 +11,7 @@ from gcapdb.progress import Progress, batches, log
 from gcapdb.replica import journal, reader
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.relink import LINKED_PER_COMMIT, relink
-from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer, require_finished
+from gcapdb.replica.writer import IMAGES_PER_COMMIT, require_finished
 from gcapdb.store.protocol import COPIED, FORMAT, GIVEN, Change, Header, Store
 from gcapdb.vocabulary import TermRecord
 
@@ -72,18 +72,16 @@ class _Copier:
         return original
 
     def finish(self, original: Header) -> None:
-        header = self._header(original, _mark(original.revision), pending=original.pending)
-        if original.pending:
-            Writer(Replica(self.target, self.progress), header).commit()
-        else:
-            self.target.commit(Change(header))
+        # With the mark, a copy whose links lag would pass for an unfinished one.
+        mark = "" if original.pending else _mark(original.revision)
+        self.target.commit(Change(self._header(original, mark)))
 
     def _of_other_features(self, original: Header) -> list[str]:
         """All images of an unfinished copy, if the original has changed its features since."""
         headers = original, self.target.header() or original
         now, then = (reader.read_settings(self.source, header) for header in headers)
         same = (now.features, now.dtype) == (then.features, then.dtype)
-        return [] if same else [image.id for image in self.target.images()]
+        return [] if same else self.target.ids()
 
     def _copy_images(self, original: Header) -> None:
         images = {image.id: image for image in self.source.images()}
@@ -107,10 +105,9 @@ class _Copier:
         self._commit(original, terms=list(terms.values()), undo=undo, archive=entries)
 
     def _commit(self, original: Header, **parts: Any) -> None:
-        header = self._header(original, _mark(original.uuid), pending=True)
-        self.target.commit(Change(header, **parts))
+        header = self._header(original, _mark(original.uuid))
+        self.target.commit(Change(replace(header, pending=True), **parts))
 
-    def _header(self, original: Header, mark: str, *, pending: bool) -> Header:
-        revision = mark + journal.token()
-        header = replace(original, uuid=self.uuid, format=FORMAT, revision=revision)
-        return replace(header, pending=pending, journal="[]", published="")
+    def _header(self, original: Header, mark: str) -> Header:
+        header = replace(original, uuid=self.uuid, format=FORMAT, revision=mark + journal.token())
+        return replace(header, journal="[]", published="")

@@ -32,8 +32,6 @@ from gcapdb.vocabulary import families, path_key, term_key
 
 IMAGES_PER_BATCH = 512
 
-Edges = dict[str, list[Edge]]  # by type
-
 
 @dataclass(frozen=True)
 class Published:
@@ -95,7 +93,7 @@ class Answers:
 
     def publications(self, revision: str, with_vectors: bool) -> Iterator[Publication]:
         for batch in batches(range(len(self.corpus)), IMAGES_PER_BATCH):
-            found: dict[int, Edges] = {image: defaultdict(list) for image in batch}
+            found = {image: defaultdict[str, list[Edge]](list) for image in batch}
             for part in self._suggestions, self._similar, self._tags, self._facets, self._regions:
                 for image, kind, edge in part(np.array(batch)):
                     found[image][kind].append(edge)

@@ -4,13 +4,13 @@ A move extracts without the write lock, and leaves the store alone until it has 
 image. Then one commit replaces all regions and the settings, so nobody meets two spaces at once.
 """
 
-import hashlib
 import json
 import shutil
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, replace
+from io import BytesIO
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -22,10 +22,10 @@ from gcapdb.decisions.history import with_attributes
 from gcapdb.errors import InputError, explained, require_one_of
 from gcapdb.features.dask import Stamp
 from gcapdb.features.extraction import Extracted, Extraction, on_all_cores, validated_alone
-from gcapdb.files import replacing
+from gcapdb.files import cache_file, recall, remember
 from gcapdb.images import FACETS, REGION, SCENE, Region, box_and_second
 from gcapdb.progress import batches, counted, log
-from gcapdb.replica.cache import Arrays, Cache
+from gcapdb.replica.cache import VERSION, Arrays
 from gcapdb.replica.identity import file_digest
 from gcapdb.replica.lookup import locate
 from gcapdb.replica.reader import Replica
@@ -33,7 +33,7 @@ from gcapdb.replica.relink import relink, run_cypher
 from gcapdb.replica.writer import IMAGES_PER_COMMIT, Writer, writing
 from gcapdb.settings import FEATURES, LENGTHS, UNCHOSEN, Features, Overrides, Settings, preset
 from gcapdb.sources import attribute_name, attribute_value, facet_values
-from gcapdb.store.protocol import Header, ImageRecord, RegionRecord
+from gcapdb.store.protocol import ImageRecord, RegionRecord
 from gcapdb.upkeep.check import repair
 
 MOST_NAMED = 20  # images, in one report
@@ -124,36 +124,28 @@ class _Move:
         self.extraction = extraction
         self.new = new
         self.skip_missing = skip_missing
-        self._digests: dict[Stamp, str | InputError] = {}
+        self._digests: dict[Stamp, str] = {}
         self._found: dict[Stamp, Extracted | InputError] = {}
         self._reported: set[str] = set()
-        self._checkpoint: _Checkpoint | None = None
+        self._root = replica.settings().root
 
     def extract(self) -> None:
         """Extracts the files that are new to this run, unless an earlier one saved the regions."""
-
-        def read(_: Header) -> tuple[Settings, _Inventory]:
-            settings = self.replica.settings()
-            return settings, self._take_inventory(settings)
-
-        settings, inventory = self.replica.consistently(read)
+        inventory = self.replica.consistently(lambda _: self._take_inventory())
         self._report(inventory.missing)
         todo = {file: id_ for id_, file in inventory.files.items() if file not in self._found}
         if not todo:
             return
         self.new = replace(self.new, features=self.extraction.complete(self.new.features))
-        self._checkpoint = self._checkpoint or _Checkpoint(self.new.features, settings.root)
         with self.replica.progress.stage("Extracting features", len(todo)) as advance:
             for batch in batches(todo, IMAGES_PER_COMMIT):
-                self._hash({file: inventory.images[todo[file]] for file in batch})
-                for file, found in self._extracted(batch, self._checkpoint):
+                for file, found in self._extracted({x: inventory.images[todo[x]] for x in batch}):
                     self._found[file] = found
                     advance(1)
 
     def commit(self, writer: Writer, overrides: Overrides) -> bool:
         """False, with nothing changed, if there are files left to extract."""
-        old = writer.settings
-        inventory = self._take_inventory(old)
+        old, inventory = writer.settings, self._take_inventory()
         if not self._found.keys() >= set(inventory.files.values()):
             return False
         self._report(inventory.missing)
@@ -175,11 +167,11 @@ class _Move:
         writer.settings = settings
         images = list(self._changed_images(inventory, found))
         writer.drop_fit(images=images, regions=regions, all_regions=True, blobs=[])
-        self._discard()
+        shutil.rmtree(self._checkpoint, ignore_errors=True)
         return True
 
-    def _take_inventory(self, settings: Settings) -> _Inventory:
-        store, held = self.replica.store, defaultdict(set)
+    def _take_inventory(self) -> _Inventory:
+        store, settings, held = self.replica.store, self.replica.settings(), defaultdict(set)
         images = {image.id: image for image in store.images()}
         for region in store.regions():
             held[region.image].add(region.modality)
@@ -217,33 +209,30 @@ class _Move:
         if news:
             log.warning(f"Going on without {counted(len(news))}. Add them again to get vectors.")
 
-    def _hash(self, images: Mapping[Stamp, ImageRecord]) -> None:
-        """Reads only the files whose size or time has changed since they were added."""
-        for file, image in images.items():
-            facts = image.facts
-            if facts.digest and (facts.bytes, facts.mtime) == (file.size, file.mtime):
-                self._digests[file] = facts.digest
-        unsure = [file for file in images if file not in self._digests]
-        digests = on_all_cores(file_digest, [Path(file.path) for file in unsure])
-        self._digests.update(zip(unsure, list(digests)))
-
     def _extracted(
-        self, files: list[Stamp], checkpoint: "_Checkpoint"
+        self, images: Mapping[Stamp, ImageRecord]
     ) -> Iterator[tuple[Stamp, Extracted | InputError]]:
-        todo = {}
-        for file in files:
-            if isinstance(digest := self._digests[file], InputError):
+        def digest_of(file: Stamp) -> str:
+            facts = images[file].facts
+            same = (facts.bytes, facts.mtime) == (file.size, file.mtime)
+            return facts.digest if facts.digest and same else file_digest(Path(file.path))
+
+        todo, checkpoint = {}, self._checkpoint
+        for file, digest in zip(images, list(on_all_cores(digest_of, list(images)))):
+            if isinstance(digest, InputError):
                 yield file, digest
-            elif earlier := checkpoint.read(digest):
+                continue
+            self._digests[file], path = digest, checkpoint / digest.encode().hex()  # a safe name
+            if earlier := _recalled(path):
                 yield file, earlier
             else:
-                todo[file] = digest
+                todo[file] = path
         settings = replace(self.new, dtype="<f2" if self.new.features.precision else "<f4")
         paths = [Path(file.path) for file in todo]
         with closing(self.extraction.run(paths, settings.features)) as results:
             for file, result in zip(todo, results):
                 if isinstance(found := validated_alone(result, settings), Extracted):
-                    checkpoint.write(todo[file], found)
+                    _remember(todo[file], found)
                 yield file, found
 
     def _lengths(self, found: Collection[Extracted]) -> dict[str, int]:
@@ -252,7 +241,8 @@ class _Move:
             if region.vector is not None:
                 size = region.vector.size
                 if (usual := lengths.setdefault(region.modality, size)) != size:
-                    self._discard()  # or the mended extractor would meet them again
+                    # Or the mended extractor would meet them again.
+                    shutil.rmtree(self._checkpoint, ignore_errors=True)
                     raise InputError(
                         f"the extractor {self.new.features.name!r} gave {region.modality!r} "
                         f"vectors of {usual} and of {size} numbers. The collection is unchanged."
@@ -274,9 +264,10 @@ class _Move:
             if facts != image.facts:
                 yield replace(image, facts=facts)
 
-    def _discard(self) -> None:
-        if self._checkpoint:
-            shutil.rmtree(self._checkpoint.folder, ignore_errors=True)
+    @property
+    def _checkpoint(self) -> Path:
+        """A folder with each file's new regions, for the run after a kill or on a copy."""
+        return cache_file("collections", self.new.features, self._root, VERSION)
 
 
 def _kept_regions(
@@ -293,34 +284,22 @@ def _kept_regions(
             counts[region.image] += 1
 
 
-class _Checkpoint:
-    """Each file's new regions in the cache, by its digest, for the run after a kill."""
+def _remember(path: Path, found: Extracted) -> None:
+    facts = json.dumps([(r.modality, r.extent, r.blob) for r in found.regions])
+    vectors: Arrays = {str(n): r.vector for n, r in enumerate(found.regions) if r.blob is None}
+    np.savez(data := BytesIO(), regions=facts, **vectors)
+    remember(path, data.getvalue())
 
-    def __init__(self, features: Features, root: str | None) -> None:
-        # Not by the collection's uuid, so that a copy of it finds them too.
-        self.folder = Cache(ascii((features, root))).folder
 
-    def read(self, digest: str) -> Extracted | None:
-        try:
-            with np.load(self._path(digest)) as archive:
-                regions = [
-                    Region(archive.get(str(n)), modality, blob=blob, **box_and_second(box))
-                    for n, (modality, box, blob) in enumerate(json.loads(str(archive["regions"])))
-                ]
-        except Exception:  # missing, or damaged in any way
-            return None
-        return Extracted(regions) if all(r.vector is not None or r.blob for r in regions) else None
-
-    def write(self, digest: str, found: Extracted) -> None:
-        facts = json.dumps([(r.modality, r.extent, r.blob) for r in found.regions])
-        vectors: Arrays = {
-            str(n): r.vector for n, r in enumerate(found.regions) if r.vector is not None
-        }
-        with suppress(OSError), replacing(self._path(digest)) as file:  # a full cache costs time
-            np.savez(file, regions=facts, **vectors)
-
-    def _path(self, digest: str) -> Path:
-        return self.folder / f"{hashlib.sha256(digest.encode()).hexdigest()}.npz"
+def _recalled(path: Path) -> Extracted | None:
+    if (data := recall(path)) is None:
+        return None
+    archive = np.load(BytesIO(data))
+    regions = [
+        Region(archive.get(str(n)), modality, blob=blob, **box_and_second(box))
+        for n, (modality, box, blob) in enumerate(json.loads(str(archive["regions"])))
+    ]
+    return Extracted(regions)
 
 
 def _refresh_facets(replica: Replica, given: Mapping[str, str]) -> None:
@@ -342,16 +321,15 @@ def _refresh_facets(replica: Replica, given: Mapping[str, str]) -> None:
                 log.warning(f"{error}\nThe facet {name!r} keeps the values that it has.")
     if not found:
         return
-    stale = [
-        image.id
-        for image in store.images()
-        if any({*image.facets.get(n, ())} != {*its.get(image.id, ())} for n, its in found.items())
-    ]
+
+    def refreshed(image: ImageRecord) -> ImageRecord:
+        values = {(FACETS, name): its.get(image.id, ()) for name, its in found.items()}
+        return with_attributes(image, values)
+
+    stale = [image.id for image in store.images() if refreshed(image).facets != image.facets]
     for ids in batches(stale, IMAGES_PER_COMMIT):
         with writing(replica) as writer:
-            images = list(store.images(ids))
-            news = ({(FACETS, n): its.get(i.id, ()) for n, its in found.items()} for i in images)
-            writer.put(list(map(with_attributes, images, news)))
+            writer.put(list(map(refreshed, store.images(ids))))
     with writing(replica) as writer:
         every = {**writer.settings.facet_queries, **queries}
         kept = {name: query for name, query in every.items() if query}

@@ -147,7 +147,7 @@ def timed_out(timeout: float) -> InputError:
 
 
 def _tokens(text: str) -> list[Token]:
-    if not _is_text(text) or "\0" in text:
+    if not is_text(text) or "\0" in text:
         raise InputError("The query holds characters that are not text. Check its encoding.")
     tokens = []
     for found in _TOKEN.finditer(text):
@@ -231,7 +231,8 @@ def _is_name(token: Token) -> bool:
     return token.kind in ("word", "quoted")
 
 
-def _is_text(text: str) -> bool:
+def is_text(text: str) -> bool:
+    """Not with lone surrogates, which no store can take."""
     return not re.search("[\ud800-\udfff]", text)
 
 
@@ -249,11 +250,11 @@ def _parameter(name: str, value: Any, depth: int = 0) -> Any:
                 return bytes(value)
             case int() if value.bit_length() < 64:
                 return int(value)
-            case str() if _is_text(value):
+            case str() if is_text(value):
                 return str.__str__(value)  # str() of an enum's member would be its name
             case list() | tuple() | set() | frozenset():
                 return [_parameter(name, item, depth + 1) for item in value]
-            case dict() if all(isinstance(key, str) and _is_text(key) for key in value):
+            case dict() if all(isinstance(key, str) and is_text(key) for key in value):
                 return {str.__str__(k): _parameter(name, v, depth + 1) for k, v in value.items()}
     raise InputError(
         f"${name} holds a value that Cypher cannot take. "

@@ -122,7 +122,8 @@ class Database:
             ) from None
         self._ladybug: Any = ladybug
         # LadybugDB reserves address space for its pool, and for the largest file, a power of 2.
-        share = _address_space() // 3
+        limit = psutil.Process().rlimit(psutil.RLIMIT_AS)[0] if psutil.LINUX else -1  # `ulimit -v`
+        share = (limit if limit > 0 else sys.maxsize) // 3
         self._database = self._ladybug.Database(
             path,
             read_only=read_only,
@@ -181,16 +182,6 @@ def _serve() -> None:
             answer = None, RuntimeError(str(error) or type(error).__name__)
         pickle.dump(answer, answers)
         answers.flush()
-
-
-def _address_space() -> int:
-    """The limit that `ulimit -v` sets."""
-    if sys.platform == "win32":
-        return sys.maxsize
-    import resource
-
-    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
-    return sys.maxsize if limit == resource.RLIM_INFINITY else limit
 
 
 def _arrow_type(name: str) -> Any:

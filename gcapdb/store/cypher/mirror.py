@@ -24,21 +24,12 @@ from typing import Any, Protocol
 import psutil
 
 from gcapdb.errors import InputError, StoreError
-from gcapdb.files import cache_folder, file_stamp
+from gcapdb.files import cache_file, file_stamp
 from gcapdb.progress import batches
 from gcapdb.store import cypher
 from gcapdb.store.cypher.engine import Engine
-from gcapdb.store.protocol import (
-    GIVEN,
-    Header,
-    ImageRecord,
-    Store,
-    attribute_rows,
-    blob_id,
-    facet_rows,
-    tag_marks,
-    term_properties,
-)
+from gcapdb.store.protocol import GIVEN, Header, ImageRecord, Store, blob_id
+from gcapdb.store.records import attribute_rows, facet_rows, tag_marks, term_properties
 from gcapdb.vocabulary import term_key
 
 VERSION = 9  # raise it whenever the same store would give other tables
@@ -79,7 +70,7 @@ OF_REGIONS = ("Region", "Blob", "HAS_REGION", "NEAR", "IN_BLOB")
 _Row = tuple[Any, ...]
 
 
-class Source(Store, Protocol):
+class FileStore(Store, Protocol):
     def published(self, kind: str) -> Iterator[_Row]: ...
 
 
@@ -100,13 +91,13 @@ class Mirror:
             self._engine = self._file = None
 
     def query(
-        self, store: Source, text: str, parameters: Mapping[str, Any], timeout: float
+        self, store: FileStore, text: str, parameters: Mapping[str, Any], timeout: float
     ) -> list[dict[str, Any]]:
         statement = cypher.checked(text, parameters, timeout, PROCEDURES)
         with self._turn:
             return _answer(self._current(store, cypher.may_reach(text, OF_REGIONS)), statement)
 
-    def _current(self, store: Source, regions: bool) -> Engine:
+    def _current(self, store: FileStore, regions: bool) -> Engine:
         with store.reading():
             header, engine = store.header(), self._engine
             serves = header == self._header and (self._regions or not regions)
@@ -173,12 +164,13 @@ def _with_integers_inline(statement: cypher.Statement) -> str:
     return "".join(map(spelt, statement.tokens))
 
 
-def _on_disk(store: Source, header: Header, regions: bool) -> Path:
+def _on_disk(store: FileStore, header: Header, regions: bool) -> Path:
     """An undamaged copy of this revision, which replaces any other of its kind."""
-    place = _digest(header.uuid, os.path.realpath(store.name), VERSION)
-    folder, kind = cache_folder("collections") / f"cypher-{place}", "whole" if regions else "tags"
+    folder = cache_file("collections", "cypher", header.uuid, os.path.realpath(store.name), VERSION)
     # A new fit comes with a rebuild after an edit by hand.
-    name = f"{kind}-{_digest(header.revision, header.fit, header.published)}"
+    state = ascii((header.revision, header.fit, header.published)).encode()
+    kind = "whole" if regions else "tags"
+    name = f"{kind}-{hashlib.sha256(state).hexdigest()[:24]}"
     folder.mkdir(parents=True, exist_ok=True)
     for path in folder.glob(f"{name}-*.lbug"):
         if path.stem == f"{name}-{_checksum(path)}":
@@ -198,10 +190,6 @@ def _on_disk(store: Source, header: Header, regions: bool) -> Path:
     return path
 
 
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
-
-
 def _checksum(path: Path) -> str:
     value = 0
     with path.open("rb") as file:
@@ -210,7 +198,7 @@ def _checksum(path: Path) -> str:
     return f"{value:08x}"
 
 
-def filled(path: Path | None, store: Source, regions: bool) -> Engine:
+def filled(path: Path | None, store: FileStore, regions: bool) -> Engine:
     """A new copy, at `path` or else in memory."""
     images, engine = list(store.images()), Engine(path)  # most tables are made of the images
     keys: dict[str, set[str]] = {name: set() for name in NODES}
@@ -246,7 +234,7 @@ def _fill_table(engine: Engine, name: str, rows: Iterable[_Row], keys: dict[str,
     engine.call("flush", table=name)
 
 
-def _weighed(store: Source, name: str, rows: Iterator[_Row]) -> Iterator[_Row]:
+def _weighed(store: FileStore, name: str, rows: Iterator[_Row]) -> Iterator[_Row]:
     """With the published weight and its revision, in the tables that have them."""
     if not RELATIONSHIPS.get(name, "").endswith(_WEIGHED):
         return rows
@@ -255,7 +243,7 @@ def _weighed(store: Source, name: str, rows: Iterator[_Row]) -> Iterator[_Row]:
     return ((*row, *weights.get(row[:2], (None, None))) for row in rows)
 
 
-def _facets(store: Source, images: list[ImageRecord]) -> Iterable[_Row]:
+def _facets(store: FileStore, images: list[ImageRecord]) -> Iterable[_Row]:
     """Those that were given, and the shoots that were published."""
     published = (
         (id_, *pair) for id_, pair, *_ in store.published("HAS_FACET") if pair[0] == "shoot"
@@ -263,7 +251,7 @@ def _facets(store: Source, images: list[ImageRecord]) -> Iterable[_Row]:
     return dict.fromkeys(chain(facet_rows(images), published))
 
 
-def _stored_rows(store: Source, images: list[ImageRecord], name: str) -> Iterator[_Row]:
+def _stored_rows(store: FileStore, images: list[ImageRecord], name: str) -> Iterator[_Row]:
     match name:
         case "Collection" if header := store.header():
             yield header.uuid, header.format, header.revision, header.settings, header.pending

@@ -11,7 +11,7 @@ from neo4j import ManagedTransaction
 from gcapdb.errors import StoreError
 from gcapdb.progress import batches
 from gcapdb.store.neo4j import queries
-from gcapdb.store.neo4j.commit import prepare_vector_index, write_change, write_publication
+from gcapdb.store.neo4j.commit import write_change, write_publication
 from gcapdb.store.neo4j.connection import LEASE_MS, Connection
 from gcapdb.store.neo4j.ownership import WRITTEN
 from gcapdb.store.protocol import (
@@ -28,13 +28,13 @@ from gcapdb.store.protocol import (
     RegionRecord,
     Verdict,
     require_known_format,
-    term_record,
 )
-from gcapdb.store.records import image_record
+from gcapdb.store.records import image_record, term_record
 from gcapdb.vocabulary import Lexicon, TermRecord, term_key
 
 PAGE = 1_000  # images in one read
 COUNTED_REGIONS = 50_000  # more are counted one by one only if Neo4j's totals hint at the user's
+LONGEST_VECTOR = 4_096  # that Neo4j indexes
 SWEPT = 5_000  # nodes or edges in one transaction
 
 
@@ -106,7 +106,31 @@ class Neo4jStore(Connection):
         return self.transact(lambda tx: write_publication(tx, batch))
 
     def index_vectors(self, length: int, metric: str) -> None:
-        prepare_vector_index(self, length, metric)
+        """Makes the index, or makes it again if the vectors are now of another kind."""
+
+        def refusal(cause: str) -> StoreError:
+            return StoreError(f"{self.name}: {cause}, or publish without `vectors`.")
+
+        if length > LONGEST_VECTOR:
+            raise refusal(f"Neo4j indexes no vectors of {length:,} numbers. Use shorter ones")
+        if self.read(queries.FOREIGN_VECTORS):
+            raise refusal("some images have an 'embedding' that gcapdb did not write. Rename it")
+        for name, kind, labels, properties, options in self.read(queries.INDEXES):
+            on_embeddings = (kind, labels, properties) == ("VECTOR", ["Image"], ["embedding"])
+            if on_embeddings != (name == queries.VECTOR_INDEX):
+                raise refusal(f"the index {name!r} is in the way of gcapdb's. Drop it")
+            if on_embeddings:
+                config = options["indexConfig"]
+                has = config.get("vector.dimensions"), config["vector.similarity_function"].lower()
+                if has != (length, metric):
+                    self.write(queries.DROP_VECTOR_INDEX)
+        config = {
+            "vector.dimensions": length,
+            "vector.similarity_function": metric,
+            "vector.quantization.enabled": False,  # it loses some of the ten nearest
+        }
+        self.write(queries.CREATE_VECTOR_INDEX, config=config)
+        self.read(queries.AWAIT_VECTOR_INDEX)
 
     def additions(self) -> list[str]:
         found = self.read(queries.IN_DATABASE)

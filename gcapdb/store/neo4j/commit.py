@@ -11,25 +11,19 @@ from neo4j import ManagedTransaction
 
 from gcapdb.errors import StoreError
 from gcapdb.store.neo4j import queries
-from gcapdb.store.neo4j.connection import Connection, unwind
-from gcapdb.store.protocol import (
-    ANSWERS,
-    GIVEN,
+from gcapdb.store.neo4j.connection import unwind
+from gcapdb.store.protocol import ANSWERS, GIVEN, REJECTED, Change, Publication, blob_id
+from gcapdb.store.records import (
     MARKS,
-    REJECTED,
-    Change,
-    Publication,
     attribute_rows,
-    blob_id,
     facet_rows,
+    image_fields,
     tag_marks,
     term_properties,
     term_record,
 )
-from gcapdb.store.records import image_fields
 from gcapdb.vocabulary import TermRecord, by_key, term_key
 
-LONGEST_VECTOR = 4_096  # that Neo4j indexes
 MERGED = "gcapdb_merged"  # on an edge that has taken the user's properties from another
 
 _Pair = tuple[str, str]  # an image's id and a term's key
@@ -99,7 +93,7 @@ def _remove_and_move(tx: ManagedTransaction, change: Change, gone: list[str]) ->
     unwind(tx, queries.DROP_REGIONS, old_regions)
     unwind(tx, queries.DROP_IMAGES, old_images)
     unwind(tx, queries.UNLINK_REGIONS, staying)
-    unwind(tx, queries.CLEAR_IDS, moves)  # first, since two images may swap their ids
+    unwind(tx, queries.SET_IDS, ((node, None) for node in moves))  # two images may swap their ids
     unwind(tx, queries.SET_IDS, moves.items())
     return set(staying.values())
 
@@ -232,11 +226,9 @@ def _to_set(term: TermRecord, node: Mapping[str, Any] | None) -> dict[str, Any]:
     if node is None or node["application"] == "gcapdb":
         return new
     old = term_properties(term_record(node))
-    theirs = ["name", *["about"] * (term.about is None), *["uri"] * (node["uri"] is not None)]
-    theirs += ["scope"] * (node["scope"] != old["scope"])
-    return {"key": term.key} | {
-        name: x for name, x in _without(new, *theirs).items() if x != old[name]
-    }
+    ours = {"about": term.about is not None, "uri": node["uri"] is None}
+    ours |= {"name": False, "scope": node["scope"] == old["scope"]}
+    return {"key": term.key} | {x: new[x] for x in new if new[x] != old[x] and ours.get(x, True)}
 
 
 def _write_derived(tx: ManagedTransaction, change: Change) -> None:
@@ -245,11 +237,9 @@ def _write_derived(tx: ManagedTransaction, change: Change) -> None:
     if change.blobs is not None:
         tx.run(queries.DROP_OTHER_BLOBS, ids=[blob.id for blob in change.blobs]).consume()
         unwind(tx, queries.PUT_BLOBS, map(asdict, change.blobs))
-    for query in queries.UPDATE_LINKS, queries.PUT_LINKS:
-        unwind(tx, query, ((row.region, row.near, row.distances) for row in change.links))
-    members = [(row.region, row.blobs) for row in (*change.links, *change.members)]
-    unwind(tx, queries.DROP_MEMBERS, members)
-    unwind(tx, queries.PUT_MEMBERS, (row for row in members if row[1]))
+    ends = (dict(zip(row.near, enumerate(row.distances, 1))) for row in change.links)
+    unwind(tx, queries.PUT_LINKS, ((x.region, its, x.blobs) for x, its in zip(change.links, ends)))
+    unwind(tx, queries.PUT_MEMBERS, ((row.region, row.blobs) for row in change.links if row.blobs))
 
 
 def _without(properties: Mapping[str, Any], *names: str) -> dict[str, Any]:
@@ -304,31 +294,3 @@ def _published(
 
 def _hashable(name: Any) -> Any:
     return tuple(name) if isinstance(name, list) else name
-
-
-def prepare_vector_index(connection: Connection, length: int, metric: str) -> None:
-    """Makes the index, or makes it again if the vectors are now of another kind."""
-
-    def refusal(cause: str) -> StoreError:
-        return StoreError(f"{connection.name}: {cause}, or publish without `vectors`.")
-
-    if length > LONGEST_VECTOR:
-        raise refusal(f"Neo4j indexes no vectors of {length:,} numbers. Use shorter ones")
-    if connection.read(queries.FOREIGN_VECTORS):
-        raise refusal("some images have an 'embedding' that gcapdb did not write. Rename it")
-    for name, kind, labels, properties, options in connection.read(queries.INDEXES):
-        on_embeddings = (kind, labels, properties) == ("VECTOR", ["Image"], ["embedding"])
-        if on_embeddings != (name == queries.VECTOR_INDEX):
-            raise refusal(f"the index {name!r} is in the way of gcapdb's. Drop it")
-        if on_embeddings:
-            config = options["indexConfig"]
-            has = config.get("vector.dimensions"), config["vector.similarity_function"].lower()
-            if has != (length, metric):
-                connection.write(queries.DROP_VECTOR_INDEX)
-    config = {
-        "vector.dimensions": length,
-        "vector.similarity_function": metric,
-        "vector.quantization.enabled": False,  # it loses some of the ten nearest
-    }
-    connection.write(queries.CREATE_VECTOR_INDEX, config=config)
-    connection.read(queries.AWAIT_VECTOR_INDEX)

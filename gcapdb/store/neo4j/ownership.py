@@ -8,8 +8,8 @@ the user's, which is then read, but never renamed or deleted.
 from dataclasses import fields
 from typing import get_args
 
-from gcapdb.store.protocol import ANSWERS, MARKS, Header, ImageRecord, Origin
-from gcapdb.store.records import image_fields
+from gcapdb.store.protocol import ANSWERS, Header, ImageRecord, Origin
+from gcapdb.store.records import MARKS, image_fields
 from gcapdb.vocabulary import TermRecord
 
 MARK = "{application: 'gcapdb'}"

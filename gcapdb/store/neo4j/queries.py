@@ -2,7 +2,7 @@
 
 from gcapdb.store.neo4j import ownership as own
 from gcapdb.store.neo4j.ownership import MARK
-from gcapdb.store.protocol import MARKS
+from gcapdb.store.records import MARKS
 
 KEYS = {"Image": "id", "Term": "key", "Region": "id", "Blob": "id"}  # by label
 IN_USE = "MATCH (n:{label}) RETURN 1 LIMIT 1"
@@ -78,7 +78,6 @@ FOREIGN_IMAGES = f"""
     RETURN id"""
 IMAGE_NODES = f"""{_IMAGES} RETURN id, elementId(i),
     [(i)-[:HAS_REGION]->(r:Region) WHERE {own.region("r")} | [r.id, elementId(r)]]"""
-CLEAR_IDS = f"{_NODES} REMOVE n.id"
 SET_IDS = "UNWIND $rows AS row MATCH (n) WHERE elementId(n) = row[0] SET n.id = row[1]"
 RESTAMP = f"{_IMAGES} SET i.stamp = $stamp"
 _UNLINK = f"""CALL (n) {{
@@ -165,21 +164,22 @@ DROP_OTHER_BLOBS = f"""
     MATCH (n:Blob) WHERE {own.blob("n")} AND n.clustering <> 'given' AND NOT n.id IN $ids
     {_DROP_BLOB}"""
 PUT_BLOBS = "UNWIND $rows AS row MERGE (b:Blob {id: row.id}) SET b += row"
-# A link that stays is not made again, and so keeps what was added to it.
-UPDATE_LINKS = f"""
-    UNWIND $rows AS row MATCH (r:Region {{id: row[0]}})-[e:NEAR]->(other:Region)
-    WHERE {own.region("other")} WITH row, other, collect(e) AS twins UNWIND twins AS e
-    WITH row, e, [n IN range(1, size(row[1]))
-        WHERE row[1][n - 1] = other.id AND e = twins[0]][0] AS n
-    SET e.rank = n, e.distance = row[2][n - 1] WITH e WHERE n IS NULL DELETE e"""
-PUT_LINKS = """
-    UNWIND $rows AS row MATCH (r:Region {id: row[0]}) WITH r, row, [(r)-[:NEAR]->(x) | x.id] AS had
-    UNWIND [n IN range(1, size(row[1])) WHERE none(id IN had WHERE id = row[1][n - 1])] AS rank
-    MATCH (other:Region {id: row[1][rank - 1]})
-    CREATE (r)-[:NEAR {rank: rank, distance: row[2][rank - 1]}]->(other)"""
-DROP_MEMBERS = f"""
-    UNWIND $rows AS row MATCH (r:Region {{id: row[0]}})-[old:IN_BLOB]->(b:Blob)
-    WHERE r.token IS NULL AND {own.blob("b")} AND NOT b.id IN row[1] DELETE old"""
+# A row has a region, each link's rank and distance by its end, and the region's blobs. A link that
+# stays is not made again, and so keeps what was added to it.
+PUT_LINKS = f"""
+    UNWIND $rows AS row MATCH (r:Region {{id: row[0]}}) WITH r, row[1] AS links, row[2] AS blobs
+    CALL (r, blobs) {{ MATCH (r)-[e:IN_BLOB]->(b:Blob)
+        WHERE r.token IS NULL AND {own.blob("b")} AND NOT b.id IN blobs DELETE e }}
+    CALL (r, links) {{
+        MATCH (r)-[e:NEAR]->(other:Region) WITH other, collect(e) AS twins
+        WITH other, twins, links[toStringOrNull(other.id)] AS due
+        FOREACH (e IN CASE WHEN due IS NOT NULL THEN twins[..1] END
+            | SET e.rank = due[0], e.distance = due[1])
+        FOREACH (e IN CASE WHEN due IS NOT NULL THEN twins[1..]
+            WHEN {own.region("other")} THEN twins END | DELETE e)
+        RETURN collect(other.id) AS had }}
+    UNWIND [id IN keys(links) WHERE NOT id IN had] AS id MATCH (other:Region {{id: id}})
+    CREATE (r)-[:NEAR {{rank: links[id][0], distance: links[id][1]}}]->(other)"""
 PUT_MEMBERS = """
     UNWIND $rows AS row MATCH (r:Region {id: row[0]})
     UNWIND row[1] AS id MATCH (b:Blob {id: id}) MERGE (r)-[:IN_BLOB]->(b)"""
@@ -294,15 +294,10 @@ IN_DATABASE = """
 
 # Repairing
 
-
-def _lacks_text(field: str) -> str:
-    return f"({field} IS NULL OR NOT {field} IS :: STRING NOT NULL)"
-
-
 # For each kind of damage that an edit by hand can do: how to find it as `n`, and how to repair it.
 DAMAGE = {
     "images have no id": (
-        f"MATCH (n:Image) WHERE {own.image('n')} AND {_lacks_text('n.id')}",
+        f"MATCH (n:Image) WHERE {own.image('n')} AND NOT n.id IS :: STRING NOT NULL",
         "SET n.id = coalesce(toStringOrNull(n.id), n.path, elementId(n))",
     ),
     "regions belong to no image": (
@@ -333,7 +328,7 @@ DAMAGE = {
         "DELETE n",
     ),
     "terms have no name": (
-        f"MATCH (n:Term) WHERE {_lacks_text('n.name')} AND n.application = 'gcapdb'",
+        f"MATCH (n:Term {MARK}) WHERE NOT n.name IS :: STRING NOT NULL",
         "SET n.name = coalesce(toStringOrNull(n.name), toStringOrNull(n.key), elementId(n))",
     ),
 }

@@ -28,7 +28,7 @@ from gcapdb.store.protocol import (
     region_id,
     split_region_id,
 )
-from gcapdb.store.records import image_fields, image_record
+from gcapdb.store.records import image_fields, image_record, term_record
 from gcapdb.store.sqlite import wal
 from gcapdb.store.sqlite.connection import AMONG, Connection, migrate
 from gcapdb.vocabulary import Lexicon, TermRecord, term_key
@@ -46,7 +46,8 @@ _COUNTS = """
 _RARE = (*KINDS, "given")  # JSON or NULL
 _PUT_LINKS = """
     INSERT INTO links SELECT image, number, ?3, ?4, ?5 FROM regions WHERE image = ?1 AND number = ?2
-    ON CONFLICT (image, number) DO UPDATE SET {}"""
+    ON CONFLICT (image, number) DO UPDATE SET near = ?3, distances = ?4, blobs = ?5"""
+_STAMP = "revision"  # the type of a small row with that of an image's answers, new at each publish
 _UNUSED_TERMS = "SELECT * FROM terms WHERE NOT EXISTS (SELECT 1 FROM verdicts WHERE term = key)"
 _json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -80,28 +81,19 @@ class SqliteStore(Connection):
             _write_entries(db, "archive", "key", change.archive)
 
     def publish(self, batch: Publication) -> int:
-        rows: list[tuple[str | None, str, Sequence[Edge]]] = [
-            (id_, kind, edges) for id_, its in batch.images.items() for kind, edges in its.items()
-        ]
         with self.changing() as db:
             wal.mark_commit(db, db.execute("SELECT revision FROM collection").fetchone()[0])
             db.execute("UPDATE collection SET published = ?", [batch.token])
-            db.execute(f"DELETE FROM published WHERE image {AMONG}", [_json(list(batch.images))])
-            if batch.related is not None:
-                db.execute("DELETE FROM published WHERE image IS NULL")
-                rows.append((None, "RELATED_TO", batch.related))
-            db.executemany(
-                "INSERT INTO published SELECT ?1, ?2, ?3, ?4 "
-                "WHERE ?1 IS NULL OR ?1 IN (SELECT id FROM images)",
-                [(id_, kind, batch.revision, _json(edges)) for id_, kind, edges in rows if edges],
-            )
+            _write_publication(db, batch)
         return 0
 
     def published(self, kind: str) -> Iterator[Edge]:
         """The edges of one type, each with its revision after its first value."""
         if self._is_migrated():
-            query = "SELECT revision, edges FROM published"
-            for revision, edges in self.rows(query, "type", [kind]):
+            stamped = self.rows("SELECT image, revision FROM published", "type", [_STAMP])
+            stamps = dict(stamped) if kind in protocol.ANSWERS else {}
+            for image, _, written, edges in self.rows("SELECT * FROM published", "type", [kind]):
+                revision = stamps.get(image, written)
                 yield from ((*edge[:3], revision, *edge[3:]) for edge in json.loads(edges))
 
     def index_vectors(self, length: int, metric: str) -> None:
@@ -121,9 +113,7 @@ class SqliteStore(Connection):
         return dict(self.rows(query)) if self._is_migrated() else {}
 
     def archive(self, keys: Sequence[str] | None = None) -> dict[str, str]:
-        if not self._is_migrated():
-            return {}
-        return dict(self.rows("SELECT * FROM archive", "key", keys))
+        return dict(self.rows("SELECT * FROM archive", "key", keys)) if self._is_migrated() else {}
 
     def images(self, ids: Sequence[str] | None = None) -> Iterator[ImageRecord]:
         lexicon = cache(lambda: Lexicon(self.terms()))
@@ -224,7 +214,7 @@ def _image_row(image: ImageRecord) -> dict[str, Any]:
 
 def _term(row: sqlite3.Row) -> TermRecord:
     stored = dict(row)
-    return protocol.term_record(stored | {"aliases": json.loads(stored.get("aliases", "[]"))})
+    return term_record(stored | {"aliases": json.loads(stored.get("aliases", "[]"))})
 
 
 def _drop_unused_terms(db: sqlite3.Connection) -> None:
@@ -277,11 +267,28 @@ def _write_derived(db: sqlite3.Connection, change: Change) -> None:
         "DELETE FROM links WHERE (image, number) = (?, ?)",
         [split_region_id(row.region) for row in change.links if not (row.near or row.blobs)],
     )
-    db.executemany(
-        _PUT_LINKS.format("near = ?3, distances = ?4, blobs = ?5"),
-        [_link_row(row) for row in change.links if row.near or row.blobs],
-    )
-    db.executemany(_PUT_LINKS.format("blobs = ?5"), map(_link_row, change.members))
+    db.executemany(_PUT_LINKS, [_link_row(row) for row in change.links if row.near or row.blobs])
+
+
+def _write_publication(db: sqlite3.Connection, batch: Publication) -> None:
+    """Writes only the rows that differ."""
+    ids, due = [_json(list(batch.images))], dict[tuple[str, str | None], str]()
+    for (id_,) in db.execute(f"SELECT id FROM images WHERE id {AMONG}", ids):
+        due |= {(kind, id_): _json(edges) for kind, edges in batch.images[id_].items()}
+        due[_STAMP, id_] = _json(batch.revision)
+    old = db.execute(f"SELECT rowid, * FROM published WHERE image {AMONG}", ids).fetchall()
+    for rowid, id_, kind, _, edges in old:
+        if (new := due.pop((kind, id_), None)) is None:
+            db.execute("DELETE FROM published WHERE rowid = ?", [rowid])
+        elif new != edges:
+            update = "UPDATE published SET revision = ?, edges = ? WHERE rowid = ?"
+            db.execute(update, [batch.revision, new, rowid])
+    if batch.related is not None:
+        db.execute("DELETE FROM published WHERE image IS NULL")
+        due["RELATED_TO", None] = _json(batch.related)
+    # By type, so that the rows which change often share their pages.
+    rows = [(id_, kind, batch.revision, due[kind, id_]) for kind, id_ in sorted(due)]
+    db.executemany("INSERT INTO published VALUES (?, ?, ?, ?)", rows)
 
 
 def _link_row(row: LinkRecord) -> tuple[Any, ...]:

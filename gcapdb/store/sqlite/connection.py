@@ -63,7 +63,8 @@ class Connection:
         if session is None or session.db.in_transaction:
             yield
         else:
-            with self._transaction(session, "BEGIN"):
+            with self._as_store_errors(), session.db:
+                session.db.execute("BEGIN")
                 yield
             # With no lock, nothing kept a writer from changing the pages that were being read.
             if session.access == "immutable=1" and session.stamp != _stamp(self._path):
@@ -126,7 +127,8 @@ class Connection:
                 full = wal.access(self._path) == "mode=rw"
                 cause = _FULL if full else "the file or its folder is read-only"
                 raise StoreError(f"{self.name}: {cause}.")
-            with self._transaction(session, "BEGIN IMMEDIATE") as db:
+            with session.db as db:
+                db.execute("BEGIN IMMEDIATE")
                 yield db
             stamp = _stamp(self._path)
             if stamp != session.stamp and (
@@ -145,12 +147,6 @@ class Connection:
         if session := self.session():
             with self._as_store_errors():
                 yield from session.db.execute(f"{query} {where}", given)
-
-    @contextmanager
-    def _transaction(self, session: _Session, begin: str) -> Iterator[sqlite3.Connection]:
-        with self._as_store_errors(), session.db as db:
-            db.execute(begin)
-            yield db
 
     @contextmanager
     def _as_store_errors(self) -> Iterator[None]:
