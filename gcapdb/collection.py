@@ -31,20 +31,11 @@ from gcapdb.images import Pixels, Region, attributes_of, by_kind
 from gcapdb.methods import Choices, MethodOptions, named_methods
 from gcapdb.progress import Progress, ShownProgress, log
 from gcapdb.queries import caption, interop
+from gcapdb.queries import find as finding
 from gcapdb.queries.audit import Auditor, Doubt, Report
 from gcapdb.queries.duplicates import Duplicate, duplicates
 from gcapdb.queries.explain import Explanation, explain
-from gcapdb.queries.find import (
-    Facets,
-    Filter,
-    Folder,
-    When,
-    find_images,
-    named_ids,
-    page,
-    selected_ids,
-    subfolders,
-)
+from gcapdb.queries.find import Facets, Filter, Folder, When
 from gcapdb.queries.inputs import Inputs, Picture, Skipped
 from gcapdb.queries.interop import LabelledMatrix
 from gcapdb.queries.queue import queue
@@ -224,12 +215,12 @@ class Collection:
         Here, in `untag` and in `reject`, a folder stands for all the stored images under it. Each
         returns the number of images that it decided on.
         """
-        ids = named_ids(self._replica, [image])
+        ids = finding.named_ids(self._replica, [image])
         return self._decide_all([(id_, term) for id_ in ids for term in _texts(terms)], "user")
 
     def untag(self, image: Name, *terms: str) -> int:
         """Takes terms off an image. Neither a sync nor a suggestion brings them back."""
-        ids = named_ids(self._replica, [image])
+        ids = finding.named_ids(self._replica, [image])
         return self._decide_all(tags_on(self._store, ids, terms), REJECTED)
 
     def accept(self, *suggestions: Ranking, reviewed: bool = True) -> Decided:
@@ -250,7 +241,7 @@ class Collection:
 
     def reject(self, image: Name, *terms: str) -> int:
         """Stops these terms from being suggested for an image."""
-        ids = named_ids(self._replica, [image])
+        ids = finding.named_ids(self._replica, [image])
         return self._decide_all(lacking(self._store, ids, terms), REJECTED)
 
     def add_terms(self, *terms: str, about: str | None = None) -> list[Term]:
@@ -386,10 +377,8 @@ class Collection:
         blobs: int | None = None,
     ) -> Ranking:
         """The best terms for one new image, or for a stored one by its id. Nothing is stored."""
-        with closing(
-            self.captions(image, top=top, method=method, exact=exact, blobs=blobs)
-        ) as all_:
-            found = list(islice(all_, 2))
+        with closing(self.captions(image, top=top, method=method, exact=exact, blobs=blobs)) as its:
+            found = list(islice(its, 2))
         if len(found) != 1:
             raise InputError("caption takes exactly one image; captions takes any number")
         return found[0]
@@ -528,7 +517,7 @@ class Collection:
         error: the terms come marked `uncalibrated`. `among` is as for `similar`.
         """
         floor, top = _confidence(min_confidence), _count(top)
-        ids, graph = named_ids(self._replica, images), self._replica.tagged_graph()
+        ids, graph = finding.named_ids(self._replica, images), self._replica.tagged_graph()
         chosen = _filter(**filters).mask(graph.corpus, graph.settings.root, ids or None)
         chosen = graph.corpus.one_per_pair(chosen)
         found = self._suggester.suggest(graph, np.flatnonzero(chosen), top, floor, guess)
@@ -597,10 +586,10 @@ class Collection:
         _texts([] if after is None else [after])
         offset, limit = _count(offset, "offset", 0), limit and _count(limit, "limit", 0)
         graph, wanted = self._replica.graph(), (_several(term), _several(without), name)
-        found = find_images(
+        found = finding.find_images(
             graph.corpus, graph.settings.root, *wanted, _filter(**filters), pairs, unreviewed
         )
-        return page(graph.corpus.ids, found, after, offset, limit)
+        return finding.page(graph.corpus.ids, found, after, offset, limit)
 
     @wraps(find, assigned=())
     def count(self, **conditions: Any) -> int:
@@ -609,7 +598,7 @@ class Collection:
 
     def folders(self, under: str = "") -> dict[str, int]:
         """The folders directly `under` one, as ids spell them, and how many files each holds."""
-        return subfolders(self._replica.graph().corpus.ids, *_texts([under]))
+        return finding.subfolders(self._replica.graph().corpus.ids, *_texts([under]))
 
     def facets(self) -> dict[str, dict[str, int]]:
         """Each facet's values, and how many files have each."""
@@ -729,7 +718,7 @@ class Collection:
         With `attributes` also `taken`, `facets`, `words` and `numbers`, which has the position.
         If terms came from a thesaurus, `uris` has those of the image's tags.
         """
-        ids = selected_ids(self._replica, (), _filter(**filters))
+        ids = finding.selected_ids(self._replica, (), _filter(**filters))
         images = self._replica.consistently(lambda _: list(self._store.images(ids)))
         uris = {term.name: term.uri for term in self._store.terms() if term.uri}
         return [
@@ -768,7 +757,7 @@ class Collection:
 
         if manager is not None:
             require_one_of(manager, MANAGERS, "manager")
-        ids = selected_ids(self._replica, images, _filter(**filters))
+        ids = finding.selected_ids(self._replica, images, _filter(**filters))
         guesses = []
         if min_confidence is not None and ids != []:
             guesses = self.suggest(*ids or (), min_confidence=min_confidence)

@@ -58,9 +58,7 @@ class ShownProgress(Progress):
             from tqdm import tqdm
 
             # Images arrive in bursts, so the time left goes by the mean rate and not the latest.
-            with tqdm(
-                desc=title, total=total, initial=done, unit="", leave=False, smoothing=0
-            ) as bar:
+            with tqdm(None, title, total, initial=done, unit="", leave=False, smoothing=0) as bar:
                 while not over.wait(0.2):
                     bar.bar_format = None if done else "{desc} [{elapsed}]"
                     bar.update(done - bar.n)

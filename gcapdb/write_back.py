@@ -122,9 +122,8 @@ class _Run:
                 self.written.untagged[image.id] = lost
         if writer:
             merged = [job.after for image, job in jobs if job.after != image]
-            writer.put(
-                merged, terms=writer.lexicon().newly_muted(t for x in merged for t in x.tags)
-            )
+            muted = writer.lexicon().newly_muted(tag for image in merged for tag in image.tags)
+            writer.put(merged, terms=muted)
         done = [(job, self.perform(job)) for _, job in jobs]
         if writer:
             writer.put([image for job, image in done if image != job.after])

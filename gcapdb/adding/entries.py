@@ -14,15 +14,8 @@ from gcapdb.images import FileAttributes, Item, Region, by_kind
 from gcapdb.media.attributes import file_attributes
 from gcapdb.media.decode import load_picture
 from gcapdb.media.fingerprint import fingerprint, sketch
-from gcapdb.replica.identity import (
-    Locations,
-    copies_of,
-    file_digest,
-    is_gone,
-    is_untouched,
-    keys,
-    same_picture,
-)
+from gcapdb.replica import identity
+from gcapdb.replica.identity import Locations
 from gcapdb.store.protocol import FileFacts, ImageRecord, Store
 
 SKETCHED_SIDE = 128
@@ -57,7 +50,7 @@ class Entry:
 
     @property
     def has_new_pixels(self) -> bool:
-        return self.stored is None or not same_picture(self.stored.facts, self.facts)
+        return self.stored is None or not identity.same_picture(self.stored.facts, self.facts)
 
     @property
     def needs_extraction(self) -> bool:
@@ -146,14 +139,14 @@ def file_facts(entry: Entry) -> FileFacts:
         mtime=status.st_mtime_ns,
         ctime=status.st_ctime_ns,
         inode=status.st_ino % 2**63,
-        digest=old.digest if old.fingerprint and is_untouched(old, status) else None,
+        digest=old.digest if old.fingerprint and identity.is_untouched(old, status) else None,
     )
 
 
 def hashed(entry: Entry) -> FileFacts:
     """With the file's digest and fingerprint."""
     path = Path(entry.facts.path or "")
-    facts = replace(entry.facts, digest=file_digest(path))
+    facts = replace(entry.facts, digest=identity.file_digest(path))
     if entry.stored and entry.stored.facts.digest == facts.digest and facts.fingerprint:
         return facts
     try:
@@ -180,14 +173,14 @@ def follow_moves(
     """
     departed: dict[Hashable, list[ImageRecord]] = defaultdict(list)  # by a key and a trait
     changed: dict[str, set[str]] = {}
-    for key, copies in copies_of(store, (entry.facts for entry in entries)).items():
+    for key, copies in identity.copies_of(store, (entry.facts for entry in entries)).items():
         changed[key] = {image.id for image in copies if not locations.is_unchanged(image)}
         for image in copies:
             for trait in _leads(image, locations, image.id in vacated):
                 departed[key, trait].append(image)
     taken, waiting = set[str](), []
     for entry in entries:
-        traits, its = _traits(entry.id, entry.facts), keys(entry.facts)
+        traits, its = _traits(entry.id, entry.facts), identity.keys(entry.facts)
         found = (image for trait in traits for key in its for image in departed[key, trait])
         if previous := next((image for image in found if image.id not in taken), None):
             entry.inherit(previous)
@@ -207,7 +200,7 @@ def _leads(image: ImageRecord, locations: Locations, is_vacated: bool) -> list[H
     """The traits by which a file may be taken for this stored image."""
     path, *traits = _traits(image.id, image.facts)
     at = [path] if Path(image.id).is_absolute() else []  # the root may have come to include it
-    if not (is_vacated or is_gone(image, locations.root)):
+    if not (is_vacated or identity.is_gone(image, locations.root)):
         return at
     # A copy of an offline file is not that file moved.
     offline = not is_vacated and image.facts.inode is not None and locations.is_offline(image)

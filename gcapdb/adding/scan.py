@@ -7,24 +7,16 @@ from functools import lru_cache
 from pathlib import Path
 
 from gcapdb.adding.entries import Entry
-from gcapdb.errors import InputError
+from gcapdb.errors import InputError, closest
 from gcapdb.files import absolute, image_id
 from gcapdb.images import Item, Problem, attributes_of
 from gcapdb.media.attributes import iso_time
 from gcapdb.progress import counted, log
 from gcapdb.replica import identity
 from gcapdb.replica.writer import Session
-from gcapdb.sources import (
-    NOUNS,
-    OWN_ID,
-    ReadOptions,
-    Row,
-    is_list,
-    read_items,
-    warn_of_idle_patterns,
-)
+from gcapdb.sources import NOUNS, OWN_ID, ReadOptions, Row, is_list, read_items
 from gcapdb.store.protocol import KEYWORDS
-from gcapdb.vocabulary import shown
+from gcapdb.vocabulary import LEVEL, by_key, shown, unignored
 
 ROWS = "<rows>"  # the source of tags that a program passes in
 
@@ -71,7 +63,7 @@ class Scan:
         return replace(item, **keywords)
 
     def warn(self) -> None:
-        warn_of_idle_patterns(self._patterns, self._tags)
+        _warn_of_idle_patterns(self._patterns, self._tags)
         if not self.problems:
             for kind, name in sorted(self._unused):
                 log.warning(f"No table or JSON row gave {NOUNS[kind]} {name!r}.")
@@ -142,3 +134,14 @@ class Scan:
             root = identity.moved_root(session.store, folder) if self._root else folder
             if root:
                 session.settings = replace(session.settings, root=str(root))
+
+
+def _warn_of_idle_patterns(patterns: Iterable[str], tags: Iterable[str]) -> None:
+    """Of those of `ignore` that match none of the tags that the sources had."""
+    names = by_key(sorted(tags))
+    by_leaf = {key.rpartition(LEVEL)[2]: name for key, name in names.items()} | names
+    for pattern in filter(None, patterns):
+        if len(unignored(names, [pattern])) == len(names):
+            close = closest(pattern, by_leaf) or closest(pattern.strip(f"*{LEVEL}"), by_leaf)
+            hint = f" Did you mean {by_leaf[close]!r}?" if close else ""
+            log.warning(f"`ignore={pattern!r}` matched no tag.{hint}")

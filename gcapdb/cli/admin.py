@@ -30,9 +30,7 @@ def info(photos: gcapdb.Collection, format_: str) -> None:
 
 
 @options.command
-@click.option(
-    "--graphml", type=options.new_file, help="Write the whole graph to this file instead."
-)
+@click.option("--graphml", type=options.new_file, help="Write the whole graph to this file.")
 @options.all_filters
 @click.option("--attributes", is_flag=True, help="Add times, cameras, captions and positions.")
 def export(photos: gcapdb.Collection, format_: str, graphml: Path | None, **filters: Any) -> None:
@@ -51,18 +49,14 @@ def export(photos: gcapdb.Collection, format_: str, graphml: Path | None, **filt
 @options.command
 @click.argument("images", nargs=-1, metavar="[IMAGE|FOLDER]...")
 @options.min_confidence(None, "Also write suggestions this confident, marked as unreviewed.")
-@click.option(
-    "--withdraw", is_flag=True, help="Take out the suggestions that were written earlier."
-)
+@click.option("--withdraw", is_flag=True, help="Take out the suggestions written earlier.")
 @click.option(
     "--for",
     "manager",
     type=click.Choice(["lightroom", "darktable", "digikam", "immich", "captureone", "default"]),
     help="Use the names and fields that this photo manager reads. It is remembered.",
 )
-@click.option(
-    "--embed", is_flag=True, help="Change JPEG, TIFF and DNG files themselves, through exiftool."
-)
+@click.option("--embed", is_flag=True, help="Change JPEG, TIFF and DNG files, through exiftool.")
 @click.option("--dry-run", is_flag=True, help="Only list the files that would change.")
 @options.all_filters
 def write_xmp(
@@ -166,9 +160,7 @@ port = click.IntRange(0, 65_535)
 
 
 @options.command
-@click.option(
-    "--port", type=port, default=8750, help="The port on 127.0.0.1; 0 takes any free one."
-)
+@click.option("--port", type=port, default=8750, help="The port on 127.0.0.1; 0 takes a free one.")
 @click.option("--browser/--no-browser", default=True, help="Open the page.")
 def review(photos: gcapdb.Collection, port: int, browser: bool) -> None:
     """Review suggestions and search in your browser."""

@@ -18,15 +18,8 @@ from gcapdb.replica.lookup import not_stored, records
 from gcapdb.replica.reader import Replica
 from gcapdb.replica.undo_log import State, Step
 from gcapdb.replica.writer import Writer, writing
-from gcapdb.store.protocol import (
-    REJECTED,
-    REVIEW,
-    UNDO_ENTRIES,
-    ImageRecord,
-    Review,
-    Store,
-    Verdict,
-)
+from gcapdb.store import protocol
+from gcapdb.store.protocol import REJECTED, REVIEW, UNDO_ENTRIES, ImageRecord, Store, Verdict
 from gcapdb.store.records import archive_entry, archived_pictures
 from gcapdb.vocabulary import (
     Lexicon,
@@ -181,7 +174,7 @@ def decide(replica: Replica, decisions: Decisions, reviewed: Sequence[str], step
 
 def _reviews(
     decisions: Decisions, images: Mapping[str, ImageRecord]
-) -> Iterator[tuple[str, Review | None]]:
+) -> Iterator[tuple[str, protocol.Review | None]]:
     """A suggestion that was accepted, or a term given to many images, says nothing of other terms.
 
     So an image that has no other tags is only begun, until it is reviewed or is tagged by itself.

@@ -112,10 +112,8 @@ def with_attributes(
     """
     stored, given = attributes_of(image), filled(image.given_attributes | given)
     own = {key: value for key, value in stored.items() if key not in image.given_attributes}
-    names = {name for _, name in given}
-    own = {
-        key: x for key, x in (own if in_file is None else in_file).items() if key[1] not in names
-    }
+    names, read = {name for _, name in given}, own if in_file is None else in_file
+    own = {key: value for key, value in read.items() if key[1] not in names}
     unread = in_file is None and image.from_file is None
     from_file = None if unread else sorted(name for _, name in own)
     return replace(image, **by_kind(own | given), from_file=from_file)

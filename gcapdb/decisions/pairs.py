@@ -10,14 +10,7 @@ from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
 
-from gcapdb.decisions.history import (
-    AGAINST,
-    WITHDRAWN,
-    following_sources,
-    latest,
-    states,
-    with_states,
-)
+from gcapdb.decisions import history
 from gcapdb.files import Listing
 from gcapdb.media import DEVELOPED, RAW_SUFFIXES, is_raw_name
 from gcapdb.progress import batches
@@ -53,7 +46,7 @@ def for_partner(other: ImageRecord, state: State | None, lexicon: Lexicon) -> St
         given = lexicon.terms(chain(*other.listed.values()))
         return state if lexicon.key(state.name) in given else None
     if state and state.confidence is not None:  # nobody's word, so it replaces none
-        return states(other).get(lexicon.key(state.name), state)
+        return history.states(other).get(lexicon.key(state.name), state)
     return state
 
 
@@ -122,17 +115,15 @@ def _pairs(
 
 def _joined(first: ImageRecord, second: ImageRecord, lexicon: Lexicon) -> list[ImageRecord]:
     """Both records, with the latest decision on each term. If that is not known, the first wins."""
-    both, changes = (states(first), states(second)), dict[str, State | None]()
+    both, changes = (history.states(first), history.states(second)), dict[str, State | None]()
     is_new = (first.pair, second.pair) != (second.id, first.id)
     for key in both[0] | both[1]:
         said = [its[key] for its in both if key in its]
         decided = [state for state in said if state.verdict != "file"]
-        last = latest(decided) if decided else None
+        last = history.latest(decided) if decided else None
         agree = len(said) == 2 and said[0].timeless[1:] == said[1].timeless[1:]
-        if last and not agree and (is_new or (last.time and last.verdict != WITHDRAWN)):
-            overruled = last.verdict in AGAINST and latest(said).time > last.time
+        if last and not agree and (is_new or (last.time and last.verdict != history.WITHDRAWN)):
+            overruled = last.verdict in history.AGAINST and history.latest(said).time > last.time
             changes[key] = None if overruled else last
-    return [
-        following_sources(with_states(replace(image, pair=other.id), changes), lexicon)
-        for image, other in ((first, second), (second, first))
-    ]
+    joined = replace(first, pair=second.id), replace(second, pair=first.id)
+    return [history.following_sources(history.with_states(x, changes), lexicon) for x in joined]

@@ -79,10 +79,8 @@ def _in_sequence(corpus: Corpus, images: np.ndarray, near: np.ndarray) -> np.nda
     kinds = [(corpus.ids[n].rpartition("/")[0], corpus.tag_numbers(n).tobytes()) for n in images]
     numbers = {kind: number for number, kind in enumerate(kinds)}
     kind = np.array([numbers[each] for each in kinds])
-    steps = images[:, None] - images[near]
-    return (
-        (kind[near] == kind[:, None]) & (steps > 0) & (steps <= 2) & (np.arange(near.shape[1]) < 10)
-    )
+    steps, ranks = images[:, None] - images[near], np.arange(near.shape[1])
+    return (kind[near] == kind[:, None]) & (steps > 0) & (steps <= 2) & (ranks < 10)
 
 
 def _leaders(near: np.ndarray, close: np.ndarray) -> np.ndarray:

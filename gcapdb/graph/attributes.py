@@ -232,10 +232,8 @@ class Near:
         theirs = self.tagged.vectors(corpus, corpus.core_images[distinct], corpus.modality())
         unlike = np.ones(len(starts))
         if ours.shape[1] == theirs.shape[1]:
-            unlike = np.nan_to_num(squared_distances(ours, theirs)[starts, places], nan=1).clip(
-                0, 4
-            )
-        alike = LIKENESS * (1 - unlike)
+            unlike = np.nan_to_num(squared_distances(ours, theirs)[starts, places], nan=1)
+        alike = LIKENESS * (1 - unlike.clip(0, 4))
         if asked.given.nnz:
             given = asked.given[starts]
             shared, counts = (x.sum(axis=1) for x in (given * self.tagged.tags[ends], given))
@@ -378,9 +376,7 @@ class Partly:
         """Queries × images: each one's part in a vote that the core's nearest images join."""
         corpus, modality = self.tagged.corpus, self.tagged.corpus.modality() or ""
         shape, layer = (len(queries), len(corpus)), corpus.layers.get(modality)
-        rows = (
-            layer.rows_of(sample(corpus.partly_tagged, MOST_PARTLY)) if layer else np.zeros(0, int)
-        )
+        rows = layer.rows_of(sample(corpus.partly_tagged, MOST_PARTLY)) if layer else np.arange(0)
         if not (layer and len(rows) and modality in queries.layers):
             return sparse.csr_array(shape, dtype=np.float32)
         own = queries.layers[modality]

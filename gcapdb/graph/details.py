@@ -86,9 +86,8 @@ class Details:
         given, taken = self.given, self.taken if split else np.zeros_like(self.taken)
         found = _shoots(ids, taken, given.members @ _are_shoots(given) == 0)
         values = sorted({*given.values, *found.values})
-        return replace(
-            self, facets=Labels(values, given.under(values) + found.under(values)).pruned()
-        )
+        facets = Labels(values, given.under(values) + found.under(values))
+        return replace(self, facets=facets.pruned())
 
     @property
     def columns(self) -> dict[str, Any]:

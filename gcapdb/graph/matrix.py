@@ -26,11 +26,9 @@ class Attachment:
 
     def select(self, images: np.ndarray) -> "Attachment":
         """The images at these ascending positions."""
-        rows = np.flatnonzero(np.isin(self.owner, images))
-        owner = np.searchsorted(images, self.owner[rows])
-        return Attachment(
-            len(images), owner, self.number[rows], self.weight[rows], self.links[rows]
-        )
+        own = np.flatnonzero(np.isin(self.owner, images))
+        owner = np.searchsorted(images, self.owner[own])
+        return Attachment(len(images), owner, self.number[own], self.weight[own], self.links[own])
 
     def joined(self, other: "Attachment") -> "Attachment":
         return Attachment(
@@ -44,10 +42,8 @@ class Attachment:
     @cached_property
     def to_regions(self) -> sparse.csr_array:
         """Images × regions."""
-        regions = len(self.owner)
-        return sparse.csr_array(
-            (self.weight, (self.owner, np.arange(regions))), (self.images, regions)
-        )
+        places = self.owner, np.arange(len(self.owner))
+        return sparse.csr_array((self.weight, places), (self.images, len(self.owner)))
 
     def edges(self, dtype: np.dtype) -> sparse.coo_array:
         """Both ways, among the core's nodes, then these images, then their regions."""

@@ -15,16 +15,8 @@ import numpy as np
 from scipy import sparse
 
 from gcapdb.blas import one_thread
-from gcapdb.graph.attributes import (
-    CANDIDATES,
-    TAGS,
-    VECTORS,
-    Asked,
-    Attribute,
-    Events,
-    Partly,
-    Tagged,
-)
+from gcapdb.graph import attributes
+from gcapdb.graph.attributes import TAGS, VECTORS, Asked, Attribute, Tagged
 from gcapdb.graph.corpus import sample
 from gcapdb.graph.details import SHOOT, number_for
 from gcapdb.graph.labels import ones
@@ -88,14 +80,15 @@ class Weights:
         """`linked` is false where an image's vectors lead nowhere."""
         corpus, parts = self.tagged.corpus, list[tuple[Attribute, np.ndarray]]()
         shape = asked.given.shape
-        parts += [(Partly(self.tagged), corpus.learned)] if len(corpus.partly_tagged) else []
+        if len(corpus.partly_tagged):
+            parts.append((attributes.Partly(self.tagged), corpus.learned))
         for column, attribute in enumerate(self.attributes):
             if attribute.kind != "tags" or asked.given.nnz:
                 weight = self._by_term[:, column]
                 if not linked.all() and attribute.name not in self.settings.weights:
                     weight = np.maximum(weight, LEAST * ~linked[:, None])
                 parts.append((attribute, weight * corpus.learned))
-        parts += [(Events(corpus), np.ones(1))] if corpus.events.nnz else []
+        parts += [(attributes.Events(corpus), np.ones(1))] if corpus.events.nnz else []
         kept, (added, implied), factors = np.ones(shape), np.zeros((2, *shape)), []
         for attribute, weight in reversed(parts):
             if weight.any():
@@ -168,7 +161,7 @@ class Weights:
     @one_thread()
     def _learn(self) -> np.ndarray:
         tagged = self.tagged
-        own = sample(sample(np.arange(tagged.tags.shape[0]), CANDIDATES), EXAMPLES)
+        own = sample(sample(np.arange(tagged.tags.shape[0]), attributes.CANDIDATES), EXAMPLES)
         # Every third is asked as if its shoot were new, and each has about half of its tags.
         anew = sparse.diags_array(np.float32(np.arange(len(own)) % 3 == 0))
         hidden = ones(own, np.ones_like(own), tagged.tags.shape[0])
@@ -205,9 +198,7 @@ class Weights:
 def _fitted(steps: np.ndarray, errors: np.ndarray, start: float) -> np.ndarray:
     """The weight from 0 to 1 by which the steps best mend the errors: overall, then by term."""
     products, squares = (steps * errors).sum(axis=0), np.square(steps).sum(axis=0)
-    overall = np.clip(
-        (products.sum() + SHIPPED_PULL * start) / (squares.sum() + SHIPPED_PULL), 0, 1
-    )
+    overall = ((products.sum() + SHIPPED_PULL * start) / (squares.sum() + SHIPPED_PULL)).clip(0, 1)
     by_term = ((products + OVERALL_PULL * overall) / (squares + OVERALL_PULL)).clip(0, 1)
     if overall < NEGLIGIBLE:
         overall, by_term = 0, by_term * (by_term**2 * squares >= 1)

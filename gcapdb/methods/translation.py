@@ -145,9 +145,8 @@ def em(terms: sparse.csr_array, blobs: sparse.csr_array) -> sparse.csr_array:
     """
     tags, width = terms.tocoo(), blobs.shape[1]
     pairs = blobs[tags.row].tocoo()  # for each tag, the blobs of its image
-    cells, cell = np.unique(
-        tags.col[pairs.row].astype(np.int64) * width + pairs.col, return_inverse=True
-    )
+    places = tags.col[pairs.row].astype(np.int64) * width + pairs.col
+    cells, cell = np.unique(places, return_inverse=True)
     term, blob = np.divmod(cells, width)
     sources = sparse.csr_array((pairs.data, (pairs.row, cell)), (tags.nnz, len(cells)))
 

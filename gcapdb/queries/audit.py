@@ -14,7 +14,7 @@ import numpy as np
 
 from gcapdb.errors import TooFewTags
 from gcapdb.evaluation.report import write_page
-from gcapdb.graph.corpus import FEW_EXAMPLES, Mark
+from gcapdb.graph.corpus import FEW_EXAMPLES
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.labels import ones
 from gcapdb.graph.weights import vote_on_tagged
@@ -63,7 +63,7 @@ class Auditor:
 
     def doubts(self, top: int) -> list[Doubt]:
         """The unreviewed tags and then people's, each with the least likely first."""
-        found = _unreviewed(_shown(self.replica, "unreviewed"))
+        found = _unreviewed(_shown(self.replica))
         found.sort(key=lambda doubt: doubt.confidence)
         if len(found) < top:
             try:
@@ -77,7 +77,7 @@ class Auditor:
         """Random unreviewed tags. They are noted, so that a report can tell them from any that a
         person picked out. What is left undecided of earlier draws is forgotten."""
         with writing(self.replica) as writer:
-            images, now = _shown(self.replica, "unreviewed"), time.time_ns()
+            images, now = _shown(self.replica), time.time_ns()
             every, changed = _unreviewed(images), []
             drawn = random.sample(every, min(count, len(every)))
             chosen = {(doubt.image, term_key(doubt.term)) for doubt in drawn}
@@ -94,7 +94,7 @@ class Auditor:
 
         lexicon, origins = Lexicon(self.replica.store.terms()), Counter[str]()
         latest, draws = 0, list[tuple[int, bool | None]]()
-        for image in _shown(self.replica):
+        for image in _shown(self.replica, every=True):
             unreviewed = image.unreviewed
             origins.update({**image.verdicts, **dict.fromkeys(unreviewed, "unreviewed")}.values())
             latest = max([latest, *(image.decided.get(term_key(x), 0) for x in unreviewed)])
@@ -187,10 +187,11 @@ def _votes(graph: Graph, images: np.ndarray) -> np.ndarray:
     return np.concatenate(found)
 
 
-def _shown(replica: Replica, mark: Mark | None = None) -> list[ImageRecord]:
-    """The images with this mark, or all. A RAW+JPEG pair is one photo."""
+def _shown(replica: Replica, *, every: bool = False) -> list[ImageRecord]:
+    """The images with an unreviewed tag, or `every` one with a verdict. A pair is one photo."""
     corpus = replica.graph().corpus
-    chosen = corpus.one_per_pair(corpus.has(mark) if mark else corpus.having(None))
+    decided = (corpus.tags.sum(axis=1) > 0) | corpus.has("rejected")
+    chosen = corpus.one_per_pair(corpus.has("unreviewed") | (decided & every))
     return sorted(replica.store.images(list(compress(corpus.ids, chosen))), key=lambda x: x.id)
 
 

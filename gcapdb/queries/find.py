@@ -77,9 +77,7 @@ class Filter:
         if self.among is not None:
             listed = _listed(corpus.ids, self.among)
             if self.among and not listed.any():
-                log.warning(
-                    f"No id to choose among is a stored image's, such as {self.among[0]!r}."
-                )
+                log.warning(f"No id of `among`, such as {self.among[0]!r}, is a stored image's.")
             passing = passing & listed
         if self.under is not None:
             inside = in_folder(corpus.ids, self.under, root)
@@ -105,11 +103,9 @@ class Filter:
             yield _having(facets, [n for n in chosen if facets.values[n][0] == name])
         if self.rating is not None and self.rating > 0:
             stars = ((n, x) for n, (name, x) in enumerate(facets.values) if name == RATING)
-            rated = _having(
-                facets, [n for n, x in stars if x.isdecimal() and int(x) >= self.rating]
-            )
+            enough = [n for n, x in stars if x.isdecimal() and int(x) >= self.rating]
             numbers = corpus.details.numbers.get(RATING, np.zeros((1, 1)))
-            yield rated | (numbers[:, 0] >= self.rating)
+            yield _having(facets, enough) | (numbers[:, 0] >= self.rating)
         yield from mentions(corpus, self.words or "")
 
     def _periods(self) -> tuple[str, str]:

@@ -115,9 +115,7 @@ class Search:
         self.parts, self.weights, self.exact = parts, weights, exact
         self._own = [p.stored for p in parts if isinstance(p, ImagePart) and p.stored is not None]
         # Texts, facets and weights are not the papers'.
-        plain = len(set(weights)) == 1 and not any(
-            isinstance(p, TextPart | FacetPart) for p in parts
-        )
+        plain = len(set(weights)) == 1 and {TextPart, FacetPart}.isdisjoint(map(type, parts))
         self._walk = WalkSearch(graph, _joined(parts), exact) if _walks(graph) and plain else None
 
     def terms(self) -> np.ndarray:

@@ -15,14 +15,8 @@ from gcapdb.graph.fit import needs_refit
 from gcapdb.graph.graph import Graph
 from gcapdb.graph.walk import TABLE_QUERIES
 from gcapdb.progress import log, slices
-from gcapdb.queries.calibration import (
-    Calibration,
-    HeldOut,
-    calibrate,
-    hold_out,
-    judged_images,
-    require_enough_tags,
-)
+from gcapdb.queries import calibration
+from gcapdb.queries.calibration import Calibration, HeldOut
 from gcapdb.queries.confidence import ConfidenceModel
 from gcapdb.queries.relevance import TermPart, similarity_to
 from gcapdb.queries.similar import Search
@@ -93,12 +87,13 @@ class Suggester:
             return np.vstack([held.guesses() for held in self.held_out(graph)])
 
         def fit() -> np.ndarray:
-            return calibrate(graph.cache("guesses", test, verdicts), graph)
+            return calibration.calibrate(graph.cache("guesses", test, verdicts), graph)
 
-        require_enough_tags(graph.corpus)
+        calibration.require_enough_tags(graph.corpus)
         verdicts = graph.corpus.verdict_hashes
         # The tests take long and age slowly. The fit is quick, and follows each few new verdicts.
-        step = number_for(int(np.log1p(len(judged_images(graph.corpus)) / 10) / np.log(GROWTH)))
+        judged = len(calibration.judged_images(graph.corpus))
+        step = number_for(int(np.log1p(judged / 10) / np.log(GROWTH)))
         with self._calibrating:
             return Calibration.of(graph.cache("calibration", fit, verdicts, np.array([step])))
 
@@ -115,7 +110,7 @@ class Suggester:
     def held_out(self, graph: Graph) -> Iterator[HeldOut]:
         with self.replica.progress.stage("Testing on held-out images") as advance:
             raw = self.replica.raw(graph, images_to_test_with(graph))
-            for held in hold_out(graph, raw):
+            for held in calibration.hold_out(graph, raw):
                 yield held
                 advance(len(held.images))
 

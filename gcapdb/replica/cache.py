@@ -62,9 +62,7 @@ class Cache:
 
     def write(self, kind: str, arrays: Mapping[str, Any]) -> Arrays:
         """Returns the arrays, with the large ones mapped. `Gathered` rows become one array."""
-        arrays = {
-            name: x if isinstance(x, Gathered) else np.asarray(x) for name, x in arrays.items()
-        }
+        arrays = {key: x if isinstance(x, Gathered) else np.asarray(x) for key, x in arrays.items()}
         large = {id(x): x for x in arrays.values() if x.shape and _size(x) >= MAPPED_BYTES}
         replaced = set(self._files(kind)) - {self._file_of(x) for x in large.values()}
         # Damage must not pass from those files into new ones, under a new checksum.

@@ -145,8 +145,6 @@ def described(corpus: Corpus, names: Sequence[str]) -> list[Term]:
     counts, found = dict(zip(corpus.keys, corpus.all_tags.counts.tolist())), []
     for name in [every[find_term(name, every, corpus.vocabulary)] for name in names] or every:
         its = corpus.vocabulary.get(key := term_key(name)) or TermRecord(name)
-        aliases = tuple(alias for alias in its.aliases if term_key(alias) != key)
-        found.append(
-            Term(name, counts.get(key, 0), its.muted, aliases, its.about, its.scope, its.uri)
-        )
+        count, aliases = counts.get(key, 0), tuple(x for x in its.aliases if term_key(x) != key)
+        found.append(Term(name, count, its.muted, aliases, its.about, its.scope, its.uri))
     return found

@@ -17,15 +17,8 @@ from gcapdb.replica import journal
 from gcapdb.replica.lookup import regions_of
 from gcapdb.replica.reader import Replica, read_settings
 from gcapdb.settings import Overrides, Settings
-from gcapdb.store.protocol import (
-    FORMAT,
-    UNFINISHED_COPY,
-    Change,
-    Header,
-    ImageRecord,
-    RegionRecord,
-    Store,
-)
+from gcapdb.store import protocol
+from gcapdb.store.protocol import Change, Header, ImageRecord, RegionRecord, Store
 from gcapdb.vocabulary import Lexicon
 
 IMAGES_PER_COMMIT = 200  # few, since a decision waits for the commit that is under way
@@ -42,7 +35,7 @@ def writing(replica: Replica, new: Settings | None = None) -> Iterator["Writer"]
         is_stored = header is not None
         if header is None:
             assert new
-            header = Header(str(uuid.uuid4()), FORMAT, journal.token(), new.to_json())
+            header = Header(str(uuid.uuid4()), protocol.FORMAT, journal.token(), new.to_json())
             header = replace(header, muting=FIRST_MUTING)
         require_finished(replica.store, header)
         writer = Writer(replica, header, is_stored=is_stored)
@@ -53,7 +46,7 @@ def writing(replica: Replica, new: Settings | None = None) -> Iterator["Writer"]
 
 def require_finished(store: Store, header: Header) -> None:
     if header.is_unfinished_copy:
-        raise StoreError(f"{store.name}: {UNFINISHED_COPY}")
+        raise StoreError(f"{store.name}: {protocol.UNFINISHED_COPY}")
 
 
 class Writer:
@@ -87,8 +80,8 @@ class Writer:
         """The `parts` are a Change's fields."""
         change = Change(self.header, **parts)
         touched = change.touched + [journal.VOCABULARY] * bool(change.terms)
-        header = journal.next_header(self.header, touched)
-        header = replace(header, format=FORMAT, pending=pending, settings=self.settings.to_json())
+        header, settings = journal.next_header(self.header, touched), self.settings.to_json()
+        header = replace(header, format=protocol.FORMAT, pending=pending, settings=settings)
         self.store.commit(replace(change, header=header))
         self.header, self.is_stored = header, True
 

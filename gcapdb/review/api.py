@@ -189,9 +189,8 @@ class Api(Routes):
         }[asked.action]
         before = {} if asked.key else photos.history()  # a repeat logs no step of its own
         change()
-        what = f"{asked.action} " + (
-            re.escape(repr(asked.term)) if asked.term else "[^']*unreviewed"
-        )
+        term = re.escape(repr(asked.term)) if asked.term else "[^']*unreviewed"
+        what = f"{asked.action} {term}"
         own = (step for step, did in photos.history().items() if re.match(what, did))
         return {"step": next((step for step in own if step not in before), None)}
 

@@ -160,9 +160,7 @@ class Finding(Routes):
         modality = {str(n): region.modality for n, region in enumerate(own)}.get(number)
         where, top = self._narrowed(asked), 2 * asked.top + len(own)
         while True:
-            found = self.photos.similar(
-                **start, **where, find="regions", top=top, modality=modality
-            )
+            found = self.photos.similar(**start | where, find="regions", top=top, modality=modality)
             best: dict[str, Place] = {}
             for place in found.places.values():
                 best.setdefault(place.image, place)

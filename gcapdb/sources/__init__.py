@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from gcapdb import limits
-from gcapdb.errors import InputError, closest, explained
+from gcapdb.errors import InputError, explained
 from gcapdb.files import printable
 from gcapdb.images import FACETS, KINDS, NUMBERS, POSITION, TIME, WORDS, Item, Problem
 from gcapdb.progress import log
-from gcapdb.vocabulary import LEVEL, by_key, shown, storable, term_name, unignored
+from gcapdb.vocabulary import by_key, shown, storable, term_name, unignored
 
 _JSON = (".jsonl", ".ndjson", ".json")
 _LISTS = (".csv", ".tsv", ".tab", ".txt", ".arff", ".xlsx", ".xlsm", *_JSON)
@@ -72,9 +72,8 @@ class ReadOptions:
         """Those, and the earlier ones that are not overruled."""
         used = (*self._named.values(), self.tags_column)
         earlier = {(kind, name): x for kind, name, x in self._earlier}
-        return {
-            key: x for key, x in earlier.items() if x not in used or key == OWN_ID
-        } | self._named
+        kept = {key: x for key, x in earlier.items() if x not in used or key == OWN_ID}
+        return kept | self._named
 
 
 def attribute_name(text: str, kind: str = FACETS) -> str:
@@ -243,14 +242,3 @@ def warn_of_unused(path: Path | None, names: Iterable[str]) -> None:
     if unused := listed(names):
         advice = "To use one, name it with `id_column`, `facets`, `numbers` or `words`."
         log.warning(problem(path, f"nothing was taken from {unused}. {advice}"))
-
-
-def warn_of_idle_patterns(patterns: Iterable[str], tags: Iterable[str]) -> None:
-    """Of those of `ignore` that match none of the tags that the sources had."""
-    names = by_key(sorted(tags))
-    by_leaf = {key.rpartition(LEVEL)[2]: name for key, name in names.items()} | names
-    for pattern in filter(None, patterns):
-        if len(unignored(names, [pattern])) == len(names):
-            close = closest(pattern, by_leaf) or closest(pattern.strip(f"*{LEVEL}"), by_leaf)
-            hint = f" Did you mean {by_leaf[close]!r}?" if close else ""
-            log.warning(f"`ignore={pattern!r}` matched no tag.{hint}")

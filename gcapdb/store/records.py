@@ -44,10 +44,8 @@ def image_record(
     """From `image_fields`, some of which an earlier format lacks, and the record's other parts."""
     others |= {name: stored.get(name) for name in ("serial", "pair", "stamp")}
     facts, listed = FileFacts(*map(stored.get, _FACTS)), json.loads(stored["listed"] or "{}")
-    image = ImageRecord(
-        stored["id"], facts, listed=listed, added=stored.get("gcapdb_added"), **others
-    )
-    return _with_history(image, stored, lexicon)
+    others |= {"listed": listed, "added": stored.get("gcapdb_added")}
+    return _with_history(ImageRecord(stored["id"], facts, **others), stored, lexicon)
 
 
 def term_record(stored: Mapping[str, Any]) -> TermRecord:

@@ -245,10 +245,8 @@ def _weighed(store: FileStore, name: str, rows: Iterator[_Row]) -> Iterator[_Row
 
 def _facets(store: FileStore, images: list[ImageRecord]) -> Iterable[_Row]:
     """Those that were given, and the shoots that were published."""
-    published = (
-        (id_, *pair) for id_, pair, *_ in store.published("HAS_FACET") if pair[0] == "shoot"
-    )
-    return dict.fromkeys(chain(facet_rows(images), published))
+    shoots = ((id_, *pair) for id_, pair, *_ in store.published("HAS_FACET") if pair[0] == "shoot")
+    return dict.fromkeys(chain(facet_rows(images), shoots))
 
 
 def _stored_rows(store: FileStore, images: list[ImageRecord], name: str) -> Iterator[_Row]:

@@ -10,25 +10,12 @@ from neo4j import ManagedTransaction
 
 from gcapdb.errors import StoreError
 from gcapdb.progress import batches
+from gcapdb.store import protocol
 from gcapdb.store.neo4j import queries
 from gcapdb.store.neo4j.commit import write_change, write_publication
 from gcapdb.store.neo4j.connection import LEASE_MS, Connection
 from gcapdb.store.neo4j.ownership import WRITTEN
-from gcapdb.store.protocol import (
-    FORMAT,
-    REJECTED,
-    UNDO_ENTRIES,
-    BlobRecord,
-    Change,
-    Counts,
-    Header,
-    ImageRecord,
-    LinkRecord,
-    Publication,
-    RegionRecord,
-    Verdict,
-    require_known_format,
-)
+from gcapdb.store.protocol import REJECTED, Change, Header, ImageRecord, RegionRecord
 from gcapdb.store.records import image_record, term_record
 from gcapdb.vocabulary import Lexicon, TermRecord, term_key
 
@@ -51,7 +38,7 @@ class Neo4jStore(Connection):
             self.wait_for_commit()
             rows = self.read(queries.HEADER)
         if rows and rows[0][0]["uuid"]:
-            require_known_format(self.name, rows[0][0]["format"])
+            protocol.require_known_format(self.name, rows[0][0]["format"])
             return Header(**rows[0][0])
         return None
 
@@ -60,7 +47,7 @@ class Neo4jStore(Connection):
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        if (header := self.header()) is None or header.format < FORMAT:
+        if (header := self.header()) is None or header.format < protocol.FORMAT:
             self._prepare()
         with self.lease():
             yield
@@ -102,7 +89,7 @@ class Neo4jStore(Connection):
         with suppress(_CommittedError):
             self.transact(work)
 
-    def publish(self, batch: Publication) -> int:
+    def publish(self, batch: protocol.Publication) -> int:
         return self.transact(lambda tx: write_publication(tx, batch))
 
     def index_vectors(self, length: int, metric: str) -> None:
@@ -141,7 +128,7 @@ class Neo4jStore(Connection):
     def terms(self) -> list[TermRecord]:
         return list(map(term_record, self.read(queries.TERMS)[0][0]))
 
-    def undo_log(self, last: int = UNDO_ENTRIES) -> dict[int, str]:
+    def undo_log(self, last: int = protocol.UNDO_ENTRIES) -> dict[int, str]:
         return {row[0]: row[1] for row in self.read(queries.UNDO_LOG, last=last)}
 
     def archive(self, keys: Sequence[str] | None = None) -> dict[str, str]:
@@ -167,21 +154,21 @@ class Neo4jStore(Connection):
             if number.isdecimal():
                 yield RegionRecord(image, int(number), modality, vector, box and tuple(box), token)
 
-    def links(self, images: Sequence[str] | None = None) -> Iterator[LinkRecord]:
-        return (LinkRecord(*row) for row in self._by_image(queries.LINK_ROWS, images))
+    def links(self, images: Sequence[str] | None = None) -> Iterator[protocol.LinkRecord]:
+        return (protocol.LinkRecord(*row) for row in self._by_image(queries.LINK_ROWS, images))
 
-    def blobs(self) -> list[BlobRecord]:
-        return [BlobRecord(*row) for row in self.read(queries.BLOBS)]
+    def blobs(self) -> list[protocol.BlobRecord]:
+        return [protocol.BlobRecord(*row) for row in self.read(queries.BLOBS)]
 
     def scaling(self) -> bytes | None:
         return next((row[0] for row in self.read(queries.SCALING)), None)
 
-    def counts(self) -> Counts:
+    def counts(self) -> protocol.Counts:
         (row,) = self.read(queries.COUNTS)
         images, tagged, terms, blobs, regions, held, (links, reached) = row
         if regions <= COUNTED_REGIONS or (regions, links) != (held, reached):
             regions, links = self.read(queries.OWN_REGION_COUNTS)[0]
-        return Counts(images, tagged, regions, terms, links, blobs)
+        return protocol.Counts(images, tagged, regions, terms, links, blobs)
 
     def faults(self) -> list[str]:
         counts = {
@@ -226,12 +213,12 @@ def _image(row: list[Any], lexicon: Callable[[], Lexicon]) -> ImageRecord:
     )
 
 
-def _verdicts(edges: list[list[Any]]) -> dict[str, Verdict]:
+def _verdicts(edges: list[list[Any]]) -> dict[str, protocol.Verdict]:
     """Of edges that were made by hand too, where a tag with no origin is the user's.
 
     A rejection beside a source's or an accepted tag must have come later, so it wins.
     """
-    order: list[Verdict] = ["accepted", "file", REJECTED, "user"]
+    order: list[protocol.Verdict] = ["accepted", "file", REJECTED, "user"]
     said = (
         (str(name), REJECTED if kind == "REJECTED" else origin if origin in order[:2] else "user")
         for name, kind, origin in edges

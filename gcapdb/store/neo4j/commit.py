@@ -101,9 +101,7 @@ def _remove_and_move(tx: ManagedTransaction, change: Change, gone: list[str]) ->
 def _restore(tx: ManagedTransaction, change: Change, new: set[str]) -> None:
     """A picture that returns gets the node that was left for the sake of the user's additions."""
     images = [image for image in change.images if image.id in new and not change.all_regions]
-    pictures = {
-        image.id: {image.facts.fingerprint, image.facts.digest} - {None} for image in images
-    }
+    pictures = {x.id: {x.facts.fingerprint, x.facts.digest} - {None} for x in images}
     left = unwind(tx, queries.REMOVED_IMAGES, set().union(*pictures.values()))
     restored: dict[str, str] = {}
     for old, element, *keys in left:
@@ -151,9 +149,7 @@ def _write_verdicts(tx: ManagedTransaction, change: Change) -> set[str]:
         news[element] = _without(left[pair], *properties) | changed
         due = marks.get(pair, {})
         news[element] |= {x: due.get(x) for x in MARKS if due.get(x) != properties.get(x)}
-        origin = (
-            properties["origin"] if properties.get("origin") in ("file", "accepted") else "user"
-        )
+        origin = said if (said := properties.get("origin")) in ("file", "accepted") else "user"
         if wanted[pair] not in (REJECTED, origin):
             news[element]["origin"] = wanted[pair]
     unwind(tx, queries.DROP_EDGES, zip(old))

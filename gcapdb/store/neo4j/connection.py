@@ -12,15 +12,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import neo4j
-from neo4j.exceptions import (
-    AuthError,
-    ClientError,
-    ConstraintError,
-    DriverError,
-    IncompleteCommit,
-    Neo4jError,
-    ServiceUnavailable,
-)
+from neo4j import exceptions
 from neo4j.graph import Node, Path, Relationship
 from neo4j.time import Date, DateTime, Duration, Time
 
@@ -100,7 +92,7 @@ class Connection:
         `work` must bear being run twice: the driver cannot tell whether a commit got through if
         its answer is lost.
         """
-        with self._session() as session, suppress(IncompleteCommit):
+        with self._session() as session, suppress(exceptions.IncompleteCommit):
             return session.execute_write(work)
         try:
             self.wait_for_commit()
@@ -218,24 +210,22 @@ class Connection:
     def _as_store_errors(self) -> Iterator[None]:
         try:
             yield
-        except AuthError as error:
+        except exceptions.AuthError as error:
             raise StoreError(
                 f"{self.name}: wrong user name or password. Set NEO4J_USERNAME and NEO4J_PASSWORD."
             ) from error
-        except ConstraintError as error:
+        except exceptions.ConstraintError as error:
             cause = str(error.message).replace("`", "'")
             raise StoreError(f"{self.name}: a constraint is in the way: {cause}") from error
-        except ServiceUnavailable as error:
+        except exceptions.ServiceUnavailable as error:
             raise StoreError(f"{self.name}: {_why_unavailable(error)}") from error
-        except (Neo4jError, DriverError, OSError, ValueError) as error:
+        except (exceptions.Neo4jError, exceptions.DriverError, OSError, ValueError) as error:
             raise StoreError(f"{self.name}: {getattr(error, 'message', None) or error}") from error
 
 
 def _why_unavailable(error: BaseException) -> str:
     """The driver's own message is often only that it found no route."""
-    while cause := (
-        error.exceptions[-1] if isinstance(error, BaseExceptionGroup) else error.__cause__
-    ):
+    while cause := error.exceptions[-1] if isinstance(error, ExceptionGroup) else error.__cause__:
         error = cause
     if isinstance(error, ConnectionRefusedError):
         return "no Neo4j answers there. 'gcapdb neo4j start' runs a local one."
@@ -252,15 +242,15 @@ def _as_query_errors(timeout: float) -> Iterator[None]:
     """Tells a user's mistakes from the server's failures, which pass through."""
     try:
         yield
-    except AuthError:
+    except exceptions.AuthError:
         raise
-    except Neo4jError as error:
+    except exceptions.Neo4jError as error:
         code = error.code or ""
         if "TimedOut" in code:
             raise cypher.timed_out(timeout) from error
         if code.endswith("AccessMode"):
             raise cypher.refusal("a write") from error
-        if isinstance(error, ClientError) or "Memory" in code or ".Statement." in code:
+        if isinstance(error, exceptions.ClientError) or "Memory" in code or ".Statement." in code:
             raise cypher.failure(str(error.message)) from error
         raise
 

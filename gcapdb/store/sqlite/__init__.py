@@ -139,12 +139,10 @@ class SqliteStore(Connection):
             )
 
     def links(self, images: Sequence[str] | None = None) -> Iterator[LinkRecord]:
-        rows = self.rows("SELECT * FROM links", "image", images)
-        for image, number, near, packed, blobs in rows:
+        for image, number, near, packed, blobs in self.rows("SELECT * FROM links", "image", images):
             distances = struct.unpack_from(f"<{len(packed) // 4}f", packed)
-            yield LinkRecord(
-                region_id(image, number), json.loads(near), distances, json.loads(blobs)
-            )
+            id_ = region_id(image, number)
+            yield LinkRecord(id_, json.loads(near), distances, json.loads(blobs))
 
     def blobs(self) -> list[BlobRecord]:
         tokens = self.rows("SELECT DISTINCT token FROM regions WHERE token NOT NULL")
@@ -227,9 +225,7 @@ def _write_images_and_terms(db: sqlite3.Connection, change: Change) -> None:
     db.execute(f"DELETE FROM images WHERE id {AMONG}", [_json(list(change.removed))])
     db.execute(f"DELETE FROM verdicts WHERE image {AMONG}", [_json(change.touched)])
     _upsert(db, "images", "id", list(map(_image_row, change.images)), stamp=change.header.revision)
-    terms = [
-        vars(term) | {"key": term.key, "aliases": _json(term.aliases)} for term in change.terms
-    ]
+    terms = [vars(x) | {"key": x.key, "aliases": _json(x.aliases)} for x in change.terms]
     _upsert(db, "terms", "key", terms)
     verdicts = [(image.id, *pair) for image in change.images for pair in image.verdicts.items()]
     db.executemany(

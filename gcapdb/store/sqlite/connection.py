@@ -130,10 +130,8 @@ class Connection:
             with session.db as db:
                 db.execute("BEGIN IMMEDIATE")
                 yield db
-            stamp = _stamp(self._path)
-            if stamp != session.stamp and (
-                stamp[:2] != session.stamp[:2] or wal.is_stale(self._path)
-            ):
+            stamp, old = _stamp(self._path), session.stamp
+            if stamp != old and (stamp[:2] != old[:2] or wal.is_stale(self._path)):
                 raise _replaced(self._path)
         session.stamp = stamp
         if self._written is not None:
@@ -141,9 +139,8 @@ class Connection:
 
     def rows(self, query: str, column: str = "", ids: Sequence[str] | None = None) -> Iterator[Any]:
         """With `ids`, only the rows that have one of them in `column`."""
-        where, given = (
-            ("", []) if ids is None else (f"WHERE {column} {AMONG}", [json.dumps([*ids])])
-        )
+        given = [] if ids is None else [json.dumps([*ids])]
+        where = f"WHERE {column} {AMONG}" if given else ""
         if session := self.session():
             with self._as_store_errors():
                 yield from session.db.execute(f"{query} {where}", given)
