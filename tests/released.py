@@ -4,20 +4,28 @@ import gzip
 import json
 from pathlib import Path
 
-FORMAT_1, FORMAT_2 = (Path(__file__).with_name(f"format{number}") for number in (1, 2))
+from neo4j.spatial import WGS84Point
+
+FORMAT_1, FORMAT_2, FORMAT_3 = (Path(__file__).with_name(f"format{n}") for n in (1, 2, 3))
 
 
 def answers(kept, name="expected"):
     return json.loads((kept / f"{name}.json").read_text("utf-8"))
 
 
+def _value(found):
+    if "point" in found:
+        return WGS84Point(found["point"])
+    return bytes.fromhex(found["hex"]) if "hex" in found else found
+
+
 def restore(kept, db, by_hand=None, name="file"):
     if "://" not in db:
         Path(db).write_bytes(gzip.decompress((kept / f"{name}.gcap.gz").read_bytes()))
         return
-    # The dump has every node and relationship, with bytes as {"hex": ...}.
+    # The dump has every node and relationship, with {"hex": ...} and {"point": ...} as values.
     text = gzip.decompress((kept / "neo4j.json.gz").read_bytes())
-    dump = json.loads(text, object_hook=lambda x: bytes.fromhex(x["hex"]) if "hex" in x else x)
+    dump = json.loads(text, object_hook=_value)
     made = {}
     for label, nodes in dump["nodes"].items():
         create = (
