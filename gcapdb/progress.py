@@ -57,10 +57,11 @@ class ShownProgress(Progress):
                 return
             from tqdm import tqdm
 
+            counter = "{l_bar}{bar}| {n}/{total}, {remaining} left" if total else "{desc}: {n}"
             # Images arrive in bursts, so the time left goes by the mean rate and not the latest.
-            with tqdm(None, title, total, initial=done, unit="", leave=False, smoothing=0) as bar:
+            with tqdm(None, title, total, initial=done, leave=False, smoothing=0, delay=0.1) as bar:
                 while not over.wait(0.2):
-                    bar.bar_format = None if done else "{desc} [{elapsed}]"
+                    bar.bar_format = counter if done else "{desc} [{elapsed}]"
                     bar.update(done - bar.n)
                     bar.refresh()
 

@@ -231,7 +231,9 @@ def test_a_list_of_ids_narrows_like_any_filter(library):
 
 def test_words_are_found_with_or_without_their_accents(file_photos):
     said = {"a": "Café am Fluß", "b": "cafe", "c": "カフェ ガイド", "d": "カイト"}
+    said["e"] = "Œuvre à Łódź, TROMSØ"
     file_photos.add({"image": k, "blobs": ["1"], "words": {"title": x}} for k, x in said.items())
     assert file_photos.find(words="cafe") == file_photos.find(words="CAFÉ") == ["a", "b"]
     assert file_photos.find(words="fluss") == ["a"]
+    assert file_photos.find(words="oeuvre lodz tromso") == ["e"]
     assert file_photos.find(words="ガイド") == ["c"]

@@ -102,6 +102,18 @@ def test_audit_finds_a_wrong_tag_that_came_before_or_after_the_first_audit(file_
     assert {(x.image, x.term) for x in file_photos.audit(top=2)} == {("i000", "t3"), ("i050", "t5")}
 
 
+def test_audit_trusts_a_term_whose_images_are_all_alike(file_photos):
+    random = np.random.default_rng(0)
+    centres, rows = random.normal(size=(6, 40)), []
+    for n in range(60):
+        scene = centres[n % 6] + random.normal(size=40) / (50 if n % 6 == 3 and n > 3 else 5)
+        tags = [f"t{n % 6 if n else 3}"]
+        rows.append({"image": f"i{n:03}", "tags": tags, "regions": {"scene": [scene]}})
+    file_photos.add(rows)
+    doubts = [x for x in file_photos.audit(top=60) if x.term == "t3"]
+    assert [x.image for x in doubts if x.confidence < 0.5] == ["i000"]
+
+
 def test_unreviewed_terms_in_sidecars_are_not_learnt_by_a_sync(file_photos, tmp_path):
     rows = [
         {"image": draw(tmp_path / f"{c}{n}.png", c, n), "tags": [c] * (n > 0)}

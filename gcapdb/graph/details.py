@@ -22,6 +22,7 @@ LONG_GAP = np.timedelta64(36, "h")  # so a night does not end a trip
 EARTH = 6_371_000  # its radius in metres
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # kana and Chinese characters
 _MARKS = "\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0981-\u0ece"  # which \w lacks
+_UNDECOMPOSED = str.maketrans(dict(zip("øłđħıæœ", [*"oldhi", "ae", "oe"])))  # by Unicode
 _WORD = re.compile(rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[{_MARKS}])+")
 
 
@@ -180,7 +181,8 @@ def words_of(text: str) -> list[str]:
 
 def unaccented(text: str) -> str:
     """Without case, and without the accents of Latin, Greek and Cyrillic letters."""
-    return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text).casefold())
+    folded = unicodedata.normalize("NFKD", text).casefold().translate(_UNDECOMPOSED)
+    return re.sub("[\u0300-\u036f]", "", folded)
 
 
 def _in_space(latitude: float, longitude: float) -> list[float]:

@@ -183,6 +183,8 @@ def _votes(graph: Graph, images: np.ndarray) -> np.ndarray:
         mixture = graph.weights.mixture(asked, votes.sum(axis=1) > 0)
         votes = mixture.kept * votes + mixture.added
         votes[~votes.any(axis=1)] = np.nan
+        # A burst does not vote for itself, but it defines a term that few other images have.
+        votes[2 * (asked.hidden @ tagged.tags).toarray() - 1 > graph.corpus.frequency] = 1
         found.append(votes[tagged.tags[own].nonzero()])
     return np.concatenate(found)
 

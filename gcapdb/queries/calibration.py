@@ -27,6 +27,7 @@ from gcapdb.graph.index import NOBODY, Links
 from gcapdb.graph.weights import SHIPPED
 from gcapdb.images import SCENE
 from gcapdb.limits import FEWEST_TAGGED
+from gcapdb.progress import counted
 
 ENOUGH_IMAGES = 800
 FOLDS = 5
@@ -219,8 +220,7 @@ def require_enough_tags(corpus: Corpus) -> None:
     if tagged < FEWEST_TAGGED or terms < 2:
         raise TooFewTags(
             f"too few tags to calibrate: it takes {FEWEST_TAGGED} tagged images and 2 terms, "
-            f"and there are {tagged} and {terms}. "
-            "Tag more, or ask for a caption, which gives plain scores."
+            f"not {counted(tagged)} and {counted(int(terms), 'term')}. A caption needs fewer."
         )
 
 
