@@ -304,11 +304,15 @@ def test_damaged_clips_are_named_and_skipped_and_nothing_else_is_said(library, f
     (folder / "list.mp4").write_text("ffconcat version 1.0\nfile good.mp4\n")
     sound = good.read_bytes().replace(b"vide", b"soun").replace(b"vmhd", b"smhd")
     (folder / "sound.mp4").write_bytes(sound.replace(b"mp4v", b"sowt").replace(b"esds", b"free"))
+    for table in b"elst", b"stts":
+        rows = (data := good.read_bytes()).index(table) + 8
+        (folder / f"{table.decode()}.mp4").write_bytes(data[:rows] + b"\x7f" + data[rows + 1 :])
     capfd.readouterr()
     done = library.add(folder)
     causes = {problem.place.rpartition("/")[2]: problem.cause for problem in done.problems}
-    assert (done.added, len(causes), capfd.readouterr().err) == (1, 6, "")
+    assert (done.added, len(causes), capfd.readouterr().err) == (1, 8, "")
     assert all("damaged" in causes[f"cut.{suffix}"] for suffix in ("mp4", "avi", "mkv"))
+    assert all("impossible length" in causes[name] for name in ("elst.mp4", "stts.mp4"))
     assert "no picture" in causes["sound.mp4"] and "not a readable" in causes["list.mp4"]
 
 

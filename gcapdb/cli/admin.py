@@ -202,9 +202,7 @@ def demo(db: str | None, format_: str, features: str | None) -> None:
 
 @options.command
 @click.argument("action", type=click.Choice(["start", "stop", "status"]))
-@click.option(
-    "--home", type=click.Path(file_okay=False, path_type=Path), help="The folder for its data."
-)
+@click.option("--home", type=click.Path(file_okay=False, path_type=Path), help="Its data folder.")
 @click.option(
     "--port", type=port, help="The port on 127.0.0.1.  [default: the last one used, else 7687]"
 )

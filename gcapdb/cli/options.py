@@ -38,7 +38,7 @@ only = click.option(
     help="Only the tagged or only the untagged images.",
 )
 facet = click.option(
-    "--facet", multiple=True, metavar="NAME=VALUE", help="Only images with, say, shape=square."
+    "--facet", multiple=True, metavar="NAME=VALUE", help="Only images with this facet."
 )
 among = click.option(
     "--among", metavar="CYPHER", help="Only the images whose ids this query returns."
@@ -163,9 +163,7 @@ def all_filters(command: Callback) -> Callback:
 def reading(command: Callback) -> Callback:
     """Adds the options that settle how a source is read, and passes them as `options`."""
 
-    @click.option(
-        "--labels", type=click.Path(path_type=Path), help="An ARFF file's XML label list."
-    )
+    @click.option("--labels", type=click.Path(path_type=Path), help="An ARFF file's XML labels.")
     @click.option(
         "--ignore",
         multiple=True,

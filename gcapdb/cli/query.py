@@ -250,9 +250,7 @@ def evaluate(
 @click.option("--named", metavar="NAME", help="One of the queries that ship with gcapdb.")
 @click.option("--list", "list_", is_flag=True, help="Show the named queries.")
 @click.option("--param", multiple=True, metavar="K=V", help="A parameter. V is JSON, or else text.")
-@click.option(
-    "--timeout", type=click.FloatRange(0, min_open=True), default=60, help="The limit in seconds."
-)
+@click.option("--timeout", type=click.FloatRange(0, min_open=True), default=60, help="In seconds.")
 def cypher(format_: str, db: str | None, list_: bool, param: Texts, **asked: Any) -> None:
     """Run a Cypher query that only reads."""
     if [asked["query"] is not None, asked["named"] is not None, list_].count(True) != 1:

@@ -36,6 +36,8 @@ _CLIP = re.compile(
     rb"|\x06\x0e\+4",
     re.DOTALL,
 )
+# Its size, and its stated number of rows, with which MediaInfo would fill the memory.
+_TIME_TABLE = re.compile(rb"(?s)(\0...)(?:(?<=edts....)elst.|stts\0)...(....)")
 _TIFF = (b"II*\0", b"MM\0*")
 _BIG_TIFF = b"II+\0"
 _LIKE_TIFF = (*_TIFF, b"IIRO", b"IIRS", b"MMOR", b"IIU\0", _BIG_TIFF)
@@ -62,6 +64,8 @@ def clip_tags(file: BinaryIO) -> dict[str, Any]:
     """The container's, by MediaInfo's names, with the picture's stated length as 'seconds'."""
     from pymediainfo import MediaInfo
 
+    if any(rows > size for size, rows in _TIME_TABLE.findall(header_boxes(file))):
+        raise InputError("the clip is damaged: a table of its times has an impossible length")
     found = MediaInfo.parse(file, parse_speed=0, encoding_errors="replace")
     if found.audio_tracks and not found.video_tracks:
         raise InputError("the clip has sound, but no picture")
@@ -243,6 +247,12 @@ def _jpeg_xl(data: bytes) -> Image.Image:
     image = _Decoded("JXL", _jxl_size(start), decode, 1)
     image.info.update(info.items())
     return image
+
+
+def header_boxes(file: BinaryIO) -> bytes:
+    """The boxes of MP4, QuickTime or JPEG 2000 that may hold keywords."""
+    sizes = (size for kind, size in boxes(file) if kind in (b"uuid", b"moov", b"xml "))
+    return b"".join(file.read(size) for size in sizes if size < limits.DOCUMENT_BYTES)
 
 
 def boxes(file: BinaryIO) -> Iterator[tuple[bytes, int]]:

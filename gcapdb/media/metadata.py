@@ -21,10 +21,10 @@ from PIL.ExifTags import GPS, IFD, Base
 from gcapdb import limits, media
 from gcapdb.errors import InputError, explained
 from gcapdb.files import Listing, check_size, fold, printable, read_lines, read_text
-from gcapdb.media import is_clip_name, is_image_name, is_raw_name
+from gcapdb.media import formats, is_clip_name, is_image_name, is_raw_name
 from gcapdb.media.decode import binary, load_picture, opened
 from gcapdb.media.fingerprint import alike, sketch
-from gcapdb.media.formats import boxes, clip_tags, find_xmp, is_clip, is_raw, raw_tags, tiff_tags
+from gcapdb.media.formats import clip_tags, find_xmp, is_clip, is_raw, raw_tags, tiff_tags
 from gcapdb.media.xmp import Packet, read_sidecar
 from gcapdb.progress import warn_once
 from gcapdb.vocabulary import split_tags
@@ -119,7 +119,7 @@ def _clip_embedded(file: BinaryIO) -> Embedded:
     """The container's tags, as the fields of IPTC and EXIF that mean the same."""
     tags = clip_tags(file)
     tags |= {name.removeprefix(_APPLE): x for name, x in tags.items() if name.startswith(_APPLE)}
-    exif, headers = dict[int, Any](), _headers(file)
+    exif, headers = dict[int, Any](), formats.header_boxes(file)
     for number, names in _CLIP_TAGS.items():
         text = str(next(filter(None, map(tags.get, names)), ""))
         # In some containers, MediaInfo takes UTF-8 for Latin-1.
@@ -138,19 +138,13 @@ def _clip_embedded(file: BinaryIO) -> Embedded:
     return Embedded(list(filter(None, [find_xmp(headers)])), iptc, False, exif)
 
 
-def _headers(file: BinaryIO) -> bytes:
-    """The boxes of MP4, QuickTime or JPEG 2000 that may hold keywords."""
-    sizes = (size for kind, size in boxes(file) if kind in (b"uuid", b"moov", b"xml "))
-    return b"".join(file.read(size) for size in sizes if size < limits.DOCUMENT_BYTES)
-
-
 def _embedded(file: BinaryIO, image: Image.Image) -> Embedded:
     info = _png_info(file) if image.format == "PNG" else image.info
     if image.format == "PSD":
         resources = {number: data for number, _, data in getattr(image, "resources", ())}
         info = {name: resources.get(number) for name, number in _PSD_RESOURCES.items()}
     elif image.format == "JPEG2000":
-        info = {"xmp": find_xmp(_headers(file))}
+        info = {"xmp": find_xmp(formats.header_boxes(file))}
     elif image.format == "GIF":
         file.seek(0)
         info = {"xmp": file.read().partition(_GIF_XMP)[2].partition(b"\x01\xff\xfe")[0]}
