@@ -84,7 +84,7 @@ def test_a_long_add_leaves_the_first_suggestions_nothing_to_test(folder, monkeyp
         (folder / f"{number}.txt").write_text(["narrow", "wide"][number > 35] * (number % 2))
     with gcapdb.open(folder.parent / "a.gcap", extractor=Counting()) as photos:
         photos.add(folder)
-    monkeypatch.delattr("gcapdb.queries.suggest.hold_out")
+    monkeypatch.delattr("gcapdb.queries.calibration.hold_out")
     with gcapdb.open(folder.parent / "a.gcap") as photos:
         assert photos.suggest(min_confidence=0.1)
 

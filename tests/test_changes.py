@@ -157,11 +157,11 @@ def test_calibration_serves_later_processes_until_the_tags_have_grown(file_db, m
         photos.suggest()
         untagged = photos.find(only="untagged")
         photos.tag(untagged[0], "t1")
-    monkeypatch.delattr("gcapdb.queries.suggest.hold_out")
+    monkeypatch.delattr("gcapdb.queries.calibration.hold_out")
     with gcapdb.open(file_db) as photos:
         assert photos.suggest()
         photos.decide({(image, "t1"): "user" for image in untagged[:30]}, reviewed=untagged[:30])
-        with pytest.raises(NameError):
+        with pytest.raises(AttributeError, match="hold_out"):
             photos.suggest()
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from made_up import Palette, photo, random_rows
+from PIL import Image
 
 import gcapdb
 from gcapdb import adding, write_back
@@ -150,10 +151,12 @@ def test_keywords_read_before_a_write_xmp_are_not_taken_for_deleted(db, album, o
 
 def test_an_image_removed_meanwhile_comes_back_whole_and_without_its_decisions(db, album, other):
     other.tag("0.jpg", "mine")
+    (album / "0.jpg").rename(album / "moved.jpg")
     photo(album / "3.jpg", 3)
     added, extractions = add_during(db, lambda: other.remove("0.jpg"), album)
     assert (added.added, added.unchanged, extractions) == (2, 2, 2)
-    assert (tags(other)["0.jpg"], len(other.regions("0.jpg")), other.check()) == (["old"], 1, [])
+    assert (tags(other)["moved.jpg"], len(other.regions("moved.jpg"))) == (["old"], 1)
+    assert other.check() == []
 
 
 def test_a_second_add_of_the_same_folder_may_finish_first(db, other, tmp_path):
@@ -191,8 +194,8 @@ def test_a_length_that_another_add_has_fixed_meanwhile_holds(db, album, other):
     def row(name, length):
         return {"image": name, "regions": {"sound": [[1.0] * length]}}
 
-    photo(album / "3.jpg", 3)
-    added, _ = add_during(db, lambda: other.add(row("early", 5)), album, row("late", 2))
+    batch = [{"id": "pixels", "image": Image.new("RGB", (8, 8))}, row("late", 2)]
+    added, _ = add_during(db, lambda: other.add(row("early", 5)), batch)
     assert (added.added, other.check()) == (1, [])
     assert "has 2 numbers, and this collection's have 5" in added.problems[0].cause
 

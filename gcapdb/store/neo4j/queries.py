@@ -297,7 +297,7 @@ IN_DATABASE = """
 # For each kind of damage that an edit by hand can do: how to find it as `n`, and how to repair it.
 DAMAGE = {
     "images have no id": (
-        f"MATCH (n:Image) WHERE {own.image('n')} AND NOT n.id IS :: STRING NOT NULL",
+        f"MATCH (n:Image) WHERE {own.image('n')} AND NOT coalesce(n.id, 0) IS :: STRING",
         "SET n.id = coalesce(toStringOrNull(n.id), n.path, elementId(n))",
     ),
     "regions belong to no image": (
@@ -328,7 +328,7 @@ DAMAGE = {
         "DELETE n",
     ),
     "terms have no name": (
-        f"MATCH (n:Term {MARK}) WHERE NOT n.name IS :: STRING NOT NULL",
+        f"MATCH (n:Term {MARK}) WHERE NOT coalesce(n.name, 0) IS :: STRING",
         "SET n.name = coalesce(toStringOrNull(n.name), toStringOrNull(n.key), elementId(n))",
     ),
 }
