@@ -59,6 +59,7 @@ def test_damage_to_the_file_is_found_and_mended(file_photos, file_db, edit, faul
         "MATCH (i:Image {id: 'i003'}) DETACH DELETE i",
         "MATCH (t:Term {key: 't1'}) DETACH DELETE t",
         "MATCH (t:Term {key: 't1'}) SET t.name = 'T2'",
+        "MATCH (t:Term {key: 't1'}) REMOVE t.name",
         "MATCH (r:Region {id: 'i003#0'}) SET r.vector = 'text'",
         "MATCH (i:Image {id: 'i003'}) SET i.id = 'renamed'",
         "MATCH (i:Image {id: 'i003'}) REMOVE i.id",
