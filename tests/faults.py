@@ -393,8 +393,9 @@ class Trials:
         due, verify = self.undisturbed[job], JOBS[job].verify
         db, folder = self._prepared(job)
         process = self._start(job, db, folder)
-        time.sleep(random.Random(seed).uniform(0, due.seconds))
-        landed = self._strike(process, blow)
+        time.sleep(delay := random.Random(seed).uniform(0, due.seconds))
+        if not (landed := self._strike(process, blow)):  # the job is quicker on a warm server
+            self.undisturbed[job] = due._replace(seconds=delay)
         verify(*([state(db), due.before, due.after] if verify in COMPARING else [db]))
         perform(job, db, folder)
         assert due.published is None or published(db) == due.published
