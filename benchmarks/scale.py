@@ -151,6 +151,9 @@ def searches(photos: gcapdb.Collection, lengths: dict[str, int]) -> Iterator[tup
     first, *again = (command_seconds(photos.location, *named) for _ in range(4))
     yield "command: cypher, first, s", first
     yield "command: cypher, again, s", float(np.median(again))
+    if photos.location.startswith("neo4j"):
+        query = "MATCH ()-[link:NEAR]->() RETURN count(link)"
+        yield "command: cypher on links, s", command_seconds(photos.location, "cypher", query)
 
 
 def suggest_all(photos: gcapdb.Collection) -> Iterator[tuple]:
