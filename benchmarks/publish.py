@@ -6,7 +6,6 @@ import time
 from collections import defaultdict
 
 import neo4j
-import psutil
 from generated import rows
 from harness import neo4j_server, scratch, seconds, show
 
@@ -55,9 +54,9 @@ def on_a_file(terms: int) -> dict:
             for n, row in enumerate(rows(2_000, LENGTHS))
         )
         for name, work in ("first", photos.publish), ("after a tag", lambda: after_a_tag(photos)):
-            before = psutil.Process().io_counters().write_chars
+            before = photos._store.session().db.total_changes
             found[f"{name}, CPU s"] = seconds(work, clock=time.process_time)
-            found[f"{name}, MB"] = (psutil.Process().io_counters().write_chars - before) / 1e6
+            found[f"{name}, rows written"] = photos._store.session().db.total_changes - before
     return found
 
 
