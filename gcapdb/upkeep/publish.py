@@ -192,10 +192,10 @@ def _evidence(graph: Graph, owners: list[int], terms: list[int]) -> Iterator[tup
     if graph.names and (scenes := queries.layers.get(SCENE)) and scenes.joint is not None:
         parts["name"] = np.zeros(votes.shape)
         parts["name"][scenes.owner] = graph.names.shares(scenes.joint[:])
-    if mixture := graph.weights.mixture(asked, np.diff(attached.to_regions.indptr) > 0):
-        parts = defaultdict(float, {name: x * mixture.kept for name, x in parts.items()})
-        for attribute, factors in mixture.factors:
-            parts[attribute.name] += factors * attribute.votes(asked)[0]
+    mixture = graph.weights.mixture(asked, np.diff(attached.to_regions.indptr) > 0)
+    parts = defaultdict(float, {name: x * mixture.kept for name, x in parts.items()})
+    for attribute, factors in mixture.factors:
+        parts[attribute.name] += factors * attribute.votes(asked)[0]
     strongest = np.argmax([part[rows, terms] for part in parts.values()], axis=0)
     through = matrix.reached(attached)[rows] * matrix.tags.T.tocsr()[terms]
     for part, image, share in zip(strongest, through.argmax(axis=1), through.sum(axis=1)):
