@@ -18,6 +18,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the other cores are the other workers
 import neo4j
 import pytest
 from ports import free_port
+from released import restore
 from tiny_siglip2 import write_tiny_siglip2
 
 import gcapdb
@@ -139,3 +140,14 @@ def approximate(monkeypatch):
     """A search among a few hundred regions counts as large, and so gets an inverted index."""
     monkeypatch.setattr("gcapdb.graph.index.EXACT_MEMBERS", 200)
     monkeypatch.setattr("gcapdb.graph.index.CELL_COST", 0)
+
+
+@pytest.fixture
+def restored(db, request):
+    """Puts a released collection into each store in turn, and gives its location."""
+
+    def put(kept):
+        restore(kept, db, request.getfixturevalue("by_hand") if "://" in db else None)
+        return db
+
+    return put

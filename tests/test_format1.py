@@ -19,9 +19,8 @@ EXPECTED = answers(FORMAT_1)
 
 
 @pytest.fixture
-def old_db(db, request):
-    restore(FORMAT_1, db, request.getfixturevalue("by_hand") if "://" in db else None)
-    return db
+def old_db(restored):
+    return restored(FORMAT_1)
 
 
 def test_format_1_opens_whole_and_takes_writes(old_db, tmp_path):

@@ -22,9 +22,8 @@ def extractor():
 
 
 @pytest.fixture
-def kept(db, request, extractor):
-    restore(FORMAT_2, db, request.getfixturevalue("by_hand") if "://" in db else None)
-    with gcapdb.open(db, extractor=extractor) as photos:
+def kept(restored, extractor):
+    with gcapdb.open(restored(FORMAT_2), extractor=extractor) as photos:
         yield photos
 
 

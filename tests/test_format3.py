@@ -9,7 +9,7 @@ from dataclasses import asdict
 
 import pytest
 from made_up import COLOURS, Palette
-from released import FORMAT_3, answers, restore
+from released import FORMAT_3, answers
 
 import gcapdb
 
@@ -50,9 +50,8 @@ def extractor():
 
 
 @pytest.fixture
-def kept(db, request, extractor):
-    restore(FORMAT_3, db, request.getfixturevalue("by_hand") if "://" in db else None)
-    with gcapdb.open(db, extractor=extractor) as photos:
+def kept(restored, extractor):
+    with gcapdb.open(restored(FORMAT_3), extractor=extractor) as photos:
         yield photos
 
 

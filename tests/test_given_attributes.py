@@ -6,7 +6,7 @@ import shutil
 import pandas as pd
 import pytest
 from made_up import Palette, random_rows
-from released import FORMAT_2, restore
+from released import FORMAT_2
 from test_metadata import exiftool, photo, pytestmark  # noqa: F401
 from test_terms import run
 
@@ -162,8 +162,8 @@ def test_a_weight_is_overruled_and_learned_again(file_photos, file_db):
             file_photos.rebuild(weights=bad)
 
 
-def test_a_released_collection_gains_them_with_no_extraction(db, request, tmp_path):
-    restore(FORMAT_2, db, request.getfixturevalue("by_hand") if "://" in db else None)
+def test_a_released_collection_gains_them_with_no_extraction(restored, tmp_path):
+    db = restored(FORMAT_2)
     shutil.unpack_archive(FORMAT_2 / "photos.zip", tmp_path)
     with gcapdb.open(db, extractor=(extractor := Palette(2))) as photos:
         before = photos.images(*photos.find())
